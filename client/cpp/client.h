@@ -1,0 +1,204 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <future>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/execution.h"
+#include "common/index_info.h"
+#include "common/options.h"
+#include "common/tensor.h"
+
+namespace clserve {
+
+using Seconds = std::chrono::duration<double>;
+
+// Renews a handle while it lives, and releases it afterwards.
+class HandleLease;
+
+// A tensor kept on the server. Copies share the handle, and the last one releases it.
+struct RemoteTensor {
+  TensorSpec spec;
+  std::string handle;
+  std::shared_ptr<HandleLease> lease;
+};
+
+// A result of an earlier step of a Pipeline.
+struct StepOutput {
+  int index = 0;
+  int output = 0;
+};
+
+using Input = std::variant<Tensor, RemoteTensor, StepOutput>;
+
+// A result: here, or on the server after CallOptions::keep.
+struct Output {
+  const Tensor& tensor() const { return std::get<Tensor>(value); }
+  const RemoteTensor& remote() const { return std::get<RemoteTensor>(value); }
+
+  std::variant<Tensor, RemoteTensor> value;
+};
+
+// An unnamed index lives as long as a copy of this. For a named one, only `info.name` is needed.
+struct Index {
+  static Index Named(std::string name) { return {.info = {.name = std::move(name)}}; }
+
+  IndexInfo info;
+  std::shared_ptr<HandleLease> lease;
+  // How CreateIndex ran.
+  Execution execution;
+};
+
+struct HistogramResult {
+  Output counts;
+  std::vector<double> edges;
+  std::vector<uint64_t> below;
+  std::vector<uint64_t> above;
+  std::vector<uint64_t> nan;
+  Execution execution;
+};
+
+// Of a multiply or a slice.
+struct TensorResult {
+  Output output;
+  Execution execution;
+};
+
+struct KnnResult {
+  Output indices;
+  Output distances;
+  uint64_t generation = 0;
+  Algorithm algorithm = Algorithm::kAuto;
+  int64_t rescanned_queries = 0;
+  Execution execution;
+};
+
+struct RunResult {
+  std::vector<std::variant<HistogramResult, TensorResult, KnnResult>> results;
+  Execution execution;
+};
+
+// Steps that run in one call. Each method adds one and returns its first result.
+class Pipeline {
+ public:
+  StepOutput Histogram(Input input, HistogramOptions options = {});
+  StepOutput Multiply(Input a, Input b, MultiplyOptions options = {});
+  StepOutput Slice(Input input, SliceOptions options);
+  StepOutput Knn(Index index, Input queries, KnnOptions options);
+  StepOutput Knn(Input points, IndexOptions index_options, Input queries, KnnOptions options);
+
+  // Adds a step to those whose results come back. By default only the last does.
+  void Return(StepOutput step);
+};
+
+enum class Transport {
+  // By size and by reach.
+  kAuto,
+  // In the messages: the only way that is sure to pass through a load balancer.
+  kInline,
+  kStream,
+  kShared,
+};
+
+struct CallOptions {
+  // For the whole call, with its transfers and retries.
+  std::optional<Seconds> timeout;
+  // A device filter.
+  std::string device;
+  bool keep = false;
+  // Of the handles that the call makes. 0 is the server's default.
+  Seconds lease{0};
+  Transport transport = Transport::kAuto;
+  // Told how many bytes have moved, out of how many, during streams. Called from any thread.
+  std::function<void(size_t done, size_t total)> on_progress;
+};
+
+struct CreateIndexOptions {
+  // Empty makes a leased index that is not stored.
+  std::string name;
+  IndexOptions options;
+  std::optional<Input> ids;
+  bool replace = false;
+};
+
+struct ClientOptions {
+  // Any gRPC target.
+  std::string server = "localhost:50051";
+  std::string token;
+  // TLS is on when `tls` is set or any of the PEM files is. Without `tls_ca`, the system's roots.
+  bool tls = false;
+  std::string tls_ca;
+  std::string tls_cert;
+  std::string tls_key;
+  // How often a call that got UNAVAILABLE is tried again, with backoff.
+  int retries = 5;
+  // Connections for one large transfer.
+  int stripes = 8;
+};
+
+struct DeviceInfo {
+  std::string id;
+  std::string name;
+  std::string type;
+  size_t memory_bytes = 0;
+  size_t budget_bytes = 0;
+  size_t used_bytes = 0;
+};
+
+struct ServerInfo {
+  std::string server_id;
+  std::string version;
+  std::string shm_socket;
+  size_t max_message_bytes = 0;
+  size_t host_budget_bytes = 0;
+  size_t host_used_bytes = 0;
+  int64_t handles = 0;
+};
+
+// A connection to clserve. Thread-safe, and cheap to copy: copies share the connection.
+class Client {
+ public:
+  // Fails only on bad options; the first call connects.
+  static absl::StatusOr<Client> Create(ClientOptions options = {});
+
+  absl::StatusOr<HistogramResult> Histogram(Input input, HistogramOptions options = {},
+                                            const CallOptions& call = {}) const;
+  absl::StatusOr<TensorResult> Multiply(Input a, Input b, MultiplyOptions options = {},
+                                        const CallOptions& call = {}) const;
+  absl::StatusOr<TensorResult> Slice(Input input, SliceOptions options,
+                                     const CallOptions& call = {}) const;
+  absl::StatusOr<KnnResult> Knn(Index index, Input queries, KnnOptions options,
+                                const CallOptions& call = {}) const;
+  absl::StatusOr<KnnResult> Knn(Input points, IndexOptions index_options, Input queries,
+                                KnnOptions options, const CallOptions& call = {}) const;
+  absl::StatusOr<RunResult> Run(const Pipeline& pipeline, const CallOptions& call = {}) const;
+
+  absl::StatusOr<Index> CreateIndex(Input points, CreateIndexOptions options = {},
+                                    const CallOptions& call = {}) const;
+  absl::Status DeleteIndex(const std::string& name, const CallOptions& call = {}) const;
+  absl::StatusOr<std::vector<IndexInfo>> ListIndexes(const CallOptions& call = {}) const;
+
+  absl::StatusOr<RemoteTensor> Upload(const Tensor& tensor, const CallOptions& call = {}) const;
+  absl::StatusOr<Tensor> Download(const RemoteTensor& tensor, const CallOptions& call = {}) const;
+  // An uninitialised tensor that the server reads without a copy. Fails on another host.
+  absl::StatusOr<Tensor> AllocateShared(TensorSpec spec) const;
+
+  absl::StatusOr<std::vector<DeviceInfo>> ListDevices(const CallOptions& call = {}) const;
+  absl::StatusOr<ServerInfo> GetServerInfo(const CallOptions& call = {}) const;
+  // OK if the server is serving. Service "liveness" also passes while it starts or drains.
+  absl::Status CheckHealth(const std::string& service = "", const CallOptions& call = {}) const;
+
+  // Runs `calls(client)` in the background.
+  template <typename Calls>
+  auto Async(Calls calls) const {
+    return std::async(std::launch::async, std::move(calls), *this);
+  }
+};
+
+}  // namespace clserve

@@ -1,0 +1,32 @@
+#include "common/bytes.h"
+
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <new>
+
+#include "absl/strings/str_format.h"
+#include "common/arithmetic.h"
+
+namespace clserve {
+
+Bytes Bytes::Allocate(size_t size) {
+  // Huge pages take most of the cost out of first touching a large block.
+  constexpr size_t kHugePage = 2 * kMiB;
+  const bool huge = size >= 2 * kHugePage;
+  const size_t padded = RoundUp(size + 1, huge ? kHugePage : 1);
+  void* data = huge ? std::aligned_alloc(kHugePage, padded) : std::malloc(padded);
+  if (data == nullptr) throw std::bad_alloc();
+  if (huge) madvise(data, padded, MADV_HUGEPAGE);
+  return {std::shared_ptr<void>(data, std::free), data, size};
+}
+
+std::string FormatBytes(size_t bytes) {
+  constexpr const char* kUnits[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  auto amount = static_cast<double>(bytes);
+  int unit = 0;
+  for (; amount >= 1024; amount /= 1024) ++unit;
+  return absl::StrFormat("%.4g %s", amount, kUnits[unit]);
+}
+
+}  // namespace clserve

@@ -1,0 +1,27 @@
+// NumPy's .npy format.
+#pragma once
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/tensor.h"
+
+namespace clserve {
+
+struct NpyHeader {
+  TensorSpec spec;
+  bool big_endian = false;
+  bool fortran_order = false;
+  size_t data_offset = 0;
+};
+
+// Reads a header of any version from the first bytes of a file.
+absl::StatusOr<NpyHeader> ParseNpyHeader(absl::string_view file);
+
+// The tensor in a whole file, little-endian and row-major. Shares `file` where it already is.
+absl::StatusOr<Tensor> ParseNpy(const Bytes& file);
+
+// What goes before the data of such a tensor; a multiple of 64 bytes.
+std::string FormatNpyHeader(const TensorSpec& spec);
+
+}  // namespace clserve

@@ -1,0 +1,76 @@
+// The parameters of each operation, as clients set them and the server validates them. The
+// numbers of the enums are those of the wire; docs/api.md gives the rules.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <variant>
+#include <vector>
+
+#include "common/data_type.h"
+
+namespace clserve {
+
+struct IntegerBins {
+  int64_t count = 0;
+  int64_t offset = 0;
+  int64_t range = 0;
+};
+
+struct RealBins {
+  int64_t count = 0;
+  std::optional<double> low;
+  std::optional<double> high;
+};
+
+struct Edges {
+  std::vector<double> values;
+};
+
+struct HistogramOptions {
+  std::variant<std::monostate, IntegerBins, RealBins, Edges> binning;
+  std::vector<int> per_axis;
+};
+
+enum class Rounding { kToNearestEven = 1, kToNearestUp, kToZero };
+enum class Overflow { kSaturate = 1, kWrap };
+
+struct MultiplyOptions {
+  double scale = 1;
+  Overflow overflow = Overflow::kSaturate;
+  Rounding rounding = Rounding::kToNearestEven;
+  std::optional<DataType> output_dtype;
+};
+
+struct SliceOptions {
+  std::vector<int64_t> begin;
+  std::vector<int64_t> end;
+  std::vector<int64_t> strides;
+  uint64_t begin_mask = 0;
+  uint64_t end_mask = 0;
+  uint64_t ellipsis_mask = 0;
+  uint64_t new_axis_mask = 0;
+  uint64_t shrink_axis_mask = 0;
+};
+
+enum class Metric { kEuclidean = 1, kSquaredEuclidean, kCosine, kInnerProduct };
+enum class Algorithm { kAuto = 0, kBruteForce, kKdTree };
+enum class Splitting { kLongestBox = 1, kCyclic };
+
+struct IndexOptions {
+  Metric metric = Metric::kEuclidean;
+  Algorithm algorithm = Algorithm::kAuto;
+  Splitting splitting = Splitting::kLongestBox;
+  // At most one of these two. 0 is the server's choice.
+  int leaf_size = 0;
+  int tree_depth = 0;
+
+  bool operator==(const IndexOptions&) const = default;
+};
+
+struct KnnOptions {
+  int64_t k = 1;
+  std::optional<double> max_distance;
+};
+
+}  // namespace clserve

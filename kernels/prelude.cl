@@ -1,0 +1,17 @@
+// Comes before every program. A program may #include other files by their path below kernels/;
+// each is pasted once, at its first mention, whatever #if surrounds it.
+//
+// Every program is compiled with GPU_SHAPE and CPU_SHAPE, one as 1 and the other as 0, and with
+// NVIDIA_PTX where inline PTX works.
+
+// The same bits on every device: nothing is fused unless it says fma.
+#pragma OPENCL FP_CONTRACT OFF
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+
+// CONCAT(uchar, 16) is uchar16, after expanding both arguments.
+#define CONCAT_EXPANDED(a, b) a##b
+#define CONCAT(a, b) CONCAT_EXPANDED(a, b)
+
+#define GROUP_OF(size) __attribute__((reqd_work_group_size(size, 1, 1)))
+#define INLINE static inline __attribute__((always_inline))

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+namespace clserve {
+
+// How kernels divide their work.
+enum class LaunchShape {
+  // Many work-items in groups of up to 256 that read side by side and share local memory.
+  kGpu,
+  // Groups of one work-item, each with a long contiguous run.
+  kCpu,
+};
+
+enum class TensorCores {
+  kNone,
+  // NVIDIA's mma.sync, from compute capability 8.0.
+  kNative,
+  // The portable twin of those instructions, so that tests can run their kernels anywhere.
+  kEmulated,
+};
+
+// What operations plan with.
+struct DeviceFacts {
+  // A device filter that picks this device alone, such as "nvidia:gpu:0".
+  std::string id;
+  std::string name;
+  LaunchShape shape = LaunchShape::kCpu;
+  TensorCores tensor_cores = TensorCores::kNone;
+  // Whether the hardware is a CPU, whatever `shape` says. It decides how long a tile may be.
+  bool is_cpu = true;
+  // Kernels are compiled with NVIDIA_PTX defined and may use inline PTX.
+  bool has_ptx = false;
+  int compute_units = 1;
+  // At most 48 KiB in the GPU shape.
+  size_t local_bytes = 0;
+  size_t memory_bytes = 0;
+  size_t budget_bytes = 0;
+  // At most `budget_bytes`.
+  size_t max_buffer_bytes = 0;
+};
+
+}  // namespace clserve

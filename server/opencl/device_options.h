@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "server/opencl/device_facts.h"
+
+namespace clserve {
+
+struct DeviceOptions {
+  // By default, most of the device.
+  std::optional<size_t> budget_bytes;
+
+  // The rest lets tests run every kernel on one machine.
+  // Forcing a shape also turns PTX and native tensor cores off.
+  std::optional<LaunchShape> shape;
+  bool emulate_tensor_cores = false;
+  std::optional<size_t> max_buffer_bytes;
+  // Buffers are not rounded up to a size class and start out as garbage, so that a kernel that
+  // strays or leaves a byte unwritten is caught.
+  bool poison_buffers = false;
+};
+
+}  // namespace clserve

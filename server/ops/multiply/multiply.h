@@ -1,0 +1,12 @@
+#pragma once
+
+#include "common/options.h"
+#include "server/ops/operation.h"
+
+namespace clserve {
+
+// Inputs: a, b. Outputs: the product.
+absl::StatusOr<OperationPtr> MakeMultiply(const TensorSpec& a, const TensorSpec& b,
+                                          const MultiplyOptions& options);
+
+}  // namespace clserve

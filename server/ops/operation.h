@@ -1,0 +1,48 @@
+#pragma once
+
+#include <any>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "server/values/value.h"
+
+namespace clserve {
+
+struct Outcome {
+  std::vector<ValuePtr> outputs;
+  // What else the operation reports; its header names the type.
+  std::any details;
+};
+
+// A validated step of work. Each operation's header has a Make function, which checks options
+// against the types and shapes of the inputs and never sees their data.
+class Operation {
+ public:
+  virtual ~Operation() = default;
+
+  // What Run will return. Each has passed TensorSpec::Validate.
+  virtual std::vector<TensorSpec> OutputSpecs() const = 0;
+
+  // Queues the work on `lane`, calling EndTile between the tiles of long work. It waits only to
+  // read data that decides what to do next. It writes every byte of its outputs. It may run more
+  // than once, and on several lanes at once.
+  virtual absl::StatusOr<Outcome> Run(Lane& lane, std::span<const ValuePtr> inputs) const = 0;
+
+  // Device time, to within a few times, beyond that of reading the inputs and writing the outputs
+  // once. It sorts short calls from long ones.
+  virtual double ExtraSeconds(const DeviceFacts& /*facts*/) const { return 0; }
+
+  // Whether it streams inputs and outputs that do not fit the device. Otherwise they all must.
+  virtual bool Streams() const { return false; }
+
+  // Not empty if row i of each output depends only on row i of the only input, and Run accepts
+  // any number of rows. The scheduler then merges waiting calls with equal keys into one run, and
+  // splits the rows of a long one over devices.
+  virtual std::string RowwiseKey() const { return {}; }
+};
+
+using OperationPtr = std::shared_ptr<const Operation>;
+
+}  // namespace clserve

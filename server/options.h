@@ -1,0 +1,49 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/bytes.h"
+#include "server/opencl/device_options.h"
+
+namespace clserve {
+
+// One field for each flag of clserved; docs/operating.md describes them.
+struct ServerOptions {
+  std::string listen = "127.0.0.1:50051";
+  // Empty turns the endpoint off.
+  std::string metrics_listen = "127.0.0.1:9464";
+  std::string devices;
+  DeviceOptions device;
+  std::optional<size_t> host_memory;
+
+  std::string data_dir;
+  std::vector<std::string> preload;
+  std::string shm_socket;
+  std::string shm_group;
+
+  std::string token_file;
+  std::string tls_cert;
+  std::string tls_key;
+  std::string tls_client_ca;
+  bool insecure = false;
+
+  size_t max_message_bytes = 256 * kMiB;
+  // Calls in progress, and jobs that wait for one device in each of its two queues.
+  int max_calls = 1024;
+  int max_queue = 128;
+  std::chrono::duration<double> default_lease{300};
+  // How long a client may take over one message.
+  std::chrono::duration<double> message_timeout{60};
+  // How long one command may take before its device counts as hung.
+  std::chrono::duration<double> device_timeout{120};
+  std::chrono::duration<double> drain_timeout{30};
+  // 0 is no limit.
+  std::chrono::duration<double> max_connection_age{0};
+  // Small runs of each operation before the server reports that it is serving.
+  bool warm_up = true;
+};
+
+}  // namespace clserve

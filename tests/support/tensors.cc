@@ -1,0 +1,50 @@
+#include "tests/support/tensors.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <iomanip>
+
+namespace clserve {
+
+int64_t RandomInt(Random& random, int64_t low, int64_t high) {
+  return std::uniform_int_distribution<int64_t>(low, high)(random);
+}
+
+Tensor RandomBits(Random& random, TensorSpec spec) {
+  Tensor tensor = Tensor::Allocate(std::move(spec));
+  for (size_t at = 0; at < tensor.data.size(); at += sizeof(uint64_t)) {
+    const uint64_t word = random();
+    std::memcpy(tensor.data.data() + at, &word, std::min(sizeof(word), tensor.data.size() - at));
+  }
+  return tensor;
+}
+
+Tensor RandomNormal(Random& random, TensorSpec spec) {
+  Tensor tensor = Tensor::Allocate(std::move(spec));
+  std::normal_distribution<double> normal;
+  VisitDataType(tensor.spec.dtype, [&]<typename T>(T /*zero*/) {
+    for (T& element : tensor.As<T>()) element = static_cast<T>(normal(random));
+  });
+  return tensor;
+}
+
+testing::AssertionResult SameTensor(const Tensor& actual, const Tensor& expected) {
+  if (actual.spec != expected.spec) {
+    return testing::AssertionFailure()
+           << "got " << actual.spec.ToString() << "; expected " << expected.spec.ToString();
+  }
+  if (actual.data.view() == expected.data.view()) return testing::AssertionSuccess();
+  const size_t width = SizeOf(actual.spec.dtype);
+  for (int64_t i = 0; i < actual.spec.elements(); ++i) {
+    if (std::memcmp(actual.data.data() + i * width, expected.data.data() + i * width, width) != 0 &&
+        !(std::isnan(actual.At(i)) && std::isnan(expected.At(i)))) {
+      return testing::AssertionFailure()
+             << "element " << i << " of " << actual.spec.ToString() << " is "
+             << std::setprecision(17) << actual.At(i) << "; expected " << expected.At(i);
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+}  // namespace clserve
