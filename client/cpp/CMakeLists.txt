@@ -1,0 +1,1 @@
+clserve_library(clserve_client . clserve_wire)

@@ -1,0 +1,3 @@
+# Naive implementations that share no arithmetic with the server. The tests and the load tester
+# check answers against them.
+clserve_library(clserve_reference . clserve_common)

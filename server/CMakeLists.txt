@@ -1,0 +1,25 @@
+find_package(OpenCL REQUIRED)
+find_package(OpenSSL REQUIRED)
+find_package(prometheus-cpp REQUIRED)
+find_package(spdlog REQUIRED)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+
+# Each folder may include only those above it here.
+clserve_library(clserve_base base clserve_common spdlog::spdlog absl::flat_hash_map)
+target_compile_definitions(clserve_base PUBLIC CLSERVE_VERSION="${PROJECT_VERSION}")
+clserve_library(clserve_metrics metrics clserve_base prometheus-cpp::pull)
+clserve_library(clserve_opencl opencl clserve_base clserve_kernels OpenCL::OpenCL)
+clserve_library(clserve_values values clserve_opencl)
+clserve_library(clserve_ops ops clserve_values)
+clserve_library(clserve_scheduler scheduler clserve_ops)
+clserve_library(clserve_store store clserve_scheduler nlohmann_json::nlohmann_json OpenSSL::Crypto
+                PkgConfig::xxhash)
+clserve_library(clserve_rpc rpc clserve_store clserve_metrics clserve_wire)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+add_library(clserve_server STATIC ${sources})
+target_link_libraries(clserve_server PUBLIC clserve_rpc)
+
+add_executable(clserved main.cc)
+target_link_libraries(clserved PRIVATE clserve_server CLI11::CLI11)

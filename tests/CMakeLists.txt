@@ -1,0 +1,37 @@
+find_package(GTest REQUIRED)
+find_program(OCLGRIND oclgrind)
+
+clserve_library(clserve_test_support support clserve_server clserve_client clserve_reference
+                GTest::gmock)
+
+# clserve_test(<name> SOURCES <glob>... [LIBRARIES <target>...] [OCLGRIND <gtest filter>] [LONG]):
+# the program <name>_test, run as one test so that its cases share compiled kernels. Suites whose
+# names contain "Long" run only under the label "long"; LONG says that there are some.
+function(clserve_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg LONG OCLGRIND "SOURCES;LIBRARIES")
+  file(GLOB sources CONFIGURE_DEPENDS ${arg_SOURCES})
+  add_executable(${name}_test ${sources})
+  set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  # Assertions are slow to optimise; heavy loops belong in support/ and reference/.
+  target_compile_options(${name}_test PRIVATE -O0)
+  target_link_libraries(${name}_test PRIVATE clserve_test_support GTest::gtest_main ${arg_LIBRARIES})
+  add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1 --gtest_filter=-*Long*.*)
+  if(arg_LONG)
+    add_test(NAME ${name}_long COMMAND ${name}_test --gtest_filter=*Long*.*)
+    set_tests_properties(${name}_long PROPERTIES LABELS long RUN_SERIAL ON TIMEOUT 7200)
+  endif()
+  if(arg_OCLGRIND AND OCLGRIND)
+    add_test(NAME ${name}_oclgrind COMMAND ${OCLGRIND} --data-races --local-mem-size 49152
+             $<TARGET_FILE:${name}_test> --gtest_brief=1 --gtest_filter=${arg_OCLGRIND})
+    set_tests_properties(${name}_oclgrind PROPERTIES FAIL_REGULAR_EXPRESSION
+                         "Invalid (read|write)|data race|divergence detected|OCLGRIND FATAL")
+  endif()
+endfunction()
+
+# Each folder that holds tests has a CMakeLists.txt that calls clserve_test.
+file(GLOB_RECURSE lists CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}
+     common/CMakeLists.txt server/CMakeLists.txt client/CMakeLists.txt end_to_end/CMakeLists.txt)
+foreach(list IN LISTS lists)
+  cmake_path(GET list PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()
