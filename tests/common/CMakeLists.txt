@@ -1,0 +1,1 @@
+clserve_test(common SOURCES *_test.cc)
