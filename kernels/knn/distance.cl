@@ -1,0 +1,66 @@
+// The one rule for comparing a query with a point; docs/knn.md gives it in words. Rows are dense
+// arrays of `real`, the search type. Space::MakeProgram defines REAL and INNER_PRODUCT.
+//
+// A "sum" is the squared distance, or minus the inner product, so that smaller is always nearer.
+// Neighbours are ordered by (sum, row). Without INNER_PRODUCT, no sum falls when one |query -
+// point| grows, so the same steps on the gaps to a box give a lower bound for every point in it.
+
+typedef REAL real;
+typedef CONCAT(REAL, 2) real2;
+typedef CONCAT(REAL, 4) real4;
+typedef CONCAT(REAL, 8) real8;
+typedef CONCAT(REAL, 16) real16;
+
+// Up to this many coordinates form one chain of ADD_TERM from 0, in order. With more, coordinate j
+// joins chain j % CHAINS, and FoldChains adds the chains.
+#define MAX_ONE_CHAIN 32
+#define CHAINS 16
+
+// The row of a missing neighbour, whose sum is INFINITY.
+#define NO_ROW 0xFFFFFFFFu
+
+// One step of a chain, for scalars or vectors.
+#if INNER_PRODUCT
+#define ADD_TERM(sum, query, point) fma(-(query), (point), (sum))
+#else
+#define ADD_TERM(sum, query, point) fma((query) - (point), (query) - (point), (sum))
+#endif
+
+INLINE real FoldChains(real16 chains) {
+  const real8 eight = chains.lo + chains.hi;
+  const real4 four = eight.lo + eight.hi;
+  const real2 two = four.lo + four.hi;
+  return two.x + two.y;
+}
+
+// The `count` < CHAINS values at `row`, then zeros, which leave a chain as it is.
+INLINE real16 LoadTail(global const real* row, uint count) {
+#define AT(i) (i < count ? row[i] : (real)0)
+  return (real16)(AT(0), AT(1), AT(2), AT(3), AT(4), AT(5), AT(6), AT(7), AT(8), AT(9), AT(10),
+                  AT(11), AT(12), AT(13), AT(14), (real)0);
+#undef AT
+}
+
+INLINE real ExactSum(global const real* query, global const real* point, uint d) {
+  if (d <= MAX_ONE_CHAIN) {
+    real sum = 0;
+    for (uint j = 0; j < d; ++j) sum = ADD_TERM(sum, query[j], point[j]);
+    return sum;
+  }
+  real16 chains = 0;
+  uint j = 0;
+  for (; j + CHAINS <= d; j += CHAINS) {
+    chains = ADD_TERM(chains, vload16(0, query + j), vload16(0, point + j));
+  }
+  if (j < d) chains = ADD_TERM(chains, LoadTail(query + j, d - j), LoadTail(point + j, d - j));
+  return FoldChains(chains);
+}
+
+INLINE bool IsNearer(real sum, uint row, real other_sum, uint other_row) {
+  return sum < other_sum || (sum == other_sum && row < other_row);
+}
+
+// The largest sum that a neighbour of `query` may have; see SearchTask.
+INLINE real LimitOf(double limit, global const real* limits, uint query) {
+  return limits ? limits[query] : (real)limit;
+}

@@ -1,0 +1,113 @@
+#include "reference/knn.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+
+namespace clserve::reference {
+namespace {
+
+// The sum of a[j] * b[j], in the documented order.
+template <typename Real>
+Real OrderedProducts(std::span<const Real> a, std::span<const Real> b) {
+  const size_t count = a.size() <= 32 ? 1 : 16;
+  std::array<Real, 16> chains{};
+  for (size_t j = 0; j < a.size(); ++j) {
+    Real& chain = chains[j & (count - 1)];
+    chain = std::fma(a[j], b[j], chain);
+  }
+  for (size_t half = count / 2; half > 0; half /= 2) {
+    for (size_t c = 0; c < half; ++c) chains[c] += chains[c + half];
+  }
+  return chains[0];
+}
+
+template <typename Real>
+void ScaleToUnitLength(std::span<Real> row) {
+  double largest = 0;
+  for (const Real value : row) largest = std::max<double>(largest, std::abs(value));
+  std::vector<double> scaled(row.begin(), row.end());
+  for (double& value : scaled) value = std::ldexp(value, -std::ilogb(largest));
+  const double length = std::sqrt(OrderedProducts<double>(scaled, scaled));
+  for (size_t j = 0; j < row.size(); ++j) row[j] = static_cast<Real>(scaled[j] / length);
+}
+
+template <typename Real>
+std::vector<Real> SearchedValues(const Tensor& tensor, Metric metric) {
+  std::vector<Real> values;
+  VisitDataType(tensor.spec.dtype, [&]<typename T>(T /*zero*/) {
+    using Exact = std::conditional_t<std::is_same_v<T, Half>, double, T>;
+    for (const T value : tensor.As<T>()) {
+      values.push_back(static_cast<Real>(static_cast<Exact>(value)));
+    }
+  });
+  if (metric == Metric::kCosine) {
+    const size_t d = tensor.spec.shape[1];
+    for (size_t at = 0; at < values.size(); at += d) ScaleToUnitLength<Real>({&values[at], d});
+  }
+  return values;
+}
+
+template <typename Real>
+Real ReportedDistance(Real key, Metric metric) {
+  switch (metric) {
+    case Metric::kEuclidean:
+      return std::sqrt(key);
+    case Metric::kCosine:
+      return key / 2;
+    case Metric::kInnerProduct:
+      return 0 - key;
+    case Metric::kSquaredEuclidean:
+      break;
+  }
+  return key;
+}
+
+template <typename Real>
+Neighbours ScanAndSort(const Tensor& points, const Tensor& queries, const KnnOptions& options,
+                       Metric metric) {
+  const std::vector<Real> point_values = SearchedValues<Real>(points, metric);
+  const std::vector<Real> query_values = SearchedValues<Real>(queries, metric);
+  const int64_t n = points.spec.shape[0];
+  const int64_t m = queries.spec.shape[0];
+  const size_t d = points.spec.shape[1];
+
+  std::vector<int64_t> indices;
+  std::vector<Real> distances;
+  std::vector<std::pair<Real, int64_t>> keys(n);
+  std::vector<Real> difference(d);
+  for (int64_t i = 0; i < m; ++i) {
+    const std::span<const Real> query(&query_values[i * d], d);
+    for (int64_t row = 0; row < n; ++row) {
+      const std::span<const Real> point(&point_values[row * d], d);
+      if (metric == Metric::kInnerProduct) {
+        keys[row] = {-OrderedProducts(query, point), row};
+      } else {
+        for (size_t j = 0; j < d; ++j) difference[j] = query[j] - point[j];
+        keys[row] = {OrderedProducts<Real>(difference, difference), row};
+      }
+    }
+    std::partial_sort(keys.begin(), keys.begin() + options.k, keys.end());
+    for (const auto& [key, row] : std::span(keys).first(options.k)) {
+      const Real distance = ReportedDistance(key, metric);
+      const bool too_far = options.max_distance && distance > *options.max_distance;
+      indices.push_back(too_far ? -1 : row);
+      distances.push_back(too_far ? std::numeric_limits<Real>::infinity() : distance);
+    }
+  }
+  return {Tensor::Of({m, options.k}, std::move(indices)),
+          Tensor::Of({m, options.k}, std::move(distances))};
+}
+
+}  // namespace
+
+Neighbours Knn(const Tensor& points, const Tensor& queries, const KnnOptions& options,
+               Metric metric) {
+  if (points.spec.dtype == DataType::kFloat32 || SizeOf(points.spec.dtype) <= 2) {
+    return ScanAndSort<float>(points, queries, options, metric);
+  }
+  return ScanAndSort<double>(points, queries, options, metric);
+}
+
+}  // namespace clserve::reference

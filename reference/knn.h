@@ -1,0 +1,18 @@
+#pragma once
+
+#include "common/options.h"
+#include "common/tensor.h"
+
+namespace clserve::reference {
+
+struct Neighbours {
+  Tensor indices;
+  Tensor distances;
+};
+
+// Measures every point from each query as docs/knn.md defines it, and sorts. The request must be
+// one that the server accepts. Indices are rows of `points`.
+Neighbours Knn(const Tensor& points, const Tensor& queries, const KnnOptions& options,
+               Metric metric = Metric::kEuclidean);
+
+}  // namespace clserve::reference
