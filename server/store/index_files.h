@@ -30,12 +30,14 @@ class IndexFiles {
   // Makes the directory if need be, and sweeps old temporary files.
   static absl::StatusOr<IndexFiles> Open(std::filesystem::path directory);
 
-  // Stores an index and returns its generation; `info.generation` is ignored, and so is `ids`
-  // unless `info.has_ids`. ALREADY_EXISTS unless `replace`; RESOURCE_EXHAUSTED on a full disk.
+  // Stores an index and returns its generation, which exceeds all that the name has had.
+  // `info.generation` is ignored, and so is `ids` unless `info.has_ids`. ALREADY_EXISTS unless
+  // `replace`; RESOURCE_EXHAUSTED on a full disk.
   absl::StatusOr<uint64_t> Write(const IndexInfo& info, Source points, Source ids,
                                  bool replace) const;
 
-  // What the file now says of itself, without reading the points. NOT_FOUND or DATA_LOSS.
+  // What the file now says of itself, without reading the points. NOT_FOUND, DATA_LOSS, or
+  // FAILED_PRECONDITION for a later format version or a file that may not be opened.
   absl::StatusOr<IndexInfo> Describe(absl::string_view name) const;
   // The whole index in memory from `budget`, with its checksum verified.
   absl::StatusOr<Contents> Read(absl::string_view name, Budget& budget) const;
