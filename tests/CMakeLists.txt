@@ -35,3 +35,10 @@ foreach(list IN LISTS lists)
   cmake_path(GET list PARENT_PATH folder)
   add_subdirectory(${folder})
 endforeach()
+
+# Every pytest file under this folder, with the first python3 on the PATH when the tests run.
+set(pytest ${CMAKE_COMMAND} -E env CLSERVE_BIN_DIR=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}
+    python3 -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR})
+add_test(NAME python COMMAND ${pytest} -m "not long")
+add_test(NAME python_long COMMAND ${pytest} -m long)
+set_tests_properties(python_long PROPERTIES LABELS long RUN_SERIAL ON TIMEOUT 7200)

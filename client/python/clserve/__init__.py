@@ -1,0 +1,49 @@
+"""Client for clserve: exact k-NN, histograms, products and slices on an OpenCL server."""
+
+from ._client import Client
+from ._errors import (
+    AlreadyExistsError,
+    DataLossError,
+    DeadlineExceededError,
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+    UnauthenticatedError,
+    UnavailableError,
+)
+from ._neighbors import NearestNeighbors
+from ._options import IndexOptions, IntegerBins
+from ._pipeline import Pipeline
+from ._results import Device, Execution, HistogramResult, KnnResult, ServerInfo
+from ._values import DeviceArray, FixedPoint, Index, StepOutput
+
+__all__ = [
+    "AlreadyExistsError",
+    "Client",
+    "DataLossError",
+    "DeadlineExceededError",
+    "Device",
+    "DeviceArray",
+    "Error",
+    "Execution",
+    "FailedPreconditionError",
+    "FixedPoint",
+    "HistogramResult",
+    "Index",
+    "IndexOptions",
+    "IntegerBins",
+    "InvalidArgumentError",
+    "KnnResult",
+    "NearestNeighbors",
+    "NotFoundError",
+    "PermissionDeniedError",
+    "Pipeline",
+    "ResourceExhaustedError",
+    "ServerInfo",
+    "StepOutput",
+    "UnauthenticatedError",
+    "UnavailableError",
+]

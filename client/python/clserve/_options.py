@@ -1,0 +1,106 @@
+"""What a caller can choose about a call or an operation."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias, TypedDict, get_args
+
+from ._errors import DeadlineExceededError
+from ._wire import ALGORITHM, METRIC, SPLITTING, Message, pb
+
+Algorithm: TypeAlias = Literal["brute_force", "kd_tree"]
+Metric: TypeAlias = Literal["euclidean", "squared_euclidean", "cosine", "inner_product"]
+Overflow: TypeAlias = Literal["saturate", "wrap"]
+Rounding: TypeAlias = Literal["to_nearest_even", "to_nearest_up", "to_zero"]
+Splitting: TypeAlias = Literal["longest_box", "cyclic"]
+Transport: TypeAlias = Literal["auto", "inline", "stream", "shared"]
+
+_TRANSPORTS = get_args(Transport)
+
+
+class IntegerBins(NamedTuple):
+    """`v` counts if `offset <= v < offset + range`, in bin `(v - offset) * bins // range`."""
+
+    bins: int
+    offset: int
+    range: int
+
+
+@dataclass(frozen=True)
+class IndexOptions:
+    """How points are searched. None leaves the choice to the server."""
+
+    metric: Metric = "euclidean"
+    algorithm: Algorithm | None = None
+    splitting: Splitting | None = None
+    leaf_size: int | None = None
+    tree_depth: int | None = None
+
+
+def encode_index_options(options: IndexOptions | None) -> Message:
+    if options is None:
+        return None
+    return pb.IndexOptions(
+        metric=METRIC.number(options.metric),
+        algorithm=ALGORITHM.number(options.algorithm),
+        splitting=SPLITTING.number(options.splitting),
+        leaf_size=options.leaf_size,
+        tree_depth=options.tree_depth,
+    )
+
+
+def decode_index_options(message: Message) -> IndexOptions:
+    return IndexOptions(
+        METRIC.names.get(message.metric, "euclidean"),
+        ALGORITHM.names.get(message.algorithm),
+        SPLITTING.names.get(message.splitting),
+        message.leaf_size or None,
+        message.tree_depth or None,
+    )
+
+
+class CallOptions(TypedDict, total=False):
+    """Keywords that every call takes, and that a Client takes as its defaults.
+
+    timeout: seconds for the whole call, with its transfers and retries.
+    device: a device filter, such as "gpu:0".
+    lease: how many seconds the call's handles outlive a client that stops renewing them.
+    transport: how arrays travel. "auto" goes by size and reach.
+    """
+
+    timeout: float | None
+    device: str
+    lease: float
+    transport: Transport
+
+
+class Call:
+    """The options of a call in progress. Its clock starts when it is made."""
+
+    __slots__ = ("_deadline", "_timeout", "device", "lease", "transport")
+
+    def __init__(
+        self,
+        timeout: float | None = None,
+        device: str = "",
+        lease: float = 0.0,
+        transport: Transport = "auto",
+    ) -> None:
+        if transport not in _TRANSPORTS:
+            raise ValueError(f"transport is {transport!r}; it must be one of {_TRANSPORTS}")
+        if timeout is not None and not timeout >= 0:
+            raise ValueError(f"timeout is {timeout}; it must be None or at least 0 seconds")
+        self._timeout = timeout
+        self._deadline = math.inf if timeout is None else time.monotonic() + timeout
+        self.device = device
+        self.lease = lease
+        self.transport = transport
+
+    def seconds_left(self) -> float | None:
+        """None if there is no limit. Raises once the time is up."""
+        left = self._deadline - time.monotonic()
+        if left <= 0:
+            raise DeadlineExceededError(f"the call took over its timeout of {self._timeout} s")
+        return None if left == math.inf else left

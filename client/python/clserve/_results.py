@@ -1,0 +1,126 @@
+"""What calls return."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ._options import Algorithm
+from ._values import DeviceArray
+from ._wire import HostArray, Message
+
+T = TypeVar("T")
+ArrayT = TypeVar("ArrayT", bound=HostArray | DeviceArray)
+
+
+def from_message(kind: type[T], message: Message) -> T:
+    """Fills a dataclass from the fields of the same names."""
+    record: Any = kind
+    return kind(*[getattr(message, field.name) for field in fields(record)])
+
+
+@dataclass
+class Execution:
+    """Where a call ran, and how long the server spent on each part of it."""
+
+    device: str
+    queue_seconds: float
+    copy_in_seconds: float
+    compute_seconds: float
+    copy_out_seconds: float
+    # How many calls shared the pass.
+    batch_size: int
+
+
+@dataclass(frozen=True)
+class Device:
+    """`id` is a device filter that picks this device alone."""
+
+    id: str
+    name: str
+    type: str
+    memory_bytes: int
+    budget_bytes: int
+    used_bytes: int
+
+
+@dataclass(frozen=True)
+class ServerInfo:
+    server_id: str
+    version: str
+    shm_socket: str
+    max_message_bytes: int
+    host_budget_bytes: int
+    host_used_bytes: int
+    handles: int
+
+
+class HistogramResult(Generic[ArrayT]):
+    """Unpacks as `counts, edges`, like the result of `numpy.histogram`.
+
+    `below`, `above` and `nan` count the elements in no bin, with one entry for each histogram.
+    """
+
+    def __init__(
+        self,
+        counts: ArrayT,
+        response: Message,
+        implied_edges: Callable[[], HostArray],
+        execution: Execution,
+    ) -> None:
+        self.counts = counts
+        self.execution = execution
+        self._edges = response.edges
+        self._outside = response.below, response.above, response.nan
+        self._implied_edges = implied_edges
+
+    @cached_property
+    def edges(self) -> HostArray:
+        """Bin `i` holds `edges[i] <= v < edges[i + 1]`. Real bins also count the last edge."""
+        return np.array(self._edges, np.float64) if self._edges else self._implied_edges()
+
+    @property
+    def below(self) -> NDArray[np.uint64]:
+        return self._count_outside(0)
+
+    @property
+    def above(self) -> NDArray[np.uint64]:
+        return self._count_outside(1)
+
+    @property
+    def nan(self) -> NDArray[np.uint64]:
+        return self._count_outside(2)
+
+    def _count_outside(self, which: int) -> NDArray[np.uint64]:
+        return np.array(self._outside[which], np.uint64).reshape(self.counts.shape[:-1])
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.counts, self.edges))
+
+    def __getitem__(self, position: int) -> Any:
+        return tuple(self)[position]
+
+    def __repr__(self) -> str:
+        return f"HistogramResult(counts={self.counts!r}, edges={self.edges!r})"
+
+
+@dataclass(eq=False)
+class KnnResult(Generic[ArrayT]):
+    """Unpacks as `indices, distances`, each of shape `[queries, k]`."""
+
+    indices: ArrayT
+    distances: ArrayT
+    # Of the index that answered.
+    generation: int
+    algorithm: Algorithm | None
+    # Queries that the algorithm could not narrow down, and that a slower scan finished.
+    rescanned_queries: int
+    execution: Execution
+
+    def __iter__(self) -> Iterator[ArrayT]:
+        return iter((self.indices, self.distances))

@@ -1,0 +1,182 @@
+"""Regions of memory shared with a server on this host, and a pool that reuses them."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import socket
+import sys
+import threading
+import time
+from collections import deque
+from contextlib import ExitStack
+
+import numpy as np
+
+from ._errors import FailedPreconditionError, ResourceExhaustedError
+from ._options import Call
+from ._wire import HostArray
+
+_GREETING_SECONDS = 2.0
+_MAX_LINE_BYTES = 1024
+_MIN_REGION_BYTES = 1 << 20
+_IDLE_SECONDS = 10.0
+# Each region costs two file descriptors here and part of the server's host budget. These bound the
+# idle regions, and separately those that callers hold as results.
+_MAX_REGIONS = 32
+_BUDGET_SHARE = 1 / 8
+
+
+def _read_line(connection: socket.socket, descriptors: list[int]) -> str:
+    line = b""
+    while not line.endswith(b"\n"):
+        data, received, _, _ = socket.recv_fds(connection, _MAX_LINE_BYTES, 1)
+        descriptors += received
+        line += data
+        if not data or len(line) > _MAX_LINE_BYTES:
+            raise ConnectionError("the handshake broke off")
+    return line[:-1].decode(errors="replace")
+
+
+class Region:
+    """The server keeps a region until `close`; its bytes stay mapped while an array uses them."""
+
+    def __init__(self, path: str, server_id: str, size: int, call: Call) -> None:
+        self._cleanup = ExitStack()
+        self.size = size
+        self.idle_since = 0.0
+        descriptors: list[int] = []
+        try:
+            connection = self._cleanup.enter_context(socket.socket(socket.AF_UNIX))
+            connection.settimeout(_GREETING_SECONDS)
+            connection.connect(path)
+            if _read_line(connection, descriptors) != f"clserve {server_id}":
+                raise ConnectionError("it leads to another server")
+            connection.settimeout(call.seconds_left())
+            connection.sendall(b"%d\n" % size)
+            verdict, _, self.id = _read_line(connection, descriptors).partition(" ")
+            if verdict != "ok":
+                raise ResourceExhaustedError(self.id)
+            if len(descriptors) != 1:
+                raise ConnectionError("no memory came with its answer")
+            # Mapping every page at once is several times cheaper than a fault for each.
+            memory = mmap.mmap(descriptors[0], size, mmap.MAP_SHARED | mmap.MAP_POPULATE)
+        except OSError as error:
+            call.seconds_left()
+            raise FailedPreconditionError(f"no shared memory through {path!r}: {error}") from None
+        finally:
+            for descriptor in descriptors:
+                os.close(descriptor)
+        self.raw: HostArray = np.frombuffer(memory, np.uint8)
+        self.address: int = self.raw.ctypes.data
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def __del__(self) -> None:
+        self.close()
+
+
+class Loan:
+    """The base of every array in a region. When the last one dies, the region is free again."""
+
+    def __init__(self, pool: RegionPool, region: Region) -> None:
+        self.pool = pool
+        self.region = region
+        # False while the server may still be writing: a call that broke off leaves it so.
+        self.reusable = True
+        self.__array_interface__ = region.raw.__array_interface__
+
+    def raw(self) -> HostArray:
+        return np.asarray(self)
+
+    def __del__(self) -> None:
+        self.pool.take_back(self.region, self.reusable)
+
+
+def _size_class(size: int) -> int:
+    """Rounds up by at most an eighth, so that similar sizes share regions."""
+    step = max(_MIN_REGION_BYTES, 1 << max(size.bit_length() - 4, 0))
+    return max(-(-size // step), 1) * step
+
+
+class RegionPool:
+    """The regions of one server. Thread-safe."""
+
+    def __init__(self, path: str, server_id: str, host_budget_bytes: int) -> None:
+        self._path = path
+        self.server_id = server_id
+        self._max_bytes = host_budget_bytes * _BUDGET_SHARE
+        self.out_of_reach = None if sys.platform == "linux" else "shared memory needs Linux"
+        self._closed = False
+        self._lock = threading.Lock()
+        self._idle: list[Region] = []
+        # The garbage collector fills and drains these two at any moment, so they take no lock.
+        self._returned: deque[Region] = deque()
+        self._held_results: dict[str, int] = {}
+
+    def lend(self, size: int, call: Call) -> Loan:
+        """Raises FailedPreconditionError on another host, and ResourceExhaustedError if refused."""
+        if self.out_of_reach:
+            raise FailedPreconditionError(self.out_of_reach)
+        size = _size_class(size)
+        return Loan(self, self._take_idle(size) or self._create(size, call))
+
+    def may_hold_result(self, loan: Loan) -> bool:
+        """Whether a caller may keep results in `loan` for good, rather than get a copy."""
+        held = self._held_results.copy() | {loan.region.id: loan.region.size}
+        if len(held) > _MAX_REGIONS or sum(held.values()) > self._max_bytes:
+            return False
+        self._held_results[loan.region.id] = loan.region.size
+        return True
+
+    def locate(self, array: HostArray) -> tuple[str, int] | None:
+        """The region and offset of an array that lies in one of this server's."""
+        owner: object = array
+        while isinstance(owner, np.ndarray):
+            owner = owner.base
+        if not isinstance(owner, Loan) or owner.pool.server_id != self.server_id:
+            return None
+        return owner.region.id, array.ctypes.data - owner.region.address
+
+    def take_back(self, region: Region, reusable: bool) -> None:
+        self._held_results.pop(region.id, None)
+        if reusable and not self._closed and region.size <= self._max_bytes:
+            region.idle_since = time.monotonic()
+            self._returned.append(region)
+
+    def trim(self, idle_seconds: float = _IDLE_SECONDS) -> None:
+        """Frees the regions that have been idle for this long."""
+        with self._lock:
+            self._collect()
+            oldest = time.monotonic() - idle_seconds
+            self._idle = [region for region in self._idle if region.idle_since > oldest]
+
+    def close(self) -> None:
+        self._closed = True
+        self.trim(0)
+
+    def _collect(self) -> None:
+        while self._returned:
+            self._idle.append(self._returned.popleft())
+        while len(self._idle) > _MAX_REGIONS or sum(r.size for r in self._idle) > self._max_bytes:
+            del self._idle[0]
+
+    def _take_idle(self, size: int) -> Region | None:
+        with self._lock:
+            self._collect()
+            fitting = [region for region in reversed(self._idle) if size <= region.size <= 2 * size]
+            best = min(fitting, key=lambda region: region.size, default=None)
+            if best:
+                self._idle.remove(best)
+            return best
+
+    def _create(self, size: int, call: Call) -> Region:
+        try:
+            return Region(self._path, self.server_id, size, call)
+        except FailedPreconditionError as error:
+            self.out_of_reach = str(error)
+            raise
+        except ResourceExhaustedError:
+            self.trim(0)
+            raise

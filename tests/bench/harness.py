@@ -1,0 +1,163 @@
+"""Timers and the table of results for the benchmarks. See runner.py for how a module is written."""
+
+import re
+import statistics
+import time
+import traceback
+from dataclasses import dataclass, field
+
+import clserve
+
+# In these units less is better; in any other, more.
+TIME_UNITS = ("s", "ms", "us")
+
+
+@dataclass
+class Row:
+    """A peer's entry is its figure, or a few words on why there is none."""
+
+    case: str
+    unit: str
+    ours: float
+    peers: dict = field(default_factory=dict)
+    target: float | None = None
+    note: str = ""
+
+    @property
+    def met(self):
+        if self.target is None:
+            return None
+        return self.ours <= self.target if self.unit in TIME_UNITS else self.ours >= self.target
+
+    def cells(self):
+        peers = "; ".join(f"{name} {_figure(value)}" for name, value in self.peers.items())
+        verdict = {None: "", True: " met", False: " MISSED"}[self.met]
+        target = _figure(self.target) + verdict
+        return [self.case, self.unit, _figure(self.ours), peers, target, self.note]
+
+
+def _figure(value):
+    if value is None:
+        return ""
+    if isinstance(value, str):
+        return f"({value})"
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def format_table(rows):
+    """As Markdown."""
+    lines = [["Case", "Unit", "clserve", "Peers", "Target", "Note"], *(row.cells() for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+
+
+class Bench:
+    """What a module gets.
+
+    `server` is a launcher.Server and `client` a Client of it. `gpu` says whether its first `device`
+    is a GPU, `quick` asks for tiny inputs, and `peers` is false when they are to be skipped.
+    """
+
+    def __init__(self, server, *, cases="", peers=True, quick=False, seconds=0.3):
+        self.server = server
+        self.client = clserve.Client(server.address)
+        self.device = self.client.devices()[0]
+        self.gpu = self.device.type == "gpu"
+        self.peers = peers
+        self.quick = quick
+        self.seconds = seconds
+        self.rows = []
+        self.failures = []
+        self._cases = re.compile(cases, re.IGNORECASE)
+
+    def wants(self, *cases):
+        """Whether any of these was asked for. Ask before making a case's input."""
+        return any(self._cases.search(case) for case in cases)
+
+    def median(self, measure, *, warm_up=1, runs=3):
+        """The median of what `measure()` returns over `runs` calls, or `seconds` if longer."""
+        for _ in range(warm_up):
+            measure()
+        samples = []
+        end = time.perf_counter() + self.seconds
+        while len(samples) < runs or time.perf_counter() < end:
+            samples.append(measure())
+        return statistics.median(samples)
+
+    def wall(self, work, **repeats):
+        """Median seconds around `work()`. Freeing what it returns is not timed."""
+
+        def measure():
+            start = time.perf_counter()
+            result = work()
+            seconds = time.perf_counter() - start
+            _release(result)
+            return seconds
+
+        return self.median(measure, **repeats)
+
+    def compute(self, work, **repeats):
+        """Median seconds in the server's kernels for `work()`, which makes one call by `client`."""
+
+        def measure():
+            _release(work())
+            return self.client.last_execution.compute_seconds
+
+        return self.median(measure, **repeats)
+
+    def cuda(self, work, **repeats):
+        """Median device seconds of what `work()` enqueues on the default stream (PyTorch, CuPy)."""
+        import cupy
+
+        start, end = cupy.cuda.Event(), cupy.cuda.Event()
+
+        def measure():
+            cupy.cuda.runtime.deviceSynchronize()
+            start.record()
+            work()
+            end.record()
+            end.synchronize()
+            return cupy.cuda.get_elapsed_time(start, end) / 1e3
+
+        return self.median(measure, **repeats)
+
+    def report(self, case, unit, ours, *, peers=None, target=None, speedup=None, note=""):
+        """Measures the peers, then prints and records a row, which it returns.
+
+        `peers` maps names to functions that import the peer and return its figure in `unit`.
+        `target` is a figure to reach, and `speedup` a ratio to the best peer; the harder counts.
+        """
+        asked = peers if peers and self.peers else {}
+        figures = {name: self._measure_peer(case, name, peer) for name, peer in asked.items()}
+        is_time = unit in TIME_UNITS
+        targets = [] if target is None else [target]
+        if speedup is not None:
+            measured = [figure for figure in figures.values() if not isinstance(figure, str)]
+            targets += [figure / speedup if is_time else figure * speedup for figure in measured]
+        hardest = (min if is_time else max)(targets, default=None)
+        row = Row(case, unit, float(ours), figures, hardest, note)
+        self.rows.append(row)
+        print("  ".join(filter(None, row.cells())), flush=True)
+        return row
+
+    def _measure_peer(self, case, name, peer):
+        try:
+            return float(peer())
+        except ModuleNotFoundError as missing:
+            return f"no {missing.name}"
+        except Exception:
+            traceback.print_exc()
+            self.failures.append(f"{case}: {name}")
+            return "failed"
+
+
+def _release(result):
+    """Frees a result on the server at once, so that the next run finds its memory."""
+    if isinstance(result, clserve.DeviceArray | clserve.Index):
+        result.release()
+    elif isinstance(result, clserve.HistogramResult):
+        _release(result.counts)
+    elif isinstance(result, clserve.KnnResult | list | tuple):
+        for part in result:
+            _release(part)
