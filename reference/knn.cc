@@ -8,17 +8,16 @@
 namespace clserve::reference {
 namespace {
 
-// The sum of a[j] * b[j], in the documented order.
+// The sum of a[j] * b[j], in `count` interleaved chains that are then added in pairs.
 template <typename Real>
-Real OrderedProducts(std::span<const Real> a, std::span<const Real> b) {
-  const size_t count = a.size() <= 32 ? 1 : 16;
+Real OrderedProducts(std::span<const Real> a, std::span<const Real> b, size_t count) {
   std::array<Real, 16> chains{};
   for (size_t j = 0; j < a.size(); ++j) {
     Real& chain = chains[j & (count - 1)];
     chain = std::fma(a[j], b[j], chain);
   }
-  for (size_t half = count / 2; half > 0; half /= 2) {
-    for (size_t c = 0; c < half; ++c) chains[c] += chains[c + half];
+  for (size_t left = count / 2; left > 0; left /= 2) {
+    for (size_t c = 0; c < left; ++c) chains[c] = chains[2 * c] + chains[2 * c + 1];
   }
   return chains[0];
 }
@@ -29,7 +28,7 @@ void ScaleToUnitLength(std::span<Real> row) {
   for (const Real value : row) largest = std::max<double>(largest, std::abs(value));
   std::vector<double> scaled(row.begin(), row.end());
   for (double& value : scaled) value = std::ldexp(value, -std::ilogb(largest));
-  const double length = std::sqrt(OrderedProducts<double>(scaled, scaled));
+  const double length = std::sqrt(OrderedProducts<double>(scaled, scaled, 16));
   for (size_t j = 0; j < row.size(); ++j) row[j] = static_cast<Real>(scaled[j] / length);
 }
 
@@ -72,6 +71,7 @@ Neighbours ScanAndSort(const Tensor& points, const Tensor& queries, const KnnOpt
   const int64_t n = points.spec.shape[0];
   const int64_t m = queries.spec.shape[0];
   const size_t d = points.spec.shape[1];
+  const size_t chains = d <= 32 ? 1 : 16;
 
   std::vector<int64_t> indices;
   std::vector<Real> distances;
@@ -82,10 +82,10 @@ Neighbours ScanAndSort(const Tensor& points, const Tensor& queries, const KnnOpt
     for (int64_t row = 0; row < n; ++row) {
       const std::span<const Real> point(&point_values[row * d], d);
       if (metric == Metric::kInnerProduct) {
-        keys[row] = {-OrderedProducts(query, point), row};
+        keys[row] = {-OrderedProducts(query, point, chains), row};
       } else {
         for (size_t j = 0; j < d; ++j) difference[j] = query[j] - point[j];
-        keys[row] = {OrderedProducts<Real>(difference, difference), row};
+        keys[row] = {OrderedProducts<Real>(difference, difference, chains), row};
       }
     }
     std::partial_sort(keys.begin(), keys.begin() + options.k, keys.end());

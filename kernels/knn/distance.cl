@@ -26,11 +26,12 @@ typedef CONCAT(REAL, 16) real16;
 #define ADD_TERM(sum, query, point) fma((query) - (point), (query) - (point), (sum))
 #endif
 
+// Chains are added in adjacent pairs, then those sums in adjacent pairs, and so on.
+INLINE real FoldFour(real4 four) { return (four.x + four.y) + (four.z + four.w); }
+
 INLINE real FoldChains(real16 chains) {
-  const real8 eight = chains.lo + chains.hi;
-  const real4 four = eight.lo + eight.hi;
-  const real2 two = four.lo + four.hi;
-  return two.x + two.y;
+  const real8 eight = chains.even + chains.odd;
+  return FoldFour(eight.even + eight.odd);
 }
 
 // The `count` < CHAINS values at `row`, then zeros, which leave a chain as it is.

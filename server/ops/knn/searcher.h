@@ -24,8 +24,8 @@ struct SearchTask {
   Buffer sums;
   Buffer rows;
 
-  // Kernels add to the first uint32 of this the number of queries that a slower scan finished.
-  Buffer rescanned;
+  // Counts the queries that a slower scan finished.
+  int64_t* rescanned = nullptr;
 };
 
 // Device memory that a searcher needs, at its peak, beside the prepared rows and the results.
