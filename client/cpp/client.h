@@ -84,6 +84,39 @@ struct RunResult {
   Execution execution;
 };
 
+namespace client_internal {
+
+class Session;
+
+struct HistogramStep {
+  Input input;
+  HistogramOptions options;
+};
+
+struct MultiplyStep {
+  Input a;
+  Input b;
+  MultiplyOptions options;
+};
+
+struct SliceStep {
+  Input input;
+  SliceOptions options;
+};
+
+// Searches `points` if there are any, else `index`.
+struct KnnStep {
+  Index index;
+  std::optional<Input> points;
+  IndexOptions index_options;
+  Input queries;
+  KnnOptions options;
+};
+
+using Step = std::variant<HistogramStep, MultiplyStep, SliceStep, KnnStep>;
+
+}  // namespace client_internal
+
 // Steps that run in one call. Each method adds one and returns its first result.
 class Pipeline {
  public:
@@ -95,6 +128,14 @@ class Pipeline {
 
   // Adds a step to those whose results come back. By default only the last does.
   void Return(StepOutput step);
+
+ private:
+  friend class Client;
+
+  StepOutput Add(client_internal::Step step);
+
+  std::vector<client_internal::Step> steps_;
+  std::vector<int> returned_;
 };
 
 enum class Transport {
@@ -165,7 +206,7 @@ struct ServerInfo {
 class Client {
  public:
   // Fails only on bad options; the first call connects.
-  static absl::StatusOr<Client> Create(ClientOptions options = {});
+  static absl::StatusOr<Client> Create(const ClientOptions& options = {});
 
   absl::StatusOr<HistogramResult> Histogram(Input input, HistogramOptions options = {},
                                             const CallOptions& call = {}) const;
@@ -179,7 +220,7 @@ class Client {
                                 KnnOptions options, const CallOptions& call = {}) const;
   absl::StatusOr<RunResult> Run(const Pipeline& pipeline, const CallOptions& call = {}) const;
 
-  absl::StatusOr<Index> CreateIndex(Input points, CreateIndexOptions options = {},
+  absl::StatusOr<Index> CreateIndex(const Input& points, const CreateIndexOptions& options = {},
                                     const CallOptions& call = {}) const;
   absl::Status DeleteIndex(const std::string& name, const CallOptions& call = {}) const;
   absl::StatusOr<std::vector<IndexInfo>> ListIndexes(const CallOptions& call = {}) const;
@@ -199,6 +240,12 @@ class Client {
   auto Async(Calls calls) const {
     return std::async(std::launch::async, std::move(calls), *this);
   }
+
+ private:
+  explicit Client(std::shared_ptr<client_internal::Session> session)
+      : session_(std::move(session)) {}
+
+  std::shared_ptr<client_internal::Session> session_;
 };
 
 }  // namespace clserve

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/cpp/session.h"
+#include "clserve/v1/value.pb.h"
+
+namespace clserve::client_internal {
+
+// One request and its response, with the way each value travels and the server that gets it.
+// Add the values, Call, add the outputs, Collect. All arguments must outlive the exchange.
+class Exchange {
+ public:
+  explicit Exchange(Attempt& attempt) : attempt_(attempt) {}
+
+  void AddInput(const Input& input, v1::Value& value, const char* field);
+  // The request names this handle, so it must go to the handle's server. Index names pass.
+  void AddHandle(const std::string& handle);
+
+  // Fills in the inputs, and `delivery` if the request has one, and makes the call.
+  absl::Status Call(const char* method, const Message& request, Message& response,
+                    v1::Delivery* delivery);
+  // The address that answered.
+  const std::string& peer() const { return peer_; }
+
+  void AddOutput(v1::Value& value, Output& output) { outputs_.push_back({&value, &output}); }
+  // Sets the outputs, fetching those that the caller did not ask to keep.
+  absl::Status Collect();
+
+ private:
+  struct InputSlot {
+    const Tensor* tensor;
+    v1::Value* value;
+    const char* field;
+  };
+  struct OutputSlot {
+    v1::Value* value;
+    Output* output;
+  };
+
+  void Sign(const TensorSpec& spec);
+  absl::Status ChooseReplica();
+  void RelyOn(const std::shared_ptr<Replica>& replica);
+  absl::Status Place(const InputSlot& input);
+  absl::StatusOr<bool> ShouldStream(size_t bytes);
+  absl::Status ArrangeDelivery(v1::Delivery& delivery);
+  absl::StatusOr<Output> Decode(v1::Value& value);
+
+  Attempt& attempt_;
+  std::vector<InputSlot> inputs_;
+  std::vector<OutputSlot> outputs_;
+  // Of the caller's handles; empty if there are none.
+  std::string server_id_;
+  // Null if any server will do.
+  std::shared_ptr<Replica> replica_;
+  std::string peer_;
+
+  // A hash of the method and the inputs' specs. Calls that share it tend to have results of one
+  // size, so the next can offer shared memory that fits with no rule for each operation.
+  size_t signature_ = 0;
+  size_t expected_result_bytes_ = 0;
+
+  size_t inline_bytes_ = 0;
+  std::vector<Bytes> shared_inputs_;
+  std::vector<RemoteTensor> uploaded_inputs_;
+  std::optional<Bytes> shared_results_;
+};
+
+}  // namespace clserve::client_internal

@@ -1,0 +1,139 @@
+#include "client/cpp/leases.h"
+
+#include <span>
+
+#include "client/cpp/methods.h"
+#include "clserve/v1/transfer.pb.h"
+
+namespace clserve::client_internal {
+namespace {
+
+// Two renewals in a row may fail before a lease runs out.
+constexpr int kRenewalsPerLease = 4;
+constexpr Seconds kShortestPeriod{0.01};
+constexpr Seconds kLongestPeriod{3600};
+constexpr Seconds kUpkeepTimeout{2};
+constexpr int kUpkeepRetries = 3;
+constexpr size_t kHandlesPerCall = 512;
+
+using Handles = std::span<const std::string>;
+
+// Tries again while a server is busy, but not for one that has gone: its handles went with it.
+template <typename Request, typename Response>
+absl::Status CallWithHandles(const char* method, Replica& replica, Handles handles) {
+  Request request;
+  request.mutable_handles()->Add(handles.begin(), handles.end());
+  const Connection& connection = replica.connection();
+  const Deadline deadline = DeadlineAfter(kUpkeepTimeout);
+  for (int retry = 0;; ++retry) {
+    Response response;
+    absl::Status status = connection.Call(method, request, response, deadline);
+    if (!absl::IsUnavailable(status) || retry == kUpkeepRetries ||
+        (retry > 0 && !connection.connected()) || !connection.BackOff(retry, deadline)) {
+      return status;
+    }
+  }
+}
+
+void RenewHandles(Replica& replica, Handles handles) {
+  const absl::Status status =
+      CallWithHandles<v1::DescribeRequest, v1::DescribeResponse>(kDescribeMethod, replica, handles);
+  // One handle that is gone, or is still being uploaded, must not cost the others their renewal.
+  if (handles.size() > 1 && (absl::IsNotFound(status) || absl::IsFailedPrecondition(status))) {
+    RenewHandles(replica, handles.first(handles.size() / 2));
+    RenewHandles(replica, handles.subspan(handles.size() / 2));
+  }
+}
+
+void ReleaseHandles(Replica& replica, Handles handles) {
+  // If this fails, the leases run out.
+  CallWithHandles<v1::ReleaseRequest, v1::ReleaseResponse>(kReleaseMethod, replica, handles)
+      .IgnoreError();
+}
+
+void SendBatches(const auto& batches, void (*send)(Replica&, Handles)) {
+  for (const auto& [replica, handles] : batches) {
+    for (size_t first = 0; first < handles.size(); first += kHandlesPerCall) {
+      send(*replica,
+           Handles(handles).subspan(first, std::min(kHandlesPerCall, handles.size() - first)));
+    }
+  }
+}
+
+}  // namespace
+
+LeaseKeeper::~LeaseKeeper() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopped_ = true;
+  }
+  changed_.notify_all();
+  if (thread_.joinable()) thread_.join();
+}
+
+void LeaseKeeper::Hold(const std::string& handle, std::shared_ptr<Replica> replica, Seconds lease) {
+  const auto period = std::chrono::duration_cast<Clock::duration>(
+      std::min(kLongestPeriod, std::max(kShortestPeriod, lease / kRenewalsPerLease)));
+  const Clock::time_point due = Clock::now() + period;
+  const std::lock_guard lock(mutex_);
+  held_[handle] = {std::move(replica), period, due};
+  if (!thread_.joinable()) thread_ = std::thread(&LeaseKeeper::KeepUntilStopped, this);
+  if (due < next_renewal_) {
+    next_renewal_ = due;
+    changed_.notify_all();
+  }
+}
+
+void LeaseKeeper::Release(const std::string& handle) {
+  {
+    const std::lock_guard lock(mutex_);
+    const auto held = held_.extract(handle);
+    if (!held) return;
+    to_release_[held.mapped().replica].push_back(handle);
+    ++asked_to_release_;
+  }
+  changed_.notify_all();
+}
+
+void LeaseKeeper::AwaitReleases(Deadline deadline) {
+  std::unique_lock lock(mutex_);
+  const uint64_t asked = asked_to_release_;
+  changed_.wait_until(lock, deadline, [&] { return released_ >= asked; });
+}
+
+// Takes those that are nearly due as well, so that handles come to share their calls.
+LeaseKeeper::Batches LeaseKeeper::TakeDueRenewals() {
+  const Clock::time_point now = Clock::now();
+  Batches batches;
+  if (now < next_renewal_) return batches;
+  next_renewal_ = Clock::time_point::max();
+  for (auto& [handle, held] : held_) {
+    if (held.due <= now + held.period / 2) {
+      batches[held.replica].push_back(handle);
+      held.due = now + held.period;
+    }
+    next_renewal_ = std::min(next_renewal_, held.due);
+  }
+  return batches;
+}
+
+void LeaseKeeper::KeepUntilStopped() {
+  std::unique_lock lock(mutex_);
+  while (!stopped_ || !to_release_.empty()) {
+    const Batches renewals = TakeDueRenewals();
+    if (renewals.empty() && to_release_.empty()) {
+      changed_.wait_until(lock, Clock::time_point(next_renewal_));
+      continue;
+    }
+    const Batches releases = std::exchange(to_release_, {});
+    const uint64_t asked = asked_to_release_;
+    lock.unlock();
+    SendBatches(renewals, RenewHandles);
+    SendBatches(releases, ReleaseHandles);
+    lock.lock();
+    released_ = asked;
+    changed_.notify_all();
+  }
+}
+
+}  // namespace clserve::client_internal

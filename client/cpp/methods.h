@@ -1,0 +1,21 @@
+#pragma once
+
+namespace clserve::client_internal {
+
+inline constexpr char kHistogramMethod[] = "/clserve.v1.Compute/Histogram";
+inline constexpr char kMultiplyMethod[] = "/clserve.v1.Compute/Multiply";
+inline constexpr char kSliceMethod[] = "/clserve.v1.Compute/Slice";
+inline constexpr char kKnnMethod[] = "/clserve.v1.Compute/Knn";
+inline constexpr char kRunMethod[] = "/clserve.v1.Compute/Run";
+inline constexpr char kCreateIndexMethod[] = "/clserve.v1.Compute/CreateIndex";
+inline constexpr char kDeleteIndexMethod[] = "/clserve.v1.Compute/DeleteIndex";
+inline constexpr char kListIndexesMethod[] = "/clserve.v1.Compute/ListIndexes";
+inline constexpr char kUploadMethod[] = "/clserve.v1.Compute/Upload";
+inline constexpr char kDownloadMethod[] = "/clserve.v1.Compute/Download";
+inline constexpr char kDescribeMethod[] = "/clserve.v1.Compute/Describe";
+inline constexpr char kReleaseMethod[] = "/clserve.v1.Compute/Release";
+inline constexpr char kListDevicesMethod[] = "/clserve.v1.Compute/ListDevices";
+inline constexpr char kGetServerInfoMethod[] = "/clserve.v1.Compute/GetServerInfo";
+inline constexpr char kHealthMethod[] = "/grpc.health.v1.Health/Check";
+
+}  // namespace clserve::client_internal

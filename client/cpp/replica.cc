@@ -1,0 +1,122 @@
+#include "client/cpp/replica.h"
+
+#include "client/cpp/methods.h"
+#include "clserve/v1/compute.pb.h"
+#include "common/status_macros.h"
+
+namespace clserve::client_internal {
+namespace {
+
+// Asking the balancer costs a round trip, so while it keeps naming one server it is asked rarely.
+constexpr std::chrono::seconds kReusePickTime{1};
+constexpr std::chrono::seconds kSeveralTime{10};
+// After this, a replica that nothing uses is forgotten, with its connections.
+constexpr std::chrono::seconds kForgetTime{60};
+constexpr int kSearchTries = 32;
+
+}  // namespace
+
+std::string ServerIdOf(const std::string& handle) {
+  const size_t colon = handle.find(':');
+  return handle.starts_with('@') && colon != std::string::npos ? handle.substr(1, colon - 1) : "";
+}
+
+absl::StatusOr<ServerInfo> AskServerInfo(const Connection& connection, Deadline deadline,
+                                         std::string* peer) {
+  v1::GetServerInfoResponse info;
+  RETURN_IF_ERROR(
+      connection.Call(kGetServerInfoMethod, v1::GetServerInfoRequest(), info, deadline, peer));
+  return ServerInfo{.server_id = info.server_id(),
+                    .version = info.version(),
+                    .shm_socket = info.shm_socket(),
+                    .max_message_bytes = info.max_message_bytes(),
+                    .host_budget_bytes = info.host_budget_bytes(),
+                    .host_used_bytes = info.host_used_bytes(),
+                    .handles = info.handles()};
+}
+
+const Connection& Replica::connection(size_t stripe) {
+  const std::lock_guard lock(mutex_);
+  while (connections_.size() <= stripe) connections_.push_back(balanced_.To(address_));
+  return connections_[stripe];
+}
+
+absl::StatusOr<Replica::Facilities> Replica::GetFacilities(Deadline deadline) {
+  if (const std::lock_guard lock(mutex_); facilities_) return *facilities_;
+  ASSIGN_OR_RETURN(const ServerInfo info, AskServerInfo(connection(), deadline));
+  if (info.server_id != id_) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("server ", info.server_id, " answers at ", address_, " in place of ", id_,
+                     "; handles do not outlive a restart, and need a direct address"));
+  }
+  Learn(info);
+  return GetFacilities(deadline);
+}
+
+void Replica::Learn(const ServerInfo& info) {
+  const std::lock_guard lock(mutex_);
+  if (facilities_) return;
+  facilities_ = {info.max_message_bytes, std::make_shared<RegionPool>(info.shm_socket, id_)};
+}
+
+bool Replica::is_local() {
+  const std::lock_guard lock(mutex_);
+  return facilities_ && facilities_->regions->reached();
+}
+
+absl::StatusOr<std::shared_ptr<Replica>> Replicas::Pick(Deadline deadline) {
+  if (const std::lock_guard lock(mutex_); Clock::now() < reuse_pick_until_) return last_pick_;
+  ASSIGN_OR_RETURN(std::shared_ptr<Replica> replica, AskBalancer(deadline));
+  const std::lock_guard lock(mutex_);
+  const Clock::time_point now = Clock::now();
+  if (last_pick_ && last_pick_ != replica) several_until_ = now + kSeveralTime;
+  // The first pick says nothing of how many there are.
+  reuse_pick_until_ = last_pick_ && now >= several_until_ ? now + kReusePickTime : now;
+  last_pick_ = replica;
+  return replica;
+}
+
+void Replicas::DoubtLastPick() {
+  const std::lock_guard lock(mutex_);
+  reuse_pick_until_ = {};
+}
+
+std::shared_ptr<Replica> Replicas::Find(const std::string& id) {
+  const std::lock_guard lock(mutex_);
+  const auto found = known_.find(id);
+  return found == known_.end() ? nullptr : found->second.replica;
+}
+
+absl::StatusOr<std::shared_ptr<Replica>> Replicas::Search(const std::string& id,
+                                                          Deadline deadline) {
+  if (id.empty()) return nullptr;
+  for (int tries = 0; tries < kSearchTries; ++tries) {
+    if (std::shared_ptr<Replica> replica = Find(id)) return replica;
+    RETURN_IF_ERROR(AskBalancer(deadline).status());
+  }
+  return Find(id);
+}
+
+std::shared_ptr<Replica> Replicas::Meet(const std::string& id, const std::string& address) {
+  const std::lock_guard lock(mutex_);
+  const Clock::time_point now = Clock::now();
+  if (!known_.contains(id)) {
+    std::erase_if(known_, [&](const auto& entry) {
+      return entry.second.replica.use_count() == 1 && now > entry.second.last_met + kForgetTime;
+    });
+    known_[id].replica = std::make_shared<Replica>(balanced_, id, address);
+  }
+  Known& known = known_[id];
+  known.last_met = now;
+  return known.replica;
+}
+
+absl::StatusOr<std::shared_ptr<Replica>> Replicas::AskBalancer(Deadline deadline) {
+  std::string address;
+  ASSIGN_OR_RETURN(const ServerInfo info, AskServerInfo(balanced_, deadline, &address));
+  std::shared_ptr<Replica> replica = Meet(info.server_id, address);
+  replica->Learn(info);
+  return replica;
+}
+
+}  // namespace clserve::client_internal

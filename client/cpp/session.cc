@@ -1,0 +1,76 @@
+#include "client/cpp/session.h"
+
+namespace clserve::client_internal {
+namespace {
+
+// Missing the chosen server once may be a restart, which a new choice mends. Twice is a proxy.
+constexpr int kMissesBeforeInline = 2;
+constexpr std::chrono::seconds kInlineTime{60};
+constexpr size_t kMaxSignatures = 1024;
+
+bool MissedChosenServer(const Attempt& attempt, const absl::Status& status) {
+  if (!attempt.relies_on || attempt.transport == Transport::kInline) return false;
+  return absl::IsFailedPrecondition(status) ||
+         (absl::IsUnavailable(status) && !attempt.relies_on->connection().connected());
+}
+
+}  // namespace
+
+absl::Status Session::RetryStatus(const CallOptions& call,
+                                  const std::function<absl::Status(Attempt&)>& attempt) {
+  const Deadline deadline = DeadlineAfter(call.timeout);
+  const bool automatic = call.transport == Transport::kAuto;
+  bool presume_proxy = automatic && Clock::now() < inline_until_.load();
+  bool room_is_coming = leases_->releasing();
+  int misses = 0;
+  int retry = 0;
+  while (true) {
+    const bool found_proxy = misses == kMissesBeforeInline;
+    Attempt next{*this, call, deadline,
+                 presume_proxy || found_proxy ? Transport::kInline : call.transport, misses > 0};
+    absl::Status status = attempt(next);
+    if (status.ok()) {
+      if (found_proxy) inline_until_ = Clock::now() + kInlineTime;
+      return status;
+    }
+    if (MissedChosenServer(next, status)) {
+      replicas_.DoubtLastPick();
+      if (++misses == kMissesBeforeInline && !automatic) return status;
+    } else if (absl::IsResourceExhausted(status) && presume_proxy) {
+      // Too large for a message, perhaps, and the proxy is only presumed.
+      presume_proxy = false;
+    } else if (absl::IsResourceExhausted(status) && std::exchange(room_is_coming, false)) {
+      // The call may have overtaken the release of what the caller dropped before it.
+      leases_->AwaitReleases(deadline);
+    } else if (absl::IsUnavailable(status) && retry < retries_) {
+      replicas_.DoubtLastPick();
+      if (!balanced_.BackOff(retry++, deadline)) {
+        return absl::DeadlineExceededError(
+            "the deadline passed between tries; the last one gave: " +
+            std::string(status.message()));
+      }
+    } else {
+      return status;
+    }
+  }
+}
+
+std::shared_ptr<HandleLease> Session::Adopt(const std::string& handle, double lease_seconds,
+                                            const std::string& address) {
+  return std::make_shared<HandleLease>(leases_, replicas_.Meet(ServerIdOf(handle), address), handle,
+                                       Seconds(lease_seconds));
+}
+
+size_t Session::ExpectedResultBytes(size_t signature) {
+  const std::lock_guard lock(mutex_);
+  const auto found = result_bytes_.find(signature);
+  return found == result_bytes_.end() ? 0 : found->second;
+}
+
+void Session::ExpectResultBytes(size_t signature, size_t bytes) {
+  const std::lock_guard lock(mutex_);
+  if (result_bytes_.size() == kMaxSignatures) result_bytes_.clear();
+  result_bytes_[signature] = bytes;
+}
+
+}  // namespace clserve::client_internal

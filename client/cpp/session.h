@@ -1,0 +1,87 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+
+#include "client/cpp/leases.h"
+#include "client/cpp/replica.h"
+
+namespace clserve::client_internal {
+
+class Session;
+
+// One try at a call.
+struct Attempt {
+  Session& session;
+  const CallOptions& call;
+  Deadline deadline;
+  // The caller's, or kInline in place of a kAuto that has found no direct way to a server.
+  Transport transport;
+  // Whether an earlier try did not reach the server that it relied on.
+  bool missed = false;
+  // Set while the try needs to reach again a server that it chose itself, for a handle or a region
+  // that the caller knows nothing of.
+  std::shared_ptr<Replica> relies_on;
+};
+
+// What the copies of a Client share. Thread-safe.
+class Session {
+ public:
+  Session(const ClientOptions& options, Connection balanced)
+      : retries_(options.retries),
+        stripes_(options.stripes),
+        balanced_(std::move(balanced)),
+        replicas_(balanced_) {}
+
+  // Calls `attempt`, which returns a Status or a StatusOr, until it works or is not worth another
+  // try.
+  template <typename Function>
+  auto Retry(const CallOptions& call, Function attempt) {
+    std::invoke_result_t<Function, Attempt&> result;
+    const absl::Status status = RetryStatus(call, [&](Attempt& next) {
+      result = attempt(next);
+      if constexpr (std::is_same_v<decltype(result), absl::Status>) {
+        return result;
+      } else {
+        return result.status();
+      }
+    });
+    if (!status.ok()) result = status;
+    return result;
+  }
+
+  // Takes charge of a handle that a server has just sent from `address`.
+  std::shared_ptr<HandleLease> Adopt(const std::string& handle, double lease_seconds,
+                                     const std::string& address);
+
+  // The size of the results of the last call with this signature, if they were large; else 0.
+  size_t ExpectedResultBytes(size_t signature);
+  void ExpectResultBytes(size_t signature, size_t bytes);
+
+  size_t stripes() const { return stripes_; }
+  const Connection& balanced() const { return balanced_; }
+  Replicas& replicas() { return replicas_; }
+  LeaseKeeper& leases() { return *leases_; }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  absl::Status RetryStatus(const CallOptions& call,
+                           const std::function<absl::Status(Attempt&)>& attempt);
+
+  const int retries_;
+  const size_t stripes_;
+  const Connection balanced_;
+  Replicas replicas_;
+  const std::shared_ptr<LeaseKeeper> leases_ = std::make_shared<LeaseKeeper>();
+  // Until then, automatic calls take it that a proxy is in the way.
+  std::atomic<Clock::time_point> inline_until_{};
+
+  std::mutex mutex_;
+  std::unordered_map<size_t, size_t> result_bytes_;
+};
+
+}  // namespace clserve::client_internal
