@@ -1,0 +1,167 @@
+// A work-group's 32-bit counters in local memory, and their way to the 64-bit outputs.
+//
+// An element's key is its slot under RULE or, with BY_VALUE, the rank of its value within its
+// 8-bit or 16-bit type; then the rule is applied only once for each key, at the end. Key k of the
+// tile's histogram h is entry h * pitch + k. STORAGE says where the entries are:
+//
+//   kAllEntries  Entry e has `copies` counters from e * copies on. Neighbouring work-items use
+//                different copies, and so different banks, whatever the data.
+//   kWindow      The group holds `window_size` entries and skips elements that belong to others.
+//   kCache       A hash table of `window_size` entries, each kept by the first that asks for it.
+//                The others are counted in the output itself. Frequent keys come early, so few
+//                work-items fight over one address there.
+
+#include "histogram/rule.cl"
+#include "histogram/tiling.cl"
+
+enum { kAllEntries, kWindow, kCache };
+
+#define NO_ENTRY UINT_MAX
+#define SIGN_FLIP (T_IS_SIGNED && !T_IS_FLOAT ? (Bits)1 << (8 * T_BYTES - 1) : 0)
+
+#if GPU_SHAPE
+#define GROUP 256
+#else
+#define GROUP 1
+#endif
+
+typedef struct {
+  const Tiling* tiling;
+  const Rule* rule;
+  global const double* edges;
+  local uint* words;
+  uint first_entry;
+  uint entries;
+  // From the tile's first histogram on. `uncounted` is null if nothing can fall outside the bins.
+  global ulong* counts;
+  global ulong* uncounted;
+} Counters;
+
+INLINE uint KeyOf(const Counters* counters, Bits bits) {
+  return BY_VALUE ? bits ^ SIGN_FLIP : SlotOf(RULE, counters->rule, counters->edges, bits);
+}
+
+INLINE uint SlotOfKey(const Counters* counters, uint key) {
+  const Rule* rule = counters->rule;
+  return BY_VALUE ? SlotOf(rule->kind, rule, counters->edges, key ^ SIGN_FLIP) : key;
+}
+
+INLINE uint CopiesOf(const Counters* counters) {
+  return STORAGE == kAllEntries ? counters->tiling->copies : 1;
+}
+
+// The counter of key 0 for one of the tile's histograms. Any number picks a copy.
+INLINE uint BaseOf(const Counters* counters, uint histogram, uint copy) {
+  const uint copies = CopiesOf(counters);
+  return histogram * counters->tiling->pitch.value * copies + (copy & (copies - 1)) -
+         counters->first_entry;
+}
+
+INLINE uint CounterOf(const Counters* counters, uint base, Bits bits) {
+  return base + KeyOf(counters, bits) * CopiesOf(counters);
+}
+
+// Null for a slot that has no output.
+INLINE global ulong* OutputOf(const Counters* counters, uint entry) {
+  const Tiling* tiling = counters->tiling;
+  const uint histogram = Quotient(entry, tiling->pitch) * tiling->histogram_stride;
+  const uint slot = SlotOfKey(counters, Remainder(entry, tiling->pitch));
+  const uint bins = counters->rule->bins;
+  if (slot < bins) return counters->counts + histogram * bins + slot;
+  return counters->uncounted ? counters->uncounted + histogram * kUncountedSlots + slot - bins : 0;
+}
+
+INLINE void AddToOutput(global ulong* output, ulong count) {
+  if (output) atom_add(output, count);
+}
+
+#if GPU_SHAPE
+INLINE void IncrementWord(local uint* word) { atomic_inc(word); }
+INLINE uint Claim(local uint* owner, uint entry) { return atomic_cmpxchg(owner, NO_ENTRY, entry); }
+#else
+INLINE void IncrementWord(local uint* word) { ++*word; }
+INLINE uint Claim(local uint* owner, uint entry) {
+  if (*owner == NO_ENTRY) *owner = entry;
+  return *owner;
+}
+#endif
+
+// The cache keeps the entry that owns each counter after the counters.
+INLINE local uint* OwnersOf(const Counters* counters) {
+  return counters->words + counters->entries;
+}
+
+INLINE void Increment(const Counters* counters, uint counter) {
+  if (STORAGE == kCache) {
+    // Fibonacci hashing spreads runs of neighbouring keys evenly.
+    const uint place = mul_hi(counter * 0x9e3779b1u, counters->entries);
+    const uint owner = Claim(OwnersOf(counters) + place, counter);
+    if (owner == NO_ENTRY || owner == counter) {
+      IncrementWord(counters->words + place);
+    } else {
+      AddToOutput(OutputOf(counters, counter), 1);
+    }
+  } else if (STORAGE == kAllEntries || counter < counters->entries) {
+    IncrementWord(counters->words + counter);
+  }
+}
+
+INLINE void ClearCounters(const Counters* counters) {
+  local uint* const words = counters->words;
+  const uint end = counters->entries * CopiesOf(counters);
+  for (uint i = get_local_id(0); i < end; i += GROUP) {
+    words[i] = 0;
+    if (STORAGE == kCache) OwnersOf(counters)[i] = NO_ENTRY;
+  }
+}
+
+// Each entry starts from a different copy, so that work-items read different banks.
+INLINE uint TotalOf(const Counters* counters, uint index) {
+  const uint copies = CopiesOf(counters);
+  uint total = 0;
+#pragma unroll 4
+  for (uint copy = 0; copy < copies; ++copy) {
+    total += counters->words[index * copies + ((index + copy) & (copies - 1))];
+  }
+  return total;
+}
+
+// Moves the count of each 8-bit value to the lowest value of its slot. Otherwise, with few bins,
+// every work-item of every group would queue at the same few outputs.
+INLINE void MergeValuesOfEachSlot(const Counters* counters) {
+  const uint copies = CopiesOf(counters);
+  for (uint entry = get_local_id(0); entry < counters->entries; entry += GROUP) {
+    const uint key = Remainder(entry, counters->tiling->pitch);
+    if (key == 0 || key > UCHAR_MAX) continue;
+    const uint slot = SlotOfKey(counters, key);
+    if (SlotOfKey(counters, key - 1) != slot) continue;
+    uint lowest = key;
+#pragma unroll 1
+    for (uint step = 128; step > 0; step /= 2) {
+      if (step <= lowest && SlotOfKey(counters, lowest - step) == slot) lowest -= step;
+    }
+    atomic_add(counters->words + (entry - key + lowest) * copies, TotalOf(counters, entry));
+    for (uint copy = 0; copy < copies; ++copy) {
+      counters->words[entry * copies + ((entry + copy) & (copies - 1))] = 0;
+    }
+  }
+}
+
+// Successive entries of a work-item that share an output are added to it at once.
+INLINE void FlushCounters(const Counters* counters) {
+  global ulong* pending_output = 0;
+  ulong pending = 0;
+  for (uint i = get_local_id(0); i < counters->entries; i += GROUP) {
+    const uint total = TotalOf(counters, i);
+    if (total == 0) continue;
+    global ulong* const output =
+        OutputOf(counters, STORAGE == kCache ? OwnersOf(counters)[i] : counters->first_entry + i);
+    if (output != pending_output) {
+      AddToOutput(pending_output, pending);
+      pending_output = output;
+      pending = 0;
+    }
+    pending += total;
+  }
+  AddToOutput(pending_output, pending);
+}

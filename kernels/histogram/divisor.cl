@@ -1,0 +1,15 @@
+// Division of numbers below 2^31 by a multiplication. server/ops/histogram/divisor.h makes the divisor.
+
+typedef struct {
+  uint value;
+  uint multiplier;
+  uint shift;
+} Divisor;
+
+INLINE uint Quotient(uint number, Divisor divisor) {
+  return (mul_hi(number, divisor.multiplier) + number) >> divisor.shift;
+}
+
+INLINE uint Remainder(uint number, Divisor divisor) {
+  return number - Quotient(number, divisor) * divisor.value;
+}

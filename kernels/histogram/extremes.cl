@@ -1,0 +1,84 @@
+// The least and greatest finite values of `count` elements from `first_element` on, which is a
+// multiple of 16. Each group writes the pair for its share of the vectors; without a finite
+// value, the least is above the greatest.
+
+#if GPU_SHAPE
+#define GROUP 256
+#else
+#define GROUP 1
+#endif
+
+#if CPU_SHAPE || T_BYTES == 1
+#define LANES 16
+#elif T_BYTES == 2
+#define LANES 8
+#elif T_BYTES == 4
+#define LANES 4
+#else
+#define LANES 2
+#endif
+
+#if T_IS_HALF
+#define NUMBER float
+#define LOAD_ONE(index, source) vload_half(index, (global const half*)(source))
+#define LOAD_VECTOR(index, source) CONCAT(vloada_half, LANES)(index, (global const half*)(source))
+#else
+#define NUMBER T
+#define LOAD_ONE(index, source) (source)[index]
+#if GPU_SHAPE
+#define LOAD_VECTOR(index, source) ((global const Vector*)(source))[index]
+#else
+#define LOAD_VECTOR(index, source) vload16(index, source)
+#endif
+#endif
+typedef CONCAT(NUMBER, LANES) Vector;
+
+INLINE void Include(Vector values, Vector* least, Vector* greatest) {
+  // An infinity becomes NaN, which loses every comparison.
+  if (T_IS_FLOAT) values += values - values;
+  *least = values < *least ? values : *least;
+  *greatest = values > *greatest ? values : *greatest;
+}
+
+INLINE double2 Widest(double2 a, double2 b) { return (double2)(min(a.x, b.x), max(a.y, b.y)); }
+
+kernel GROUP_OF(GROUP) void Extremes(global const T* restrict input, ulong first_element,
+                                     uint count, global double2* extremes) {
+  input += first_element;
+  const uint item = get_local_id(0);
+#if T_IS_FLOAT
+  Vector least = INFINITY;
+  Vector greatest = -INFINITY;
+#else
+  Vector least = input[0];
+  Vector greatest = least;
+#endif
+  const uint share = (count / LANES / get_num_groups(0) / GROUP + 1) * GROUP;
+  const uint begin = get_group_id(0) * share;
+  const uint end = min(begin + share, count / LANES);
+#pragma unroll 4
+  for (uint i = begin + item; i < end; i += GROUP) {
+    Include(LOAD_VECTOR(i, input), &least, &greatest);
+  }
+  for (uint i = count - count % LANES + item; i < count; i += GROUP) {
+    Include(LOAD_ONE(i, input), &least, &greatest);
+  }
+
+  NUMBER lows[LANES];
+  NUMBER highs[LANES];
+  CONCAT(vstore, LANES)(least, 0, lows);
+  CONCAT(vstore, LANES)(greatest, 0, highs);
+  double2 own = (double2)(INFINITY, -INFINITY);
+#pragma unroll
+  for (uint lane = 0; lane < LANES; ++lane) {
+    own = Widest(own, (double2)((double)lows[lane], (double)highs[lane]));
+  }
+
+  local double2 pairs[GROUP];
+  pairs[item] = own;
+  for (uint step = GROUP / 2; step > 0; step /= 2) {
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (item < step) pairs[item] = Widest(pairs[item], pairs[item + step]);
+  }
+  if (item == 0) extremes[get_group_id(0)] = pairs[0];
+}

@@ -1,0 +1,86 @@
+#include "server/ops/histogram/box.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace clserve::histogram {
+namespace {
+
+// What a device counts in about 10 ms, when the bins do not suit it.
+constexpr int64_t kGpuBoxElements = int64_t{1} << 30;
+constexpr int64_t kCpuBoxElements = int64_t{1} << 25;
+constexpr size_t kMinStreamedElements = 16;
+constexpr size_t kMaxStreamedBytes = 256 * kMiB;
+
+}  // namespace
+
+Box Box::Of(const Shape& shape, const std::vector<int>& per_axis) {
+  int64_t histogram_strides[kMaxRank] = {};
+  int64_t stride = 1;
+  for (auto axis = per_axis.rbegin(); axis != per_axis.rend(); ++axis) {
+    histogram_strides[*axis] = stride;
+    stride *= shape[*axis];
+  }
+  Box box;
+  for (size_t i = 0; i < shape.size(); ++i) {
+    Axis axis{shape[i], histogram_strides[i]};
+    if (axis.size == 1) continue;
+    if (!box.axes.empty() &&
+        box.axes.back().histogram_stride == axis.size * axis.histogram_stride) {
+      axis.size *= box.axes.back().size;
+      box.axes.pop_back();
+    }
+    box.axes.push_back(axis);
+  }
+  return box;
+}
+
+int64_t Box::elements() const {
+  int64_t product = 1;
+  for (const Axis& axis : axes) product *= axis.size;
+  return product;
+}
+
+absl::StatusOr<BoxReader> BoxReader::Create(Lane& lane, ValuePtr input) {
+  const DeviceFacts& facts = lane.facts();
+  const TensorSpec& spec = input->spec();
+  BoxReader reader(lane, input);
+  reader.max_elements_ = facts.is_cpu ? kCpuBoxElements : kGpuBoxElements;
+  if (spec.bytes() <= std::min(facts.max_buffer_bytes, facts.budget_bytes / 2) ||
+      input->IsOn(lane.device())) {
+    ASSIGN_OR_RETURN(reader.resident_, input->On(lane));
+  } else {
+    const size_t bytes =
+        std::min({facts.max_buffer_bytes, facts.budget_bytes / 8, kMaxStreamedBytes});
+    reader.max_elements_ = std::min<int64_t>(
+        reader.max_elements_,
+        std::bit_floor(std::max(bytes / SizeOf(spec.dtype), kMinStreamedElements)));
+  }
+  return reader;
+}
+
+absl::Status BoxReader::ForEach(const Box& whole, BoxVisitor visit) const {
+  if (TakesWhole(whole)) {
+    if (resident_) return visit(whole, resident_);
+    const size_t width = SizeOf(input_->spec().dtype);
+    ASSIGN_OR_RETURN(const Buffer buffer, lane_->Allocate(whole.elements() * width));
+    RETURN_IF_ERROR(input_->CopyTo(*lane_, whole.first_element * width, buffer.size(), buffer, 0,
+                                   Lane::Order::kAhead));
+    return visit({.axes = whole.axes, .first_histogram = whole.first_histogram}, buffer);
+  }
+  const Axis outermost = whole.axes.front();
+  const int64_t stride = whole.elements() / outermost.size;
+  const int64_t step = std::max<int64_t>(max_elements_ / stride, 1);
+  for (int64_t index = 0; index < outermost.size; index += step) {
+    Box piece = whole;
+    piece.first_element += index * stride;
+    piece.first_histogram += index * outermost.histogram_stride;
+    piece.axes.front().size = std::min(step, outermost.size - index);
+    if (piece.axes.front().size == 1) piece.axes.erase(piece.axes.begin());
+    if (index > 0) RETURN_IF_ERROR(lane_->EndTile());
+    RETURN_IF_ERROR(ForEach(piece, visit));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace clserve::histogram

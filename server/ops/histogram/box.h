@@ -1,0 +1,59 @@
+// Which histogram each element belongs to, and pieces of the input that one launch can take.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/functional/function_ref.h"
+#include "server/values/value.h"
+
+namespace clserve::histogram {
+
+struct Axis {
+  // A kept axis tells histograms apart; the others are summed over.
+  bool kept() const { return histogram_stride != 0; }
+
+  int64_t size = 1;
+  int64_t histogram_stride = 0;
+};
+
+// Consecutive elements of the input, as a row-major array.
+struct Box {
+  // All of a tensor that has elements. `per_axis` holds distinct axes, none negative.
+  static Box Of(const Shape& shape, const std::vector<int>& per_axis);
+
+  int64_t elements() const;
+
+  // Outermost first. None has size 1, and no two neighbours could be merged into one.
+  absl::InlinedVector<Axis, kMaxRank> axes;
+  int64_t first_element = 0;
+  int64_t first_histogram = 0;
+};
+
+// `box.first_element` counts from the start of `buffer`.
+using BoxVisitor = absl::FunctionRef<absl::Status(const Box& box, const Buffer& buffer)>;
+
+// Brings an input to the device: at once if it fits, else box by box.
+class BoxReader {
+ public:
+  static absl::StatusOr<BoxReader> Create(Lane& lane, ValuePtr input);
+
+  // Whether ForEach leaves `box` in one piece.
+  bool TakesWhole(const Box& box) const { return box.elements() <= max_elements_; }
+
+  // Splits `whole` into boxes of at most 2^30 elements, each a tile of work. Those of a single
+  // axis start at multiples of 16 elements.
+  absl::Status ForEach(const Box& whole, BoxVisitor visit) const;
+
+ private:
+  BoxReader(Lane& lane, ValuePtr input) : lane_(&lane), input_(std::move(input)) {}
+
+  Lane* lane_;
+  ValuePtr input_;
+  // Null when the input is streamed.
+  Buffer resident_;
+  int64_t max_elements_ = 0;
+};
+
+}  // namespace clserve::histogram

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "server/ops/histogram/binning.h"
+#include "server/ops/histogram/box.h"
+
+namespace clserve::histogram {
+
+// Of an input that has elements; 0 and 1 if none is finite. Waits for the lane.
+absl::StatusOr<Extremes> FindExtremes(Lane& lane, const TensorSpec& spec, const BoxReader& reader);
+
+}  // namespace clserve::histogram

@@ -1,0 +1,175 @@
+#include "server/ops/histogram/histogram.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "server/ops/histogram/binning.h"
+#include "server/ops/histogram/box.h"
+#include "server/ops/histogram/extremes.h"
+#include "server/ops/histogram/plan.h"
+
+namespace clserve {
+namespace histogram {
+namespace {
+
+// One work-group clears this many counts in less time than a fill takes.
+constexpr int64_t kMaxCountsClearedInKernel = 16384;
+// Up to here, zeros that are known beforehand are made on the host.
+constexpr int64_t kMaxHistogramsOnHost = 4096;
+// For one compute unit, within a few times for any bins.
+constexpr double kCpuSecondsPerElement = 1e-9;
+constexpr double kGpuSecondsPerElement = 2e-10;
+
+// Returns the axes counted from the front.
+absl::StatusOr<std::vector<int>> CheckAxes(const std::vector<int>& per_axis,
+                                           const TensorSpec& input) {
+  std::vector<int> axes;
+  for (const int axis : per_axis) {
+    if (axis < -input.rank() || axis >= input.rank()) {
+      return Invalid("per_axis has ", axis, " and the input is ", input.ToString(), "; ",
+                     input.rank() == 0 ? "it has no axes"
+                                       : absl::StrCat("axes from ", -input.rank(), " to ",
+                                                      input.rank() - 1, " are accepted"));
+    }
+    axes.push_back(axis < 0 ? axis + input.rank() : axis);
+    if (std::count(axes.begin(), axes.end(), axes.back()) > 1) {
+      return Invalid("per_axis names axis ", axes.back(), " twice; each may appear once");
+    }
+  }
+  if (axes.size() == kMaxRank) {
+    return Invalid("per_axis has ", kMaxRank, " axes; at most ", kMaxRank - 1,
+                   " are accepted, as the bins take one more");
+  }
+  return axes;
+}
+
+// The bins of one run.
+struct Bins {
+  Rule rule;
+  // For Rule::kTable.
+  Buffer table;
+  // Empty unless the bins are real bins.
+  Tensor real_edges;
+  // Whether no element can be below, above or NaN.
+  bool cover_input = false;
+};
+
+class HistogramOperation final : public Operation {
+ public:
+  HistogramOperation(TensorSpec input, std::vector<int> axes, Binning binning, TensorSpec counts,
+                     int64_t histograms)
+      : input_(std::move(input)),
+        axes_(std::move(axes)),
+        binning_(std::move(binning)),
+        histograms_(histograms),
+        counts_(std::move(counts)),
+        uncounted_{DataType::kUint64, {histograms, kUncountedSlots}} {}
+
+  std::vector<TensorSpec> OutputSpecs() const override {
+    const auto* real = std::get_if<RealBins>(&binning_);
+    return {counts_, uncounted_, {DataType::kFloat64, {real != nullptr ? real->count + 1 : 0}}};
+  }
+
+  absl::StatusOr<Outcome> Run(Lane& lane, std::span<const ValuePtr> inputs) const override {
+    ASSIGN_OR_RETURN(const BoxReader reader, BoxReader::Create(lane, inputs[0]));
+    ASSIGN_OR_RETURN(Bins bins, MakeBins(lane, reader));
+    ASSIGN_OR_RETURN(const Buffer counts, lane.Allocate(counts_.bytes()));
+    Buffer uncounted;
+    if (!bins.cover_input || histograms_ > kMaxHistogramsOnHost) {
+      ASSIGN_OR_RETURN(uncounted, lane.Allocate(uncounted_.bytes()));
+    }
+    RETURN_IF_ERROR(Count(lane, reader, bins, counts, uncounted));
+    return Outcome{{Value::OnDevice(counts_, counts),
+                    uncounted ? Value::OnDevice(uncounted_, uncounted) : NoneUncounted(),
+                    Value::Borrowing(std::move(bins.real_edges))}};
+  }
+
+  double ExtraSeconds(const DeviceFacts& facts) const override {
+    return static_cast<double>(input_.elements()) / facts.compute_units *
+           (facts.is_cpu ? kCpuSecondsPerElement : kGpuSecondsPerElement);
+  }
+
+  bool Streams() const override { return true; }
+
+ private:
+  ValuePtr NoneUncounted() const {
+    return Value::Borrowing(
+        Tensor::Of(uncounted_.shape, std::vector<uint64_t>(uncounted_.elements())));
+  }
+
+  absl::StatusOr<Bins> MakeBins(Lane& lane, const BoxReader& reader) const {
+    Bins bins{.real_edges = {.spec = {DataType::kFloat64, {0}}}};
+    if (const auto* integer = std::get_if<IntegerBins>(&binning_)) {
+      bins.rule = Rule::Of(*integer);
+    } else if (const auto* given = std::get_if<Edges>(&binning_)) {
+      bins.rule = Rule::Of(given->values);
+      if (bins.rule.kind == Rule::kTable) {
+        ASSIGN_OR_RETURN(bins.table, lane.Upload(given->values));
+      }
+    } else {
+      const auto& real = std::get<RealBins>(binning_);
+      Extremes extremes;
+      if (!(real.low && real.high) && input_.elements() > 0) {
+        ASSIGN_OR_RETURN(extremes, FindExtremes(lane, input_, reader));
+      }
+      ASSIGN_OR_RETURN(std::vector<double> edges, RealEdges(real, extremes));
+      bins.rule = Rule::Of(edges);
+      if (bins.rule.kind == Rule::kTable) {
+        ASSIGN_OR_RETURN(bins.table, lane.Upload(edges));
+      }
+      bins.real_edges = Tensor::Of({real.count + 1}, std::move(edges));
+      bins.cover_input = !real.low && !real.high && !IsFloat(input_.dtype);
+    }
+    bins.cover_input = bins.cover_input || bins.rule.Covers(input_.dtype);
+    return bins;
+  }
+
+  absl::Status Count(Lane& lane, const BoxReader& reader, const Bins& bins, const Buffer& counts,
+                     const Buffer& uncounted) const {
+    const auto fill = [&]() -> absl::Status {
+      if (uncounted) RETURN_IF_ERROR(lane.Fill(uncounted, 0));
+      return lane.Fill(counts, 0);
+    };
+    if (histograms_ == 0) return absl::OkStatus();
+    if (input_.elements() == 0) return fill();
+
+    const Box whole = Box::Of(input_.shape, axes_);
+    const bool small = reader.TakesWhole(whole) && counts_.elements() <= kMaxCountsClearedInKernel;
+    if (!small) RETURN_IF_ERROR(fill());
+    return reader.ForEach(whole, [&](const Box& box, const Buffer& buffer) -> absl::Status {
+      const Plan plan = PlanCount(lane.facts(), input_.dtype, bins.rule, box);
+      const bool kernel_clears = small && plan.grid.groups == 1;
+      if (small && !kernel_clears) RETURN_IF_ERROR(fill());
+      return lane.Launch(plan.program, "Count", plan.grid, buffer, box.first_element, plan.tiling,
+                         bins.rule, bins.table, counts, uncounted,
+                         static_cast<uint32_t>(box.first_histogram),
+                         static_cast<uint32_t>(kernel_clears ? histograms_ : 0), plan.counters);
+    });
+  }
+
+  const TensorSpec input_;
+  const std::vector<int> axes_;
+  const Binning binning_;
+  const int64_t histograms_;
+  const TensorSpec counts_;
+  const TensorSpec uncounted_;
+};
+
+}  // namespace
+}  // namespace histogram
+
+absl::StatusOr<OperationPtr> MakeHistogram(const TensorSpec& input, HistogramOptions options) {
+  ASSIGN_OR_RETURN(std::vector<int> axes, histogram::CheckAxes(options.per_axis, input));
+  TensorSpec counts{.dtype = DataType::kUint64};
+  for (const int axis : axes) counts.shape.push_back(input.shape[axis]);
+  const int64_t histograms = counts.elements();
+  ASSIGN_OR_RETURN(histogram::Binning binning,
+                   histogram::CheckBinning(std::move(options.binning), input.dtype, histograms));
+  counts.shape.push_back(histogram::BinCount(binning));
+  RETURN_IF_ERROR(counts.Validate("counts"));
+  return std::make_shared<histogram::HistogramOperation>(input, std::move(axes), std::move(binning),
+                                                         std::move(counts), histograms);
+}
+
+}  // namespace clserve

@@ -1,0 +1,1 @@
+clserve_test(histogram SOURCES *.cc OCLGRIND "*HistogramKernelTest*" LONG)

@@ -1,0 +1,251 @@
+// Seeded inputs against the reference. Each type, rule and way of counting is a kernel to compile,
+// so the quick suites vary one at a time, and the long suite crosses them.
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#include "absl/strings/str_join.h"
+#include "reference/histogram.h"
+#include "tests/support/status_matchers.h"
+#include "tests/support/tensors.h"
+#include "tests/support/test_server.h"
+
+namespace clserve {
+namespace {
+
+using enum DataType;
+
+void ExpectReferenceAnswer(const Client& client, const Tensor& input,
+                           const HistogramOptions& options) {
+  SCOPED_TRACE(absl::StrCat(input.spec.ToString(), " per_axis ",
+                            absl::StrJoin(options.per_axis, ","), " binning ",
+                            options.binning.index()));
+  const reference::HistogramAnswer expected = reference::Histogram(input, options);
+  ASSERT_OK_AND_ASSIGN(const HistogramResult result, client.Histogram(input, options));
+  EXPECT_TRUE(SameTensor(result.counts.tensor(), expected.counts));
+  EXPECT_EQ(result.edges, expected.edges);
+  EXPECT_EQ(result.below, expected.below);
+  EXPECT_EQ(result.above, expected.above);
+  EXPECT_EQ(result.nan, expected.nan);
+}
+
+// Three quarters of the elements lie between -5 and 105; the rest are any bits, if `wild`.
+Tensor Sample(Random& random, const TensorSpec& spec, bool wild = true) {
+  Tensor tensor = RandomBits(random, spec);
+  std::uniform_real_distribution<double> near(IsSigned(spec.dtype) ? -5 : 0, 105);
+  VisitDataType(spec.dtype, [&]<typename T>(T /*zero*/) {
+    for (T& element : tensor.As<T>()) {
+      if (!wild || random() % 4 != 0) element = static_cast<T>(near(random));
+    }
+  });
+  return tensor;
+}
+
+// Each edge as a T, with its two neighbours.
+template <typename T>
+Tensor AroundEdges(const std::vector<double>& edges) {
+  constexpr T kInfinity = std::numeric_limits<T>::infinity();
+  std::vector<T> values;
+  for (const T edge : edges) {
+    values.insert(values.end(),
+                  {std::nextafter(edge, -kInfinity), edge, std::nextafter(edge, kInfinity)});
+  }
+  const Shape shape = {std::ssize(values)};
+  return Tensor::Of(shape, std::move(values));
+}
+
+Edges UnevenEdges(Random& random, int64_t bins) {
+  Edges edges{{-2}};
+  while (std::ssize(edges.values) <= bins) {
+    edges.values.push_back(edges.values.back() + RandomInt(random, 1, 12) * 16.0 / bins);
+  }
+  return edges;
+}
+
+struct Layout {
+  Shape shape;
+  std::vector<int> per_axis;
+};
+
+// At most `elements` elements in at most `histograms` histograms.
+Layout RandomLayout(Random& random, int64_t elements, int64_t histograms) {
+  constexpr int64_t kSizes[] = {1, 2, 2, 3, 3, 4, 5, 7, 16, 33, 100, 257, 1023, 1025, 5003, 40009};
+  Layout layout;
+  for (int64_t rank = RandomInt(random, 1, kMaxRank); rank > 0; --rank) {
+    const int64_t size = std::min(kSizes[random() % std::size(kSizes)], elements);
+    elements /= size;
+    layout.shape.push_back(size);
+  }
+  std::shuffle(layout.shape.begin(), layout.shape.end(), random);
+  for (int axis = 0; axis < std::ssize(layout.shape); ++axis) {
+    if (random() % 2 == 0 || layout.shape[axis] > histograms) continue;
+    histograms /= layout.shape[axis];
+    layout.per_axis.push_back(axis);
+  }
+  std::shuffle(layout.per_axis.begin(), layout.per_axis.end(), random);
+  if (layout.per_axis.size() == kMaxRank) layout.per_axis.pop_back();
+  return layout;
+}
+
+class HistogramVariantTest : public testing::TestWithParam<KernelVariant> {
+ protected:
+  void Check(const Tensor& input, const HistogramOptions& options) {
+    ExpectReferenceAnswer(SharedClient(GetParam()), input, options);
+  }
+
+  Random random_{2024};
+};
+
+// Small enough for Oclgrind: each way of reading and of counting, once.
+class HistogramKernelTest : public HistogramVariantTest {};
+
+TEST_P(HistogramKernelTest, CountsValuesAndFoldsThemIntoBins) {
+  Check(Sample(random_, {kUint8, {4096}}), {});
+  Check(Sample(random_, {kUint8, {33001}}), {IntegerBins{7, 3, 200}});
+  Check(Sample(random_, {kUint8, {2, 1031, 3}}), {RealBins{5, 10, 99}, {0, 2}});
+  Check(Sample(random_, {kUint8, {2, 2, 1029}}), {UnevenEdges(random_, 9), {1}});
+}
+
+TEST_P(HistogramKernelTest, ShortAndRaggedSegments) {
+  Check(Sample(random_, {kFloat32, {9, 67}}), {RealBins{200, 0, 100}, {1}});
+  Check(Sample(random_, {kFloat32, {3, 2, 5, 7, 3}}), {RealBins{4, 0, 100}, {3, 1}});
+}
+
+TEST_P(HistogramKernelTest, BoundsFromTheData) {
+  Check(Sample(random_, {kFloat32, {2003}}, false), {});
+}
+
+TEST_P(HistogramKernelTest, MoreBinsThanLocalMemory) {
+  Check(Sample(random_, {kInt32, {14009}}), {IntegerBins{13000, -3, 101}});
+  Check(Sample(random_, {kInt32, {3001, 2}}), {IntegerBins{150001, INT32_MIN, 1L << 32}, {1}});
+}
+
+class HistogramPropertyTest : public HistogramVariantTest {};
+
+TEST_P(HistogramPropertyTest, EveryLengthAroundAVectorAndABlock) {
+  for (const int64_t around : {17, 1024, 4096, 32768, 131072}) {
+    for (int64_t size = around - 16; size <= around + 16; size += around < 5000 ? 1 : 15) {
+      Check(RandomBits(random_, {kUint8, {size}}), {});
+    }
+  }
+}
+
+TEST_P(HistogramPropertyTest, AnyLayout) {
+  for (int round = 0; round < 120; ++round) {
+    const auto [shape, per_axis] = RandomLayout(random_, round % 8 == 0 ? 300000 : 20000, 1500);
+    if (round % 2 == 0) {
+      Check(RandomBits(random_, {kUint8, shape}), {.per_axis = per_axis});
+    } else {
+      Check(Sample(random_, {kFloat32, shape}),
+            {RealBins{RandomInt(random_, 1, 300), 0, 100}, per_axis});
+    }
+  }
+}
+
+TEST_P(HistogramPropertyTest, IntegerBinsAreExactAtEachStep) {
+  for (int round = 0; round < 30; ++round) {
+    const int64_t range = RandomInt(random_, 1, int64_t{1} << RandomInt(random_, 0, 32));
+    const IntegerBins bins{RandomInt(random_, 140000, 200000),
+                           RandomInt(random_, INT32_MIN, INT32_MAX - range / 2), range};
+    std::vector<int32_t> values;
+    for (int64_t bin = bins.count; bin >= 0; bin -= RandomInt(random_, 1, 300)) {
+      const int64_t start = bins.offset + bin * bins.range / bins.count;
+      for (const int64_t value : {start - 1, start, start + 1}) values.push_back(value);
+    }
+    Check(Tensor::Of({std::ssize(values)}, values), {bins});
+  }
+}
+
+TEST_P(HistogramPropertyTest, ValuesOnAndBesideEachEdge) {
+  constexpr double kUlp = std::numeric_limits<double>::epsilon();
+  constexpr double kTiniest = std::numeric_limits<double>::denorm_min();
+  for (const RealBins& bins :
+       {RealBins{400, 0.9, 1.1}, RealBins{1000, -1e-3, 7e5}, RealBins{777, 1e6, 1e6 + 1},
+        RealBins{500, -8e307, 8e307}, RealBins{400, 1, 1 + 411 * kUlp},
+        RealBins{350, 0, 720 * kTiniest}}) {
+    const auto edges = reference::Histogram(Tensor::Of<double>({0}, {}), {bins}).edges;
+    Check(AroundEdges<double>(edges), {bins});
+    Check(AroundEdges<double>(edges), {Edges{edges}});
+  }
+  const Edges uneven = UnevenEdges(random_, 999);
+  Check(AroundEdges<double>(uneven.values), {uneven});
+}
+
+TEST_P(HistogramPropertyTest, SixteenBitValuesByDefault) {
+  const Tensor input = Sample(random_, {kInt16, {600011}});
+  Check(input, {});
+  Check(input, {RealBins{40000, -100, 20000}});
+}
+
+INSTANTIATE_TEST_SUITE_P(Variants, HistogramKernelTest, testing::ValuesIn(KernelVariants()),
+                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Variants, HistogramPropertyTest, testing::ValuesIn(KernelVariants()),
+                         testing::PrintToStringParamName());
+
+TEST(HistogramTypes, TheRemainingTypes) {
+  Random random(1);
+  for (const DataType type : {kInt8, kUint16, kUint32, kUint64, kInt64, kFloat16}) {
+    ExpectReferenceAnswer(SharedClient(), Sample(random, {type, {3001}}), {RealBins{37, -50, 3e4}});
+  }
+}
+
+TEST(HistogramStreaming, AnInputLargerThanABufferGoesBoxByBox) {
+  ServerOptions options = TestOptions();
+  options.device.max_buffer_bytes = 16 * kKiB;
+  const TestServer server(options);
+  Random random(2);
+  for (int round = 0; round < 20; ++round) {
+    const auto [shape, per_axis] = RandomLayout(random, 50000, 300);
+    ExpectReferenceAnswer(server.client(), Sample(random, {kFloat32, shape}, false),
+                          {RealBins{5}, per_axis});
+  }
+}
+
+class HistogramLongTest : public HistogramVariantTest {};
+
+TEST_P(HistogramLongTest, EveryTypeRuleAndLayout) {
+  for (const DataType type : kAllDataTypes) {
+    for (int round = 0; round < 40; ++round) {
+      const int64_t bins = RandomInt(random_, 1, int64_t{1} << RandomInt(random_, 0, 18));
+      const auto [shape, per_axis] =
+          RandomLayout(random_, 700000, round % 5 == 0 ? 16 : 1000000 / bins);
+      HistogramOptions options{.per_axis = per_axis};
+      if (round % 5 == 1) options.binning = RealBins{bins, -1.5, 100};
+      if (round % 5 == 2) options.binning = RealBins{bins};
+      if (round % 5 >= 3) options.binning = UnevenEdges(random_, bins);
+      if (round % 5 == 4 && !IsFloat(type) && SizeOf(type) <= 4) {
+        options.binning =
+            IntegerBins{bins, RandomInt(random_, -50, 50), RandomInt(random_, 1, 70000)};
+      }
+      // Any bits would give bounds whose distance overflows, or that are too far out to widen.
+      const bool bounds_from_data = round % 5 == 0 || round % 5 == 2;
+      Check(Sample(random_, {type, shape}, !bounds_from_data), options);
+    }
+  }
+}
+
+TEST_P(HistogramLongTest, AsManyBinsAsARequestMayHave) {
+  Check(RandomBits(random_, {kUint32, {3000000}}), {IntegerBins{1 << 24, 0, 1L << 32}});
+  Check(Sample(random_, {kFloat32, {1 << 20, 5}}), {RealBins{16, 0, 100}, {0}});
+}
+
+INSTANTIATE_TEST_SUITE_P(Variants, HistogramLongTest, testing::ValuesIn(KernelVariants()),
+                         testing::PrintToStringParamName());
+
+TEST(HistogramLong, ACountAboveTwoToThe32) {
+  constexpr int64_t kElements = (int64_t{1} << 32) + 12345;
+  const Tensor input = Tensor::Allocate({kUint8, {kElements}});
+  std::memset(input.data.data(), 7, kElements);
+  input.As<uint8_t>().front() = 1;
+  input.As<uint8_t>().back() = 255;
+  std::vector<uint64_t> expected(256);
+  expected[1] = expected[255] = 1;
+  expected[7] = kElements - 2;
+  ASSERT_OK_AND_ASSIGN(const HistogramResult result, SharedClient().Histogram(input));
+  EXPECT_EQ(ValuesOf<uint64_t>(result.counts.tensor()), expected);
+}
+
+}  // namespace
+}  // namespace clserve
