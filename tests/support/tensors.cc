@@ -11,6 +11,17 @@ int64_t RandomInt(Random& random, int64_t low, int64_t high) {
   return std::uniform_int_distribution<int64_t>(low, high)(random);
 }
 
+Shape RandomShape(Random& random, int64_t elements) {
+  Shape shape(RandomInt(random, 0, kMaxRank));
+  for (int64_t& size : shape) {
+    const int64_t most = RandomInt(random, 0, 2) == 0 ? 300 : 4;
+    size = RandomInt(random, 1, std::min(most, elements));
+    elements /= size;
+  }
+  std::shuffle(shape.begin(), shape.end(), random);
+  return shape;
+}
+
 Tensor RandomBits(Random& random, TensorSpec spec) {
   Tensor tensor = Tensor::Allocate(std::move(spec));
   for (size_t at = 0; at < tensor.data.size(); at += sizeof(uint64_t)) {

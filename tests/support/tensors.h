@@ -14,6 +14,9 @@ using Random = std::mt19937_64;
 // In [low, high].
 int64_t RandomInt(Random& random, int64_t low, int64_t high);
 
+// Of any rank, mixing short and long axes, with 1 to `elements` elements.
+Shape RandomShape(Random& random, int64_t elements);
+
 // Every bit random: for floats that includes NaN, infinities and subnormals.
 Tensor RandomBits(Random& random, TensorSpec spec);
 // Standard normal values of a float type.

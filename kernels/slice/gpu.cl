@@ -1,0 +1,30 @@
+// Copies positions [begin, end) of a view of `input` to the same positions of the dense `output`.
+// Elements are BYTES wide. A work-item writes PACKETS aligned packets (view/gpu.cl). LONG_RUNS says
+// that most packets come from consecutive elements; either way, any view works.
+
+#include "view/gpu.cl"
+
+kernel GROUP_OF(GROUP_SIZE) void Slice(global const uchar* restrict input, View view,
+                                       global uchar* restrict output, ulong begin, ulong end) {
+  // No load waits for another: all come before the first store, and none is skipped.
+  Packet packets[PACKETS];
+  Offsets offsets[PACKETS];
+#pragma unroll
+  for (int i = 0; i < PACKETS; ++i) {
+    const Index position = PositionOrFirst(begin, end, i);
+    if (LONG_RUNS) {
+      packets[i] = ReadView(input, BYTES, &view, position, end);
+    } else {
+      offsets[i] = OffsetsFrom(OffsetOf(&view, position), &view, position, end);
+    }
+  }
+#pragma unroll
+  for (int i = 0; i < PACKETS; ++i) {
+    if (!LONG_RUNS) packets[i] = Gather(input, BYTES, &offsets[i]);
+  }
+#pragma unroll
+  for (int i = 0; i < PACKETS; ++i) {
+    const Index position = PositionOf(begin, i);
+    if (position < (Index)end) WritePacket(output, BYTES, position, packets[i]);
+  }
+}

@@ -1,0 +1,76 @@
+// Reads views in the CPU shape. A work-item handles RUN consecutive positions, and copies their
+// elements to memory in the address space TARGET_SPACE, which the including file defines.
+
+#include "view/view.cl"
+
+#define PATTERN_SIZE 512
+// Shorter stretches of consecutive or repeated elements are quicker to copy by the pattern.
+#define MIN_STRETCH 24
+
+// Short axes give offsets that repeat, shifted, with their period. Listing these once leaves no
+// arithmetic for each element.
+typedef struct {
+  // Whether the view is copied as plain stretches instead, and `offsets` is not filled in.
+  bool plain;
+  // How many carries it covers.
+  int levels;
+  Index offsets[PATTERN_SIZE];
+} Pattern;
+
+INLINE Index RunBegin(Index begin) { return begin + get_global_id(0) * RUN; }
+
+// For a work-item that will copy `count` positions.
+INLINE void FindPattern(const View* view, Index count, Pattern* pattern) {
+  pattern->plain = view->step <= 1 && (view->carries == 0 || view->carry[0].period >= MIN_STRETCH);
+  pattern->levels = 0;
+  if (pattern->plain) return;
+  View inner = *view;
+  inner.carries = 0;
+  Index period = 1;
+  while (inner.carries < view->carries && view->carry[inner.carries].period <= PATTERN_SIZE / 2) {
+    period = view->carry[inner.carries++].period;
+  }
+  pattern->levels = inner.carries;
+  const Index size = min(period + count, (Index)PATTERN_SIZE);
+  for (Index i = 0; i < size; ++i) pattern->offsets[i] = OffsetOf(&inner, i);
+}
+
+INLINE void WriteElement(TARGET_SPACE uchar* data, int bytes, Index offset, ulong bits) {
+  if (bytes == 1) data[offset] = bits;
+  if (bytes == 2) ((TARGET_SPACE ushort*)data)[offset] = bits;
+  if (bytes == 4) ((TARGET_SPACE uint*)data)[offset] = bits;
+  if (bytes == 8) ((TARGET_SPACE ulong*)data)[offset] = bits;
+}
+
+// Copies the elements at positions [position, end) to the start of `target`.
+INLINE void CopyView(global const uchar* restrict data, int bytes, const View* view,
+                     const Pattern* pattern, Index position, Index end,
+                     TARGET_SPACE uchar* restrict target) {
+  while (position < end) {
+    const Index first = OffsetOf(view, position);
+    Index count = RunLength(view, pattern->levels, position, end);
+    if (!pattern->plain) {
+      Index phase = 0;
+      if (pattern->levels > 0) {
+        const Carry longest = view->carry[pattern->levels - 1];
+        phase = longest.period - PositionsUntil(longest, position);
+      }
+      count = min(count, PATTERN_SIZE - phase);
+      const Index* offsets = pattern->offsets + phase;
+      global const uchar* base = data + (long)(first - offsets[0]) * bytes;
+#pragma unroll 8
+      for (Index i = 0; i < count; ++i) {
+        WriteElement(target, bytes, i, ReadElement(base, bytes, offsets[i]));
+      }
+    } else if (view->step == 0) {
+      const ulong bits = ReadElement(data, bytes, first);
+      for (Index i = 0; i < count; ++i) WriteElement(target, bytes, i, bits);
+    } else {
+      for (Index i = 0; i < count; ++i) {
+        WriteElement(target, bytes, i, ReadElement(data, bytes, first + i));
+      }
+    }
+    position += count;
+    target += count * bytes;
+  }
+}

@@ -1,0 +1,137 @@
+#include "server/ops/multiply/rule.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "common/status_macros.h"
+
+namespace clserve::multiply {
+namespace {
+
+using enum DataType;
+
+// Narrowest first.
+constexpr DataType kIntegerTypes[] = {kUint8, kInt8, kUint16, kInt16, kInt32};
+
+// Of an integer type.
+double Span(DataType type) { return std::ldexp(1.0, 8 * static_cast<int>(SizeOf(type))); }
+double Lowest(DataType type) { return IsSigned(type) ? -Span(type) / 2 : 0; }
+double Highest(DataType type) { return Lowest(type) + Span(type) - 1; }
+double Magnitude(DataType type) { return std::max(-Lowest(type), Highest(type)); }
+
+bool Holds(DataType wide, DataType narrow) {
+  return Lowest(wide) <= Lowest(narrow) && Highest(narrow) <= Highest(wide);
+}
+
+absl::Status CheckInputType(absl::string_view field, DataType type) {
+  if (IsFloat(type) || std::ranges::count(kIntegerTypes, type) != 0) return absl::OkStatus();
+  return Invalid(field, ".dtype is ", NameOf(type),
+                 "; multiply accepts uint8, int8, uint16, int16, int32 and the floats");
+}
+
+// The types that the product may have, the default first.
+absl::StatusOr<std::vector<DataType>> OutputTypes(const TensorSpec& a, const TensorSpec& b) {
+  RETURN_IF_ERROR(CheckInputType("a", a.dtype));
+  RETURN_IF_ERROR(CheckInputType("b", b.dtype));
+  if (a.fraction_bits != 0 || b.fraction_bits != 0) {
+    if (a.dtype == b.dtype && a.fraction_bits == b.fraction_bits) return std::vector{a.dtype};
+    return Invalid("a is ", a.ToString(), " and b is ", b.ToString(),
+                   "; fixed-point inputs must have the same dtype and fraction_bits");
+  }
+  if (!IsFloat(a.dtype) && !IsFloat(b.dtype)) {
+    std::vector<DataType> types;
+    for (const DataType type : kIntegerTypes) {
+      if (Holds(type, a.dtype) && Holds(type, b.dtype)) types.push_back(type);
+    }
+    return types;
+  }
+  if (a.dtype == b.dtype) return std::vector{a.dtype};
+  const auto [pixel, gain] = std::minmax(a.dtype, b.dtype);
+  if (gain == kFloat32 && !IsFloat(pixel) && SizeOf(pixel) <= 2) return std::vector{gain, pixel};
+  return Invalid("a.dtype is ", NameOf(a.dtype), " and b.dtype is ", NameOf(b.dtype),
+                 "; a float needs the same type on the other side, or for float32 an 8-bit or "
+                 "16-bit integer");
+}
+
+bool IsFixedPointScale(float scale) {
+  int exponent = 0;
+  return scale == 1.0F / 255 ||
+         (std::frexp(scale, &exponent) == 0.5F && scale >= 0x1p-15F && scale <= 1);
+}
+
+absl::Status CheckScale(double scale, const TensorSpec& a) {
+  if (!std::isfinite(scale) || scale < 0) {
+    return Invalid("scale is ", scale, "; it must be finite and not negative");
+  }
+  if (a.dtype != kFloat64 && std::isinf(static_cast<float>(scale))) {
+    return Invalid("scale is ", scale, "; except for float64 it must fit a float32, at most ",
+                   std::numeric_limits<float>::max());
+  }
+  if (a.fraction_bits != 0 && !IsFixedPointScale(static_cast<float>(scale))) {
+    return Invalid("scale is ", scale, "; fixed point accepts 1/255, or 2^-n with n from 0 to 15");
+  }
+  return absl::OkStatus();
+}
+
+// Writes a scale of 24 significant bits as the integers of `rule`.
+void SplitScale(Rule& rule) {
+  // Below this, every product is nearer to 0 than to a half.
+  if (rule.scale < 0x1p-64) return;
+  rule.shift = std::max(0, -std::ilogb(rule.scale) + 23 - 32);
+  const double shifted = std::ldexp(rule.scale, rule.shift);
+  rule.whole = static_cast<uint32_t>(std::fmod(shifted, 0x1p32));
+  rule.fraction = static_cast<uint32_t>(std::fmod(shifted, 1) * 0x1p32);
+  rule.product_limit = static_cast<int64_t>(std::min(std::ceil(0x1p32 / rule.scale), 0x1p62));
+}
+
+// A float type is exact enough if it holds every product, and every result that is not saturated
+// with two bits to spare.
+int ExactBits(double product, double result) {
+  if (product <= 0x1p24 && result < 0x1p21) return 32;
+  return product <= 0x1p53 && result < 0x1p50 ? 64 : 96;
+}
+
+}  // namespace
+
+absl::StatusOr<DataType> ProductType(const TensorSpec& a, const TensorSpec& b,
+                                     const MultiplyOptions& options) {
+  ASSIGN_OR_RETURN(const std::vector<DataType> types, OutputTypes(a, b));
+  RETURN_IF_ERROR(CheckScale(options.scale, a));
+  const DataType type = options.output_dtype.value_or(types.front());
+  if (std::ranges::count(types, type) != 0) return type;
+  const auto name = [](std::string* out, DataType each) { absl::StrAppend(out, NameOf(each)); };
+  return Invalid("output_dtype is ", NameOf(type), "; ", NameOf(a.dtype), " times ",
+                 NameOf(b.dtype), " may give ", absl::StrJoin(types, " or ", name));
+}
+
+Arithmetic ChooseArithmetic(DataType a, DataType b, const TensorSpec& output,
+                            const MultiplyOptions& options) {
+  Rule rule = {.scale = options.scale,
+               .rounding = options.rounding,
+               .single_scale = static_cast<float>(options.scale)};
+  if (IsFloat(output.dtype)) return {rule, 32};
+
+  const bool has_float = IsFloat(a) || IsFloat(b);
+  rule.saturates = has_float || options.overflow == Overflow::kSaturate ? 1 : 0;
+  rule.lowest = static_cast<int32_t>(Lowest(output.dtype));
+  rule.highest = static_cast<int32_t>(Highest(output.dtype));
+  if (has_float) return {rule, 32};
+
+  rule.single_scale = std::ldexp(rule.single_scale, -output.fraction_bits);
+  // From 2^31 on, every product but zero saturates.
+  if (rule.saturates != 0) rule.single_scale = std::min(rule.single_scale, 0x1p31F);
+  rule.scale = rule.single_scale;
+  SplitScale(rule);
+  // With nothing to round, take the quickest way.
+  if (rule.fraction == 0) rule.rounding = Rounding::kToNearestEven;
+
+  const double product = Magnitude(a) * Magnitude(b);
+  double result = product * rule.scale;
+  if (rule.saturates != 0) result = std::min(result, Magnitude(output.dtype));
+  return {rule, ExactBits(product, result)};
+}
+
+}  // namespace clserve::multiply

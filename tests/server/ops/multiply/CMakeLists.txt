@@ -1,0 +1,1 @@
+clserve_test(multiply SOURCES *.cc OCLGRIND *Layout* LONG)

@@ -1,0 +1,322 @@
+#include "reference/multiply.h"
+
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "reference/slice.h"
+#include "tests/support/status_matchers.h"
+#include "tests/support/tensors.h"
+#include "tests/support/test_server.h"
+
+namespace clserve {
+namespace {
+
+using enum DataType;
+using enum Overflow;
+using enum Rounding;
+
+constexpr DataType kIntegers[] = {kUint8, kInt8, kUint16, kInt16, kInt32};
+constexpr Rounding kRoundings[] = {kToNearestEven, kToNearestUp, kToZero};
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+struct Types {
+  DataType a;
+  DataType b;
+  std::optional<DataType> output;
+  int fraction_bits = 0;
+};
+
+// Random bits, of which many are small numbers, powers of two and the type's extremes, so that
+// there are ties and products that do not saturate.
+Tensor Awkward(Random& random, const TensorSpec& spec) {
+  Tensor tensor = RandomBits(random, spec);
+  VisitDataType(spec.dtype, [&]<typename T>(T /*zero*/) {
+    for (T& element : tensor.As<T>()) {
+      const int64_t kind = RandomInt(random, 0, 7);
+      if constexpr (std::is_integral_v<T>) {
+        const int64_t bit = RandomInt(random, 0, 8 * sizeof(T) - 1);
+        if (kind == 0) element = std::numeric_limits<T>::min();
+        if (kind == 1) element = std::numeric_limits<T>::max();
+        if (kind == 2) element = static_cast<T>(uint64_t{1} << bit);
+        if (kind >= 5) element = static_cast<T>(element >> bit);
+      } else {
+        const double special[] = {kInfinity, -kInfinity, std::nan(""), 0.0, -0.0, 1e-40, 1e-7};
+        if (kind == 0) element = static_cast<T>(special[RandomInt(random, 0, 6)]);
+        if (kind >= 4) element = static_cast<T>(std::ldexp(RandomInt(random, -99, 99), -kind + 3));
+      }
+    }
+  });
+  return tensor;
+}
+
+// 24 random bits, or only a few, at a random size from 2^lowest to 2^highest.
+double RandomScale(Random& random, int lowest, int highest) {
+  const int bits = RandomInt(random, 0, 1) == 0 ? 24 : 2;
+  return std::ldexp(RandomInt(random, 1 << (bits - 1), (1 << bits) - 1),
+                    static_cast<int>(RandomInt(random, lowest, highest)) - bits);
+}
+
+// `shape` with some sizes set to 1 and some of the first axes left out.
+Shape RandomBroadcast(Random& random, Shape shape) {
+  for (int64_t& size : shape) size = RandomInt(random, 0, 2) == 0 ? 1 : size;
+  while (!shape.empty() && RandomInt(random, 0, 5) == 0) shape.erase(shape.begin());
+  return shape;
+}
+
+class MultiplyTest : public testing::TestWithParam<KernelVariant> {
+ protected:
+  const Client& client() const { return SharedClient(GetParam()); }
+
+  void ExpectAsReference(const Tensor& a, const Tensor& b, const MultiplyOptions& options) {
+    SCOPED_TRACE(testing::Message()
+                 << a.spec.ToString() << " x " << b.spec.ToString() << ", scale " << std::hexfloat
+                 << options.scale << ", rounding " << static_cast<int>(options.rounding)
+                 << ", overflow " << static_cast<int>(options.overflow));
+    ASSERT_OK_AND_ASSIGN(const TensorResult result, client().Multiply(a, b, options));
+    EXPECT_TRUE(SameTensor(result.output.tensor(), reference::Multiply(a, b, options)));
+  }
+
+  // At each scale, with every rounding.
+  void CheckArithmetic(Types types, Overflow overflow, const std::vector<double>& scales) {
+    const Tensor a = Awkward(random_, {types.a, {1009}, types.fraction_bits});
+    const Tensor b = Awkward(random_, {types.b, {1009}, types.fraction_bits});
+    for (const double scale : scales) {
+      for (const Rounding rounding : kRoundings) {
+        ExpectAsReference(a, b, {scale, overflow, rounding, types.output});
+      }
+    }
+  }
+
+  // The usual scales and random ones, up to 2^highest.
+  std::vector<double> Scales(int highest) {
+    std::vector<double> scales = {0, 1, 0.5, 1.0 / 255, 0x1p-15, 0x1p-63, 0x1p-149};
+    for (int i = 0; i < 12; ++i) scales.push_back(RandomScale(random_, -12, std::min(highest, 3)));
+    for (int i = 0; i < 20; ++i) scales.push_back(RandomScale(random_, -66, std::min(highest, 40)));
+    scales.push_back(RandomScale(random_, highest, highest));
+    return scales;
+  }
+
+  void CheckShapes(Types types, const Shape& a, const Shape& b) {
+    ExpectAsReference(RandomBits(random_, {types.a, a}), RandomBits(random_, {types.b, b}),
+                      {.overflow = kWrap, .output_dtype = types.output});
+  }
+
+  // The product of two single elements, repeated to fill `length`.
+  template <typename T>
+  std::vector<T> ProductOf(T a, T b, const MultiplyOptions& options, int64_t length = 1) {
+    const auto result = client().Multiply(Tensor::Of({length}, std::vector<T>(length, a)),
+                                          Tensor::Of({length}, std::vector<T>(length, b)), options);
+    EXPECT_OK(result);
+    return result.ok() ? ValuesOf<T>(result->output.tensor()) : std::vector<T>();
+  }
+
+  Random random_{2};
+};
+
+TEST_P(MultiplyTest, SaturatesAtEveryLength) {
+  for (int length = 1; length <= 70; ++length) {
+    EXPECT_EQ(ProductOf<uint16_t>(60000, 60000, {}, length), std::vector<uint16_t>(length, 65535));
+  }
+}
+
+TEST_P(MultiplyTest, RoundsNegativeProducts) {
+  using testing::ElementsAre;
+  EXPECT_THAT(ProductOf<int16_t>(-3, 1, {0.5, kSaturate, kToZero}), ElementsAre(-1));
+  EXPECT_THAT(ProductOf<int16_t>(-3, 1, {0.5, kSaturate, kToNearestUp}), ElementsAre(-1));
+  EXPECT_THAT(ProductOf<int16_t>(-3, 1, {0.5, kSaturate, kToNearestEven}), ElementsAre(-2));
+  for (const Rounding rounding : kRoundings) {
+    EXPECT_THAT(ProductOf<int16_t>(-255, 1, {1.0 / 255, kSaturate, rounding}), ElementsAre(-1));
+  }
+}
+
+// The float32 nearest to 1/255 is a little above it, but not by enough to show.
+TEST_P(MultiplyTest, ScaleOf255thsDividesEveryPairOfBytes) {
+  std::vector<uint8_t> bytes(256);
+  std::iota(bytes.begin(), bytes.end(), 0);
+  for (const Rounding rounding : kRoundings) {
+    std::vector<uint8_t> expected;
+    for (const int a : bytes) {
+      for (const int b : bytes) expected.push_back((a * b + (rounding == kToZero ? 0 : 127)) / 255);
+    }
+    ASSERT_OK_AND_ASSIGN(const TensorResult result,
+                         client().Multiply(Tensor::Of({256, 1}, bytes), Tensor::Of({256}, bytes),
+                                           {1.0 / 255, kSaturate, rounding}));
+    EXPECT_TRUE(SameTensor(result.output.tensor(), Tensor::Of({256, 256}, expected)));
+  }
+}
+
+TEST_P(MultiplyTest, IntegersAreExact) {
+  for (const DataType type : {kInt8, kInt16, kInt32}) {
+    CheckArithmetic({type, type}, kSaturate, Scales(127));
+    CheckArithmetic({type, type}, kWrap, Scales(type == kInt32 ? 60 : 6));
+  }
+}
+
+TEST_P(MultiplyTest, FixedPointIsExact) {
+  for (const Types types : {Types{kInt8, kInt8, {}, 1}, Types{kInt8, kInt8, {}, 6},
+                            Types{kInt16, kInt16, {}, 1}, Types{kInt16, kInt16, {}, 14}}) {
+    for (const Overflow overflow : {kSaturate, kWrap}) {
+      CheckArithmetic(types, overflow, {1, 1.0 / 255, 0.25, 0x1p-15});
+    }
+  }
+}
+
+TEST_P(MultiplyTest, FloatsRoundAfterEachStep) {
+  for (const DataType type : {kFloat16, kFloat32, kFloat64}) {
+    CheckArithmetic({type, type}, kWrap, {1, 0, 0.1, 1.0 / 255, 3e4, 1e-40});
+  }
+  CheckArithmetic({kFloat64, kFloat64}, kSaturate, {1e300, 1e-310});
+}
+
+TEST_P(MultiplyTest, GainSaturatesAndTurnsNanToZero) {
+  CheckArithmetic({kInt16, kFloat32, kInt16}, kWrap, {1, 0, 0.5, 1.0 / 255, 1e30});
+  CheckArithmetic({kFloat32, kInt16, kInt16}, kSaturate, {1});
+}
+
+TEST_P(MultiplyTest, ShapesThatAclAccepts) {
+  CheckShapes({kUint8, kUint8, kInt16}, {2, 13, 32}, {2, 13, 32});
+  CheckShapes({kUint8, kUint8, kUint8}, {2, 13, 32}, {2, 13, 32});
+  CheckShapes({kUint8, kUint8, kUint8}, {2, 13, 27}, {2, 13, 27});
+}
+
+TEST_P(MultiplyTest, ManyGroups) {
+  const Shape frames = {3, 211, 199, 3};
+  for (const Shape& other : {frames, Shape{}, {3}, {211, 199, 1}, {3, 1, 1, 3}, {199, 3}}) {
+    CheckShapes({kUint8, kUint8}, frames, other);
+  }
+}
+
+TEST_P(MultiplyTest, LayoutOfEmptyAndSingleResults) {
+  CheckShapes({kUint8, kUint8}, {}, {});
+  CheckShapes({kUint8, kUint8}, {1, 1}, {});
+  CheckShapes({kUint8, kUint8}, {0}, {});
+  CheckShapes({kUint8, kUint8}, {3, 1, 1}, {0, 5});
+}
+
+TEST_P(MultiplyTest, LayoutAroundTheSizesOfPacketsAndGroups) {
+  for (const int64_t size : {15, 16, 17, 1919, 1920, 1921, 8191, 8192, 8193}) {
+    CheckShapes({kUint8, kUint8}, {size}, {size});
+    CheckShapes({kUint8, kUint8}, {2, size}, {size});
+  }
+}
+
+TEST_P(MultiplyTest, LayoutOfRandomBroadcasts) {
+  for (int round = 0; round < 120; ++round) {
+    const Shape shape = RandomShape(random_, 5000);
+    const Shape other = RandomBroadcast(random_, shape);
+    CheckShapes({kUint8, kUint8}, RandomBroadcast(random_, shape), other);
+    if (round % 4 == 0) CheckShapes({kInt16, kFloat32}, other, shape);
+    if (round % 4 == 1) CheckShapes({kFloat64, kFloat64}, shape, other);
+  }
+}
+
+using MultiplyLongTest = MultiplyTest;
+
+TEST_P(MultiplyLongTest, EveryIntegerPairAndOutput) {
+  const auto holds = [](DataType wide, DataType narrow) {
+    return wide == narrow || (SizeOf(wide) > SizeOf(narrow) && IsSigned(wide) >= IsSigned(narrow));
+  };
+  for (const DataType a : kIntegers) {
+    for (const DataType b : kIntegers) {
+      CheckArithmetic({a, b}, kSaturate, {1});
+      for (const DataType output : kIntegers) {
+        if (!holds(output, a) || !holds(output, b)) continue;
+        CheckArithmetic({a, b, output}, kSaturate, Scales(127));
+        CheckArithmetic({a, b, output}, kWrap, Scales(127));
+      }
+    }
+  }
+}
+
+TEST_P(MultiplyLongTest, EveryGain) {
+  for (const DataType pixel : {kUint8, kInt8, kUint16, kInt16}) {
+    CheckArithmetic({pixel, kFloat32}, kSaturate, Scales(127));
+    CheckArithmetic({kFloat32, pixel, pixel}, kSaturate, Scales(127));
+  }
+}
+
+TEST_P(MultiplyLongTest, BroadcastsOfEveryWidth) {
+  for (const Types types :
+       {Types{kInt8, kInt8, kInt16}, Types{kUint8, kInt32}, Types{kUint16, kUint16},
+        Types{kFloat16, kFloat16}, Types{kUint8, kFloat32, kUint8}, Types{kFloat64, kFloat64}}) {
+    for (int round = 0; round < 100; ++round) {
+      const Shape shape = RandomShape(random_, 200000);
+      CheckShapes(types, RandomBroadcast(random_, shape), RandomBroadcast(random_, shape));
+    }
+  }
+}
+
+TEST_P(MultiplyLongTest, MoreThanTwoToThe32Elements) {
+  const Tensor column = RandomBits(random_, {kUint8, {70001, 1}});
+  const Tensor row = RandomBits(random_, {kUint8, {65537}});
+  const MultiplyOptions options = {.scale = 1.0 / 255};
+  ASSERT_OK_AND_ASSIGN(const TensorResult outer,
+                       client().Multiply(column, row, options, {.keep = true}));
+  ASSERT_OK_AND_ASSIGN(const TensorResult again,
+                       client().Multiply(outer.output.remote(), row, options, {.keep = true}));
+  // The first and last rows, and those around 2^31 and 2^32 elements.
+  for (const int64_t first : {0, 32766, 65534, 69998}) {
+    const SliceOptions rows = {.begin = {first}, .end = {first + 3}};
+    const Tensor once = reference::Multiply(reference::Slice(column, rows), row, options);
+    ASSERT_OK_AND_ASSIGN(const TensorResult actual, client().Slice(again.output.remote(), rows));
+    EXPECT_TRUE(SameTensor(actual.output.tensor(), reference::Multiply(once, row, options)));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, MultiplyTest, testing::ValuesIn(KernelVariants()));
+INSTANTIATE_TEST_SUITE_P(, MultiplyLongTest, testing::ValuesIn(KernelVariants()));
+
+TEST(MultiplyRefusalTest, NamesTheFieldAndItsValue) {
+  const Shape shape = {2, 13, 32};
+  const TensorSpec bytes = {kUint8, shape};
+  const TensorSpec fixed = {kInt8, shape, 2};
+  const TensorSpec floats = {kFloat32, shape};
+  const int64_t huge = int64_t{1} << 32;
+  const struct {
+    TensorSpec a;
+    TensorSpec b;
+    MultiplyOptions options;
+    const char* message;
+  } refusals[] = {
+      // The table of Arm Compute Library.
+      {bytes, bytes, {.scale = -1}, "scale is -1"},
+      {bytes, {kInt16, shape}, {.output_dtype = kUint8}, "output_dtype is uint8"},
+      {floats, {kFloat32, {2, 11, 48}}, {}, "b.shape is [2, 11, 48]"},
+      {fixed, {kInt16, shape, 2}, {}, "same dtype and fraction_bits"},
+      {fixed, {kInt8, shape, 3}, {}, "same dtype and fraction_bits"},
+      {fixed, fixed, {.scale = 3}, "scale is 3"},
+
+      {bytes, bytes, {.scale = kInfinity}, "scale is inf"},
+      {floats, floats, {.scale = std::nan("")}, "scale is nan"},
+      {floats, floats, {.scale = 1e39}, "must fit a float32"},
+      {fixed, fixed, {.scale = 0}, "scale is 0"},
+      {fixed, fixed, {.scale = 2}, "scale is 2"},
+      {fixed, fixed, {.scale = 0x1p-16}, "n from 0 to 15"},
+      {fixed, fixed, {.output_dtype = kInt16}, "may give int8"},
+      {{kInt8, shape}, fixed, {}, "same dtype and fraction_bits"},
+      {fixed, floats, {}, "same dtype and fraction_bits"},
+      {{kUint32, shape}, bytes, {}, "a.dtype is uint32"},
+      {bytes, {kInt64, shape}, {}, "b.dtype is int64"},
+      {bytes, bytes, {.output_dtype = kInt8}, "may give uint8 or uint16 or int16 or int32"},
+      {bytes, bytes, {.output_dtype = kFloat32}, "output_dtype is float32"},
+      {{kUint16, shape}, {kInt8, shape}, {.output_dtype = kInt16}, "may give int32"},
+      {floats, floats, {.output_dtype = kFloat64}, "may give float32"},
+      {floats, {kFloat64, shape}, {}, "b.dtype is float64"},
+      {floats, {kFloat16, shape}, {}, "b.dtype is float16"},
+      {{kInt32, shape}, floats, {}, "a.dtype is int32"},
+      {bytes, {kFloat16, shape}, {}, "b.dtype is float16"},
+      {bytes, floats, {.output_dtype = kInt16}, "may give float32 or uint8"},
+      {{kUint8, {0}}, {kUint8, {2}}, {}, "a.shape is [0]"},
+      {{kUint8, {0, huge, 1}}, {kUint8, {0, 1, huge}}, {}, "product.shape"},
+  };
+  Random random;
+  for (const auto& [a, b, options, message] : refusals) {
+    EXPECT_TRUE(
+        FailsWith(SharedClient().Multiply(RandomBits(random, a), RandomBits(random, b), options),
+                  absl::StatusCode::kInvalidArgument, message));
+  }
+}
+
+}  // namespace
+}  // namespace clserve

@@ -1,0 +1,1 @@
+clserve_test(slice SOURCES *.cc OCLGRIND *Layout* LONG)
