@@ -1,0 +1,161 @@
+#include "client/cli/chart.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "client/cli/formats/text.h"
+#include "client/cli/terminal.h"
+#include "common/arithmetic.h"
+
+namespace clserve::cli {
+namespace {
+
+constexpr size_t kMostCharts = 8;
+constexpr size_t kMostRows = 32;
+constexpr int kWidestChart = 140;
+// From none to all eight eighths of a cell.
+constexpr const char* kRising[] = {" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
+constexpr const char* kWidening[] = {"", "▏", "▎", "▍", "▌", "▋", "▊", "▉"};
+
+using Counts = std::span<const uint64_t>;
+
+// A bar's length in eighths of a cell. Any count above zero shows.
+int Eighths(uint64_t count, uint64_t peak, int cells) {
+  return count == 0 ? 0 : std::max<int>(1, std::lround(8.0 * cells * count / peak));
+}
+
+Style ColorOf(const std::string& label) {
+  if (label == "red") return Style::kRed;
+  if (label == "green") return Style::kGreen;
+  return label == "blue" ? Style::kBlue : Style::kCyan;
+}
+
+class Charts {
+ public:
+  explicit Charts(const HistogramReport& report)
+      : report_(report), bins_(report.edges.size() - 1), end_(bins_) {
+    const std::vector<double>& edges = report.edges;
+    const double largest = std::max(std::fabs(edges.front()), std::fabs(edges.back()));
+    const double bin_width = edges.back() / bins_ - edges.front() / bins_;
+    if (std::isfinite(largest)) {
+      digits_ = std::clamp(std::ceil(std::log10(largest / bin_width)) + 2, 5.0, 17.0);
+    }
+    TrimEmptyEnds();
+  }
+
+  void Draw() const {
+    for (size_t i = 0; i < shown_; ++i) {
+      const std::string label = !report_.labels.empty() ? Printable(report_.labels[i])
+                                : total_ > 1            ? absl::StrCat("histogram ", i)
+                                                        : "";
+      PrintLine("");
+      if (!label.empty()) PrintLine(Styled(Style::kBold, label));
+      if (bins_ <= kMostRows) {
+        DrawRows(CountsOf(i), ColorOf(label));
+      } else {
+        DrawColumns(CountsOf(i), ColorOf(label));
+      }
+      if (report_.below[i] + report_.above[i] + report_.nan[i] > 0) {
+        PrintLine(absl::StrCat("not in a bin: ", Grouped(report_.below[i]), " below, ",
+                               Grouped(report_.above[i]), " above, ", Grouped(report_.nan[i]),
+                               " NaN"));
+      }
+    }
+    PrintLine("");
+    if (total_ > shown_) {
+      PrintLine(absl::StrCat("and ", Grouped(total_ - shown_), " more; --json and -o give all"));
+    }
+  }
+
+ private:
+  Counts CountsOf(size_t histogram) const {
+    return report_.counts.tensor.As<uint64_t>().subspan(histogram * bins_, bins_);
+  }
+
+  // 12-bit data in a 16-bit image would otherwise fill a sixteenth of the chart.
+  void TrimEmptyEnds() {
+    size_t first = bins_;
+    size_t end = 0;
+    for (size_t i = 0; i < shown_ * bins_; ++i) {
+      if (report_.counts.tensor.As<uint64_t>()[i] == 0) continue;
+      first = std::min(first, i % bins_);
+      end = std::max(end, i % bins_ + 1);
+    }
+    if (first < end && 2 * (end - first) < bins_) std::tie(first_, end_) = std::pair(first, end);
+  }
+
+  std::string Edge(double value) const {
+    return absl::StrFormat("%.*g", report_.integer_bins ? 17 : digits_, value);
+  }
+  std::string Low(size_t bin) const { return Edge(report_.edges[bin]); }
+  // An integer bin ends at the last integer in it.
+  std::string High(size_t bin) const {
+    return Edge(report_.edges[bin + 1] - (report_.integer_bins ? 1 : 0));
+  }
+
+  void DrawRows(Counts counts, Style color) const {
+    const uint64_t peak = *std::max_element(counts.begin(), counts.end());
+    int low_width = 0;
+    int high_width = 0;
+    for (size_t bin = 0; bin < bins_; ++bin) {
+      low_width = std::max<int>(low_width, Low(bin).size());
+      high_width = std::max<int>(high_width, High(bin).size());
+    }
+    for (size_t bin = 0; bin < bins_; ++bin) {
+      const std::string label =
+          absl::StrFormat("%*s to %*s  %*s ", low_width, Low(bin), high_width, High(bin),
+                          static_cast<int>(Grouped(peak).size()), Grouped(counts[bin]));
+      const int length = Eighths(counts[bin], peak, std::max<int>(width_ - label.size() - 2, 8));
+      PrintLine(label + "│" + Styled(color, Repeat("█", length / 8) + kWidening[length % 8]));
+    }
+  }
+
+  void DrawColumns(Counts counts, Style color) const {
+    const int height = shown_ == 1 ? 12 : 6;
+    const int margin = Grouped(std::accumulate(counts.begin(), counts.end(), uint64_t{0})).size();
+    const size_t room = std::max(width_ - std::max(margin, 7) - 2, 16);
+    const size_t merged = CeilDiv(end_ - first_, room);
+    std::vector<uint64_t> sums(CeilDiv(end_ - first_, merged));
+    for (size_t bin = first_; bin < end_; ++bin) sums[(bin - first_) / merged] += counts[bin];
+    const uint64_t peak = *std::max_element(sums.begin(), sums.end());
+    const int cells = std::min<size_t>(room / sums.size(), 4);
+
+    for (int row = height - 1; row >= 0; --row) {
+      std::string bars;
+      for (const uint64_t sum : sums) {
+        bars += Repeat(kRising[std::clamp(Eighths(sum, peak, height) - 8 * row, 0, 8)], cells);
+      }
+      const bool top = row == height - 1;
+      PrintLine(absl::StrFormat("%*s %s%s", margin, top ? Grouped(peak) : "", top ? "┤" : "│",
+                                Styled(color, bars)));
+    }
+    const int span = cells * sums.size();
+    const std::string low = Low(first_);
+    const std::string high = High(end_ - 1);
+    const std::string scale = merged > 1 ? absl::StrCat(Grouped(merged), " bins a column") : "";
+    const int gap = std::max<int>(span - low.size() - scale.size() - high.size(), 2);
+    PrintLine(absl::StrFormat("%*s └%s", margin, "0", Repeat("─", span)));
+    PrintLine(absl::StrCat(Repeat(" ", margin + 2), low, Repeat(" ", gap / 2),
+                           Styled(Style::kFaint, scale), Repeat(" ", gap - gap / 2), high));
+  }
+
+  const HistogramReport& report_;
+  const size_t bins_;
+  const size_t total_ = report_.below.size();
+  const size_t shown_ = std::min(total_, kMostCharts);
+  const int width_ = std::min(TerminalWidth(), kWidestChart);
+  // Enough to tell neighbouring edges apart.
+  int digits_ = 6;
+  // The bins that the columns cover.
+  size_t first_ = 0;
+  size_t end_;
+};
+
+}  // namespace
+
+void DrawHistograms(const HistogramReport& report) { Charts(report).Draw(); }
+
+}  // namespace clserve::cli

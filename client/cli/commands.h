@@ -1,0 +1,63 @@
+// One function for each command, and a struct for those with many flags.
+#pragma once
+
+#include "client/cli/workspace.h"
+
+namespace clserve::cli {
+
+struct HistogramArguments {
+  std::string input;
+  std::optional<int64_t> bins;
+  std::optional<RealBins> range;
+  std::optional<IntegerBins> integer_bins;
+  std::vector<double> edges;
+  std::vector<int> per_axis;
+  bool flat = false;
+  std::string output;
+};
+
+struct MultiplyArguments {
+  std::string a;
+  std::string b;
+  MultiplyOptions options;
+  int fraction_bits = 0;
+  std::string output;
+};
+
+struct SliceArguments {
+  std::string input;
+  SliceOptions slice;
+  std::string output;
+};
+
+struct KnnArguments {
+  // One of these two.
+  std::string points;
+  std::string index;
+  IndexOptions index_options;
+  std::string queries;
+  std::vector<std::string> query_columns;
+  KnnOptions options;
+  std::string output;
+  std::string distances_output;
+};
+
+struct CreateIndexArguments {
+  std::string points;
+  std::string ids;
+  std::string ids_column;
+  CreateIndexOptions index;
+};
+
+absl::Status RunHistogram(const Workspace& workspace, const HistogramArguments& arguments);
+absl::Status RunMultiply(const Workspace& workspace, const MultiplyArguments& arguments);
+absl::Status RunSlice(const Workspace& workspace, const SliceArguments& arguments);
+absl::Status RunKnn(const Workspace& workspace, const KnnArguments& arguments);
+absl::Status RunCreateIndex(const Workspace& workspace, const CreateIndexArguments& arguments);
+absl::Status RunListIndexes(const Workspace& workspace);
+absl::Status RunDeleteIndex(const Workspace& workspace, const std::string& name);
+absl::Status RunDevices(const Workspace& workspace);
+absl::Status RunHealth(const Workspace& workspace, const std::string& server,
+                       const std::string& service);
+
+}  // namespace clserve::cli

@@ -1,0 +1,122 @@
+#include "client/cli/disk.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <filesystem>
+#include <random>
+
+#include "absl/cleanup/cleanup.h"
+#include "common/status_macros.h"
+
+namespace clserve::cli {
+namespace {
+
+absl::Status ErrnoFor(const std::string& path) { return absl::ErrnoToStatus(errno, path); }
+
+// Follows links, so that writing replaces the file and not the link to it.
+std::filesystem::path RealPath(const std::string& path) {
+  return std::filesystem::weakly_canonical(std::filesystem::absolute(path));
+}
+
+// While it lives, the signals that end the program only take note, so that a writer can tidy up.
+class DeferredSignals {
+ public:
+  DeferredSignals() {
+    for (size_t i = 0; i < kSignals.size(); ++i) {
+      previous_[i] = std::signal(kSignals[i], [](int signal) { caught_ = signal; });
+      if (previous_[i] == SIG_IGN) std::signal(kSignals[i], SIG_IGN);
+    }
+  }
+  DeferredSignals(const DeferredSignals&) = delete;
+  ~DeferredSignals() {
+    for (size_t i = 0; i < kSignals.size(); ++i) std::signal(kSignals[i], previous_[i]);
+    if (caught()) std::raise(caught_);
+  }
+
+  static bool caught() { return caught_ != 0; }
+
+ private:
+  static constexpr std::array kSignals = {SIGINT, SIGTERM, SIGHUP, SIGXFSZ};
+  static inline std::atomic<int> caught_ = 0;
+  std::array<void (*)(int), kSignals.size()> previous_;
+};
+
+absl::Status WriteContent(int descriptor, const OutputFile& file) {
+  for (const Bytes& piece : file.content) {
+    for (size_t at = 0; at < piece.size();) {
+      if (DeferredSignals::caught()) return absl::CancelledError("interrupted");
+      const ssize_t count =
+          write(descriptor, piece.data() + at, std::min(piece.size() - at, 64 * kMiB));
+      if (count < 0) return ErrnoFor(file.path);
+      at += count;
+    }
+  }
+  return fsync(descriptor) == 0 ? absl::OkStatus() : ErrnoFor(file.path);
+}
+
+}  // namespace
+
+absl::StatusOr<Bytes> ReadFile(const std::string& path) {
+  const int descriptor = path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY);
+  if (descriptor < 0) return ErrnoFor(path);
+  const absl::Cleanup close_file = [&] { close(descriptor); };
+  struct stat facts = {};
+  if (fstat(descriptor, &facts) != 0) return ErrnoFor(path);
+  if (path != "-" && S_ISREG(facts.st_mode) && facts.st_size > 0) {
+    const size_t size = facts.st_size;
+    void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, descriptor, 0);
+    if (data == MAP_FAILED) return ErrnoFor(path);
+    return Bytes(std::shared_ptr<void>(data, [size](void* at) { munmap(at, size); }), data, size);
+  }
+  std::string content;
+  std::array<char, 64 * kKiB> buffer;
+  while (const ssize_t count = read(descriptor, buffer.data(), buffer.size())) {
+    if (count < 0) return ErrnoFor(path);
+    content.append(buffer.data(), count);
+  }
+  return Bytes::Own(std::move(content));
+}
+
+absl::Status CheckWritable(const std::string& path) {
+  const std::filesystem::path real = RealPath(path);
+  if (std::filesystem::exists(real)) {
+    if (!std::filesystem::is_regular_file(real)) return Invalid(path, ": not a regular file");
+    if (access(real.c_str(), W_OK) != 0) return ErrnoFor(path);
+  }
+  return access(real.parent_path().c_str(), W_OK) == 0 ? absl::OkStatus() : ErrnoFor(path);
+}
+
+absl::Status WriteFiles(const std::vector<OutputFile>& files) {
+  const DeferredSignals deferred;
+  std::vector<std::string> partials;
+  const absl::Cleanup remove_partials = [&] {
+    for (const std::string& partial : partials) unlink(partial.c_str());
+  };
+  for (const OutputFile& file : files) {
+    const std::filesystem::path real = RealPath(file.path);
+    const std::string partial =
+        real.parent_path() / absl::StrCat(".clserve-", std::random_device()(), ".partial");
+    struct stat old = {.st_mode = 0666};
+    const bool replaces = stat(real.c_str(), &old) == 0;
+    const int descriptor = open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL, old.st_mode & 0777);
+    if (descriptor < 0) return ErrnoFor(file.path);
+    const absl::Cleanup close_file = [&] { close(descriptor); };
+    partials.push_back(partial);
+    if (replaces) fchmod(descriptor, old.st_mode & 0777);
+    RETURN_IF_ERROR(WriteContent(descriptor, file));
+  }
+  for (size_t i = 0; i < files.size(); ++i) {
+    if (rename(partials[i].c_str(), RealPath(files[i].path).c_str()) != 0) {
+      return ErrnoFor(files[i].path);
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace clserve::cli

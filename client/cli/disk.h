@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "client/cli/formats/array.h"
+
+namespace clserve::cli {
+
+// The bytes of a file or a pipe, read-only. "-" is standard input.
+absl::StatusOr<Bytes> ReadFile(const std::string& path);
+
+// Fails now if WriteFiles would be sure to, so that no work is wasted.
+absl::Status CheckWritable(const std::string& path);
+
+struct OutputFile {
+  std::string path;
+  Encoded content;
+};
+
+// Each file appears whole or not at all, and none before all are written.
+absl::Status WriteFiles(const std::vector<OutputFile>& files);
+
+}  // namespace clserve::cli

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/tensor.h"
+
+namespace clserve::cli {
+
+// What a file holds.
+struct Array {
+  Tensor tensor;
+  // The names along the last axis: a table's header, or an image's channels. Often empty.
+  std::vector<std::string> labels;
+  bool is_table = false;
+  // An image whose last axis is its channels.
+  bool has_channels = false;
+  // What the reader left out or assumed, for the user to see.
+  std::vector<std::string> notes;
+};
+
+// The bytes of a file, in order.
+using Encoded = std::vector<Bytes>;
+
+}  // namespace clserve::cli

@@ -1,0 +1,24 @@
+// Picks the reader or the writer for a file. Nothing here touches the disk.
+#pragma once
+
+#include "client/cli/formats/table.h"
+
+namespace clserve::cli {
+
+struct ReadOptions {
+  TableOptions table;
+  // The most that the pixels of an image may take.
+  size_t max_image_bytes = kGiB;
+};
+
+// The file's first bytes decide its format, else the extension of `name`; what is left is a table.
+// Safe on any bytes. The result may share `file`.
+absl::StatusOr<Array> ParseFile(const Bytes& file, const std::string& name,
+                                const ReadOptions& options = {});
+
+using Encoder = absl::StatusOr<Encoded> (*)(const Tensor& tensor);
+
+// The writer for the extension of `name`.
+absl::StatusOr<Encoder> FindEncoder(const std::string& name);
+
+}  // namespace clserve::cli

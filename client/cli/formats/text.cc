@@ -1,0 +1,41 @@
+#include "client/cli/formats/text.h"
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+
+namespace clserve::cli {
+
+std::string Printable(absl::string_view text) {
+  std::string result;
+  for (size_t i = 0; i < text.size(); ++i) {
+    // UTF-8 spells the controls U+0080 to U+009F as C2 80 to C2 9F.
+    if (text[i] == '\xc2' && i + 1 < text.size() && (text[i + 1] & 0xe0) == 0x80) {
+      result += absl::CHexEscape(text.substr(i++, 2));
+    } else if (absl::ascii_iscntrl(text[i])) {
+      result += absl::CHexEscape(text.substr(i, 1));
+    } else {
+      result += text[i];
+    }
+  }
+  return result;
+}
+
+std::string Quoted(absl::string_view text) {
+  size_t size = std::min<size_t>(text.size(), 40);
+  while (size > 0 && size < text.size() && (text[size] & 0xc0) == 0x80) --size;
+  return absl::StrCat("'", Printable(text.substr(0, size)), size < text.size() ? "...'" : "'");
+}
+
+std::string Counted(uint64_t count, absl::string_view one, absl::string_view many) {
+  if (count == 1) return absl::StrCat("1 ", one);
+  return absl::StrCat(Grouped(count), " ", many.empty() ? absl::StrCat(one, "s") : many);
+}
+
+std::string Grouped(uint64_t count) {
+  std::string text = absl::StrCat(count);
+  for (int at = static_cast<int>(text.size()) - 3; at > 0; at -= 3) text.insert(at, 1, ',');
+  return text;
+}
+
+}  // namespace clserve::cli

@@ -1,0 +1,154 @@
+#include <cstdio>
+#include <nlohmann/json.hpp>
+
+#include "client/cli/formats/numbers.h"
+#include "client/cli/names.h"
+#include "client/cli/reporter.h"
+
+namespace clserve::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+using NamedResults = std::vector<std::pair<std::string, Saved>>;
+
+void Emit(std::string& text) {
+  std::fwrite(text.data(), 1, text.size(), stdout);
+  text.clear();
+}
+
+// Floats are widened, so that a reader who takes them as doubles has them exactly. JSON has no
+// NaN or infinity; the strings are those of protobuf's JSON.
+template <typename T>
+void AppendJsonNumber(std::string& text, T value) {
+  if constexpr (std::is_integral_v<T>) {
+    AppendNumber(text, value);
+  } else if (const auto wide = static_cast<double>(value); std::isfinite(wide)) {
+    const size_t start = text.size();
+    AppendNumber(text, wide);
+    if (wide == std::trunc(wide) && text.find('e', start) == std::string::npos) text += ".0";
+  } else {
+    text += std::isnan(wide) ? R"("NaN")" : wide > 0 ? R"("Infinity")" : R"("-Infinity")";
+  }
+}
+
+template <typename T>
+void AppendJsonArray(std::string& text, std::span<const int64_t> shape, const T*& next) {
+  if (text.size() > 64 * kKiB) Emit(text);
+  if (shape.empty()) return AppendJsonNumber(text, *next++);
+  text += '[';
+  for (int64_t i = 0; i < shape[0]; ++i) {
+    if (i > 0) text += ',';
+    AppendJsonArray(text, shape.subspan(1), next);
+  }
+  text += ']';
+}
+
+// One object with `results` and then `fields`. Results are streamed: as Json they would take many
+// times their own memory.
+void PrintJson(Json fields, const NamedResults& results = {}) {
+  std::string text = "{";
+  for (const auto& [name, result] : results) {
+    if (!result.file.empty()) {
+      fields["files"][name] = result.file;
+      continue;
+    }
+    const Tensor& tensor = result.tensor;
+    text += '"' + name + "\":";
+    VisitDataType(tensor.spec.dtype, [&]<typename T>(T /*zero*/) {
+      const T* next = tensor.As<T>().data();
+      AppendJsonArray(text, tensor.spec.shape, next);
+    });
+    text += ',';
+  }
+  text += fields.dump(-1, ' ', false, Json::error_handler_t::replace).substr(1) + '\n';
+  Emit(text);
+}
+
+Json ToJson(const Timing& timing) {
+  const Execution& execution = timing.execution;
+  return {{"device", execution.device},
+          {"queue_seconds", execution.queue_seconds},
+          {"copy_in_seconds", execution.copy_in_seconds},
+          {"compute_seconds", execution.compute_seconds},
+          {"copy_out_seconds", execution.copy_out_seconds},
+          {"call_seconds", timing.seconds}};
+}
+
+Json ToJson(const IndexInfo& index) {
+  if (!index.error.empty()) return {{"name", index.name}, {"error", index.error}};
+  return {{"name", index.name},
+          {"generation", index.generation},
+          {"dtype", std::string(NameOf(index.points.dtype))},
+          {"rows", index.points.shape[0]},
+          {"dimensions", index.points.shape[1]},
+          {"metric", Spelling(index.options.metric)},
+          {"algorithm", Spelling(index.options.algorithm)},
+          {"splitting", Spelling(index.options.splitting)},
+          {"leaf_size", index.options.leaf_size},
+          {"tree_depth", index.options.tree_depth},
+          {"has_ids", index.has_ids}};
+}
+
+class JsonReporter final : public Reporter {
+ public:
+  void Histogram(const HistogramReport& report) const override {
+    Json fields = {{"below", report.below}, {"above", report.above}, {"nan", report.nan}};
+    if (!report.labels.empty()) fields["labels"] = report.labels;
+    fields["shape"] = report.counts.tensor.spec.shape;
+    fields["execution"] = ToJson(report.timing);
+    const Tensor edges = Tensor::Of({std::ssize(report.edges)}, report.edges);
+    PrintJson(fields, {{"counts", report.counts}, {"edges", {edges}}});
+  }
+
+  void Values(const std::string& field, const Saved& result, const Timing& timing) const override {
+    PrintJson({{"dtype", std::string(NameOf(result.tensor.spec.dtype))},
+               {"shape", result.tensor.spec.shape},
+               {"execution", ToJson(timing)}},
+              {{field, result}});
+  }
+
+  void Knn(const KnnReport& report) const override {
+    PrintJson({{"shape", report.indices.tensor.spec.shape},
+               {"algorithm", Spelling(report.algorithm)},
+               {"generation", report.generation},
+               {"execution", ToJson(report.timing)}},
+              {{"indices", report.indices}, {"distances", report.distances}});
+  }
+
+  void IndexCreated(const IndexInfo& index, const Timing& timing) const override {
+    PrintJson({{"index", ToJson(index)}, {"execution", ToJson(timing)}});
+  }
+
+  void IndexDeleted(const std::string& name) const override { PrintJson({{"deleted", name}}); }
+
+  void Indexes(const std::vector<IndexInfo>& indexes) const override {
+    Json list = Json::array();
+    for (const IndexInfo& index : indexes) list.push_back(ToJson(index));
+    PrintJson({{"indexes", list}});
+  }
+
+  void Devices(const std::vector<DeviceInfo>& devices) const override {
+    Json list = Json::array();
+    for (const DeviceInfo& device : devices) {
+      list.push_back({{"id", device.id},
+                      {"name", device.name},
+                      {"type", device.type},
+                      {"memory_bytes", device.memory_bytes},
+                      {"budget_bytes", device.budget_bytes},
+                      {"used_bytes", device.used_bytes}});
+    }
+    PrintJson({{"devices", list}});
+  }
+
+  void Health(const std::string& server, const absl::Status& status) const override {
+    Json fields = {{"serving", status.ok()}, {"server", server}};
+    if (!status.ok()) fields["error"] = std::string(status.message());
+    PrintJson(fields);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Reporter> MakeJsonReporter() { return std::make_unique<JsonReporter>(); }
+
+}  // namespace clserve::cli

@@ -1,0 +1,192 @@
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "client/cli/chart.h"
+#include "client/cli/formats/numbers.h"
+#include "client/cli/formats/text.h"
+#include "client/cli/names.h"
+#include "client/cli/reporter.h"
+#include "client/cli/terminal.h"
+
+namespace clserve::cli {
+namespace {
+
+// A larger array shows only the ends of its long axes, as in NumPy.
+constexpr int64_t kMostValues = 1000;
+constexpr int64_t kValuesAtEachEnd = 3;
+constexpr int64_t kMostNeighbours = 100;
+constexpr absl::string_view kShortened = "shortened; --json and -o give every value";
+
+std::string ElementText(const Tensor& tensor, int64_t position) {
+  std::string text;
+  VisitDataType(tensor.spec.dtype,
+                [&]<typename T>(T /*zero*/) { AppendNumber(text, tensor.As<T>()[position]); });
+  return text;
+}
+
+// Lays out a tensor in nested brackets.
+class ArrayText {
+ public:
+  explicit ArrayText(const Tensor& tensor) : tensor_(tensor) {
+    if (tensor.spec.elements() == 0) {
+      text_ = "[]";
+      return;
+    }
+    // The first pass finds how wide the columns must be.
+    Append(0, 0);
+    text_.clear();
+    Append(0, 0);
+  }
+
+  const std::string& text() const { return text_; }
+  bool shortened() const { return shortened_; }
+
+ private:
+  void Append(int axis, int64_t outer) {
+    const TensorSpec& spec = tensor_.spec;
+    if (axis == spec.rank()) {
+      const std::string element = ElementText(tensor_, outer);
+      width_ = std::max<int>(width_, element.size());
+      absl::StrAppendFormat(&text_, "%*s", width_, element);
+      return;
+    }
+    const int64_t size = spec.shape[axis];
+    const int inner_axes = spec.rank() - axis - 1;
+    const std::string gap =
+        inner_axes == 0 ? " " : Repeat("\n", inner_axes) + Repeat(" ", axis + 1);
+    text_ += '[';
+    for (int64_t i = 0; i < size; ++i) {
+      if (i > 0) text_ += gap;
+      if (spec.elements() > kMostValues && i == kValuesAtEachEnd && size > 2 * kValuesAtEachEnd) {
+        text_ += "..." + gap;
+        i = size - kValuesAtEachEnd;
+        shortened_ = true;
+      }
+      Append(axis + 1, outer * size + i);
+    }
+    text_ += ']';
+  }
+
+  const Tensor& tensor_;
+  std::string text_;
+  int width_ = 0;
+  bool shortened_ = false;
+};
+
+void PrintFaint(absl::string_view line) { PrintLine(Styled(Style::kFaint, line)); }
+
+void PrintTiming(absl::string_view what, const Timing& timing) {
+  const Execution& execution = timing.execution;
+  PrintFaint(absl::StrCat(what, " in ", FormatSeconds(timing.seconds), " (",
+                          FormatSeconds(execution.compute_seconds), " computing on ",
+                          Printable(execution.device), ")"));
+}
+
+// False if the result went to no file.
+bool PrintSaved(const Saved& result) {
+  if (result.file.empty()) return false;
+  PrintLine(absl::StrCat("wrote ", Styled(Style::kBold, Printable(result.file)), ": ",
+                         result.tensor.spec.ToString()));
+  return true;
+}
+
+void PrintNeighbours(const Tensor& indices, const Tensor& distances) {
+  const int64_t k = indices.spec.shape[1];
+  std::vector<std::vector<std::string>> rows;
+  for (int64_t i = 0; i < std::min(indices.spec.elements(), kMostNeighbours); ++i) {
+    const bool found = std::isfinite(distances.At(i));
+    if (!found && i % k > 0) continue;
+    rows.push_back({i % k == 0 ? absl::StrCat(i / k) : "", found ? absl::StrCat(i % k + 1) : "",
+                    found ? ElementText(indices, i) : "none",
+                    found ? absl::StrFormat("%.7g", distances.At(i)) : ""});
+  }
+  PrintColumns({"query", "rank", "index", "distance"}, ">>><", rows);
+  if (indices.spec.elements() > kMostNeighbours) PrintFaint(kShortened);
+}
+
+class TextReporter final : public Reporter {
+ public:
+  void Histogram(const HistogramReport& report) const override {
+    if (!PrintSaved(report.counts)) {
+      PrintLine(absl::StrCat(Styled(Style::kBold, Printable(report.input)), ": ",
+                             report.input_spec.ToString()));
+      DrawHistograms(report);
+    }
+    PrintTiming(absl::StrCat(Counted(report.input_spec.elements(), "value"), ", ",
+                             Counted(report.edges.size() - 1, "bin"), ","),
+                report.timing);
+  }
+
+  void Values(const std::string& /*field*/, const Saved& result,
+              const Timing& timing) const override {
+    if (PrintSaved(result)) {
+      return PrintTiming(Counted(result.tensor.spec.elements(), "value"), timing);
+    }
+    const ArrayText array(result.tensor);
+    PrintLine(array.text());
+    if (array.shortened()) PrintFaint(kShortened);
+    PrintTiming(result.tensor.spec.ToString(), timing);
+  }
+
+  void Knn(const KnnReport& report) const override {
+    if (!PrintSaved(report.indices)) {
+      PrintNeighbours(report.indices.tensor, report.distances.tensor);
+    }
+    PrintSaved(report.distances);
+    PrintTiming(absl::StrCat(Counted(report.indices.tensor.spec.shape[0], "query", "queries"),
+                             " by ", Spelling(report.algorithm)),
+                report.timing);
+  }
+
+  void IndexCreated(const IndexInfo& index, const Timing& timing) const override {
+    PrintLine(absl::StrCat("created ", Styled(Style::kBold, Printable(index.name)), ": ",
+                           index.points.ToString(), ", ", Spelling(index.options.metric),
+                           index.has_ids ? ", with ids" : ""));
+    PrintTiming(Counted(index.points.shape[0], "point"), timing);
+  }
+
+  void IndexDeleted(const std::string& name) const override {
+    PrintLine("deleted " + Styled(Style::kBold, Printable(name)));
+  }
+
+  void Indexes(const std::vector<IndexInfo>& indexes) const override {
+    if (indexes.empty()) return PrintLine("no indexes; make one with `clserve index create`");
+    std::vector<std::vector<std::string>> rows;
+    for (const IndexInfo& index : indexes) {
+      if (!index.error.empty()) continue;
+      rows.push_back({Printable(index.name), Grouped(index.points.shape[0]),
+                      Grouped(index.points.shape[1]), std::string(NameOf(index.points.dtype)),
+                      Spelling(index.options.metric), Spelling(index.options.algorithm),
+                      index.has_ids ? "yes" : "no", absl::StrCat(index.generation)});
+    }
+    PrintColumns({"name", "rows", "dimensions", "type", "metric", "algorithm", "ids", "generation"},
+                 "<>><<<<>", rows);
+    for (const IndexInfo& index : indexes) {
+      if (index.error.empty()) continue;
+      PrintLine(Styled(Style::kRed, Printable(index.name + " cannot be read: " + index.error)));
+    }
+  }
+
+  void Devices(const std::vector<DeviceInfo>& devices) const override {
+    std::vector<std::vector<std::string>> rows;
+    rows.reserve(devices.size());
+    for (const DeviceInfo& device : devices) {
+      rows.push_back({Printable(device.id), Printable(device.type),
+                      FormatBytes(device.memory_bytes), FormatBytes(device.budget_bytes),
+                      FormatBytes(device.used_bytes), Printable(device.name)});
+    }
+    PrintColumns({"device", "type", "memory", "budget", "used", "name"}, "<<>>><", rows);
+  }
+
+  // A failure is reported as any other is, on standard error.
+  void Health(const std::string& server, const absl::Status& status) const override {
+    if (status.ok()) PrintLine(Printable(server) + " is " + Styled(Style::kGreen, "serving"));
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Reporter> MakeTextReporter() { return std::make_unique<TextReporter>(); }
+
+}  // namespace clserve::cli

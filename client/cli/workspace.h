@@ -1,0 +1,45 @@
+#pragma once
+
+#include <chrono>
+
+#include "client/cli/formats/formats.h"
+#include "client/cli/progress.h"
+#include "client/cli/reporter.h"
+
+namespace clserve::cli {
+
+// What every command works with.
+struct Workspace {
+  // Runs `calls(options)` under a progress line, and sets `seconds` to how long it took.
+  template <typename Calls>
+  auto Timed(std::string activity, double& seconds, Calls calls) const {
+    Progress progress(std::move(activity));
+    const auto start = std::chrono::steady_clock::now();
+    auto result = calls(WithProgress(progress));
+    seconds = Seconds(std::chrono::steady_clock::now() - start).count();
+    return result;
+  }
+
+  // `call`, with its transfers shown on `progress`.
+  CallOptions WithProgress(Progress& progress) const;
+
+  Client client;
+  CallOptions call;
+  TableOptions table;
+  std::unique_ptr<Reporter> reporter;
+};
+
+// Reads a file, and prints its notes on standard error. Messages start with the path.
+absl::StatusOr<Array> ReadArray(const std::string& path, const TableOptions& table,
+                                const std::vector<std::string>& column_order = {});
+
+// Refuses --columns and --dtype if none of the inputs is a table, as they would do nothing.
+absl::Status CheckTableOptionsApply(const TableOptions& table, bool any_table);
+
+// Checks a path before the work is done. An empty one is no output.
+absl::Status CheckOutput(const std::string& path);
+
+// Writes those results that name a file.
+absl::Status Save(const std::vector<Saved>& results);
+
+}  // namespace clserve::cli

@@ -1,0 +1,1 @@
+clserve_test(formats SOURCES *_test.cc LIBRARIES clserve_formats)

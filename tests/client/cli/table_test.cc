@@ -1,0 +1,201 @@
+#include "client/cli/formats/table.h"
+
+#include <cmath>
+
+#include "absl/strings/str_join.h"
+#include "tests/support/status_matchers.h"
+#include "tests/support/tensors.h"
+
+namespace clserve::cli {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+testing::AssertionResult ReadsAs(const std::string& text, const Tensor& expected,
+                                 const TableOptions& options = {}) {
+  const absl::StatusOr<Array> table = ParseTable(text, options);
+  if (!table.ok()) return testing::AssertionFailure() << table.status() << " for\n" << text;
+  return SameTensor(table->tensor, expected) << " for\n" << text;
+}
+
+Tensor Doubles(int64_t columns, const std::vector<double>& values) {
+  return Tensor::Of({std::ssize(values) / columns, columns}, values);
+}
+
+TEST(Table, EverySpellingGivesTheCleanResult) {
+  for (const char* text : {
+           "1.5,-2\n1234.5,4\n",
+           "x,y\n1.5,-2\n1234.5,4",
+           "\ufeff1.5,-2\r\n1234.5,4\r\n",
+           "x,y\r1.5,-2\r1234.5,4\r",
+           "\n\nx, y \n\n 1.5 , -2\n  \n1234.5,\t4\n,\n\n",
+           "x,y,\n1.5,-2,\n1234.5,4,\n",
+           "1.5,-2,\n1234.5,4,\n",
+           "Survey 2024\nx,y\n1.5,-2\n1234.5,4\n",
+           "Survey, north field, 2024 season\n\nx,y\n1.5,-2\n1234.5,4\n",
+           "Survey\n1.5,-2\n1234.5,4\n",
+           "\"Big\" survey\nx,y\n1.5,-2\n1234.5,4\n",
+           "# made 2024, run 7\n# x,y\n1.5,-2\n# 9,9\n1234.5,4\n",
+           "x,y\nm,m\n1.5,-2\n1234.5,4\n",
+           "sep=;\nx;y\n1,5;-2\n1234,5;4\n",
+           "x;y\n1,5;\u22122\n1.234,5;+4\n",
+           "x;y\n1,5;-2\n1\u00a0234,5;4\n",
+           "x;y\n1.5;-2\n1'234.5;4\n",
+           "x\ty\n1,5\t-2\n1234,5\t4\n",
+           "x|y\n1.5|-2\n1234.5|4\n",
+           "  x   y\n  1.5  -2\n1234.5   4\n",
+           "\"x\",\"y\"\n\"1.5\",\"-2\"\n\"1,234.5\",\"4\"\n",
+           "x,y\n\"1,5\",-2\n\"1234,5\",4\n",
+           "x,y\n15e-1,-2.0\n1.2345E+03,4.\n",
+           ",x,y\n0,1.5,-2\n1,1234.5,4\n",
+           ",0,1\n0,1.5,-2\n1,1234.5,4\n",
+       }) {
+    EXPECT_TRUE(ReadsAs(text, Doubles(2, {1.5, -2, 1234.5, 4})));
+  }
+}
+
+TEST(Table, ReadsOneColumnOrOneRow) {
+  for (const char* text : {"1.234\n2\n", "Log 20240101\nvalue\n1.234\n2\n", "v\n\"1.234\"\n2"}) {
+    EXPECT_TRUE(ReadsAs(text, Doubles(1, {1.234, 2})));
+  }
+  EXPECT_TRUE(ReadsAs("1,5\n2,25\n", Doubles(2, {1, 5, 2, 25})));
+  EXPECT_TRUE(ReadsAs("0,1,2", Doubles(3, {0, 1, 2})));
+}
+
+TEST(Table, ReadsUtf16) {
+  EXPECT_TRUE(ReadsAs({"\xff\xfe\x31\0\t\0\x32\0\n\0", 10}, Doubles(2, {1, 2})));
+  EXPECT_TRUE(ReadsAs({"\xfe\xff\0\x31\0\t\0\x32", 8}, Doubles(2, {1, 2})));
+}
+
+TEST(Table, RefusalsNameThePlace) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"\n \n", "empty"},
+      {"x,y\n", "no row of numbers up to line 1"},
+      {"x,y\n1,2\n\n3\n4,5\n", "line 4 has 1 column, but line 1 has 2"},
+      {"1,2\r\n3,4,5\r\n6,7\r\n", "line 2 has 3 columns"},
+      {"1,2\n3,4,5\n6,7,8\n", "line 2 has 3 columns, but line 1 has 2"},
+      {"7\n3,4\n6,7\n", "line 2 has 2 columns"},
+      {"x,y\n1,5,2,25\n", "line 2 has 4 columns"},
+      {"1,2,3\n4,5", "may be truncated"},
+      {"x,y\n1,2\n3,\"4\n5,6\n", "line 3 has a quote"},
+      {"x,name\n1,Vega\n", "line 2, column 2 'name': 'Vega' is not a number"},
+      {"x,y\nabout 1,2\n3,4\n", "line 2, column 1 'x': 'about 1'"},
+      {"about 1,2\n3,4\n", "pass --header"},
+      {"x,y\nn/a,n/a\n3,4\n", "line 2, column 1 'x': 'n/a' is a missing value"},
+      {"#DIV/0!,2\n3,4\n", "line 1, column 1: '#DIV/0!' is a missing value"},
+      {"1,\n3,4\n", "line 1, column 2: '' is a missing value"},
+      {"x\n(3)\n4\n", "'(3)' is not a number"},
+      {"x,y\n1,0x10\n", "'0x10' is not a number"},
+      {"x,y\n1,1e999\n", "does not fit float64"},
+      {"x;y\n1,5;2\n2.5;3\n", "'2.5' does not have the decimal mark ',' of line 2"},
+      {"x;y\n1,5;12.34,5\n", "'12.34,5' is not a number"},
+      {"x,y\n1,\033[2J\n", "'\\x1b[2J'"},
+  };
+  for (const auto& [text, message] : cases) {
+    EXPECT_THAT(std::string(ParseTable(text).status().message()), HasSubstr(message)) << text;
+  }
+}
+
+TEST(Table, AnAmbiguousNumberNeedsAFlag) {
+  for (const char* text : {"1,234;7\n", "1.234;7\n", "\"1,234\",7\n", "1,234\t7\n"}) {
+    EXPECT_TRUE(FailsWith(ParseTable(text), absl::StatusCode::kInvalidArgument, "ambiguous"));
+  }
+  EXPECT_TRUE(ReadsAs("1,234;7\n", Doubles(2, {1.234, 7}), {.decimal_mark = ','}));
+  EXPECT_TRUE(ReadsAs("1,234;7\n", Doubles(2, {1234, 7}), {.decimal_mark = '.'}));
+  EXPECT_TRUE(ReadsAs("1,234;7\n1;0,125\n", Doubles(2, {1.234, 7, 1, 0.125})));
+  EXPECT_TRUE(ReadsAs("1.234;7\n1;0,125\n", Doubles(2, {1234, 7, 1, 0.125})));
+
+  const std::string prices = "price\n1,5\n2,25\n";
+  EXPECT_TRUE(FailsWith(ParseTable(prices), absl::StatusCode::kInvalidArgument, "one number or"));
+  EXPECT_FALSE(ParseTable("1,5\n2,25\n", {.named_tsv = true}).ok());
+  EXPECT_TRUE(ReadsAs(prices, Doubles(1, {1.5, 2.25}), {.decimal_mark = ','}));
+  EXPECT_TRUE(ReadsAs(prices, Doubles(2, {1, 5, 2, 25}), {.delimiter = ','}));
+}
+
+TEST(Table, SaysWhatItLeftOutOrAssumed) {
+  const std::pair<const char*, const char*> cases[] = {
+      {"Survey\nx,y\n1,2\n", "skipped line 1, 'Survey'"},
+      {",x\n0,1\n", "row labels"},
+      {"0,1\n0.5,2\n", "pass --header"},
+      {"1.234\t7\n", "is read with a decimal point"},
+  };
+  for (const auto& [text, note] : cases) {
+    ASSERT_OK_AND_ASSIGN(const Array table, ParseTable(text));
+    EXPECT_THAT(table.notes, ElementsAre(HasSubstr(note)));
+  }
+  EXPECT_THAT(ParseTable("x,y\n1.234,2\n")->notes, ElementsAre());
+}
+
+TEST(Table, PicksColumns) {
+  const std::string text = "Rate,100\nname,X,y,z\n\"a, \"\"b\"\"\nc\",1,2,3\n5\" disk,4,5,6\n";
+  EXPECT_TRUE(ReadsAs(text, Doubles(2, {3, 1, 6, 4}), {.columns = {"z", "x"}}));
+  EXPECT_TRUE(ReadsAs(text, Doubles(3, {1, 2, 3, 4, 5, 6}), {.columns = {"2-"}}));
+  EXPECT_TRUE(ReadsAs(text, Doubles(3, {3, 1, 2, 6, 4, 5}), {.columns = {"4", "2-3"}}));
+  EXPECT_THAT(ParseTable(text, {.columns = {"3-"}})->labels, ElementsAre("y", "z"));
+  for (const char* column : {"w", "0", "5", "3-2", ""}) {
+    EXPECT_TRUE(FailsWith(ParseTable(text, {.columns = {column}}),
+                          absl::StatusCode::kInvalidArgument, "1 to 4 or a name: name, X, y, z"));
+  }
+  EXPECT_FALSE(ParseTable("x,X\n1,2\n", {.columns = {"x"}}).ok());
+}
+
+TEST(Table, FlagsSettleTheHeaderAndGaps) {
+  EXPECT_TRUE(ReadsAs("id,2019\n1,5\n", Doubles(1, {5}), {.columns = {"2019"}, .header = true}));
+  EXPECT_TRUE(ReadsAs("a,1\n2,5\n", Doubles(1, {1, 5}), {.columns = {"2"}, .header = false}));
+  EXPECT_TRUE(ReadsAs("2024\r\n\r\n1,2\r\n", Doubles(2, {1, 2}), {.skip = 2}));
+  EXPECT_TRUE(ReadsAs("x,y\n1,\nNA,4\n", Doubles(2, {1, NAN, NAN, 4}), {.missing = "nan"}));
+}
+
+TEST(Table, LosesNoPrecision) {
+  EXPECT_TRUE(
+      ReadsAs("9007199254740993,-1.0\n", Tensor::Of<int64_t>({1, 2}, {(1LL << 53) + 1, -1})));
+  EXPECT_TRUE(ReadsAs("18446744073709551615\n", Tensor::Of<uint64_t>({1, 1}, {UINT64_MAX})));
+  EXPECT_TRUE(ReadsAs("100000000000000000000,0.5\n", Doubles(2, {1e20, 0.5})));
+  EXPECT_TRUE(FailsWith(ParseTable("9007199254740993,0.5\n"), absl::StatusCode::kOutOfRange,
+                        "--dtype float64"));
+  EXPECT_TRUE(
+      ReadsAs("9007199254740993,0.5\n", Doubles(2, {0x1p53, 0.5}), {.dtype = DataType::kFloat64}));
+  // Just above a tie, where rounding to float64 first would go down.
+  EXPECT_TRUE(ReadsAs("1.00000005960464477539063,1e-60\n",
+                      Tensor::Of<float>({1, 2}, {1 + 0x1p-23F, 0}), {.dtype = DataType::kFloat32}));
+  for (const char* text : {"256", "-1", "1.5", "nan"}) {
+    EXPECT_FALSE(ParseTable(text, {.dtype = DataType::kUint8}).ok()) << text;
+  }
+}
+
+std::string TextOf(const Tensor& tensor) {
+  return absl::StrJoin(
+      EncodeTable(tensor, ',').value(), "",
+      [](std::string* out, const Bytes& piece) { absl::StrAppend(out, piece.view()); });
+}
+
+TEST(Table, ReadsBackEveryBitThatItWrites) {
+  Random random(1);
+  for (const DataType type : kAllDataTypes) {
+    const Tensor tensor = RandomBits(random, {type, {300, 3}});
+    EXPECT_TRUE(ReadsAs(TextOf(tensor), tensor, {.dtype = type}));
+  }
+}
+
+TEST(Table, ThreadsKeepRowsInOrderAndCountLines) {
+  Random random(2);
+  const Tensor tensor = RandomNormal(random, {DataType::kFloat64, {100'000, 3}});
+  std::string text = TextOf(tensor);
+  text.insert(text.find('\n'), "\n\n\n");
+  ASSERT_OK_AND_ASSIGN(const Array table, ParseTable(text));
+  EXPECT_TRUE(SameTensor(table.tensor, tensor));
+  EXPECT_TRUE(FailsWith(ParseTable(text + "1,2\n"), absl::StatusCode::kInvalidArgument,
+                        "line 100004 has 2 columns"));
+}
+
+TEST(Table, AlignsColumnsByName) {
+  ASSERT_OK_AND_ASSIGN(Array table, ParseTable("Z,x,y\n3,1,2\n6,4,5\n"));
+  AlignColumns({"x", "y", "w"}, table);
+  EXPECT_TRUE(SameTensor(table.tensor, Doubles(3, {3, 1, 2, 6, 4, 5})));
+  AlignColumns({"x", "y", "z"}, table);
+  EXPECT_TRUE(SameTensor(table.tensor, Doubles(3, {1, 2, 3, 4, 5, 6})));
+}
+
+}  // namespace
+}  // namespace clserve::cli
