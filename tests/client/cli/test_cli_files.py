@@ -1,0 +1,158 @@
+"""clserve reads what NumPy, Pillow and tifffile write, and they read what it writes."""
+
+import resource
+import signal
+import struct
+import zlib
+
+import numpy as np
+import pytest
+import tifffile
+from cli_program import Program
+from PIL import Image
+
+RANDOM = np.random.default_rng(1)
+RGBA = RANDOM.integers(0, 256, (37, 53, 4), np.uint8)
+RGB = RGBA[..., :3]
+RGB16 = RANDOM.integers(0, 65536, (37, 53, 3), np.uint16)
+
+
+@pytest.fixture
+def cli(server, tmp_path):
+    return Program(server.address, tmp_path)
+
+
+def assert_reads(cli, name, expected):
+    cli.run("slice", name, "...", "-o", "read.npy")
+    np.testing.assert_array_equal(np.load(cli.folder / "read.npy"), expected, strict=True)
+
+
+@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
+@pytest.mark.parametrize("dtype", ["<u2", ">u2", ">f8"])
+def test_npy_in_fortran_order(cli, version, dtype):
+    with (cli.folder / "a.npy").open("wb") as file:
+        np.lib.format.write_array(file, np.asfortranarray(RGB16, dtype), version)
+    assert_reads(cli, "a.npy", RGB16.astype(dtype[1:]))
+
+
+@pytest.mark.parametrize("suffix", ["png", "tiff"])
+@pytest.mark.parametrize(
+    ("mode", "read_as"),
+    [("L", "L"), ("LA", "LA"), ("RGB", "RGB"), ("RGBA", "RGBA"), ("P", "RGB"), ("1", "L")],
+)
+def test_image_modes(cli, suffix, mode, read_as):
+    image = Image.fromarray(RGBA if "A" in mode else RGB).convert(mode)
+    image.save(cli.folder / f"a.{suffix}")
+    expected = np.asarray(image.convert(read_as))
+    assert_reads(cli, f"a.{suffix}", expected)
+    cli.run("slice", "read.npy", "...", "-o", f"b.{suffix}")
+    np.testing.assert_array_equal(Image.open(cli.folder / f"b.{suffix}"), expected)
+
+
+def test_png_palette_with_transparency(cli):
+    Image.fromarray(RGBA).quantize(16).save(cli.folder / "a.png")
+    assert_reads(cli, "a.png", np.asarray(Image.open(cli.folder / "a.png").convert("RGBA")))
+
+
+def test_png_keeps_16_bits(cli):
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    header = b"IHDR" + struct.pack(">IIBBBBB", 53, 37, 16, 2, 0, 0, 0)
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in RGB16)
+    chunks = map(chunk, [header, b"IDAT" + zlib.compress(rows), b"IEND"])
+    (cli.folder / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(chunks))
+    assert_reads(cli, "a.png", RGB16)
+    cli.run("slice", "a.png", "..., 1", "-o", "green.png")
+    np.testing.assert_array_equal(Image.open(cli.folder / "green.png"), RGB16[..., 1])
+
+
+@pytest.mark.parametrize(("mode", "progressive"), [("RGB", False), ("RGB", True), ("L", False)])
+def test_jpeg(cli, mode, progressive):
+    photo = Image.open(cli.folder / "photo.png").convert(mode)
+    photo.save(cli.folder / "a.jpg", progressive=progressive)
+    expected = np.asarray(Image.open(cli.folder / "a.jpg"))
+    assert_reads(cli, "a.jpg", expected)
+    cli.run("slice", "a.jpg", "...", "-o", "b.jpg")
+    assert np.abs(np.asarray(Image.open(cli.folder / "b.jpg"), int) - expected).mean() < 1
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"byteorder": ">"},
+        {"bigtiff": True, "rowsperstrip": 5},
+        {"tile": (16, 32), "compression": "zlib", "predictor": True},
+        {"planarconfig": "separate", "rowsperstrip": 8},
+        {"planarconfig": "separate", "tile": (16, 16)},
+    ],
+    ids=str,
+)
+def test_tiff_layouts(cli, layout):
+    stored = np.moveaxis(RGB16, 2, 0) if "planarconfig" in layout else RGB16
+    tifffile.imwrite(cli.folder / "a.tif", stored, photometric="rgb", **layout)
+    assert_reads(cli, "a.tif", RGB16)
+
+
+def test_tiff_stack_of_floats(cli):
+    stack = RANDOM.normal(size=(5, 6, 7))
+    with tifffile.TiffWriter(cli.folder / "a.tif") as writer:
+        writer.write(stack)
+        writer.write(stack[0, ::2, ::2], subfiletype=1)
+    assert_reads(cli, "a.tif", stack)
+    cli.run("slice", "a.tif", "...", "-o", "b.tif")
+    np.testing.assert_array_equal(tifffile.imread(cli.folder / "b.tif"), stack, strict=True)
+
+
+def test_fvecs(cli):
+    rows = np.zeros(3, [("length", "<i4"), ("values", "<f4", 5)])
+    rows["length"], rows["values"] = 5, RANDOM.normal(size=(3, 5))
+    rows.tofile(cli.folder / "a.fvecs")
+    assert_reads(cli, "a.fvecs", rows["values"])
+
+
+def test_tables_keep_every_bit(cli):
+    values = RANDOM.normal(size=(20, 3)) * 10.0 ** RANDOM.integers(-300, 300, (20, 3))
+    np.savetxt(cli.folder / "a.txt", values, header="x y z")
+    assert_reads(cli, "a.txt", values)
+    cli.run("slice", "a.txt", ":", "--columns", "z,x", "-o", "b.tsv")
+    np.testing.assert_array_equal(np.loadtxt(cli.folder / "b.tsv"), values[:, [2, 0]])
+
+
+def test_standard_input(cli):
+    assert cli.json("slice", "-", "1", stdin=b"x;y\n1;2\n0,5;4\n")["output"] == [0.5, 4]
+
+
+def test_a_bad_file_is_named_with_the_place(cli):
+    (cli.folder / "ragged.csv").write_text("1,2\n3\n4,5\n")
+    (cli.folder / "cut.png").write_bytes((cli.folder / "photo.png").read_bytes()[:999])
+    assert "ragged.csv: line 2 has 1 column" in cli.error("histogram", "ragged.csv")
+    assert "cut.png: the PNG is truncated: it ends at byte 999" in cli.error("histogram", "cut.png")
+    assert "absent.npy: No such file" in cli.error("histogram", "absent.npy")
+    assert "is for tables" in cli.error("histogram", "photo.png", "--columns", "1")
+
+
+def test_an_output_is_whole_or_absent(cli):
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    (cli.folder / "old.npy").write_text("old")
+    before = set(cli.folder.iterdir())
+    words = ["slice", "photo.png", "...", "-o", "old.npy"]
+    cli.run(*words, preexec_fn=limit_file_size, status=-signal.SIGXFSZ)
+    search = ["knn", "--points", "points.csv", "--queries", "queries.csv"]
+    assert "PNG holds" in cli.error(*search, "-o", "old.npy", "--distances", "new.png")
+    assert "No such file" in cli.error(*search, "-o", "absent/new.npy")
+    assert "must end in" in cli.error(*search, "-o", "new.bmp")
+    assert set(cli.folder.iterdir()) == before
+    assert (cli.folder / "old.npy").read_text() == "old"
+
+
+def test_an_input_is_replaced_through_a_link_and_keeps_its_mode(cli):
+    path = cli.folder / "a.npy"
+    np.save(path, RGB)
+    path.chmod(0o600)
+    (cli.folder / "link.npy").symlink_to(path)
+    cli.run("slice", "a.npy", "::-1", "-o", "link.npy")
+    np.testing.assert_array_equal(np.load(path), RGB[::-1])
+    assert path.stat().st_mode & 0o777 == 0o600
