@@ -52,7 +52,7 @@ absl::StatusOr<Index> TryCreateIndex(Attempt& attempt, const Input& points,
       local_points->data.size() >= kMinSharedBytes && (!options.ids || local_ids != nullptr)) {
     return CreateIndexByStream(attempt, *local_points, local_ids, request);
   }
-  Exchange exchange(attempt);
+  Exchange exchange(attempt, /*keeps=*/options.name.empty());
   exchange.AddInput(points, *request.mutable_points(), "points");
   if (options.ids) exchange.AddInput(*options.ids, *request.mutable_ids(), "ids");
   v1::CreateIndexResponse response;
@@ -84,7 +84,7 @@ absl::Status Client::DeleteIndex(const std::string& name, const CallOptions& cal
   request.set_name(name);
   return session_->Retry(call, [&](Attempt& attempt) {
     attempt.transport = Transport::kInline;
-    Exchange exchange(attempt);
+    Exchange exchange(attempt, /*keeps=*/false);
     exchange.AddHandle(name);
     v1::DeleteIndexResponse response;
     return exchange.Call(kDeleteIndexMethod, request, response, nullptr);
@@ -122,9 +122,11 @@ absl::StatusOr<Tensor> Client::AllocateShared(TensorSpec spec) const {
   const CallOptions call{.transport = Transport::kShared};
   ASSIGN_OR_RETURN(
       Bytes data, session_->Retry(call, [&](Attempt& attempt) -> absl::StatusOr<Bytes> {
-        // Asked afresh, so that this memory is not that of a server which has since restarted.
-        session_->replicas().DoubtLastPick();
-        ASSIGN_OR_RETURN(const auto replica, session_->replicas().Pick(attempt.deadline));
+        ASSIGN_OR_RETURN(const auto replica, session_->replicas().Home(attempt.deadline));
+        attempt.relies_on = replica;
+        // An idle region may be that of a server which has since restarted.
+        RETURN_IF_ERROR(replica->Confirm(attempt.deadline));
+        attempt.relies_on = nullptr;
         ASSIGN_OR_RETURN(const auto facilities, replica->GetFacilities(attempt.deadline));
         return facilities.regions->Allocate(spec.bytes(), attempt.deadline);
       }));

@@ -48,8 +48,7 @@ void Exchange::Sign(const TensorSpec& spec) {
 
 absl::Status Exchange::Call(const char* method, const Message& request, Message& response,
                             v1::Delivery* delivery) {
-  const bool delivers =
-      delivery != nullptr && !attempt_.call.keep && attempt_.transport != Transport::kInline;
+  const bool delivers = delivery != nullptr && !keeps_ && attempt_.transport != Transport::kInline;
   signature_ = MixHash(signature_, std::hash<std::string_view>()(method));
   if (delivers) expected_result_bytes_ = attempt_.session.ExpectedResultBytes(signature_);
   RETURN_IF_ERROR(ChooseReplica());
@@ -72,6 +71,11 @@ absl::Status Exchange::ChooseReplica() {
     return absl::OkStatus();
   }
   if (attempt_.transport == Transport::kInline) return absl::OkStatus();
+  if (keeps_) {
+    ASSIGN_OR_RETURN(replica_, replicas.Home(attempt_.deadline));
+    RelyOn(replica_);
+    return absl::OkStatus();
+  }
   size_t input_bytes = 0;
   for (const InputSlot& input : inputs_) {
     // After a miss, the server of a region may be the one that has gone.
@@ -181,7 +185,7 @@ absl::Status Exchange::Collect() {
   for (const OutputSlot& slot : outputs_) {
     ASSIGN_OR_RETURN(*slot.output, Decode(*slot.value));
   }
-  if (attempt_.call.keep) return absl::OkStatus();
+  if (keeps_) return absl::OkStatus();
   size_t result_bytes = 0;
   for (const OutputSlot& slot : outputs_) {
     if (const auto* remote = std::get_if<RemoteTensor>(&slot.output->value)) {

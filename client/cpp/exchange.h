@@ -14,7 +14,8 @@ namespace clserve::client_internal {
 // Add the values, Call, add the outputs, Collect. All arguments must outlive the exchange.
 class Exchange {
  public:
-  explicit Exchange(Attempt& attempt) : attempt_(attempt) {}
+  // `keeps` says that the call leaves the caller with handles.
+  Exchange(Attempt& attempt, bool keeps) : attempt_(attempt), keeps_(keeps) {}
 
   void AddInput(const Input& input, v1::Value& value, const char* field);
   // The request names this handle, so it must go to the handle's server. Index names pass.
@@ -50,6 +51,7 @@ class Exchange {
   absl::StatusOr<Output> Decode(v1::Value& value);
 
   Attempt& attempt_;
+  const bool keeps_;
   std::vector<InputSlot> inputs_;
   std::vector<OutputSlot> outputs_;
   // Of the caller's handles; empty if there are none.

@@ -126,7 +126,7 @@ template <typename Request, typename Response, typename Result>
 absl::StatusOr<Result> Compute(Session& session, const char* method, const auto& work,
                                const CallOptions& call) {
   return session.Retry(call, [&](Attempt& attempt) -> absl::StatusOr<Result> {
-    Exchange exchange(attempt);
+    Exchange exchange(attempt, call.keep);
     Request request;
     Encode(work, request, exchange);
     request.set_device(call.device);

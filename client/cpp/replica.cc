@@ -41,8 +41,7 @@ const Connection& Replica::connection(size_t stripe) {
   return connections_[stripe];
 }
 
-absl::StatusOr<Replica::Facilities> Replica::GetFacilities(Deadline deadline) {
-  if (const std::lock_guard lock(mutex_); facilities_) return *facilities_;
+absl::Status Replica::Confirm(Deadline deadline) {
   ASSIGN_OR_RETURN(const ServerInfo info, AskServerInfo(connection(), deadline));
   if (info.server_id != id_) {
     return absl::FailedPreconditionError(
@@ -50,6 +49,12 @@ absl::StatusOr<Replica::Facilities> Replica::GetFacilities(Deadline deadline) {
                      "; handles do not outlive a restart, and need a direct address"));
   }
   Learn(info);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Replica::Facilities> Replica::GetFacilities(Deadline deadline) {
+  if (const std::lock_guard lock(mutex_); facilities_) return *facilities_;
+  RETURN_IF_ERROR(Confirm(deadline));
   return GetFacilities(deadline);
 }
 
@@ -79,6 +84,20 @@ absl::StatusOr<std::shared_ptr<Replica>> Replicas::Pick(Deadline deadline) {
 void Replicas::DoubtLastPick() {
   const std::lock_guard lock(mutex_);
   reuse_pick_until_ = {};
+}
+
+absl::StatusOr<std::shared_ptr<Replica>> Replicas::Home(Deadline deadline) {
+  if (const std::lock_guard lock(mutex_); home_) return home_;
+  ASSIGN_OR_RETURN(std::shared_ptr<Replica> replica, AskBalancer(deadline));
+  const std::lock_guard lock(mutex_);
+  if (!home_) home_ = std::move(replica);
+  return home_;
+}
+
+void Replicas::Missed(const Replica& replica) {
+  const std::lock_guard lock(mutex_);
+  reuse_pick_until_ = {};
+  if (home_.get() == &replica) home_ = nullptr;
 }
 
 std::shared_ptr<Replica> Replicas::Find(const std::string& id) {

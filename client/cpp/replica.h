@@ -34,7 +34,9 @@ class Replica {
   // Direct, and a different one for each stripe.
   const Connection& connection(size_t stripe = 0);
 
-  // Asks the server unless they are known. FAILED_PRECONDITION if another one answers.
+  // FAILED_PRECONDITION if another server answers at the address.
+  absl::Status Confirm(Deadline deadline);
+  // Confirms, unless they are known.
   absl::StatusOr<Facilities> GetFacilities(Deadline deadline);
   void Learn(const ServerInfo& info);
   // Whether it has given this client shared memory.
@@ -60,6 +62,11 @@ class Replicas {
   // Makes the next Pick ask the balancer.
   void DoubtLastPick();
 
+  // The one that holds all the caller's handles and shared memory, so that any can meet in a call.
+  absl::StatusOr<std::shared_ptr<Replica>> Home(Deadline deadline);
+  // A call has failed to reach this one, so Pick and Home choose afresh.
+  void Missed(const Replica& replica);
+
   // Null if it has not been met.
   std::shared_ptr<Replica> Find(const std::string& id);
   // Also looks among those not yet met.
@@ -80,6 +87,7 @@ class Replicas {
 
   std::mutex mutex_;
   std::map<std::string, Known> known_;
+  std::shared_ptr<Replica> home_;
   std::shared_ptr<Replica> last_pick_;
   Clock::time_point reuse_pick_until_;
   Clock::time_point several_until_;

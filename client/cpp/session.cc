@@ -34,7 +34,7 @@ absl::Status Session::RetryStatus(const CallOptions& call,
       return status;
     }
     if (MissedChosenServer(next, status)) {
-      replicas_.DoubtLastPick();
+      replicas_.Missed(*next.relies_on);
       if (++misses == kMissesBeforeInline && !automatic) return status;
     } else if (absl::IsResourceExhausted(status) && presume_proxy) {
       // Too large for a message, perhaps, and the proxy is only presumed.

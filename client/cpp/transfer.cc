@@ -302,19 +302,12 @@ absl::StatusOr<RemoteTensor> StreamTo(const Attempt& attempt, Replica& replica,
 
 absl::StatusOr<RemoteTensor> UploadTensor(Attempt& attempt, const Tensor& tensor) {
   RETURN_IF_ERROR(CheckTensor(tensor, "tensor"));
-  // After a miss, the server of a region may be the one that has gone.
-  std::shared_ptr<Replica> replica =
-      attempt.missed ? nullptr : ReplicaSharing(attempt, tensor.data);
-  const bool small = !replica && tensor.data.size() < kMinSharedBytes;
-  if (attempt.transport == Transport::kInline ||
-      (small && attempt.transport != Transport::kShared)) {
+  if (attempt.transport == Transport::kInline) {
     std::string peer;
     ASSIGN_OR_RETURN(const auto response, StreamToAny(attempt, tensor, nullptr, peer));
     return AdoptUpload(attempt, tensor.spec, response, peer);
   }
-  if (!replica) {
-    ASSIGN_OR_RETURN(replica, attempt.session.replicas().Pick(attempt.deadline));
-  }
+  ASSIGN_OR_RETURN(const auto replica, attempt.session.replicas().Home(attempt.deadline));
   attempt.relies_on = replica;
   ASSIGN_OR_RETURN(const std::optional<Bytes> shared, TryShare(attempt, *replica, tensor.data));
   if (!shared) return StreamTo(attempt, *replica, tensor);
