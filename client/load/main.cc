@@ -1,0 +1,236 @@
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <CLI/CLI.hpp>
+#include <csignal>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/synchronization/mutex.h"
+#include "absl/time/time.h"
+#include "client/cpp/flags.h"
+#include "client/load/format.h"
+#include "client/load/load_test.h"
+
+namespace clserve::load {
+namespace {
+
+constexpr int kTestFailed = 1;
+constexpr int kCannotRun = 2;
+constexpr char kClearLine[] = "\r\x1b[K";
+
+constexpr char kExamples[] = R"(Examples:
+  clserve-load --op histogram --shape 1080,1920 --concurrency 8 --duration 5s
+  clserve-load --op histogram=3,knn=1 --rate 500 --poisson --max-p99 20ms
+  clserve-load --op pipeline --data resident --concurrency 1,2,4,8,16 --html report.html
+  clserve-load --op knn --points 1000000,128 --queries 1 --find-rate --max-p99 5ms
+  clserve-load --op upload --shape 1073741824 --data stream --concurrency 1
+
+Exit status: 0 passed, 1 a wrong answer or a broken threshold, 2 the test could not run.)";
+
+struct Outputs {
+  bool json = false;
+  std::string csv;
+  std::string html;
+};
+
+std::atomic<bool> interrupted = false;
+
+template <typename Target>
+CLI::Option* AddDuration(CLI::App& app, const std::string& flag, Target& target, const char* help) {
+  const auto parse = [flag, &target](const std::string& text) {
+    absl::Duration duration;
+    if (!absl::ParseDuration(text, &duration) || duration < absl::ZeroDuration()) {
+      throw CLI::ValidationError(flag, "'" + text + "' is not a duration such as 250ms, 5s or 10m");
+    }
+    target = Seconds(absl::ToDoubleSeconds(duration));
+  };
+  return app.add_option_function<std::string>(flag, parse, help)->type_name("DURATION");
+}
+
+// `names` are those of the enum's values from `first` on.
+template <typename Enum>
+void AddChoice(CLI::App& app, const std::string& flag, Enum& target, Enum first,
+               const std::vector<std::string>& names, const char* help) {
+  const auto parse = [&target, first, names](const std::string& name) {
+    target = static_cast<Enum>(static_cast<int>(first) +
+                               (std::ranges::find(names, name) - names.begin()));
+  };
+  app.add_option_function<std::string>(flag, parse, help)
+      ->check(CLI::IsMember(names))
+      ->default_str(names[static_cast<int>(target) - static_cast<int>(first)]);
+}
+
+void AddTensor(CLI::App& app, const char* shape_flag, const char* type_flag, TensorSpec& spec,
+               const char* help) {
+  app.add_option(shape_flag, spec.shape, help)
+      ->delimiter(',')
+      ->default_str(absl::StrJoin(spec.shape, ","));
+  std::vector<std::string> names;
+  for (const DataType type : kAllDataTypes) names.emplace_back(NameOf(type));
+  AddChoice(app, type_flag, spec.dtype, kAllDataTypes[0], names, "Their type");
+}
+
+std::vector<WeightedOperation> ParseMix(const std::vector<std::string>& entries) {
+  std::vector<WeightedOperation> mix;
+  for (const std::string& entry : entries) {
+    const std::vector<std::string> parts = absl::StrSplit(entry, absl::MaxSplits('=', 1));
+    mix.push_back({parts[0]});
+    if (parts.size() == 2 && !absl::SimpleAtod(parts[1], &mix.back().weight)) {
+      throw CLI::ValidationError("--op", "the weight in '" + entry + "' is not a number");
+    }
+  }
+  return mix;
+}
+
+void AddWorkloadFlags(CLI::App& app, WorkloadOptions& workload) {
+  app.option_defaults()->group("Requests");
+  app.add_option_function<std::vector<std::string>>(
+         "--op", [&](const auto& entries) { workload.mix = ParseMix(entries); },
+         absl::StrJoin(kOperationNames, ", ") + ", or a mix such as histogram=3,knn=1")
+      ->delimiter(',')
+      ->default_str(workload.mix[0].name);
+  AddChoice(app, "--data", workload.data, Data::kAuto,
+            {std::begin(kDataNames), std::end(kDataNames)}, "How inputs reach the server");
+  app.add_flag("--keep", workload.keep, "Leave results on the server");
+  app.add_option("--device", workload.device, "A device filter");
+  AddTensor(app, "--shape", "--dtype", workload.input, "The inputs of all but knn");
+  app.add_option("--bins", workload.bins, "Of a histogram; by default the server's");
+  app.add_option("--check", workload.check, "The share of answers compared with a reference")
+      ->capture_default_str();
+  app.add_option("--seed", workload.seed, "Of the inputs, the mix and the arrivals")
+      ->capture_default_str();
+  AddDuration(app, "--timeout", workload.timeout, "For each request, from when it is due")
+      ->default_str("10s");
+
+  app.option_defaults()->group("k-NN");
+  AddTensor(app, "--points", "--points-dtype", workload.points, "The index's ROWS,DIMENSIONS");
+  app.add_option("--queries", workload.queries, "In each request")->capture_default_str();
+  app.add_option("-k", workload.k, "Neighbours of each query")->capture_default_str();
+  AddChoice(app, "--metric", workload.index_options.metric, Metric::kEuclidean,
+            {"euclidean", "squared_euclidean", "cosine", "inner_product"}, "The distance");
+  AddChoice(app, "--algorithm", workload.index_options.algorithm, Algorithm::kAuto,
+            {"auto", "brute_force", "kd_tree"}, "The search");
+  app.add_option("--index", workload.index_name,
+                 "Store the index under this new name during the test, for all replicas to see");
+}
+
+void AddLoadFlags(CLI::App& app, LoadTestOptions& options) {
+  app.option_defaults()->group("Load");
+  app.add_option("--concurrency", options.concurrencies,
+                 "Workers: 8, or 64 at a rate. A list is a sweep")
+      ->delimiter(',');
+  app.add_option("--rate", options.rates,
+                 "Requests a second, whatever the server does. A list is a sweep")
+      ->delimiter(',');
+  app.add_flag("--poisson", options.poisson, "Space those requests at random");
+  app.add_flag("--find-rate", options.find_rate, "Search for the highest rate within --max-p99");
+  AddDuration(app, "--duration", options.duration, "Of each run")->default_str("10s");
+  AddDuration(app, "--warm-up", options.warm_up, "Before each run")->default_str("1s");
+  app.add_flag("--connection-per-worker", options.connection_per_worker,
+               "Make each worker a client of its own");
+  app.add_option("--servers", options.servers, "In place of --server: deal the workers among these")
+      ->delimiter(',');
+
+  app.option_defaults()->group("Thresholds");
+  AddDuration(app, "--max-p99", options.thresholds.max_p99, "Of the latency");
+  app.add_option("--min-throughput", options.thresholds.min_throughput, "Answers a second");
+  app.add_option("--max-error-rate", options.thresholds.max_error_rate, "From 0 to 1");
+}
+
+// Found out before the test, not after it.
+std::string CheckWritable(const std::string& path) {
+  std::error_code ignored;
+  if (std::filesystem::is_directory(path, ignored)) return "'" + path + "' is a folder";
+  const std::filesystem::path needed = std::filesystem::exists(path, ignored)
+                                           ? std::filesystem::path(path)
+                                           : std::filesystem::path(path).parent_path() / ".";
+  if (access(needed.c_str(), W_OK) == 0) return "";
+  return "cannot write '" + path + "': " + std::strerror(errno);
+}
+
+void AddOutputFlags(CLI::App& app, Outputs& outputs) {
+  app.option_defaults()->group("Output");
+  app.add_flag("--json", outputs.json, "Print JSON in place of tables");
+  app.add_option("--csv", outputs.csv, "Write a row for each run to this file")
+      ->check(CheckWritable);
+  app.add_option("--html", outputs.html, "Write a report with charts to this file")
+      ->check(CheckWritable);
+}
+
+bool SaveReport(const std::string& path, const std::string& text) {
+  if (path.empty()) return true;
+  std::ofstream file(path);
+  if (file << text << std::flush) return true;
+  std::cerr << "clserve-load: cannot write '" << path << "': " << std::strerror(errno) << '\n';
+  return false;
+}
+
+void PrepareProcess() {
+  // gRPC's locks are several times slower with this check, which Debian's Abseil leaves on.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  // Each connection and each region of shared memory is an open file.
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+  // The first signal ends the test with a report, and the second the program.
+  struct sigaction action {};
+  action.sa_handler = [](int /*signal*/) { interrupted = true; };
+  action.sa_flags = SA_RESETHAND | SA_RESTART;
+  sigaction(SIGINT, &action, nullptr);
+  sigaction(SIGTERM, &action, nullptr);
+}
+
+int Main(int argc, char** argv) {
+  LoadTestOptions options;
+  Outputs outputs;
+  CLI::App app("Puts clserve under load, times it, and checks its answers.", "clserve-load");
+  app.set_version_flag("--version", CLSERVE_VERSION);
+  app.footer(kExamples);
+  AddWorkloadFlags(app, options.workload);
+  AddLoadFlags(app, options);
+  AddOutputFlags(app, outputs);
+  AddClientFlags(app, options.client);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kCannotRun;
+  }
+
+  PrepareProcess();
+  Observer observer{.stop = &interrupted};
+  if (isatty(STDERR_FILENO) != 0) {
+    observer.on_progress = [](const Measurement& so_far, bool warming_up) {
+      std::cerr << kClearLine + FormatProgress(so_far, warming_up);
+    };
+  }
+  const absl::StatusOr<Report> report = RunLoadTest(options, observer);
+  if (observer.on_progress) std::cerr << kClearLine;
+  if (!report.ok()) {
+    std::cerr << "clserve-load: " << report.status() << '\n';
+    return kCannotRun;
+  }
+  std::cout << (outputs.json ? FormatJson(*report) : FormatText(*report)) << std::flush;
+  const bool saved_csv = SaveReport(outputs.csv, FormatCsv(*report));
+  const bool saved_html = SaveReport(outputs.html, FormatHtml(*report));
+  if (!saved_csv || !saved_html || !std::cout) return kCannotRun;
+  return report->failures.empty() ? 0 : kTestFailed;
+}
+
+}  // namespace
+}  // namespace clserve::load
+
+int main(int argc, char** argv) {
+  try {
+    return clserve::load::Main(argc, argv);
+  } catch (const std::exception& error) {
+    std::cerr << "clserve-load: " << error.what() << '\n';
+    return clserve::load::kCannotRun;
+  }
+}
