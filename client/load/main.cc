@@ -14,8 +14,8 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "client/cpp/flags.h"
+#include "client/load/experiment.h"
 #include "client/load/format.h"
-#include "client/load/load_test.h"
 
 namespace clserve::load {
 namespace {

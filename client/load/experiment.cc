@@ -1,4 +1,4 @@
-#include "client/load/load_test.h"
+#include "client/load/experiment.h"
 
 #include <unistd.h>
 
