@@ -46,18 +46,34 @@ CLI::Option* AddChoice(CLI::App& app, const std::string& flag, Enum& value) {
   return AddParsed(app, flag, "NAME", value, parse, choices)->default_str(Spelling(value));
 }
 
+// Shows a flag with its value and its default alone; CLI11 would add all that it excludes.
+class HelpFormatter final : public CLI::Formatter {
+ public:
+  std::string make_option_opts(const CLI::Option* option) const override {
+    std::string text = option->get_type_size() != 0 ? " " + option->get_type_name() : "";
+    if (!option->get_default_str().empty()) text += "=" + option->get_default_str();
+    return text;
+  }
+
+  std::string make_option_desc(const CLI::Option* option) const override {
+    const std::string& variable = option->get_envname();
+    return option->get_description() + (variable.empty() ? "" : " [$" + variable + "]");
+  }
+};
+
 class CommandLine {
  public:
   CommandLine() {
     app_.fallthrough()->require_subcommand(0, 1);
-    app_.get_formatter()->column_width(34);
+    app_.formatter(std::make_shared<HelpFormatter>())->get_formatter()->column_width(32);
     app_.set_version_flag("--version", "clserve " CLSERVE_VERSION);
     AddJsonFlag(app_);
     AddClientFlags(app_, client_);
     app_.add_option("--device", call_.device, "Run on a device that matches, such as gpu:0")
         ->type_name("FILTER")
         ->group("Connection");
-    AddParsed(app_, "--timeout", "SECONDS", call_.timeout, ParseTimeout, "Give up on a call then")
+    AddParsed(app_, "--timeout", "SECONDS", call_.timeout, ParseTimeout,
+              "The longest that a call may take")
         ->group("Connection");
     AddChoice(app_, "--transport", call_.transport)->group("Connection");
     app_.footer(R"(Examples:
@@ -133,7 +149,7 @@ Writes .npy, .png, .jpg, .tiff, .csv and .tsv. Each command has a --help of its 
                        const std::string& examples, const Command& command) {
     CLI::App& app = *parent.add_subcommand(name, summary);
     AddJsonFlag(app);
-    app.footer("Examples:" + examples + "\n\n`clserve --help` has --server and its like.");
+    app.footer("Examples:" + examples + "\n\nFor --server and credentials, see `clserve --help`.");
     app.callback([this, command] { chosen_ = command; });
     return app;
   }
@@ -244,7 +260,8 @@ Writes .npy, .png, .jpg, .tiff, .csv and .tsv. Each command has a --help of its 
       throw CLI::ValidationError("give either --points or --index");
     });
     AddFile(app, "--queries", knn_.queries, "The queries, one in each row")->required();
-    AddParsed(app, "-k", "N=1", knn_.options.k, ParseNumber<int64_t>, "Neighbours of each query");
+    AddParsed(app, "-k", "N", knn_.options.k, ParseNumber<int64_t>, "Neighbours of each query")
+        ->default_str("1");
     AddParsed(app, "--max-distance", "NUMBER", knn_.options.max_distance, ParseFraction,
               "Leave out neighbours farther than this");
     for (CLI::Option* option : AddIndexFlags(app, knn_.index_options)) option->excludes(index);

@@ -35,10 +35,10 @@ absl::StatusOr<std::string> FromUtf16(absl::string_view file) {
   return text;
 }
 
-// Pieces of whole lines, one for each thread. A quote may hide a line end, so it keeps all in one.
+// Pieces of whole lines, one for each thread.
 std::vector<absl::string_view> CutForThreads(absl::string_view body) {
   std::vector<absl::string_view> pieces;
-  for (size_t left = absl::StrContains(body, '"') ? 1 : ThreadsFor(body.size()); left > 0; --left) {
+  for (size_t left = ThreadsFor(body.size()); left > 0; --left) {
     pieces.push_back(body.substr(0, body.find('\n', body.size() / left)));
     body.remove_prefix(pieces.back().size());
   }
@@ -116,7 +116,14 @@ class BodyReader {
   }
 
   absl::StatusOr<Tensor> ReadAs(DataType type) const {
-    const std::vector<absl::string_view> pieces = CutForThreads(layout_.body);
+    absl::StatusOr<Tensor> tensor = ReadPieces(CutForThreads(layout_.body), type);
+    // A cut inside a quoted cell leaves a quote open, so it cannot pass unnoticed.
+    if (tensor.ok() || !absl::StrContains(layout_.body, '"')) return tensor;
+    return ReadPieces({layout_.body}, type);
+  }
+
+  absl::StatusOr<Tensor> ReadPieces(const std::vector<absl::string_view>& pieces,
+                                    DataType type) const {
     // Each piece fills a stretch that is long enough for it; then the stretches close up.
     std::vector<size_t> starts = {0};
     for (const absl::string_view piece : pieces) {

@@ -117,6 +117,14 @@ size_t FindData(Lines lines, size_t data_width) {
   return first - lines.begin();
 }
 
+// Whether `line` has the cells of `row`, but is blank wherever that has a number.
+bool IsRowOfGaps(const Line& line, const Line& row) {
+  for (size_t i = 0; i < std::min(line.cells.size(), row.cells.size()); ++i) {
+    if (!line.cells[i].empty() && IsAnyNumber(row.cells[i])) return false;
+  }
+  return !line.is_comment && line.width_with_blanks == row.width_with_blanks;
+}
+
 bool SameName(absl::string_view a, absl::string_view b) {
   return absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(a), absl::StripAsciiWhitespace(b));
 }
@@ -205,9 +213,8 @@ class LayoutFinder {
       return Invalid("there is no row of numbers up to ", Where(lines_.back()), ", which is ",
                      Quoted(lines_.back().text));
     }
+    const Line& first = lines_[start];
     above_ = Lines(lines_).first(start);
-    data_ = Lines(lines_).subspan(start);
-    const Line& first = data_.front();
     const size_t width = std::clamp(data_width, first.cells.size(), first.width_with_blanks);
     header_ = starts_with_header ? &lines_[0]
                                  : FindHeader(above_, width, first.width_with_blanks, options_);
@@ -216,7 +223,11 @@ class LayoutFinder {
         above_.back().cells.size() > 1 && layout_.delimiter != ' ') {
       header_ = &above_.back();
     }
-    layout_.body = text_.substr(first.text.data() - text_.data());
+    while (header_ != nullptr && header_ != &above_.back() && IsRowOfGaps(above_.back(), first)) {
+      above_ = above_.first(above_.size() - 1);
+    }
+    data_ = Lines(lines_).subspan(above_.size());
+    layout_.body = text_.substr(data_[0].text.data() - text_.data());
     layout_.width = header_ != nullptr ? header_->cells.size() : width;
     layout_.width_line = header_ != nullptr ? header_->text : first.text;
     if (header_ != nullptr) layout_.names = header_->cells;

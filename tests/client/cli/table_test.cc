@@ -145,6 +145,7 @@ TEST(Table, FlagsSettleTheHeaderAndGaps) {
   EXPECT_TRUE(ReadsAs("a,1\n2,5\n", Doubles(1, {1, 5}), {.columns = {"2"}, .header = false}));
   EXPECT_TRUE(ReadsAs("2024\r\n\r\n1,2\r\n", Doubles(2, {1, 2}), {.skip = 2}));
   EXPECT_TRUE(ReadsAs("x,y\n1,\nNA,4\n", Doubles(2, {1, NAN, NAN, 4}), {.missing = "nan"}));
+  EXPECT_TRUE(ReadsAs("name,y\na,\nb,4\n", Doubles(1, {0, 4}), {.columns = {"y"}, .missing = "0"}));
 }
 
 TEST(Table, LosesNoPrecision) {
@@ -187,6 +188,12 @@ TEST(Table, ThreadsKeepRowsInOrderAndCountLines) {
   EXPECT_TRUE(SameTensor(table.tensor, tensor));
   EXPECT_TRUE(FailsWith(ParseTable(text + "1,2\n"), absl::StatusCode::kInvalidArgument,
                         "line 100004 has 2 columns"));
+}
+
+TEST(Table, ThreadsDoNotTakeQuotedLinesForRows) {
+  std::string text = "1,\"";
+  while (text.size() < 3 * kMiB) text += "9,a line of a long remark\n";
+  EXPECT_TRUE(ReadsAs(text + "\"\n2,b\n", Doubles(1, {1, 2}), {.columns = {"1"}}));
 }
 
 TEST(Table, AlignsColumnsByName) {
