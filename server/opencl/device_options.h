@@ -1,11 +1,15 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <optional>
 
+#include "absl/status/status.h"
 #include "server/opencl/device_facts.h"
 
 namespace clserve {
+
+enum class DriverCall { kAllocate, kLaunch, kWait };
 
 struct DeviceOptions {
   // By default, most of the device.
@@ -19,6 +23,8 @@ struct DeviceOptions {
   // Buffers are not rounded up to a size class and start out as garbage, so that a kernel that
   // strays or leaves a byte unwritten is caught.
   bool poison_buffers = false;
+  // Runs before each such call, and can fail it or block it. Called from any thread.
+  std::function<absl::Status(DriverCall)> inject_fault;
 };
 
 }  // namespace clserve

@@ -52,6 +52,8 @@ class Lane {
 
   absl::Status Write(const Bytes& source, const Buffer& target, size_t target_offset = 0,
                      Order order = Order::kInOrder);
+  // Writes the pieces end to end.
+  absl::Status Gather(std::span<const Bytes> pieces, const Buffer& target, size_t target_offset);
   // `target` is filled by the time Finish returns.
   absl::Status Read(const Buffer& source, size_t source_offset, const Bytes& target);
   absl::Status Copy(const Buffer& source, size_t source_offset, const Buffer& target,

@@ -16,6 +16,7 @@ class ValueBuilder {
   const Buffer& buffer() const { return buffer_; }
 
   absl::Status Write(Lane& lane, size_t offset, const Bytes& source) const;
+  absl::Status Gather(Lane& lane, size_t offset, std::span<const Bytes> pieces) const;
   // Copies the first `bytes` of `source`.
   absl::Status Write(Lane& lane, size_t offset, const Buffer& source, size_t bytes) const;
 

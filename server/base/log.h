@@ -1,0 +1,22 @@
+#pragma once
+
+#include <initializer_list>
+#include <string>
+#include <utility>
+
+#include "absl/strings/string_view.h"
+
+namespace clserve {
+
+enum class LogLevel { kDebug, kInfo, kWarning, kError };
+
+// The default is kWarning.
+void SetLogLevel(LogLevel level);
+bool IsLogged(LogLevel level);
+
+// Writes one logfmt line to standard error. Values are quoted, escaped and cut to a few KiB, so
+// they may come from clients.
+void Log(LogLevel level, absl::string_view event,
+         std::initializer_list<std::pair<absl::string_view, absl::string_view>> fields = {});
+
+}  // namespace clserve

@@ -1,0 +1,162 @@
+#include "server/opencl/device.h"
+
+#include <algorithm>
+
+#include "server/opencl/driver.h"
+
+namespace clserve {
+namespace {
+
+// What every GPU of the last ten years has, and what the GPU launch shapes are written for.
+constexpr size_t kGpuLocalBytes = 48 * kKiB;
+// mma.sync with 16 x 8 x 16 float16 operands arrived with Ampere.
+constexpr cl_uint kFirstTensorCoreGeneration = 8;
+
+DeviceFacts FactsOf(const FoundDevice& found, const cl::Device& device, size_t budget_bytes,
+                    const DeviceOptions& options) {
+  DeviceFacts facts{.id = found.id, .name = found.name};
+  facts.is_cpu = found.kind.type == "cpu";
+  facts.shape = options.shape.value_or(facts.is_cpu ? LaunchShape::kCpu : LaunchShape::kGpu);
+  facts.has_ptx = found.kind.backend == "nvidia" && !options.shape;
+  if (options.emulate_tensor_cores) {
+    facts.tensor_cores = TensorCores::kEmulated;
+  } else if (facts.has_ptx && device.getInfo<CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV>() >=
+                                  kFirstTensorCoreGeneration) {
+    facts.tensor_cores = TensorCores::kNative;
+  }
+  facts.compute_units = static_cast<int>(device.getInfo<CL_DEVICE_MAX_COMPUTE_UNITS>());
+  facts.local_bytes = device.getInfo<CL_DEVICE_LOCAL_MEM_SIZE>();
+  if (facts.shape == LaunchShape::kGpu) {
+    facts.local_bytes = std::min(facts.local_bytes, kGpuLocalBytes);
+  }
+  facts.memory_bytes = found.memory_bytes;
+  facts.budget_bytes = budget_bytes;
+  const size_t largest = std::min({budget_bytes, options.max_buffer_bytes.value_or(budget_bytes),
+                                   size_t{device.getInfo<CL_DEVICE_MAX_MEM_ALLOC_SIZE>()}});
+  facts.max_buffer_bytes = largest / 256 * 256;
+  return facts;
+}
+
+std::string BuildOptions(const FoundDevice& found, const cl::Device& device,
+                         const DeviceFacts& facts) {
+  const bool gpu_shape = facts.shape == LaunchShape::kGpu;
+  std::string options = absl::StrCat("-cl-std=CL1.2 -w -DGPU_SHAPE=", gpu_shape ? 1 : 0,
+                                     " -DCPU_SHAPE=", gpu_shape ? 0 : 1);
+  if (facts.has_ptx) options += " -DNVIDIA_PTX";
+  if ((device.getInfo<CL_DEVICE_SINGLE_FP_CONFIG>() & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0) {
+    options += " -cl-fp32-correctly-rounded-divide-sqrt";
+  }
+  // PoCL's devices share compiled kernels whose options are equal, and would then abort as its
+  // queues do: see Driver::NewQueue.
+  if (found.kind.backend == "pocl") absl::StrAppend(&options, " -DPOCL_DEVICE=", found.position);
+  return options;
+}
+
+}  // namespace
+
+Device::Device(DeviceKind kind, DeviceFacts facts, DeviceOptions options, Budget& host_budget)
+    : kind_(std::move(kind)),
+      facts_(std::move(facts)),
+      options_(std::move(options)),
+      host_budget_(host_budget) {}
+
+Device::~Device() = default;
+
+absl::StatusOr<std::unique_ptr<Device>> Device::Open(const FoundDevice& found, size_t budget_bytes,
+                                                     DeviceOptions options, Budget& host_budget) {
+  const cl::Device handle(static_cast<cl_device_id>(found.handle), /*retainObject=*/true);
+  cl_int error = CL_SUCCESS;
+  const cl::Context context(handle, nullptr, nullptr, nullptr, &error);
+  RETURN_IF_ERROR(CheckCl(error, absl::StrCat("open ", found.id)));
+  cl::CommandQueue queue(context, CL_QUEUE_PROFILING_ENABLE, &error);
+  RETURN_IF_ERROR(CheckCl(error, absl::StrCat("make a queue on ", found.id)));
+
+  const DeviceFacts facts = FactsOf(found, handle, budget_bytes, options);
+  std::unique_ptr<Device> device(new Device(found.kind, facts, std::move(options), host_budget));
+  device->driver_ = std::make_unique<Driver>(*device, context, std::move(queue),
+                                             BuildOptions(found, handle, facts));
+  return device;
+}
+
+Device::Counters Device::counters() const {
+  return {.used_bytes = driver_->buffers().used_bytes(),
+          .compiles = driver_->programs().compiles(),
+          .driver_allocations = driver_->buffers().driver_allocations(),
+          .busy_seconds = driver_->busy_seconds};
+}
+
+absl::StatusOr<Device::LaneLoan> Device::BorrowLane() {
+  std::unique_ptr<Lane> lane;
+  if (const std::lock_guard lock(mutex_); !idle_lanes_.empty()) {
+    lane = std::move(idle_lanes_.back());
+    idle_lanes_.pop_back();
+  }
+  if (lane == nullptr) {
+    ASSIGN_OR_RETURN(lane, Lane::Create(*this));
+  }
+  return LaneLoan(lane.release(), [](Lane* returned) {
+    // A borrower that cares how its commands ended has finished the lane itself.
+    returned->Finish().IgnoreError();
+    returned->set_interrupt(nullptr);
+    returned->TakeTimes();
+    Device& device = returned->device();
+    const std::lock_guard lock(device.mutex_);
+    device.idle_lanes_.emplace_back(returned);
+  });
+}
+
+absl::StatusOr<Bytes> Device::Pin(const Bytes& memory) {
+  if (facts_.is_cpu) return memory;
+  return driver_->Pin(memory);
+}
+
+void Device::Probe() {
+  const auto round_trip = [this]() -> absl::Status {
+    ASSIGN_OR_RETURN(const LaneLoan lane, BorrowLane());
+    ASSIGN_OR_RETURN(const Buffer word, lane->Upload(std::vector<uint32_t>{1}));
+    return lane->Fetch<uint32_t>(word, 1).status();
+  };
+  if (const absl::Status status = round_trip(); absl::IsInternal(status)) {
+    const std::lock_guard lock(mutex_);
+    lost_.Update(absl::UnavailableError(absl::StrCat(facts_.id, " is lost: ", status.message())));
+  }
+}
+
+absl::Status Device::Health(Duration timeout) const {
+  if (driver_->LongestWait() > timeout) {
+    return absl::UnavailableError(absl::StrCat(facts_.id, " is hung: a command has not ended in ",
+                                               timeout.count(), " s"));
+  }
+  const std::lock_guard lock(mutex_);
+  return lost_;
+}
+
+void Device::TrimBuffers(Duration age) {
+  driver_->buffers().Trim(Clock::now() - std::chrono::duration_cast<Clock::duration>(age));
+}
+
+void RegisterEvictable(Device& device, const std::shared_ptr<Evictable>& holder) {
+  const std::lock_guard lock(device.mutex_);
+  device.evictables_[holder.get()] = holder;
+  if (device.evictables_.size() > device.evictables_before_purge_) {
+    std::erase_if(device.evictables_, [](const auto& entry) { return entry.second.expired(); });
+    device.evictables_before_purge_ = 2 * device.evictables_.size();
+  }
+}
+
+std::vector<std::weak_ptr<Evictable>> Device::EvictionOrder() {
+  std::vector<std::pair<Clock::time_point, std::shared_ptr<Evictable>>> by_use;
+  {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [key, weak] : evictables_) {
+      if (auto holder = weak.lock()) by_use.emplace_back(holder->last_use(), std::move(holder));
+    }
+  }
+  std::sort(by_use.begin(), by_use.end());
+  std::vector<std::weak_ptr<Evictable>> order;
+  order.reserve(by_use.size());
+  for (const auto& [time, holder] : by_use) order.emplace_back(holder);
+  return order;
+}
+
+}  // namespace clserve

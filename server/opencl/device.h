@@ -1,0 +1,80 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "server/base/budget.h"
+#include "server/base/clock.h"
+#include "server/opencl/device_options.h"
+#include "server/opencl/discovery.h"
+#include "server/opencl/evictable.h"
+#include "server/opencl/lane.h"
+
+namespace clserve {
+
+class Driver;
+
+// One OpenCL device with its context, programs, buffers and lanes. Thread-safe. It must outlive
+// every Buffer, pinned range and lane that it has handed out.
+class Device {
+ public:
+  // Finishes the lane and gives it back when destroyed.
+  using LaneLoan = std::unique_ptr<Lane, void (*)(Lane*)>;
+
+  struct Counters {
+    size_t used_bytes = 0;
+    int64_t compiles = 0;
+    int64_t driver_allocations = 0;
+    double busy_seconds = 0;
+  };
+
+  static absl::StatusOr<std::unique_ptr<Device>> Open(const FoundDevice& found, size_t budget_bytes,
+                                                      DeviceOptions options, Budget& host_budget);
+  ~Device();
+
+  const DeviceKind& kind() const { return kind_; }
+  const DeviceFacts& facts() const { return facts_; }
+  const DeviceOptions& options() const { return options_; }
+  // Where this device's values go when it needs their room.
+  Budget& host_budget() const { return host_budget_; }
+  Driver& driver() const { return *driver_; }
+  Counters counters() const;
+
+  // Makes a lane if none is idle, so the callers' threads bound their number.
+  absl::StatusOr<LaneLoan> BorrowLane();
+
+  // The same memory, which lanes copy at the bus's full speed while the result lives.
+  absl::StatusOr<Bytes> Pin(const Bytes& memory);
+
+  // After a driver error: finds out whether the device still works, and remembers if not.
+  void Probe();
+  // An error once the device is lost, or a wait for it has lasted longer than `timeout`.
+  absl::Status Health(Duration timeout) const;
+  // Gives the driver back the buffers that have been free for `age`.
+  void TrimBuffers(Duration age);
+
+ private:
+  friend class Lane;
+  friend void RegisterEvictable(Device& device, const std::shared_ptr<Evictable>& holder);
+
+  Device(DeviceKind kind, DeviceFacts facts, DeviceOptions options, Budget& host_budget);
+
+  // Least recently used first.
+  std::vector<std::weak_ptr<Evictable>> EvictionOrder();
+
+  const DeviceKind kind_;
+  const DeviceFacts facts_;
+  const DeviceOptions options_;
+  Budget& host_budget_;
+  std::unique_ptr<Driver> driver_;
+
+  mutable std::mutex mutex_;
+  std::vector<std::unique_ptr<Lane>> idle_lanes_;
+  std::map<const Evictable*, std::weak_ptr<Evictable>> evictables_;
+  size_t evictables_before_purge_ = 0;
+  absl::Status lost_;
+};
+
+}  // namespace clserve

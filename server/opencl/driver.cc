@@ -1,0 +1,116 @@
+#include "server/opencl/driver.h"
+
+#include <sys/prctl.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "common/arithmetic.h"
+
+namespace clserve {
+namespace {
+
+using std::chrono::microseconds;
+
+// NVIDIA's own waits spin a core for as long as they last. This one spins through a short command,
+// then sleeps for a small part of the time so far, which bounds how late it can be.
+cl_int PollUntilDone(const cl::Event& event, Clock::time_point start) {
+  constexpr microseconds kSpin(250);
+  constexpr microseconds kShortestNap(20);
+  constexpr microseconds kLongestNap(500);
+  constexpr int kLateness = 32;
+  // By default Linux lengthens every sleep by 50 us.
+  [[maybe_unused]] thread_local const int precise_sleeps = prctl(PR_SET_TIMERSLACK, 1000UL);
+  while (true) {
+    cl_int state = CL_COMPLETE;
+    const cl_int error = event.getInfo(CL_EVENT_COMMAND_EXECUTION_STATUS, &state);
+    if (error != CL_SUCCESS) return error;
+    if (state <= CL_COMPLETE) return state;
+    const Clock::duration waited = Clock::now() - start;
+    if (waited < kSpin) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(
+          std::clamp<Clock::duration>(waited / kLateness, kShortestNap, kLongestNap));
+    }
+  }
+}
+
+}  // namespace
+
+Driver::Driver(Device& device, const cl::Context& context, cl::CommandQueue queue,
+               std::string build_options)
+    : device_(device),
+      context_(context),
+      queue_(std::move(queue)),
+      buffers_(device, context),
+      programs_(context, std::move(build_options)) {}
+
+absl::StatusOr<cl::CommandQueue> Driver::NewQueue() const {
+  if (device_.facts().is_cpu) return queue_;
+  cl_int error = CL_SUCCESS;
+  cl::CommandQueue queue(context_, getenv("T_NOPROF") ? 0 : CL_QUEUE_PROFILING_ENABLE, &error);
+  RETURN_IF_ERROR(CheckCl(error, "make a queue"));
+  return queue;
+}
+
+absl::Status Driver::Wait(const cl::Event& event) {
+  const Clock::time_point start = Clock::now();
+  std::unique_lock lock(mutex_);
+  const auto entry = waits_.insert(start);
+  lock.unlock();
+  absl::Status status = InjectedFault(DriverCall::kWait);
+  static const bool t_block = getenv("T_BLOCK");
+  status.Update(CheckCl(device_.facts().is_cpu || t_block ? event.wait() : PollUntilDone(event, start),
+                        "run a command"));
+  lock.lock();
+  waits_.erase(entry);
+  return status;
+}
+
+Duration Driver::LongestWait() const {
+  const std::lock_guard lock(mutex_);
+  return waits_.empty() ? Duration(0) : Clock::now() - *waits_.begin();
+}
+
+absl::StatusOr<Bytes> Driver::Pin(const Bytes& memory) {
+  // OpenCL has no call for this, but a buffer in host memory is pinned while it is mapped.
+  cl_int error = CL_SUCCESS;
+  cl::Buffer buffer(context_,
+                          memory.data() == nullptr ? CL_MEM_ALLOC_HOST_PTR : CL_MEM_USE_HOST_PTR,
+                          memory.size(), memory.data(), &error);
+  RETURN_IF_ERROR(CheckCl(error, "pin memory"));
+  auto* data = static_cast<std::byte*>(queue_.enqueueMapBuffer(
+      buffer, CL_TRUE, CL_MAP_READ, 0, memory.size(), nullptr, nullptr, &error));
+  RETURN_IF_ERROR(CheckCl(error, "map pinned memory"));
+  auto unpin = [this, buffer, memory](std::byte* start) mutable {
+    {
+      const std::lock_guard lock(mutex_);
+      pinned_.erase(start);
+    }
+    cl::Event unmapped;
+    if (queue_.enqueueUnmapMemObject(buffer, start, nullptr, &unmapped) == CL_SUCCESS) {
+      unmapped.wait();
+    }
+    // The driver must let go before `memory` does.
+    buffer = cl::Buffer();
+  };
+  const std::lock_guard lock(mutex_);
+  pinned_[data] = memory.size();
+  return Bytes(std::shared_ptr<std::byte>(data, std::move(unpin)), data, memory.size());
+}
+
+bool Driver::IsPinned(const Bytes& memory) const {
+  const std::lock_guard lock(mutex_);
+  auto range = pinned_.upper_bound(memory.data());
+  if (range == pinned_.begin()) return false;
+  --range;
+  return RangeFits(memory.data() - range->first, memory.size(), range->second);
+}
+
+absl::Status Driver::InjectedFault(DriverCall call) const {
+  const auto& inject = device_.options().inject_fault;
+  return inject ? inject(call) : absl::OkStatus();
+}
+
+}  // namespace clserve

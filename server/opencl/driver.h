@@ -1,0 +1,53 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <set>
+
+#include "server/opencl/buffer_pool.h"
+#include "server/opencl/device.h"
+#include "server/opencl/program_cache.h"
+
+namespace clserve {
+
+// The OpenCL objects of a Device, which its lanes share. Thread-safe.
+class Driver {
+ public:
+  Driver(Device& device, const cl::Context& context, cl::CommandQueue queue,
+         std::string build_options);
+
+  BufferPool& buffers() { return buffers_; }
+  ProgramCache& programs() { return programs_; }
+
+  // A queue for one lane. On PoCL all get the same one: before version 7 it aborts when several
+  // queues run one kernel at once.
+  absl::StatusOr<cl::CommandQueue> NewQueue() const;
+
+  // Blocks until the command of `event`, whose queue has been flushed, has ended.
+  absl::Status Wait(const cl::Event& event);
+  Duration LongestWait() const;
+
+  // Page-locks `memory`, or makes page-locked memory if its data is null.
+  absl::StatusOr<Bytes> Pin(const Bytes& memory);
+  bool IsPinned(const Bytes& memory) const;
+
+  absl::Status InjectedFault(DriverCall call) const;
+
+  // The time of every kernel that has run.
+  std::atomic<double> busy_seconds = 0;
+
+ private:
+  Device& device_;
+  const cl::Context context_;
+  const cl::CommandQueue queue_;
+  BufferPool buffers_;
+  ProgramCache programs_;
+
+  mutable std::mutex mutex_;
+  std::multiset<Clock::time_point> waits_;
+  // The size of each pinned range, by its start.
+  std::map<const std::byte*, size_t> pinned_;
+};
+
+}  // namespace clserve

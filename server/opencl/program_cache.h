@@ -1,0 +1,39 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "server/opencl/cl.h"
+#include "server/opencl/kernel.h"
+
+namespace clserve {
+
+// A device's compiled programs. Thread-safe; callers wait only for the program they ask for.
+class ProgramCache {
+ public:
+  // `options` go to every build.
+  ProgramCache(cl::Context context, std::string options)
+      : context_(std::move(context)), options_(std::move(options)) {}
+
+  absl::StatusOr<cl::Program> Get(const Program& program);
+
+  int64_t compiles() const { return compiles_; }
+
+ private:
+  struct Entry {
+    std::mutex building;
+    cl::Program built;
+  };
+
+  absl::StatusOr<cl::Program> Build(const Program& program);
+
+  const cl::Context context_;
+  const std::string options_;
+  std::mutex mutex_;
+  std::map<std::string, Entry> entries_;
+  std::atomic<int64_t> compiles_ = 0;
+};
+
+}  // namespace clserve

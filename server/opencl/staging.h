@@ -1,0 +1,45 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+
+#include "server/opencl/driver.h"
+
+namespace clserve {
+
+// A lane's ring of pinned memory. Pageable memory crosses the bus at a fifth of the speed, so
+// copies go through here a piece at a time, and the host's copy of one overlaps the bus's of the
+// last.
+class Staging {
+ public:
+  static constexpr size_t kMaxPiece = kMiB;
+  static constexpr size_t kRingBytes = 8 * kMaxPiece;
+
+  // `wait` blocks until a command of the lane has ended.
+  Staging(Device& device, std::function<absl::Status(const cl::Event&)> wait)
+      : device_(device), wait_(std::move(wait)) {}
+
+  // Room for the next piece, waiting for the oldest ones if the ring is full.
+  absl::StatusOr<Bytes> Acquire(size_t bytes);
+  // `command` uses the piece just acquired. Once it has ended, the piece is copied to `deliver_to`.
+  void Submit(const Bytes& piece, cl::Event command, Bytes deliver_to = {});
+  // Waits for and delivers every piece.
+  absl::Status Drain();
+
+ private:
+  struct Piece {
+    size_t offset;
+    cl::Event command;
+    Bytes deliver_to;
+  };
+
+  absl::Status RetireOldest();
+
+  Device& device_;
+  const std::function<absl::Status(const cl::Event&)> wait_;
+  Bytes ring_;
+  std::deque<Piece> pieces_;
+  size_t head_ = 0;
+};
+
+}  // namespace clserve

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <array>
+#include <condition_variable>
+#include <deque>
+#include <list>
+#include <mutex>
+#include <thread>
+
+#include "server/opencl/device.h"
+#include "server/scheduler/job.h"
+#include "server/scheduler/merge_rows.h"
+
+namespace clserve {
+
+// The jobs of one device. Short and long jobs wait apart and have their own places to run, so
+// neither starves the other; the device interleaves their commands. Thread-safe.
+class DeviceQueue {
+ public:
+  struct Ticket {
+    Job* job;
+    std::function<void(absl::Status)> done;
+    double estimated_seconds = 0;
+    // Other devices that the job may use.
+    std::vector<Device*> helpers;
+  };
+
+  DeviceQueue(Device& device, size_t max_waiting);
+  // Every ticket must be done.
+  ~DeviceQueue();
+
+  Device& device() const { return device_; }
+
+  // Calls `done` once, from any thread. A very short job that need not wait runs before this
+  // returns, since waking a worker would take as long as the job.
+  void Submit(Ticket ticket);
+  // Fails the waiting jobs that nobody wants any more.
+  void DropUnwanted();
+
+  size_t waiting() const;
+  // The estimates of all jobs that wait or run.
+  double backlog_seconds() const;
+
+ private:
+  struct Entry : Ticket {
+    MergeTerms merge;
+    Clock::time_point arrived;
+    // It ran out of memory beside other jobs, and runs again once they have all ended.
+    bool alone = false;
+    absl::Status status;
+  };
+  using Batch = std::list<Entry>;
+
+  // The short jobs, or the long ones.
+  struct Line {
+    size_t places = 0;
+    size_t running = 0;
+    Batch waiting;
+    std::condition_variable startable;
+  };
+
+  bool CanStart(const Line& line) const;
+  // The first waiting job, and those that can merge with it.
+  Batch TakeBatch(Line& line);
+  void Work(Line& line);
+  // Takes one of the line's places, and runs the batch with `lock` released.
+  void RunBatch(Line& line, Batch batch, std::unique_lock<std::mutex> lock);
+  void Execute(std::span<Entry* const> entries);
+  void WakeWorkers();
+
+  Device& device_;
+  const size_t max_waiting_;
+  mutable std::mutex mutex_;
+  std::array<Line, 2> lines_;
+  // Jobs that wait or run with `alone` set. No other starts meanwhile.
+  size_t alone_ = 0;
+  double backlog_seconds_ = 0;
+  bool stopping_ = false;
+  std::vector<std::jthread> workers_;
+};
+
+}  // namespace clserve

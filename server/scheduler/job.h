@@ -1,0 +1,54 @@
+#pragma once
+
+#include <any>
+#include <functional>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "common/execution.h"
+#include "server/ops/operation.h"
+
+namespace clserve {
+
+struct OutputRef {
+  int step = 0;
+  int output = 0;
+
+  auto operator<=>(const OutputRef&) const = default;
+};
+
+struct JobStep {
+  OperationPtr operation;
+  // Values, or outputs of earlier steps.
+  std::vector<std::variant<ValuePtr, OutputRef>> inputs;
+
+  // Outcome::details, once the job has run.
+  std::any details;
+};
+
+// An output that the caller wants.
+struct JobResult {
+  OutputRef source;
+  // Where to copy it. Without one, it is kept.
+  std::optional<Bytes> target;
+
+  // Once the job has run.
+  ValuePtr kept;
+};
+
+// Validated steps that run in order on one device.
+struct Job {
+  std::vector<JobStep> steps;
+  std::vector<JobResult> results;
+  // Empty allows every device.
+  std::string device_filter;
+  // An error once nobody wants the answer. Called from any thread.
+  std::function<absl::Status()> interrupt = [] { return absl::OkStatus(); };
+
+  // Once the job has run.
+  Execution execution;
+};
+
+}  // namespace clserve

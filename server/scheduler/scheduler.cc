@@ -1,0 +1,95 @@
+#include "server/scheduler/scheduler.h"
+
+#include <algorithm>
+#include <future>
+
+#include "absl/strings/str_join.h"
+#include "server/scheduler/job_cost.h"
+
+namespace clserve {
+
+Scheduler::Scheduler(std::span<const std::unique_ptr<Device>> devices, size_t max_waiting) {
+  for (const auto& device : devices) {
+    queues_.push_back(std::make_unique<DeviceQueue>(*device, max_waiting));
+  }
+}
+
+absl::StatusOr<std::vector<DeviceQueue*>> Scheduler::Allowed(absl::string_view filter) const {
+  std::vector<DeviceQueue*> allowed;
+  for (const auto& queue : queues_) allowed.push_back(queue.get());
+  if (filter.empty()) return allowed;
+
+  // Numbers count all of the machine's devices, so that an id means what it does in --devices.
+  ASSIGN_OR_RETURN(const DeviceFilter parsed, DeviceFilter::Parse(filter));
+  const std::vector<size_t> matches = MatchFoundDevices(parsed);
+  std::erase_if(allowed, [&](const DeviceQueue* queue) {
+    return std::none_of(matches.begin(), matches.end(), [&](size_t position) {
+      return FoundDevices()[position].id == queue->device().facts().id;
+    });
+  });
+  if (!allowed.empty()) return allowed;
+  return Invalid("device is '", parsed.ToString(), "', which matches none of this server's: ",
+                 absl::StrJoin(queues_, ", ", [](std::string* out, const auto& queue) {
+                   out->append(queue->device().facts().id);
+                 }));
+}
+
+absl::StatusOr<DeviceQueue*> Scheduler::Place(DeviceQueue::Ticket& ticket) const {
+  ASSIGN_OR_RETURN(const std::vector<DeviceQueue*> allowed, Allowed(ticket.job->device_filter));
+  absl::Status refusal;
+  DeviceQueue* best = nullptr;
+  double best_finish = 0;
+  for (DeviceQueue* queue : allowed) {
+    if (absl::Status fits = CheckJobFits(*ticket.job, queue->device()); !fits.ok()) {
+      refusal = std::move(fits);
+      continue;
+    }
+    ticket.helpers.push_back(&queue->device());
+    const double seconds = EstimateSeconds(*ticket.job, queue->device());
+    const double finish = queue->backlog_seconds() + seconds;
+    if (best == nullptr || finish < best_finish) {
+      best = queue;
+      best_finish = finish;
+      ticket.estimated_seconds = seconds;
+    }
+  }
+  if (best == nullptr) return refusal;
+  std::erase(ticket.helpers, &best->device());
+  return best;
+}
+
+void Scheduler::Submit(Job& job, std::function<void(absl::Status)> done) {
+  DeviceQueue::Ticket ticket{&job, std::move(done)};
+  const absl::StatusOr<DeviceQueue*> queue = Place(ticket);
+  if (queue.ok()) {
+    (*queue)->Submit(std::move(ticket));
+  } else {
+    ticket.done(queue.status());
+  }
+}
+
+absl::Status Scheduler::Run(Job& job) {
+  const auto result = std::make_shared<std::promise<absl::Status>>();
+  std::future<absl::Status> ended = result->get_future();
+  Submit(job, [result](absl::Status status) { result->set_value(std::move(status)); });
+  return ended.get();
+}
+
+absl::StatusOr<Device*> Scheduler::RoomiestDevice(absl::string_view filter) const {
+  ASSIGN_OR_RETURN(const std::vector<DeviceQueue*> allowed, Allowed(filter));
+  const auto room = [](const DeviceQueue* queue) {
+    return queue->device().facts().budget_bytes - queue->device().counters().used_bytes;
+  };
+  return &(*std::max_element(allowed.begin(), allowed.end(), [&](const auto* a, const auto* b) {
+            return room(a) < room(b);
+          }))->device();
+}
+
+Device& Scheduler::DeviceHolding(const Value& value) const {
+  for (const auto& queue : queues_) {
+    if (value.IsOn(queue->device())) return queue->device();
+  }
+  return queues_.front()->device();
+}
+
+}  // namespace clserve

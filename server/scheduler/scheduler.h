@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "server/scheduler/device_queue.h"
+
+namespace clserve {
+
+// Admits jobs and gives each to the device that should finish it first. Thread-safe.
+class Scheduler {
+ public:
+  Scheduler(std::span<const std::unique_ptr<Device>> devices, size_t max_waiting);
+
+  // Calls `done` once, from any thread and perhaps before it returns. `job` must live until then.
+  void Submit(Job& job, std::function<void(absl::Status)> done);
+  // The same, but blocks.
+  absl::Status Run(Job& job);
+
+  // The device with the most room for a new value, among those that `filter` allows.
+  absl::StatusOr<Device*> RoomiestDevice(absl::string_view filter) const;
+  // A device that holds `value`, else the first.
+  Device& DeviceHolding(const Value& value) const;
+
+  std::span<const std::unique_ptr<DeviceQueue>> queues() const { return queues_; }
+
+ private:
+  // Not empty.
+  absl::StatusOr<std::vector<DeviceQueue*>> Allowed(absl::string_view filter) const;
+  // Fills in the rest of `ticket`.
+  absl::StatusOr<DeviceQueue*> Place(DeviceQueue::Ticket& ticket) const;
+
+  std::vector<std::unique_ptr<DeviceQueue>> queues_;
+};
+
+}  // namespace clserve
