@@ -22,4 +22,4 @@ add_library(clserve_server STATIC ${sources})
 target_link_libraries(clserve_server PUBLIC clserve_rpc)
 
 add_executable(clserved main.cc)
-target_link_libraries(clserved PRIVATE clserve_server CLI11::CLI11)
+target_link_libraries(clserved PRIVATE clserve_server CLI11::CLI11 absl::synchronization absl::time)

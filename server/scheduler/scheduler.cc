@@ -85,11 +85,11 @@ absl::StatusOr<Device*> Scheduler::RoomiestDevice(absl::string_view filter) cons
           }))->device();
 }
 
-Device& Scheduler::DeviceHolding(const Value& value) const {
-  for (const auto& queue : queues_) {
-    if (value.IsOn(queue->device())) return queue->device();
-  }
-  return queues_.front()->device();
+absl::Status Scheduler::ReadValue(Value& value, size_t offset, const Bytes& target) const {
+  // A value on another device borrows a lane there by itself.
+  ASSIGN_OR_RETURN(const Device::LaneLoan lane, queues_.front()->device().BorrowLane());
+  RETURN_IF_ERROR(value.ReadInto(*lane, offset, target));
+  return lane->Finish();
 }
 
 }  // namespace clserve

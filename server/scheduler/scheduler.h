@@ -20,8 +20,8 @@ class Scheduler {
 
   // The device with the most room for a new value, among those that `filter` allows.
   absl::StatusOr<Device*> RoomiestDevice(absl::string_view filter) const;
-  // A device that holds `value`, else the first.
-  Device& DeviceHolding(const Value& value) const;
+  // Fills `target` with bytes of a kept value, without waiting in a queue. Blocks.
+  absl::Status ReadValue(Value& value, size_t offset, const Bytes& target) const;
 
   std::span<const std::unique_ptr<DeviceQueue>> queues() const { return queues_; }
 

@@ -1,0 +1,41 @@
+// Steps that the handlers of several methods share.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "clserve/v1/value.pb.h"
+#include "server/rpc/services.h"
+
+namespace clserve {
+
+// The value that a request gives inline, by handle or in shared memory. It may borrow `message`.
+absl::StatusOr<ValuePtr> DecodeValue(const v1::Value& message, absl::string_view field,
+                                     Services& services);
+
+// Runs `job` for as long as the call wants it.
+Task<> RunForCall(Job& job, Call& call, Services& services);
+
+// The handles that a call makes. They are released again unless its client learns of them.
+class NewHandles {
+ public:
+  explicit NewHandles(HandleTable& table) : table_(table) {}
+  NewHandles(const NewHandles&) = delete;
+  NewHandles& operator=(const NewHandles&) = delete;
+  ~NewHandles();
+
+  absl::StatusOr<std::string> Add(HandleTable::Entry entry);
+  // Treats an existing handle as one of these.
+  void Adopt(std::string handle) { handles_.push_back(std::move(handle)); }
+  // Call::Reply, after which the handles are the client's.
+  Task<> Reply(Call& call, const Message& response);
+
+ private:
+  HandleTable& table_;
+  std::vector<std::string> handles_;
+};
+
+void EncodeHandleInfo(const std::string& handle, const HandleTable::Entry& entry,
+                      v1::HandleInfo& info);
+
+}  // namespace clserve

@@ -1,0 +1,18 @@
+// For each operation: adds the step that `request` describes to `pipeline`, and says which field of
+// `response` each result goes to.
+#pragma once
+
+#include "clserve/v1/compute.pb.h"
+#include "server/rpc/pipeline.h"
+
+namespace clserve {
+
+absl::Status AddStep(const v1::HistogramRequest& request, v1::HistogramResponse& response,
+                     Pipeline& pipeline);
+absl::Status AddStep(const v1::MultiplyRequest& request, v1::MultiplyResponse& response,
+                     Pipeline& pipeline);
+absl::Status AddStep(const v1::SliceRequest& request, v1::SliceResponse& response,
+                     Pipeline& pipeline);
+absl::Status AddStep(const v1::KnnRequest& request, v1::KnnResponse& response, Pipeline& pipeline);
+
+}  // namespace clserve

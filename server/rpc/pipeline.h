@@ -1,0 +1,76 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "server/rpc/call_support.h"
+
+namespace clserve {
+
+// Turns the steps of a request into a Job, and the job's results into the response. The request
+// and the response must outlive it.
+class Pipeline {
+ public:
+  // How a step's results come back.
+  struct StepTerms {
+    bool returned = true;
+    bool keep = false;
+    double lease_seconds = 0;
+  };
+
+  // Unless `may_block`, FindIndex gives up where it would have to read the disk.
+  Pipeline(Call& call, Services& services, bool may_block)
+      : call_(call), services_(services), may_block_(may_block), handles_(services.handles) {}
+
+  absl::Status Start(const std::string& device, const v1::Delivery& delivery);
+  absl::Status BeginStep(const StepTerms& terms);
+
+  // An operation's codec calls these in this order, for the step just begun.
+  absl::StatusOr<BuiltIndex> FindIndex(const std::string& name);
+  absl::StatusOr<TensorSpec> AddInput(const v1::Value& message, absl::string_view field);
+  absl::Status SetOperation(absl::StatusOr<OperationPtr> operation);
+  // Its next output, which later steps may use too.
+  absl::Status ReturnValue(v1::Value& message);
+  // An output that `encode` turns into plain fields of at most `wire_bytes`.
+  void ReturnFields(int output, size_t wire_bytes, std::function<void(const Tensor&)> encode);
+  void ReturnDetails(std::function<void(const std::any&)> encode);
+
+  const TensorSpec& OutputSpec(int output) const { return steps_.back().outputs[output]; }
+  // Whether FindIndex gave up.
+  bool needs_disk() const { return needs_disk_; }
+
+  // Runs the job, completes `response` and sends it.
+  Task<> Run(const Message& response, v1::Execution& execution);
+
+ private:
+  struct Step {
+    StepTerms terms;
+    Duration lease;
+    std::vector<TensorSpec> outputs;
+    int values = 0;
+  };
+
+  // Adds a result of the current step to the job.
+  size_t AddResult(int output);
+  // Places a result in the caller's shared range if there is room.
+  std::optional<Bytes> TakeShared(const TensorSpec& spec, v1::Value& message);
+
+  Call& call_;
+  Services& services_;
+  const bool may_block_;
+  bool needs_disk_ = false;
+  const v1::Delivery* delivery_ = nullptr;
+  Bytes shared_;
+  size_t shared_used_ = 0;
+
+  Job job_;
+  std::vector<Step> steps_;
+  NewHandles handles_;
+  // The reply's size and the memory that it needs. Nothing is allocated until they are granted.
+  size_t reply_bytes_ = 0;
+  size_t reply_memory_ = 0;
+  std::vector<std::function<void()>> allocations_;
+  std::vector<std::function<absl::Status()>> encoders_;
+};
+
+}  // namespace clserve

@@ -1,0 +1,202 @@
+#include "server/server.h"
+
+#include <malloc.h>
+
+#include <condition_variable>
+#include <cstdlib>
+#include <filesystem>
+
+#include "server/base/host_limits.h"
+#include "server/base/log.h"
+#include "server/listening.h"
+#include "server/memory_plan.h"
+#include "server/store/region_socket.h"
+#include "server/warm_up.h"
+
+namespace clserve {
+namespace {
+
+constexpr std::chrono::milliseconds kUpkeepPeriod(500);
+// Free memory that a load has not wanted for this long goes back to the driver and the system.
+constexpr std::chrono::seconds kKeepFreeMemoryFor(30);
+constexpr size_t kMaxBlockingThreads = 128;
+
+absl::StatusOr<std::filesystem::path> DataDirectory(const ServerOptions& options) {
+  if (!options.data_dir.empty()) return std::filesystem::path(options.data_dir);
+  for (const auto& [variable, below] :
+       {std::pair{"XDG_DATA_HOME", "clserve"}, {"HOME", ".local/share/clserve"}}) {
+    const char* base = std::getenv(variable);
+    if (base != nullptr && base[0] != '\0') return std::filesystem::path(base) / below;
+  }
+  return Invalid("neither XDG_DATA_HOME nor HOME is set; give --data-dir");
+}
+
+std::string ShmSocketPath(const ServerOptions& options, const IdIssuer& ids) {
+  if (!options.shm_socket.empty()) return std::filesystem::absolute(options.shm_socket);
+  return absl::StrCat("/tmp/clserve-", ids.server_id(), ".sock");
+}
+
+}  // namespace
+
+// Members are in the order in which they depend on each other.
+class Server::Parts {
+ public:
+  Parts(ServerOptions server_options, const MemoryPlan& plan)
+      : options(std::move(server_options)),
+        host_budget("the host memory for values", plan.host_value_bytes),
+        handles(ids, options.default_lease),
+        metrics(Dispatcher::OperationNames()),
+        messages(plan.max_message_bytes, plan.known_message_bytes, plan.message_turns, pool) {}
+
+  ~Parts() {
+    health.Advance(Health::State::kDraining);
+    if (dispatcher != nullptr) dispatcher->WaitForCalls(options.drain_timeout);
+    metrics.StopServing();
+    // Upkeep goes on while the dispatcher stops, since some calls wait for it.
+    std::unique_lock lock(mutex);
+    std::unique_ptr<Dispatcher> stopping = std::move(dispatcher);
+    lock.unlock();
+  }
+
+  absl::Status OpenDevices(std::span<const FoundDevice> found, const MemoryPlan& plan) {
+    for (size_t i = 0; i < found.size(); ++i) {
+      ASSIGN_OR_RETURN(devices.emplace_back(),
+                       Device::Open(found[i], plan.device_bytes[i], options.device, host_budget));
+      Log(LogLevel::kInfo, "device",
+          {{"id", found[i].id}, {"name", found[i].name}, {"budget", FormatBytes(plan.device_bytes[i])}});
+    }
+    scheduler.emplace(devices, options.max_queue);
+    return absl::OkStatus();
+  }
+
+  absl::Status OpenStores() {
+    ASSIGN_OR_RETURN(const std::filesystem::path directory, DataDirectory(options));
+    ASSIGN_OR_RETURN(IndexFiles files, IndexFiles::Open(directory));
+    indexes.emplace(std::move(files), *scheduler, host_budget);
+    host_budget.set_reclaimer([this] { return indexes->UnloadOne(); });
+    regions.emplace(ids, host_budget, devices);
+    ASSIGN_OR_RETURN(region_socket, RegionSocket::Listen(ShmSocketPath(options, ids),
+                                                         options.shm_group, ids.server_id(), *regions));
+    return absl::OkStatus();
+  }
+
+  absl::Status Listen(Dispatcher::Options listening) {
+    const Services services{*scheduler, handles, *regions, *indexes, health, host_budget, pool,
+                            ids.server_id(), region_socket->path(), messages.max_message_bytes()};
+    ASSIGN_OR_RETURN(dispatcher, Dispatcher::Start(std::move(listening), services, messages, metrics));
+    address = absl::StrCat(options.listen.substr(0, options.listen.rfind(':') + 1), dispatcher->port());
+    upkeep = std::jthread([this](const std::stop_token& stop) { KeepUp(stop); });
+    if (!options.metrics_listen.empty()) {
+      ASSIGN_OR_RETURN(metrics_port,
+                       metrics.Serve(options.metrics_listen, [this] { return Readings(); }));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status GetReady() {
+    if (options.warm_up) RETURN_IF_ERROR(WarmUp(*scheduler));
+    for (const std::string& name : options.preload) RETURN_IF_ERROR(indexes->Load(name).status());
+    health.Advance(Health::State::kServing);
+    return absl::OkStatus();
+  }
+
+  void KeepUp(const std::stop_token& stop) {
+    std::condition_variable_any stopping;
+    for (int64_t round = 1; !stop.stop_requested(); ++round) {
+      {
+        std::unique_lock lock(mutex);
+        stopping.wait_for(lock, stop, kUpkeepPeriod, [] { return false; });
+        if (dispatcher != nullptr) dispatcher->CancelStalledCalls(options.message_timeout);
+        for (const auto& device : devices) failure.Update(device->Health(options.device_timeout));
+        if (!failure.ok()) health.Advance(Health::State::kBroken);
+      }
+      health.WakeWatchers();
+      messages.RefuseLongWaits();
+      handles.ReleaseExpired();
+      for (const auto& queue : scheduler->queues()) queue->DropUnwanted();
+      // Freeing a buffer can wait for the device, which a hung one must not make this thread do.
+      if (round % (kKeepFreeMemoryFor / kUpkeepPeriod) == 0) pool.Post([this] { GiveBackMemory(); });
+    }
+  }
+
+  void GiveBackMemory() {
+    for (const auto& device : devices) device->TrimBuffers(kKeepFreeMemoryFor);
+    malloc_trim(0);
+  }
+
+  ServerReadings Readings() {
+    ServerReadings now{.serving = health.state() == Health::State::kServing,
+                       .calls = dispatcher->calls(),
+                       .message_bytes = messages.reserved_bytes(),
+                       .host_budget_bytes = host_budget.limit(),
+                       .host_used_bytes = host_budget.used(),
+                       .handles = handles.size(),
+                       .regions = regions->size(),
+                       .loaded_indexes = indexes->loaded()};
+    for (const auto& queue : scheduler->queues()) {
+      const DeviceFacts& facts = queue->device().facts();
+      const Device::Counters counters = queue->device().counters();
+      now.devices.push_back({facts.id, facts.budget_bytes, counters.used_bytes, queue->waiting(),
+                             counters.compiles, counters.driver_allocations, counters.busy_seconds});
+    }
+    return now;
+  }
+
+  const ServerOptions options;
+  const IdIssuer ids;
+  Budget host_budget;
+  std::vector<std::unique_ptr<Device>> devices;
+  std::optional<Scheduler> scheduler;
+  HandleTable handles;
+  std::optional<IndexCatalog> indexes;
+  std::optional<RegionTable> regions;
+  std::unique_ptr<RegionSocket> region_socket;
+  Health health;
+  Metrics metrics;
+  ThreadPool pool{kMaxBlockingThreads};
+  MessageMemory messages;
+  std::string address;
+  int metrics_port = 0;
+
+  // Guards `failure`, and `dispatcher` against the upkeep.
+  std::mutex mutex;
+  absl::Status failure;
+  std::unique_ptr<Dispatcher> dispatcher;
+  std::jthread upkeep;
+};
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Create(const ServerOptions& options) {
+  ASSIGN_OR_RETURN(Dispatcher::Options listening, PrepareListening(options));
+  ASSIGN_OR_RETURN(const std::vector<FoundDevice> found, SelectDevices(options.devices));
+  ASSIGN_OR_RETURN(const MemoryPlan plan, MemoryPlan::Make(options, found, HostMemoryLimit()));
+  if (plan.max_message_bytes < options.max_message_bytes) {
+    Log(LogLevel::kWarning, "message_limit_lowered",
+        {{"limit", FormatBytes(plan.max_message_bytes)}, {"reason", "little host memory"}});
+  }
+  auto parts = std::make_unique<Parts>(options, plan);
+  RETURN_IF_ERROR(parts->OpenDevices(found, plan));
+  RETURN_IF_ERROR(parts->OpenStores());
+  RETURN_IF_ERROR(parts->Listen(std::move(listening)));
+  RETURN_IF_ERROR(parts->GetReady());
+  Log(LogLevel::kInfo, "serving",
+      {{"address", parts->address},
+       {"metrics_port", absl::StrCat(parts->metrics_port)},
+       {"server_id", parts->ids.server_id()},
+       {"version", CLSERVE_VERSION}});
+  return std::unique_ptr<Server>(new Server(std::move(parts)));
+}
+
+Server::Server(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}
+
+Server::~Server() = default;
+
+std::string Server::address() const { return parts_->address; }
+
+int Server::metrics_port() const { return parts_->metrics_port; }
+
+absl::Status Server::DeviceFailure() const {
+  const std::lock_guard lock(parts_->mutex);
+  return parts_->failure;
+}
+
+}  // namespace clserve

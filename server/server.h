@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "server/options.h"
+
+namespace clserve {
+
+// The whole service. Thread-safe.
+class Server {
+ public:
+  // Returns once it is serving. Until then it answers health checks and refuses the rest.
+  static absl::StatusOr<std::unique_ptr<Server>> Create(const ServerOptions& options);
+  // Refuses new calls, answers those in progress within the drain timeout, and stops. With a hung
+  // device this never returns.
+  ~Server();
+
+  // host:port, with the port that it got.
+  std::string address() const;
+  // 0 if there is no metrics endpoint.
+  int metrics_port() const;
+
+  // An error once a device is lost or hung. A driver in that state cannot be trusted to start
+  // over, so the process should exit and be restarted.
+  absl::Status DeviceFailure() const;
+
+ private:
+  class Parts;
+  explicit Server(std::unique_ptr<Parts> parts);
+
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace clserve

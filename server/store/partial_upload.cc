@@ -1,0 +1,54 @@
+#include "server/store/partial_upload.h"
+
+#include "common/arithmetic.h"
+
+namespace clserve {
+
+absl::StatusOr<std::shared_ptr<PartialUpload>> PartialUpload::Create(Device& device,
+                                                                     TensorSpec spec) {
+  ASSIGN_OR_RETURN(const Device::LaneLoan lane, device.BorrowLane());
+  ASSIGN_OR_RETURN(ValueBuilder builder,
+                   ValueBuilder::Create(*lane, std::move(spec), device.facts().max_buffer_bytes));
+  return std::make_shared<PartialUpload>(device, std::move(builder));
+}
+
+absl::Status PartialUpload::Claim(uint64_t offset, uint64_t size) {
+  constexpr size_t kMaxStripes = 65536;
+  if (!RangeFits(offset, size, spec().bytes())) {
+    return Invalid("stripe is ", size, " bytes at offset ", offset, "; it must lie within the ",
+                   spec().bytes(), " bytes of ", spec().ToString());
+  }
+  if (size == 0) return absl::OkStatus();
+  const std::lock_guard lock(mutex_);
+  if (claimed_.size() >= kMaxStripes) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("an upload may have at most ", kMaxStripes, " stripes"));
+  }
+  const auto after = claimed_.lower_bound(offset + size);
+  if (after != claimed_.begin() && std::prev(after)->second > offset) {
+    return Invalid("stripe is ", size, " bytes at offset ", offset, ", which overlaps the one at ",
+                   std::prev(after)->first, "; each byte must be sent once");
+  }
+  claimed_[offset] = offset + size;
+  return absl::OkStatus();
+}
+
+absl::Status PartialUpload::Write(size_t offset, std::span<const Bytes> pieces) {
+  ASSIGN_OR_RETURN(const Device::LaneLoan lane, device_.BorrowLane());
+  RETURN_IF_ERROR(pieces.size() == 1 ? builder_.Write(*lane, offset, pieces[0])
+                                     : builder_.Gather(*lane, offset, pieces));
+  return lane->Finish();
+}
+
+absl::StatusOr<ValuePtr> PartialUpload::EndStripe(size_t size) {
+  {
+    const std::lock_guard lock(mutex_);
+    missing_ -= size;
+    if (missing_ > 0) return nullptr;
+  }
+  ASSIGN_OR_RETURN(const Device::LaneLoan lane, device_.BorrowLane());
+  ASSIGN_OR_RETURN(const ValuePtr value, builder_.Build(*lane));
+  return value->Keep(*lane);
+}
+
+}  // namespace clserve

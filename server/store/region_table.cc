@@ -1,0 +1,69 @@
+#include "server/store/region_table.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "common/arithmetic.h"
+#include "server/base/log.h"
+
+namespace clserve {
+
+absl::StatusOr<RegionTable::Created> RegionTable::Create(size_t bytes) {
+  if (bytes == 0) return Invalid("a region's size must be at least 1");
+  // A size beyond the limit is refused as it stands, since rounding it could overflow.
+  const size_t paged =
+      bytes > host_budget_.limit() ? bytes : RoundUp<size_t>(bytes, sysconf(_SC_PAGESIZE));
+  ASSIGN_OR_RETURN(Budget::Lease reserved, host_budget_.Reserve(paged));
+  const auto lease = std::make_shared<Budget::Lease>(std::move(reserved));
+
+  FileDescriptor file(memfd_create("clserve-region", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (file.get() < 0 || ftruncate(file.get(), static_cast<off_t>(paged)) != 0 ||
+      fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+    return absl::ErrnoToStatus(errno, "cannot make a region");
+  }
+  void* data =
+      mmap(nullptr, paged, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, file.get(), 0);
+  if (data == MAP_FAILED) return absl::ErrnoToStatus(errno, "cannot map a region");
+  Bytes memory(std::shared_ptr<void>(data, [lease](void* start) { munmap(start, lease->bytes()); }),
+               data, paged);
+  for (const auto& device : devices_) {
+    // A region that a device cannot pin still works, through the lanes' staging.
+    absl::StatusOr<Bytes> pinned = device->Pin(memory);
+    if (pinned.ok()) {
+      memory = *std::move(pinned);
+    } else {
+      Log(LogLevel::kWarning, "region_not_pinned", {{"error", pinned.status().message()}});
+    }
+  }
+
+  std::string id = ids_.NewId();
+  const std::lock_guard lock(mutex_);
+  regions_[id] = memory.Sub(0, bytes);
+  return Created{std::move(id), std::move(file)};
+}
+
+void RegionTable::Remove(absl::string_view id) {
+  std::unique_lock lock(mutex_);
+  const auto removed = regions_.extract(id);
+  lock.unlock();
+}
+
+absl::StatusOr<Bytes> RegionTable::Find(absl::string_view id, uint64_t offset, uint64_t size,
+                                        absl::string_view field) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = regions_.find(id);
+  if (found == regions_.end()) return ids_.Unknown("region", id);
+  if (!RangeFits(offset, size, found->second.size())) {
+    return Invalid(field, " is ", size, " bytes at offset ", offset, "; it must lie within the ",
+                   found->second.size(), " bytes of its region");
+  }
+  return found->second.Sub(offset, size);
+}
+
+size_t RegionTable::size() const {
+  const std::lock_guard lock(mutex_);
+  return regions_.size();
+}
+
+}  // namespace clserve

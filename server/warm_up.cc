@@ -1,0 +1,56 @@
+#include "server/warm_up.h"
+
+#include <future>
+#include <random>
+
+#include "server/ops/histogram/histogram.h"
+#include "server/ops/knn/knn.h"
+#include "server/ops/multiply/multiply.h"
+#include "server/ops/slice/slice.h"
+
+namespace clserve {
+namespace {
+
+template <typename T>
+ValuePtr SampleValue(Shape shape) {
+  std::minstd_rand random;
+  std::vector<T> values(TensorSpec{.shape = shape}.elements());
+  for (T& value : values) value = static_cast<T>(random() % 256);
+  return Value::Borrowing(Tensor::Of(std::move(shape), std::move(values)));
+}
+
+absl::StatusOr<std::vector<JobStep>> CommonSteps() {
+  const ValuePtr image = SampleValue<uint8_t>({64, 64});
+  const ValuePtr rows = SampleValue<float>({512, 64});
+  std::vector<JobStep> steps = {
+      {.inputs = {image}}, {.inputs = {image, image}}, {.inputs = {image}}, {.inputs = {rows, rows}}};
+  ASSIGN_OR_RETURN(steps[0].operation, MakeHistogram(image->spec(), {}));
+  ASSIGN_OR_RETURN(steps[1].operation,
+                   MakeMultiply(image->spec(), image->spec(), {.scale = 1.0 / 255}));
+  ASSIGN_OR_RETURN(steps[2].operation, MakeSlice(image->spec(), {.begin = {1, 1}, .end = {60, 60}}));
+  ASSIGN_OR_RETURN(steps[3].operation, MakePointsSearch(rows->spec(), {}, rows->spec(), {.k = 10}));
+  return steps;
+}
+
+}  // namespace
+
+absl::Status WarmUp(Scheduler& scheduler) {
+  ASSIGN_OR_RETURN(const std::vector<JobStep> steps, CommonSteps());
+  std::vector<std::future<absl::Status>> runs;
+  for (const auto& queue : scheduler.queues()) {
+    for (const JobStep& step : steps) {
+      runs.push_back(std::async(std::launch::async, [&] {
+        Job job{.steps = {step}, .device_filter = queue->device().facts().id};
+        return scheduler.Run(job);
+      }));
+    }
+  }
+  for (std::future<absl::Status>& run : runs) {
+    // A tiny queue or budget may refuse a sample, which says nothing against the device.
+    absl::Status status = run.get();
+    if (!absl::IsUnavailable(status) && !absl::IsResourceExhausted(status)) RETURN_IF_ERROR(status);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace clserve
