@@ -62,8 +62,8 @@ class Flags {
 
  private:
   static CLI::Option* WithVariable(CLI::Option* option) {
-    return option->envname(
-        "CLSERVE_" + absl::AsciiStrToUpper(absl::StrReplaceAll(option->get_single_name(), {{"-", "_"}})));
+    return option->envname("CLSERVE_" + absl::AsciiStrToUpper(absl::StrReplaceAll(
+                                            option->get_single_name(), {{"-", "_"}})));
   }
 
   CLI::App& app_;
@@ -76,32 +76,41 @@ void DeclareFlags(CLI::App& app, ServerOptions& options, std::string& log_level)
   Flags flags(app);
   flags.Add("listen", options.listen, "HOST:PORT for gRPC; port 0 takes a free one");
   flags.Add("metrics-listen", options.metrics_listen, "HOST:PORT for /metrics; '' turns it off");
-  flags.Add("devices", options.devices, "A filter such as gpu:0; by default every GPU, else the CPU");
+  flags.Add("devices", options.devices,
+            "A filter such as gpu:0; by default every GPU, else the CPU");
   flags.AddSize("device-memory", options.device.budget_bytes,
                 "The budget of each device, such as 256MiB; by default most of it");
   flags.AddSize("host-memory", options.host_memory,
                 "For messages, values, regions and CPU devices; by default 80% of the machine");
   flags.Add("data-dir", options.data_dir, "For named indexes; by default ~/.local/share/clserve");
-  flags.Add("preload", options.preload, "Indexes to load before serving")->delimiter(',')->default_str("");
-  flags.Add("shm-socket", options.shm_socket, "Hands out shared memory; by default a new path in /tmp");
+  flags.Add("preload", options.preload, "Indexes to load before serving")
+      ->delimiter(',')
+      ->default_str("");
+  flags.Add("shm-socket", options.shm_socket,
+            "Hands out shared memory; by default a new path in /tmp");
   flags.Add("shm-group", options.shm_group, "A group that may use that socket too");
   flags.Add("token-file", options.token_file, "Lines of TOKEN [read|write [PREFIX]]");
   flags.Add("tls-cert", options.tls_cert, "The server's certificate chain, in PEM");
   flags.Add("tls-key", options.tls_key, "Its private key");
   flags.Add("tls-client-ca", options.tls_client_ca, "Require client certificates that this signed");
-  flags.AddSwitch("insecure", options.insecure, "Listen beyond loopback without TLS and credentials");
-  flags.AddSize("max-message-bytes", options.max_message_bytes, "The largest message; by default 256MiB")
+  flags.AddSwitch("insecure", options.insecure,
+                  "Listen beyond loopback without TLS and credentials");
+  flags
+      .AddSize("max-message-bytes", options.max_message_bytes,
+               "The largest message; by default 256MiB")
       ->check(CLI::Range(64 * kKiB, 2047 * kMiB).description(""));
   flags.Add("max-calls", options.max_calls, "Calls in progress")->check(CLI::PositiveNumber);
   flags.Add("max-queue", options.max_queue, "Short calls, and long ones, that wait for a device")
       ->check(CLI::PositiveNumber);
   flags.AddDuration("default-lease", options.default_lease, "How long an idle handle lives");
-  flags.AddDuration("message-timeout", options.message_timeout, "For a client to send or take one message");
+  flags.AddDuration("message-timeout", options.message_timeout,
+                    "For a client to send or take one message");
   flags.AddDuration("device-timeout", options.device_timeout, "A device that takes longer is hung");
   flags.AddDuration("drain-timeout", options.drain_timeout, "For calls in progress after SIGTERM");
   flags.AddDuration("max-connection-age", options.max_connection_age,
                     "Make clients reconnect, and so find new replicas; 0 is never");
-  flags.AddSwitch("warm-up", options.warm_up, "Compile the common kernels first; --warm-up=false skips it");
+  flags.AddSwitch("warm-up", options.warm_up,
+                  "Compile the common kernels first; --warm-up=false skips it");
   flags.Add("log-level", log_level, "debug also logs each refused call")
       ->check(CLI::IsMember({"debug", "info", "warning", "error"}));
 }
@@ -161,7 +170,8 @@ int Serve(const ServerOptions& options) {
 
 int main(int argc, char** argv) try {
   using clserve::LogLevel;
-  CLI::App app("Serves histogram, multiply, slice and exact k-NN from this machine's OpenCL devices.");
+  CLI::App app(
+      "Serves histogram, multiply, slice and exact k-NN from this machine's OpenCL devices.");
   clserve::ServerOptions options;
   std::string log_level = "info";
   clserve::DeclareFlags(app, options, log_level);

@@ -35,7 +35,8 @@ absl::StatusOr<MemoryPlan> MemoryPlan::Make(const ServerOptions& options,
   const size_t cpus = std::count_if(devices.begin(), devices.end(), is_cpu);
   plan.host_value_bytes = after_messages;
   for (const FoundDevice& device : devices) {
-    const size_t most = std::min(device.memory_bytes, is_cpu(device) ? after_messages / cpus : SIZE_MAX);
+    const size_t most =
+        std::min(device.memory_bytes, is_cpu(device) ? after_messages / cpus : SIZE_MAX);
     const size_t usual = is_cpu(device) ? most / 3 * 2 : static_cast<size_t>(most * kShareOfDevice);
     const size_t budget = options.device.budget_bytes.value_or(usual);
     if (budget < kLeastDeviceBytes || budget > most) {

@@ -63,7 +63,9 @@ class Server::Parts {
       ASSIGN_OR_RETURN(devices.emplace_back(),
                        Device::Open(found[i], plan.device_bytes[i], options.device, host_budget));
       Log(LogLevel::kInfo, "device",
-          {{"id", found[i].id}, {"name", found[i].name}, {"budget", FormatBytes(plan.device_bytes[i])}});
+          {{"id", found[i].id},
+           {"name", found[i].name},
+           {"budget", FormatBytes(plan.device_bytes[i])}});
     }
     scheduler.emplace(devices, options.max_queue);
     return absl::OkStatus();
@@ -75,16 +77,27 @@ class Server::Parts {
     indexes.emplace(std::move(files), *scheduler, host_budget);
     host_budget.set_reclaimer([this] { return indexes->UnloadOne(); });
     regions.emplace(ids, host_budget, devices);
-    ASSIGN_OR_RETURN(region_socket, RegionSocket::Listen(ShmSocketPath(options, ids),
-                                                         options.shm_group, ids.server_id(), *regions));
+    ASSIGN_OR_RETURN(region_socket,
+                     RegionSocket::Listen(ShmSocketPath(options, ids), options.shm_group,
+                                          ids.server_id(), *regions));
     return absl::OkStatus();
   }
 
   absl::Status Listen(Dispatcher::Options listening) {
-    const Services services{*scheduler, handles, *regions, *indexes, health, host_budget, pool,
-                            ids.server_id(), region_socket->path(), messages.max_message_bytes()};
-    ASSIGN_OR_RETURN(dispatcher, Dispatcher::Start(std::move(listening), services, messages, metrics));
-    address = absl::StrCat(options.listen.substr(0, options.listen.rfind(':') + 1), dispatcher->port());
+    const Services services{*scheduler,
+                            handles,
+                            *regions,
+                            *indexes,
+                            health,
+                            host_budget,
+                            pool,
+                            ids.server_id(),
+                            region_socket->path(),
+                            messages.max_message_bytes()};
+    ASSIGN_OR_RETURN(dispatcher,
+                     Dispatcher::Start(std::move(listening), services, messages, metrics));
+    address =
+        absl::StrCat(options.listen.substr(0, options.listen.rfind(':') + 1), dispatcher->port());
     upkeep = std::jthread([this](const std::stop_token& stop) { KeepUp(stop); });
     if (!options.metrics_listen.empty()) {
       ASSIGN_OR_RETURN(metrics_port,
@@ -115,7 +128,8 @@ class Server::Parts {
       handles.ReleaseExpired();
       for (const auto& queue : scheduler->queues()) queue->DropUnwanted();
       // Freeing a buffer can wait for the device, which a hung one must not make this thread do.
-      if (round % (kKeepFreeMemoryFor / kUpkeepPeriod) == 0) pool.Post([this] { GiveBackMemory(); });
+      if (round % (kKeepFreeMemoryFor / kUpkeepPeriod) == 0)
+        pool.Post([this] { GiveBackMemory(); });
     }
   }
 
@@ -137,7 +151,8 @@ class Server::Parts {
       const DeviceFacts& facts = queue->device().facts();
       const Device::Counters counters = queue->device().counters();
       now.devices.push_back({facts.id, facts.budget_bytes, counters.used_bytes, queue->waiting(),
-                             counters.compiles, counters.driver_allocations, counters.busy_seconds});
+                             counters.compiles, counters.driver_allocations,
+                             counters.busy_seconds});
     }
     return now;
   }

@@ -33,12 +33,14 @@ struct Families {
       Counter("clserve_received_bytes_total", "Bytes of request messages.");
   prometheus::Family<prometheus::Counter>& sent =
       Counter("clserve_sent_bytes_total", "Bytes of response messages.");
-  prometheus::Family<prometheus::Histogram>& duration = Histogram(
-      "clserve_request_duration_seconds", "Time from a call's arrival to its end, whatever its code.");
-  prometheus::Family<prometheus::Histogram>& phases = Histogram(
-      "clserve_phase_duration_seconds", "Time of successful calls in queue, copy_in, compute and copy_out.");
-  prometheus::Family<prometheus::Histogram>& batch =
-      Histogram("clserve_batch_size", "For each call, how many calls shared its pass on the device.");
+  prometheus::Family<prometheus::Histogram>& duration =
+      Histogram("clserve_request_duration_seconds",
+                "Time from a call's arrival to its end, whatever its code.");
+  prometheus::Family<prometheus::Histogram>& phases =
+      Histogram("clserve_phase_duration_seconds",
+                "Time of successful calls in queue, copy_in, compute and copy_out.");
+  prometheus::Family<prometheus::Histogram>& batch = Histogram(
+      "clserve_batch_size", "For each call, how many calls shared its pass on the device.");
 
   prometheus::Family<prometheus::Counter>& Counter(const char* name, const char* help) {
     return prometheus::BuildCounter().Name(name).Help(help).Register(registry);
@@ -146,7 +148,8 @@ class ReadingsCollector final : public prometheus::Collectable {
     add("clserve_handles", "Live handles.", now.handles);
     add("clserve_shared_regions", "Live regions of shared memory.", now.regions);
     add("clserve_indexes_loaded", "Named indexes in memory.", now.loaded_indexes);
-    add_for_devices("clserve_queue_depth", "Calls that wait for the device.", &Device::waiting_jobs);
+    add_for_devices("clserve_queue_depth", "Calls that wait for the device.",
+                    &Device::waiting_jobs);
     add_for_devices("clserve_device_memory_budget_bytes", "Device memory the server may use.",
                     &Device::budget_bytes);
     add_for_devices("clserve_device_memory_used_bytes", "What values and calls hold of it.",
@@ -185,7 +188,9 @@ Metrics::Metrics(const std::vector<std::string>& operations) : state_(std::make_
 
 Metrics::~Metrics() = default;
 
-void Metrics::Record(const CallRecord& call) { state_->operations.at(call.operation)->Record(call); }
+void Metrics::Record(const CallRecord& call) {
+  state_->operations.at(call.operation)->Record(call);
+}
 
 absl::StatusOr<int> Metrics::Serve(const std::string& address,
                                    std::function<ServerReadings()> read) {

@@ -124,8 +124,8 @@ void Device::Probe() {
 
 absl::Status Device::Health(Duration timeout) const {
   if (driver_->LongestWait() > timeout) {
-    return absl::UnavailableError(absl::StrCat(facts_.id, " is hung: a command has not ended in ",
-                                               timeout.count(), " s"));
+    return absl::UnavailableError(
+        absl::StrCat(facts_.id, " is hung: a command has not ended in ", timeout.count(), " s"));
   }
   const std::lock_guard lock(mutex_);
   return lost_;

@@ -61,8 +61,9 @@ absl::Status Driver::Wait(const cl::Event& event) {
   lock.unlock();
   absl::Status status = InjectedFault(DriverCall::kWait);
   static const bool t_block = getenv("T_BLOCK");
-  status.Update(CheckCl(device_.facts().is_cpu || t_block ? event.wait() : PollUntilDone(event, start),
-                        "run a command"));
+  status.Update(
+      CheckCl(device_.facts().is_cpu || t_block ? event.wait() : PollUntilDone(event, start),
+              "run a command"));
   lock.lock();
   waits_.erase(entry);
   return status;
@@ -77,8 +78,8 @@ absl::StatusOr<Bytes> Driver::Pin(const Bytes& memory) {
   // OpenCL has no call for this, but a buffer in host memory is pinned while it is mapped.
   cl_int error = CL_SUCCESS;
   cl::Buffer buffer(context_,
-                          memory.data() == nullptr ? CL_MEM_ALLOC_HOST_PTR : CL_MEM_USE_HOST_PTR,
-                          memory.size(), memory.data(), &error);
+                    memory.data() == nullptr ? CL_MEM_ALLOC_HOST_PTR : CL_MEM_USE_HOST_PTR,
+                    memory.size(), memory.data(), &error);
   RETURN_IF_ERROR(CheckCl(error, "pin memory"));
   auto* data = static_cast<std::byte*>(queue_.enqueueMapBuffer(
       buffer, CL_TRUE, CL_MAP_READ, 0, memory.size(), nullptr, nullptr, &error));

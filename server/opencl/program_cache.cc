@@ -19,7 +19,9 @@ absl::Status PasteKernelFile(absl::string_view file, std::set<std::string>& past
   const char* text = KernelSource(file);
   if (text == nullptr) return absl::InternalError(absl::StrCat("there is no kernel file ", file));
   int line_number = 1;
-  const auto mark_place = [&] { absl::StrAppend(&source, "#line ", line_number, " \"", file, "\"\n"); };
+  const auto mark_place = [&] {
+    absl::StrAppend(&source, "#line ", line_number, " \"", file, "\"\n");
+  };
   mark_place();
   for (absl::string_view line : absl::StrSplit(text, '\n')) {
     ++line_number;

@@ -39,7 +39,8 @@ absl::Status Permissions::CheckWrite(absl::string_view index_name) const {
 absl::StatusOr<Authenticator> Authenticator::Parse(absl::string_view text) {
   Authenticator authenticator;
   int line_number = 0;
-  for (const absl::string_view line : absl::StrSplit(absl::StripPrefix(text, "\xef\xbb\xbf"), '\n')) {
+  for (const absl::string_view line :
+       absl::StrSplit(absl::StripPrefix(text, "\xef\xbb\xbf"), '\n')) {
     ++line_number;
     const std::vector<absl::string_view> words =
         absl::StrSplit(line, absl::ByAnyChar(" \t\r"), absl::SkipEmpty());

@@ -22,8 +22,8 @@ absl::StatusOr<ValuePtr> DecodeValue(const v1::Value& message, absl::string_view
     case v1::Value::kShared: {
       const v1::SharedTensor& shared = message.shared();
       ASSIGN_OR_RETURN(TensorSpec spec, DecodeSpec(shared, field));
-      ASSIGN_OR_RETURN(Bytes data,
-                       services.regions.Find(shared.region(), shared.offset(), spec.bytes(), field));
+      ASSIGN_OR_RETURN(
+          Bytes data, services.regions.Find(shared.region(), shared.offset(), spec.bytes(), field));
       return Value::Borrowing({std::move(spec), std::move(data)});
     }
     case v1::Value::kStep:

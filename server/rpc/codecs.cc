@@ -103,9 +103,9 @@ absl::Status AddStep(const v1::KnnRequest& request, v1::KnnResponse& response, P
   const KnnOptions options{request.k(),
                            IfPresent(request.has_max_distance(), request.max_distance())};
   if (request.index().empty() != request.has_points()) {
-    return Invalid(request.has_points() ? "index and points are both set"
-                                        : "neither index nor points is set",
-                   "; give one of them");
+    return Invalid(
+        request.has_points() ? "index and points are both set" : "neither index nor points is set",
+        "; give one of them");
   }
   if (request.has_points()) {
     ASSIGN_OR_RETURN(const IndexOptions index_options, DecodeIndexOptions(request.options()));

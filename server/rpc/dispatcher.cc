@@ -110,10 +110,12 @@ class GrpcDispatcher final : public Dispatcher {
     if (server_ == nullptr) {
       return absl::UnavailableError(absl::StrCat(
           "cannot listen on ", options_.address,
-          options_.tls_cert.empty() ? "" : "; do --tls-cert and --tls-key hold a matching PEM pair?"));
+          options_.tls_cert.empty() ? ""
+                                    : "; do --tls-cert and --tls-key hold a matching PEM pair?"));
     }
     // Short jobs run on these threads, so there are always more of them than of such jobs.
-    const int threads = getenv("T_THREADS") ? atoi(getenv("T_THREADS")) : std::clamp(HostCoreLimit(), 6, 12);
+    const int threads =
+        getenv("T_THREADS") ? atoi(getenv("T_THREADS")) : std::clamp(HostCoreLimit(), 6, 12);
     for (int i = 0; i < threads; ++i) pollers_.emplace_back([this] { Poll(); });
     for (int i = 0; i < 4 * threads; ++i) ServeOneCall();
     return absl::OkStatus();

@@ -43,7 +43,8 @@ class GrpcCall final : public Call {
  private:
   // Reads a message into `buffer`, with memory reserved first for `expected_bytes` or, if that is
   // empty, for the largest message. False after the last one.
-  Task<absl::StatusOr<bool>> Receive(grpc::ByteBuffer& buffer, std::optional<size_t> expected_bytes);
+  Task<absl::StatusOr<bool>> Receive(grpc::ByteBuffer& buffer,
+                                     std::optional<size_t> expected_bytes);
   // Awaits the outcome of a read or a write.
   Task<> Transfer(Signal<bool>& ended);
 

@@ -131,8 +131,9 @@ void Pipeline::ReturnFields(int output, size_t wire_bytes,
   reply_bytes_ += wire_bytes;
   // The tensor, and the fields made of it.
   reply_memory_ += 2 * spec.bytes();
-  allocations_.emplace_back(
-      [this, result, bytes = spec.bytes()] { job_.results[result].target = Bytes::Allocate(bytes); });
+  allocations_.emplace_back([this, result, bytes = spec.bytes()] {
+    job_.results[result].target = Bytes::Allocate(bytes);
+  });
   encoders_.emplace_back([this, result, spec, encode = std::move(encode)] {
     encode({spec, *std::exchange(job_.results[result].target, std::nullopt)});
     return absl::OkStatus();

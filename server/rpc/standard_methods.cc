@@ -18,7 +18,8 @@ using grpc::reflection::v1alpha::ServerReflectionResponse;
 
 constexpr const char* kComputeService = "clserve.v1.Compute";
 
-HealthCheckResponse::ServingStatus ServingStatusOf(const std::string& service, Health::State state) {
+HealthCheckResponse::ServingStatus ServingStatusOf(const std::string& service,
+                                                   Health::State state) {
   const auto serving_if = [](bool serving) {
     return serving ? HealthCheckResponse::SERVING : HealthCheckResponse::NOT_SERVING;
   };
@@ -88,12 +89,14 @@ ServerReflectionResponse Reflect(const ServerReflectionRequest& request) {
     // proto3 has no extensions.
     response.mutable_all_extension_numbers_response()->set_base_type_name(
         request.all_extension_numbers_of_type());
-  } else if (const auto* file = request.has_file_by_filename()
-                                    ? pool.FindFileByName(request.file_by_filename())
-                                    : pool.FindFileContainingSymbol(request.file_containing_symbol())) {
+  } else if (const auto* file =
+                 request.has_file_by_filename()
+                     ? pool.FindFileByName(request.file_by_filename())
+                     : pool.FindFileContainingSymbol(request.file_containing_symbol())) {
     AddFileAndImports(*file, response);
   } else {
-    response.mutable_error_response()->set_error_code(static_cast<int>(absl::StatusCode::kNotFound));
+    response.mutable_error_response()->set_error_code(
+        static_cast<int>(absl::StatusCode::kNotFound));
     response.mutable_error_response()->set_error_message("no such file or symbol");
   }
   return response;

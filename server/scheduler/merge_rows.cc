@@ -50,8 +50,8 @@ absl::Status RunMerged(std::span<Job* const> jobs, Device& device) {
     merged.results.push_back({jobs[0]->results[i].source, Bytes::Allocate(bytes)});
   }
   merged.interrupt = [jobs] {
-    const bool wanted = std::any_of(jobs.begin(), jobs.end(),
-                                    [](const Job* job) { return job->interrupt().ok(); });
+    const bool wanted =
+        std::any_of(jobs.begin(), jobs.end(), [](const Job* job) { return job->interrupt().ok(); });
     return wanted ? absl::OkStatus() : jobs[0]->interrupt();
   };
   RETURN_IF_ERROR(RunJob(merged, device, {}));

@@ -51,7 +51,8 @@ absl::Status RunSteps(Job& job, Lane& lane, std::span<Device* const> helpers) {
       const auto* value = std::get_if<ValuePtr>(&input);
       inputs.push_back(value != nullptr ? *value : outputs.Use(std::get<OutputRef>(input)));
     }
-    ASSIGN_OR_RETURN(Outcome outcome, RunSplittingRows(job, *step.operation, inputs, lane, helpers));
+    ASSIGN_OR_RETURN(Outcome outcome,
+                     RunSplittingRows(job, *step.operation, inputs, lane, helpers));
     step.details = std::move(outcome.details);
     outputs.Add(position, std::move(outcome.outputs));
   }

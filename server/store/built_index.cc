@@ -5,9 +5,9 @@ namespace clserve {
 absl::StatusOr<Job> MakeIndexJob(ValuePtr points, ValuePtr ids, const IndexOptions& options) {
   Job job;
   JobStep& step = job.steps.emplace_back();
-  ASSIGN_OR_RETURN(step.operation,
-                   MakeIndexBuild(points->spec(),
-                                  ids ? std::optional(ids->spec()) : std::nullopt, options));
+  ASSIGN_OR_RETURN(
+      step.operation,
+      MakeIndexBuild(points->spec(), ids ? std::optional(ids->spec()) : std::nullopt, options));
   step.inputs.emplace_back(std::move(points));
   if (ids) step.inputs.emplace_back(std::move(ids));
   for (int output = 0; output < std::ssize(step.inputs); ++output) {

@@ -33,9 +33,10 @@ std::string IdIssuer::NewId() const {
 absl::Status IdIssuer::Unknown(absl::string_view noun, absl::string_view id) const {
   const bool well_formed = LooksLikeId(id) && id.find(':') == 1 + server_id_.size();
   if (well_formed && !absl::StartsWith(id.substr(1), server_id_)) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        noun, " ", QuoteForMessage(id), " is from another server, or from before a restart; this is ",
-        server_id_, ". Call the server that made it directly, or make it again"));
+    return absl::FailedPreconditionError(
+        absl::StrCat(noun, " ", QuoteForMessage(id),
+                     " is from another server, or from before a restart; this is ", server_id_,
+                     ". Call the server that made it directly, or make it again"));
   }
   return absl::NotFoundError(absl::StrCat("there is no ", noun, " ", QuoteForMessage(id),
                                           "; it was released, has expired or never existed"));

@@ -112,7 +112,8 @@ bool IndexCatalog::UnloadOne() {
     const Slot& slot = *entry->second;
     const bool idle =
         entry->second.use_count() == 1 && slot.index && slot.index->index.use_count() == 1;
-    if (idle && (oldest == slots_.end() || slot.compared < oldest->second->compared)) oldest = entry;
+    if (idle && (oldest == slots_.end() || slot.compared < oldest->second->compared))
+      oldest = entry;
   }
   if (oldest == slots_.end()) return false;
   unloaded = std::move(slots_.extract(oldest).mapped());

@@ -105,7 +105,8 @@ class RegionSocket::Connection {
   }
 
   void Answer() {
-    absl::StatusOr<RegionTable::Created> created = Invalid("send the size in decimal and a newline");
+    absl::StatusOr<RegionTable::Created> created =
+        Invalid("send the size in decimal and a newline");
     if (size_t bytes = 0; absl::SimpleAtoi(request_, &bytes)) {
       created = CatchExceptions([&] { return regions_.Create(bytes); });
     }

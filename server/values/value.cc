@@ -11,8 +11,9 @@ namespace {
 
 // Null if none is on `device`.
 Buffer FindBufferOn(const std::vector<Buffer>& buffers, const Device& device) {
-  const auto found = std::find_if(buffers.begin(), buffers.end(),
-                                  [&](const Buffer& buffer) { return &buffer.device() == &device; });
+  const auto found = std::find_if(buffers.begin(), buffers.end(), [&](const Buffer& buffer) {
+    return &buffer.device() == &device;
+  });
   return found == buffers.end() ? Buffer() : *found;
 }
 
@@ -133,7 +134,8 @@ void Value::Evict(Lane& lane) {
     lock.lock();
     places_.host = *host;
   }
-  std::erase_if(places_.buffers, [&](const Buffer& held) { return held.block() == buffer.block(); });
+  std::erase_if(places_.buffers,
+                [&](const Buffer& held) { return held.block() == buffer.block(); });
 }
 
 }  // namespace clserve
