@@ -12,6 +12,7 @@
 #include <random>
 
 #include "absl/cleanup/cleanup.h"
+#include "common/file_descriptor.h"
 #include "common/status_macros.h"
 
 namespace clserve::cli {
@@ -63,20 +64,19 @@ absl::Status WriteContent(int descriptor, const OutputFile& file) {
 }  // namespace
 
 absl::StatusOr<Bytes> ReadFile(const std::string& path) {
-  const int descriptor = path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY);
-  if (descriptor < 0) return ErrnoFor(path);
-  const absl::Cleanup close_file = [&] { close(descriptor); };
+  const FileDescriptor file(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY));
+  if (file.get() < 0) return ErrnoFor(path);
   struct stat facts = {};
-  if (fstat(descriptor, &facts) != 0) return ErrnoFor(path);
+  if (fstat(file.get(), &facts) != 0) return ErrnoFor(path);
   if (path != "-" && S_ISREG(facts.st_mode) && facts.st_size > 0) {
     const size_t size = facts.st_size;
-    void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, descriptor, 0);
+    void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, file.get(), 0);
     if (data == MAP_FAILED) return ErrnoFor(path);
     return Bytes(std::shared_ptr<void>(data, [size](void* at) { munmap(at, size); }), data, size);
   }
   std::string content;
   std::array<char, 64 * kKiB> buffer;
-  while (const ssize_t count = read(descriptor, buffer.data(), buffer.size())) {
+  while (const ssize_t count = read(file.get(), buffer.data(), buffer.size())) {
     if (count < 0) return ErrnoFor(path);
     content.append(buffer.data(), count);
   }
@@ -104,12 +104,12 @@ absl::Status WriteFiles(const std::vector<OutputFile>& files) {
         real.parent_path() / absl::StrCat(".clserve-", std::random_device()(), ".partial");
     struct stat old = {.st_mode = 0666};
     const bool replaces = stat(real.c_str(), &old) == 0;
-    const int descriptor = open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL, old.st_mode & 0777);
-    if (descriptor < 0) return ErrnoFor(file.path);
-    const absl::Cleanup close_file = [&] { close(descriptor); };
+    const mode_t mode = old.st_mode & 0777;
+    const FileDescriptor target(open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL, mode));
+    if (target.get() < 0) return ErrnoFor(file.path);
     partials.push_back(partial);
-    if (replaces) fchmod(descriptor, old.st_mode & 0777);
-    RETURN_IF_ERROR(WriteContent(descriptor, file));
+    if (replaces) fchmod(target.get(), mode);
+    RETURN_IF_ERROR(WriteContent(target.get(), file));
   }
   for (size_t i = 0; i < files.size(); ++i) {
     if (rename(partials[i].c_str(), RealPath(files[i].path).c_str()) != 0) {

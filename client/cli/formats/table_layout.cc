@@ -190,6 +190,7 @@ class LayoutFinder {
     RETURN_IF_ERROR(PartLines());
     RETURN_IF_ERROR(CheckDecimalCommas());
     if (!options_.header && header_ == nullptr) RETURN_IF_ERROR(CheckFirstRowIsData());
+    if (!options_.header && layout_.names.size() == 1) RETURN_IF_ERROR(CheckLoneName());
     NoteSkippedLines();
     RETURN_IF_ERROR(ChooseColumns());
     return std::move(layout_);
@@ -265,6 +266,24 @@ class LayoutFinder {
     return {};
   }
 
+  // With one column, nothing but its text tells a header from a mistyped value such as "1.5 kg".
+  absl::Status CheckLoneName() {
+    const std::string& name = layout_.names[0];
+    const std::vector<absl::string_view> words = absl::StrSplit(name, ' ');
+    if (header_->is_comment ||
+        (!absl::ascii_isdigit(name[0]) && absl::c_none_of(words, IsAnyNumber))) {
+      return {};
+    }
+    const std::string place = absl::StrCat(Where(*header_), ", ", Quoted(name), ",");
+    if (header_ != &above_.front() && !header_[-1].is_comment) {
+      return Invalid(
+          place,
+          " may be the header or a mistyped value; correct it, or --skip the lines above it");
+    }
+    layout_.notes.push_back(place + " is read as the header");
+    return {};
+  }
+
   void NoteSkippedLines() {
     const auto skipped = [&](const Line& line) { return &line != header_ && !line.is_comment; };
     const auto first = absl::c_find_if(above_, skipped);
@@ -272,7 +291,8 @@ class LayoutFinder {
     const size_t more = absl::c_count_if(above_, skipped) - 1;
     layout_.notes.push_back(
         absl::StrCat("skipped ", Where(*first), ", ", Quoted(first->text),
-                     more > 0 ? absl::StrCat(", and ", more, " more above the data") : ""));
+                     more > 0 ? absl::StrCat(", and ", more, " more above the data") : "",
+                     header_ != nullptr ? "; the header is " + Quoted(header_->text) : ""));
   }
 
   absl::Status ChooseColumns() {

@@ -56,7 +56,8 @@ TEST(Table, EverySpellingGivesTheCleanResult) {
 }
 
 TEST(Table, ReadsOneColumnOrOneRow) {
-  for (const char* text : {"1.234\n2\n", "Log 20240101\nvalue\n1.234\n2\n", "v\n\"1.234\"\n2"}) {
+  for (const char* text : {"1.234\n2\n", "Log 20240101\nvalue\n1.234\n2\n",
+                           "Log 20240101\n1.234\n2\n", "v\n\"1.234\"\n2"}) {
     EXPECT_TRUE(ReadsAs(text, Doubles(1, {1.234, 2})));
   }
   EXPECT_TRUE(ReadsAs("1,5\n2,25\n", Doubles(2, {1, 5, 2, 25})));
@@ -85,6 +86,7 @@ TEST(Table, RefusalsNameThePlace) {
       {"x,y\nn/a,n/a\n3,4\n", "line 2, column 1 'x': 'n/a' is a missing value"},
       {"#DIV/0!,2\n3,4\n", "line 1, column 1: '#DIV/0!' is a missing value"},
       {"1,\n3,4\n", "line 1, column 2: '' is a missing value"},
+      {"x\nabout 3\n4\n", "line 2, 'about 3', may be the header or a mistyped value"},
       {"x\n(3)\n4\n", "'(3)' is not a number"},
       {"x,y\n1,0x10\n", "'0x10' is not a number"},
       {"x,y\n1,1e999\n", "does not fit float64"},
@@ -116,6 +118,7 @@ TEST(Table, AnAmbiguousNumberNeedsAFlag) {
 TEST(Table, SaysWhatItLeftOutOrAssumed) {
   const std::pair<const char*, const char*> cases[] = {
       {"Survey\nx,y\n1,2\n", "skipped line 1, 'Survey'"},
+      {"3kg\n4\n", "line 1, '3kg', is read as the header"},
       {",x\n0,1\n", "row labels"},
       {"0,1\n0.5,2\n", "pass --header"},
       {"1.234\t7\n", "is read with a decimal point"},
