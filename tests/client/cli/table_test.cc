@@ -86,7 +86,7 @@ TEST(Table, RefusalsNameThePlace) {
       {"x,y\nn/a,n/a\n3,4\n", "line 2, column 1 'x': 'n/a' is a missing value"},
       {"#DIV/0!,2\n3,4\n", "line 1, column 1: '#DIV/0!' is a missing value"},
       {"1,\n3,4\n", "line 1, column 2: '' is a missing value"},
-      {"x\nabout 3\n4\n", "line 2, 'about 3', may be the header or a mistyped value"},
+      {"x\nabout 3\n4\n5\n", "line 2, 'about 3', may be the header or a mistyped value"},
       {"x\n(3)\n4\n", "'(3)' is not a number"},
       {"x,y\n1,0x10\n", "'0x10' is not a number"},
       {"x,y\n1,1e999\n", "does not fit float64"},

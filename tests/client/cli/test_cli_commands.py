@@ -179,6 +179,16 @@ def test_devices_and_health(cli):
     assert not cli.json("health", "unheard-of", status=1)["serving"]
 
 
+def test_a_token_is_asked_for_and_sent(cli, start_server):
+    (cli.folder / "tokens").write_text("a-token-for-this-test\n")
+    guarded = start_server("--token-file", cli.folder / "tokens", "--warm-up=false")
+    cli.env["CLSERVE_SERVER"] = guarded.address
+    assert "CLSERVE_TOKEN" in cli.error("devices")
+    assert cli.json("health")["serving"]
+    cli.env["CLSERVE_TOKEN"] = "a-token-for-this-test"
+    assert cli.json("devices")["devices"]
+
+
 def test_an_unreachable_server_gets_one_line(cli):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
