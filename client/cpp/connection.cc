@@ -172,21 +172,21 @@ absl::Status Connection::Send(const char* method, const Message& first, const By
   const auto stream = OpenStream(*channel_, method, context);
 
   const std::unique_ptr<Message> no_fields(first.New());
-  absl::Status failure;
+  absl::Status progress;
   // A write fails when the server has ended the call, and Finish says why.
   for (size_t sent = 0; stream->Write(message);) {
     sent += chunk.size();
-    failure = on_sent(chunk.size());
-    if (!failure.ok() || sent == data.size()) break;
+    progress = on_sent(chunk.size());
+    if (!progress.ok() || sent == data.size()) break;
     chunk = ChunkAt(data, sent, chunk_bytes);
     message = EncodeChunk(*no_fields, chunk);
   }
   grpc::ByteBuffer received;
-  if (failure.ok()) {
+  if (progress.ok()) {
     stream->WritesDone();
     stream->Read(&received);
   }
-  RETURN_IF_ERROR(Explain(FinishStream(*stream, context, failure)));
+  RETURN_IF_ERROR(Explain(FinishStream(*stream, context, progress)));
   if (peer != nullptr) *peer = context.peer();
   return AsBadResponse(ParseMessage(received, response));
 }
