@@ -42,3 +42,7 @@ set(pytest ${CMAKE_COMMAND} -E env CLSERVE_BIN_DIR=${CMAKE_RUNTIME_OUTPUT_DIRECT
 add_test(NAME python COMMAND ${pytest} -m "not long")
 add_test(NAME python_long COMMAND ${pytest} -m long)
 set_tests_properties(python_long PROPERTIES LABELS long RUN_SERIAL ON TIMEOUT 7200)
+
+# A peer of bench/service.py, which ./dev bench builds.
+add_executable(bare_grpc EXCLUDE_FROM_ALL bench/bare_grpc.cc)
+target_link_libraries(bare_grpc PRIVATE clserve_messages gRPC::grpc++ absl::synchronization)

@@ -1,5 +1,7 @@
 """Client for clserve: exact k-NN, histograms, products and slices on an OpenCL server."""
 
+import pkgutil
+
 from ._client import Client
 from ._errors import (
     AlreadyExistsError,
@@ -19,6 +21,9 @@ from ._options import IndexOptions, IntegerBins
 from ._pipeline import Pipeline
 from ._results import Device, Execution, HistogramResult, KnnResult, ServerInfo
 from ._values import DeviceArray, FixedPoint, Index, StepOutput
+
+# protoc puts a program's own stubs in clserve/v1/, which this package would otherwise hide.
+__path__ = pkgutil.extend_path(__path__, __name__)
 
 __all__ = [
     "AlreadyExistsError",

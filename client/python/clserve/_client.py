@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import grpc
 import numpy as np
@@ -44,6 +44,10 @@ _DEFAULT_TARGET = "localhost:50051"
 
 
 def _credentials(tls: bool, ca: PemFile, cert: PemFile, key: PemFile) -> Any:
+    tls = tls or os.environ.get("CLSERVE_TLS", "").lower() not in ("", "0", "false", "no", "off")
+    ca = ca or os.environ.get("CLSERVE_TLS_CA") or None
+    cert = cert or os.environ.get("CLSERVE_CLIENT_CERT") or None
+    key = key or os.environ.get("CLSERVE_CLIENT_KEY") or None
     if (cert is None) != (key is None):
         raise ValueError("tls_cert and tls_key must be given together")
     if not tls and ca is None and cert is None:
@@ -55,9 +59,12 @@ def _credentials(tls: bool, ca: PemFile, cert: PemFile, key: PemFile) -> Any:
 class Client:
     """A connection to clserve. Threads may share one; the first call connects.
 
+    A target or credentials left out come from the variables that the command line reads, such as
+    CLSERVE_SERVER and CLSERVE_TOKEN.
+
     Args:
-        target: any gRPC target. By default $CLSERVE_SERVER, else localhost:50051.
-        token: sent with every call. By default $CLSERVE_TOKEN.
+        target: any gRPC target, by default localhost:50051.
+        token: sent with every call.
         tls: use TLS with the system's roots. Giving any of the PEM files also turns it on.
         tls_ca: the authority that signed the server's certificate.
         tls_cert, tls_key: this client's certificate and key, for mutual TLS.
@@ -94,13 +101,20 @@ class Client:
 
     def close(self) -> None:
         """Releases every DeviceArray and unnamed Index of this client, and disconnects."""
-        self._session.close()
+        self._session.leases.close()
 
     def __enter__(self) -> Client:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def __deepcopy__(self, _memo: object) -> Client:
+        """Shares the connection, as `sklearn.base.clone` needs of an estimator's parameter."""
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Client cannot be pickled; pass its target and make a new one")
 
     def __repr__(self) -> str:
         return f"Client({self.target!r})"
@@ -341,4 +355,5 @@ class Client:
             index.error,
             execution,
             self._session.leases.hold(index.name, index.lease_seconds) if leased else None,
+            self if leased else None,
         )

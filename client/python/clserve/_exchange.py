@@ -12,7 +12,7 @@ from ._connection import BALANCED, DIRECT
 from ._options import Call
 from ._results import Execution
 from ._session import SMALL_BYTES, Session
-from ._shared_memory import Loan
+from ._shared_memory import Loan, server_using
 from ._steps import Step
 from ._values import DeviceArray, Operand, StepOutput
 from ._wire import HostArray, HostTensor, Message, Spec
@@ -91,7 +91,7 @@ class Exchange:
             spec.write(value.shared)
             value.shared.region = shared.region
             value.shared.offset = shared.offset
-            self._temporaries.append(shared)
+            self._temporaries.append(shared.owner)
         elif self.fits_inline(self._inline_bytes + array.nbytes):
             spec.write(value.tensor)
             value.tensor.data = array.astype(spec.dtype, copy=False).tobytes()
@@ -124,12 +124,13 @@ class Exchange:
     def send(self, method: str, request: Message) -> Message:
         request.device = self._call.device
         request.lease_seconds = self._call.lease
-        if self._results is None:
-            return self._session.connection.unary(method, request, self._call, self._route)
-        self._results.reusable = False
-        response = self._session.connection.unary(method, request, self._call, self._route)
-        self._results.reusable = True
-        return response
+        connection = self._session.connection
+
+        def attempt() -> Message:
+            with server_using(self._results, *self._temporaries):
+                return connection.unary_once(method, request, self._call, self._route)
+
+        return connection.retrying(self._call, attempt)
 
     def result(self, step: Step, response: Message, execution: Execution, keep: bool) -> Any:
         outputs = [self._take(getattr(response, name), execution, keep) for name in step.outputs]

@@ -50,15 +50,18 @@ def _batches(handles: list[str]) -> Iterator[list[str]]:
 
 
 class LeaseKeeper:
-    """A background thread for one client, which also calls `on_tick` about once a second.
+    """One client's background thread. It calls `on_tick` about once a second, and `on_end` last.
 
     The garbage collector may call `release_soon` and `stop` in the middle of any other code, so
     they only touch a dict and a SimpleQueue, which are safe to re-enter.
     """
 
-    def __init__(self, connection: Connection, on_tick: Callable[[], None]) -> None:
+    def __init__(
+        self, connection: Connection, on_tick: Callable[[], None], on_end: Callable[[], None]
+    ) -> None:
         self._connection = connection
         self._on_tick = on_tick
+        self._on_end = on_end
         self._held: dict[str, _Renewal] = {}
         # Handles to release. None only wakes the thread.
         self._inbox: queue.SimpleQueue[str | None] = queue.SimpleQueue()
@@ -101,6 +104,7 @@ class LeaseKeeper:
                 next_round = self._renew_due()
         self._release([handle for handle in self._receive(0) if handle] + list(self._held))
         self._held.clear()
+        self._on_end()
 
     def _receive(self, timeout: float) -> list[str | None]:
         messages = []

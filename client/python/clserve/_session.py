@@ -37,7 +37,7 @@ class Server:
 
 
 class Session:
-    """Thread-safe. It does not refer to its Client, so that dropping the Client can end it."""
+    """Thread-safe. It ends with `leases`, and has no reference that would keep its Client alive."""
 
     def __init__(self, connection: Connection, stripes: int) -> None:
         self.connection = connection
@@ -46,13 +46,7 @@ class Session:
         self._indirect_until = 0.0
         self._lock = threading.Lock()
         self._threads = ThreadPoolExecutor(_MAX_THREADS, "clserve-transfer")
-        self.leases = LeaseKeeper(connection, self._trim_regions)
-
-    def close(self) -> None:
-        self.leases.close()
-        self._forget_server()
-        self.connection.close()
-        self._threads.shutdown()
+        self.leases = LeaseKeeper(connection, self._trim_regions, self._disconnect)
 
     @property
     def is_direct(self) -> bool:
@@ -143,6 +137,11 @@ class Session:
             server, self._server = self._server, None
         if server:
             server.regions.close()
+
+    def _disconnect(self) -> None:
+        self._forget_server()
+        self.connection.close()
+        self._threads.shutdown()
 
     def _trim_regions(self) -> None:
         if server := self._server:

@@ -9,7 +9,8 @@ import sys
 import threading
 import time
 from collections import deque
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
@@ -83,7 +84,6 @@ class Loan:
     def __init__(self, pool: RegionPool, region: Region) -> None:
         self.pool = pool
         self.region = region
-        # False while the server may still be writing: a call that broke off leaves it so.
         self.reusable = True
         self.__array_interface__ = region.raw.__array_interface__
 
@@ -92,6 +92,18 @@ class Loan:
 
     def __del__(self) -> None:
         self.pool.take_back(self.region, self.reusable)
+
+
+@contextmanager
+def server_using(*owners: object) -> Iterator[None]:
+    """Retires the Loans among `owners` if a call breaks off, as the server may still use them."""
+    try:
+        yield
+    except BaseException:
+        for owner in owners:
+            if isinstance(owner, Loan):
+                owner.reusable = False
+        raise
 
 
 def _size_class(size: int) -> int:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +12,8 @@ from ._errors import DataLossError
 from ._leases import Lease
 from ._options import Call
 from ._session import SMALL_BYTES, Session
-from ._shared_memory import Loan
-from ._wire import HostArray, HostTensor, Message, Spec, decode_chunk, encode_chunk, pb
+from ._shared_memory import Loan, server_using
+from ._wire import HostArray, HostTensor, Message, Spec, decode_chunk, encode_chunks, pb
 
 _CHUNK_BYTES = 1 << 20
 _FRAMING_BYTES = 16
@@ -24,6 +23,7 @@ _COPY_THREADS = min(8, os.cpu_count() or 1)
 _MIN_COPY_BYTES = 2 << 20
 # A smaller result is copied out of its region, which is then free for the next call.
 _MIN_LENT_RESULT_BYTES = 1 << 20
+_NO_DATA = np.empty(0, np.uint8)
 
 
 class Shared(NamedTuple):
@@ -90,20 +90,11 @@ def _stripes(session: Session, size: int, call: Call, direct: bool) -> list[_Str
 def _send(session: Session, start: Message, raw: HostArray, call: Call, route: int) -> Message:
     """One Upload stream."""
     encoded = start.SerializeToString()
-    chunk = raw.size
-    if chunk >= SMALL_BYTES:
-        chunk = min(chunk, _CHUNK_BYTES, session.server(call).max_message_bytes // 2)
-
-    def messages() -> Iterator[bytes]:
-        yield encode_chunk(encoded, raw[:chunk])
-        for offset in range(chunk, raw.size, max(chunk, 1)):
-            yield encode_chunk(b"", raw[offset : offset + chunk])
-
-    largest = len(encoded) + chunk + _FRAMING_BYTES
-    return session.connection.upload(messages(), largest, call, route)
-
-
-_NO_DATA = np.empty(0, np.uint8)
+    chunk = _CHUNK_BYTES
+    if raw.size >= SMALL_BYTES:
+        chunk = min(chunk, session.server(call).max_message_bytes // 2)
+    largest = len(encoded) + min(chunk, raw.size) + _FRAMING_BYTES
+    return session.connection.upload(encode_chunks(encoded, raw, chunk), largest, call, route)
 
 
 def _announce(spec: Spec, call: Call, **fields: object) -> Message:
@@ -131,7 +122,12 @@ def upload_by_stream(session: Session, tensor: HostTensor, call: Call, direct: b
             start = pb.UploadStripe(handle=lease.handle, offset=offset, size=size)
             _send(session, pb.UploadRequest(stripe=start), raw[offset : offset + size], call, route)
 
-        session.in_parallel(send, stripes)
+        try:
+            session.in_parallel(send, stripes)
+        except BaseException:
+            # The traceback would keep the lease, and so the server's memory.
+            session.leases.release_soon(lease.handle)
+            raise
         return lease
 
     # A stripe that breaks off ends the whole upload, so the whole is what is retried.
@@ -160,9 +156,12 @@ def download(session: Session, handle: str, spec: Spec, call: Call, direct: bool
     if loan := session.borrow(spec.nbytes, call, direct):
         to = pb.SharedRange(region=loan.region.id, size=spec.nbytes)
         request = pb.DownloadRequest(handle=handle, shared=to)
-        loan.reusable = False
-        connection.retrying(call, lambda: list(connection.download(request, call, DIRECT)))
-        loan.reusable = True
+
+        def attempt() -> None:
+            with server_using(loan):
+                list(connection.download(request, call, DIRECT))
+
+        connection.retrying(call, attempt)
         return shared_result(session, loan, spec, 0)
 
     result = np.empty(spec.shape, spec.dtype)

@@ -126,6 +126,8 @@ class Index:
     error: str = ""
     execution: Execution | None = field(default=None, compare=False, repr=False)
     _lease: Lease | None = field(default=None, compare=False, repr=False)
+    # Renews the lease.
+    _client: Client | None = field(default=None, compare=False, repr=False)
 
     def release(self) -> None:
         """Frees an unnamed index now. A named one stays until `Client.delete_index`."""

@@ -9,7 +9,10 @@ protobuf and beside a program's own stubs of the same files. After a change in p
 
 from __future__ import annotations
 
+import io
 import math
+from collections import deque
+from collections.abc import Iterator
 from importlib import resources
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
@@ -123,9 +126,26 @@ def _data_prefix(size: int) -> bytes:
     return bytes([*prefix, size])
 
 
-def encode_chunk(start: bytes, data: HostArray) -> bytes:
-    """An UploadRequest: the encoded fields `start`, and `data`."""
-    return b"".join((start, _data_prefix(data.size), data.data))
+def encode_chunks(start: bytes, data: HostArray, chunk_bytes: int) -> Iterator[bytes]:
+    """UploadRequests that carry `data`, the first after the encoded fields `start`."""
+
+    def encode(fields: bytes, chunk: HostArray) -> bytes:
+        return b"".join((fields, _data_prefix(chunk.size), chunk.data))
+
+    yield encode(start, data[:chunk_bytes])
+    # gRPC takes only `bytes`, and making those holds the interpreter lock, which would run stripes
+    # one at a time. NumPy fills a BytesIO without the lock, and `getvalue` then copies nothing
+    # provided that gRPC has let go of the last value. It keeps one, so two buffers take turns.
+    buffers: deque[io.BytesIO] = deque(maxlen=2)
+    for offset in range(chunk_bytes, data.size, chunk_bytes):
+        chunk = data[offset : offset + chunk_bytes]
+        if len(buffers) < 2 or chunk.size < chunk_bytes:
+            buffer = io.BytesIO(encode(b"", chunk))
+        else:
+            buffer = buffers[0]
+            np.frombuffer(buffer.getbuffer(), np.uint8)[-chunk_bytes:] = chunk
+        buffers.append(buffer)
+        yield buffer.getvalue()
 
 
 def decode_chunk(encoded: bytes) -> HostArray:

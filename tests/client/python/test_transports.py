@@ -1,0 +1,153 @@
+"""Arrays arrive whole by every transport, and the automatic choice suits their size and reach."""
+
+import os
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import clserve
+
+TRANSPORTS = ["auto", "inline", "stream", "shared"]
+MIB = 1 << 20
+
+
+@pytest.fixture
+def large(rng):
+    return rng.integers(0, 256, 13 * MIB + 5, np.uint8)
+
+
+@pytest.mark.parametrize("dtype", [*(f"{k}{n}" for k in "ui" for n in "1248"), "f2", "f4", "f8"])
+def test_every_type_in_either_byte_order(client, dtype):
+    for order in "<>":
+        values = np.arange(6).astype(order + dtype)
+        assert_array_equal(np.asarray(client.upload(values)), values.astype(dtype), strict=True)
+
+
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_any_layout(client, rng, transport):
+    base = rng.random((1100, 1000), np.float32)
+    misaligned = base.view(np.uint8).ravel()[1:401].view(np.uint32)
+    layouts = [
+        base,
+        base.T,
+        base[::-3, 5::2],
+        base.astype(">f4"),
+        np.broadcast_to(base[0], (70, 1000)),
+        misaligned,
+        base[:0],
+        base[0, 0],
+    ]
+    for values in layouts:
+        kept = client.upload(values, transport=transport)
+        for result in (
+            client.download(kept, transport=transport),
+            client.slice(values, ..., transport=transport),
+        ):
+            assert result.shape == values.shape
+            assert result.flags.writeable
+            assert_array_equal(result, values)
+
+
+def test_shared_arrays_are_read_in_place(server, client, start_proxy, rng):
+    proxy = start_proxy(server, shm_socket=client.server_info().shm_socket)
+    with clserve.Client(proxy.address) as near:
+        frames = near.shared_array((3, 512, 512), np.uint8)
+        frames[:] = 1
+        proxy.intercept = lambda call, context: frames[1].fill(9)
+        # Only a server that reads the caller's own bytes can see what was written after the call.
+        assert near.histogram(frames[1]).counts[9] == 512 * 512
+        proxy.intercept = lambda call, context: None
+        frames[:] = rng.integers(0, 256, frames.shape)
+        assert_array_equal(near.slice(frames[:, ::2], ...), frames[:, ::2])
+    assert max(size for call in proxy.calls for size in call.sizes) < 1000
+    assert frames[2].max() > 1, "the array outlives its client"
+
+
+def test_held_results_are_never_overwritten_and_use_few_descriptors(client):
+    client.slice(np.zeros(MIB, np.uint8), ...)
+    before = len(os.listdir("/proc/self/fd"))
+    results = [client.slice(np.full(MIB, i, np.uint8), ...)[1:] for i in range(80)]
+    assert len(os.listdir("/proc/self/fd")) - before < 80
+    assert all((result == i).all() for i, result in enumerate(results))
+
+
+def test_regions_are_reused_and_go_with_the_client(other_server, large, eventually):
+    def regions():
+        with open(f"/proc/{other_server.process.pid}/maps") as maps:
+            return {line.split()[4] for line in maps if "memfd:" in line}
+
+    before = regions()
+    with clserve.Client(other_server.address) as client:
+        client.upload(large)
+        made = regions() - before
+        client.upload(large[:-1000])
+        assert regions() - before == made
+        assert len(made) == 1
+    eventually(lambda: not regions() & made)
+
+
+def test_a_distant_server_gets_stripes(server, start_proxy, large):
+    proxy = start_proxy(server)
+    with clserve.Client(proxy.address) as client:
+        assert_array_equal(client.slice(large, np.s_[::-1]), large[::-1])
+        with pytest.raises(clserve.FailedPreconditionError, match="no shared memory"):
+            client.shared_array(10, np.uint8)
+    assert len({call.peer for call in proxy.seen("Upload")}) == 3
+    assert len({call.peer for call in proxy.seen("Download")}) == 3
+    for call in proxy.calls:
+        assert max(call.sizes) <= int(call.metadata["clserve-message-bytes"]) < 2 * MIB
+
+
+def test_a_small_call_is_one_message(server, start_proxy):
+    proxy = start_proxy(server)
+    with clserve.Client(proxy.address) as client:
+        client.histogram(np.zeros(4096, np.uint8))
+    [call] = proxy.calls
+    assert call.sizes == [int(call.metadata["clserve-message-bytes"])]
+
+
+def test_nothing_is_sent_to_another_servers_socket(server, start_proxy, tmp_path, large):
+    def greet(listener):
+        connection, _ = listener.accept()
+        with connection:
+            connection.sendall(b"clserve another\n")
+            return connection.recv(100)
+
+    with socket.socket(socket.AF_UNIX) as listener, ThreadPoolExecutor(1) as thread:
+        listener.bind(str(tmp_path / "s"))
+        listener.listen()
+        listener.settimeout(30)
+        received = thread.submit(greet, listener)
+        with clserve.Client(start_proxy(server, shm_socket=str(tmp_path / "s")).address) as client:
+            assert client.histogram(large[:MIB]).counts.sum() == MIB
+        assert received.result() == b""
+
+
+def test_messages_keep_within_a_small_limit(start_server, start_proxy, large):
+    proxy = start_proxy(start_server("--max-message-bytes", "1MiB"))
+    with clserve.Client(proxy.address) as client:
+        values = large[: 700 << 10] % 16
+        assert_array_equal(client.multiply(values, values[::-1]), values * values[::-1])
+        assert_array_equal(client.slice(large[: 3 * MIB], ...), large[: 3 * MIB])
+
+
+def test_threads_share_a_client(client):
+    def check(seed):
+        values = np.random.default_rng(seed).integers(0, 256, 4**seed % (3 * MIB), np.uint8)
+        assert_array_equal(client.slice(values, ..., transport=TRANSPORTS[seed % 4]), values)
+
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(check, range(40)))
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("transport", ["auto", "stream"])
+def test_more_than_four_gibibytes(server, transport):
+    block = np.arange(1_000_003).astype(np.uint8)
+    with clserve.Client(server.address, transport=transport) as client:
+        result = np.asarray(client.upload(np.broadcast_to(block, (4300, block.size))))
+    assert result.nbytes > 1 << 32
+    assert all(np.array_equal(row, block) for row in result)
