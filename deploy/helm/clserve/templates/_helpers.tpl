@@ -1,0 +1,21 @@
+{{- define "clserve.name" -}}
+{{- $name := ternary .Release.Name (printf "%s-clserve" .Release.Name) (contains "clserve" .Release.Name) -}}
+{{- $name | trunc 63 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "clserve.selector" -}}
+app.kubernetes.io/name: clserve
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "clserve.metadata" -}}
+name: {{ include "clserve.name" . }}
+labels:
+  {{- include "clserve.selector" . | nindent 2 }}
+  app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+  app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end -}}
+
+{{- define "clserve.serverName" -}}
+{{- .Values.credentials.serverName | default (printf "%s.%s.svc" (include "clserve.name" .) .Release.Namespace) -}}
+{{- end -}}
