@@ -53,13 +53,9 @@ absl::StatusOr<DiskFile> DiskFile::Open(const std::filesystem::path& path, int f
   return DiskFile(descriptor);
 }
 
-DiskFile::~DiskFile() {
-  if (descriptor_ >= 0) close(descriptor_);
-}
-
 absl::StatusOr<size_t> DiskFile::Size() const {
   struct stat facts {};
-  if (fstat(descriptor_, &facts) != 0) return DiskError(errno, "examine a file");
+  if (fstat(descriptor_.get(), &facts) != 0) return DiskError(errno, "examine a file");
   if (!S_ISREG(facts.st_mode)) return absl::DataLossError("it is not a regular file");
   return static_cast<size_t>(facts.st_size);
 }
@@ -67,7 +63,7 @@ absl::StatusOr<size_t> DiskFile::Size() const {
 absl::Status DiskFile::Read(size_t offset, const Bytes& target) const {
   for (size_t done = 0; done < target.size();) {
     const ssize_t count = TEMP_FAILURE_RETRY(
-        pread(descriptor_, target.data() + done, target.size() - done, offset + done));
+        pread(descriptor_.get(), target.data() + done, target.size() - done, offset + done));
     if (count < 0) return DiskError(errno, "read from the disk");
     if (count == 0) return absl::DataLossError("it ends early");
     done += count;
@@ -78,7 +74,7 @@ absl::Status DiskFile::Read(size_t offset, const Bytes& target) const {
 absl::Status DiskFile::Write(size_t offset, absl::string_view data) const {
   for (size_t done = 0; done < data.size();) {
     const ssize_t count = TEMP_FAILURE_RETRY(
-        pwrite(descriptor_, data.data() + done, data.size() - done, offset + done));
+        pwrite(descriptor_.get(), data.data() + done, data.size() - done, offset + done));
     if (count < 0) return DiskError(errno, "write to the disk");
     done += count;
   }
@@ -86,12 +82,14 @@ absl::Status DiskFile::Write(size_t offset, absl::string_view data) const {
 }
 
 absl::Status DiskFile::Sync() const {
-  if (TEMP_FAILURE_RETRY(fsync(descriptor_)) != 0) return DiskError(errno, "sync to the disk");
+  if (TEMP_FAILURE_RETRY(fsync(descriptor_.get())) != 0)
+    return DiskError(errno, "sync to the disk");
   return absl::OkStatus();
 }
 
 absl::Status DiskFile::Lock() const {
-  if (TEMP_FAILURE_RETRY(flock(descriptor_, LOCK_EX)) != 0) return DiskError(errno, "lock a file");
+  if (TEMP_FAILURE_RETRY(flock(descriptor_.get(), LOCK_EX)) != 0)
+    return DiskError(errno, "lock a file");
   return absl::OkStatus();
 }
 

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <filesystem>
-#include <utility>
 
 #include "absl/status/statusor.h"
 #include "common/bytes.h"
+#include "common/file_descriptor.h"
 
 namespace clserve {
 
@@ -18,9 +18,6 @@ class DiskFile {
   // `flags` are those of open(2). A new file's mode is left to the umask.
   static absl::StatusOr<DiskFile> Open(const std::filesystem::path& path, int flags);
 
-  DiskFile(DiskFile&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
-  ~DiskFile();
-
   // DATA_LOSS unless it is a regular file.
   absl::StatusOr<size_t> Size() const;
   // DATA_LOSS if the file ends before `target` is full.
@@ -33,7 +30,7 @@ class DiskFile {
  private:
   explicit DiskFile(int descriptor) : descriptor_(descriptor) {}
 
-  int descriptor_;
+  FileDescriptor descriptor_;
 };
 
 // Makes a change to the names in `directory` durable.

@@ -2,7 +2,6 @@
 
 import itertools
 import socket
-import subprocess
 import threading
 
 import grpc
@@ -11,6 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import clserve
+from programs import make_certificate
 
 MIB = 1 << 20
 
@@ -125,15 +125,6 @@ def test_a_restart_loses_handles_but_not_the_client(start_server):
         with pytest.raises(clserve.FailedPreconditionError):
             np.asarray(kept)
         assert client.histogram(frame, transport="shared").counts[3] == MIB
-
-
-def make_certificate(folder, name):
-    cert, key = folder / f"{name}.pem", folder / f"{name}.key"
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1"
-    subject = ["-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1"]
-    command = [*request.split(), *subject, "-out", cert, "-keyout", key]
-    subprocess.run(command, check=True, capture_output=True)
-    return cert, key
 
 
 def test_mutual_tls_and_tokens(start_server, tmp_path, monkeypatch, request):
