@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cfloat>
 #include <cstdint>
 #include <string>
 #include <utility>
@@ -17,6 +18,15 @@ struct Space {
   size_t real_bytes() const { return SizeOf(type); }
   size_t row_bytes() const { return static_cast<size_t>(d) * real_bytes(); }
   bool inner_product() const { return metric == Metric::kInnerProduct; }
+
+  // The search type's largest finite value, and its smallest normal one.
+  double largest_real() const { return type == DataType::kFloat32 ? FLT_MAX : DBL_MAX; }
+  double smallest_real() const { return type == DataType::kFloat32 ? FLT_MIN : DBL_MIN; }
+  // The roundings that one term of a sum can pass through, times the size of one.
+  double sum_rounding() const {
+    const int64_t roundings = (d <= kMaxOneChain ? d : d / 16 + 5) + 2;
+    return static_cast<double>(roundings) * (type == DataType::kFloat32 ? 0x1p-24 : 0x1p-53);
+  }
 
   // A program that may include knn/distance.cl.
   Program MakeProgram(std::string file) const {

@@ -1,0 +1,142 @@
+// The selection on a GPU. A work-group takes one part, a batch of
+// one candidate for each work-item at a time. It gathers the near ones in local memory, and sorts
+// and trims them when that is nearly full and at the end.
+
+#include "knn/selection.cl"
+
+// Coordinates j to j + 3 of a row, or zeros past its end. `aligned` says that 4 divides d.
+INLINE real4 LoadFour(global const real* row, uint j, uint d, bool aligned) {
+  if (aligned) return *(global const real4*)(row + j);
+  return (real4)(row[j], j + 1 < d ? row[j + 1] : 0, j + 2 < d ? row[j + 2] : 0,
+                 j + 3 < d ? row[j + 3] : 0);
+}
+
+// Four work-items share their four candidates, so that together they read whole memory sectors.
+// Each takes four of the CHAINS, and leaves their sum in `quarters`, a [batch, 4] array.
+INLINE void SumQuarters(global const real* query, global const real* points, uint d, bool aligned,
+                        local const uint* batch, local real* quarters) {
+  const uint first = get_local_id(0) & ~3u;
+  const uint quarter = get_local_id(0) % 4;
+  global const real* rows[4];
+  real4 chains[4];
+#pragma unroll
+  for (uint c = 0; c < 4; ++c) {
+    rows[c] = points + (ulong)batch[batch[first + c] != NO_ROW ? first + c : first] * d;
+    chains[c] = 0;
+  }
+#pragma unroll 2
+  for (uint j = 4 * quarter; j < d; j += CHAINS) {
+    const real4 coordinates = LoadFour(query, j, d, aligned);
+#pragma unroll
+    for (uint c = 0; c < 4; ++c) {
+      const real4 point = LoadFour(rows[c], j, d, aligned);
+      chains[c] = ADD_TERM(chains[c], coordinates, point);
+    }
+  }
+#pragma unroll
+  for (uint c = 0; c < 4; ++c) quarters[(first + c) * 4 + quarter] = FoldFour(chains[c]);
+}
+
+// ExactSum of each work-item's `row`. Those without one come last, and pass NO_ROW.
+INLINE real SumOfBatch(global const real* query, global const real* points, uint d, uint row,
+                       local uint* batch, local real* quarters) {
+  const uint me = get_local_id(0);
+  batch[me] = row;
+  barrier(CLK_LOCAL_MEM_FENCE);
+  if (d > MAX_ONE_CHAIN && batch[me & ~3u] != NO_ROW) {
+    if (d % 4 == 0) {
+      SumQuarters(query, points, d, true, batch, quarters);
+    } else {
+      SumQuarters(query, points, d, false, batch, quarters);
+    }
+  }
+  barrier(CLK_LOCAL_MEM_FENCE);
+  if (row == NO_ROW) return INFINITY;
+  if (d > MAX_ONE_CHAIN) return FoldFour(vload4(me, quarters));
+  return ExactSum(query, points + (ulong)row * d, d);
+}
+
+// A bitonic network whose exchanges all point the same way, so that any count will do.
+INLINE void SortNearestFirst(local real* sums, local uint* rows, uint count) {
+  for (uint width = 1, gap = 1; width < count;) {
+    for (uint pair = get_local_id(0);; pair += get_local_size(0)) {
+      const uint low = 2 * pair - (pair & (gap - 1));
+      if (low >= count) break;
+      const uint high = gap == width ? low ^ (2 * width - 1) : low + gap;
+      if (high >= count) continue;
+      const real low_sum = sums[low], high_sum = sums[high];
+      const uint low_row = rows[low], high_row = rows[high];
+      if (IsNearer(high_sum, high_row, low_sum, low_row)) {
+        sums[low] = high_sum;
+        rows[low] = high_row;
+        sums[high] = low_sum;
+        rows[high] = low_row;
+      }
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    width = gap == 1 ? 2 * width : width;
+    gap = gap == 1 ? width : gap / 2;
+  }
+}
+
+// `sums` and `rows` have `room` places, at least `kept` and a batch.
+kernel void Select(Round round, global const real* queries, global const real* points,
+                   global const real* limits, global Progress* progress, global const uint* lists,
+                   global real* run_sums, global uint* run_rows, global uint* unfinished,
+                   global uint* unfinished_count, uint room, local real* sums, local uint* rows,
+                   local uint* batch, local real* quarters) {
+  local uint gathered;
+  const uint me = get_local_id(0);
+  const uint size = get_local_size(0);
+  const Part part = PartOfGroup(round, limits, progress);
+  const uint query = part.query;
+  global const real* coordinates = queries + (ulong)(round.first_query + query) * round.d;
+  const ulong run = part.run;
+
+  // Only what is nearer than this is gathered.
+  real worst_sum = part.bound;
+  uint worst_row = NO_ROW;
+  if (me == 0) gathered = 0;
+  barrier(CLK_LOCAL_MEM_FENCE);
+  for (uint i = me; round.resumes && i < round.kept; i += size) {
+    const real sum = run_sums[run + i];
+    const uint row = run_rows[run + i];
+    if (IsNearer(sum, row, worst_sum, worst_row)) {
+      const uint place = atomic_inc(&gathered);
+      sums[place] = sum;
+      rows[place] = row;
+    }
+  }
+
+  uint held = 0;
+  uint next = part.begin;
+  do {
+    const uint row = next + me < part.end ? CandidateRow(round, lists, query, next + me) : NO_ROW;
+    const real sum = SumOfBatch(coordinates, points, round.d, row, batch, quarters);
+    if (IsNearer(sum, row, worst_sum, worst_row)) {
+      const uint place = atomic_inc(&gathered);
+      sums[place] = sum;
+      rows[place] = row;
+    }
+    next += size;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    held = gathered;
+    const bool trims = next >= part.end || held + size > room;
+    SortNearestFirst(sums, rows, trims ? held : 0);
+    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    if (trims && held >= round.kept) {
+      worst_sum = sums[round.kept - 1];
+      worst_row = rows[round.kept - 1];
+      if (me == 0) gathered = round.kept;
+    }
+  } while (next < part.end);
+
+  for (uint i = me; i < round.kept; i += size) {
+    run_sums[run + i] = i < held ? sums[i] : INFINITY;
+    run_rows[run + i] = i < held ? rows[i] : NO_ROW;
+  }
+  if (me == 0 && round.rank != 0 && round.parts == 1) {
+    const real ranked_sum = round.rank <= held ? sums[round.rank - 1] : INFINITY;
+    EndRound(round, query, ranked_sum, limits, progress, unfinished, unfinished_count);
+  }
+}

@@ -1,0 +1,186 @@
+#include "server/ops/knn/filter.h"
+
+#include <cmath>
+#include <random>
+
+#include "server/ops/knn/launch.h"
+#include "server/ops/knn/move_rows.h"
+
+namespace clserve::knn {
+namespace {
+
+// As in kernels/knn/filter_halves.cl, and tuned on an H100.
+constexpr int64_t kMaxHeldSteps = 8;
+constexpr int64_t kWarpsInGroup = 4;
+constexpr int64_t kMaxWarpSlice = 2048;
+// Tuned on a Zen 3: a slice of points stays in the L2 cache while the queries pass over it.
+constexpr size_t kCpuSliceBytes = 128 * kKiB;
+
+constexpr int64_t kSampleRows = 63;
+// Typical coordinates become about 2^4, in the middle of float16's range.
+constexpr int kTypicalExponent = 4;
+
+// As in kernels/knn/candidates.cl.
+struct SweepArguments {
+  uint32_t queries;
+  uint32_t query_groups;
+  uint32_t slice;
+  uint32_t begin;
+  uint32_t end;
+  uint32_t steps;
+  uint32_t capacity;
+};
+
+// What is taken from each row, and the power of two that it is then multiplied by. Any choice gives
+// the right answer; medians give a tight filter whatever the outliers.
+struct Frame {
+  Buffer centre;
+  double scale = 1;
+};
+
+template <typename Real>
+Real MedianOf(std::vector<Real>& values) {
+  const auto middle = values.begin() + values.size() / 2;
+  std::nth_element(values.begin(), middle, values.end());
+  return *middle;
+}
+
+template <typename Real>
+absl::StatusOr<Frame> ChooseFrame(Lane& lane, const Rows& points) {
+  const int64_t d = points.space.d;
+  std::minstd_rand random;
+  std::vector<uint32_t> rows(kSampleRows);
+  for (uint32_t& row : rows) row = random() % points.count;
+  ASSIGN_OR_RETURN(const Buffer which, lane.Upload(std::move(rows)));
+  const RowList list{which, 0, kSampleRows};
+  ASSIGN_OR_RETURN(const Buffer packed, PackRows(lane, points.values, d * sizeof(Real), list));
+  ASSIGN_OR_RETURN(const std::vector<Real> sample, lane.Fetch<Real>(packed, kSampleRows * d));
+
+  std::vector<Real> centre(d);
+  std::vector<Real> column(kSampleRows);
+  std::vector<Real> peaks(kSampleRows);
+  for (int64_t j = 0; j < d; ++j) {
+    for (int64_t i = 0; i < kSampleRows; ++i) column[i] = sample[i * d + j];
+    // Moving the origin would change inner products.
+    if (!points.space.inner_product()) centre[j] = MedianOf(column);
+    for (int64_t i = 0; i < kSampleRows; ++i) {
+      peaks[i] = std::max(peaks[i], std::abs(sample[i * d + j] - centre[j]));
+    }
+  }
+  std::erase(peaks, 0);
+
+  Frame frame;
+  constexpr int kMaxExponent = sizeof(Real) == 4 ? 100 : 480;
+  const int exponent = peaks.empty() ? 0 : kTypicalExponent - std::ilogb(MedianOf(peaks));
+  frame.scale = std::ldexp(1.0, std::clamp(exponent, -kMaxExponent, kMaxExponent));
+  ASSIGN_OR_RETURN(frame.centre, lane.Upload(std::move(centre)));
+  return frame;
+}
+
+// docs/knn.md derives each of these.
+Tolerance ToleranceOf(const Space& space, const FilterFormat& format, double scale) {
+  const auto d = static_cast<double>(space.d);
+  const auto steps = static_cast<double>(format.steps);
+  return {.scale = scale,
+          .rounding = (format.halves ? 0x1p-11 : 0) + 0x1p-22,
+          .flushing = (format.halves ? 0x1p-14 : 0x1p-40) * 1.01 * std::sqrt(d),
+          .accumulation = 1.01 * (format.halves ? 20 * steps + 1 : steps / 2 + 1) * 0x1p-23,
+          .sum_rounding = 1.01 * space.sum_rounding(),
+          .sum_underflow = 2 * (d + 16) * space.smallest_real()};
+}
+
+// Positions for each unit of work: short enough to give about `wanted_units`, within `longest`.
+int64_t SliceLength(int64_t positions, int64_t query_groups, int64_t wanted_units,
+                    int64_t longest) {
+  const int64_t slices = CeilDiv(wanted_units, query_groups);
+  return RoundUp(std::clamp<int64_t>(positions / slices, 1, std::max<int64_t>(longest, 1)),
+                 kFilterTile);
+}
+
+}  // namespace
+
+FilterFormat FilterFormat::For(const DeviceFacts& facts, const Space& space) {
+  if (facts.tensor_cores == TensorCores::kNone) {
+    const bool gpu = HasGpuShape(facts);
+    return {false, space.d, space.d * sizeof(float), gpu ? 4 : 6, gpu ? 128 : 6};
+  }
+  int64_t steps = CeilDiv(space.d, 16);
+  if (steps > kMaxHeldSteps) steps = RoundUp(steps, 2);
+  return {true, steps, steps * 16 * sizeof(Half), kFilterTile, kFilterTile};
+}
+
+Program Filter::EncodeProgram() const {
+  return Program("knn/encode.cl")
+      .DefineType("REAL", space_.type)
+      .Define("HALVES", format_.halves ? 1 : 0);
+}
+
+absl::StatusOr<Filter> Filter::Build(Lane& lane, const Rows& points) {
+  const Space& space = points.space;
+  ASSIGN_OR_RETURN(const Frame frame, space.type == DataType::kFloat32
+                                          ? ChooseFrame<float>(lane, points)
+                                          : ChooseFrame<double>(lane, points));
+  Filter filter;
+  filter.space_ = space;
+  filter.format_ = FilterFormat::For(lane.facts(), space);
+  filter.tolerance_ = ToleranceOf(space, filter.format_, frame.scale);
+  filter.centre_ = frame.centre;
+  // The kernels load ahead, into one more tile, what they never use.
+  const int64_t rows = RoundUp(points.count, kFilterTile);
+  ASSIGN_OR_RETURN(filter.encoded_, lane.Allocate((rows + kFilterTile) * filter.format_.row_bytes));
+  ASSIGN_OR_RETURN(filter.offsets_, lane.Allocate((rows + kFilterTile) * sizeof(float)));
+  RETURN_IF_ERROR(lane.Launch(
+      filter.EncodeProgram(), "EncodePoints", TeamGrid(lane.facts(), rows), points.values,
+      static_cast<uint32_t>(points.count), static_cast<uint32_t>(space.d),
+      static_cast<uint32_t>(filter.format_.steps), filter.centre_, filter.tolerance_,
+      uint32_t{space.inner_product()}, filter.encoded_, filter.offsets_));
+  return filter;
+}
+
+absl::StatusOr<Buffer> Filter::AllocateQueries(Lane& lane, int64_t count) const {
+  return lane.Allocate(RoundUp(count, format_.query_panel) * format_.row_bytes);
+}
+
+absl::Status Filter::EncodeQueries(Lane& lane, const Rows& queries, const Pass& pass) const {
+  const int64_t rows = RoundUp(pass.count, format_.query_panel);
+  return lane.Launch(EncodeProgram(), "EncodeQueries", TeamGrid(lane.facts(), rows), queries.values,
+                     static_cast<uint32_t>(pass.first), static_cast<uint32_t>(pass.count),
+                     static_cast<uint32_t>(space_.d), static_cast<uint32_t>(format_.steps), centre_,
+                     tolerance_, uint32_t{space_.inner_product()}, pass.encoded, pass.progress);
+}
+
+absl::Status Filter::Sweep(Lane& lane, const Pass& pass, int64_t begin, int64_t end,
+                           int64_t capacity) const {
+  const DeviceFacts& facts = lane.facts();
+  const int64_t groups = CeilDiv(pass.count, format_.query_group);
+  const int64_t positions = end - begin;
+  Program program(format_.halves ? "knn/filter_halves.cl" : "knn/filter_floats.cl");
+  program.Define("HALVES", format_.halves ? 1 : 0);
+  int64_t slice = 0;
+  Grid grid;
+  if (format_.halves) {
+    const bool held = format_.steps <= kMaxHeldSteps;
+
+    program.Define("HELD_STEPS", held ? format_.steps : 0);
+    slice = SliceLength(positions, groups, facts.compute_units * 64, held ? kMaxWarpSlice : 512);
+    // As UnitOfWarp deals them out.
+    const int64_t across = held && groups > 2 ? 4 : std::min<int64_t>(groups, 2);
+    grid.groups =
+        CeilDiv(groups, across) * CeilDiv(CeilDiv(positions, slice), kWarpsInGroup / across);
+    grid.group_size = 32 * kWarpsInGroup;
+  } else {
+    slice = HasGpuShape(facts) ? SliceLength(positions, groups, facts.compute_units * 4096, 256)
+                               : SliceLength(positions, groups, facts.compute_units * 8,
+                                             kCpuSliceBytes / format_.row_bytes);
+    grid = ItemGrid(facts, groups * CeilDiv(positions, slice));
+  }
+  const SweepArguments sweep{
+      static_cast<uint32_t>(pass.count), static_cast<uint32_t>(groups),
+      static_cast<uint32_t>(slice),      static_cast<uint32_t>(begin),
+      static_cast<uint32_t>(end),        static_cast<uint32_t>(format_.steps),
+      static_cast<uint32_t>(capacity)};
+  return lane.Launch(program, "Filter", grid, sweep, pass.encoded, encoded_, offsets_,
+                     pass.progress, pass.lists);
+}
+
+}  // namespace clserve::knn

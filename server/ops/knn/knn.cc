@@ -1,0 +1,234 @@
+#include "server/ops/knn/knn.h"
+
+#include <bit>
+
+#include "common/arithmetic.h"
+#include "server/ops/knn/chooser.h"
+#include "server/ops/knn/search.h"
+
+namespace clserve {
+
+class KnnIndex : public knn::PointSet {
+ public:
+  using PointSet::PointSet;
+};
+
+namespace knn {
+namespace {
+
+constexpr int64_t kMaxCoordinates = int64_t{1} << 30;
+constexpr int kMaxRequestedDepth = 30;
+// Bytes a second through pageable host memory.
+constexpr double kLoadRate = 8e9;
+
+absl::Status CheckMatrix(absl::string_view field, const TensorSpec& spec) {
+  if (spec.rank() != 2) {
+    return Invalid(field, " has shape ", FormatShape(spec.shape), "; it must be [rows, d]");
+  }
+  if (spec.fraction_bits != 0) {
+    return Invalid(field, " has fraction_bits ", spec.fraction_bits, "; k-NN accepts only 0");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckIndexOptions(const IndexOptions& options) {
+  if (options.metric == Metric::kInnerProduct && options.algorithm == Algorithm::kKdTree) {
+    return Invalid("options.algorithm is KD_TREE; the INNER_PRODUCT metric needs BRUTE_FORCE");
+  }
+  if (options.leaf_size < 0) {
+    return Invalid("options.leaf_size is ", options.leaf_size,
+                   "; it must be positive, or 0 for the server's choice");
+  }
+  if (options.tree_depth < 0 || options.tree_depth > kMaxRequestedDepth) {
+    return Invalid("options.tree_depth is ", options.tree_depth, "; it must be from 1 to ",
+                   kMaxRequestedDepth, ", or 0 for the server's choice");
+  }
+  if (options.leaf_size != 0 && options.tree_depth != 0) {
+    return Invalid("options has leaf_size ", options.leaf_size, " and tree_depth ",
+                   options.tree_depth, "; give at most one of them");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<PointsInfo> CheckPoints(const TensorSpec& points,
+                                       const std::optional<TensorSpec>& ids,
+                                       const IndexOptions& options) {
+  RETURN_IF_ERROR(CheckMatrix("points", points));
+  const int64_t n = points.shape[0];
+  const int64_t d = points.shape[1];
+  if (n == 0 || d == 0 || d > kMaxCoordinates) {
+    return Invalid("points has shape ", FormatShape(points.shape),
+                   "; it must have at least one row, of 1 to 2^30 coordinates");
+  }
+  if (const TensorSpec wanted{DataType::kInt64, {n}}; ids && *ids != wanted) {
+    return Invalid("ids is ", ids->ToString(), "; it must be ", wanted.ToString(),
+                   ", one for each point");
+  }
+  RETURN_IF_ERROR(CheckIndexOptions(options));
+  const bool narrow = points.dtype == DataType::kFloat32 || SizeOf(points.dtype) <= 2;
+  const Space space{narrow ? DataType::kFloat32 : DataType::kFloat64, d, options.metric};
+  return PointsInfo{space, points.dtype, n, ids.has_value(), options};
+}
+
+// What a search asks of its points.
+struct Question {
+  TensorSpec queries;
+  int64_t k = 1;
+  double limit = 0;
+
+  int64_t rows() const { return queries.shape[0]; }
+};
+
+absl::StatusOr<Question> CheckQuestion(const PointsInfo& info, const TensorSpec& queries,
+                                       const KnnOptions& options) {
+  RETURN_IF_ERROR(CheckMatrix("queries", queries));
+  if (queries.shape[1] != info.space.d) {
+    return Invalid("queries has shape ", FormatShape(queries.shape), "; its rows must have ",
+                   info.space.d, " coordinates, as the points do");
+  }
+  if (options.k < 1 || options.k > info.count) {
+    return Invalid("k is ", options.k, "; it must be from 1 to ", info.count,
+                   ", the number of points");
+  }
+  if (options.max_distance && info.space.inner_product()) {
+    return Invalid("max_distance is ", *options.max_distance,
+                   "; the INNER_PRODUCT metric accepts none");
+  }
+  if (options.max_distance && !(*options.max_distance >= 0)) {
+    return Invalid("max_distance is ", *options.max_distance, "; it must be 0 or more");
+  }
+  RETURN_IF_ERROR(ResultSpecs(info.space, queries.shape[0], options.k)[0].Validate("indices"));
+  return Question{queries, options.k, LimitOfSums(info.space, options.max_distance)};
+}
+
+// `loaded` says that the device has its chunks. Otherwise copying and building count too.
+double SecondsToSearch(const DeviceFacts& facts, const PointsInfo& info, int64_t queries, int64_t k,
+                       bool loaded) {
+  const double bytes = static_cast<double>(info.count) * info.space.row_bytes();
+  return SearcherSeconds(facts, info.space, info.options, info.count, queries, k, loaded) +
+         (loaded ? 0 : bytes / kLoadRate);
+}
+
+class IndexBuild final : public Operation {
+ public:
+  explicit IndexBuild(const PointsInfo& info) : info_(info) {}
+
+  std::vector<TensorSpec> OutputSpecs() const override {
+    std::vector<TensorSpec> specs = {{info_.given, {info_.count, info_.space.d}}};
+    if (info_.has_ids) specs.push_back({DataType::kInt64, {info_.count}});
+    return specs;
+  }
+
+  absl::StatusOr<Outcome> Run(Lane& lane, std::span<const ValuePtr> inputs) const override {
+    std::vector<ValuePtr> kept;
+    for (const ValuePtr& input : inputs) {
+      ASSIGN_OR_RETURN(kept.emplace_back(), input->Keep(lane));
+    }
+    auto index = std::make_shared<KnnIndex>(info_, kept[0], info_.has_ids ? kept[1] : nullptr,
+                                            /*reused=*/true);
+    const bool resident = PlanChunks(lane.facts(), info_).resident;
+    RETURN_IF_ERROR(index->ForEachChunk(lane, [&](const Chunk& chunk) {
+      return resident ? chunk.searcher->Build(lane) : absl::OkStatus();
+    }));
+    return Outcome{std::move(kept), std::move(index)};
+  }
+
+  double ExtraSeconds(const DeviceFacts& facts) const override {
+    return SecondsToSearch(facts, info_, 0, 1, /*loaded=*/false);
+  }
+
+  bool Streams() const override { return true; }
+
+ private:
+  const PointsInfo info_;
+};
+
+class IndexSearch final : public Operation {
+ public:
+  IndexSearch(KnnIndexPtr index, Question question)
+      : index_(std::move(index)), question_(std::move(question)) {}
+
+  std::vector<TensorSpec> OutputSpecs() const override {
+    return ResultSpecs(index_->info().space, question_.rows(), question_.k);
+  }
+
+  absl::StatusOr<Outcome> Run(Lane& lane, std::span<const ValuePtr> inputs) const override {
+    return SearchPoints(lane, *index_, *inputs[0], question_.k, question_.limit);
+  }
+
+  double ExtraSeconds(const DeviceFacts& facts) const override {
+    return SecondsToSearch(facts, index_->info(), question_.rows(), question_.k,
+                           index_->IsLoadedOn(facts));
+  }
+
+  bool Streams() const override { return true; }
+
+  // The index fixes d, and no other can have its address while this holds it.
+  std::string RowwiseKey() const override {
+    return absl::StrCat("knn ", std::bit_cast<uintptr_t>(index_.get()), " ", question_.k, " ",
+                        std::bit_cast<uint64_t>(question_.limit), " ",
+                        NameOf(question_.queries.dtype));
+  }
+
+ private:
+  const KnnIndexPtr index_;
+  const Question question_;
+};
+
+class PointsSearch final : public Operation {
+ public:
+  PointsSearch(const PointsInfo& info, Question question)
+      : info_(info), question_(std::move(question)) {}
+
+  std::vector<TensorSpec> OutputSpecs() const override {
+    return ResultSpecs(info_.space, question_.rows(), question_.k);
+  }
+
+  absl::StatusOr<Outcome> Run(Lane& lane, std::span<const ValuePtr> inputs) const override {
+    const int64_t tile = QueriesPerTile(lane.facts(), info_, question_.queries.dtype, question_.k);
+    PointSet points(info_, inputs[0], nullptr, /*reused=*/question_.rows() > tile);
+    if (question_.rows() == 0) {
+      // Bad points are refused even if nothing is asked of them.
+      RETURN_IF_ERROR(points.ForEachChunk(lane, [](const Chunk&) { return absl::OkStatus(); }));
+    }
+    return SearchPoints(lane, points, *inputs[1], question_.k, question_.limit);
+  }
+
+  double ExtraSeconds(const DeviceFacts& facts) const override {
+    return SecondsToSearch(facts, info_, question_.rows(), question_.k, /*loaded=*/false);
+  }
+
+  bool Streams() const override { return true; }
+
+ private:
+  const PointsInfo info_;
+  const Question question_;
+};
+
+}  // namespace
+}  // namespace knn
+
+absl::StatusOr<OperationPtr> MakeIndexBuild(const TensorSpec& points,
+                                            const std::optional<TensorSpec>& ids,
+                                            const IndexOptions& options) {
+  ASSIGN_OR_RETURN(const knn::PointsInfo info, knn::CheckPoints(points, ids, options));
+  return std::make_shared<knn::IndexBuild>(info);
+}
+
+absl::StatusOr<OperationPtr> MakeIndexSearch(KnnIndexPtr index, const TensorSpec& queries,
+                                             const KnnOptions& options) {
+  ASSIGN_OR_RETURN(knn::Question question, knn::CheckQuestion(index->info(), queries, options));
+  return std::make_shared<knn::IndexSearch>(std::move(index), std::move(question));
+}
+
+absl::StatusOr<OperationPtr> MakePointsSearch(const TensorSpec& points,
+                                              const IndexOptions& index_options,
+                                              const TensorSpec& queries,
+                                              const KnnOptions& options) {
+  ASSIGN_OR_RETURN(const knn::PointsInfo info,
+                   knn::CheckPoints(points, std::nullopt, index_options));
+  ASSIGN_OR_RETURN(knn::Question question, knn::CheckQuestion(info, queries, options));
+  return std::make_shared<knn::PointsSearch>(info, std::move(question));
+}
+
+}  // namespace clserve

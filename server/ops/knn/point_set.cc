@@ -1,0 +1,146 @@
+#include "server/ops/knn/point_set.h"
+
+#include <array>
+#include <future>
+
+#include "server/opencl/device.h"
+#include "server/ops/knn/chooser.h"
+#include "server/ops/knn/launch.h"
+
+namespace clserve::knn {
+namespace {
+
+constexpr int64_t kMaxChunkRows = int64_t{1} << 30;
+// Nothing overlaps the copy of the first streamed chunk, so it should not be long.
+constexpr size_t kMaxStreamedBytes = kGiB;
+// Searchers pad a chunk to whole tiles.
+constexpr int64_t kPaddingRows = 192;
+
+size_t GivenRowBytes(const PointsInfo& info) { return info.space.d * SizeOf(info.given); }
+
+}  // namespace
+
+Chunking PlanChunks(const DeviceFacts& facts, const PointsInfo& info) {
+  const size_t row = info.space.row_bytes();
+  const size_t id = info.has_ids ? sizeof(int64_t) : 0;
+  const size_t raw = GivenRowBytes(info) + id;
+  const size_t searcher = SearcherFootprint(facts, info.space, info.options, 1).bytes_per_point;
+  const size_t loaded = raw + (NeedsNoConversion(info.space, info.given) ? 0 : row) + searcher;
+  const auto rows_in = [](size_t bytes, size_t per_row) {
+    const auto rows = static_cast<int64_t>(bytes / per_row);
+    return rows - std::min(rows / 2, kPaddingRows);
+  };
+
+  int64_t rows = rows_in(facts.max_buffer_bytes, std::max({row, raw, searcher}));
+  const bool resident = info.count <= rows_in(PointBytes(facts), loaded);
+  if (!resident) {
+    const int64_t overlapping = std::max<int64_t>(kMaxStreamedBytes / raw, 1);
+    rows = std::min({rows, rows_in(PointBytes(facts), loaded + raw), overlapping});
+  }
+  if (rows == 0) return {resident, 0};
+  return {resident, CeilDiv(info.count, CeilDiv(info.count, std::min(rows, kMaxChunkRows)))};
+}
+
+absl::Status PointSet::ForEachChunk(Lane& lane, Visit visit) {
+  const Chunking chunking = PlanChunks(lane.facts(), info_);
+  if (chunking.rows == 0) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("points: a row of ", FormatBytes(info_.space.row_bytes()), " does not fit ",
+                     lane.facts().id, "; raise --device-memory"));
+  }
+  if (!chunking.resident) return Stream(lane, chunking.rows, visit);
+
+  ASSIGN_OR_RETURN(const auto chunks,
+                   chunks_.GetOrBuild(lane, [&] { return Load(lane, chunking.rows); }));
+  {
+    const std::lock_guard lock(mutex_);
+    loaded_[lane.facts().id] = chunks;
+  }
+  for (const Chunk& chunk : *chunks) {
+    if (chunk.first_row > 0) RETURN_IF_ERROR(lane.EndTile());
+    RETURN_IF_ERROR(visit(chunk));
+  }
+  return absl::OkStatus();
+}
+
+bool PointSet::IsLoadedOn(const DeviceFacts& facts) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = loaded_.find(facts.id);
+  return found != loaded_.end() && !found->second.expired();
+}
+
+absl::StatusOr<PointSet::RawChunk> PointSet::AllocateRaw(Lane& lane, int64_t rows) const {
+  RawChunk raw;
+  ASSIGN_OR_RETURN(raw.points, lane.Allocate(rows * GivenRowBytes(info_)));
+  if (ids_ != nullptr) {
+    ASSIGN_OR_RETURN(raw.ids, lane.Allocate(rows * sizeof(int64_t)));
+  }
+  return raw;
+}
+
+absl::Status PointSet::CopyRaw(Lane& lane, int64_t first, int64_t rows, const RawChunk& raw) const {
+  const size_t row_bytes = GivenRowBytes(info_);
+  RETURN_IF_ERROR(points_->CopyTo(lane, first * row_bytes, rows * row_bytes, raw.points));
+  if (ids_ == nullptr) return absl::OkStatus();
+  return ids_->CopyTo(lane, first * sizeof(int64_t), rows * sizeof(int64_t), raw.ids);
+}
+
+absl::StatusOr<Chunk> PointSet::MakeChunk(Lane& lane, Preparer& preparer, const RawChunk& raw,
+                                          int64_t first, int64_t rows, bool reused) const {
+  ASSIGN_OR_RETURN(Rows prepared, preparer.Prepare(lane, raw.points, first, rows));
+  RETURN_IF_ERROR(preparer.Check(lane));
+  if (first + rows == info_.count) RETURN_IF_ERROR(preparer.CheckSizeable());
+  return Chunk{first, rows, raw.ids, MakeSearcher(std::move(prepared), info_.options, reused)};
+}
+
+absl::StatusOr<std::vector<Chunk>> PointSet::Load(Lane& lane, int64_t chunk_rows) const {
+  Preparer preparer(info_.space, info_.given, Role::kPoints);
+  std::vector<Chunk> chunks;
+  for (int64_t first = 0; first < info_.count; first += chunk_rows) {
+    const int64_t rows = std::min(chunk_rows, info_.count - first);
+    RawChunk raw;
+    if (rows == info_.count) {
+      ASSIGN_OR_RETURN(raw.points, points_->On(lane));
+      ASSIGN_OR_RETURN(raw.ids, ids_ != nullptr ? ids_->On(lane) : Buffer());
+    } else {
+      RETURN_IF_ERROR(lane.EndTile());
+      ASSIGN_OR_RETURN(raw, AllocateRaw(lane, rows));
+      RETURN_IF_ERROR(CopyRaw(lane, first, rows, raw));
+    }
+    ASSIGN_OR_RETURN(chunks.emplace_back(), MakeChunk(lane, preparer, raw, first, rows, reused_));
+  }
+  return chunks;
+}
+
+// A search waits for its own results, so the next chunk is copied by another thread and lane.
+absl::Status PointSet::Stream(Lane& lane, int64_t chunk_rows, Visit visit) const {
+  std::array<RawChunk, 2> raw;
+  for (RawChunk& buffers : raw) {
+    ASSIGN_OR_RETURN(buffers, AllocateRaw(lane, chunk_rows));
+  }
+  const auto rows_from = [&](int64_t first) { return std::min(chunk_rows, info_.count - first); };
+  const auto copy_aside = [&](int64_t first, const RawChunk& target) -> absl::Status {
+    ASSIGN_OR_RETURN(const Device::LaneLoan aside, lane.device().BorrowLane());
+    RETURN_IF_ERROR(CopyRaw(*aside, first, rows_from(first), target));
+    return aside->Finish();
+  };
+
+  Preparer preparer(info_.space, info_.given, Role::kPoints);
+  RETURN_IF_ERROR(CopyRaw(lane, 0, rows_from(0), raw[0]));
+  for (int64_t first = 0; first < info_.count; first += chunk_rows) {
+    // This waits for the lane, so nothing uses the other buffers any more.
+    ASSIGN_OR_RETURN(const Chunk chunk,
+                     MakeChunk(lane, preparer, raw[0], first, rows_from(first), false));
+    std::future<absl::Status> next;
+    if (first + chunk_rows < info_.count) {
+      next = std::async(std::launch::async, copy_aside, first + chunk_rows, raw[1]);
+    }
+    RETURN_IF_ERROR(visit(chunk));
+    RETURN_IF_ERROR(lane.EndTile());
+    if (next.valid()) RETURN_IF_ERROR(next.get());
+    std::swap(raw[0], raw[1]);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace clserve::knn

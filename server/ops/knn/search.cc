@@ -1,0 +1,224 @@
+#include "server/ops/knn/search.h"
+
+#include <bit>
+#include <cmath>
+
+#include "server/ops/knn/chooser.h"
+#include "server/ops/knn/knn.h"
+#include "server/ops/knn/launch.h"
+#include "server/values/value_builder.h"
+
+namespace clserve::knn {
+namespace {
+
+constexpr int64_t kMaxTileQueries = int64_t{1} << 22;
+// A search shorter than this starts before its queries are checked, which saves a wait.
+constexpr double kCheckFirstSeconds = 0.02;
+
+// As in kernels/knn/fold.cl.
+enum class Report : uint32_t { kSum, kRoot, kHalf, kNegated };
+
+struct Folding {
+  int64_t first_row;
+  uint64_t indices_offset;
+  uint64_t values_offset;
+  double limit;
+  uint32_t places;
+  uint32_t k;
+  uint32_t chunk_k;
+  Report report;
+};
+
+Report ReportOf(Metric metric) {
+  switch (metric) {
+    case Metric::kEuclidean:
+      return Report::kRoot;
+    case Metric::kCosine:
+      return Report::kHalf;
+    case Metric::kInnerProduct:
+      return Report::kNegated;
+    case Metric::kSquaredEuclidean:
+      break;
+  }
+  return Report::kSum;
+}
+
+// Bisects the bit patterns of the finite sums, which are ordered as the sums are.
+template <typename Real, typename Bits>
+Real LargestSumWithin(Report report, double max_distance) {
+  Bits within = 0;
+  Bits beyond = std::bit_cast<Bits>(std::numeric_limits<Real>::infinity());
+  while (beyond - within > 1) {
+    const Bits middle = within + (beyond - within) / 2;
+    const Real sum = std::bit_cast<Real>(middle);
+    const Real distance = report == Report::kRoot   ? std::sqrt(sum)
+                          : report == Report::kHalf ? sum / 2
+                                                    : sum;
+    (distance <= max_distance ? within : beyond) = middle;
+  }
+  return std::bit_cast<Real>(within);
+}
+
+// [queries, k] sums or distances, and their indices.
+struct Best {
+  Buffer values;
+  Buffer indices;
+};
+
+// One call of SearchPoints.
+class TiledSearch {
+ public:
+  TiledSearch(Lane& lane, PointSet& points, Value& queries, int64_t k, double limit,
+              const ValueBuilder& indices, const ValueBuilder& distances)
+      : lane_(lane),
+        points_(points),
+        space_(points.info().space),
+        queries_(queries),
+        k_(k),
+        limit_(limit),
+        indices_(indices),
+        distances_(distances),
+        preparer_(space_, queries.spec().dtype, Role::kQueries) {}
+
+  absl::Status SearchTile(int64_t first, int64_t count) {
+    SearchTask task{.limit = limit_, .rescanned = &report_.rescanned_queries};
+    ASSIGN_OR_RETURN(task.queries, PrepareTile(first, count));
+    Best best;
+    return points_.ForEachChunk(lane_, [&](const Chunk& chunk) -> absl::Status {
+      task.k = std::min(k_, chunk.count);
+      ASSIGN_OR_RETURN(task.sums, lane_.Allocate(count * task.k * space_.real_bytes()));
+      ASSIGN_OR_RETURN(task.rows, lane_.Allocate(count * task.k * sizeof(uint32_t)));
+      ASSIGN_OR_RETURN(const Algorithm used, chunk.searcher->Search(lane_, task));
+      if (used == Algorithm::kKdTree) report_.algorithm = used;
+      RETURN_IF_ERROR(preparer_.Check(lane_));
+      RETURN_IF_ERROR(Fold(chunk, first, task, best));
+      task.sums = task.rows = Buffer();
+      return absl::OkStatus();
+    });
+  }
+
+  const KnnReport& report() const { return report_; }
+
+ private:
+  absl::StatusOr<Rows> PrepareTile(int64_t first, int64_t count) {
+    Buffer given;
+    if (count == queries_.spec().shape[0]) {
+      ASSIGN_OR_RETURN(given, queries_.On(lane_));
+    } else {
+      const size_t row_bytes = space_.d * SizeOf(queries_.spec().dtype);
+      ASSIGN_OR_RETURN(given, lane_.Allocate(count * row_bytes));
+      RETURN_IF_ERROR(queries_.CopyTo(lane_, first * row_bytes, count * row_bytes, given));
+    }
+    ASSIGN_OR_RETURN(Rows rows, preparer_.Prepare(lane_, given, first, count));
+    const PointsInfo& info = points_.info();
+    if (SearcherSeconds(lane_.facts(), space_, info.options, info.count, count, k_,
+                        points_.IsLoadedOn(lane_.facts())) > kCheckFirstSeconds) {
+      RETURN_IF_ERROR(preparer_.Check(lane_));
+    }
+    return rows;
+  }
+
+  // Replaces `best` and `task.limits`, or after the last chunk writes the tile's results.
+  absl::Status Fold(const Chunk& chunk, int64_t first_query, SearchTask& task, Best& best) {
+    const bool is_last = chunk.first_row + chunk.count == points_.info().count;
+    const size_t places = task.queries.count * k_;
+    const size_t first_place = first_query * k_;
+    const bool into_indices = is_last && indices_.buffer();
+    const bool into_distances = is_last && distances_.buffer();
+    Best folded;
+    ASSIGN_OR_RETURN(folded.indices,
+                     into_indices ? indices_.buffer() : lane_.Allocate(places * sizeof(int64_t)));
+    ASSIGN_OR_RETURN(folded.values, into_distances ? distances_.buffer()
+                                                   : lane_.Allocate(places * space_.real_bytes()));
+    ASSIGN_OR_RETURN(task.limits,
+                     is_last ? Buffer() : lane_.Allocate(task.queries.count * space_.real_bytes()));
+    const Folding folding{.first_row = chunk.first_row,
+                          .indices_offset = into_indices ? first_place : 0,
+                          .values_offset = into_distances ? first_place : 0,
+                          .limit = limit_,
+                          .places = static_cast<uint32_t>(places),
+                          .k = static_cast<uint32_t>(k_),
+                          .chunk_k = static_cast<uint32_t>(task.k),
+                          .report = is_last ? ReportOf(space_.metric) : Report::kSum};
+    RETURN_IF_ERROR(lane_.Launch(Program("knn/fold.cl").DefineType("REAL", space_.type),
+                                 "FoldChunk", ElementGrid(lane_.facts(), places), folding,
+                                 task.sums, task.rows, chunk.ids, best.values, best.indices,
+                                 folded.values, folded.indices, task.limits));
+    best = folded;
+    if (is_last && !into_indices) RETURN_IF_ERROR(WriteTile(indices_, first_place, best.indices));
+    if (is_last && !into_distances) return WriteTile(distances_, first_place, best.values);
+    return absl::OkStatus();
+  }
+
+  absl::Status WriteTile(const ValueBuilder& output, size_t first_place, const Buffer& tile) {
+    return output.Write(lane_, first_place * SizeOf(output.spec().dtype), tile, tile.size());
+  }
+
+  Lane& lane_;
+  PointSet& points_;
+  const Space space_;
+  Value& queries_;
+  const int64_t k_;
+  const double limit_;
+  const ValueBuilder& indices_;
+  const ValueBuilder& distances_;
+  Preparer preparer_;
+  KnnReport report_;
+};
+
+}  // namespace
+
+double LimitOfSums(const Space& space, std::optional<double> max_distance) {
+  if (!max_distance) return std::numeric_limits<double>::infinity();
+  const Report report = ReportOf(space.metric);
+  return space.type == DataType::kFloat32
+             ? LargestSumWithin<float, uint32_t>(report, *max_distance)
+             : LargestSumWithin<double, uint64_t>(report, *max_distance);
+}
+
+std::vector<TensorSpec> ResultSpecs(const Space& space, int64_t queries, int64_t k) {
+  return {{DataType::kInt64, {queries, k}}, {space.type, {queries, k}}};
+}
+
+int64_t QueriesPerTile(const DeviceFacts& facts, const PointsInfo& info, DataType given,
+                       int64_t k) {
+  const Space& space = info.space;
+  const size_t chunk_place = space.real_bytes() + sizeof(uint32_t);
+  const size_t best_place = space.real_bytes() + sizeof(int64_t);
+  const size_t per_query = space.d * SizeOf(given) + space.row_bytes() +
+                           k * (chunk_place + 2 * best_place) + 2 * space.real_bytes() +
+                           SearcherFootprint(facts, space, info.options, k).bytes_per_query;
+  // One query may take more than a tile's share, and find room or fail when it allocates.
+  const bool one_fits = per_query <= facts.budget_bytes && k <= INT32_MAX;
+  return std::clamp<int64_t>(TileBytes(facts) / per_query, one_fits ? 1 : 0, kMaxTileQueries);
+}
+
+absl::StatusOr<Outcome> SearchPoints(Lane& lane, PointSet& points, Value& queries, int64_t k,
+                                     double limit) {
+  const DeviceFacts& facts = lane.facts();
+  const int64_t count = queries.spec().shape[0];
+  const int64_t most = QueriesPerTile(facts, points.info(), queries.spec().dtype, k);
+  if (most == 0) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "k is ", k, ", and one query with its neighbours does not fit the ",
+        FormatBytes(facts.budget_bytes), " of ", facts.id, "; lower k or raise --device-memory"));
+  }
+  const std::vector<TensorSpec> specs = ResultSpecs(points.info().space, count, k);
+  const size_t on_device = TileBytes(facts) / 2;
+  ASSIGN_OR_RETURN(const ValueBuilder indices, ValueBuilder::Create(lane, specs[0], on_device));
+  ASSIGN_OR_RETURN(const ValueBuilder distances, ValueBuilder::Create(lane, specs[1], on_device));
+
+  TiledSearch search(lane, points, queries, k, limit, indices, distances);
+  const int64_t tile = CeilDiv(count, std::max<int64_t>(CeilDiv(count, most), 1));
+  for (int64_t first = 0; first < count; first += tile) {
+    if (first > 0) RETURN_IF_ERROR(lane.EndTile());
+    RETURN_IF_ERROR(search.SearchTile(first, std::min(tile, count - first)));
+  }
+
+  Outcome outcome{.details = search.report()};
+  ASSIGN_OR_RETURN(outcome.outputs.emplace_back(), indices.Build(lane));
+  ASSIGN_OR_RETURN(outcome.outputs.emplace_back(), distances.Build(lane));
+  return outcome;
+}
+
+}  // namespace clserve::knn

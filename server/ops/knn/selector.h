@@ -1,0 +1,45 @@
+#pragma once
+
+#include <array>
+
+#include "server/ops/knn/filter.h"
+#include "server/ops/knn/rounds.h"
+#include "server/ops/knn/searcher.h"
+
+namespace clserve::knn {
+
+// The queries that their rounds could not finish: uint32 query numbers, and how many there are.
+struct Unfinished {
+  Buffer which;
+  Buffer count;
+};
+
+// Measures candidates by the exact rule and keeps the best in the results of a task.
+class Selector {
+ public:
+  // `points` and `task` must outlive it. A scan needs neither a tolerance nor `unfinished`.
+  static absl::StatusOr<Selector> Create(Lane& lane, const Rows& points, const SearchTask& task,
+                                         const Plan& plan, const Tolerance& tolerance = {},
+                                         Unfinished unfinished = {});
+
+  // Ends `round` for the queries of `pass`, and sets their thresholds for the next.
+  absl::Status Select(Lane& lane, const Round& round, const Pass& pass) const;
+
+ private:
+  struct Runs {
+    Buffer sums;
+    Buffer rows;
+  };
+
+  Selector(const Rows& points, const SearchTask& task) : points_(&points), task_(&task) {}
+  // From `runs_[0]` into the results.
+  absl::Status Merge(Lane& lane, const Round& round, const Pass& pass) const;
+
+  const Rows* points_;
+  const SearchTask* task_;
+  Tolerance tolerance_;
+  Unfinished unfinished_;
+  std::array<Runs, 2> runs_;
+};
+
+}  // namespace clserve::knn

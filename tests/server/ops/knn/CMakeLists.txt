@@ -1,0 +1,1 @@
+clserve_test(knn SOURCES *.cc OCLGRIND "*KnnKernelTest*" LONG)

@@ -1,0 +1,258 @@
+// Whatever the data, the kernels, the batch or the memory, a search gives the bits of a naive scan.
+
+#include <cmath>
+#include <numeric>
+
+#include "absl/strings/str_cat.h"
+#include "reference/knn.h"
+#include "tests/support/knn_data.h"
+#include "tests/support/status_matchers.h"
+#include "tests/support/test_server.h"
+
+namespace clserve {
+namespace {
+
+constexpr Metric kAllMetrics[] = {Metric::kEuclidean, Metric::kSquaredEuclidean, Metric::kCosine,
+                                  Metric::kInnerProduct};
+
+struct Case {
+  DataKind kind = DataKind::kNormal;
+  int64_t n = 0;
+  int64_t m = 0;
+  int64_t d = 0;
+  int64_t k = 0;
+  Metric metric = Metric::kEuclidean;
+  DataType type = DataType::kFloat32;
+  Algorithm algorithm = Algorithm::kBruteForce;
+  // Sets max_distance to that of the first query's middle neighbour.
+  bool limited = false;
+
+  std::string ToString() const {
+    return absl::StrCat(NameOf(kind), " ", NameOf(type), " n=", n, " m=", m, " d=", d, " k=", k,
+                        " metric=", static_cast<int>(metric),
+                        " algorithm=", static_cast<int>(algorithm), limited ? " limited" : "");
+  }
+};
+
+// Searches an index of `data`, and returns how many queries were rescanned.
+int64_t CheckData(const Client& client, const Case& test, const KnnData& data) {
+  SCOPED_TRACE(test.ToString());
+  KnnOptions options{test.k};
+  if (test.limited && test.metric != Metric::kInnerProduct) {
+    options.max_distance =
+        reference::Knn(data.points, data.queries, options, test.metric).distances.At(test.k / 2);
+  }
+  const absl::StatusOr<Index> index =
+      client.CreateIndex(data.points, {.options = {test.metric, test.algorithm}});
+  const absl::StatusOr<KnnResult> result =
+      index.ok() ? client.Knn(*index, data.queries, options) : index.status();
+  EXPECT_OK(result);
+  if (!result.ok()) return 0;
+  EXPECT_TRUE(MatchesNaiveScan(*result, data, options, test.metric));
+  return result->rescanned_queries;
+}
+
+int64_t Check(const Client& client, const Case& test) {
+  Random random(test.n * 31 + test.m * 7 + test.d + test.k);
+  return CheckData(client, test, MakeKnnData(random, test.kind, test.type, test.n, test.m, test.d));
+}
+
+template <typename T, size_t kCount>
+T AnyOf(Random& random, const T (&choices)[kCount]) {
+  return choices[RandomInt(random, 0, kCount - 1)];
+}
+
+class KnnPropertyTest : public testing::TestWithParam<KernelVariant> {
+ protected:
+  // A server of the same variant that has little memory.
+  static ServerOptions Cramped(size_t budget_bytes, std::optional<size_t> max_buffer_bytes = {}) {
+    ServerOptions options = TestOptions();
+    options.device = GetParam().device;
+    options.device.budget_bytes = budget_bytes;
+    options.device.max_buffer_bytes = max_buffer_bytes;
+    return options;
+  }
+
+  const Client& client_ = SharedClient(GetParam());
+};
+
+// Small enough for Oclgrind.
+using KnnKernelTest = KnnPropertyTest;
+using KnnLongTest = KnnPropertyTest;
+
+INSTANTIATE_TEST_SUITE_P(Variants, KnnPropertyTest, testing::ValuesIn(KernelVariants(true)),
+                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Variants, KnnKernelTest, testing::ValuesIn(KernelVariants(true)),
+                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Variants, KnnLongTest, testing::ValuesIn(KernelVariants(true)),
+                         testing::PrintToStringParamName());
+
+TEST_P(KnnKernelTest, FiltersShortAndLongRows) {
+  EXPECT_EQ(Check(client_, {.n = 515, .m = 2, .d = 3, .k = 3, .metric = Metric::kCosine}), 0);
+  if (GetParam().device.emulate_tensor_cores) {
+    EXPECT_EQ(Check(client_, {.n = 513, .m = 1, .d = 129, .k = 2}), 0);
+  }
+}
+
+TEST_P(KnnKernelTest, MergesLongRuns) { Check(client_, {.n = 1100, .m = 1, .d = 1, .k = 1030}); }
+
+TEST_P(KnnPropertyTest, EveryKindOfData) {
+  Random random(1);
+  for (const DataKind kind : kAllDataKinds) {
+    for (const Metric metric : kAllMetrics) {
+      Check(client_, {.kind = kind,
+                      .n = RandomInt(random, 512, 3000),
+                      .m = AnyOf(random, {1, 7, 65}),
+                      .d = AnyOf(random, {1, 3, 16, 33, 44, 131}),
+                      .k = AnyOf(random, {1, 10, 100}),
+                      .metric = metric,
+                      .limited = RandomInt(random, 0, 3) == 0});
+    }
+  }
+}
+
+TEST_P(KnnPropertyTest, Float64) {
+  for (const DataKind kind : kAllDataKinds) {
+    const int64_t d = static_cast<int>(kind) % 2 == 0 ? 5 : 36;
+    Check(client_, {kind, 1500, 7, d, 10, Metric::kEuclidean, DataType::kFloat64});
+  }
+}
+
+TEST_P(KnnPropertyTest, SizesAroundTheTiles) {
+  for (const int64_t n : {1, 2, 511, 512, 513, 1023, 1025})
+    Check(client_, {.n = n, .m = 5, .d = 3, .k = 1});
+  for (const int64_t m : {63, 64, 127, 129, 257, 1031})
+    Check(client_, {.n = 601, .m = m, .d = 3, .k = 4});
+  Check(client_, {.n = 601, .m = 129, .d = 131, .k = 4});
+}
+
+TEST_P(KnnPropertyTest, AnyK) {
+  for (const int64_t k : {255, 256, 257, 1024, 1025, 2049, 3000, 3001, 12000}) {
+    Check(client_, {.n = 12000, .m = 3, .d = 3, .k = k, .limited = k == 2049});
+  }
+  Check(client_, {DataKind::kLattice, 12000, 3, 3, 1500});
+}
+
+TEST_P(KnnPropertyTest, TheFilterCopesWithoutAScan) {
+  for (const DataKind kind : {DataKind::kNormal, DataKind::kClustered, DataKind::kSorted,
+                              DataKind::kOffset, DataKind::kMixedScales}) {
+    EXPECT_EQ(Check(client_, {kind, 8000, 20, 16, 10}), 0) << NameOf(kind);
+  }
+  // The query that is itself far out may need one, and no other.
+  EXPECT_LE(Check(client_, {DataKind::kOutlier, 8000, 20, 16, 10}), 1);
+}
+
+TEST_P(KnnPropertyTest, ListsThatOverflowAreFinishedByAScan) {
+  for (const int64_t k : {10, 1100}) {
+    EXPECT_GT(Check(client_, {DataKind::kDuplicated, 60000, 9, 3, k}), 0) << k;
+  }
+}
+
+// The filter's first sample is the same for all points of one count, so a guess can be made to
+// fail: the points in the sample, and no others, are near the query.
+TEST_P(KnnPropertyTest, AWrongGuessIsFinishedByAScan) {
+  constexpr uint32_t kCount = 4000;
+  std::vector<float> line(kCount);
+  std::iota(line.begin(), line.end(), 1000);
+  for (uint32_t position = 0; position < 64; ++position) {
+    uint32_t row = position;
+    do {
+      row = (row * 0x9E3779B1U + 0x7F4A7C15U) % 4096;
+      row = (row ^ (row >> 6)) * 0x85EBCA6BU % 4096;
+      row = (row ^ (row >> 6)) * 0xC2B2AE35U % 4096;
+      row ^= row >> 6;
+    } while (row >= kCount);
+    line[row] = position;
+  }
+  const KnnData data = {Tensor::Of({kCount, 1}, line), Tensor::Of<float>({1, 1}, {0})};
+  EXPECT_EQ(CheckData(client_, {.k = 100}, data), 1);
+}
+
+// Neighbours differ by less than the filter's rounding, at sizes where float16 would fail outright.
+TEST_P(KnnPropertyTest, NearTiesAtExtremeSizes) {
+  Random random(2);
+  std::normal_distribution<double> normal;
+  constexpr int64_t kCount = 2000;
+  constexpr int64_t kD = 40;
+  for (const double size : {1e-15, 1.0, 1e16}) {
+    std::vector<float> shell(kCount * kD);
+    for (int64_t i = 0; i < kCount * kD; ++i) {
+      const double side = i / kD % 20 == 0 ? 1 : -3 * std::abs(normal(random));
+      shell[i] = size * (side + 1e-4 * normal(random));
+    }
+    const KnnData data = {Tensor::Of({kCount, kD}, shell),
+                          Tensor::Of({3, kD}, std::vector(&shell[0], &shell[3 * kD]))};
+    for (const Metric metric : {Metric::kEuclidean, Metric::kInnerProduct}) {
+      EXPECT_EQ(CheckData(client_, {.k = 10, .metric = metric}, data), 0) << size;
+    }
+  }
+}
+
+TEST_P(KnnPropertyTest, PointsLargerThanTheBudgetOrABuffer) {
+  for (const ServerOptions& options : {Cramped(kMiB), Cramped(64 * kMiB, 256 * kKiB)}) {
+    const TestServer server(options);
+    Check(server.client(), {DataKind::kLattice, 20000, 150, 16, 20});
+    Check(server.client(),
+          {.n = 20000, .m = 9, .d = 16, .k = 30, .metric = Metric::kCosine, .limited = true});
+    Check(server.client(), {.n = 20000, .m = 2, .d = 16, .k = 4500});
+  }
+}
+
+TEST(KnnStreamingTest, CarriesIdsAndNamesRowsOfLaterPieces) {
+  ServerOptions options = TestOptions();
+  options.device.budget_bytes = kMiB;
+  const TestServer server(options);
+  constexpr int64_t kCount = 100000;
+  std::vector<float> line(kCount);
+  std::iota(line.begin(), line.end(), 0);
+  std::vector<int64_t> ids(kCount);
+  std::iota(ids.rbegin(), ids.rend(), 1);
+  ASSERT_OK_AND_ASSIGN(const Index index, server.client().CreateIndex(
+                                              Tensor::Of({kCount, 1}, line),
+                                              {.options = {.algorithm = Algorithm::kBruteForce},
+                                               .ids = Tensor::Of({kCount}, ids)}));
+  ASSERT_OK_AND_ASSIGN(const KnnResult result,
+                       server.client().Knn(index, Tensor::Of<float>({2, 1}, {0, 99998}), {.k = 2}));
+  EXPECT_THAT(ValuesOf<int64_t>(result.indices.tensor()),
+              testing::ElementsAre(100000, 99999, 2, 3));
+
+  line[87654] = std::nanf("");
+  const Tensor spoiled = Tensor::Of({kCount, 1}, line);
+  EXPECT_TRUE(FailsWith(server.client().CreateIndex(spoiled), absl::StatusCode::kInvalidArgument,
+                        "points: row 87654"));
+  EXPECT_TRUE(FailsWith(server.client().Knn(Tensor::Of<float>({1, 1}, {0}), {}, spoiled, {}),
+                        absl::StatusCode::kInvalidArgument, "queries: row 87654"));
+  EXPECT_TRUE(FailsWith(server.client().Knn(index, Tensor::Of<float>({1, 1}, {0}), {.k = kCount}),
+                        absl::StatusCode::kResourceExhausted, "k is 100000"));
+}
+
+TEST_P(KnnLongTest, EveryCombination) {
+  Random random(3);
+  const TestServer cramped(Cramped(4 * kMiB));
+  for (int trial = 0; trial < 150; ++trial) {
+    Case test{.kind = AnyOf(random, kAllDataKinds),
+              .n = RandomInt(random, 1, 20000),
+              .m = AnyOf(random, {1, 9, 70, 200}),
+              .d = AnyOf(random, {1, 2, 10, 17, 32, 33, 64, 70, 96, 100, 128, 129, 300}),
+              .metric = AnyOf(random, kAllMetrics),
+              .type = AnyOf(random, {DataType::kFloat32, DataType::kFloat64}),
+              .algorithm = AnyOf(random, {Algorithm::kAuto, Algorithm::kBruteForce}),
+              .limited = RandomInt(random, 0, 3) == 0};
+    test.k = std::min<int64_t>(test.n, AnyOf(random, {1, 10, 100, 2049}));
+    Check(trial % 4 == 0 ? cramped.client() : client_, test);
+  }
+}
+
+TEST_P(KnnLongTest, HugeKAndLongRows) {
+  EXPECT_EQ(Check(client_, {.n = 500000, .m = 3, .d = 4, .k = 100000}), 0);
+  EXPECT_EQ(Check(client_, {.n = 5000, .m = 70, .d = 1536, .k = 10, .metric = Metric::kCosine}), 0);
+  Check(client_, {.n = 520, .m = 2, .d = 70001, .k = 3});
+}
+
+TEST_P(KnnLongTest, AnIndexFourTimesTheBudget) {
+  const TestServer server(Cramped(64 * kMiB));
+  Check(server.client(), {.n = 500000, .m = 9, .d = 128, .k = 10});
+}
+
+}  // namespace
+}  // namespace clserve
