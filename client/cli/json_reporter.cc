@@ -1,6 +1,7 @@
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
+#include "absl/strings/str_cat.h"
 #include "client/cli/formats/numbers.h"
 #include "client/cli/names.h"
 #include "client/cli/reporter.h"
@@ -78,7 +79,7 @@ Json ToJson(const IndexInfo& index) {
   if (!index.error.empty()) return {{"name", index.name}, {"error", index.error}};
   return {{"name", index.name},
           {"generation", index.generation},
-          {"dtype", std::string(NameOf(index.points.dtype))},
+          {"dtype", absl::StrCat(NameOf(index.points.dtype))},
           {"rows", index.points.shape[0]},
           {"dimensions", index.points.shape[1]},
           {"metric", Spelling(index.options.metric)},
@@ -101,7 +102,7 @@ class JsonReporter final : public Reporter {
   }
 
   void Values(const std::string& field, const Saved& result, const Timing& timing) const override {
-    PrintJson({{"dtype", std::string(NameOf(result.tensor.spec.dtype))},
+    PrintJson({{"dtype", absl::StrCat(NameOf(result.tensor.spec.dtype))},
                {"shape", result.tensor.spec.shape},
                {"execution", ToJson(timing)}},
               {{field, result}});
@@ -142,7 +143,7 @@ class JsonReporter final : public Reporter {
 
   void Health(const std::string& server, const absl::Status& status) const override {
     Json fields = {{"serving", status.ok()}, {"server", server}};
-    if (!status.ok()) fields["error"] = std::string(status.message());
+    if (!status.ok()) fields["error"] = absl::StrCat(status.message());
     PrintJson(fields);
   }
 };

@@ -27,7 +27,7 @@ CLI::Option* AddParsed(CLI::App& app, const std::string& flag, const std::string
                        Parse parse, const std::string& help) {
   const auto assign = [flag, &value, parse](const std::string& text) {
     auto result = parse(text);
-    if (!result.ok()) throw CLI::ValidationError(flag, std::string(result.status().message()));
+    if (!result.ok()) throw CLI::ValidationError(flag, absl::StrCat(result.status().message()));
     value = *std::move(result);
   };
   return app.add_option_function<std::string>(flag, assign, help)->type_name(type);
@@ -133,12 +133,19 @@ Writes .npy, .png, .jpg, .tiff, .csv and .tsv. Each command has a --help of its 
     std::string message(status.message());
     if (absl::IsUnavailable(status) && absl::StartsWith(message, "cannot reach ")) {
       // gRPC's own reason is the last of a chain.
-      return absl::StrCat("cannot reach ", client_.server, " (",
-                          message.substr(message.rfind(": ") + 2),
-                          "); start a server with `clserved`, or name one with --server");
+      const std::string reason = message.substr(message.rfind(": ") + 2);
+      const bool about_tls =
+          absl::StrContains(absl::AsciiStrToUpper(reason), "SSL") || reason == "Socket closed";
+      return absl::StrCat("cannot reach ", client_.server, " (", reason, "); ",
+                          about_tls ? "check that the --tls flags suit the server"
+                                    : "start a server with `clserved`, or name one with --server");
+    }
+    if (absl::IsDeadlineExceeded(status) && call_.timeout) {
+      return absl::StrCat(client_.server, " did not answer within ", call_.timeout->count(),
+                          " s; --timeout sets that limit");
     }
     if (absl::IsUnauthenticated(status)) return message + "; set CLSERVE_TOKEN or pass --token";
-    return message;
+    return message.empty() ? absl::StatusCodeToString(status.code()) : message;
   }
 
   void AddJsonFlag(CLI::App& app) {

@@ -25,7 +25,7 @@ int TerminalWidth() {
 std::string Styled(Style style, absl::string_view text) {
   static const bool colored =
       IsTerminal(stdout) && absl::NullSafeStringView(std::getenv("NO_COLOR")).empty();
-  if (!colored) return std::string(text);
+  if (!colored) return absl::StrCat(text);
   return absl::StrCat("\033[", static_cast<int>(style), "m", text, "\033[0m");
 }
 
@@ -50,7 +50,7 @@ void PrintColumns(const std::vector<std::string>& titles, absl::string_view alig
     for (size_t i = 0; i < row.size(); ++i) {
       absl::StrAppendFormat(&line, "%*s  ", alignment[i] == '<' ? -widths[i] : widths[i], row[i]);
     }
-    return std::string(absl::StripTrailingAsciiWhitespace(line));
+    return absl::StrCat(absl::StripTrailingAsciiWhitespace(line));
   };
   measure(titles);
   std::for_each(rows.begin(), rows.end(), measure);

@@ -156,7 +156,7 @@ class TextReporter final : public Reporter {
     for (const IndexInfo& index : indexes) {
       if (!index.error.empty()) continue;
       rows.push_back({Printable(index.name), Grouped(index.points.shape[0]),
-                      Grouped(index.points.shape[1]), std::string(NameOf(index.points.dtype)),
+                      Grouped(index.points.shape[1]), absl::StrCat(NameOf(index.points.dtype)),
                       Spelling(index.options.metric), Spelling(index.options.algorithm),
                       index.has_ids ? "yes" : "no", absl::StrCat(index.generation)});
     }

@@ -29,7 +29,7 @@ NumberFault ParsePlain(absl::string_view text, T& value) {
     if constexpr (std::is_floating_point_v<T>) {
       if (end != text.end() || text.empty()) return NumberFault::kNotANumber;
       // Too small rounds to zero; too large is a fault.
-      const double wide = std::strtod(std::string(text).c_str(), nullptr);
+      const double wide = std::strtod(std::string(text.begin(), text.end()).c_str(), nullptr);
       value = std::signbit(wide) ? -T{0} : T{0};
       return std::fabs(wide) < 1 ? NumberFault::kNone : NumberFault::kOutOfRange;
     } else {
@@ -65,11 +65,10 @@ void AppendNumber(std::string& text, T value) {
   if constexpr (std::is_same_v<T, Half>) {
     AppendNumber(text, static_cast<float>(static_cast<double>(value)));
   } else if constexpr (std::is_floating_point_v<T>) {
-    const T size = std::fabs(value);
-    const auto format = size == 0 || (size >= T(1e-4) && size < T(1e16))
-                            ? std::chars_format::fixed
-                            : std::chars_format::scientific;
-    if (std::isnan(value)) value = size;
+    const double size = std::fabs(value);
+    const auto format = size == 0 || (size >= 1e-4 && size < 1e16) ? std::chars_format::fixed
+                                                                   : std::chars_format::scientific;
+    if (std::isnan(value)) value = std::fabs(value);
     text.append(buffer, std::to_chars(buffer, std::end(buffer), value, format).ptr - buffer);
   } else {
     text.append(buffer, std::to_chars(buffer, std::end(buffer), value).ptr - buffer);

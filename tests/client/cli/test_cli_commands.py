@@ -179,6 +179,22 @@ def test_devices_and_health(cli):
     assert not cli.json("health", "unheard-of", status=1)["serving"]
 
 
+def test_health_gives_up_on_a_stalled_server(cli, server):
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        assert "did not answer within 0.2 s" in cli.error("health", "--timeout", 0.2)
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+
+
+@pytest.mark.parametrize("transport", ["inline", "stream", "shared"])
+def test_every_transport(cli, transport):
+    assert (
+        cli.json("slice", "photo.png", "::-1", "--transport", transport)["output"]
+        == PHOTO[::-1].tolist()
+    )
+
+
 def test_a_token_is_asked_for_and_sent(cli, start_server):
     (cli.folder / "tokens").write_text("a-token-for-this-test\n")
     guarded = start_server("--token-file", cli.folder / "tokens", "--warm-up=false")
