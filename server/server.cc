@@ -207,7 +207,7 @@ Server::~Server() = default;
 
 std::string Server::address() const { return parts_->address; }
 
-int Server::metrics_port() const { return parts_->metrics_port; }
+ServerReadings Server::Readings() const { return parts_->Readings(); }
 
 absl::Status Server::DeviceFailure() const {
   const std::lock_guard lock(parts_->mutex);

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "server/metrics/metrics.h"
 #include "server/options.h"
 
 namespace clserve {
@@ -19,8 +20,8 @@ class Server {
 
   // host:port, with the port that it got.
   std::string address() const;
-  // 0 if there is no metrics endpoint.
-  int metrics_port() const;
+  // What the metrics endpoint reports of the present state.
+  ServerReadings Readings() const;
 
   // An error once a device is lost or hung. A driver in that state cannot be trusted to start
   // over, so the process should exit and be restarted.

@@ -4,17 +4,21 @@ find_program(OCLGRIND oclgrind)
 clserve_library(clserve_test_support support clserve_server clserve_client clserve_reference
                 GTest::gmock)
 
-# clserve_test(<name> SOURCES <glob>... [LIBRARIES <target>...] [OCLGRIND <gtest filter>] [LONG]):
+# clserve_test(<name> SOURCES <glob>... [LIBRARIES <target>...] [OCLGRIND <gtest filter>] [LONG]
+#              [WITHOUT_GRPC]):
 # the program <name>_test, run as one test so that its cases share compiled kernels. Suites whose
 # names contain "Long" run only under the label "long"; LONG says that there are some.
 function(clserve_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg LONG OCLGRIND "SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "LONG;WITHOUT_GRPC" OCLGRIND "SOURCES;LIBRARIES")
   file(GLOB sources CONFIGURE_DEPENDS ${arg_SOURCES})
   add_executable(${name}_test ${sources})
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   # Assertions are slow to optimise; heavy loops belong in support/ and reference/.
   target_compile_options(${name}_test PRIVATE -O0)
-  target_link_libraries(${name}_test PRIVATE clserve_test_support GTest::gtest_main ${arg_LIBRARIES})
+  target_link_libraries(${name}_test PRIVATE GTest::gmock_main ${arg_LIBRARIES})
+  if(NOT arg_WITHOUT_GRPC)
+    target_link_libraries(${name}_test PRIVATE clserve_test_support)
+  endif()
   add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1 --gtest_filter=-*Long*.*)
   if(arg_LONG)
     add_test(NAME ${name}_long COMMAND ${name}_test --gtest_filter=*Long*.*)

@@ -246,6 +246,8 @@ std::vector<std::string> Dispatcher::OperationNames() {
 absl::StatusOr<std::unique_ptr<Dispatcher>> Dispatcher::Start(Options options, Services services,
                                                               MessageMemory& memory,
                                                               Metrics& metrics) {
+  // Never balanced: when its last user goes, gRPC waits up to ten seconds for a poller of its own.
+  grpc_init();
   auto dispatcher =
       std::make_unique<GrpcDispatcher>(std::move(options), std::move(services), memory, metrics);
   RETURN_IF_ERROR(dispatcher->Listen());

@@ -17,6 +17,10 @@ const size_t kGpuShortPlaces = getenv("T_PLACES") ? atoi(getenv("T_PLACES")) : 4
 constexpr size_t kGpuLongPlaces = 3;
 constexpr size_t kCpuPlaces = 2;
 
+LineKind LineFor(double estimated_seconds) {
+  return estimated_seconds < kShortJobSeconds ? kShortLine : kLongLine;
+}
+
 }  // namespace
 
 DeviceQueue::DeviceQueue(Device& device, size_t max_waiting)
@@ -42,7 +46,7 @@ void DeviceQueue::Submit(Ticket ticket) {
   Entry& entry = batch.front();
   entry.merge = MergeTermsOf(*entry.job);
   entry.arrived = Clock::now();
-  Line& line = lines_[entry.estimated_seconds < kShortJobSeconds ? kShortLine : kLongLine];
+  Line& line = lines_[LineFor(entry.estimated_seconds)];
 
   std::unique_lock lock(mutex_);
   if (line.waiting.size() >= max_waiting_) {
@@ -168,6 +172,10 @@ void DeviceQueue::DropUnwanted() {
     }
   }
   for (Entry& entry : dropped) entry.done(std::move(entry.status));
+}
+
+size_t DeviceQueue::places(double estimated_seconds) const {
+  return lines_[LineFor(estimated_seconds)].places;
 }
 
 size_t DeviceQueue::waiting() const {

@@ -37,6 +37,8 @@ class DeviceQueue {
   // Fails the waiting jobs that nobody wants any more.
   void DropUnwanted();
 
+  // How many jobs of this length run at once.
+  size_t places(double estimated_seconds) const;
   size_t waiting() const;
   // The estimates of all jobs that wait or run.
   double backlog_seconds() const;

@@ -80,7 +80,7 @@ def eventually(check, seconds=120):
         with suppress(OSError):
             if result := check():
                 return result
-        time.sleep(0.2)
+        time.sleep(0.05)
     raise TimeoutError(f"still waiting after {seconds} s")
 
 

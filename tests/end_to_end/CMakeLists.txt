@@ -1,0 +1,1 @@
+clserve_test(end_to_end SOURCES *.cc)

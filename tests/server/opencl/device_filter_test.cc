@@ -1,0 +1,55 @@
+#include "server/opencl/device_filter.h"
+
+#include "tests/support/status_matchers.h"
+
+namespace clserve {
+namespace {
+
+const std::vector<DeviceKind> kMachine = {{"pocl", "cpu"},   {"nvidia", "gpu"},
+                                          {"nvidia", "gpu"}, {"intel", "cpu"},
+                                          {"intel", "gpu"},  {"opencl", "accelerator"}};
+
+TEST(DeviceFilterTest, SelectsAndPrintsAFormThatParsesBack) {
+  const std::vector<std::pair<std::string, std::vector<size_t>>> cases = {
+      {"*", {0, 1, 2, 3, 4, 5}},
+      {"opencl", {0, 1, 2, 3, 4, 5}},
+      {"gpu", {1, 2, 4}},
+      {"gpu:0", {1}},
+      {"gpu:2", {4}},
+      {"3", {3}},
+      {"::3", {3}},
+      {"*:cpu:*", {0, 3}},
+      {"cuda:1", {2}},
+      {"level_zero:gpu:0", {4}},
+      {"host", {0}},
+      {"hip", {}},
+      {"acc", {5}},
+      {"gpu:3", {}},
+      {" NVIDIA : Gpu , cpu:1 ", {1, 2, 3}},
+      {"gpu:0,cuda:0,0", {0, 1}}};
+  for (const auto& [text, expected] : cases) {
+    SCOPED_TRACE(text);
+    ASSERT_OK_AND_ASSIGN(const DeviceFilter filter, DeviceFilter::Parse(text));
+    EXPECT_EQ(filter.Select(kMachine), expected);
+    EXPECT_EQ(DeviceFilter::Parse(filter.ToString()).value(), filter);
+  }
+}
+
+TEST(DeviceFilterTest, NamesEachDeviceAlone) {
+  for (size_t position = 0; position < kMachine.size(); ++position) {
+    const std::string name = DeviceFilter::Naming(kMachine, position).ToString();
+    EXPECT_EQ(DeviceFilter::Parse(name).value().Select(kMachine), std::vector{position}) << name;
+  }
+}
+
+TEST(DeviceFilterTest, RefusesMalformedFilters) {
+  for (const char* text : {"", "gpu,", "fpga", "gpu:nvidia", "0:gpu", "gpu:cpu", "gpu:-1", "gpu:+1",
+                           "gpu:1x", "gpu:0:0", "*:*:*:*", "gpu:99999999999"}) {
+    EXPECT_TRUE(
+        FailsWith(DeviceFilter::Parse(text), absl::StatusCode::kInvalidArgument, "malformed"))
+        << text;
+  }
+}
+
+}  // namespace
+}  // namespace clserve

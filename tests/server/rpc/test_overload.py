@@ -1,0 +1,70 @@
+"""What the server does with more messages than it has memory for."""
+
+import queue
+import re
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from clserve._wire import pb
+from raw_stub import RawStub, array_of, inline, refused
+
+SMALL = inline(np.arange(256, dtype=np.uint8))
+
+
+def peak_memory(server):
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) << 10
+
+
+@pytest.mark.parametrize("announce", [False, True])
+@pytest.mark.parametrize(
+    ("calls", "mebibytes", "host_mebibytes"),
+    [(100, 8, 192), pytest.param(200, 64, 1024, marks=pytest.mark.long)],
+)
+def test_a_flood_of_large_calls_stays_in_bounds(
+    start_server, announce, calls, mebibytes, host_mebibytes
+):
+    server = start_server("--warm-up=false", f"--host-memory={host_mebibytes}MiB")
+    stub = RawStub(server.address)
+    request = pb.HistogramRequest(
+        input=inline(np.zeros(mebibytes << 20, np.uint8))
+    ).SerializeToString()
+    path = "/clserve.v1.Compute/Histogram"
+    stub.channel.unary_unary(path)(request)
+    stub.Histogram(input=SMALL)
+    before = peak_memory(server)
+
+    metadata = [("clserve-message-bytes", str(len(request)))] if announce else []
+    channels = [RawStub(server.address).channel for _ in range(8)]
+    flood = [
+        channels[i % 8].unary_unary(path).future(request, metadata=metadata) for i in range(calls)
+    ]
+    assert stub.health() == 1
+    assert (array_of(stub.Histogram(input=SMALL).counts) == 1).all()
+    codes = Counter(call.code().name for call in flood)
+    assert codes["OK"] > 0
+    assert set(codes) <= {"OK", "UNAVAILABLE"}
+    # The documented bound: --host-memory, and a window for each call that has not been read.
+    assert peak_memory(server) - before < (host_mebibytes + calls) << 20
+
+
+def test_a_message_over_the_limit_is_refused(start_server):
+    stub = RawStub(start_server("--warm-up=false", "--max-message-bytes=1MiB").address)
+    with refused("RESOURCE_EXHAUSTED", "a message may have 1 MiB"):
+        stub.Histogram(input=inline(np.zeros(1 << 20, np.uint8)))
+
+
+def test_a_client_that_stalls_loses_its_turn(start_server):
+    flags = "--warm-up=false", "--host-memory=1GiB", "--message-timeout=0.5s"
+    stub = RawStub(start_server(*flags).address)
+    never = queue.Queue()
+    stalled = stub.channel.stream_unary("/clserve.v1.Compute/Histogram").future(
+        iter(never.get, None)
+    )
+    assert stub.ListDevices().devices
+    assert stalled.code().name == "CANCELLED"
+    assert stub.ListDevices().devices
+    never.put(None)

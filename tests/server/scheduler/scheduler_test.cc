@@ -1,0 +1,236 @@
+#include "server/scheduler/scheduler.h"
+
+#include <deque>
+#include <future>
+
+#include "tests/server/opencl/test_devices.h"
+#include "tests/support/eventually.h"
+#include "tests/support/gate.h"
+#include "tests/support/status_matchers.h"
+
+namespace clserve {
+namespace {
+
+constexpr double kShort = 1e-3;
+constexpr double kLong = 1;
+
+// Returns its input, after `before` has had its say.
+struct Echo final : Operation {
+  std::vector<TensorSpec> OutputSpecs() const override { return {spec}; }
+  double ExtraSeconds(const DeviceFacts& /*facts*/) const override { return seconds; }
+  std::string RowwiseKey() const override { return key; }
+  absl::StatusOr<Outcome> Run(Lane& lane, std::span<const ValuePtr> inputs) const override {
+    ASSIGN_OR_RETURN(const Buffer buffer, inputs[0]->On(lane));
+    if (before) RETURN_IF_ERROR(before(lane, buffer));
+    return Outcome{{Value::OnDevice(inputs[0]->spec(), buffer)}};
+  }
+
+  TensorSpec spec;
+  double seconds = 0;
+  std::string key;
+  std::function<absl::Status(Lane&, const Buffer&)> before;
+};
+
+class SchedulerTest : public testing::Test {
+ protected:
+  struct Submitted {
+    absl::Status Wait() const { return ended.get(); }
+    bool Echoed() const { return Wait().ok() && job.results[0].target->view() == input.view(); }
+
+    Bytes input;
+    Job job;
+    std::atomic<bool> cancelled = false;
+    std::promise<absl::Status> promise;
+    std::shared_future<absl::Status> ended = promise.get_future();
+  };
+
+  void Start(int devices = 1, size_t max_waiting = 32) {
+    machine_.emplace(4 * kMiB, 256 * kMiB, devices);
+    scheduler_.emplace(machine_->devices, max_waiting);
+  }
+
+  ~SchedulerTest() override {
+    gate_.Open();
+    for (const Submitted& submitted : submitted_) submitted.Wait().IgnoreError();
+  }
+
+  Submitted& Submit(double seconds, decltype(Echo::before) before = nullptr, int64_t rows = 7,
+                    std::string key = "") {
+    Submitted& submitted = submitted_.emplace_back();
+    const Tensor input = PatternTensor(rows, submitted_.size());
+    auto echo = std::make_shared<Echo>();
+    echo->spec = input.spec;
+    echo->seconds = seconds;
+    echo->key = std::move(key);
+    echo->before = std::move(before);
+    submitted.input = input.data;
+    submitted.job = {.steps = {{echo, {Value::Borrowing(input)}}},
+                     .results = {{.target = Bytes::Allocate(rows)}},
+                     .interrupt = [&submitted] {
+                       return submitted.cancelled ? absl::CancelledError() : absl::OkStatus();
+                     }};
+    scheduler_->Submit(submitted.job, [&submitted](absl::Status status) {
+      submitted.promise.set_value(std::move(status));
+    });
+    return submitted;
+  }
+
+  // Takes every place for jobs of this length until the gate opens.
+  void Occupy(double seconds) {
+    gate_.Close();
+    const DeviceQueue& queue = *scheduler_->queues()[0];
+    const int places = static_cast<int>(queue.places(seconds));
+    for (int i = 0; i < places; ++i) {
+      Submit(seconds, [this](Lane&, const Buffer&) {
+        gate_.Pass();
+        return absl::OkStatus();
+      });
+      ASSERT_TRUE(Eventually([&] { return gate_.waiting() == i + 1; }));
+    }
+  }
+
+  Gate gate_;
+  std::deque<Submitted> submitted_;
+  std::optional<TestDevices> machine_;
+  std::optional<Scheduler> scheduler_;
+};
+
+TEST_F(SchedulerTest, ShortJobsPassAFullQueueOfLongOnes) {
+  Start(1, /*max_waiting=*/3);
+  Occupy(kLong);
+  for (int i = 0; i < 3; ++i) Submit(kLong);
+  EXPECT_TRUE(FailsWith(Submit(kLong).Wait(), absl::StatusCode::kUnavailable, "queue"));
+  EXPECT_TRUE(Submit(0).Echoed());
+  EXPECT_TRUE(Submit(kShort).Echoed());
+}
+
+TEST_F(SchedulerTest, CancelledJobsNeverRun) {
+  Start();
+  Occupy(kLong);
+  std::atomic<int> runs = 0;
+  const auto count = [&](Lane&, const Buffer&) {
+    ++runs;
+    return absl::OkStatus();
+  };
+  Submitted& swept = Submit(kLong, count);
+  Submitted& skipped = Submit(kLong, count);
+  swept.cancelled = true;
+  scheduler_->queues()[0]->DropUnwanted();
+  EXPECT_TRUE(absl::IsCancelled(swept.Wait()));
+  skipped.cancelled = true;
+  gate_.Open();
+  EXPECT_TRUE(absl::IsCancelled(skipped.Wait()));
+  EXPECT_EQ(runs, 0);
+}
+
+TEST_F(SchedulerTest, ALongJobStopsAtTheNextTileOnceCancelled) {
+  Start();
+  std::atomic<int> tiles = 0;
+  Submitted& endless = Submit(kLong, [&](Lane& lane, const Buffer& buffer) -> absl::Status {
+    for (;; ++tiles) {
+      RETURN_IF_ERROR(lane.Fill(buffer, 0));
+      RETURN_IF_ERROR(lane.EndTile());
+    }
+  });
+  ASSERT_TRUE(Eventually([&] { return tiles > 3; }));
+  EXPECT_TRUE(Submit(0).Echoed());
+  endless.cancelled = true;
+  EXPECT_TRUE(absl::IsCancelled(endless.Wait()));
+  EXPECT_EQ(machine_->devices[0]->counters().used_bytes, 0);
+}
+
+TEST_F(SchedulerTest, WaitingJobsWithOneKeyShareAPass) {
+  Start();
+  EXPECT_TRUE(Submit(kShort, nullptr, 5, "a").Echoed());
+  EXPECT_EQ(submitted_.back().job.execution.batch_size, 1);
+  Occupy(kShort);
+  std::vector<Submitted*> jobs(9);
+  for (int i = 0; i < 9; ++i) jobs[i] = &Submit(kShort, nullptr, i, i % 3 == 0 ? "a" : "b");
+  gate_.Open();
+  for (int i = 0; i < 9; ++i) {
+    EXPECT_TRUE(jobs[i]->Echoed());
+    EXPECT_EQ(jobs[i]->job.execution.batch_size, i % 3 == 0 ? 3 : 6);
+  }
+}
+
+TEST_F(SchedulerTest, ABadOrCancelledJobDoesNotTouchThoseMergedWithIt) {
+  Start();
+  Occupy(kShort);
+  // Only a pass that includes the job of 1,000 rows is that large.
+  const auto refuse_large = [](Lane&, const Buffer& rows) {
+    return rows.size() >= 1000 ? Invalid("bad row") : absl::OkStatus();
+  };
+  std::vector<Submitted*> jobs(7);
+  for (int i = 0; i < 7; ++i) jobs[i] = &Submit(kShort, refuse_large, i == 4 ? 1000 : 3, "a");
+  jobs[0]->cancelled = true;
+  gate_.Open();
+  EXPECT_TRUE(absl::IsCancelled(jobs[0]->Wait()));
+  EXPECT_TRUE(FailsWith(jobs[4]->Wait(), absl::StatusCode::kInvalidArgument, "bad row"));
+  for (const int i : {1, 2, 3, 5, 6}) EXPECT_TRUE(jobs[i]->Echoed()) << i;
+}
+
+TEST_F(SchedulerTest, AJobThatLacksMemoryBesideOthersRunsAgainAlone) {
+  Start();
+  gate_.Close();
+  std::atomic<int> attempts = 0;
+  const auto take_most = [&](Lane& lane, const Buffer&) -> absl::Status {
+    const absl::StatusOr<Buffer> workspace = lane.Allocate(3 * kMiB);
+    ++attempts;
+    if (workspace.ok()) gate_.Pass();
+    return workspace.status();
+  };
+  const Submitted& first = Submit(kLong, take_most);
+  const Submitted& second = Submit(kLong, take_most);
+  ASSERT_TRUE(Eventually([&] { return attempts == 2; }));
+  gate_.Open();
+  EXPECT_TRUE(first.Echoed());
+  EXPECT_TRUE(second.Echoed());
+  EXPECT_EQ(attempts, 3);
+}
+
+TEST_F(SchedulerTest, AJobThatCanNeverFitIsRefusedBeforeItRuns) {
+  Start();
+  EXPECT_TRUE(FailsWith(Submit(0, nullptr, 3 * kMiB).Wait(), absl::StatusCode::kResourceExhausted,
+                        "together"));
+  EXPECT_EQ(machine_->devices[0]->counters().driver_allocations, 0);
+}
+
+TEST_F(SchedulerTest, AnExceptionFailsOneJob) {
+  Start();
+  const auto run_out = [](Lane&, const Buffer&) -> absl::Status { throw std::bad_alloc(); };
+  EXPECT_TRUE(absl::IsResourceExhausted(Submit(0, run_out).Wait()));
+  EXPECT_TRUE(Submit(0).Echoed());
+}
+
+TEST_F(SchedulerTest, AFasterDeviceTakesMoreOfASplitJob) {
+  Start(2);
+  std::atomic<size_t> fast_rows = 0;
+  std::atomic<size_t> slow_rows = 0;
+  // The second device ends its first range only when the first has taken all the others.
+  const Submitted& split = Submit(
+      kLong,
+      [&](Lane& lane, const Buffer& rows) {
+        const bool slow = &lane.device() == machine_->devices[1].get();
+        (slow ? slow_rows : fast_rows) += rows.size();
+        Eventually([&] { return slow ? fast_rows + slow_rows == 8000 : slow_rows > 0; });
+        return absl::OkStatus();
+      },
+      8000, "a");
+  EXPECT_TRUE(split.Echoed());
+  EXPECT_EQ(slow_rows, 1000);
+  EXPECT_THAT(split.job.execution.device, testing::HasSubstr(","));
+}
+
+TEST_F(SchedulerTest, ManyJobsOfEveryKindAllEnd) {
+  Start(2, /*max_waiting=*/1000);
+  std::mt19937 random(3);
+  for (int i = 0; i < 120; ++i) {
+    const double lengths[] = {0, kShort, kLong};
+    Submit(lengths[random() % 3], nullptr, random() % 2 ? 9 : 1'500'000, random() % 2 ? "a" : "");
+    if (i % 20 == 0) submitted_.back().Wait().IgnoreError();
+  }
+  for (const Submitted& submitted : submitted_) ASSERT_TRUE(submitted.Echoed()) << submitted.Wait();
+}
+
+}  // namespace
+}  // namespace clserve
