@@ -10,14 +10,14 @@ namespace {
 constexpr int kMaxSteps = 64;
 
 template <typename Request, typename Response>
-absl::Status AddSteps(const Request& request, Response& response, Pipeline& pipeline) {
+absl::Status AddSteps(const Request& request, Response& response, PipelineCall& pipeline) {
   RETURN_IF_ERROR(
       pipeline.BeginStep({.keep = request.keep(), .lease_seconds = request.lease_seconds()}));
   return AddStep(request, response, pipeline);
 }
 
 absl::Status AddRunStep(const v1::RunRequest& run, const v1::Step& step, bool returned,
-                        v1::StepResult& result, Pipeline& pipeline) {
+                        v1::StepResult& result, PipelineCall& pipeline) {
   const auto add = [&](const auto& request, auto* response) -> absl::Status {
     if (!request.device().empty() || request.has_delivery()) {
       return Invalid("device and delivery are set on the RunRequest, not on a step");
@@ -35,7 +35,7 @@ absl::Status AddRunStep(const v1::RunRequest& run, const v1::Step& step, bool re
 }
 
 absl::Status AddSteps(const v1::RunRequest& request, v1::RunResponse& response,
-                      Pipeline& pipeline) {
+                      PipelineCall& pipeline) {
   const int steps = request.steps_size();
   if (steps < 1 || steps > kMaxSteps) {
     return Invalid("steps has ", steps, " entries; a pipeline has 1 to ", kMaxSteps);
@@ -65,7 +65,7 @@ Task<> RunOperation(Call& call, Services& services) {
   // Most calls never block. One that must load an index starts over on a thread that may.
   for (bool may_block = false;; may_block = true) {
     Response response;
-    Pipeline pipeline(call, services, may_block);
+    PipelineCall pipeline(call, services, may_block);
     CO_RETURN_IF_ERROR(pipeline.Start(request.device(), request.delivery()));
     const absl::Status added = AddSteps(request, response, pipeline);
     if (!pipeline.needs_disk()) {

@@ -12,7 +12,7 @@ constexpr size_t kResultOverheadBytes = 256;
 
 }  // namespace
 
-absl::Status Pipeline::Start(const std::string& device, const v1::Delivery& delivery) {
+absl::Status PipelineCall::Start(const std::string& device, const v1::Delivery& delivery) {
   job_.device_filter = device;
   delivery_ = &delivery;
   if (!delivery.has_shared()) return absl::OkStatus();
@@ -22,14 +22,14 @@ absl::Status Pipeline::Start(const std::string& device, const v1::Delivery& deli
   return absl::OkStatus();
 }
 
-absl::Status Pipeline::BeginStep(const StepTerms& terms) {
+absl::Status PipelineCall::BeginStep(const StepTerms& terms) {
   ASSIGN_OR_RETURN(const Duration lease, services_.handles.LeaseFor(terms.lease_seconds));
   steps_.push_back({terms, lease});
   job_.steps.emplace_back();
   return absl::OkStatus();
 }
 
-absl::StatusOr<BuiltIndex> Pipeline::FindIndex(const std::string& name) {
+absl::StatusOr<BuiltIndex> PipelineCall::FindIndex(const std::string& name) {
   if (IdIssuer::LooksLikeId(name)) return services_.handles.FindIndex(name);
   RETURN_IF_ERROR(ValidateIndexName(name));
   RETURN_IF_ERROR(call_.permissions().CheckRead(name));
@@ -39,7 +39,8 @@ absl::StatusOr<BuiltIndex> Pipeline::FindIndex(const std::string& name) {
   return absl::UnavailableError("the index is not loaded");
 }
 
-absl::StatusOr<TensorSpec> Pipeline::AddInput(const v1::Value& message, absl::string_view field) {
+absl::StatusOr<TensorSpec> PipelineCall::AddInput(const v1::Value& message,
+                                                  absl::string_view field) {
   if (!message.has_step()) {
     ASSIGN_OR_RETURN(const ValuePtr value, DecodeValue(message, field, services_));
     job_.steps.back().inputs.emplace_back(value);
@@ -59,19 +60,19 @@ absl::StatusOr<TensorSpec> Pipeline::AddInput(const v1::Value& message, absl::st
   return step.outputs[source.output];
 }
 
-absl::Status Pipeline::SetOperation(absl::StatusOr<OperationPtr> operation) {
+absl::Status PipelineCall::SetOperation(absl::StatusOr<OperationPtr> operation) {
   ASSIGN_OR_RETURN(job_.steps.back().operation, std::move(operation));
   steps_.back().outputs = job_.steps.back().operation->OutputSpecs();
   return absl::OkStatus();
 }
 
-size_t Pipeline::AddResult(int output) {
+size_t PipelineCall::AddResult(int output) {
   reply_bytes_ += kResultOverheadBytes;
   job_.results.push_back({.source = {static_cast<int>(steps_.size()) - 1, output}});
   return job_.results.size() - 1;
 }
 
-std::optional<Bytes> Pipeline::TakeShared(const TensorSpec& spec, v1::Value& message) {
+std::optional<Bytes> PipelineCall::TakeShared(const TensorSpec& spec, v1::Value& message) {
   const size_t offset = RoundUp(shared_used_, kSharedResultAlignment);
   if (!delivery_->has_shared() || !RangeFits(offset, spec.bytes(), shared_.size())) {
     return std::nullopt;
@@ -84,7 +85,7 @@ std::optional<Bytes> Pipeline::TakeShared(const TensorSpec& spec, v1::Value& mes
   return shared_.Sub(offset, spec.bytes());
 }
 
-absl::Status Pipeline::ReturnValue(v1::Value& message) {
+absl::Status PipelineCall::ReturnValue(v1::Value& message) {
   Step& step = steps_.back();
   const int output = step.values++;
   if (!step.terms.returned) return absl::OkStatus();
@@ -123,8 +124,8 @@ absl::Status Pipeline::ReturnValue(v1::Value& message) {
   return absl::OkStatus();
 }
 
-void Pipeline::ReturnFields(int output, size_t wire_bytes,
-                            std::function<void(const Tensor&)> encode) {
+void PipelineCall::ReturnFields(int output, size_t wire_bytes,
+                                std::function<void(const Tensor&)> encode) {
   if (!steps_.back().terms.returned) return;
   const TensorSpec& spec = OutputSpec(output);
   const size_t result = AddResult(output);
@@ -140,7 +141,7 @@ void Pipeline::ReturnFields(int output, size_t wire_bytes,
   });
 }
 
-void Pipeline::ReturnDetails(std::function<void(const std::any&)> encode) {
+void PipelineCall::ReturnDetails(std::function<void(const std::any&)> encode) {
   if (!steps_.back().terms.returned) return;
   encoders_.emplace_back([this, step = steps_.size() - 1, encode = std::move(encode)] {
     encode(job_.steps[step].details);
@@ -148,7 +149,7 @@ void Pipeline::ReturnDetails(std::function<void(const std::any&)> encode) {
   });
 }
 
-Task<> Pipeline::Run(const Message& response, v1::Execution& execution) {
+Task<> PipelineCall::Run(const Message& response, v1::Execution& execution) {
   CO_RETURN_IF_ERROR(call_.ReserveReply(reply_bytes_, reply_bytes_ + reply_memory_));
   for (const auto& allocate : allocations_) allocate();
   CO_RETURN_IF_ERROR(co_await RunForCall(job_, call_, services_));

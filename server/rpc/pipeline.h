@@ -9,7 +9,7 @@ namespace clserve {
 
 // Turns the steps of a request into a Job, and the job's results into the response. The request
 // and the response must outlive it.
-class Pipeline {
+class PipelineCall {
  public:
   // How a step's results come back.
   struct StepTerms {
@@ -19,7 +19,7 @@ class Pipeline {
   };
 
   // Unless `may_block`, FindIndex gives up where it would have to read the disk.
-  Pipeline(Call& call, Services& services, bool may_block)
+  PipelineCall(Call& call, Services& services, bool may_block)
       : call_(call), services_(services), may_block_(may_block), handles_(services.handles) {}
 
   absl::Status Start(const std::string& device, const v1::Delivery& delivery);
