@@ -31,7 +31,7 @@ class Service:
 
     def __init__(self, bench, servers):
         self.bench = bench
-        self.large_bytes = 16 * MIB if bench.quick else 1024 * MIB if bench.gpu else 256 * MIB
+        self.large_bytes = 16 * MIB if bench.quick else 512 * MIB if bench.gpu else 256 * MIB
         self.frame_shape = (216, 384) if bench.quick else (2160, 3840)
         self.python_server_name = f"Python gRPC + {'CuPy' if bench.gpu else 'NumPy'}"
         self._start = functools.cache(
