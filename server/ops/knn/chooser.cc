@@ -1,22 +1,230 @@
 #include "server/ops/knn/chooser.h"
 
+#include <algorithm>
+#include <limits>
+#include <mutex>
+#include <optional>
+#include <utility>
+
 #include "server/ops/knn/brute_force.h"
+#include "server/ops/knn/tree/cost.h"
+#include "server/ops/knn/tree/walk.h"
+#include "server/values/device_cache.h"
 
 namespace clserve::knn {
+namespace choice {
 
-SearcherPtr MakeSearcher(Rows points, const IndexOptions& /*options*/, bool /*reused*/) {
-  return MakeBruteForce(std::move(points));
+// An index is made ready for single queries and for batches of this size.
+constexpr int64_t kLargeBatch = 1 << 16;
+// Room for a tree is set aside up to this many dimensions. With more it is seldom of use, so it is
+// built only where memory is plentiful.
+constexpr int64_t kMaxReservedDims = 16;
+// A measurement may take this share of the search that it is made for.
+constexpr double kMeasuringShare = 0.05;
+constexpr int64_t kMaxProbedK = 256;
+constexpr double kTileSeconds = 0.02;
+
+constexpr double kNoLimit = std::numeric_limits<double>::infinity();
+
+bool ReservesTree(const Space& space, const IndexOptions& options) {
+  if (options.algorithm != Algorithm::kAuto) return options.algorithm == Algorithm::kKdTree;
+  return !space.inner_product() && space.d <= kMaxReservedDims;
+}
+
+// Predicted times for `m` queries among `n` points.
+struct Job {
+  double BruteForce(bool built) const { return BruteForceSeconds(facts, space, n, m, k, built); }
+  double Build() const { return TreeBuildSeconds(facts, space, n); }
+  double Walk(double visits) const { return WalkSeconds(facts, space, n, m, k, visits); }
+  double Walk(const Pruning& pruning) const { return Walk(pruning.Visits(n, k)); }
+
+  // The visits after which a query goes to brute force: those that cost twice as much as that
+  // does, but enough that a walk which prunes well is never cut short.
+  int64_t Budget() const {
+    return 4096 + 16 * k +
+           static_cast<int64_t>(2 * BruteForce(false) / VisitSeconds(facts, space, m));
+  }
+
+  // The same search with the few queries that measure it.
+  Job Probe() const { return {facts, space, n, std::min<int64_t>(n, facts.is_cpu ? 32 : 256), k}; }
+  // The same search among the points of a sample tree.
+  Job Sample() const {
+    const int64_t size = std::clamp<int64_t>(n / (facts.is_cpu ? 32 : 128), 2048, 1 << 16);
+    return {facts, space, std::min(size, n), m, k};
+  }
+
+  const DeviceFacts& facts;
+  const Space& space;
+  int64_t n;
+  int64_t m;
+  int64_t k;
+};
+
+// The mean visits of some of `queries`, which stand for `job`.
+absl::StatusOr<double> ProbeVisits(Lane& lane, const Tree& tree, const Rows& queries,
+                                   const Job& job, double limit, int64_t budget) {
+  ASSIGN_OR_RETURN(const Rows some, SampleRows(lane, queries, job.Probe().m));
+  ASSIGN_OR_RETURN(const auto counts, CountVisits(lane, tree, some, job.k, limit, budget));
+  double total = 0;
+  // A query that gave up would have gone on for a good while, and now needs brute force.
+  for (const double visits : counts) total += visits > budget ? 2 * visits : visits;
+  return total / counts.size();
+}
+
+struct MeasuredTree {
+  Tree tree;
+  Pruning pruning;
+};
+
+using TreePtr = std::shared_ptr<const MeasuredTree>;
+
+// Measures by searching for the neighbours of some of the points, each of which also finds itself.
+absl::StatusOr<MeasuredTree> BuildAndMeasure(Lane& lane, const Rows& points,
+                                             const IndexOptions& options, bool to_the_end) {
+  ASSIGN_OR_RETURN(Tree tree, BuildTree(lane, points, options));
+  const Job job = {lane.facts(), points.space, points.count, kLargeBatch,
+                   std::min(Pruning::kMeasuredK + 1, points.count)};
+  const int64_t budget = to_the_end ? std::numeric_limits<int64_t>::max() : job.Budget();
+  ASSIGN_OR_RETURN(const double visits, ProbeVisits(lane, tree, points, job, kNoLimit, budget));
+  return MeasuredTree{std::move(tree), Pruning::Measured(points.count, visits)};
+}
+
+// Searches with a tree if the options say so or it is predicted to be faster, else by brute force.
+class Chooser final : public Searcher {
+ public:
+  Chooser(Rows points, const IndexOptions& options, bool reused)
+      : points_(std::move(points)),
+        options_(options),
+        reused_(reused),
+        brute_force_(MakeBruteForce(points_)) {}
+
+  absl::Status Build(Lane& lane) override {
+    for (const int64_t m : {kLargeBatch, int64_t{1}}) {
+      const Job job = JobOf(lane, m, std::min(Pruning::kMeasuredK, points_.count));
+      ASSIGN_OR_RETURN(const TreePtr tree, TreeFor(lane, job));
+      if (tree == nullptr || !PrefersTree(job, tree->pruning.Visits(job.n, job.k))) {
+        RETURN_IF_ERROR(brute_force_->Build(lane));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Algorithm> Search(Lane& lane, const SearchTask& task) override {
+    const Job job = JobOf(lane, task.queries.count, task.k);
+    ASSIGN_OR_RETURN(TreePtr tree, TreeFor(lane, job));
+    if (tree == nullptr) return brute_force_->Search(lane, task);
+    ASSIGN_OR_RETURN(const double visits, ExpectedVisits(lane, *tree, task, job));
+    if (!PrefersTree(job, visits)) {
+      tree.reset();
+      return brute_force_->Search(lane, task);
+    }
+    const WalkPlan plan = {.budget = job.Budget(), .queries_per_tile = QueriesPerTile(job, visits)};
+    ASSIGN_OR_RETURN(const Unfinished unfinished, WalkTree(lane, tree->tree, task, plan));
+    if (unfinished.count > 0) {
+      RETURN_IF_ERROR(SearchSome(lane, *brute_force_, task, unfinished.which, unfinished.count));
+    }
+    return Algorithm::kKdTree;
+  }
+
+ private:
+  Job JobOf(const Lane& lane, int64_t m, int64_t k) const {
+    return {lane.facts(), points_.space, points_.count, m, k};
+  }
+
+  bool forced() const { return options_.algorithm == Algorithm::kKdTree; }
+
+  bool PrefersTree(const Job& job, double visits) const {
+    return forced() || job.Walk(visits) < job.BruteForce(reused_);
+  }
+
+  // As many as take a tile's time, but enough to fill the device several times.
+  static int64_t QueriesPerTile(const Job& job, double visits) {
+    const int64_t filling = job.facts.compute_units * (job.facts.is_cpu ? 4 : 128);
+    return std::max(filling, static_cast<int64_t>(job.m * kTileSeconds / job.Walk(visits)));
+  }
+
+  // The tree, unless there is none and building one would not pay.
+  absl::StatusOr<TreePtr> TreeFor(Lane& lane, const Job& job) {
+    if (TreePtr tree = trees_.Find(lane.device())) return tree;
+    if (!forced()) {
+      ASSIGN_OR_RETURN(const bool pays, BuildingPays(lane, job));
+      if (!pays) return nullptr;
+    }
+    return trees_.GetOrBuild(lane, [&] { return BuildAndMeasure(lane, points_, options_, false); });
+  }
+
+  absl::StatusOr<bool> BuildingPays(Lane& lane, const Job& job) {
+    if (!HasRoomForTree(job)) return false;
+    // An index pays for what it builds over many searches.
+    const double to_beat = reused_ ? job.BruteForce(true) : job.BruteForce(false) - job.Build();
+    if (job.Walk(Pruning::OfNormalData(job.facts, job.space.d)) < to_beat) return true;
+    if (job.Walk(Pruning::OfNormalData(job.facts, 1)) >= to_beat) return false;
+
+    // It depends on how many dimensions the points really fill, which a tree of a sample shows.
+    const Job sample = job.Sample();
+    const double sampling = sample.Build() + sample.Probe().Walk(sample.n);
+    if (!reused_ && sampling > 2 * kMeasuringShare * job.BruteForce(false)) return false;
+    const std::lock_guard lock(sampling_);
+    if (!sampled_) {
+      ASSIGN_OR_RETURN(const Rows some, SampleRows(lane, points_, sample.n));
+      ASSIGN_OR_RETURN(const MeasuredTree measured, BuildAndMeasure(lane, some, {}, true));
+      sampled_ = measured.pruning;
+    }
+    // The prediction is rough, and an index can afford to find out.
+    return job.Walk(*sampled_) < (reused_ ? 1.5 : 1) * to_beat;
+  }
+
+  bool HasRoomForTree(const Job& job) const {
+    if (ReservesTree(job.space, options_)) return true;
+    const size_t tree = job.n * TreeBytesPerPoint(job.facts, job.space, options_);
+    return tree <= std::min(job.facts.max_buffer_bytes, job.facts.budget_bytes / 8);
+  }
+
+  // Queries may be unlike the points, or have a limit, so a long search tries some of its own.
+  absl::StatusOr<double> ExpectedVisits(Lane& lane, const MeasuredTree& tree,
+                                        const SearchTask& task, const Job& job) const {
+    const double visits = tree.pruning.Visits(job.n, job.k);
+    const double seconds = std::min(job.Walk(visits), job.BruteForce(reused_));
+    const int64_t budget = job.Budget();
+    const double probing = job.Probe().Walk(std::min<double>(visits, budget));
+    if (job.k > kMaxProbedK || probing > kMeasuringShare * seconds) return visits;
+    return ProbeVisits(lane, tree.tree, task.queries, job, task.limit, budget);
+  }
+
+  const Rows points_;
+  const IndexOptions options_;
+  const bool reused_;
+  const SearcherPtr brute_force_;
+  DeviceCache<MeasuredTree> trees_;
+  std::mutex sampling_;
+  std::optional<Pruning> sampled_;
+};
+
+}  // namespace choice
+
+SearcherPtr MakeSearcher(Rows points, const IndexOptions& options, bool reused) {
+  if (options.algorithm == Algorithm::kBruteForce || points.space.inner_product()) {
+    return MakeBruteForce(std::move(points));
+  }
+  return std::make_shared<choice::Chooser>(std::move(points), options, reused);
 }
 
 Footprint SearcherFootprint(const DeviceFacts& facts, const Space& space,
-                            const IndexOptions& /*options*/, int64_t k) {
-  return BruteForceFootprint(facts, space, k);
+                            const IndexOptions& options, int64_t k) {
+  Footprint footprint = BruteForceFootprint(facts, space, k);
+  if (!choice::ReservesTree(space, options)) return footprint;
+  footprint.bytes_per_point += TreeBytesPerPoint(facts, space, options);
+  footprint.bytes_per_query += WalkBytesPerQuery(facts, space, k);
+  return footprint;
 }
 
-double SearcherSeconds(const DeviceFacts& facts, const Space& space,
-                       const IndexOptions& /*options*/, int64_t n, int64_t m, int64_t k,
-                       bool built) {
-  return BruteForceSeconds(facts, space, n, m, k, built);
+double SearcherSeconds(const DeviceFacts& facts, const Space& space, const IndexOptions& options,
+                       int64_t n, int64_t m, int64_t k, bool built) {
+  const choice::Job job = {facts, space, n, m, k};
+  const double brute_force = job.BruteForce(built);
+  if (!choice::ReservesTree(space, options)) return brute_force;
+  const double build = built ? 0 : job.Build();
+  return build + std::min(brute_force, job.Walk(Pruning::OfNormalData(facts, space.d)));
 }
 
 }  // namespace clserve::knn

@@ -1,0 +1,102 @@
+// Lays out a tree whose points have been divided, and puts queries in the tree's order. Each kernel
+// loops over independent items, in either launch shape.
+
+#include "knn/tree/layout.cl"
+
+// `keys` are those of split.cl. Zeros fill the last block, up to `positions`.
+kernel void place_points(Shape shape, global const real* data, global const ulong* keys,
+                         global real* points, global uint* rows, uint positions) {
+  FOR_MY(position, positions) {
+    const uint row = position < shape.n ? (uint)keys[position] : NO_ROW;
+    rows[position] = row;
+    for (uint axis = 0; axis < shape.d; ++axis) {
+      points[SlotOf(position, axis, shape.d)] =
+          row != NO_ROW ? data[(size_t)row * shape.d + axis] : 0;
+    }
+  }
+}
+
+// An item is one axis of one leaf.
+kernel void fit_leaves(Shape shape, global const real* points, global const uint* rows,
+                       global real2* boxes, global uint* first_rows) {
+  const uint leaves = 1u << shape.depth;
+  FOR_MY(i, (size_t)shape.d * leaves) {
+    const uint leaf = leaves + (i & (leaves - 1));
+    const uint axis = i >> shape.depth;
+    const Range range = PositionsOf(shape, leaf);
+    real2 side = (real2)(INFINITY, -INFINITY);
+    for (uint position = range.begin; position < range.end; ++position) {
+      const real x = points[SlotOf(position, axis, shape.d)];
+      side = (real2)(min(side.x, x), max(side.y, x));
+    }
+    boxes[SlotOf(leaf, axis, shape.d)] = side;
+    if (axis != 0) continue;
+    uint first = NO_ROW;
+    for (uint position = range.begin; position < range.end; ++position) {
+      first = min(first, rows[position]);
+    }
+    first_rows[leaf] = first;
+  }
+}
+
+// An item is one axis of one node of `level`.
+kernel void fit_parents(Shape shape, global real2* boxes, global uint* first_rows,
+                        global Split* splits, uint level) {
+  const uint nodes = 1u << level;
+  FOR_MY(i, (size_t)shape.d * nodes) {
+    const uint node = nodes + (i & (nodes - 1));
+    const uint axis = i >> level;
+    const real2 left = boxes[SlotOf(2 * node, axis, shape.d)];
+    const real2 right = boxes[SlotOf(2 * node + 1, axis, shape.d)];
+    boxes[SlotOf(node, axis, shape.d)] = (real2)(min(left.x, right.x), max(left.y, right.y));
+    if (axis != splits[node].axis) continue;
+    splits[node].value = left.y;
+    first_rows[node] = min(first_rows[2 * node], first_rows[2 * node + 1]);
+  }
+}
+
+// Copies `count` of the `total` rows of `data`.
+kernel void sample_rows(global const real* data, global real* sample, uint count, uint total,
+                        uint d) {
+  FOR_MY(i, (size_t)count * d) {
+    sample[i] = data[(size_t)SamplePlace(i / d, count, total) * d + i % d];
+  }
+}
+
+// The next three kernels sort queries by their home: the node of `level` that they fall in. Each
+// node's buffer is a run of `order`. `buffers` starts as zeros; it has the size, and then the
+// start, of each node's buffer, and at 0 the space given out so far.
+
+// A ticket is a query's home and its place in that buffer.
+kernel void find_homes(Shape shape, global const Split* splits, global const real* queries,
+                       global uint* buffers, global uint2* tickets, uint count, uint level) {
+  FOR_MY(query, count) {
+    uint node = 1;
+    for (uint i = 0; i < level; ++i) {
+      const Split split = splits[node];
+      node = 2 * node + (queries[query * shape.d + split.axis] > split.value);
+    }
+    tickets[query] = (uint2)(node, atomic_inc(&buffers[node]));
+  }
+}
+
+// An item lays out 16 neighbouring buffers together. The order of those runs matters little, and
+// leaving it open saves a prefix sum.
+kernel void place_buffers(global uint* buffers, uint level) {
+  FOR_MY(run_number, (1u << level) / 16) {
+    global uint* sizes = buffers + (1u << level) + run_number * 16;
+    uint starts[16];
+    uint total = 0;
+#pragma unroll
+    for (uint i = 0; i < 16; ++i) {
+      starts[i] = total;
+      total += sizes[i];
+    }
+    vstore16(vload16(0, starts) + atomic_add(&buffers[0], total), 0, sizes);
+  }
+}
+
+kernel void fill_buffers(global const uint* buffers, global const uint2* tickets,
+                         global uint* order, uint count) {
+  FOR_MY(query, count) order[buffers[tickets[query].x] + tickets[query].y] = query;
+}

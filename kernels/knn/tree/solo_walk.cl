@@ -1,0 +1,147 @@
+// A walk for each work-item, in the GPU shape: the fastest for many queries with few dimensions and
+// few neighbours. The query and its best neighbours are in registers; KEPT is at least k.
+//
+// At each node the walk enters the nearer child and leaves the other's bound on a stack. Neighbours
+// in `order` take nearly the same path, so their loads are mostly of the same addresses.
+
+#include "knn/tree/walk.cl"
+
+#define GROUP 64
+// How many points are compared before any is inserted.
+#define RUN 16
+
+typedef struct {
+  uint node;
+  // Bit i is set if the sibling of the node's ancestor i levels up is still to be visited.
+  uint waiting;
+  // The bounds of those siblings, by level, GROUP apart.
+  local real* stack;
+} Path;
+
+// Moves to the deepest waiting node that is still worth a visit, or to 0.
+INLINE void Backtrack(Path* path, global const uint* first_rows, Neighbour worst) {
+  while (path->waiting != 0) {
+    const uint up = HighestBit(path->waiting & -path->waiting);
+    path->node = (path->node >> up) ^ 1;
+    path->waiting = (path->waiting >> up) ^ 1;
+    const real bound = path->stack[(LevelOf(path->node) - 1) * GROUP];
+    if (MayImprove(bound, first_rows, path->node, worst)) return;
+  }
+  path->node = 0;
+}
+
+// Moves to the nearer child, and says whether it is worth a visit.
+INLINE bool Descend(Path* path, const real* query, global const real2* boxes,
+                    global const uint* first_rows, Neighbour worst) {
+  global const real4* pair = (global const real4*)(boxes + SlotOf(2 * path->node, 0, DIMS));
+  real2 bounds = 0;
+#pragma unroll
+  for (uint axis = 0; axis < DIMS; ++axis) {
+    const real4 sides = pair[axis * LANES / 2];
+    const real2 x = query[axis];
+    bounds = ADD_TERM(bounds, x, NEAREST_ON_SIDE(x, sides.even, sides.odd));
+  }
+  const real farther = max(bounds.x, bounds.y);
+  path->stack[LevelOf(path->node) * GROUP] = farther;
+  path->node = 2 * path->node + (bounds.y < bounds.x);
+  path->waiting = 2 * path->waiting + (farther <= SumOf(worst));
+  return MayImprove(min(bounds.x, bounds.y), first_rows, path->node, worst);
+}
+
+// Which of the RUN points from position `start` have a sum of at most `most`, as bits.
+INLINE uint BitsOfNear(const real* query, global const real* points, uint start, real most) {
+  global const real4* fours = (global const real4*)(points + SlotOf(start, 0, DIMS));
+  uint bits = 0;
+#pragma unroll
+  for (uint i = 0; i < RUN / 4; ++i) {
+    real4 sums = 0;
+#pragma unroll
+    for (uint axis = 0; axis < DIMS; ++axis) {
+      sums = ADD_TERM(sums, (real4)query[axis], fours[axis * LANES / 4 + i]);
+    }
+    if (sums.x <= most) bits |= 1u << 4 * i;
+    if (sums.y <= most) bits |= 2u << 4 * i;
+    if (sums.z <= most) bits |= 4u << 4 * i;
+    if (sums.w <= most) bits |= 8u << 4 * i;
+  }
+  return bits;
+}
+
+// `best` has the worst first, and the k neighbours are followed by entries that nothing precedes.
+INLINE void Insert(Neighbour* best, Neighbour candidate) {
+  Neighbour lesser = Precedes(candidate, best[0]) ? candidate : best[0];
+#pragma unroll
+  for (uint i = 0; i + 1 < KEPT; ++i) {
+    const bool moves = Precedes(candidate, best[i + 1]);
+    best[i] = moves ? best[i + 1] : lesser;
+    lesser = moves ? candidate : best[i + 1];
+  }
+  best[KEPT - 1] = lesser;
+}
+
+// A warp pays for an insertion whenever one of its work-items makes one. Finding the candidates
+// first lets all of them insert at the same time.
+INLINE void ScanLeaf(Range leaf, const real* query, global const real* points,
+                     global const uint* rows, Neighbour* best) {
+  for (uint start = leaf.begin / RUN * RUN; start < leaf.end; start += RUN) {
+    uint bits = BitsOfNear(query, points, start, SumOf(best[0])) & BitsWithin(leaf, start, RUN);
+    while (bits != 0) {
+      const uint bit = HighestBit(bits);
+      bits ^= 1u << bit;
+      global const real* point = points + SlotOf(start, 0, DIMS) + bit;
+      real sum = 0;
+#pragma unroll
+      for (uint axis = 0; axis < DIMS; ++axis) {
+        sum = ADD_TERM(sum, query[axis], point[axis * LANES]);
+      }
+      Insert(best, MakeNeighbour(sum, rows[start + bit]));
+    }
+  }
+}
+
+// `scratch` has GROUP * max(depth, k) values: the stacks, and then the results, which go through it
+// so that each query's are written side by side.
+kernel GROUP_OF(GROUP) void walk(WALK_PARAMETERS, local real* scratch) {
+  local uint numbers[GROUP];
+  const uint me = get_local_id(0);
+  const uint group_start = get_group_id(0) * GROUP;
+  const uint group_count = min(count - group_start, (uint)GROUP);
+  const uint place = first + group_start + min(me, group_count - 1);
+  const uint number = order ? order[place] : place;
+  numbers[me] = number;
+
+  real query[DIMS];
+#pragma unroll
+  for (uint axis = 0; axis < DIMS; ++axis) query[axis] = queries[(size_t)number * DIMS + axis];
+  Neighbour best[KEPT];
+  const Neighbour vacancy = Vacancy(limit, limits, number);
+#pragma unroll
+  for (uint i = 0; i < KEPT; ++i) best[i] = i < k ? vacancy : MakeNeighbour(0, 0);
+
+  Path path = {me < group_count, 0, scratch + me};
+  const uint first_leaf = 1u << shape.depth;
+  uint visits = 0;
+  while (path.node != 0 && visits <= budget) {
+    while (path.node != 0 && path.node < first_leaf) {
+      visits += 4;
+      if (!Descend(&path, query, boxes, first_rows, best[0])) Backtrack(&path, first_rows, best[0]);
+    }
+    if (path.node == 0) break;
+    visits += shape.leaf_size;
+    ScanLeaf(PositionsOf(shape, path.node), query, points, rows, best);
+    Backtrack(&path, first_rows, best[0]);
+  }
+  if (path.node != 0) unfinished[atomic_inc(unfinished_count)] = number;
+
+#define WRITE_RESULTS(type, field, target)                                  \
+  barrier(CLK_LOCAL_MEM_FENCE);                                             \
+  _Pragma("unroll") for (uint i = 0; i < KEPT; ++i) {                       \
+    if (i < k) ((local type*)scratch)[me * k + k - 1 - i] = field(best[i]); \
+  }                                                                         \
+  barrier(CLK_LOCAL_MEM_FENCE);                                             \
+  for (uint i = me; i < group_count * k; i += GROUP) {                      \
+    target[(size_t)numbers[i / k] * k + i % k] = ((local type*)scratch)[i]; \
+  }
+  WRITE_RESULTS(real, ReportedSum, sums)
+  WRITE_RESULTS(uint, RowOf, found)
+}

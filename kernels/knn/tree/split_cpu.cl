@@ -1,0 +1,54 @@
+// The splits of split.cl in the CPU shape: a work-item takes a node and selects in place.
+
+#include "knn/tree/split.cl"
+
+// Selection takes about three passes. Data made to defeat its pivots gets a worse tree instead of a
+// quadratic build.
+#define MAX_PASSES 24
+
+// Reorders `range` so that its least keys come before position `middle`.
+INLINE void SelectLeast(global ulong* keys, Range range, uint middle) {
+  long allowance = (long)MAX_PASSES * (range.end - range.begin);
+  while (range.begin < middle && middle < range.end && allowance > 0) {
+    const uint size = range.end - range.begin;
+    const ulong a = keys[range.begin + size / 2];
+    const ulong b = keys[range.begin + size / 4];
+    const ulong c = keys[range.begin + size * 3 / 4];
+    // The pivot starts the upper part, so it must not be the least key.
+    const ulong pivot = max(clamp(c, min(a, b), max(a, b)), min(min(a, b), c) + 1);
+    uint boundary = range.begin;
+    for (uint i = range.begin; i < range.end; ++i) {
+      const ulong key = keys[i];
+      keys[i] = keys[boundary];
+      keys[boundary] = key;
+      boundary += key < pivot;
+    }
+    if (boundary <= middle) {
+      range.begin = boundary;
+    } else {
+      range.end = boundary;
+    }
+    allowance -= size;
+  }
+}
+
+// Splits each node of `level` and its descendants, `levels` deep. `sides` has d values for each
+// work-item.
+kernel void split_subtrees(Shape shape, global const real* data, global ulong* keys,
+                           global real* sides, global Split* splits, uint level, uint levels,
+                           uint cyclic) {
+  const uint root = (1u << level) + get_global_id(0);
+  sides += get_global_id(0) * shape.d;
+  for (uint below = 0; below < levels; ++below) {
+    for (uint node = root << below; node < (root + 1) << below; ++node) {
+      for (uint axis = 0; axis < shape.d; ++axis) {
+        sides[axis] = MeasureSide(shape, data, keys, node, axis);
+      }
+      const Split split = ChooseSplit(shape, data, keys, sides, node, cyclic);
+      splits[node] = split;
+      const Range range = PositionsOf(shape, node);
+      for (uint i = range.begin; i < range.end; ++i) keys[i] = KeyAt(shape, data, keys, i, split);
+      SelectLeast(keys, range, PositionsOf(shape, 2 * node).end);
+    }
+  }
+}

@@ -1,0 +1,75 @@
+// What the walks of the tree share: their parameters, the order of neighbours and the pruning rule.
+//
+// A launch answers the queries at places [first, first + count) of `order`, or with those numbers
+// if it is null. `sums`, `found`, `k` and the limits are those of SearchTask. A walk counts the
+// points that it visits, a box as two. Past `budget` it gives up and adds its query to
+// `unfinished`, a list of `*unfinished_count`. DIMS is d, or 0 if that is not compiled in.
+
+#include "knn/tree/layout.cl"
+
+#define WALK_PARAMETERS                                                                   \
+  Shape shape, global const real *restrict points, global const uint *restrict rows,      \
+      global const real2 *restrict boxes, global const uint *restrict first_rows,         \
+      global const real *restrict queries, global const uint *restrict order, uint first, \
+      uint count, uint k, double limit, global const real *limits, global real *sums,     \
+      global uint *found, uint budget, global uint *unfinished, global uint *unfinished_count
+
+#if REAL_BYTES == 4
+// Sums are not negative, so their bits are in their order and one comparison does.
+typedef ulong Neighbour;
+INLINE Neighbour MakeNeighbour(real sum, uint row) { return upsample(as_uint(sum), row); }
+INLINE real SumOf(Neighbour neighbour) { return as_float((uint)(neighbour >> 32)); }
+INLINE uint RowOf(Neighbour neighbour) { return (uint)neighbour; }
+INLINE bool Precedes(Neighbour a, Neighbour b) { return a < b; }
+#else
+typedef ulong2 Neighbour;
+INLINE Neighbour MakeNeighbour(real sum, uint row) { return (ulong2)(as_ulong(sum), row); }
+INLINE real SumOf(Neighbour neighbour) { return as_double(neighbour.x); }
+INLINE uint RowOf(Neighbour neighbour) { return (uint)neighbour.y; }
+INLINE bool Precedes(Neighbour a, Neighbour b) {
+  return IsNearer(SumOf(a), RowOf(a), SumOf(b), RowOf(b));
+}
+#endif
+
+// Stands for a neighbour not yet found: every point within the limit precedes it.
+INLINE Neighbour Vacancy(double limit, global const real* limits, uint query) {
+  return MakeNeighbour(fabs(LimitOf(limit, limits, query)), NO_ROW);
+}
+
+INLINE real ReportedSum(Neighbour neighbour) {
+  return RowOf(neighbour) == NO_ROW ? INFINITY : SumOf(neighbour);
+}
+
+// The place nearest to `x` on a side of a box, for scalars or vectors. The sum to the nearest place
+// in a box is its "bound": rounded as any other sum, it is at most that of each point inside. An
+// empty box has an infinite bound.
+#define NEAREST_ON_SIDE(x, low, high) min(max(low, x), high)
+
+// Whether a node may hold a point that precedes `worst`.
+INLINE bool MayImprove(real bound, global const uint* first_rows, uint node, Neighbour worst) {
+  return bound < SumOf(worst) || (bound == SumOf(worst) && first_rows[node] < RowOf(worst));
+}
+
+// Which of the `width` <= 32 positions from `start` are in `range`, as bits. Some must be.
+INLINE uint BitsWithin(Range range, uint start, uint width) {
+  return (~0u << sub_sat(range.begin, start)) & (~0u >> (32 - min(range.end - start, width)));
+}
+
+INLINE uint HighestBit(uint bits) { return 31 - clz(bits); }
+
+INLINE uint LeastOf(uint16 values) {
+  const uint8 eight = min(values.lo, values.hi);
+  const uint4 four = min(eight.lo, eight.hi);
+  const uint2 two = min(four.lo, four.hi);
+  return min(two.x, two.y);
+}
+
+INLINE uint UnionOf(uint16 values) {
+  const uint8 eight = values.lo | values.hi;
+  const uint4 four = eight.lo | eight.hi;
+  const uint2 two = four.lo | four.hi;
+  return two.x | two.y;
+}
+
+// What NearestLane returns if no node of the block is worth a visit.
+#define NO_LANE 0xFFFFFFFFu

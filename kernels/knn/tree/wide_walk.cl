@@ -1,0 +1,107 @@
+// A walk that compares one query with LANES boxes or points at a time, for any d and k. The lanes
+// are those of a vector in the CPU shape, and the work-items of a group in the GPU shape.
+//
+// It goes down log2(LANES) levels in a step, and enters the nodes of a block nearest first. A bound
+// of NaN marks a lane that is done with. team_walk.cl and vector_walk.cl include this after
+// defining the type Lanes, the neighbours found so far as Best, and the functions on both.
+
+#if DIMS
+#define QUERY_SPACE private
+#else
+#define QUERY_SPACE global
+#endif
+
+// Blocks on the way from the root to a leaf, at the greatest depth.
+#define MAX_TIERS 8
+
+INLINE Lanes AddAxis(Lanes sums, real x, global const real* block, bool of_boxes, uint axis) {
+  const Lanes place = of_boxes ? NearestOnSides(x, block + (size_t)axis * LANES * 2)
+                               : LoadLanes(block + (size_t)axis * LANES);
+  return ADD_TERM(sums, (Lanes)x, place);
+}
+
+// ExactSum for each point of a block, or the bound of each box.
+INLINE Lanes BlockSums(QUERY_SPACE const real* query, global const real* block, bool of_boxes,
+                       uint d) {
+#if MANY_CHAINS
+  Lanes chains[CHAINS];
+#pragma unroll
+  for (uint i = 0; i < CHAINS; ++i) chains[i] = 0;
+  uint start = 0;
+  for (; start + CHAINS <= d; start += CHAINS) {
+#pragma unroll
+    for (uint i = 0; i < CHAINS; ++i) {
+      chains[i] = AddAxis(chains[i], query[start + i], block, of_boxes, start + i);
+    }
+  }
+#pragma unroll
+  for (uint i = 0; i < CHAINS; ++i) {
+    if (start + i < d) chains[i] = AddAxis(chains[i], query[start + i], block, of_boxes, start + i);
+  }
+#pragma unroll
+  for (uint apart = 1; apart < CHAINS; apart *= 2) {
+#pragma unroll
+    for (uint i = 0; i < CHAINS; i += 2 * apart) chains[i] += chains[i + apart];
+  }
+  return chains[0];
+#else
+  Lanes sums = 0;
+#if DIMS
+#pragma unroll
+#endif
+  for (uint axis = 0; axis < d; ++axis) sums = AddAxis(sums, query[axis], block, of_boxes, axis);
+  return sums;
+#endif
+}
+
+// Returns the number of points visited, which is above `budget` if it gave up.
+INLINE uint Walk(Shape shape, global const real* points, global const uint* rows,
+                 global const real2* boxes, global const uint* first_rows,
+                 global const real* coordinates, Best* best, uint budget) {
+#if DIMS
+  const uint d = DIMS;
+  real query[DIMS];
+#pragma unroll
+  for (uint axis = 0; axis < DIMS; ++axis) query[axis] = coordinates[axis];
+#else
+  const uint d = shape.d;
+  global const real* query = coordinates;
+#endif
+  // Sibling leaves that fit in the lanes together are read as one.
+  uint depth = shape.depth;
+  while (depth > 0 && CapacityAt(shape, depth - 1) <= LANES) --depth;
+  // Block 0 has several levels. The walk starts at the one whose steps end on the leaves.
+  const uint top = 1u << depth % HighestBit(LANES);
+  Lanes bounds = KeepLanes(BlockSums(query, (global const real*)boxes, true, d),
+                           BitsWithin((Range){top, 2 * top}, 0, LANES));
+  Lanes stack[MAX_TIERS];
+  uint tier = 0;
+  uint block = 0;
+  uint visits = 2 * LANES;
+  while (visits <= budget) {
+    const uint lane = NearestLane(bounds, first_rows, block * LANES, best);
+    if (lane == NO_LANE) {
+      if (tier == 0) break;
+      bounds = stack[--tier];
+      block /= LANES;
+      continue;
+    }
+    bounds = KeepLanes(bounds, ~(1u << lane));
+    const uint node = block * LANES + lane;
+    if (node >> depth == 0) {
+      stack[tier++] = bounds;
+      block = node;
+      bounds = BlockSums(query, (global const real*)(boxes + (size_t)block * d * LANES), true, d);
+      visits += 2 * LANES;
+      continue;
+    }
+    const Range leaf = PositionsOf(shape, node);
+    for (uint start = leaf.begin / LANES * LANES; start < leaf.end && visits <= budget;
+         start += LANES) {
+      const Lanes sums = BlockSums(query, points + (size_t)start * d, false, d);
+      Offer(best, sums, rows + start, BitsWithin(leaf, start, LANES));
+      visits += LANES;
+    }
+  }
+  return visits;
+}

@@ -1,0 +1,42 @@
+// Predictions of the k-d tree's work and time. Visits are as in walk.h.
+#pragma once
+
+#include <cstdint>
+
+#include "server/opencl/device_facts.h"
+#include "server/ops/knn/rows.h"
+
+namespace clserve::knn {
+
+// How well a tree prunes a kind of data. From one measurement it predicts the visits for any
+// number of such points and any k.
+class Pruning {
+ public:
+  // The k of every measurement.
+  static constexpr int64_t kMeasuredK = 10;
+
+  // Of points that fill `d` dimensions. Real data does no worse.
+  static Pruning OfNormalData(const DeviceFacts& facts, int64_t d);
+  // Of `n` points among which a query made `visits`.
+  static Pruning Measured(int64_t n, double visits);
+
+  // The mean for one query.
+  double Visits(int64_t n, int64_t k) const;
+
+ private:
+  explicit Pruning(double plateau) : plateau_(plateau) {}
+
+  // The visits at which a query levels off as the points grow in number.
+  double plateau_;
+};
+
+double TreeBuildSeconds(const DeviceFacts& facts, const Space& space, int64_t n);
+
+// For `m` queries among `n` points that make `visits` on average.
+double WalkSeconds(const DeviceFacts& facts, const Space& space, int64_t n, int64_t m, int64_t k,
+                   double visits);
+
+// What it adds to a search of `m` queries to let each make one more visit.
+double VisitSeconds(const DeviceFacts& facts, const Space& space, int64_t m);
+
+}  // namespace clserve::knn

@@ -1,0 +1,49 @@
+// The k-d tree of one chunk of points. kernels/knn/tree/layout.cl describes it in memory.
+#pragma once
+
+#include <cstdint>
+
+#include "server/opencl/lane.h"
+#include "server/ops/knn/rows.h"
+
+namespace clserve::knn {
+
+// The kernels' Shape.
+struct TreeShape {
+  // The number of points in a full node.
+  int64_t CapacityAt(uint32_t level) const { return int64_t{leaf_size} << (depth - level); }
+
+  uint32_t n = 0;
+  uint32_t d = 0;
+  uint32_t leaf_size = 0;
+  uint32_t depth = 0;
+};
+
+struct Tree {
+  Space space;
+  TreeShape shape;
+  Buffer points;
+  Buffer rows;
+  Buffer boxes;
+  Buffer first_rows;
+  Buffer splits;
+};
+
+// Queues the build. The tree has its own copy of the points.
+absl::StatusOr<Tree> BuildTree(Lane& lane, const Rows& points, const IndexOptions& options);
+
+// What BuildTree needs at its peak.
+size_t TreeBytesPerPoint(const DeviceFacts& facts, const Space& space, const IndexOptions& options);
+
+// A copy of `count` of the rows, from all over them; or the rows, if there are no more than that.
+absl::StatusOr<Rows> SampleRows(Lane& lane, const Rows& rows, int64_t count);
+
+// The kernels' LANES.
+inline int64_t LanesOf(const DeviceFacts& facts) {
+  return facts.shape == LaunchShape::kGpu ? 32 : 16;
+}
+
+// The grid of a kernel that loops over `count` items with FOR_MY.
+Grid GridOver(const DeviceFacts& facts, int64_t count);
+
+}  // namespace clserve::knn

@@ -1,0 +1,187 @@
+#include "server/ops/knn/tree/walk.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <utility>
+
+#include "common/arithmetic.h"
+
+namespace clserve::knn {
+namespace tree_walk {
+
+// The thresholds in this file were measured on an H100 and on an EPYC with AVX-512.
+// Fewer queries than this are neither sorted nor walked solo.
+constexpr int64_t kManyOnGpu = 32768;
+constexpr int64_t kManyOnCpu = 512;
+constexpr int64_t kMaxSoloDims = 4;
+// The most bytes of sums that a solo walk keeps in registers.
+constexpr size_t kMaxSoloBytes = 128;
+// GROUP, and the values of KEPT, in solo_walk.cl.
+constexpr size_t kSoloGroup = 64;
+constexpr int64_t kSoloKept[] = {1, 2, 4, 6, 8, 10, 12, 16, 24, 32};
+// A team keeps a query of up to this many dimensions in registers.
+constexpr int64_t kMaxTeamDims = 16;
+// The local memory that a team's list leaves for the rest of the kernel.
+constexpr size_t kSpareLocalBytes = 2048;
+// place_buffers takes 16 nodes at a time.
+constexpr uint32_t kMinSortLevel = 4;
+
+bool IsMany(const DeviceFacts& facts, int64_t m) {
+  return m >= (facts.is_cpu ? kManyOnCpu : kManyOnGpu);
+}
+
+// How far a team's list grows between cuts. More slack means fewer sorts but a looser threshold.
+int64_t SlackOf(int64_t k) { return CeilDiv(k, 2); }
+
+size_t ListBytes(const DeviceFacts& facts, const Space& space, int64_t k) {
+  return (k + SlackOf(k) + LanesOf(facts)) * 2 * space.real_bytes();
+}
+
+bool HasGlobalLists(const DeviceFacts& facts, const Space& space, int64_t k) {
+  return facts.shape == LaunchShape::kGpu &&
+         ListBytes(facts, space, k) > facts.local_bytes - kSpareLocalBytes;
+}
+
+// The numbers of the queries, with those that fall in one leaf side by side. Null if that would
+// not pay.
+absl::StatusOr<Buffer> SortByHome(Lane& lane, const Tree& tree, const Rows& queries) {
+  const DeviceFacts& facts = lane.facts();
+  const uint32_t count = queries.count;
+  // At most one buffer for every other query.
+  const uint32_t level = std::min<uint32_t>(tree.shape.depth, std::bit_width(count / 4));
+  if (!IsMany(facts, count) || level < kMinSortLevel) return Buffer();
+  ASSIGN_OR_RETURN(const Buffer buffers, lane.Allocate(2 * sizeof(uint32_t) << level));
+  ASSIGN_OR_RETURN(const Buffer tickets, lane.Allocate(2 * sizeof(uint32_t) * count));
+  ASSIGN_OR_RETURN(Buffer order, lane.Allocate(sizeof(uint32_t) * count));
+  const Program program = tree.space.MakeProgram("knn/tree/arrange.cl");
+  RETURN_IF_ERROR(lane.Fill(buffers, 0));
+  RETURN_IF_ERROR(lane.Launch(program, "find_homes", GridOver(facts, count), tree.shape,
+                              tree.splits, queries.values, buffers, tickets, count, level));
+  RETURN_IF_ERROR(lane.Launch(program, "place_buffers",
+                              GridOver(facts, 1 << (level - kMinSortLevel)), buffers, level));
+  RETURN_IF_ERROR(
+      lane.Launch(program, "fill_buffers", GridOver(facts, count), buffers, tickets, order, count));
+  return order;
+}
+
+// The launches of one search. The fields are the kernels' parameters of the same names.
+struct Walker {
+  absl::Status Start() {
+    ASSIGN_OR_RETURN(unfinished, lane.Allocate(task.queries.count * sizeof(uint32_t)));
+    ASSIGN_OR_RETURN(unfinished_count, lane.Allocate(sizeof(uint32_t)));
+    return lane.Fill(unfinished_count, 0);
+  }
+
+  absl::Status Solo(uint32_t first, uint32_t count) {
+    Program program = tree.space.MakeProgram("knn/tree/solo_walk.cl");
+    program.Define("DIMS", tree.space.d)
+        .Define("KEPT", *std::ranges::lower_bound(kSoloKept, task.k));
+    const size_t scratch =
+        kSoloGroup * std::max<size_t>(tree.shape.depth, task.k) * tree.space.real_bytes();
+    return Launch(program, {.groups = CeilDiv<size_t>(count, kSoloGroup), .group_size = kSoloGroup},
+                  first, count, LocalBytes{scratch});
+  }
+
+  absl::Status Wide(uint32_t first, uint32_t count, const Buffer& visit_counts = {}) {
+    const DeviceFacts& facts = lane.facts();
+    const Space& space = tree.space;
+    const bool as_team = facts.shape == LaunchShape::kGpu;
+    Program program =
+        space.MakeProgram(as_team ? "knn/tree/team_walk.cl" : "knn/tree/vector_walk.cl");
+    program.Define("MANY_CHAINS", space.d > kMaxOneChain ? 1 : 0)
+        .Define("DIMS", as_team && space.d <= kMaxTeamDims ? space.d : 0);
+    if (!as_team) return Launch(program, GridOver(facts, count), first, count, visit_counts);
+
+    // redux.sync came with the same generation as those tensor cores.
+    program.Define("WARP_INSTRUCTIONS", facts.tensor_cores == TensorCores::kNative ? 1 : 0);
+    const Grid grid = {.groups = count, .group_size = static_cast<size_t>(LanesOf(facts))};
+    const uint32_t slack = SlackOf(task.k);
+    const size_t list_bytes = ListBytes(facts, space, task.k);
+    if (!HasGlobalLists(facts, space, task.k)) {
+      return Launch(program.Define("LOCAL_LIST", 1), grid, first, count, visit_counts, slack,
+                    LocalBytes{list_bytes});
+    }
+    // The first tile is the largest.
+    if (!lists) {
+      ASSIGN_OR_RETURN(lists, lane.Allocate(count * list_bytes));
+    }
+    return Launch(program.Define("LOCAL_LIST", 0), grid, first, count, visit_counts, slack, lists);
+  }
+
+  template <typename... Rest>
+  absl::Status Launch(const Program& program, Grid grid, uint32_t first, uint32_t count,
+                      const Rest&... rest) {
+    const uint32_t most_visits = std::min<int64_t>(budget, std::numeric_limits<uint32_t>::max());
+    return lane.Launch(program, "walk", grid, tree.shape, tree.points, tree.rows, tree.boxes,
+                       tree.first_rows, task.queries.values, order, first, count,
+                       static_cast<uint32_t>(task.k), task.limit, task.limits, task.sums, task.rows,
+                       most_visits, unfinished, unfinished_count, rest...);
+  }
+
+  Lane& lane;
+  const Tree& tree;
+  const SearchTask& task;
+  int64_t budget = 0;
+  Buffer order = {};
+  Buffer unfinished = {};
+  Buffer unfinished_count = {};
+  Buffer lists = {};
+};
+
+// No walk makes more visits than this.
+int64_t MostVisits(const DeviceFacts& facts, const TreeShape& shape) {
+  // A wide walk reads whole blocks, of which a leaf may start and end with two that it shares.
+  const int64_t lanes = LanesOf(facts);
+  const int64_t leaves = int64_t{1} << shape.depth;
+  return leaves * (shape.leaf_size + 2 * lanes + 4) + 2 * lanes;
+}
+
+}  // namespace tree_walk
+
+absl::StatusOr<Unfinished> WalkTree(Lane& lane, const Tree& tree, const SearchTask& task,
+                                    const WalkPlan& plan) {
+  const int64_t m = task.queries.count;
+  tree_walk::Walker walker{lane, tree, task, plan.budget};
+  ASSIGN_OR_RETURN(walker.order, tree_walk::SortByHome(lane, tree, task.queries));
+  RETURN_IF_ERROR(walker.Start());
+  const bool solo = WalksSolo(lane.facts(), tree.space, m, task.k);
+  const int64_t tile = CeilDiv(m, CeilDiv(m, plan.queries_per_tile));
+  for (int64_t first = 0; first < m; first += tile) {
+    if (first > 0) RETURN_IF_ERROR(lane.EndTile());
+    const int64_t count = std::min(tile, m - first);
+    RETURN_IF_ERROR(solo ? walker.Solo(first, count) : walker.Wide(first, count));
+  }
+  if (plan.budget >= tree_walk::MostVisits(lane.facts(), tree.shape)) return Unfinished();
+  ASSIGN_OR_RETURN(const auto counts, lane.Fetch<uint32_t>(walker.unfinished_count, 1));
+  return Unfinished{walker.unfinished, counts[0]};
+}
+
+absl::StatusOr<std::vector<uint32_t>> CountVisits(Lane& lane, const Tree& tree, const Rows& queries,
+                                                  int64_t k, double limit, int64_t budget) {
+  SearchTask task;
+  task.queries = queries;
+  task.k = k;
+  task.limit = limit;
+  ASSIGN_OR_RETURN(task.sums, lane.Allocate(queries.count * k * tree.space.real_bytes()));
+  ASSIGN_OR_RETURN(task.rows, lane.Allocate(queries.count * k * sizeof(uint32_t)));
+  ASSIGN_OR_RETURN(const Buffer visit_counts, lane.Allocate(queries.count * sizeof(uint32_t)));
+  tree_walk::Walker walker{lane, tree, task, budget};
+  RETURN_IF_ERROR(walker.Start());
+  RETURN_IF_ERROR(walker.Wide(0, queries.count, visit_counts));
+  return lane.Fetch<uint32_t>(visit_counts, queries.count);
+}
+
+bool WalksSolo(const DeviceFacts& facts, const Space& space, int64_t m, int64_t k) {
+  return facts.shape == LaunchShape::kGpu && tree_walk::IsMany(facts, m) &&
+         space.d <= tree_walk::kMaxSoloDims && k * space.real_bytes() <= tree_walk::kMaxSoloBytes;
+}
+
+size_t WalkBytesPerQuery(const DeviceFacts& facts, const Space& space, int64_t k) {
+  // A ticket, a share of the buffers, and a place in the order and among the unfinished.
+  constexpr size_t kSortingBytes = 5 * sizeof(uint32_t);
+  const bool has_lists = tree_walk::HasGlobalLists(facts, space, k);
+  return kSortingBytes + (has_lists ? tree_walk::ListBytes(facts, space, k) : 0);
+}
+
+}  // namespace clserve::knn
