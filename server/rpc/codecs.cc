@@ -38,7 +38,7 @@ HistogramOptions DecodeOptions(const v1::HistogramRequest& request) {
 }  // namespace
 
 absl::Status AddStep(const v1::HistogramRequest& request, v1::HistogramResponse& response,
-                     Pipeline& pipeline) {
+                     PipelineCall& pipeline) {
   ASSIGN_OR_RETURN(const TensorSpec input, pipeline.AddInput(request.input(), "input"));
   RETURN_IF_ERROR(pipeline.SetOperation(MakeHistogram(input, DecodeOptions(request))));
   RETURN_IF_ERROR(pipeline.ReturnValue(*response.mutable_counts()));
@@ -65,7 +65,7 @@ absl::Status AddStep(const v1::HistogramRequest& request, v1::HistogramResponse&
 }
 
 absl::Status AddStep(const v1::MultiplyRequest& request, v1::MultiplyResponse& response,
-                     Pipeline& pipeline) {
+                     PipelineCall& pipeline) {
   MultiplyOptions options;
   if (request.has_scale()) options.scale = request.scale();
   ASSIGN_OR_RETURN(options.overflow,
@@ -83,7 +83,7 @@ absl::Status AddStep(const v1::MultiplyRequest& request, v1::MultiplyResponse& r
 }
 
 absl::Status AddStep(const v1::SliceRequest& request, v1::SliceResponse& response,
-                     Pipeline& pipeline) {
+                     PipelineCall& pipeline) {
   const SliceOptions options{
       .begin = ToVector(request.begin()),
       .end = ToVector(request.end()),
@@ -99,7 +99,8 @@ absl::Status AddStep(const v1::SliceRequest& request, v1::SliceResponse& respons
   return pipeline.ReturnValue(*response.mutable_output());
 }
 
-absl::Status AddStep(const v1::KnnRequest& request, v1::KnnResponse& response, Pipeline& pipeline) {
+absl::Status AddStep(const v1::KnnRequest& request, v1::KnnResponse& response,
+                     PipelineCall& pipeline) {
   const KnnOptions options{request.k(),
                            IfPresent(request.has_max_distance(), request.max_distance())};
   if (request.index().empty() != request.has_points()) {

@@ -8,11 +8,12 @@
 namespace clserve {
 
 absl::Status AddStep(const v1::HistogramRequest& request, v1::HistogramResponse& response,
-                     Pipeline& pipeline);
+                     PipelineCall& pipeline);
 absl::Status AddStep(const v1::MultiplyRequest& request, v1::MultiplyResponse& response,
-                     Pipeline& pipeline);
+                     PipelineCall& pipeline);
 absl::Status AddStep(const v1::SliceRequest& request, v1::SliceResponse& response,
-                     Pipeline& pipeline);
-absl::Status AddStep(const v1::KnnRequest& request, v1::KnnResponse& response, Pipeline& pipeline);
+                     PipelineCall& pipeline);
+absl::Status AddStep(const v1::KnnRequest& request, v1::KnnResponse& response,
+                     PipelineCall& pipeline);
 
 }  // namespace clserve
