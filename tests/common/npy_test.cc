@@ -79,8 +79,8 @@ TEST(Npy, ReadsFortranOrder) {
       for (char i = 0; i < 3; ++i) data += {0, i, j, k};
     }
   }
-  std::vector<int32_t> expected;
-  for (int n = 0; n < 3 * 7 * 11; ++n) expected.push_back(n / 77 << 16 | n / 11 % 7 << 8 | n % 11);
+  std::vector<int32_t> expected(3 * 7 * 11);
+  for (int n = 0; n < 3 * 7 * 11; ++n) expected[n] = n / 77 << 16 | n / 11 % 7 << 8 | n % 11;
   ASSERT_OK_AND_ASSIGN(const Tensor read,
                        Parse(NpyFile(Dictionary("'>i4'", "(3, 7, 11)", "True"), data)));
   EXPECT_TRUE(SameTensor(read, Tensor::Of({3, 7, 11}, expected)));
