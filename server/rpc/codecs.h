@@ -3,7 +3,7 @@
 #pragma once
 
 #include "clserve/v1/compute.pb.h"
-#include "server/rpc/pipeline.h"
+#include "server/rpc/pipeline_call.h"
 
 namespace clserve {
 

@@ -94,8 +94,10 @@ class GrpcDispatcher final : public Dispatcher {
       std::unique_lock lock(mutex_);
       call_ended_.wait(lock, [this] { return coroutines_ == 0; });
     }
-    queue_->Shutdown();
-    Poll();
+    for (const auto& queue : queues_) {
+      queue->Shutdown();
+      Poll(*queue);
+    }
     pollers_.clear();
     server_.reset();
   }
@@ -105,7 +107,8 @@ class GrpcDispatcher final : public Dispatcher {
     builder.AddListeningPort(options_.address, CredentialsFor(options_), &port_);
     builder.RegisterAsyncGenericService(&service_);
     TuneTransport(options_, memory_, builder);
-    queue_ = builder.AddCompletionQueue();
+    queues_.resize(getenv("T_CQS") ? atoi(getenv("T_CQS")) : 1);
+    for (auto& queue : queues_) queue = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) {
       return absl::UnavailableError(absl::StrCat(
@@ -116,8 +119,9 @@ class GrpcDispatcher final : public Dispatcher {
     // Short jobs run on these threads, so there are always more of them than of such jobs.
     const int threads =
         getenv("T_THREADS") ? atoi(getenv("T_THREADS")) : std::clamp(HostCoreLimit(), 6, 12);
-    for (int i = 0; i < threads; ++i) pollers_.emplace_back([this] { Poll(); });
-    for (int i = 0; i < 4 * threads; ++i) ServeOneCall();
+    for (int i = 0; i < threads; ++i)
+      pollers_.emplace_back([this, i] { Poll(*queues_[i % queues_.size()]); });
+    for (int i = 0; i < 16 * threads; ++i) ServeOneCall(*queues_[i % queues_.size()]);
     return absl::OkStatus();
   }
 
@@ -140,25 +144,25 @@ class GrpcDispatcher final : public Dispatcher {
   }
 
  private:
-  void Poll() {
+  static void Poll(grpc::ServerCompletionQueue& queue) {
     void* tag = nullptr;
     bool ok = false;
     // If what a call does next completes at once, this thread gets the event and wakes no other.
     const auto resume_call = [&] {
       if (tag != nullptr) static_cast<Signal<bool>*>(tag)->Set(ok);
     };
-    while (queue_->DoThenAsyncNext(resume_call, &tag, &ok, gpr_inf_future(GPR_CLOCK_REALTIME)) ==
+    while (queue.DoThenAsyncNext(resume_call, &tag, &ok, gpr_inf_future(GPR_CLOCK_REALTIME)) ==
            grpc::CompletionQueue::GOT_EVENT) {
     }
   }
 
-  Detached ServeOneCall() {
+  Detached ServeOneCall(grpc::ServerCompletionQueue& queue) {
     CountCoroutines(+1);
     {
       GrpcCall call(memory_, services_.pool);
-      const absl::Status accepted = co_await call.Accept(service_, *queue_);
+      const absl::Status accepted = co_await call.Accept(service_, queue);
       if (accepted.ok()) {
-        ServeOneCall();
+        ServeOneCall(queue);
         (co_await Serve(call)).IgnoreError();
       }
     }
@@ -223,7 +227,7 @@ class GrpcDispatcher final : public Dispatcher {
 
   grpc::AsyncGenericService service_;
   // One queue for all threads: the thread that reads a call from the network then also serves it.
-  std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  std::vector<std::unique_ptr<grpc::ServerCompletionQueue>> queues_;
   std::unique_ptr<grpc::Server> server_;
   int port_ = 0;
   std::vector<std::jthread> pollers_;

@@ -1,4 +1,4 @@
-#include "server/rpc/pipeline.h"
+#include "server/rpc/pipeline_call.h"
 
 #include "common/arithmetic.h"
 #include "proto/wire.h"
