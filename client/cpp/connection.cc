@@ -1,5 +1,6 @@
 #include "client/cpp/connection.h"
 
+#include <grpc/grpc.h>
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
 #include <grpcpp/create_channel.h>
@@ -10,6 +11,7 @@
 #include <cstring>
 #include <fstream>
 #include <limits>
+#include <mutex>
 #include <random>
 #include <sstream>
 #include <thread>
@@ -105,6 +107,9 @@ absl::StatusOr<Connection> Connection::Create(const ClientOptions& options) {
   if (!std::all_of(options.token.begin(), options.token.end(), absl::ascii_isgraph)) {
     return Invalid("token has a space, a control character or one beyond ASCII");
   }
+  // Never undone: gRPC's shutdown, which the last channel to go would start, can take ten seconds.
+  static std::once_flag grpc_started;
+  std::call_once(grpc_started, grpc_init);
   Connection connection;
   connection.server_ = options.server;
   if (!options.token.empty()) connection.authorization_ = kBearerPrefix + options.token;

@@ -10,6 +10,8 @@ namespace {
 // The server starts each result in shared memory at a multiple of this.
 constexpr size_t kResultAlignment = 64;
 constexpr size_t kMaxInlineBytes = 2 * kGiB;
+// What a server that has not been asked is taken to accept.
+constexpr size_t kDefaultMessageBytes = 256 * kMiB;
 
 size_t MixHash(size_t hash, size_t value) { return (hash ^ value) * 0x100000001b3; }
 
@@ -141,7 +143,10 @@ absl::StatusOr<bool> Exchange::ShouldStream(size_t bytes) {
 }
 
 absl::Status Exchange::ArrangeDelivery(v1::Delivery& delivery) {
+  size_t message_bytes = kDefaultMessageBytes;
   if (replica_) {
+    ASSIGN_OR_RETURN(const auto facilities, replica_->GetFacilities(attempt_.deadline));
+    message_bytes = facilities.max_message_bytes;
     ASSIGN_OR_RETURN(shared_results_,
                      TryAllocateShared(attempt_, *replica_, expected_result_bytes_));
   }
@@ -149,7 +154,10 @@ absl::Status Exchange::ArrangeDelivery(v1::Delivery& delivery) {
     RelyOn(replica_);
     EncodeRange(*shared_results_, *delivery.mutable_shared());
   }
-  const size_t inline_limit = replica_ && replica_->is_local() ? kMinSharedBytes : kMinStreamBytes;
+  // A step has two results at most, and together they may take half of the message.
+  const size_t inline_limit =
+      std::min(replica_ && replica_->is_local() ? kMinSharedBytes : kMinStreamBytes,
+               message_bytes / 4 / returned_steps_);
   delivery.set_keep_above_bytes(attempt_.transport == Transport::kAuto ? inline_limit : 0);
   return absl::OkStatus();
 }

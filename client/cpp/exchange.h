@@ -21,6 +21,9 @@ class Exchange {
   // The request names this handle, so it must go to the handle's server. Index names pass.
   void AddHandle(const std::string& handle);
 
+  // The response will have the results of this many steps; by default, of one.
+  void ExpectSteps(size_t steps) { returned_steps_ = steps; }
+
   // Fills in the inputs, and `delivery` if the request has one, and makes the call.
   absl::Status Call(const char* method, const Message& request, Message& response,
                     v1::Delivery* delivery);
@@ -65,6 +68,7 @@ class Exchange {
   size_t signature_ = 0;
   size_t expected_result_bytes_ = 0;
 
+  size_t returned_steps_ = 1;
   size_t inline_bytes_ = 0;
   std::vector<Bytes> shared_inputs_;
   std::vector<RemoteTensor> uploaded_inputs_;

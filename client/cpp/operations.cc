@@ -78,6 +78,7 @@ void Encode(std::pair<const std::vector<Step>*, const std::vector<int>*> pipelin
         any);
   }
   request.mutable_return_steps()->Add(returned->begin(), returned->end());
+  if (!returned->empty()) exchange.ExpectSteps(returned->size());
 }
 
 void Decode(v1::HistogramResponse& response, HistogramResult& result, Exchange& exchange) {

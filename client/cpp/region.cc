@@ -5,7 +5,6 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
-#include <unistd.h>
 
 #include <cstring>
 #include <limits>
@@ -58,8 +57,6 @@ absl::StatusOr<std::unique_ptr<Region>> Region::Create(const std::string& socket
 
 Region::~Region() {
   if (data_ != nullptr) munmap(data_, size_);
-  if (memfd_ >= 0) close(memfd_);
-  if (socket_ >= 0) close(socket_);
 }
 
 absl::Status Region::Connect(const std::string& socket_path, const std::string& server_id,
@@ -69,9 +66,9 @@ absl::Status Region::Connect(const std::string& socket_path, const std::string& 
     return absl::UnavailableError("not a socket's path");
   }
   socket_path.copy(address.sun_path, socket_path.size());
-  socket_ = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-  if (socket_ < 0 ||
-      connect(socket_, reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0) {
+  socket_ = FileDescriptor(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  if (socket_.get() < 0 ||
+      connect(socket_.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0) {
     return absl::UnavailableError(std::strerror(errno));
   }
   ASSIGN_OR_RETURN(const std::string greeting, ReadLine(deadline));
@@ -81,7 +78,7 @@ absl::Status Region::Connect(const std::string& socket_path, const std::string& 
 
 absl::Status Region::Map(size_t size, Deadline deadline) {
   const std::string request = absl::StrCat(size, "\n");
-  if (send(socket_, request.data(), request.size(), MSG_NOSIGNAL) < 0) {
+  if (send(socket_.get(), request.data(), request.size(), MSG_NOSIGNAL) < 0) {
     return absl::UnavailableError(std::strerror(errno));
   }
   ASSIGN_OR_RETURN(const std::string line, ReadLine(deadline));
@@ -90,12 +87,13 @@ absl::Status Region::Map(size_t size, Deadline deadline) {
     return absl::ResourceExhaustedError(absl::StripPrefix(answer, "error "));
   }
   struct stat file {};
-  if (fstat(memfd_, &file) != 0 || static_cast<size_t>(file.st_size) < size) {
+  if (fstat(memfd_.get(), &file) != 0 || static_cast<size_t>(file.st_size) < size) {
     return absl::ResourceExhaustedError("no memory of that size came with the answer");
   }
-  void* data = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, memfd_, 0);
+  void* data =
+      mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, memfd_.get(), 0);
   if (data == MAP_FAILED) return absl::ResourceExhaustedError(std::strerror(errno));
-  close(std::exchange(memfd_, -1));
+  memfd_ = FileDescriptor();
   id_ = std::string(answer);
   data_ = static_cast<std::byte*>(data);
   size_ = size;
@@ -107,21 +105,23 @@ absl::StatusOr<std::string> Region::ReadLine(Deadline deadline) {
   std::string line;
   while (!line.ends_with('\n')) {
     if (line.size() > kMaxLineBytes) return absl::UnavailableError("an overlong line");
-    RETURN_IF_ERROR(WaitForInput(socket_, deadline));
+    RETURN_IF_ERROR(WaitForInput(socket_.get(), deadline));
     char text[256];
     iovec part{text, sizeof(text)};
     // Room for exactly one descriptor; the kernel closes any more.
     alignas(cmsghdr) char control[CMSG_LEN(sizeof(int))];
     msghdr message{.msg_iov = &part, .msg_iovlen = 1};
-    if (memfd_ < 0) {
+    if (memfd_.get() < 0) {
       message.msg_control = control;
       message.msg_controllen = sizeof(control);
     }
-    const ssize_t received = recvmsg(socket_, &message, MSG_CMSG_CLOEXEC);
+    const ssize_t received = recvmsg(socket_.get(), &message, MSG_CMSG_CLOEXEC);
     if (received <= 0) return absl::UnavailableError("the connection was closed");
     if (const cmsghdr* header = CMSG_FIRSTHDR(&message);
         header != nullptr && header->cmsg_type == SCM_RIGHTS) {
-      std::memcpy(&memfd_, CMSG_DATA(header), sizeof(memfd_));
+      int descriptor = -1;
+      std::memcpy(&descriptor, CMSG_DATA(header), sizeof(descriptor));
+      memfd_ = FileDescriptor(descriptor);
     }
     line.append(text, received);
   }

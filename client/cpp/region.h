@@ -5,6 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "client/cpp/deadline.h"
+#include "common/file_descriptor.h"
 
 namespace clserve::client_internal {
 
@@ -32,9 +33,9 @@ class Region {
   absl::Status Map(size_t size, Deadline deadline);
   absl::StatusOr<std::string> ReadLine(Deadline deadline);
 
-  int socket_ = -1;
+  FileDescriptor socket_;
   // Open only from its arrival until it is mapped.
-  int memfd_ = -1;
+  FileDescriptor memfd_;
   std::string id_;
   std::byte* data_ = nullptr;
   size_t size_ = 0;
