@@ -103,10 +103,10 @@ def steady_load(target, *flags):
         report.update(json.load(process.stdout))
 
 
-def make_certificate(folder, name):
+def make_certificate(folder, name, names="IP:127.0.0.1,DNS:localhost"):
     """The paths of a new self-signed certificate for loopback, and of its key."""
     cert, key = folder / f"{name}.pem", folder / f"{name}.key"
     request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1"
-    subject = ["-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1,DNS:localhost"]
+    subject = ["-subj", f"/CN={name}", "-addext", f"subjectAltName={names}"]
     run(*request.split(), *subject, "-out", cert, "-keyout", key)
     return cert, key

@@ -1,0 +1,1 @@
+clserve_test(load SOURCES *.cc LIBRARIES clserve_load clserve_test_relay)
