@@ -146,7 +146,7 @@ def choice(bench, case, n, d, filled, batches):
                 return client.knn(points, queries, K, options=options[name], keep=True)
 
             def milliseconds(name, search=search):
-                return 1e3 * bench.wall(lambda: search(name), runs=1)
+                return 1e3 * bench.wall(lambda: search(name), warm_up=2)
 
             bench.report(
                 f"{case}, {m:,} queries of {source}",

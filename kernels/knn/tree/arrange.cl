@@ -6,7 +6,7 @@
 // `keys` are those of split.cl. Zeros fill the last block, up to `positions`.
 kernel void place_points(Shape shape, global const real* data, global const ulong* keys,
                          global real* points, global uint* rows, uint positions) {
-  FOR_MY(position, positions) {
+  FOR_EACH_ELEMENT(position, positions) {
     const uint row = position < shape.n ? (uint)keys[position] : NO_ROW;
     rows[position] = row;
     for (uint axis = 0; axis < shape.d; ++axis) {
@@ -20,7 +20,7 @@ kernel void place_points(Shape shape, global const real* data, global const ulon
 kernel void fit_leaves(Shape shape, global const real* points, global const uint* rows,
                        global real2* boxes, global uint* first_rows) {
   const uint leaves = 1u << shape.depth;
-  FOR_MY(i, (size_t)shape.d * leaves) {
+  FOR_EACH_ELEMENT(i, (size_t)shape.d * leaves) {
     const uint leaf = leaves + (i & (leaves - 1));
     const uint axis = i >> shape.depth;
     const Range range = PositionsOf(shape, leaf);
@@ -43,7 +43,7 @@ kernel void fit_leaves(Shape shape, global const real* points, global const uint
 kernel void fit_parents(Shape shape, global real2* boxes, global uint* first_rows,
                         global Split* splits, uint level) {
   const uint nodes = 1u << level;
-  FOR_MY(i, (size_t)shape.d * nodes) {
+  FOR_EACH_ELEMENT(i, (size_t)shape.d * nodes) {
     const uint node = nodes + (i & (nodes - 1));
     const uint axis = i >> level;
     const real2 left = boxes[SlotOf(2 * node, axis, shape.d)];
@@ -58,7 +58,7 @@ kernel void fit_parents(Shape shape, global real2* boxes, global uint* first_row
 // Copies `count` of the `total` rows of `data`.
 kernel void sample_rows(global const real* data, global real* sample, uint count, uint total,
                         uint d) {
-  FOR_MY(i, (size_t)count * d) {
+  FOR_EACH_ELEMENT(i, (size_t)count * d) {
     sample[i] = data[(size_t)SamplePlace(i / d, count, total) * d + i % d];
   }
 }
@@ -70,7 +70,7 @@ kernel void sample_rows(global const real* data, global real* sample, uint count
 // A ticket is a query's home and its place in that buffer.
 kernel void find_homes(Shape shape, global const Split* splits, global const real* queries,
                        global uint* buffers, global uint2* tickets, uint count, uint level) {
-  FOR_MY(query, count) {
+  FOR_EACH_ELEMENT(query, count) {
     uint node = 1;
     for (uint i = 0; i < level; ++i) {
       const Split split = splits[node];
@@ -83,7 +83,7 @@ kernel void find_homes(Shape shape, global const Split* splits, global const rea
 // An item lays out 16 neighbouring buffers together. The order of those runs matters little, and
 // leaving it open saves a prefix sum.
 kernel void place_buffers(global uint* buffers, uint level) {
-  FOR_MY(run_number, (1u << level) / 16) {
+  FOR_EACH_ELEMENT(run_number, (1u << level) / 16) {
     global uint* sizes = buffers + (1u << level) + run_number * 16;
     uint starts[16];
     uint total = 0;
@@ -98,5 +98,5 @@ kernel void place_buffers(global uint* buffers, uint level) {
 
 kernel void fill_buffers(global const uint* buffers, global const uint2* tickets,
                          global uint* order, uint count) {
-  FOR_MY(query, count) order[buffers[tickets[query].x] + tickets[query].y] = query;
+  FOR_EACH_ELEMENT(query, count) order[buffers[tickets[query].x] + tickets[query].y] = query;
 }

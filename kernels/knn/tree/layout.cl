@@ -16,6 +16,7 @@
 // Searches rely on boxes and first rows alone, so they are exact however the points were divided.
 
 #include "knn/distance.cl"
+#include "knn/elements.cl"
 
 #if GPU_SHAPE
 #define LANES 32
@@ -63,17 +64,6 @@ INLINE size_t SlotOf(uint item, uint axis, uint d) {
 INLINE uint SamplePlace(uint i, uint count, uint size) {
   return count == size ? i : mul_hi((i + 1) * 0x9E3779B9u, size);
 }
-
-// Loops over this work-item's share of [0, count), in a grid from GridOver.
-#if GPU_SHAPE
-#define FOR_MY(i, count) \
-  for (size_t i = get_global_id(0), end = min(i + 1, (size_t)(count)); i < end; ++i)
-#else
-#define FOR_MY(i, count)                                                       \
-  for (size_t run = ((count) + get_global_size(0) - 1) / get_global_size(0),   \
-              i = get_global_id(0) * run, end = min(i + run, (size_t)(count)); \
-       i < end; ++i)
-#endif
 
 // The sign, the exponent and as much of the fraction as fits.
 INLINE uint LeadingBits(real x) {

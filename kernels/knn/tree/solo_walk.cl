@@ -51,32 +51,48 @@ INLINE bool Descend(Path* path, const real* query, global const real2* boxes,
 // Which of the RUN points from position `start` have a sum of at most `most`, as bits.
 INLINE uint BitsOfNear(const real* query, global const real* points, uint start, real most) {
   global const real4* fours = (global const real4*)(points + SlotOf(start, 0, DIMS));
-  uint bits = 0;
+  uint beyond = 0;
 #pragma unroll
-  for (uint i = 0; i < RUN / 4; ++i) {
+  for (int i = RUN / 4 - 1; i >= 0; --i) {
     real4 sums = 0;
 #pragma unroll
     for (uint axis = 0; axis < DIMS; ++axis) {
       sums = ADD_TERM(sums, (real4)query[axis], fours[axis * LANES / 4 + i]);
     }
-    if (sums.x <= most) bits |= 1u << 4 * i;
-    if (sums.y <= most) bits |= 2u << 4 * i;
-    if (sums.z <= most) bits |= 4u << 4 * i;
-    if (sums.w <= most) bits |= 8u << 4 * i;
+    // Shifting in the sign of a difference is cheaper than a comparison.
+    const real4 margins = most - sums;
+    beyond = beyond << 1 | LeadingBits(margins.w) >> 31;
+    beyond = beyond << 1 | LeadingBits(margins.z) >> 31;
+    beyond = beyond << 1 | LeadingBits(margins.y) >> 31;
+    beyond = beyond << 1 | LeadingBits(margins.x) >> 31;
   }
-  return bits;
+  return ~beyond;
+}
+
+// `changes` ? (`first` ? a : b) : `old`.
+INLINE Neighbour ChooseIf(uint changes, uint first, Neighbour a, Neighbour b, Neighbour old) {
+#if defined(NVIDIA_PTX) && REAL_BYTES == 4
+  // One predicated selection, where the compiler makes two.
+  __asm__(
+      "{ .reg .pred p, q; setp.ne.u32 p, %1, 0; setp.ne.u32 q, %2, 0; @p selp.b64 %0, %3, %4, q; }"
+      : "+l"(old)
+      : "r"(changes), "r"(first), "l"(a), "l"(b));
+  return old;
+#else
+  return changes ? (first ? a : b) : old;
+#endif
 }
 
 // `best` has the worst first, and the k neighbours are followed by entries that nothing precedes.
 INLINE void Insert(Neighbour* best, Neighbour candidate) {
-  Neighbour lesser = Precedes(candidate, best[0]) ? candidate : best[0];
+  bool displaces = Precedes(candidate, best[0]);
 #pragma unroll
   for (uint i = 0; i + 1 < KEPT; ++i) {
-    const bool moves = Precedes(candidate, best[i + 1]);
-    best[i] = moves ? best[i + 1] : lesser;
-    lesser = moves ? candidate : best[i + 1];
+    const bool displaces_next = Precedes(candidate, best[i + 1]);
+    best[i] = ChooseIf(displaces, displaces_next, best[i + 1], candidate, best[i]);
+    displaces = displaces_next;
   }
-  best[KEPT - 1] = lesser;
+  if (displaces) best[KEPT - 1] = candidate;
 }
 
 // A warp pays for an insertion whenever one of its work-items makes one. Finding the candidates

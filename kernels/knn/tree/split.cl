@@ -66,5 +66,5 @@ INLINE ulong KeyAt(Shape shape, global const real* data, global const ulong* key
 }
 
 kernel void number_rows(Shape shape, global ulong* keys) {
-  FOR_MY(position, shape.n) keys[position] = position;
+  FOR_EACH_ELEMENT(position, shape.n) keys[position] = position;
 }

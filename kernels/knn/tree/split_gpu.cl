@@ -22,7 +22,7 @@ typedef struct {
 
 kernel void measure_sides(Shape shape, global const real* data, global const ulong* keys,
                           global real* sides, uint level) {
-  FOR_MY(i, (size_t)shape.d << level) {
+  FOR_EACH_ELEMENT(i, (size_t)shape.d << level) {
     sides[i] = MeasureSide(shape, data, keys, (1u << level) + i / shape.d, i % shape.d);
   }
 }
@@ -31,7 +31,7 @@ kernel void measure_sides(Shape shape, global const real* data, global const ulo
 kernel void choose_splits(Shape shape, global const real* data, global const ulong* keys,
                           global const real* sides, global Split* splits,
                           global Selection* selections, uint level, uint cyclic) {
-  FOR_MY(i, 1u << level) {
+  FOR_EACH_ELEMENT(i, 1u << level) {
     const uint node = (1u << level) + i;
     splits[node] = ChooseSplit(shape, data, keys, sides + i * shape.d, node, cyclic);
     if (!selections) continue;
@@ -47,11 +47,12 @@ INLINE uint NodeAt(Shape shape, uint level, uint position) {
 
 kernel void make_keys(Shape shape, global const real* data, global ulong* keys,
                       global const Split* splits, uint level) {
-  FOR_MY(i, shape.n) keys[i] = KeyAt(shape, data, keys, i, splits[NodeAt(shape, level, i)]);
+  FOR_EACH_ELEMENT(i, shape.n)
+  keys[i] = KeyAt(shape, data, keys, i, splits[NodeAt(shape, level, i)]);
 }
 
 kernel void rank_keys(Shape shape, global const ulong* keys, global ulong* divided, uint level) {
-  FOR_MY(i, shape.n) {
+  FOR_EACH_ELEMENT(i, shape.n) {
     const Range range = PositionsOf(shape, NodeAt(shape, level, i));
     const ulong key = keys[i];
     uint place = range.begin;

@@ -96,7 +96,7 @@ INLINE void SortHeap(Best* best) {
 
 // `visit_counts`, unless null, gets the number of points that each query visited.
 kernel void walk(WALK_PARAMETERS, global uint* visit_counts) {
-  FOR_MY(i, count) {
+  FOR_EACH_ELEMENT(i, count) {
     const size_t number = order ? order[first + i] : first + i;
     Best best = {sums + number * k, found + number * k, k};
     const Neighbour vacancy = Vacancy(limit, limits, number);

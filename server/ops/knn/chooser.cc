@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "server/ops/knn/brute_force.h"
+#include "server/ops/knn/rounds.h"
 #include "server/ops/knn/tree/cost.h"
 #include "server/ops/knn/tree/walk.h"
 #include "server/values/device_cache.h"
@@ -22,7 +23,6 @@ constexpr int64_t kMaxReservedDims = 16;
 // A measurement may take this share of the search that it is made for.
 constexpr double kMeasuringShare = 0.05;
 constexpr int64_t kMaxProbedK = 256;
-constexpr double kTileSeconds = 0.02;
 
 constexpr double kNoLimit = std::numeric_limits<double>::infinity();
 
@@ -119,9 +119,9 @@ class Chooser final : public Searcher {
       return brute_force_->Search(lane, task);
     }
     const WalkPlan plan = {.budget = job.Budget(), .queries_per_tile = QueriesPerTile(job, visits)};
-    ASSIGN_OR_RETURN(const Unfinished unfinished, WalkTree(lane, tree->tree, task, plan));
-    if (unfinished.count > 0) {
-      RETURN_IF_ERROR(SearchSome(lane, *brute_force_, task, unfinished.which, unfinished.count));
+    ASSIGN_OR_RETURN(const GivenUp given_up, WalkTree(lane, tree->tree, task, plan));
+    if (given_up.count > 0) {
+      RETURN_IF_ERROR(SearchSome(lane, *brute_force_, task, given_up.which, given_up.count));
     }
     return Algorithm::kKdTree;
   }

@@ -34,14 +34,14 @@ struct Rates {
 
 // An H100.
 constexpr Rates kGpu = {.search_launches = 30e-6,
-                        .level_launches = 150e-6,
+                        .level_launches = 35e-6,
                         .lone_visit = {4e-9, 0.25e-9},
                         .visit = {0, 18e-12},
                         .query = 240e-9,
                         .selection_step = 2.4e-9,
                         .key = 9e-9,
                         .placing = {0, 0.5e-9}};
-// PoCL on an EPYC with AVX-512.
+// PoCL on an EPYC.
 constexpr Rates kCpu = {.search_launches = 60e-6,
                         .level_launches = 40e-6,
                         .lone_visit = {1e-9, 10e-12},
@@ -76,8 +76,12 @@ double Pruning::Visits(int64_t n, int64_t k) const {
 double TreeBuildSeconds(const DeviceFacts& facts, const Space& space, int64_t n) {
   const tree_cost::Rates& rates = tree_cost::RatesOf(facts);
   const double levels = std::log2(1 + n / 32.0);
+  // A GPU takes six times as many launches for a level whose nodes are too large to rank.
+  const double large_levels =
+      facts.is_cpu ? 0 : std::max(0.0, std::log2(1.0 * n / MaxRankedNode(facts, n)));
   const double per_point = levels * rates.key + rates.placing.Of(space);
-  return (levels + 1) * rates.level_launches + n * per_point / facts.compute_units;
+  return (levels + 1 + 5 * large_levels) * rates.level_launches +
+         n * per_point / facts.compute_units;
 }
 
 double WalkSeconds(const DeviceFacts& facts, const Space& space, int64_t n, int64_t m, int64_t k,

@@ -14,17 +14,15 @@ constexpr size_t kDigits = 256;
 constexpr int64_t kKeysPerTile = 2048;
 constexpr size_t kSelectionBytes = 24;
 
-// In nodes up to this size a GPU ranks every key, which takes one launch instead of fifteen.
-constexpr int64_t kMaxRankedNode = 512;
 // On a CPU one work-item finishes a node of up to this many points, which then stay in its cache.
 constexpr int64_t kMaxCachedNode = 4096;
 // A tile ends after this many keys have been divided.
 constexpr int64_t kKeysPerGpuTile = int64_t{1} << 26;
 constexpr int64_t kKeysPerCpuTile = int64_t{1} << 21;
 
-// Measured on an H100 and on an EPYC with AVX-512.
+// Measured on an H100 and on an EPYC.
 int64_t DefaultLeafSize(const DeviceFacts& facts, const Space& space) {
-  const int64_t for_few_dims = facts.shape == LaunchShape::kGpu ? 16 : 32;
+  const int64_t for_few_dims = HasGpuShape(facts) ? 16 : 32;
   return space.d <= 4 ? for_few_dims : 2 * for_few_dims;
 }
 
@@ -48,7 +46,7 @@ class Splitter {
         data_(points.values),
         tree_(tree),
         shape_(tree.shape),
-        on_gpu_(lane.facts().shape == LaunchShape::kGpu),
+        on_gpu_(HasGpuShape(lane.facts())),
         program_(
             tree.space.MakeProgram(on_gpu_ ? "knn/tree/split_gpu.cl" : "knn/tree/split_cpu.cl")),
         cyclic_(splitting == Splitting::kCyclic ? 1 : 0) {}
@@ -64,7 +62,7 @@ class Splitter {
   }
 
  private:
-  Grid Over(int64_t count) const { return GridOver(lane_.facts(), count); }
+  Grid Over(int64_t count) const { return ElementGrid(lane_.facts(), count); }
 
   absl::Status EndLevel() {
     keys_in_tile_ += shape_.n;
@@ -89,15 +87,16 @@ class Splitter {
 
   absl::Status SplitLevels() {
     ASSIGN_OR_RETURN(divided_, lane_.Allocate(keys_.size()));
+    const int64_t max_ranked = MaxRankedNode(lane_.facts(), shape_.n);
     // No level has more nodes that are too large to rank.
-    const size_t large_nodes = shape_.CapacityAt(0) / kMaxRankedNode;
+    const size_t large_nodes = shape_.CapacityAt(0) / max_ranked;
     if (large_nodes > 0) {
       ASSIGN_OR_RETURN(selections_, lane_.Allocate(large_nodes * kSelectionBytes));
       ASSIGN_OR_RETURN(counts_, lane_.Allocate(large_nodes * kDigits * sizeof(uint32_t)));
       RETURN_IF_ERROR(lane_.Fill(counts_, 0));
     }
     for (uint32_t level = 0; level < shape_.depth; ++level) {
-      const bool large = shape_.CapacityAt(level) > kMaxRankedNode;
+      const bool large = shape_.CapacityAt(level) > max_ranked;
       RETURN_IF_ERROR(lane_.Launch(program_, "measure_sides", Over(int64_t{shape_.d} << level),
                                    shape_, data_, keys_, sides_, level));
       RETURN_IF_ERROR(lane_.Launch(program_, "choose_splits", Over(int64_t{1} << level), shape_,
@@ -151,7 +150,7 @@ absl::Status PlacePoints(Lane& lane, const Rows& points, const Buffer& keys, Tre
   ASSIGN_OR_RETURN(tree.points, lane.Allocate(positions * tree.space.row_bytes()));
   ASSIGN_OR_RETURN(tree.rows, lane.Allocate(positions * sizeof(uint32_t)));
   return lane.Launch(tree.space.MakeProgram("knn/tree/arrange.cl"), "place_points",
-                     GridOver(lane.facts(), positions), tree.shape, points.values, keys,
+                     ElementGrid(lane.facts(), positions), tree.shape, points.values, keys,
                      tree.points, tree.rows, positions);
 }
 
@@ -161,7 +160,7 @@ absl::Status FitBoxes(Lane& lane, Tree& tree) {
   ASSIGN_OR_RETURN(tree.first_rows, lane.Allocate(nodes * sizeof(uint32_t)));
   const Program program = tree.space.MakeProgram("knn/tree/arrange.cl");
   const auto over_sides = [&](uint32_t level) {
-    return GridOver(lane.facts(), tree.space.d << level);
+    return ElementGrid(lane.facts(), tree.space.d << level);
   };
   RETURN_IF_ERROR(lane.Launch(program, "fit_leaves", over_sides(tree.shape.depth), tree.shape,
                               tree.points, tree.rows, tree.boxes, tree.first_rows));
@@ -201,23 +200,19 @@ size_t TreeBytesPerPoint(const DeviceFacts& facts, const Space& space,
   return space.row_bytes() + sizeof(uint32_t) + kSplittingBytes + CeilDiv(leaf_bytes, leaf_size);
 }
 
+// An H100 makes 2^29 comparisons in the time of the launches that ranking saves.
+int64_t MaxRankedNode(const DeviceFacts& facts, int64_t n) {
+  return std::clamp<int64_t>(facts.is_cpu ? 0 : (1 << 29) / n, 512, 8192);
+}
+
 absl::StatusOr<Rows> SampleRows(Lane& lane, const Rows& rows, int64_t count) {
   if (count >= rows.count) return rows;
   ASSIGN_OR_RETURN(Buffer sample, lane.Allocate(count * rows.space.row_bytes()));
   RETURN_IF_ERROR(lane.Launch(rows.space.MakeProgram("knn/tree/arrange.cl"), "sample_rows",
-                              GridOver(lane.facts(), count * rows.space.d), rows.values, sample,
+                              ElementGrid(lane.facts(), count * rows.space.d), rows.values, sample,
                               static_cast<uint32_t>(count), static_cast<uint32_t>(rows.count),
                               static_cast<uint32_t>(rows.space.d)));
   return Rows{rows.space, count, std::move(sample)};
-}
-
-Grid GridOver(const DeviceFacts& facts, int64_t count) {
-  constexpr size_t kGpuGroup = 128;
-  constexpr size_t kRunsPerCore = 16;
-  if (facts.shape == LaunchShape::kGpu) {
-    return {.groups = CeilDiv<size_t>(count, kGpuGroup), .group_size = kGpuGroup};
-  }
-  return {.groups = std::min<size_t>(count, kRunsPerCore * facts.compute_units)};
 }
 
 }  // namespace clserve::knn

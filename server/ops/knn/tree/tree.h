@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "server/opencl/lane.h"
+#include "server/ops/knn/launch.h"
 #include "server/ops/knn/rows.h"
 
 namespace clserve::knn {
@@ -35,15 +36,13 @@ absl::StatusOr<Tree> BuildTree(Lane& lane, const Rows& points, const IndexOption
 // What BuildTree needs at its peak.
 size_t TreeBytesPerPoint(const DeviceFacts& facts, const Space& space, const IndexOptions& options);
 
+// In the GPU shape, a build of `n` points ranks every key of nodes up to this size.
+int64_t MaxRankedNode(const DeviceFacts& facts, int64_t n);
+
 // A copy of `count` of the rows, from all over them; or the rows, if there are no more than that.
 absl::StatusOr<Rows> SampleRows(Lane& lane, const Rows& rows, int64_t count);
 
 // The kernels' LANES.
-inline int64_t LanesOf(const DeviceFacts& facts) {
-  return facts.shape == LaunchShape::kGpu ? 32 : 16;
-}
-
-// The grid of a kernel that loops over `count` items with FOR_MY.
-Grid GridOver(const DeviceFacts& facts, int64_t count);
+inline int64_t LanesOf(const DeviceFacts& facts) { return HasGpuShape(facts) ? 32 : 16; }
 
 }  // namespace clserve::knn

@@ -10,7 +10,7 @@
 namespace clserve::knn {
 namespace tree_walk {
 
-// The thresholds in this file were measured on an H100 and on an EPYC with AVX-512.
+// The thresholds in this file were measured on an H100 and on an EPYC.
 // Fewer queries than this are neither sorted nor walked solo.
 constexpr int64_t kManyOnGpu = 32768;
 constexpr int64_t kManyOnCpu = 512;
@@ -24,6 +24,8 @@ constexpr int64_t kSoloKept[] = {1, 2, 4, 6, 8, 10, 12, 16, 24, 32};
 constexpr int64_t kMaxTeamDims = 16;
 // The local memory that a team's list leaves for the rest of the kernel.
 constexpr size_t kSpareLocalBytes = 2048;
+// Queries differ in cost, so a CPU takes them in more runs than it has cores.
+constexpr size_t kRunsPerCore = 16;
 // place_buffers takes 16 nodes at a time.
 constexpr uint32_t kMinSortLevel = 4;
 
@@ -39,8 +41,7 @@ size_t ListBytes(const DeviceFacts& facts, const Space& space, int64_t k) {
 }
 
 bool HasGlobalLists(const DeviceFacts& facts, const Space& space, int64_t k) {
-  return facts.shape == LaunchShape::kGpu &&
-         ListBytes(facts, space, k) > facts.local_bytes - kSpareLocalBytes;
+  return HasGpuShape(facts) && ListBytes(facts, space, k) > facts.local_bytes - kSpareLocalBytes;
 }
 
 // The numbers of the queries, with those that fall in one leaf side by side. Null if that would
@@ -56,12 +57,12 @@ absl::StatusOr<Buffer> SortByHome(Lane& lane, const Tree& tree, const Rows& quer
   ASSIGN_OR_RETURN(Buffer order, lane.Allocate(sizeof(uint32_t) * count));
   const Program program = tree.space.MakeProgram("knn/tree/arrange.cl");
   RETURN_IF_ERROR(lane.Fill(buffers, 0));
-  RETURN_IF_ERROR(lane.Launch(program, "find_homes", GridOver(facts, count), tree.shape,
+  RETURN_IF_ERROR(lane.Launch(program, "find_homes", ElementGrid(facts, count), tree.shape,
                               tree.splits, queries.values, buffers, tickets, count, level));
   RETURN_IF_ERROR(lane.Launch(program, "place_buffers",
-                              GridOver(facts, 1 << (level - kMinSortLevel)), buffers, level));
-  RETURN_IF_ERROR(
-      lane.Launch(program, "fill_buffers", GridOver(facts, count), buffers, tickets, order, count));
+                              ElementGrid(facts, 1 << (level - kMinSortLevel)), buffers, level));
+  RETURN_IF_ERROR(lane.Launch(program, "fill_buffers", ElementGrid(facts, count), buffers, tickets,
+                              order, count));
   return order;
 }
 
@@ -86,12 +87,16 @@ struct Walker {
   absl::Status Wide(uint32_t first, uint32_t count, const Buffer& visit_counts = {}) {
     const DeviceFacts& facts = lane.facts();
     const Space& space = tree.space;
-    const bool as_team = facts.shape == LaunchShape::kGpu;
+    const bool as_team = HasGpuShape(facts);
     Program program =
         space.MakeProgram(as_team ? "knn/tree/team_walk.cl" : "knn/tree/vector_walk.cl");
     program.Define("MANY_CHAINS", space.d > kMaxOneChain ? 1 : 0)
         .Define("DIMS", as_team && space.d <= kMaxTeamDims ? space.d : 0);
-    if (!as_team) return Launch(program, GridOver(facts, count), first, count, visit_counts);
+    if (!as_team) {
+      const Grid runs =
+          ItemGrid(facts, std::min<size_t>(count, kRunsPerCore * facts.compute_units));
+      return Launch(program, runs, first, count, visit_counts);
+    }
 
     // redux.sync came with the same generation as those tensor cores.
     program.Define("WARP_INSTRUCTIONS", facts.tensor_cores == TensorCores::kNative ? 1 : 0);
@@ -139,8 +144,8 @@ int64_t MostVisits(const DeviceFacts& facts, const TreeShape& shape) {
 
 }  // namespace tree_walk
 
-absl::StatusOr<Unfinished> WalkTree(Lane& lane, const Tree& tree, const SearchTask& task,
-                                    const WalkPlan& plan) {
+absl::StatusOr<GivenUp> WalkTree(Lane& lane, const Tree& tree, const SearchTask& task,
+                                 const WalkPlan& plan) {
   const int64_t m = task.queries.count;
   tree_walk::Walker walker{lane, tree, task, plan.budget};
   ASSIGN_OR_RETURN(walker.order, tree_walk::SortByHome(lane, tree, task.queries));
@@ -152,9 +157,9 @@ absl::StatusOr<Unfinished> WalkTree(Lane& lane, const Tree& tree, const SearchTa
     const int64_t count = std::min(tile, m - first);
     RETURN_IF_ERROR(solo ? walker.Solo(first, count) : walker.Wide(first, count));
   }
-  if (plan.budget >= tree_walk::MostVisits(lane.facts(), tree.shape)) return Unfinished();
+  if (plan.budget >= tree_walk::MostVisits(lane.facts(), tree.shape)) return GivenUp();
   ASSIGN_OR_RETURN(const auto counts, lane.Fetch<uint32_t>(walker.unfinished_count, 1));
-  return Unfinished{walker.unfinished, counts[0]};
+  return GivenUp{walker.unfinished, counts[0]};
 }
 
 absl::StatusOr<std::vector<uint32_t>> CountVisits(Lane& lane, const Tree& tree, const Rows& queries,
@@ -173,8 +178,8 @@ absl::StatusOr<std::vector<uint32_t>> CountVisits(Lane& lane, const Tree& tree, 
 }
 
 bool WalksSolo(const DeviceFacts& facts, const Space& space, int64_t m, int64_t k) {
-  return facts.shape == LaunchShape::kGpu && tree_walk::IsMany(facts, m) &&
-         space.d <= tree_walk::kMaxSoloDims && k * space.real_bytes() <= tree_walk::kMaxSoloBytes;
+  return HasGpuShape(facts) && tree_walk::IsMany(facts, m) && space.d <= tree_walk::kMaxSoloDims &&
+         k * space.real_bytes() <= tree_walk::kMaxSoloBytes;
 }
 
 size_t WalkBytesPerQuery(const DeviceFacts& facts, const Space& space, int64_t k) {

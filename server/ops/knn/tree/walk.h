@@ -13,14 +13,14 @@ struct WalkPlan {
 };
 
 // The queries that gave up, as SearchSome takes them.
-struct Unfinished {
+struct GivenUp {
   Buffer which;
   int64_t count = 0;
 };
 
 // Answers `task`, except for the queries that it returns. Waits, unless none can give up.
-absl::StatusOr<Unfinished> WalkTree(Lane& lane, const Tree& tree, const SearchTask& task,
-                                    const WalkPlan& plan);
+absl::StatusOr<GivenUp> WalkTree(Lane& lane, const Tree& tree, const SearchTask& task,
+                                 const WalkPlan& plan);
 
 // The visits that each of a few `queries` makes; above `budget` if it gave up. Waits.
 absl::StatusOr<std::vector<uint32_t>> CountVisits(Lane& lane, const Tree& tree, const Rows& queries,

@@ -179,19 +179,31 @@ TEST_P(TreeTest, FinishesByBruteForceWherePruningFails) {
   EXPECT_EQ(Search({MakeRows(kPoints, 3, on_sphere), queries}, {.k = 10}), 100);
 }
 
-using TreeLong = TreeTest;
+class TreeLong : public TreeTest {
+ protected:
+  // Searches in both types, with data of the next kind and a random leaf size.
+  void SearchAtRandom(int64_t m, int64_t d, int64_t k) {
+    for (const DataType type : {kFloat, kDouble}) {
+      const DataKind kind = kAllDataKinds[searches_++ / 2 % std::size(kAllDataKinds)];
+      SCOPED_TRACE(NameOf(kind));
+      Search(Make(kind, RandomInt(random_, k, 40000), m, d, type), {.k = k},
+             {.leaf_size = static_cast<int>(RandomInt(random_, 0, 40))});
+    }
+  }
 
-TEST_P(TreeLong, MatchesTheScanForAnyShape) {
-  for (int round = 0; round < 40; ++round) {
-    const DataKind kind = kAllDataKinds[round % std::size(kAllDataKinds)];
-    const int64_t dims[] = {1, 2, 3, 4, 5, 16, 17, 32, 33, 300};
-    const int64_t d = dims[round % std::size(dims)];
-    const int64_t n = RandomInt(random_, 40, d <= 4 ? 6000 : 40000);
-    const KnnData data =
-        Make(kind, n, d <= 4 ? ManyQueries() : 20, d, round % 3 == 0 ? kDouble : kFloat);
-    SCOPED_TRACE(NameOf(kind));
-    Search(data, {.k = RandomInt(random_, 1, 36)},
-           {.leaf_size = static_cast<int>(RandomInt(random_, 0, 40))});
+  size_t searches_ = 0;
+};
+
+TEST_P(TreeLong, MatchesTheScanForManyQueries) {
+  int64_t round = 0;
+  for (const int64_t k : {1, 2, 3, 6, 7, 12, 16, 17, 32}) {
+    SearchAtRandom(ManyQueries(), 1 + round++ % 4, k);
+  }
+}
+
+TEST_P(TreeLong, MatchesTheScanInAnyDimension) {
+  for (const int64_t d : {1, 5, 10, 16, 17, 32, 33, 300}) {
+    SearchAtRandom(20, d, RandomInt(random_, 1, 70));
   }
 }
 
