@@ -48,6 +48,17 @@ INLINE bool Descend(Path* path, const real* query, global const real2* boxes,
   return MayImprove(min(bounds.x, bounds.y), first_rows, path->node, worst);
 }
 
+// `bits` followed by one that says whether `sum` is above `most`.
+INLINE uint AppendIsBeyond(uint bits, real sum, real most) {
+#if defined(NVIDIA_PTX)
+  // Shifting in the sign of the difference is cheaper than comparing.
+  __asm__("shf.l.wrap.b32 %0, %1, %0, 1;" : "+r"(bits) : "r"(LeadingBits(most - sum)));
+  return bits;
+#else
+  return 2 * bits + (sum > most);
+#endif
+}
+
 // Which of the RUN points from position `start` have a sum of at most `most`, as bits.
 INLINE uint BitsOfNear(const real* query, global const real* points, uint start, real most) {
   global const real4* fours = (global const real4*)(points + SlotOf(start, 0, DIMS));
@@ -59,12 +70,10 @@ INLINE uint BitsOfNear(const real* query, global const real* points, uint start,
     for (uint axis = 0; axis < DIMS; ++axis) {
       sums = ADD_TERM(sums, (real4)query[axis], fours[axis * LANES / 4 + i]);
     }
-    // Shifting in the sign of a difference is cheaper than a comparison.
-    const real4 margins = most - sums;
-    beyond = beyond << 1 | LeadingBits(margins.w) >> 31;
-    beyond = beyond << 1 | LeadingBits(margins.z) >> 31;
-    beyond = beyond << 1 | LeadingBits(margins.y) >> 31;
-    beyond = beyond << 1 | LeadingBits(margins.x) >> 31;
+    beyond = AppendIsBeyond(beyond, sums.w, most);
+    beyond = AppendIsBeyond(beyond, sums.z, most);
+    beyond = AppendIsBeyond(beyond, sums.y, most);
+    beyond = AppendIsBeyond(beyond, sums.x, most);
   }
   return ~beyond;
 }
