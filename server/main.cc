@@ -1,6 +1,4 @@
 // clserved: flags and signals.
-#include <malloc.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
@@ -10,8 +8,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
-#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
+#include "common/process_tuning.h"
 #include "server/base/log.h"
 #include "server/server.h"
 
@@ -116,18 +114,7 @@ void DeclareFlags(CLI::App& app, ServerOptions& options, std::string& log_level)
 }
 
 void TuneProcess() {
-  // Debian's Abseil checks every lock of gRPC's for deadlocks, at five times the cost.
-  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-  // Messages come and go by the megabyte; faulting their pages in anew halves the throughput.
-  mallopt(M_MMAP_THRESHOLD, 32 * kMiB);
-  mallopt(M_TRIM_THRESHOLD, 64 * kMiB);
-  mallopt(M_TOP_PAD, 16 * kMiB);
-  mallopt(M_ARENA_MAX, 16);
-  // Each connection and each shared region takes a descriptor.
-  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
-    files.rlim_cur = files.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &files);
-  }
+  TuneProcessForTraffic();
   // A closed pipe or a file size limit fails one write, not the server.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);

@@ -35,27 +35,15 @@ absl::Status CallWithHandles(const char* method, Replica& replica, Handles handl
   }
 }
 
-void RenewHandles(Replica& replica, Handles handles) {
-  const absl::Status status =
-      CallWithHandles<v1::DescribeRequest, v1::DescribeResponse>(kDescribeMethod, replica, handles);
-  // One handle that is gone, or is still being uploaded, must not cost the others their renewal.
-  if (handles.size() > 1 && (absl::IsNotFound(status) || absl::IsFailedPrecondition(status))) {
-    RenewHandles(replica, handles.first(handles.size() / 2));
-    RenewHandles(replica, handles.subspan(handles.size() / 2));
-  }
-}
-
-void ReleaseHandles(Replica& replica, Handles handles) {
-  // If this fails, the leases run out.
-  CallWithHandles<v1::ReleaseRequest, v1::ReleaseResponse>(kReleaseMethod, replica, handles)
-      .IgnoreError();
-}
-
-void SendBatches(const auto& batches, void (*send)(Replica&, Handles)) {
+// A server acts on every live handle even if another fails the call. There is nobody to tell of a
+// failure: the handle's next use will, or its lease runs out.
+template <typename Request, typename Response>
+void SendBatches(const char* method, const auto& batches) {
   for (const auto& [replica, handles] : batches) {
     for (size_t first = 0; first < handles.size(); first += kHandlesPerCall) {
-      send(*replica,
-           Handles(handles).subspan(first, std::min(kHandlesPerCall, handles.size() - first)));
+      const size_t count = std::min(kHandlesPerCall, handles.size() - first);
+      CallWithHandles<Request, Response>(method, *replica, Handles(handles).subspan(first, count))
+          .IgnoreError();
     }
   }
 }
@@ -128,8 +116,8 @@ void LeaseKeeper::KeepUntilStopped() {
     const Batches releases = std::exchange(to_release_, {});
     const uint64_t asked = asked_to_release_;
     lock.unlock();
-    SendBatches(renewals, RenewHandles);
-    SendBatches(releases, ReleaseHandles);
+    SendBatches<v1::DescribeRequest, v1::DescribeResponse>(kDescribeMethod, renewals);
+    SendBatches<v1::ReleaseRequest, v1::ReleaseResponse>(kReleaseMethod, releases);
     lock.lock();
     released_ = asked;
     changed_.notify_all();

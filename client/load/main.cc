@@ -1,4 +1,3 @@
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
@@ -11,11 +10,11 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "client/cpp/flags.h"
 #include "client/load/experiment.h"
 #include "client/load/format.h"
+#include "common/process_tuning.h"
 
 namespace clserve::load {
 namespace {
@@ -171,15 +170,8 @@ bool SaveReport(const std::string& path, const std::string& text) {
   return false;
 }
 
-void PrepareProcess() {
-  // gRPC's locks are several times slower with this check, which Debian's Abseil leaves on.
-  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-  // Each connection and each region of shared memory is an open file.
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
-  files.rlim_cur = files.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &files);
-  // The first signal ends the test with a report, and the second the program.
+// The first signal ends the test with a report, and the second the program.
+void CatchInterrupts() {
   struct sigaction action {};
   action.sa_handler = [](int /*signal*/) { interrupted = true; };
   action.sa_flags = SA_RESETHAND | SA_RESTART;
@@ -203,7 +195,8 @@ int Main(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : kCannotRun;
   }
 
-  PrepareProcess();
+  TuneProcessForTraffic();
+  CatchInterrupts();
   Observer observer{.stop = &interrupted};
   if (isatty(STDERR_FILENO) != 0) {
     observer.on_progress = [](const Measurement& so_far, bool warming_up) {

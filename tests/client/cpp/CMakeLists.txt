@@ -1,1 +1,1 @@
-clserve_test(client SOURCES *.cc LIBRARIES clserve_test_relay)
+clserve_test(client SOURCES *.cc LIBRARIES clserve_test_relay LONG)

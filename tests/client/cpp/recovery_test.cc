@@ -70,8 +70,7 @@ TEST(LeaseTest, TheCallerDoesNotWaitForARelease) {
 }
 
 TEST(LeaseTest, AHeldHandleOutlivesItsLeaseThoughAnotherIsLost) {
-  Recorder recorder({CommonServer().address()});
-  const Client client = ClientOf(recorder.address());
+  const Client& client = CommonServer().client();
   const Tensor tensor = RandomBytes(8);
   const CallOptions call{.lease = Seconds(2)};
   ASSERT_OK_AND_ASSIGN(const RemoteTensor lost, client.Upload(tensor, call));
@@ -85,7 +84,7 @@ TEST(LeaseTest, AHeldHandleOutlivesItsLeaseThoughAnotherIsLost) {
                        return absl::OkStatus();
                      }});
   EXPECT_OK(ClientOf(relay.address()).Upload(tensor, call));
-  ASSERT_TRUE(Eventually([&] { return recorder.Calls("Describe").size() >= 6; }));
+  std::this_thread::sleep_for(1.5 * call.lease);
   EXPECT_TRUE(FailsWith(client.Download(lost), StatusCode::kNotFound));
   EXPECT_TRUE(Echoes(client, held, tensor));
 }
@@ -135,6 +134,39 @@ TEST(RetryTest, ARegionThatAServerMayStillWriteIsNotUsedAgain) {
   EXPECT_NE(abandoned, "");
   EXPECT_NE(requests[2].delivery().shared().region(), abandoned);
   EXPECT_NE(requests[2].input().shared().region(), abandoned);
+}
+
+TEST(RetryTest, ABrokenStripeRestartsTheUploadAndLeavesNothing) {
+  const TestServer server;
+  std::atomic<int> uploads = 0;
+  const Relay relay({.servers = {server.address()}, .before = [&](RelayedCall& call) {
+                       return call.method == "Upload" && ++uploads == 3
+                                  ? absl::UnavailableError("lost")
+                                  : absl::OkStatus();
+                     }});
+  const Client client = ClientOf(relay.address());
+  const Tensor tensor = RandomBytes(12 * kMiB);
+  EXPECT_TRUE(Echoes(client, tensor, tensor, {.transport = Transport::kStream}));
+  EXPECT_EQ(client.GetServerInfo().value().handles, 0);
+}
+
+TEST(RetryTest, ACallThatOvertakesAReleaseWaitsForTheRoom) {
+  std::atomic<bool> refused = false;
+  std::atomic<bool> released = false;
+  const Relay relay({.servers = {CommonServer().address()}, .before = [&](RelayedCall& call) {
+                       if (call.method == "Release") {
+                         refused.wait(false);
+                         released = true;
+                       }
+                       if (call.method != "Slice" || released) return absl::OkStatus();
+                       refused = true;
+                       refused.notify_all();
+                       return absl::ResourceExhaustedError("full");
+                     }});
+  const Client client = ClientOf(relay.address());
+  const Tensor tensor = RandomBytes(8);
+  EXPECT_OK(client.Upload(tensor));
+  EXPECT_TRUE(Echoes(client, tensor, tensor));
 }
 
 TEST(RetryTest, AShortDownloadIsAnError) {

@@ -185,5 +185,28 @@ TEST(TransportTest, ThreadsShareAClient) {
   }
 }
 
+TEST(TransportLongTest, FiveGibibytesGoInAndOut) {
+  // No stripe, chunk or 32-bit offset is a multiple of this block.
+  const Bytes block = RandomBytes(1'000'003).data;
+  const auto for_each_block = [&](const Tensor& tensor, const auto& visit) {
+    for (size_t at = 0; at < tensor.data.size(); at += block.size()) {
+      visit(tensor.data.Sub(at, std::min(block.size(), tensor.data.size() - at)));
+    }
+  };
+  const TestServer server;
+  Tensor tensor = Tensor::Allocate({DataType::kUint8, {5 * kGiB}});
+  for_each_block(tensor,
+                 [&](const Bytes& part) { std::copy_n(block.data(), part.size(), part.data()); });
+  ASSERT_OK_AND_ASSIGN(const RemoteTensor remote, server.client().Upload(tensor));
+  tensor = {};
+  ASSERT_OK_AND_ASSIGN(tensor, server.client().Download(remote));
+  ASSERT_EQ(tensor.data.size(), 5 * kGiB);
+  int differing = 0;
+  for_each_block(tensor, [&](const Bytes& part) {
+    differing += part.view() != block.view().substr(0, part.size());
+  });
+  EXPECT_EQ(differing, 0);
+}
+
 }  // namespace
 }  // namespace clserve

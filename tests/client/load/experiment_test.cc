@@ -204,7 +204,7 @@ TEST(LoadTest, ErrorsAreCountedByCodeAndTheirTextStaysText) {
   EXPECT_THAT(FormatText(report), Not(HasSubstr("\x1b")));
 }
 
-TEST(LoadTest, TheSearchSettlesBetweenRatesThatPassAndRatesThatFail) {
+TEST(LoadTest, TheSearchClimbsWhileRatesPassAndSaysIfNoneDoes) {
   // At most 100 answers a second.
   const Relay relay = Misbehaving("Histogram", [](RelayedCall& /*call*/, int /*number*/) {
     std::this_thread::sleep_for(Seconds(0.01));
