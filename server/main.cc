@@ -109,6 +109,8 @@ void DeclareFlags(CLI::App& app, ServerOptions& options, std::string& log_level)
                     "Make clients reconnect, and so find new replicas; 0 is never");
   flags.AddSwitch("warm-up", options.warm_up,
                   "Compile the common kernels first; --warm-up=false skips it");
+  flags.AddSwitch("profile", options.device.profile,
+                  "Time commands by the GPU's clock: exact, but each takes 8 us longer");
   flags.Add("log-level", log_level, "debug also logs each refused call")
       ->check(CLI::IsMember({"debug", "info", "warning", "error"}));
 }

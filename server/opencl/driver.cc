@@ -49,10 +49,12 @@ Driver::Driver(Device& device, const cl::Context& context, cl::CommandQueue queu
 absl::StatusOr<cl::CommandQueue> Driver::NewQueue() const {
   if (device_.facts().is_cpu) return queue_;
   cl_int error = CL_SUCCESS;
-  cl::CommandQueue queue(context_, getenv("T_NOPROF") ? 0 : CL_QUEUE_PROFILING_ENABLE, &error);
+  cl::CommandQueue queue(context_, profiles() ? CL_QUEUE_PROFILING_ENABLE : 0, &error);
   RETURN_IF_ERROR(CheckCl(error, "make a queue"));
   return queue;
 }
+
+bool Driver::profiles() const { return device_.facts().is_cpu || device_.options().profile; }
 
 absl::Status Driver::Wait(const cl::Event& event) {
   const Clock::time_point start = Clock::now();
@@ -60,10 +62,8 @@ absl::Status Driver::Wait(const cl::Event& event) {
   const auto entry = waits_.insert(start);
   lock.unlock();
   absl::Status status = InjectedFault(DriverCall::kWait);
-  static const bool t_block = getenv("T_BLOCK");
-  status.Update(
-      CheckCl(device_.facts().is_cpu || t_block ? event.wait() : PollUntilDone(event, start),
-              "run a command"));
+  status.Update(CheckCl(device_.facts().is_cpu ? event.wait() : PollUntilDone(event, start),
+                        "run a command"));
   lock.lock();
   waits_.erase(entry);
   return status;
@@ -75,30 +75,21 @@ Duration Driver::LongestWait() const {
 }
 
 absl::StatusOr<Bytes> Driver::Pin(const Bytes& memory) {
-  // OpenCL has no call for this, but a buffer in host memory is pinned while it is mapped.
+  // OpenCL has no call for this, but NVIDIA's driver pins the host memory of a buffer when it is
+  // made. Mapping the buffer, the usual recipe, would take as much device memory again.
   cl_int error = CL_SUCCESS;
-  cl::Buffer buffer(context_,
-                    memory.data() == nullptr ? CL_MEM_ALLOC_HOST_PTR : CL_MEM_USE_HOST_PTR,
-                    memory.size(), memory.data(), &error);
+  cl::Buffer buffer(context_, CL_MEM_USE_HOST_PTR, memory.size(), memory.data(), &error);
   RETURN_IF_ERROR(CheckCl(error, "pin memory"));
-  auto* data = static_cast<std::byte*>(queue_.enqueueMapBuffer(
-      buffer, CL_TRUE, CL_MAP_READ, 0, memory.size(), nullptr, nullptr, &error));
-  RETURN_IF_ERROR(CheckCl(error, "map pinned memory"));
-  auto unpin = [this, buffer, memory](std::byte* start) mutable {
-    {
-      const std::lock_guard lock(mutex_);
-      pinned_.erase(start);
-    }
-    cl::Event unmapped;
-    if (queue_.enqueueUnmapMemObject(buffer, start, nullptr, &unmapped) == CL_SUCCESS) {
-      unmapped.wait();
-    }
+  auto unpin = [this, memory, buffer = std::move(buffer)](std::byte* start) mutable {
     // The driver must let go before `memory` does.
     buffer = cl::Buffer();
+    const std::lock_guard lock(mutex_);
+    pinned_.erase(start);
   };
   const std::lock_guard lock(mutex_);
-  pinned_[data] = memory.size();
-  return Bytes(std::shared_ptr<std::byte>(data, std::move(unpin)), data, memory.size());
+  pinned_[memory.data()] = memory.size();
+  return Bytes(std::shared_ptr<std::byte>(memory.data(), std::move(unpin)), memory.data(),
+               memory.size());
 }
 
 bool Driver::IsPinned(const Bytes& memory) const {

@@ -24,11 +24,14 @@ class Driver {
   // queues run one kernel at once.
   absl::StatusOr<cl::CommandQueue> NewQueue() const;
 
+  // Whether the queues record when each command starts and ends.
+  bool profiles() const;
+
   // Blocks until the command of `event`, whose queue has been flushed, has ended.
   absl::Status Wait(const cl::Event& event);
   Duration LongestWait() const;
 
-  // Page-locks `memory`, or makes page-locked memory if its data is null.
+  // See Device::Pin.
   absl::StatusOr<Bytes> Pin(const Bytes& memory);
   bool IsPinned(const Bytes& memory) const;
 

@@ -12,7 +12,7 @@ namespace clserve {
 namespace {
 
 // NVIDIA's driver sends a write this small along with its command, which beats staging it.
-const size_t kInlineWriteBytes = getenv("T_STAGE") ? 0 : 32 * kKiB;
+constexpr size_t kInlineWriteBytes = 32 * kKiB;
 constexpr uint32_t kPoisonWord = 0x7badc0de;
 
 }  // namespace
@@ -31,9 +31,10 @@ class Lane::Impl {
   // Runs `enqueue(&event)`, and keeps `holds` alive until that command has ended.
   template <typename Enqueue>
   absl::Status Submit(const char* action, double LaneTimes::*phase, Holds holds, Enqueue enqueue) {
+    const Clock::time_point queued = Clock::now();
     cl::Event event;
     RETURN_IF_ERROR(CheckCl(enqueue(&event), action));
-    commands.push_back({std::move(event), phase, std::move(holds)});
+    commands.push_back({std::move(event), phase, queued, std::move(holds)});
     return absl::OkStatus();
   }
 
@@ -44,20 +45,40 @@ class Lane::Impl {
 
   // Waits for the oldest `count` commands, and lets go of what they held even if they failed.
   absl::Status Retire(size_t count) {
-    if (count == 0) return absl::OkStatus();
-    // A write that went ahead is followed by a barrier, so the last command ends after all others.
-    absl::Status status = Wait(commands[count - 1].event);
-    for (size_t i = 0; i < count; ++i) {
-      const Command& command = commands.front();
-      if (status.ok() && command.phase != nullptr) {
-        const cl_ulong nanoseconds = command.event.getProfilingInfo<CL_PROFILING_COMMAND_END>() -
-                                     command.event.getProfilingInfo<CL_PROFILING_COMMAND_START>();
-        times.*command.phase += static_cast<double>(nanoseconds) * 1e-9;
-      }
-      commands.pop_front();
+    absl::Status status;
+    while (count > 0) {
+      size_t run = 1;
+      while (run < count && commands[run].phase == commands[0].phase) ++run;
+      status.Update(WaitAndTime(run));
+      commands.erase(commands.begin(), commands.begin() + run);
+      commands_before_tile -= std::min(commands_before_tile, run);
+      count -= run;
     }
-    commands_before_tile -= std::min(commands_before_tile, count);
     return status;
+  }
+
+  // Waits for the oldest `run` commands, which have one phase and so end in order, and adds their
+  // time to it. Without the device's clock, that is the time for which the host saw them pending.
+  absl::Status WaitAndTime(size_t run) {
+    const cl::Event& last = commands[run - 1].event;
+    const bool ended_unseen =
+        run < commands.size() && last.getInfo<CL_EVENT_COMMAND_EXECUTION_STATUS>() == CL_COMPLETE;
+    if (!ended_unseen) RETURN_IF_ERROR(Wait(last));
+    const Clock::time_point end = ended_unseen ? commands[run].queued : Clock::now();
+    if (commands[0].phase == nullptr) return absl::OkStatus();
+    double& seconds = times.*commands[0].phase;
+    if (!driver.profiles()) {
+      const Clock::time_point start = std::max(commands[0].queued, timed_until);
+      timed_until = std::max(start, end);
+      seconds += Duration(timed_until - start).count();
+      return absl::OkStatus();
+    }
+    for (size_t i = 0; i < run; ++i) {
+      const cl::Event& event = commands[i].event;
+      seconds += 1e-9 * static_cast<double>(event.getProfilingInfo<CL_PROFILING_COMMAND_END>() -
+                                            event.getProfilingInfo<CL_PROFILING_COMMAND_START>());
+    }
+    return absl::OkStatus();
   }
 
   absl::Status WriteDirectly(const cl::CommandQueue& on, const Bytes& source, const Buffer& target,
@@ -123,6 +144,7 @@ class Lane::Impl {
     cl::Event event;
     // Null for a command whose time counts for nothing.
     double LaneTimes::*phase;
+    Clock::time_point queued;
     Holds holds;
   };
 
@@ -137,6 +159,7 @@ class Lane::Impl {
   absl::flat_hash_map<std::string, cl::Kernel> kernels;
   std::function<absl::Status()> interrupt;
   LaneTimes times;
+  Clock::time_point timed_until;
 };
 
 absl::StatusOr<std::unique_ptr<Lane>> Lane::Create(Device& device) {
@@ -281,7 +304,13 @@ absl::Status Lane::EndTile() {
 }
 
 absl::Status Lane::Finish() {
-  absl::Status status = impl_->staging.Drain();
+  // Up to the last reads first, so that each piece of those is delivered while the next arrives.
+  size_t before_reads = impl_->commands.size();
+  while (before_reads > 0 && impl_->commands[before_reads - 1].phase == &LaneTimes::copy_out) {
+    --before_reads;
+  }
+  absl::Status status = impl_->Retire(before_reads);
+  status.Update(impl_->staging.Drain());
   status.Update(impl_->Retire(impl_->commands.size()));
   return status;
 }

@@ -8,9 +8,7 @@ namespace clserve {
 
 absl::StatusOr<Bytes> Staging::Acquire(size_t bytes) {
   if (ring_.data() == nullptr) {
-    ASSIGN_OR_RETURN(ring_, device_.facts().is_cpu
-                                ? Bytes::Allocate(kRingBytes)
-                                : device_.driver().Pin(Bytes(nullptr, nullptr, kRingBytes)));
+    ASSIGN_OR_RETURN(ring_, device_.Pin(Bytes::Allocate(kRingBytes)));
   }
   while (!pieces_.empty()) {
     // Live pieces run from `tail` to `head_`, around the end if need be.

@@ -20,6 +20,11 @@ constexpr size_t kMaxHealthCalls = 1024;
 // What a client may send before the server asks for it: all that an unread call can hold.
 constexpr int kStreamWindowBytes = 1 << 20;
 constexpr int kKeepaliveMs = 60'000;
+// A small call took 55 us longer with one queue for twelve threads than with a queue for every two.
+constexpr int kMaxQueues = 8;
+// A tiny job and a short one may each be running on a polling thread, and one must be left.
+const int kPollersPerQueue = getenv("T_THREADS") ? atoi(getenv("T_THREADS")) : 3;
+constexpr int kAcceptsPerQueue = 32;
 
 std::vector<Method> AllMethods() {
   std::vector<Method> all;
@@ -44,6 +49,7 @@ void TuneTransport(const Dispatcher::Options& options, const MessageMemory& memo
                    grpc::ServerBuilder& builder) {
   // Otherwise a second server would silently share the port.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
   // With probing, gRPC widens the windows until unread calls fill the memory.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES,
@@ -107,7 +113,8 @@ class GrpcDispatcher final : public Dispatcher {
     builder.AddListeningPort(options_.address, CredentialsFor(options_), &port_);
     builder.RegisterAsyncGenericService(&service_);
     TuneTransport(options_, memory_, builder);
-    queues_.resize(getenv("T_CQS") ? atoi(getenv("T_CQS")) : 1);
+    queues_.resize(getenv("T_CQS") ? atoi(getenv("T_CQS"))
+                                   : std::clamp(HostCoreLimit() / 2, 1, kMaxQueues));
     for (auto& queue : queues_) queue = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) {
@@ -116,12 +123,10 @@ class GrpcDispatcher final : public Dispatcher {
           options_.tls_cert.empty() ? ""
                                     : "; do --tls-cert and --tls-key hold a matching PEM pair?"));
     }
-    // Short jobs run on these threads, so there are always more of them than of such jobs.
-    const int threads =
-        getenv("T_THREADS") ? atoi(getenv("T_THREADS")) : std::clamp(HostCoreLimit(), 6, 12);
-    for (int i = 0; i < threads; ++i)
-      pollers_.emplace_back([this, i] { Poll(*queues_[i % queues_.size()]); });
-    for (int i = 0; i < 16 * threads; ++i) ServeOneCall(*queues_[i % queues_.size()]);
+    for (const auto& queue : queues_) {
+      for (int i = 0; i < kPollersPerQueue; ++i) pollers_.emplace_back(Poll, std::ref(*queue));
+      for (int i = 0; i < kAcceptsPerQueue; ++i) ServeOneCall(*queue);
+    }
     return absl::OkStatus();
   }
 
@@ -226,7 +231,6 @@ class GrpcDispatcher final : public Dispatcher {
   absl::flat_hash_map<std::string, Method> methods_;
 
   grpc::AsyncGenericService service_;
-  // One queue for all threads: the thread that reads a call from the network then also serves it.
   std::vector<std::unique_ptr<grpc::ServerCompletionQueue>> queues_;
   std::unique_ptr<grpc::Server> server_;
   int port_ = 0;

@@ -1,23 +1,30 @@
 #include "server/scheduler/device_queue.h"
 
+#include <algorithm>
+
 #include "server/base/exceptions.h"
 #include "server/scheduler/run_job.h"
 
 namespace clserve {
 namespace {
 
-enum LineKind { kShortLine, kLongLine };
+enum LineKind { kTinyLine, kShortLine, kLongLine };
 
+constexpr double kTinyJobSeconds = 20e-6;
 constexpr double kShortJobSeconds = 2e-3;
 constexpr double kRunOnCallerSeconds = 0.5e-3;
 
-// Jobs at once. On an H100, short ones spend most of their time in the driver, and a few long ones
-// overlap each other's copies. A CPU runs one kernel at a time.
-const size_t kGpuShortPlaces = getenv("T_PLACES") ? atoi(getenv("T_PLACES")) : 4;
-constexpr size_t kGpuLongPlaces = 3;
-constexpr size_t kCpuPlaces = 2;
+// Batches at once, measured on an H100. Tiny jobs are all driver time, which threads cannot share.
+// With two short ones, one is queued while the other runs, and the rest wait and merge. Long ones
+// overlap each other's copies.
+const size_t kPlaces[] = {size_t(getenv("T_TINY") ? atoi(getenv("T_TINY")) : 1),
+                          size_t(getenv("T_PLACES") ? atoi(getenv("T_PLACES")) : 2), 3};
+const size_t kMaxBackToBack = getenv("T_B2B") ? atoi(getenv("T_B2B")) : 16;
+// A worker gives up its place before it sends the replies, and a spare one takes it.
+constexpr size_t kSpareWorkers = 3;
 
 LineKind LineFor(double estimated_seconds) {
+  if (estimated_seconds < kTinyJobSeconds) return kTinyLine;
   return estimated_seconds < kShortJobSeconds ? kShortLine : kLongLine;
 }
 
@@ -25,12 +32,11 @@ LineKind LineFor(double estimated_seconds) {
 
 DeviceQueue::DeviceQueue(Device& device, size_t max_waiting)
     : device_(device), max_waiting_(max_waiting) {
-  const bool is_cpu = device.facts().is_cpu;
-  lines_[kShortLine].places = is_cpu ? kCpuPlaces : kGpuShortPlaces;
-  lines_[kLongLine].places = is_cpu ? kCpuPlaces : kGpuLongPlaces;
-  for (Line& line : lines_) {
-    // A worker gives up its place before it sends the replies, and a spare one takes it.
-    for (size_t i = 0; i < 2 * line.places; ++i) workers_.emplace_back([&] { Work(line); });
+  for (const LineKind kind : {kTinyLine, kShortLine, kLongLine}) {
+    lines_[kind].places = kPlaces[kind];
+    for (size_t i = 0; i < kPlaces[kind] + kSpareWorkers; ++i) {
+      workers_.emplace_back([this, kind] { Work(lines_[kind]); });
+    }
   }
 }
 
@@ -59,7 +65,7 @@ void DeviceQueue::Submit(Ticket ticket) {
   // On a CPU even a short job waits for the tile that a long one has queued.
   const bool device_is_prompt = !device_.facts().is_cpu || lines_[kLongLine].running == 0;
   if (entry.estimated_seconds < kRunOnCallerSeconds && device_is_prompt && line.waiting.empty() &&
-      line.running < line.places && alone_ == 0) {
+      line.running == 0 && alone_ == 0) {
     RunBatch(line, std::move(batch), std::move(lock));
     return;
   }
@@ -70,7 +76,7 @@ void DeviceQueue::Submit(Ticket ticket) {
 bool DeviceQueue::CanStart(const Line& line) const {
   if (line.waiting.empty()) return false;
   if (alone_ == 0) return line.running < line.places;
-  return line.waiting.front().alone && lines_[kShortLine].running + lines_[kLongLine].running == 0;
+  return line.waiting.front().alone && running_ == 0;
 }
 
 void DeviceQueue::WakeWorkers() {
@@ -83,13 +89,14 @@ DeviceQueue::Batch DeviceQueue::TakeBatch(Line& line) {
   Batch batch;
   batch.splice(batch.end(), line.waiting, line.waiting.begin());
   const Entry& first = batch.front();
-  if (first.merge.key.empty() || first.alone) return batch;
+  const bool back_to_back = first.merge.key.empty();
+  if (first.alone || (back_to_back && &line != &lines_[kTinyLine])) return batch;
   size_t bytes = first.merge.bytes;
   for (auto next = line.waiting.begin(); next != line.waiting.end();) {
     const auto entry = next++;
     if (entry->merge.key != first.merge.key) continue;
     bytes += entry->merge.bytes;
-    if (bytes > kMaxMergedBytes) break;
+    if (back_to_back ? batch.size() == kMaxBackToBack : bytes > kMaxMergedBytes) break;
     batch.splice(batch.end(), line.waiting, entry);
   }
   return batch;
@@ -107,6 +114,7 @@ void DeviceQueue::Work(Line& line) {
 
 void DeviceQueue::RunBatch(Line& line, Batch batch, std::unique_lock<std::mutex> lock) {
   ++line.running;
+  ++running_;
   WakeWorkers();
   lock.unlock();
 
@@ -117,9 +125,12 @@ void DeviceQueue::RunBatch(Line& line, Batch batch, std::unique_lock<std::mutex>
     if (entry.status.ok()) wanted.push_back(&entry);
   }
   if (!wanted.empty()) Execute(wanted);
+  const auto met_driver_error = [](const Entry* entry) { return absl::IsInternal(entry->status); };
+  if (std::any_of(wanted.begin(), wanted.end(), met_driver_error)) device_.Probe();
 
   lock.lock();
   --line.running;
+  --running_;
   for (auto next = batch.begin(); next != batch.end();) {
     const auto entry = next++;
     if (!entry->alone && absl::IsResourceExhausted(entry->status)) {
@@ -146,11 +157,15 @@ void DeviceQueue::Execute(std::span<Entry* const> entries) {
     // Free memory that the pool keeps may be what the driver was short of.
     if (entry.alone) device_.TrimBuffers(Duration(0));
     entry.status = CatchExceptions([&] { return RunJob(*entry.job, device_, entry.helpers); });
-    if (absl::IsInternal(entry.status)) device_.Probe();
     return;
   }
   std::vector<Job*> jobs;
   for (const Entry* entry : entries) jobs.push_back(entry->job);
+  if (entries[0]->merge.key.empty()) {
+    std::vector<absl::Status> statuses = RunBackToBack(jobs, device_);
+    for (size_t i = 0; i < entries.size(); ++i) entries[i]->status = std::move(statuses[i]);
+    return;
+  }
   if (CatchExceptions([&] { return RunMerged(jobs, device_); }).ok()) return;
   // Halving finds the job at fault, and the others still get their answers.
   Execute(entries.first(entries.size() / 2));
@@ -180,7 +195,9 @@ size_t DeviceQueue::places(double estimated_seconds) const {
 
 size_t DeviceQueue::waiting() const {
   const std::lock_guard lock(mutex_);
-  return lines_[kShortLine].waiting.size() + lines_[kLongLine].waiting.size();
+  size_t waiting = 0;
+  for (const Line& line : lines_) waiting += line.waiting.size();
+  return waiting;
 }
 
 double DeviceQueue::backlog_seconds() const {

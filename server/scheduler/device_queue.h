@@ -13,8 +13,8 @@
 
 namespace clserve {
 
-// The jobs of one device. Short and long jobs wait apart and have their own places to run, so
-// neither starves the other; the device interleaves their commands. Thread-safe.
+// The jobs of one device. Tiny, short and long jobs wait apart and have their own places to run, so
+// no kind starves another; the device interleaves their commands. Thread-safe.
 class DeviceQueue {
  public:
   struct Ticket {
@@ -31,7 +31,7 @@ class DeviceQueue {
 
   Device& device() const { return device_; }
 
-  // Calls `done` once, from any thread. A very short job that need not wait runs before this
+  // Calls `done` once, from any thread. A very short job that finds its line idle runs before this
   // returns, since waking a worker would take as long as the job.
   void Submit(Ticket ticket);
   // Fails the waiting jobs that nobody wants any more.
@@ -53,7 +53,7 @@ class DeviceQueue {
   };
   using Batch = std::list<Entry>;
 
-  // The short jobs, or the long ones.
+  // The jobs of one kind.
   struct Line {
     size_t places = 0;
     size_t running = 0;
@@ -62,7 +62,7 @@ class DeviceQueue {
   };
 
   bool CanStart(const Line& line) const;
-  // The first waiting job, and those that can merge with it.
+  // The first waiting job, and those that can run with it.
   Batch TakeBatch(Line& line);
   void Work(Line& line);
   // Takes one of the line's places, and runs the batch with `lock` released.
@@ -73,9 +73,10 @@ class DeviceQueue {
   Device& device_;
   const size_t max_waiting_;
   mutable std::mutex mutex_;
-  std::array<Line, 2> lines_;
+  std::array<Line, 3> lines_;
   // Jobs that wait or run with `alone` set. No other starts meanwhile.
   size_t alone_ = 0;
+  size_t running_ = 0;
   double backlog_seconds_ = 0;
   bool stopping_ = false;
   std::vector<std::jthread> workers_;

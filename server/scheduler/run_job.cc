@@ -1,7 +1,9 @@
 #include "server/scheduler/run_job.h"
 
+#include <array>
 #include <map>
 
+#include "server/base/exceptions.h"
 #include "server/opencl/device.h"
 #include "server/scheduler/split_rows.h"
 
@@ -41,7 +43,10 @@ class LiveOutputs {
   std::map<OutputRef, Output> outputs_;
 };
 
-absl::Status RunSteps(Job& job, Lane& lane, std::span<Device* const> helpers) {
+// The results are whole once the lane has finished.
+absl::Status QueueJob(Job& job, Lane& lane, std::span<Device* const> helpers) {
+  lane.set_interrupt(job.interrupt);
+  job.execution.device = lane.facts().id;
   LiveOutputs outputs(job);
   for (int position = 0; position < std::ssize(job.steps); ++position) {
     JobStep& step = job.steps[position];
@@ -64,26 +69,41 @@ absl::Status RunSteps(Job& job, Lane& lane, std::span<Device* const> helpers) {
       ASSIGN_OR_RETURN(result.kept, value->Keep(lane));
     }
   }
-  return lane.Finish();
+  return absl::OkStatus();
+}
+
+absl::Status FinishJobs(std::span<Job* const> jobs, Lane& lane) {
+  RETURN_IF_ERROR(lane.Finish());
+  const LaneTimes times = lane.TakeTimes();
+  for (Job* job : jobs) {
+    job->execution.copy_in_seconds = times.copy_in;
+    job->execution.compute_seconds = times.compute;
+    job->execution.copy_out_seconds = times.copy_out;
+    job->execution.batch_size = static_cast<int>(jobs.size());
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
 
 absl::Status RunJob(Job& job, Device& device, std::span<Device* const> helpers) {
-  static const bool t_nodev = getenv("T_NODEV");
-  if (t_nodev) {
-    for (auto& r : job.results) if (r.target) std::fill_n(r.target->data(), r.target->size(), std::byte{0});
-    return absl::OkStatus();
-  }
   ASSIGN_OR_RETURN(const Device::LaneLoan lane, device.BorrowLane());
-  lane->set_interrupt(job.interrupt);
-  job.execution.device = device.facts().id;
-  RETURN_IF_ERROR(RunSteps(job, *lane, helpers));
-  const LaneTimes times = lane->TakeTimes();
-  job.execution.copy_in_seconds = times.copy_in;
-  job.execution.compute_seconds = times.compute;
-  job.execution.copy_out_seconds = times.copy_out;
-  return absl::OkStatus();
+  RETURN_IF_ERROR(QueueJob(job, *lane, helpers));
+  return FinishJobs(std::array{&job}, *lane);
+}
+
+std::vector<absl::Status> RunBackToBack(std::span<Job* const> jobs, Device& device) {
+  const absl::StatusOr<Device::LaneLoan> lane = device.BorrowLane();
+  std::vector<absl::Status> statuses(jobs.size(), lane.status());
+  if (!lane.ok()) return statuses;
+  for (size_t i = 0; i < jobs.size(); ++i) {
+    statuses[i] = CatchExceptions([&] { return QueueJob(*jobs[i], **lane, {}); });
+    // A wait inside that job may have been for a failed command of one before it.
+    if (absl::IsInternal(statuses[i])) std::fill_n(statuses.begin(), i, statuses[i]);
+  }
+  const absl::Status finished = FinishJobs(jobs, **lane);
+  for (absl::Status& status : statuses) status.Update(finished);
+  return statuses;
 }
 
 }  // namespace clserve

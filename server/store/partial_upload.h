@@ -19,6 +19,8 @@ class PartialUpload {
 
   // Gives a range to one stripe. INVALID_ARGUMENT if it is out of bounds or already given.
   absl::Status Claim(uint64_t offset, uint64_t size);
+  // Whether Write may have to wait for other calls' kernels.
+  bool writes_may_wait() const { return builder_.buffer() && device_.facts().is_cpu; }
   // Writes within a claimed range.
   absl::Status Write(size_t offset, std::span<const Bytes> pieces);
   // Notes that a stripe of `size` bytes is whole. Returns the value after the last, else null.

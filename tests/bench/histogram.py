@@ -8,6 +8,7 @@ import numpy as np
 
 import clserve
 
+SERVER_FLAGS = ["--profile"]
 FRAME = (2160, 3840)
 # Inputs repeat a random block of this many elements, a prime.
 BLOCK = 1_000_003

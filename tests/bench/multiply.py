@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+SERVER_FLAGS = ["--profile"]
 # Sizes: n frames of h by w pixels, and p, q and r for odd sizes whose product is about n * h * w.
 FULL = {"n": 10, "h": 2160, "w": 3840, "p": 1009, "q": 101, "r": 821}
 ONE_FRAME = {"n": 1, "h": 2160, "w": 3840, "p": 101, "q": 101, "r": 821}

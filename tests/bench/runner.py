@@ -38,9 +38,11 @@ def parse_arguments():
     return arguments
 
 
-def main():
-    arguments = parse_arguments()
-    with Server(*shlex.split(arguments.server_flags)) as server:
+def run_module(name, arguments):
+    """Runs one benchmark on a server of its own, with the module's SERVER_FLAGS."""
+    module = importlib.import_module(name)
+    flags = [*getattr(module, "SERVER_FLAGS", []), *shlex.split(arguments.server_flags)]
+    with Server(*flags) as server:
         bench = Bench(
             server,
             cases=arguments.cases,
@@ -48,22 +50,29 @@ def main():
             quick=arguments.quick,
             seconds=arguments.seconds,
         )
-        print(f"On {bench.device.name}", flush=True)
+        print(f"{name} on {bench.device.name}", flush=True)
         with bench.client:
-            for name in arguments.names:
-                try:
-                    importlib.import_module(name).run(bench)
-                except Exception:
-                    traceback.print_exc()
-                    bench.failures.append(name)
+            try:
+                module.run(bench)
+            except Exception:
+                traceback.print_exc()
+                bench.failures.append(name)
         if bench.failures:
             print(f"The end of the server's log:\n{server.log()[-2000:]}", file=sys.stderr)
-    print(f"\n{format_table(bench.rows)}")
+    return bench
+
+
+def main():
+    arguments = parse_arguments()
+    benches = [run_module(name, arguments) for name in arguments.names]
+    rows = [row for bench in benches for row in bench.rows]
+    print(f"\n{format_table(rows)}")
     if arguments.json:
-        rows = [dataclasses.asdict(row) | {"met": row.met} for row in bench.rows]
-        arguments.json.write_text(json.dumps({"device": bench.device.name, "rows": rows}, indent=1))
-    if bench.failures:
-        sys.exit(f"Failed: {'; '.join(bench.failures)}")
+        records = [dataclasses.asdict(row) | {"met": row.met} for row in rows]
+        report = {"device": benches[0].device.name, "rows": records}
+        arguments.json.write_text(json.dumps(report, indent=1))
+    if failures := [failure for bench in benches for failure in bench.failures]:
+        sys.exit(f"Failed: {'; '.join(failures)}")
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import numpy as np
 
 from multiply import random_array, sizes_for
 
+SERVER_FLAGS = ["--profile"]
 # Type, shape (see multiply.py), index, and the target on an H100.
 CASES = [
     ("uint8", "n h w 3", np.s_[:, 100:2001, 101:3002], 1200),

@@ -135,7 +135,8 @@ TEST_F(FaultTest, AtTheLimitOfCallsHealthIsStillAnswered) {
   Start(options);
   ASSERT_TRUE(Eventually([&] { return server_->Readings().calls == 0; }));
   auto first = HeldCall(image_);
-  auto second = HeldCall(image_);
+  auto second = client_->Async([this](const Client& client) { return client.Histogram(image_); });
+  ASSERT_TRUE(Eventually([&] { return server_->Readings().calls == 2; }));
   EXPECT_TRUE(FailsWith(client_->Histogram(image_), absl::StatusCode::kUnavailable, "limit of 2"));
   EXPECT_OK(client_->CheckHealth());
   gate_.Open();

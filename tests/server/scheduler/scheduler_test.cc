@@ -75,16 +75,21 @@ class SchedulerTest : public testing::Test {
     return submitted;
   }
 
+  // Makes a job wait until the gate opens.
+  decltype(Echo::before) PassGate() {
+    gate_.Close();
+    return [this](Lane&, const Buffer&) {
+      gate_.Pass();
+      return absl::OkStatus();
+    };
+  }
+
   // Takes every place for jobs of this length until the gate opens.
   void Occupy(double seconds) {
-    gate_.Close();
     const DeviceQueue& queue = *scheduler_->queues()[0];
     const int places = static_cast<int>(queue.places(seconds));
     for (int i = 0; i < places; ++i) {
-      Submit(seconds, [this](Lane&, const Buffer&) {
-        gate_.Pass();
-        return absl::OkStatus();
-      });
+      Submit(seconds, PassGate());
       ASSERT_TRUE(Eventually([&] { return gate_.waiting() == i + 1; }));
     }
   }
@@ -167,6 +172,20 @@ TEST_F(SchedulerTest, ABadOrCancelledJobDoesNotTouchThoseMergedWithIt) {
   EXPECT_TRUE(absl::IsCancelled(jobs[0]->Wait()));
   EXPECT_TRUE(FailsWith(jobs[4]->Wait(), absl::StatusCode::kInvalidArgument, "bad row"));
   for (const int i : {1, 2, 3, 5, 6}) EXPECT_TRUE(jobs[i]->Echoed()) << i;
+}
+
+TEST_F(SchedulerTest, WaitingTinyJobsRunBackToBackAndFailOneByOne) {
+  Start();
+  // The first would run on this thread.
+  const std::jthread occupier([this] { Submit(0, PassGate()); });
+  ASSERT_TRUE(Eventually([&] { return gate_.waiting() == 1; }));
+  const auto refuse = [](Lane&, const Buffer&) { return Invalid("bad"); };
+  const Submitted* jobs[] = {&Submit(0), &Submit(0, refuse), &Submit(0)};
+  gate_.Open();
+  EXPECT_TRUE(jobs[0]->Echoed());
+  EXPECT_TRUE(absl::IsInvalidArgument(jobs[1]->Wait()));
+  EXPECT_TRUE(jobs[2]->Echoed());
+  EXPECT_EQ(jobs[2]->job.execution.batch_size, 3);
 }
 
 TEST_F(SchedulerTest, AJobThatLacksMemoryBesideOthersRunsAgainAlone) {
