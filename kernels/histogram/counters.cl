@@ -17,18 +17,12 @@
 enum { kAllEntries, kWindow, kCache };
 
 #define NO_ENTRY UINT_MAX
-#define SIGN_FLIP (T_IS_SIGNED && !T_IS_FLOAT ? (Bits)1 << (8 * T_BYTES - 1) : 0)
-
-#if GPU_SHAPE
-#define GROUP 256
-#else
-#define GROUP 1
-#endif
+#define SIGN_FLIP (T_IS_SIGNED && !T_IS_FLOAT ? (Stored)1 << (8 * T_BYTES - 1) : 0)
 
 typedef struct {
   const Tiling* tiling;
   const Rule* rule;
-  global const double* edges;
+  global const double* tree;
   local uint* words;
   uint first_entry;
   uint entries;
@@ -37,13 +31,12 @@ typedef struct {
   global ulong* uncounted;
 } Counters;
 
-INLINE uint KeyOf(const Counters* counters, Bits bits) {
-  return BY_VALUE ? bits ^ SIGN_FLIP : SlotOf(RULE, counters->rule, counters->edges, bits);
-}
-
 INLINE uint SlotOfKey(const Counters* counters, uint key) {
-  const Rule* rule = counters->rule;
-  return BY_VALUE ? SlotOf(rule->kind, rule, counters->edges, key ^ SIGN_FLIP) : key;
+  if (!BY_VALUE) return key;
+  const Stored value = key ^ SIGN_FLIP;
+  uint slot;
+  FindSlots(counters->rule->kind, counters->rule, counters->tree, &value, 1, &slot);
+  return slot;
 }
 
 INLINE uint CopiesOf(const Counters* counters) {
@@ -57,8 +50,13 @@ INLINE uint BaseOf(const Counters* counters, uint histogram, uint copy) {
          counters->first_entry;
 }
 
-INLINE uint CounterOf(const Counters* counters, uint base, Bits bits) {
-  return base + KeyOf(counters, bits) * CopiesOf(counters);
+INLINE void FindCounters(const Counters* counters, const Stored* values, const uint* bases,
+                         uint count, uint* found) {
+  if (!BY_VALUE) FindSlots(RULE, counters->rule, counters->tree, values, count, found);
+  FOR_EACH(i, count) {
+    const uint key = BY_VALUE ? values[i] ^ SIGN_FLIP : found[i];
+    found[i] = bases[i] + key * CopiesOf(counters);
+  }
 }
 
 // Null for a slot that has no output.
@@ -72,7 +70,13 @@ INLINE global ulong* OutputOf(const Counters* counters, uint entry) {
 }
 
 INLINE void AddToOutput(global ulong* output, ulong count) {
-  if (output) atom_add(output, count);
+  if (!output) return;
+#ifdef NVIDIA_PTX
+  // In a kernel with a fence, atom_add would fetch the old value though nothing uses it.
+  __asm__ volatile("red.global.add.u64 [%0], %1;" ::"l"(output), "l"(count) : "memory");
+#else
+  atom_add(output, count);
+#endif
 }
 
 #if GPU_SHAPE
@@ -106,6 +110,12 @@ INLINE void Increment(const Counters* counters, uint counter) {
   }
 }
 
+INLINE void CountOne(const Counters* counters, Stored value, uint base) {
+  uint counter;
+  FindCounters(counters, &value, &base, 1, &counter);
+  Increment(counters, counter);
+}
+
 INLINE void ClearCounters(const Counters* counters) {
   local uint* const words = counters->words;
   const uint end = counters->entries * CopiesOf(counters);
@@ -129,6 +139,8 @@ INLINE uint TotalOf(const Counters* counters, uint index) {
 // Moves the count of each 8-bit value to the lowest value of its slot. Otherwise, with few bins,
 // every work-item of every group would queue at the same few outputs.
 INLINE void MergeValuesOfEachSlot(const Counters* counters) {
+  const bool own_bin_for_each_value = counters->rule->whole > 0 && !counters->uncounted;
+  if (own_bin_for_each_value) return;
   const uint copies = CopiesOf(counters);
   for (uint entry = get_local_id(0); entry < counters->entries; entry += GROUP) {
     const uint key = Remainder(entry, counters->tiling->pitch);

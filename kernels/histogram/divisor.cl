@@ -1,4 +1,5 @@
-// Division of numbers below 2^31 by a multiplication. server/ops/histogram/divisor.h makes the divisor.
+// Division of numbers below 2^31 by a multiplication. server/ops/histogram/divisor.h makes the
+// divisor.
 
 typedef struct {
   uint value;

@@ -2,12 +2,6 @@
 // multiple of 16. Each group writes the pair for its share of the vectors; without a finite
 // value, the least is above the greatest.
 
-#if GPU_SHAPE
-#define GROUP 256
-#else
-#define GROUP 1
-#endif
-
 #if CPU_SHAPE || T_BYTES == 1
 #define LANES 16
 #elif T_BYTES == 2

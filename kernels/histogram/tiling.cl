@@ -35,8 +35,9 @@ typedef struct {
   // Segments times `length`.
   uint extent;
   uint share;
-  // GPU shape: how many work-items read 16-byte vectors, or 0 to read single elements.
-  uint vector_readers;
+  uint parts;
+  // GPU shape: how many work-items of a group read.
+  uint readers;
   // The layout of the counters: see counters.cl.
   Divisor pitch;
   uint copies;
@@ -52,7 +53,7 @@ typedef struct {
   // The last tile across may be narrower than the others; the ends of its segments are not read.
   uint width;
   uint length;
-  // The part.
+  uint part;
   uint begin;
   uint end;
   uint window;
@@ -92,7 +93,8 @@ INLINE Task TaskOf(const Tiling* tiling, uint group) {
   task.histogram = place.y;
   task.width = min(tiling->width.value, tiling->across - before);
   task.length = tiling->length.value - (tiling->width.value - task.width) * tiling->run.value;
-  task.begin = Quotient(part_and_tile, tiling->tiles) * tiling->share;
+  task.part = Quotient(part_and_tile, tiling->tiles);
+  task.begin = task.part * tiling->share;
   task.end = task.begin + min(tiling->share, tiling->extent - task.begin);
   task.window = Remainder(group, tiling->windows);
   return task;

@@ -7,9 +7,22 @@
 INLINE void CountBlock(const Counters* counters, const uint* bases, const Stored* block,
                        uint count) {
   uint found[BLOCK];
-  for (uint i = 0; i < count; ++i) found[i] = CounterOf(counters, bases[i], block[i]);
+  FindCounters(counters, block, bases, count, found);
 #pragma unroll 8
   for (uint i = 0; i < count; ++i) Increment(counters, found[i]);
+}
+
+// Evenly spaced values of a single histogram are their own keys, and need no first loop.
+INLINE void CountValues(const Counters* counters, const Task* task, global const Stored* tile,
+                        size_t stride) {
+  size_t index = task->begin;
+  for (; index + 8 <= task->end; index += 8) {
+#pragma unroll
+    for (uint i = 0; i < 8; ++i)
+      CountOne(counters, tile[(index + i) * stride], BaseOf(counters, 0, i));
+  }
+  for (; index < task->end; ++index)
+    CountOne(counters, tile[index * stride], BaseOf(counters, 0, 0));
 }
 
 INLINE void FindBases(const Counters* counters, const Task* task, uint* bases) {
@@ -25,7 +38,7 @@ INLINE void FindBases(const Counters* counters, const Task* task, uint* bases) {
 }
 
 // A block is a piece of a long segment, or as many whole short ones as fit.
-INLINE void CountPart(const Counters* counters, const Task* task, global const Stored* tile) {
+INLINE void CountBlocks(const Counters* counters, const Task* task, global const Stored* tile) {
   const Tiling* tiling = counters->tiling;
   const uint length = tiling->length.value;
   const uint turn = task->width == 1 ? 1 : task->width * tiling->run.value;
@@ -50,5 +63,16 @@ INLINE void CountPart(const Counters* counters, const Task* task, global const S
       ++segment;
     }
     CountBlock(counters, bases, block, count);
+  }
+}
+
+INLINE void CountPart(const Counters* counters, const Task* task, global const Stored* tile) {
+  const Tiling* tiling = counters->tiling;
+  if (BY_VALUE && tiling->segment_rank == 0 && tiling->width.value == 1) {
+    CountValues(counters, task, tile, 1);
+  } else if (BY_VALUE && tiling->segment_rank == 1 && tiling->length.value == 1) {
+    CountValues(counters, task, tile, tiling->segment_axes[0].stride);
+  } else {
+    CountBlocks(counters, task, tile);
   }
 }

@@ -1,12 +1,16 @@
-"""Histograms of resident data, beside CUB and PyTorch on a GPU, and OpenCV and NumPy on a CPU."""
+"""Histograms of resident data, beside CUB, CuPy and PyTorch, or OpenCV and NumPy on a CPU."""
 
+import ctypes
 import math
+import subprocess
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 
 import numpy as np
 
 import clserve
+from launcher import BIN
 
 SERVER_FLAGS = ["--profile"]
 FRAME = (2160, 3840)
@@ -26,13 +30,16 @@ class Case:
     # "even" bins between known bounds, even bins between "found" bounds, or "uneven" edges.
     edges: str = "even"
     target: float | None = None
+    # Times the usual size, at which starting a kernel takes a tenth of the time on a GPU.
+    scale: int = 1
 
     @property
     def name(self):
         layout = f" {list(self.shape)}".replace("-1", "n") if self.shape != (-1,) else ""
         axes = f" per_axis {list(self.per_axis)}" if self.per_axis else ""
         edges = {"even": "", "found": ", bounds from the data", "uneven": ", uneven"}[self.edges]
-        return f"histogram {self.dtype}{layout}{axes}, {self.bins:,} bins{edges}, {self.data}"
+        data = self.data if self.scale == 1 else f"{self.data}, {self.scale}x the size"
+        return f"histogram {self.dtype}{layout}{axes}, {self.bins:,} bins{edges}, {data}"
 
     @property
     def is_integer(self):
@@ -73,6 +80,7 @@ CASES = [
     *(Case("uint16", 65536, data, target=400) for data in ("uniform", "skewed")),
     *(Case("float32", 256, data, target=2900) for data in ("uniform", "constant")),
     *(Case("float32", 4096, data, target=2000) for data in ("uniform", "skewed")),
+    *(Case(dtype, 256, target=2900, scale=4) for dtype in ("uint8", "float32")),
     Case("uint8", 10),
     Case("float16", 256),
     Case("float64", 256),
@@ -89,18 +97,42 @@ CASES = [
 ]
 
 
-def cub_seconds(bench, case, values):
-    """CuPy reaches CUB's HistogramEven only with a bin for each integer, else HistogramRange."""
-    import cupy
-    from cupy.cuda import cub
+@cache
+def cub_library():
+    """CuPy's own calls of CUB keep 64-bit counts, which makes them several times slower."""
+    source = Path(__file__).with_name("histogram_cub.cu")
+    library = BIN.parent / "histogram_cub.so"
+    if not library.exists() or library.stat().st_mtime < source.stat().st_mtime:
+        flags = ["-O3", "-arch=native", "-shared", "-Xcompiler=-fPIC"]
+        subprocess.run(["nvcc", *flags, source, "-o", library], check=True)
+    return ctypes.CDLL(str(library))
 
+
+def cub_seconds(bench, case, values):
+    import cupy
+
+    function = getattr(cub_library(), f"histogram_{case.dtype}")
     resident = cupy.asarray(values)
-    counts = cupy.zeros(case.bins, cupy.int64)
-    edges = cupy.asarray(case.edge_values(), np.float64 if case.is_integer else case.dtype)
-    levels = case.bins + 1 if case.bins == case.high else edges
-    seconds = bench.cuda(lambda: cub.device_histogram(resident, counts, levels))
-    assert counts.sum() == values.size
+    counts = cupy.zeros(case.bins, cupy.int32)
+    source, target = (ctypes.c_void_p(array.data.ptr) for array in (resident, counts))
+    scratch_bytes = ctypes.c_size_t()
+
+    def call(scratch):
+        room = ctypes.c_void_p(scratch), ctypes.byref(scratch_bytes)
+        assert function(*room, source, values.size, target, case.bins, case.high) == 0
+
+    call(None)
+    scratch = cupy.empty(scratch_bytes.value, cupy.uint8)
+    seconds = bench.cuda(lambda: call(scratch.data.ptr))
+    assert counts.sum() == np.count_nonzero(values < case.high)
     return seconds
+
+
+def cupy_seconds(bench, case, values):
+    import cupy
+
+    resident, edges = cupy.asarray(values), cupy.asarray(case.edge_values(), case.dtype)
+    return bench.cuda(lambda: cupy.histogram(resident, edges))
 
 
 def torch_seconds(bench, case, values):
@@ -134,19 +166,19 @@ def numpy_seconds(bench, case, values):
 def peers_of(bench, case):
     """Those that have a call for the case."""
     whole = not case.per_axis
+    plain = case.dtype in ("uint8", "uint16", "float32") and case.edges == "even"
     if bench.gpu:
-        cub = "CUB even" if case.bins == case.high else "CUB range"
         able = {
-            cub: (cub_seconds, whole and case.edges != "found" and case.dtype != "float16"),
+            "CUB": (cub_seconds, whole and plain),
+            "CuPy": (cupy_seconds, case.edges == "uneven"),
             "PyTorch": (
                 torch_seconds,
                 whole and case.dtype == "float32" and case.edges != "uneven",
             ),
         }
     else:
-        image = case.dtype in ("uint8", "uint16", "float32") and (whole or case.shape == (-1, 3))
         able = {
-            "OpenCV": (opencv_seconds, image and case.edges == "even"),
+            "OpenCV": (opencv_seconds, plain and (whole or case.shape == (-1, 3))),
             "NumPy": (numpy_seconds, whole and case.dtype != "float16"),
         }
     return {name: seconds for name, (seconds, can) in able.items() if can}
@@ -161,7 +193,7 @@ def checked_call(bench, case, values):
 
 
 def time_throughput(bench, case):
-    values = case.make_input(2**20 if bench.quick else 2**28 if bench.gpu else 2**25)
+    values = case.make_input(case.scale * 2 ** (20 if bench.quick else 28 if bench.gpu else 25))
 
     def rate(seconds):
         return values.nbytes / seconds(bench, case, values) / 1e9
@@ -169,7 +201,9 @@ def time_throughput(bench, case):
     call = checked_call(bench, case, values)
     ours = values.nbytes / bench.compute(partial(call, keep=True)) / 1e9
     peers = {name: partial(rate, seconds) for name, seconds in peers_of(bench, case).items()}
-    bench.report(case.name, "GB/s", ours, peers=peers, target=case.target if bench.gpu else None)
+    target = case.target if bench.gpu else None
+    size = f"{values.nbytes / 2**20:,.0f} MiB"
+    bench.report(case.name, "GB/s", ours, peers=peers, target=target, note=size)
 
 
 def time_frame(bench, case):

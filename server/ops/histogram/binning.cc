@@ -1,7 +1,9 @@
 #include "server/ops/histogram/binning.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <limits>
 #include <string>
 
 #include "absl/strings/str_format.h"
@@ -135,6 +137,14 @@ absl::StatusOr<std::vector<double>> RealEdges(const RealBins& bins, Extremes dat
   return edges;
 }
 
+std::vector<double> SearchTree(std::span<const double> edges) {
+  const size_t bins = edges.size() - 1;
+  const size_t leaves = std::bit_ceil(bins);
+  std::vector<double> tree(leaves, std::numeric_limits<double>::infinity());
+  for (size_t i = 1; i < bins; ++i) tree[(leaves + i) >> (std::countr_zero(i) + 1)] = edges[i];
+  return tree;
+}
+
 Rule Rule::Of(const IntegerBins& bins) {
   // Beyond this, every 32-bit value is outside the range, and on the same side.
   constexpr int64_t kFarthest = 2 * kMaxIntegerRange;
@@ -159,8 +169,8 @@ Rule Rule::Of(std::span<const double> edges) {
   // The kernel's estimate never falls as x grows, so if it is right at each edge, it names one of
   // the two neighbours everywhere between.
   for (int64_t i = 0; i <= bins && rule.kind == kUniform; ++i) {
-    const double error = (edges[i] - rule.low) * rule.scale - static_cast<double>(i);
-    if (!(edges[i] == even[i] && std::fabs(error) < 0.5)) rule.kind = kTable;
+    const double error = std::fma(edges[i] - rule.low, rule.scale, -static_cast<double>(i));
+    if (!(edges[i] == even[i] && std::fabs(error) < 0.5)) rule.kind = kTree;
   }
   return rule;
 }

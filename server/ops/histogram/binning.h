@@ -33,14 +33,18 @@ struct Extremes {
 // The edges of numpy.histogram. `data` stands in for the bounds that `bins` leaves out.
 absl::StatusOr<std::vector<double>> RealEdges(const RealBins& bins, Extremes data);
 
+// The inner edges as a complete binary tree: the root is at 1, and the children of i at 2i and
+// 2i + 1. The nodes of one level lie together, so searches side by side touch few cache lines.
+std::vector<double> SearchTree(std::span<const double> edges);
+
 // The twin of the struct in kernels/histogram/rule.cl.
 struct Rule {
   enum Kind : uint32_t {
     kInteger,
     // Edge i is i * step + low, and (edge - low) * scale is nearer to i than to any other integer.
     kUniform,
-    // Any edges. The kernel searches a copy of them.
-    kTable,
+    // Any edges. The kernel descends their SearchTree.
+    kTree,
   };
 
   static Rule Of(const IntegerBins& bins);

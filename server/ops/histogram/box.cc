@@ -6,9 +6,10 @@
 namespace clserve::histogram {
 namespace {
 
-// What a device counts in about 10 ms, when the bins do not suit it.
-constexpr int64_t kGpuBoxElements = int64_t{1} << 30;
-constexpr int64_t kCpuBoxElements = int64_t{1} << 25;
+// Kernels index a box with 32 bits. A GPU counts this many in 0.5 to 15 ms.
+constexpr int64_t kMaxBoxElements = int64_t{1} << 30;
+// What one core counts in about 10 ms.
+constexpr int64_t kBoxElementsPerCore = int64_t{1} << 23;
 constexpr size_t kMinStreamedElements = 16;
 constexpr size_t kMaxStreamedBytes = 256 * kMiB;
 
@@ -45,7 +46,9 @@ absl::StatusOr<BoxReader> BoxReader::Create(Lane& lane, ValuePtr input) {
   const DeviceFacts& facts = lane.facts();
   const TensorSpec& spec = input->spec();
   BoxReader reader(lane, input);
-  reader.max_elements_ = facts.is_cpu ? kCpuBoxElements : kGpuBoxElements;
+  reader.max_elements_ = facts.is_cpu
+                             ? std::min(kBoxElementsPerCore * facts.compute_units, kMaxBoxElements)
+                             : kMaxBoxElements;
   if (spec.bytes() <= std::min(facts.max_buffer_bytes, facts.budget_bytes / 2) ||
       input->IsOn(lane.device())) {
     ASSIGN_OR_RETURN(reader.resident_, input->On(lane));

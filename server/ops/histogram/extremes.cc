@@ -12,7 +12,7 @@ absl::StatusOr<Extremes> FindExtremes(Lane& lane, const TensorSpec& spec, const 
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   const Tuning& tuning = TuningFor(lane.facts());
   Program program("histogram/extremes.cl");
-  program.DefineType("T", spec.dtype);
+  program.DefineType("T", spec.dtype).Define("GROUP", tuning.group_size);
   Extremes all{kInfinity, -kInfinity};
   const auto include = [&](const Box& box, const Buffer& buffer) -> absl::Status {
     const int64_t groups = std::min(CeilDiv(box.elements(), tuning.min_share),

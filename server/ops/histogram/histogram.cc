@@ -1,7 +1,8 @@
 #include "server/ops/histogram/histogram.h"
 
 #include <algorithm>
-#include <optional>
+#include <atomic>
+#include <random>
 #include <utility>
 
 #include "server/ops/histogram/binning.h"
@@ -44,11 +45,27 @@ absl::StatusOr<std::vector<int>> CheckAxes(const std::vector<int>& per_axis,
   return axes;
 }
 
+// The twin of the struct in kernels/histogram/clearing.cl.
+struct Clearing {
+  uint32_t counts = 0;
+  uint32_t uncounted = 0;
+  uint64_t token = 0;
+};
+
+// Never the same twice. The start is random, so that no client can leave one in a buffer.
+uint64_t NewToken() {
+  static std::atomic<uint64_t> next = [] {
+    std::random_device entropy;
+    return std::uniform_int_distribution<uint64_t>()(entropy);
+  }();
+  return next++;
+}
+
 // The bins of one run.
 struct Bins {
   Rule rule;
-  // For Rule::kTable.
-  Buffer table;
+  // For Rule::kTree.
+  Buffer tree;
   // Empty unless the bins are real bins.
   Tensor real_edges;
   // Whether no element can be below, above or NaN.
@@ -104,8 +121,8 @@ class HistogramOperation final : public Operation {
       bins.rule = Rule::Of(*integer);
     } else if (const auto* given = std::get_if<Edges>(&binning_)) {
       bins.rule = Rule::Of(given->values);
-      if (bins.rule.kind == Rule::kTable) {
-        ASSIGN_OR_RETURN(bins.table, lane.Upload(given->values));
+      if (bins.rule.kind == Rule::kTree) {
+        ASSIGN_OR_RETURN(bins.tree, lane.Upload(SearchTree(given->values)));
       }
     } else {
       const auto& real = std::get<RealBins>(binning_);
@@ -115,8 +132,8 @@ class HistogramOperation final : public Operation {
       }
       ASSIGN_OR_RETURN(std::vector<double> edges, RealEdges(real, extremes));
       bins.rule = Rule::Of(edges);
-      if (bins.rule.kind == Rule::kTable) {
-        ASSIGN_OR_RETURN(bins.table, lane.Upload(edges));
+      if (bins.rule.kind == Rule::kTree) {
+        ASSIGN_OR_RETURN(bins.tree, lane.Upload(SearchTree(edges)));
       }
       bins.real_edges = Tensor::Of({real.count + 1}, std::move(edges));
       bins.cover_input = !real.low && !real.high && !IsFloat(input_.dtype);
@@ -139,12 +156,21 @@ class HistogramOperation final : public Operation {
     if (!small) RETURN_IF_ERROR(fill());
     return reader.ForEach(whole, [&](const Box& box, const Buffer& buffer) -> absl::Status {
       const Plan plan = PlanCount(lane.facts(), input_.dtype, bins.rule, box);
-      const bool kernel_clears = small && plan.grid.groups == 1;
-      if (small && !kernel_clears) RETURN_IF_ERROR(fill());
+      Clearing clearing;
+      Buffer signal;
+      if (small && (plan.grid.groups == 1 || lane.facts().has_ptx)) {
+        clearing = {static_cast<uint32_t>(counts.size() / sizeof(uint64_t)),
+                    static_cast<uint32_t>(uncounted.size() / sizeof(uint64_t)), NewToken()};
+        if (plan.grid.groups > 1) {
+          ASSIGN_OR_RETURN(signal, lane.Allocate(sizeof(clearing.token)));
+        }
+      } else if (small) {
+        RETURN_IF_ERROR(fill());
+      }
       return lane.Launch(plan.program, "Count", plan.grid, buffer, box.first_element, plan.tiling,
-                         bins.rule, bins.table, counts, uncounted,
-                         static_cast<uint32_t>(box.first_histogram),
-                         static_cast<uint32_t>(kernel_clears ? histograms_ : 0), plan.counters);
+                         bins.rule, bins.tree, counts, uncounted,
+                         static_cast<uint32_t>(box.first_histogram), clearing, signal,
+                         plan.counters);
     });
   }
 

@@ -11,7 +11,7 @@ namespace {
 
 // Measured on an H100.
 constexpr Tuning kGpuTuning = {.group_size = 256,
-                               .groups_per_unit = 8,
+                               .groups_per_unit = 4,
                                .min_share = 16384,
                                .max_copies = 32,
                                .max_copied_counters = 12288,
@@ -20,7 +20,8 @@ constexpr Tuning kGpuTuning = {.group_size = 256,
 // Shorter segments leave most readers of vectors idle.
 constexpr int64_t kMinVectorSegment = 1024;
 // Short runs are put side by side until a segment is about this long.
-constexpr int64_t kWantedGpuSegment = 4096;
+constexpr int64_t kWantedGpuSegment = 8192;
+constexpr int64_t kMinColumnSegments = 8;
 constexpr int64_t kVectorBytes = 16;
 
 // Measured on PoCL with an AMD Zen 3.
@@ -32,16 +33,21 @@ constexpr Tuning kCpuTuning = {.group_size = 1,
                                .max_windows = 1,
                                .cache_entries = 16384};
 constexpr int64_t kCpuBlock = 1024;
+static_assert(kGpuTuning.group_size <= kCpuBlock, "ChooseShare keeps a column's segments whole");
 // A tile may be this wide even if its counters then outgrow the first-level cache.
 constexpr int64_t kMinCpuWidth = 16;
 
 // Clearing and flushing a counter costs about as much as counting this many elements.
 constexpr int64_t kElementsPerCounter = 4;
+// The same for applying the rule to a value, and for also merging it with the others of its slot.
+constexpr int64_t kElementsPerValue = 8;
+constexpr int64_t kElementsPerMergedValue = 64;
 // Drivers keep a little local memory for themselves.
 constexpr int64_t kReservedLocalBytes = 256;
 
-// The numbers are those of counters.cl.
+// The numbers are those of counters.cl and walk_gpu.cl.
 enum class Storage { kAllEntries, kWindow, kCache };
+enum class Reading { kVectors, kColumns, kRow, kAnything };
 
 WalkedAxis Walked(uint32_t size, uint32_t stride, uint32_t histogram_stride) {
   return {Divisor(size), stride, histogram_stride};
@@ -68,20 +74,20 @@ class Planner {
     ChooseKeys();
     ChooseStorageAndWidth();
     LayOutTiles();
+    if (gpu_) ChooseReading();
     ChooseShare();
     const int64_t counters = LayOutCounters();
-    if (gpu_) ChooseReaders();
 
     Program program("histogram/count.cl");
     program.DefineType("T", type_)
         .Define("BY_VALUE", by_value_ ? 1 : 0)
         .Define("RULE", by_value_ ? 0 : static_cast<int>(rule_.kind))
         .Define("STORAGE", static_cast<int>(storage_))
-        .Define("READ_VECTORS", tiling_.vector_readers > 0 ? 1 : 0)
+        .Define("READING", static_cast<int>(reading_))
+        .Define("GROUP", tuning_.group_size)
         .Define("BLOCK", kCpuBlock);
-    const int64_t parts = CeilDiv(tiling_.extent, tiling_.share);
-    return {std::move(program), tuning_.GridOf(parts * tiling_.tiles.value * windows_), tiling_,
-            LocalBytes{counters * sizeof(uint32_t)}};
+    return {std::move(program), tuning_.GridOf(tiling_.parts * tiling_.tiles.value * windows_),
+            tiling_, LocalBytes{counters * sizeof(uint32_t)}};
   }
 
  private:
@@ -97,20 +103,30 @@ class Planner {
   void ChooseKeys() {
     const int64_t slots = rule_.bins + kUncountedSlots;
     const int64_t values = SizeOf(type_) == 1 ? 1 << 8 : 1 << 16;
-    const bool many_elements = per_histogram_ >= kElementsPerCounter * values;
+    const bool merges = gpu_ && SizeOf(type_) == 1;
+    const bool many_elements =
+        per_histogram_ >= (merges ? kElementsPerMergedValue : kElementsPerValue) * values;
     if (SizeOf(type_) == 1) {
       by_value_ = many_elements || slots >= values;
     } else if (SizeOf(type_) == 2 && many_elements && WindowsFor(values) <= tuning_.max_windows) {
-      by_value_ = WantedWidth(values) == 1 && (!gpu_ || 2 * slots > values);
+      const bool alone = WantedWidth(values) == 1;
+      const bool many_bins = 2 * slots > values;
+      by_value_ = gpu_ ? alone && many_bins : alone || many_bins;
     }
     keys_ = by_value_ ? values : slots;
   }
 
   int64_t WantedWidth(int64_t keys) const {
-    const int64_t wanted =
-        gpu_ ? (run_ >= kMinVectorSegment ? 1 : kWantedGpuSegment / run_)
-             : std::min(kCpuBlock / run_,
-                        std::max(kMinCpuWidth, tuning_.max_copied_counters / keys));
+    const int64_t group = tuning_.group_size;
+    int64_t wanted = 1;
+    if (!gpu_) {
+      wanted =
+          std::min(kCpuBlock / run_, std::max(kMinCpuWidth, tuning_.max_copied_counters / keys));
+    } else if (run_ < kMinVectorSegment) {
+      // With many segments, one of them should be no longer than a group.
+      const bool many_segments = per_histogram_ >= kMinColumnSegments * run_;
+      wanted = (many_segments && run_ < group ? group : kWantedGpuSegment) / run_;
+    }
     return std::clamp<int64_t>(wanted, 1, across_.size);
   }
 
@@ -162,17 +178,41 @@ class Planner {
   // The elements after which the tile's histograms repeat.
   int64_t Turn() const { return width_ == 1 ? 1 : width_ * run_; }
 
+  void ChooseReading() {
+    const int64_t group = tuning_.group_size;
+    const int64_t length = tiling_.length.value;
+    // The fewest vectors that hold whole turns.
+    const int64_t vectors = Turn() / std::gcd(Turn(), kVectorBytes / SizeOf(type_));
+    if (length >= kMinVectorSegment && (width_ == 1 || width_ == across_.size) &&
+        vectors <= group) {
+      reading_ = Reading::kVectors;
+      tiling_.readers = group / vectors * vectors;
+    } else if (tiling_.segment_rank == 0) {
+      reading_ = Reading::kRow;
+    } else if (tiling_.segment_rank == 1 && length <= group) {
+      reading_ = Reading::kColumns;
+      tiling_.readers = group / length * length;
+    }
+  }
+
+  // Best is one wave of groups that nearly fills the device; else several, so that the last is
+  // short.
+  int64_t WantedParts() const {
+    const int64_t wave = tuning_.groups_per_unit * facts_.compute_units;
+    const int64_t groups_per_part = tiling_.tiles.value * windows_;
+    return wave % groups_per_part <= wave / 8 ? wave / groups_per_part
+                                              : CeilDiv(4 * wave, groups_per_part);
+  }
+
   void ChooseShare() {
     const int64_t extent = tiling_.extent;
     const int64_t entries = storage_ == Storage::kCache ? tuning_.cache_entries : width_ * keys_;
     const int64_t worth = extent / std::max(tuning_.min_share, kElementsPerCounter * entries);
-    const int64_t wanted =
-        tuning_.groups_per_unit * facts_.compute_units / (tiling_.tiles.value * windows_);
-    const int64_t parts = std::max<int64_t>(std::min(worth, wanted), 1);
-    // The CPU shape needs parts of whole short segments, or of whole turns.
+    const int64_t parts = std::clamp<int64_t>(worth, 1, WantedParts());
+    // Parts are of whole short segments, or of whole turns.
     const int64_t length = tiling_.length.value;
-    const int64_t unit = gpu_ ? kMinVectorSegment : length <= kCpuBlock ? length : Turn();
-    tiling_.share = RoundUp(CeilDiv(extent, parts), unit);
+    tiling_.share = RoundUp(CeilDiv(extent, parts), length <= kCpuBlock ? length : Turn());
+    tiling_.parts = CeilDiv(extent, tiling_.share);
   }
 
   // Returns the words of local memory that a group needs.
@@ -188,13 +228,6 @@ class Planner {
     tiling_.copies =
         std::bit_floor<uint64_t>(std::clamp<int64_t>(room / entries, 1, tuning_.max_copies));
     return entries * tiling_.copies;
-  }
-
-  void ChooseReaders() {
-    if (tiling_.length.value < kMinVectorSegment || (width_ > 1 && width_ < across_.size)) return;
-    // The fewest vectors that hold whole turns.
-    const int64_t vectors = Turn() / std::gcd(Turn(), kVectorBytes / SizeOf(type_));
-    tiling_.vector_readers = tuning_.group_size / vectors * vectors;
   }
 
   const DeviceFacts& facts_;
@@ -214,6 +247,7 @@ class Planner {
   bool by_value_ = false;
   int64_t keys_ = 0;
   Storage storage_ = Storage::kAllEntries;
+  Reading reading_ = Reading::kAnything;
   int64_t width_ = 1;
   int64_t windows_ = 1;
   Tiling tiling_;

@@ -48,7 +48,8 @@ struct Tiling {
   Divisor length;
   uint32_t extent = 0;
   uint32_t share = 0;
-  uint32_t vector_readers = 0;
+  uint32_t parts = 1;
+  uint32_t readers = 0;
   Divisor pitch;
   uint32_t copies = 1;
   Divisor windows;

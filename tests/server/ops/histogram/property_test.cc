@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <tuple>
 
 #include "absl/strings/str_join.h"
 #include "reference/histogram.h"
@@ -104,12 +105,13 @@ class HistogramKernelTest : public HistogramVariantTest {};
 TEST_P(HistogramKernelTest, CountsValuesAndFoldsThemIntoBins) {
   Check(Sample(random_, {kUint8, {4096}}), {});
   Check(Sample(random_, {kUint8, {33001}}), {IntegerBins{7, 3, 200}});
-  Check(Sample(random_, {kUint8, {2, 1031, 3}}), {RealBins{5, 10, 99}, {0, 2}});
-  Check(Sample(random_, {kUint8, {2, 2, 1029}}), {UnevenEdges(random_, 9), {1}});
+  Check(Sample(random_, {kUint8, {2, 1031, 3}}), {RealBins{255, 10, 299}, {0, 2}});
+  Check(Sample(random_, {kUint8, {2, 2, 1029}}), {UnevenEdges(random_, 260), {1}});
 }
 
 TEST_P(HistogramKernelTest, ShortAndRaggedSegments) {
   Check(Sample(random_, {kFloat32, {9, 67}}), {RealBins{200, 0, 100}, {1}});
+  Check(Sample(random_, {kFloat32, {67, 9}}), {RealBins{200, 0, 100}, {0}});
   Check(Sample(random_, {kFloat32, {3, 2, 5, 7, 3}}), {RealBins{4, 0, 100}, {3, 1}});
 }
 
@@ -174,7 +176,7 @@ TEST_P(HistogramPropertyTest, ValuesOnAndBesideEachEdge) {
 }
 
 TEST_P(HistogramPropertyTest, SixteenBitValuesByDefault) {
-  const Tensor input = Sample(random_, {kInt16, {600011}});
+  const Tensor input = Sample(random_, {kInt16, {1100011}});
   Check(input, {});
   Check(input, {RealBins{40000, -100, 20000}});
 }
@@ -203,26 +205,46 @@ TEST(HistogramStreaming, AnInputLargerThanABufferGoesBoxByBox) {
   }
 }
 
+class HistogramLongTypeTest : public testing::TestWithParam<std::tuple<KernelVariant, DataType>> {};
+
+TEST_P(HistogramLongTypeTest, EveryBinningInManyLayouts) {
+  enum Kind { kDefault, kBoundsFromData, kGivenBounds, kUneven, kInteger, kKinds };
+  const auto& [variant, type] = GetParam();
+  Random random(static_cast<int>(type));
+  for (int round = 0; round < 40; ++round) {
+    const int kind = round % kKinds;
+    const int64_t bins =
+        kind == kDefault ? 65536 : RandomInt(random, 1, 1 << RandomInt(random, 0, 18));
+    const auto [shape, per_axis] = RandomLayout(random, 700000, 1000000 / bins);
+    HistogramOptions options{.per_axis = per_axis};
+    if (kind == kBoundsFromData) options.binning = RealBins{bins};
+    if (kind == kGivenBounds) options.binning = RealBins{bins, -1.5, 100};
+    if (kind >= kUneven) options.binning = UnevenEdges(random, bins);
+    if (kind == kInteger && !IsFloat(type) && SizeOf(type) <= 4) {
+      options.binning = IntegerBins{bins, RandomInt(random, -50, 50), RandomInt(random, 1, 70000)};
+    }
+    // Wild data can give bounds whose distance overflows, or that are too large to widen.
+    const bool wild = kind >= kGivenBounds;
+    ExpectReferenceAnswer(SharedClient(variant), Sample(random, {type, shape}, wild), options);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Variants, HistogramLongTypeTest,
+                         testing::Combine(testing::ValuesIn(KernelVariants()),
+                                          testing::ValuesIn(kAllDataTypes)));
+
 class HistogramLongTest : public HistogramVariantTest {};
 
-TEST_P(HistogramLongTest, EveryTypeRuleAndLayout) {
-  for (const DataType type : kAllDataTypes) {
-    for (int round = 0; round < 40; ++round) {
-      const int64_t bins = RandomInt(random_, 1, int64_t{1} << RandomInt(random_, 0, 18));
-      const auto [shape, per_axis] =
-          RandomLayout(random_, 700000, round % 5 == 0 ? 16 : 1000000 / bins);
-      HistogramOptions options{.per_axis = per_axis};
-      if (round % 5 == 1) options.binning = RealBins{bins, -1.5, 100};
-      if (round % 5 == 2) options.binning = RealBins{bins};
-      if (round % 5 >= 3) options.binning = UnevenEdges(random_, bins);
-      if (round % 5 == 4 && !IsFloat(type) && SizeOf(type) <= 4) {
-        options.binning =
-            IntegerBins{bins, RandomInt(random_, -50, 50), RandomInt(random_, 1, 70000)};
-      }
-      // Any bits would give bounds whose distance overflows, or that are too far out to widen.
-      const bool bounds_from_data = round % 5 == 0 || round % 5 == 2;
-      Check(Sample(random_, {type, shape}, !bounds_from_data), options);
-    }
+// A group that added to the counts before they were cleared would lose some.
+TEST_P(HistogramLongTest, ManyGroupsOverAndOver) {
+  const Client& client = SharedClient(GetParam());
+  const Tensor input = Sample(random_, {kFloat32, {3000017, 3}});
+  const HistogramOptions options{RealBins{4000, 0, 100}, {1}};
+  const Tensor expected = reference::Histogram(input, options).counts;
+  ASSERT_OK_AND_ASSIGN(const RemoteTensor resident, client.Upload(input));
+  for (int round = 0; round < 100; ++round) {
+    ASSERT_OK_AND_ASSIGN(const HistogramResult result, client.Histogram(resident, options));
+    ASSERT_TRUE(SameTensor(result.counts.tensor(), expected));
   }
 }
 
