@@ -6,35 +6,15 @@ typedef struct {
   double bound;
   // For distances, the length of the encoded query; for inner products, what it was scaled by.
   double size;
-  // Every point within `bound` scores at least this.
-  float threshold;
+  // How far encoding moved the query, beside its relative rounding.
+  double shift;
+  // Every point within `bound` scores at least this: the bits of a float, or an int.
+  uint threshold;
   // Positions offered to the list. It has overflowed if they exceed its capacity.
   uint listed;
-  // A query's counter gets a memory sector to itself.
-  uint padding[2];
 } Progress;
 
-// One launch of a filter: `queries` against the positions from `begin` to `end`.
-typedef struct {
-  uint queries;
-  // Work is shared out in units of one group of queries by one slice of positions.
-  uint query_groups;
-  uint slice;
-  uint begin;
-  uint end;
-  // Steps in a row's product: coordinates, or fragments of 16.
-  uint steps;
-  uint capacity;
-} Sweep;
-
-// Encoded queries are padded with rows for which nothing should pass.
-INLINE float ThresholdOf(Sweep sweep, global const Progress* progress, uint query) {
-  return query < sweep.queries ? progress[query].threshold : FLT_MAX;
-}
-
-INLINE void AddCandidate(Sweep sweep, global Progress* progress, global uint* lists, uint query,
-                         uint position) {
-  if (query >= sweep.queries) return;
-  const uint slot = atomic_inc(&progress[query].listed);
-  if (slot < sweep.capacity) lists[(ulong)query * sweep.capacity + slot] = position;
-}
+// Thresholds that no score reaches, and the integer one that all do.
+#define CLOSED_FLOAT FLT_MAX
+#define CLOSED_INTEGER (1 << 30)
+#define OPEN_INTEGER (-(1 << 30))

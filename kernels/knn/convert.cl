@@ -31,10 +31,12 @@ INLINE bool IsInexact(Given value) {
 #endif
 }
 
-// `target` is null when the source is used as it is.
+// `target` is null when the source is used as it is. A lone work-group clears `findings` itself.
 kernel void Convert(global const SOURCE* source, ulong count, uint d, double largest,
-                    double sizeable, uint must_be_exact, global REAL* target,
+                    double sizeable, uint are_points, global REAL* target,
                     global Findings* findings) {
+  if (get_num_groups(0) == 1 && get_local_id(0) == 0) *findings = (Findings){0};
+  barrier(CLK_GLOBAL_MEM_FENCE);
   bool blamed = false;
   REAL peak = 0;
   FOR_EACH_ELEMENT(i, count) {
@@ -42,7 +44,7 @@ kernel void Convert(global const SOURCE* source, ulong count, uint d, double lar
     const REAL value = (REAL)given;
     const REAL size = fabs(value);
     const bool fits = size <= (REAL)largest;
-    if (!blamed && (!fits || (must_be_exact && IsInexact(given)))) {
+    if (!blamed && (!fits || (are_points && IsInexact(given)))) {
       blamed = true;
       Blame(fits              ? &findings->inexact
             : IsFinite(given) ? &findings->too_large
@@ -52,6 +54,7 @@ kernel void Convert(global const SOURCE* source, ulong count, uint d, double lar
     peak = size > peak ? size : peak;
     if (target) target[i] = fits ? value : 0;
   }
+  if (!are_points) return;
   if (peak > 0) findings->any_nonzero = 1;
   if (peak >= (REAL)sizeable) findings->any_sizeable = 1;
 }

@@ -1,5 +1,5 @@
-// Makes the filter's copy of prepared rows: centred, scaled, clamped, and rounded to float16 (with
-// HALVES) or float32. A team takes a row. Rows and coordinates past the end become zeros.
+// Makes the filter's copy of prepared rows: centred, scaled, clamped, and rounded to CODE. A team
+// takes a row. Rows and coordinates past the end become zeros.
 
 #include "knn/candidates.cl"
 #include "knn/error_bound.cl"
@@ -7,85 +7,91 @@
 #include "knn/shuffle.cl"
 #include "knn/teams.cl"
 
-// Sizes are clamped to LARGEST and flushed to zero below SMALLEST, as ToleranceOf assumes.
-#if HALVES
-typedef half Encoded;
-#define LARGEST 65504.0f
-#define SMALLEST 0x1p-14f
+// Stores the code for `value`, and returns what it stands for. Floats too small to be normal, or to
+// have normal products, become zero.
+INLINE float StoreCode(float value, global CODE* codes, ulong index) {
+#if CODE_IS_HALF
+  const float code = fabs(value) < 0x1p-14f ? 0 : as_float((as_uint(value) + 0x1000) & ~0x1FFFu);
+  vstore_half(code, index, (global half*)codes);
+#elif CODE_IS_FLOAT
+  const float code = fabs(value) < 0x1p-40f ? 0 : value;
+  codes[index] = code;
 #else
-typedef float Encoded;
-#define LARGEST 0x1p40f
-#define SMALLEST 0x1p-40f
+  // A sum this large has no bits left for a fraction.
+  const float code = (value + 0x1.8p23f) - 0x1.8p23f;
+  codes[index] = (CODE)code;
 #endif
-
-// Returns the value as stored.
-INLINE float Store(REAL scaled, global Encoded* encoded, ulong index) {
-  const float clamped = clamp((float)scaled, -LARGEST, LARGEST);
-  float value = fabs(clamped) < SMALLEST ? 0 : clamped;
-#if HALVES
-  value = as_float((as_uint(value) + 0x1000) & ~0x1FFFu);
-  vstore_half(value, index, encoded);
-#else
-  encoded[index] = value;
-#endif
-  return value;
+  return code;
 }
 
-// Encodes the first `d` values of `row` as the team's row, and returns its squared length.
-INLINE double EncodeRow(global const REAL* row, uint d, global const REAL* centre, REAL scale,
-                        uint steps, bool is_query, global Encoded* encoded, local double* table) {
+typedef struct {
+  double squared_length;
+  // For floats, that of the tolerance; for integers, as measured.
+  double shift;
+} EncodedRow;
+
+// Encodes the first `d` values of `row` as the team's row.
+INLINE EncodedRow EncodeRow(global const REAL* row, uint d, global const REAL* centre, REAL scale,
+                            Tolerance tolerance, uint steps, bool is_query, global CODE* codes,
+                            local double* squares, local double* residuals) {
+  const float largest = tolerance.largest;
   FOR_EACH_STRAND(strand) {
-    double sum = 0;
-    for (uint j = strand; j < steps * STEP_COORDINATES; j += STRANDS) {
-      const REAL scaled = j < d ? (row[j] - centre[j]) * scale : 0;
-      const double value = Store(scaled, encoded, EncodedIndex(TeamRow(), j, steps, is_query));
-      sum = fma(value, value, sum);
+    double square = 0;
+    double residual = 0;
+    for (uint j = strand; j < steps * STEP_WORDS * CODES_IN_WORD; j += STRANDS) {
+      const float value =
+          j < d ? clamp((float)((row[j] - centre[j]) * scale), -largest, largest) : 0;
+      const ulong word = WordIndex(TeamRow(), j / CODES_IN_WORD, steps, is_query);
+      const double code = StoreCode(value, codes, word * CODES_IN_WORD + j % CODES_IN_WORD);
+      square += code * code;
+      residual += (value - code) * (value - code);
     }
-    table[strand] = sum;
+    squares[strand] = square;
+    if (!CODE_IS_FLOAT) residuals[strand] = residual;
   }
-  return SumOfStrands(table);
+  EncodedRow encoded = {SumOfStrands(squares), tolerance.shift};
+  if (!CODE_IS_FLOAT) encoded.shift = 1.001 * sqrt(SumOfStrands(residuals));
+  return encoded;
 }
 
+// `largest_shift` gets the bits of the largest shift that is beyond that of the tolerance.
 TEAM_KERNEL void EncodePoints(global const REAL* points, uint count, uint d, uint steps,
                               global const REAL* centre, Tolerance tolerance, uint inner_product,
-                              global Encoded* encoded, global float* offsets) {
-  STRAND_TABLE(table);
+                              global CODE* codes, global margin* offsets,
+                              global uint* largest_shift) {
+  STRAND_TABLE(squares);
+  STRAND_TABLE(residuals);
   const uint position = TeamRow();
   const bool exists = position < count;
   global const REAL* point = points + (exists ? (ulong)ShuffledRow(position, count) * d : 0);
-  const double squared_length =
-      EncodeRow(point, exists ? d : 0, centre, tolerance.scale, steps, false, encoded, table);
+  const EncodedRow encoded = EncodeRow(point, exists ? d : 0, centre, tolerance.scale, tolerance,
+                                       steps, false, codes, squares, residuals);
   if (!LeadsTeam()) return;
-  if (!exists) {
-    offsets[position] = -INFINITY;
-  } else if (!inner_product) {
-    offsets[position] = DistanceOffset(squared_length);
-  } else {
-    // Clamping spoils a product, so a point that may have been clamped always passes.
-    const bool in_range = squared_length < (double)LARGEST * LARGEST;
-    offsets[position] = in_range ? ProductOffset(tolerance, squared_length) : INFINITY;
-  }
+  if (encoded.shift > tolerance.shift) atomic_max(largest_shift, as_uint((float)encoded.shift));
+  offsets[position] = inner_product ? ProductOffset(tolerance, encoded.squared_length)
+                                    : DistanceOffset(encoded.squared_length);
 }
 
 TEAM_KERNEL void EncodeQueries(global const REAL* queries, uint first, uint count, uint d,
                                uint steps, global const REAL* centre, Tolerance tolerance,
-                               uint inner_product, global Encoded* encoded,
-                               global Progress* progress) {
+                               uint inner_product, global CODE* codes, global Progress* progress) {
   STRAND_TABLE(given);
-  STRAND_TABLE(table);
+  STRAND_TABLE(squares);
+  STRAND_TABLE(residuals);
   const bool exists = TeamRow() < count;
   const uint length = exists ? d : 0;
   global const REAL* query = queries + (ulong)(first + TeamRow()) * length;
 
   REAL scale = tolerance.scale;
-  const double given_length = sqrt(SquaredLength(query, inner_product ? length : 0, 1, given));
+  const double given_square = SquaredLength(query, inner_product ? length : 0, 1, given);
   if (inner_product) {
     // A query too short to scale becomes zeros, for which every point passes.
-    const double shortest = REAL_BYTES == 4 ? 0x1p-100 : 0x1p-450;
-    scale = given_length > shortest ? QUERY_LENGTH / given_length : 0;
+    const double least_square = REAL_BYTES == 4 ? 0x1p-200 : 0x1p-900;
+    scale = given_square > least_square ? QUERY_LENGTH / sqrt(given_square) : 0;
   }
-  const double squared_length =
-      EncodeRow(query, length, centre, scale, steps, true, encoded, table);
-  if (exists && LeadsTeam())
-    progress[TeamRow()].size = inner_product ? scale : sqrt(squared_length);
+  const EncodedRow encoded =
+      EncodeRow(query, length, centre, scale, tolerance, steps, true, codes, squares, residuals);
+  if (!exists || !LeadsTeam()) return;
+  progress[TeamRow()].size = inner_product ? scale : sqrt(encoded.squared_length);
+  progress[TeamRow()].shift = encoded.shift;
 }

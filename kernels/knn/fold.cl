@@ -46,37 +46,64 @@ INLINE uint TakenFromEarlier(global const REAL* earlier, global const REAL* late
   return low;
 }
 
+typedef struct {
+  REAL sum;
+  long index;
+} Neighbour;
+
+INLINE Neighbour NeighbourInChunk(Folding folding, global const long* ids, REAL sum, uint row) {
+  const Neighbour neighbour = {sum, sum == INFINITY ? -1
+                                    : ids           ? ids[row]
+                                                    : folding.first_row + row};
+  return neighbour;
+}
+
+INLINE void Put(Folding folding, uint place, Neighbour neighbour, global REAL* values,
+                global long* indices) {
+  values[folding.values_offset + place] = Reported(neighbour.sum, folding.report);
+  indices[folding.indices_offset + place] = neighbour.index;
+}
+
+// For points that are all one chunk. `ids` may be null.
+kernel void ReportChunk(Folding folding, global const REAL* sums, global const uint* rows,
+                        global const long* ids, global REAL* values, global long* indices) {
+  // Four loads of each kind are under way at once.
+  const uint quarter = (folding.places + 3) / 4;
+  FOR_EACH_ELEMENT(i, quarter) {
+    const uint4 at = (uint)i + quarter * (uint4)(0, 1, 2, 3);
+    const uint4 from = min(at, folding.places - 1);
+    const REAL sum[4] = {sums[from.x], sums[from.y], sums[from.z], sums[from.w]};
+    const uint row[4] = {rows[from.x], rows[from.y], rows[from.z], rows[from.w]};
+#pragma unroll
+    for (uint j = 0; j < 4; ++j) {
+      const uint place = i + j * quarter;
+      if (place >= folding.places) break;
+      Put(folding, place, NeighbourInChunk(folding, ids, sum[j], row[j]), values, indices);
+    }
+  }
+}
+
 // `ids`, `best_sums` and `limits` may be null. `limits` gets each query's limit for the next chunk.
 kernel void FoldChunk(Folding folding, global const REAL* sums, global const uint* rows,
-                      global const long* ids, global const REAL* best_sums,
-                      global const long* best_indices, global REAL* values, global long* indices,
+                      global const long* ids, global REAL* values, global long* indices,
+                      global const REAL* best_sums, global const long* best_indices,
                       global REAL* limits) {
   FOR_EACH_ELEMENT(i, folding.places) {
-    REAL sum = INFINITY;
-    long index = -1;
-    uint from = i;
-    bool in_chunk = true;
-    if (best_sums || folding.chunk_k < folding.k) {
-      const uint place = (uint)i % folding.k;
-      const uint best = i - place;
-      const uint chunk = (uint)i / folding.k * folding.chunk_k;
-      uint taken = 0;
-      if (best_sums) {
-        taken = TakenFromEarlier(best_sums + best, sums + chunk, folding.chunk_k, place);
-        sum = best_sums[best + taken];
-        index = best_indices[best + taken];
-      }
-      from = chunk + place - taken;
-      in_chunk = place - taken < folding.chunk_k;
+    const uint query = (uint)i / folding.k;
+    const uint place = (uint)i % folding.k;
+    const uint best = query * folding.k;
+    const uint chunk = query * folding.chunk_k;
+    Neighbour neighbour = {INFINITY, -1};
+    uint taken = 0;
+    if (best_sums) {
+      taken = TakenFromEarlier(best_sums + best, sums + chunk, folding.chunk_k, place);
+      neighbour = (Neighbour){best_sums[best + taken], best_indices[best + taken]};
     }
-    if (in_chunk && sums[from] < sum) {
-      sum = sums[from];
-      index = ids ? ids[rows[from]] : folding.first_row + rows[from];
+    const uint from = chunk + place - taken;
+    if (place - taken < folding.chunk_k && sums[from] < neighbour.sum) {
+      neighbour = NeighbourInChunk(folding, ids, sums[from], rows[from]);
     }
-    values[folding.values_offset + i] = Reported(sum, folding.report);
-    indices[folding.indices_offset + i] = index;
-    if (limits && (uint)i % folding.k == folding.k - 1) {
-      limits[(uint)i / folding.k] = fmin(sum, (REAL)folding.limit);
-    }
+    Put(folding, i, neighbour, values, indices);
+    if (limits && place == folding.k - 1) limits[query] = fmin(neighbour.sum, (REAL)folding.limit);
   }
 }

@@ -7,7 +7,7 @@ kernel GROUP_OF(1) void Select(Round round, global const real* queries, global c
                                global const real* limits, global Progress* progress,
                                global const uint* lists, global real* run_sums,
                                global uint* run_rows, global uint* unfinished,
-                               global uint* unfinished_count) {
+                               global Tally* tally) {
   const Part part = PartOfGroup(round, limits, progress);
   const uint query = part.query;
   global const real* coordinates = queries + (ulong)(round.first_query + query) * round.d;
@@ -37,6 +37,6 @@ kernel GROUP_OF(1) void Select(Round round, global const real* queries, global c
   }
 
   if (round.rank != 0 && round.parts == 1) {
-    EndRound(round, query, sums[round.rank - 1], limits, progress, unfinished, unfinished_count);
+    EndRound(round, query, sums[round.rank - 1], limits, progress, unfinished, tally);
   }
 }

@@ -83,7 +83,7 @@ INLINE void SortNearestFirst(local real* sums, local uint* rows, uint count) {
 kernel void Select(Round round, global const real* queries, global const real* points,
                    global const real* limits, global Progress* progress, global const uint* lists,
                    global real* run_sums, global uint* run_rows, global uint* unfinished,
-                   global uint* unfinished_count, uint room, local real* sums, local uint* rows,
+                   global Tally* tally, uint room, local real* sums, local uint* rows,
                    local uint* batch, local real* quarters) {
   local uint gathered;
   const uint me = get_local_id(0);
@@ -137,6 +137,6 @@ kernel void Select(Round round, global const real* queries, global const real* p
   }
   if (me == 0 && round.rank != 0 && round.parts == 1) {
     const real ranked_sum = round.rank <= held ? sums[round.rank - 1] : INFINITY;
-    EndRound(round, query, ranked_sum, limits, progress, unfinished, unfinished_count);
+    EndRound(round, query, ranked_sum, limits, progress, unfinished, tally);
   }
 }

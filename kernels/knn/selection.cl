@@ -63,41 +63,43 @@ INLINE uint CandidateRow(Round round, global const uint* lists, uint query, uint
   return ShuffledRow(position, round.point_count);
 }
 
+// What the last round leaves for the host.
+typedef struct {
+  ulong candidates;
+  uint unfinished;
+} Tally;
+
 // Ends a query's round, given the sum at its rank. A bound from a rank below k is only a guess, so
 // after the last round a query is done only if k points are within its bound. Those that are not
-// done are added to `unfinished`, which the first round empties.
+// done are added to `unfinished`, and counted in `tally`, which the first round clears.
 INLINE void EndRound(Round round, uint query, real ranked_sum, global const real* limits,
-                     global Progress* progress, global uint* unfinished,
-                     global uint* unfinished_count) {
+                     global Progress* progress, global uint* unfinished, global Tally* tally) {
   const real limit = LimitOf(round.limit, limits, round.first_query + query);
-  global Progress* mine = progress + query;
-  real bound = limit;
-  if (round.capacity != 0) {
-    bound = mine->listed <= round.capacity ? mine->bound : -INFINITY;
-  } else if (round.first_query + query == 0) {
-    *unfinished_count = 0;
+  Progress mine = progress[query];
+  if (round.capacity == 0) {
+    mine.bound = limit;
+    if (round.first_query + query == 0) tally->candidates = tally->unfinished = 0;
+  } else if (mine.listed > round.capacity) {
+    mine.bound = -INFINITY;
   }
 
-  if (round.is_last) {
-    if (ranked_sum > bound && bound != limit) {
-      unfinished[atomic_inc(unfinished_count)] = round.first_query + query;
-    }
-    return;
+  if (!round.is_last) {
+    mine.bound = fmin(mine.bound, (double)ranked_sum);
+    mine.threshold = ThresholdFor(round.tolerance, mine, INNER_PRODUCT);
+    mine.listed = 0;
+    progress[query] = mine;
+  } else if (ranked_sum > mine.bound && mine.bound != limit) {
+    unfinished[atomic_inc(&tally->unfinished)] = round.first_query + query;
+  } else {
+    atom_add(&tally->candidates, (ulong)mine.listed);
   }
-  bound = fmin(bound, ranked_sum);
-  mine->bound = bound;
-  mine->listed = 0;
-  mine->threshold = bound == -INFINITY ? FLT_MAX
-                    : INNER_PRODUCT    ? ProductThreshold(round.tolerance, mine->size, bound)
-                                       : DistanceThreshold(round.tolerance, mine->size, bound);
 }
 
 // For rounds of several parts, once their runs are merged into one of `kept`.
 kernel void EndRounds(Round round, global const real* sums, global const real* limits,
-                      global Progress* progress, global uint* unfinished,
-                      global uint* unfinished_count) {
+                      global Progress* progress, global uint* unfinished, global Tally* tally) {
   const uint query = get_global_id(0);
   if (query >= round.queries) return;
   const real ranked_sum = sums[round.offset + (ulong)query * round.kept + round.rank - 1];
-  EndRound(round, query, ranked_sum, limits, progress, unfinished, unfinished_count);
+  EndRound(round, query, ranked_sum, limits, progress, unfinished, tally);
 }

@@ -1,4 +1,5 @@
-"""Exact k-NN by brute force, timed around the whole call, with the index on the device.
+"""Exact k-NN by brute force, timed around the whole call, with the index on the device
+and the queries in shared memory.
 
 One case at a time varies n, d, k, the batch, the data, the metric or the type. The peers are
 PyTorch on a GPU, and Faiss and scikit-learn on a CPU; they too keep their points between calls.
@@ -30,15 +31,14 @@ class Case:
     kind: str = "normal"
     metric: str = "euclidean"
     dtype: str = "float32"
-    transport: str = "auto"
-    # Milliseconds for a single query, and otherwise queries a second.
+    # Queries a second.
     target: float | None = None
     # A ratio to the best peer.
     speedup: float | None = None
 
     def __str__(self):
         usual = Case(self.n, self.d, self.m)
-        traits = ["kind", "metric", "dtype", "transport"]
+        traits = ["kind", "metric", "dtype"]
         unusual = [getattr(self, t) for t in traits if getattr(self, t) != getattr(usual, t)]
         return " ".join([f"brute force {self.n:,} x {self.d}, m={self.m:,} k={self.k:,}", *unusual])
 
@@ -70,8 +70,7 @@ def cases_for(bench):
     return [
         replace(base, target=1.1e6),
         replace(base, k=100, target=0.75e6),
-        replace(base, m=1, target=0.35),
-        replace(base, transport="inline", target=475e3),
+        replace(base, m=1),
         *sweeps(
             base,
             n=[10_000, 100_000, 10_000_000],
@@ -194,10 +193,12 @@ def time_case(bench, name, case, points, queries):
         return seconds * 1e3 if case.m == 1 else len(batch) / seconds
 
     def ours(batch):
-        return bench.client.knn(index, batch, case.k, transport=case.transport)
+        return bench.client.knn(index, batch, case.k)
 
-    rate = figure(ours, queries)
-    result = ours(queries)
+    shared = bench.client.shared_array(queries.shape, queries.dtype)
+    shared[:] = queries
+    rate = figure(ours, shared)
+    result = ours(shared)
     index.release()
     # A peer is as fast on part of a large batch.
     floats = np.promote_types(points.dtype, np.float32)
@@ -248,17 +249,30 @@ def fashion_mnist(bench):
     print(f"{name}: all {indices.size:,} neighbours equal the integer reference", flush=True)
 
 
-def many_clients(bench):
+def from_cpp(bench):
+    """By clserve-load, since Python adds more to a short call than the search takes."""
     n, d = (3000, 16) if bench.quick else (1_000_000 if bench.gpu else 102_400, 128)
-    name = f"brute force {n:,} x {d}, one query each from 64 clients"
-    if not bench.wants(name):
-        return
-    command = [BIN / "clserve-load", "--json", "--connection-per-worker", "--concurrency=64"]
-    command += [f"--server={bench.server.address}", "--op=knn", f"--points={n},{d}", "--queries=1"]
-    command += [f"--warm-up={bench.seconds}s", f"--duration={3 * bench.seconds}s", "--check=0"]
-    report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-    target = 25e3 if bench.gpu and not bench.quick else None
-    bench.report(name, "queries/s", report["queries_per_second"], target=target)
+    batch = 10_240 if bench.gpu else 960
+    for m, clients, data, target in [
+        (batch, 1, "shared", 1.1e6),
+        (batch, 1, "inline", 475e3),
+        (1, 1, "inline", 0.35),
+        (1, 64, "inline", 25e3),
+    ]:
+        name = f"brute force {n:,} x {d}, m={m:,} k=10 {data}, C++ clients: {clients}"
+        if not bench.wants(name):
+            continue
+        command = [BIN / "clserve-load", "--json", "--connection-per-worker", "--op=knn"]
+        command += [f"--server={bench.server.address}", f"--points={n},{d}", f"--queries={m}"]
+        command += [f"--concurrency={clients}", f"--data={data}", "--algorithm=brute_force"]
+        command += [f"--warm-up={bench.seconds}s", f"--duration={3 * bench.seconds}s", "--check=0"]
+        report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+        median = report["latency_ms"]["p50"]
+        if clients > 1:
+            unit, figure = "queries/s", report["queries_per_second"]
+        else:
+            unit, figure = ("ms", median) if m == 1 else ("queries/s", m / median * 1e3)
+        bench.report(name, unit, figure, target=target if bench.gpu and not bench.quick else None)
 
 
 def run(bench):
@@ -269,5 +283,5 @@ def run(bench):
             indices = time_case(bench, str(case), case, points, queries)
             check_one_query(case, points, queries[-1], indices[-1])
     make_points.cache_clear()
-    many_clients(bench)
+    from_cpp(bench)
     fashion_mnist(bench)

@@ -1,162 +1,134 @@
 #include "server/ops/knn/brute_force.h"
 
-#include <cmath>
+#include <atomic>
 
+#include "absl/functional/function_ref.h"
 #include "server/ops/knn/move_rows.h"
-#include "server/ops/knn/selector.h"
+#include "server/ops/knn/run_rounds.h"
 #include "server/values/device_cache.h"
 
 namespace clserve::knn {
 namespace {
 
-// Ends a tile of the lane whenever enough work has been queued.
-class Pacer {
- public:
-  explicit Pacer(Lane& lane) : lane_(lane) {}
+// Each search that goes without the coarse filter forgives it a little, so that it is tried again.
+constexpr double kForgiveness = 0.97;
 
-  absl::Status Queued(double seconds) {
-    seconds_ += seconds;
-    if (seconds_ < kTileSeconds / 2) return absl::OkStatus();
-    seconds_ = 0;
-    return lane_.EndTile();
-  }
-
- private:
-  Lane& lane_;
-  double seconds_ = 0;
-};
-
-Problem ProblemOf(const Rows& points, const SearchTask& task) {
-  return {points.space, points.count, task.queries.count, task.k};
-}
-
-// Measures every point.
-class ExactScan final : public Searcher {
- public:
-  explicit ExactScan(Rows points) : points_(std::move(points)) {}
-
-  absl::Status Build(Lane& /*lane*/) override { return absl::OkStatus(); }
-
-  absl::StatusOr<Algorithm> Search(Lane& lane, const SearchTask& task) override {
-    const Plan plan = PlanScan(lane.facts(), ProblemOf(points_, task));
-    ASSIGN_OR_RETURN(const Selector selector, Selector::Create(lane, points_, task, plan));
-    Pacer pacer(lane);
-    for (int64_t first = 0; first < task.queries.count; first += plan.pass) {
-      const Pass pass{first, std::min(plan.pass, task.queries.count - first)};
-      RETURN_IF_ERROR(selector.Select(lane, plan.rounds[0], pass));
-      RETURN_IF_ERROR(pacer.Queued(plan.rounds[0].select_seconds));
-    }
-    return Algorithm::kBruteForce;
-  }
-
- private:
-  const Rows points_;
-};
-
-// Measures only what passes the filter, and scans for the queries that this does not finish.
-class FilteredScan final : public Searcher {
- public:
-  explicit FilteredScan(const Rows& points) : points_(points), scan_(points) {}
-
-  absl::Status Build(Lane& lane) override {
-    if (!FilterPays({points_.space, points_.count, 1, 1}, true)) return absl::OkStatus();
-    return FilterOn(lane).status();
-  }
-
-  absl::StatusOr<Algorithm> Search(Lane& lane, const SearchTask& task) override {
-    if (!FilterPays(ProblemOf(points_, task), filter_.Find(lane.device()) != nullptr)) {
-      return scan_.Search(lane, task);
-    }
-    ASSIGN_OR_RETURN(const Unfinished unfinished, RunRounds(lane, task));
-    ASSIGN_OR_RETURN(const std::vector<uint32_t> count, lane.Fetch<uint32_t>(unfinished.count, 1));
-    RETURN_IF_ERROR(SearchSome(lane, scan_, task, unfinished.which, count[0]));
-    return Algorithm::kBruteForce;
-  }
-
- private:
-  absl::StatusOr<std::shared_ptr<const Filter>> FilterOn(Lane& lane) {
-    return filter_.GetOrBuild(lane, [&] { return Filter::Build(lane, points_); });
-  }
-
-  absl::StatusOr<Unfinished> RunRounds(Lane& lane, const SearchTask& task) {
-    ASSIGN_OR_RETURN(const std::shared_ptr<const Filter> filter, FilterOn(lane));
-    const Plan plan = PlanFiltered(lane.facts(), ProblemOf(points_, task));
-    Unfinished unfinished;
-    ASSIGN_OR_RETURN(unfinished.which, lane.Allocate(task.queries.count * sizeof(uint32_t)));
-    ASSIGN_OR_RETURN(unfinished.count, lane.Allocate(sizeof(uint32_t)));
-    ASSIGN_OR_RETURN(const Selector selector,
-                     Selector::Create(lane, points_, task, plan, filter->tolerance(), unfinished));
-    int64_t capacity = 0;
-    for (const Round& round : plan.rounds) capacity = std::max(capacity, round.capacity);
-    Pass pass;
-    ASSIGN_OR_RETURN(pass.progress, lane.Allocate(plan.pass * kProgressBytes));
-    ASSIGN_OR_RETURN(pass.lists, lane.Allocate(plan.pass * capacity * sizeof(uint32_t)));
-    ASSIGN_OR_RETURN(pass.encoded, filter->AllocateQueries(lane, plan.pass));
-
-    Pacer pacer(lane);
-    for (; pass.first < task.queries.count; pass.first += plan.pass) {
-      pass.count = std::min(plan.pass, task.queries.count - pass.first);
-      RETURN_IF_ERROR(filter->EncodeQueries(lane, task.queries, pass));
-      for (const Round& round : plan.rounds) {
-        if (round.capacity > 0) RETURN_IF_ERROR(SweepRound(lane, *filter, round, pass, pacer));
-        RETURN_IF_ERROR(selector.Select(lane, round, pass));
-        RETURN_IF_ERROR(pacer.Queued(round.select_seconds));
-      }
-    }
-    return unfinished;
-  }
-
-  static absl::Status SweepRound(Lane& lane, const Filter& filter, const Round& round,
-                                 const Pass& pass, Pacer& pacer) {
-    const auto launches = static_cast<int64_t>(std::ceil(round.filter_seconds / kTileSeconds));
-    const int64_t length = RoundUp(CeilDiv(round.end - round.begin, launches), kFilterTile);
-    for (int64_t begin = round.begin; begin < round.end; begin += length) {
-      const int64_t end = std::min(begin + length, round.end);
-      RETURN_IF_ERROR(filter.Sweep(lane, pass, begin, end, round.capacity));
-      RETURN_IF_ERROR(pacer.Queued(round.filter_seconds / static_cast<double>(launches)));
-    }
-    return absl::OkStatus();
-  }
-
-  const Rows points_;
-  ExactScan scan_;
-  DeviceCache<Filter> filter_;
-};
-
-// Searches the listed queries as a task of their own, and puts their results in place.
-absl::Status SearchListed(Lane& lane, Searcher& searcher, const SearchTask& task,
-                          const RowList& list) {
+// Has `search` answer the listed queries as tasks of their own, and puts their results in place.
+absl::Status SearchListed(Lane& lane, const SearchTask& task, const Buffer& which, int64_t count,
+                          absl::FunctionRef<absl::Status(SearchTask&)> search) {
   const Space& space = task.queries.space;
   const size_t sums_bytes = task.k * space.real_bytes();
   const size_t rows_bytes = task.k * sizeof(uint32_t);
-  int64_t counted_already = 0;
-  SearchTask some{.queries = {space, list.count},
-                  .k = task.k,
-                  .limit = task.limit,
-                  .rescanned = &counted_already};
-  ASSIGN_OR_RETURN(some.queries.values,
-                   PackRows(lane, task.queries.values, space.row_bytes(), list));
-  if (task.limits) {
-    ASSIGN_OR_RETURN(some.limits, PackRows(lane, task.limits, space.real_bytes(), list));
+  const size_t per_query = space.row_bytes() + space.real_bytes() + sums_bytes + rows_bytes;
+  const int64_t most = std::max<int64_t>(ScratchBytes(lane.facts()) / 2 / per_query, 1);
+  for (RowList list{which}; list.first < count; list.first += most) {
+    list.count = std::min(most, count - list.first);
+    SearchTask some{.queries = {space, list.count},
+                    .k = task.k,
+                    .limit = task.limit,
+                    .rescanned = task.rescanned};
+    ASSIGN_OR_RETURN(some.queries.values,
+                     PackRows(lane, task.queries.values, space.row_bytes(), list));
+    if (task.limits) {
+      ASSIGN_OR_RETURN(some.limits, PackRows(lane, task.limits, space.real_bytes(), list));
+    }
+    ASSIGN_OR_RETURN(some.sums, lane.Allocate(list.count * sums_bytes));
+    ASSIGN_OR_RETURN(some.rows, lane.Allocate(list.count * rows_bytes));
+    RETURN_IF_ERROR(search(some));
+    RETURN_IF_ERROR(MoveRows(lane, Move::kUnpack, task.sums, some.sums, sums_bytes, list));
+    RETURN_IF_ERROR(MoveRows(lane, Move::kUnpack, task.rows, some.rows, rows_bytes, list));
   }
-  ASSIGN_OR_RETURN(some.sums, lane.Allocate(list.count * sums_bytes));
-  ASSIGN_OR_RETURN(some.rows, lane.Allocate(list.count * rows_bytes));
-  RETURN_IF_ERROR(searcher.Search(lane, some).status());
-  RETURN_IF_ERROR(MoveRows(lane, Move::kUnpack, task.sums, some.sums, sums_bytes, list));
-  return MoveRows(lane, Move::kUnpack, task.rows, some.rows, rows_bytes, list);
+  return absl::OkStatus();
 }
+
+// Uses the coarse filter, the fine one or a scan, whichever should be fastest. Each hands the
+// queries that it cannot finish to the next.
+class BruteForce final : public Searcher {
+ public:
+  explicit BruteForce(Rows points) : points_(std::move(points)) {}
+
+  absl::Status Build(Lane& lane) override {
+    const DeviceFacts& facts = lane.facts();
+    reused_ = true;
+    // The first search tries the coarse filter, and later ones know what it does on this data.
+    inflation_ = 1;
+    if (!FilterPays({points_.space, points_.count, 1, 1}, true)) return absl::OkStatus();
+    if (const auto coarse = FilterFormat::Coarse(facts, points_.space)) {
+      RETURN_IF_ERROR(FilterOf(lane, *coarse).status());
+      // Int16 seldom needs help.
+      if (!coarse->fragments) return absl::OkStatus();
+    }
+    return FilterOf(lane, FilterFormat::Fine(facts, points_.space)).status();
+  }
+
+  absl::StatusOr<Algorithm> Search(Lane& lane, const SearchTask& task) override {
+    const Problem problem = ProblemOf(task);
+    const bool built = reused_ || fine_.Find(lane.device()) || coarse_.Find(lane.device());
+    if (FilterPays(problem, built)) {
+      const double inflation = inflation_;
+      const Plan plan = PlanFastestFilter(lane.facts(), problem, inflation);
+      if (!plan.format.coarse() && inflation > 1) inflation_ = kForgiveness * inflation;
+      RETURN_IF_ERROR(SearchFiltered(lane, task, plan));
+    } else {
+      RETURN_IF_ERROR(RunScan(lane, points_, task));
+    }
+    return Algorithm::kBruteForce;
+  }
+
+ private:
+  Problem ProblemOf(const SearchTask& task) const {
+    return {points_.space, points_.count, task.queries.count, task.k};
+  }
+
+  absl::StatusOr<std::shared_ptr<const Filter>> FilterOf(Lane& lane, const FilterFormat& format) {
+    DeviceCache<Filter>& cache = format.coarse() ? coarse_ : fine_;
+    return cache.GetOrBuild(lane, [&] { return Filter::Build(lane, points_, format); });
+  }
+
+  absl::Status SearchFiltered(Lane& lane, const SearchTask& task, const Plan& plan) {
+    ASSIGN_OR_RETURN(std::shared_ptr<const Filter> filter, FilterOf(lane, plan.format));
+    ASSIGN_OR_RETURN(const Leftovers leftovers, RunFiltered(lane, points_, *filter, task, plan));
+    filter.reset();
+    if (task.deliver) RETURN_IF_ERROR(task.deliver());
+    ASSIGN_OR_RETURN(const std::vector<Tally> tallies, lane.Fetch<Tally>(leftovers.tally, 1));
+    const Tally& tally = tallies[0];
+    if (plan.format.coarse()) inflation_ = InflationOf(plan, task.queries.count, tally);
+    if (tally.unfinished == 0) return absl::OkStatus();
+
+    RETURN_IF_ERROR(
+        SearchListed(lane, task, leftovers.which, tally.unfinished, [&](SearchTask& some) {
+          const Problem rest = ProblemOf(some);
+          if (plan.format.coarse() && FilterPays(rest, fine_.Find(lane.device()) != nullptr)) {
+            const FilterFormat fine = FilterFormat::Fine(lane.facts(), points_.space);
+            return SearchFiltered(lane, some, PlanFiltered(lane.facts(), rest, fine));
+          }
+          *task.rescanned += rest.m;
+          return RunScan(lane, points_, some);
+        }));
+    return task.deliver ? task.deliver() : absl::OkStatus();
+  }
+
+  const Rows points_;
+  DeviceCache<Filter> coarse_;
+  DeviceCache<Filter> fine_;
+  std::atomic<bool> reused_ = false;
+  // As the last search with the coarse filter found it; 0 before the first.
+  std::atomic<double> inflation_ = 0;
+};
 
 }  // namespace
 
-SearcherPtr MakeBruteForce(Rows points) {
-  return std::make_shared<FilteredScan>(std::move(points));
-}
+SearcherPtr MakeBruteForce(Rows points) { return std::make_shared<BruteForce>(std::move(points)); }
 
 Footprint BruteForceFootprint(const DeviceFacts& facts, const Space& space, int64_t /*k*/) {
+  size_t copies = FilterFormat::Fine(facts, space).row_bytes + sizeof(float);
+  if (const auto coarse = FilterFormat::Coarse(facts, space)) {
+    copies += coarse->row_bytes + sizeof(int32_t);
+  }
   // With a large k, one query's scan sorts every point, in two sets of runs. Lists and runs for
   // more than one query come out of ScratchBytes.
   const size_t runs = 3 * (space.real_bytes() + sizeof(uint32_t));
-  return {FilterFormat::For(facts, space).row_bytes + sizeof(float) + runs, sizeof(uint32_t)};
+  return {copies + runs, 2 * sizeof(uint32_t)};
 }
 
 double BruteForceSeconds(const DeviceFacts& facts, const Space& space, int64_t n, int64_t m,
@@ -165,21 +137,17 @@ double BruteForceSeconds(const DeviceFacts& facts, const Space& space, int64_t n
   const double building = built ? 0 : FilterBuildSeconds(facts, space, n);
   if (m == 0) return building;
   if (!FilterPays(problem, built)) return PlanScan(facts, problem).seconds;
-  return building + PlanFiltered(facts, problem).seconds;
+  return building + PlanFastestFilter(facts, problem, 0).seconds;
 }
 
 absl::Status SearchSome(Lane& lane, Searcher& searcher, const SearchTask& task, const Buffer& which,
                         int64_t count) {
-  const Space& space = task.queries.space;
-  const size_t per_query =
-      space.row_bytes() + (task.k + 1) * (space.real_bytes() + sizeof(uint32_t));
-  const int64_t most = std::max<int64_t>(ScratchBytes(lane.facts()) / 2 / per_query, 1);
-  for (int64_t first = 0; first < count; first += most) {
-    RETURN_IF_ERROR(
-        SearchListed(lane, searcher, task, {which, first, std::min(most, count - first)}));
-  }
   *task.rescanned += count;
-  return absl::OkStatus();
+  int64_t counted_already = 0;
+  return SearchListed(lane, task, which, count, [&](SearchTask& some) {
+    some.rescanned = &counted_already;
+    return searcher.Search(lane, some).status();
+  });
 }
 
 }  // namespace clserve::knn

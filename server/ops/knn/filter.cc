@@ -9,18 +9,15 @@
 namespace clserve::knn {
 namespace {
 
-// As in kernels/knn/filter_halves.cl, and tuned on an H100.
-constexpr int64_t kMaxHeldSteps = 8;
+// As in kernels/knn/filter_fragments.cl, and tuned on an H100.
 constexpr int64_t kWarpsInGroup = 4;
 constexpr int64_t kMaxWarpSlice = 2048;
 // Tuned on a Zen 3: a slice of points stays in the L2 cache while the queries pass over it.
 constexpr size_t kCpuSliceBytes = 128 * kKiB;
 
 constexpr int64_t kSampleRows = 63;
-// Typical coordinates become about 2^4, in the middle of float16's range.
-constexpr int kTypicalExponent = 4;
 
-// As in kernels/knn/candidates.cl.
+// As in kernels/knn/sweep.cl.
 struct SweepArguments {
   uint32_t queries;
   uint32_t query_groups;
@@ -31,18 +28,18 @@ struct SweepArguments {
   uint32_t capacity;
 };
 
-// What is taken from each row, and the power of two that it is then multiplied by. Any choice gives
-// the right answer; medians give a tight filter whatever the outliers.
+// What is taken from each row, and a size that few coordinates then exceed. Any choice gives the
+// right answer; quantiles give a tight filter whatever the outliers.
 struct Frame {
   Buffer centre;
-  double scale = 1;
+  double peak = 0;
 };
 
 template <typename Real>
-Real MedianOf(std::vector<Real>& values) {
-  const auto middle = values.begin() + values.size() / 2;
-  std::nth_element(values.begin(), middle, values.end());
-  return *middle;
+Real QuantileOf(std::vector<Real>& values, double fraction) {
+  const auto place = values.begin() + static_cast<size_t>(fraction * (values.size() - 1));
+  std::nth_element(values.begin(), place, values.end());
+  return *place;
 }
 
 template <typename Real>
@@ -62,7 +59,7 @@ absl::StatusOr<Frame> ChooseFrame(Lane& lane, const Rows& points) {
   for (int64_t j = 0; j < d; ++j) {
     for (int64_t i = 0; i < kSampleRows; ++i) column[i] = sample[i * d + j];
     // Moving the origin would change inner products.
-    if (!points.space.inner_product()) centre[j] = MedianOf(column);
+    if (!points.space.inner_product()) centre[j] = QuantileOf(column, 0.5);
     for (int64_t i = 0; i < kSampleRows; ++i) {
       peaks[i] = std::max(peaks[i], std::abs(sample[i * d + j] - centre[j]));
     }
@@ -70,23 +67,9 @@ absl::StatusOr<Frame> ChooseFrame(Lane& lane, const Rows& points) {
   std::erase(peaks, 0);
 
   Frame frame;
-  constexpr int kMaxExponent = sizeof(Real) == 4 ? 100 : 480;
-  const int exponent = peaks.empty() ? 0 : kTypicalExponent - std::ilogb(MedianOf(peaks));
-  frame.scale = std::ldexp(1.0, std::clamp(exponent, -kMaxExponent, kMaxExponent));
+  if (!peaks.empty()) frame.peak = QuantileOf(peaks, 0.9);
   ASSIGN_OR_RETURN(frame.centre, lane.Upload(std::move(centre)));
   return frame;
-}
-
-// docs/knn.md derives each of these.
-Tolerance ToleranceOf(const Space& space, const FilterFormat& format, double scale) {
-  const auto d = static_cast<double>(space.d);
-  const auto steps = static_cast<double>(format.steps);
-  return {.scale = scale,
-          .rounding = (format.halves ? 0x1p-11 : 0) + 0x1p-22,
-          .flushing = (format.halves ? 0x1p-14 : 0x1p-40) * 1.01 * std::sqrt(d),
-          .accumulation = 1.01 * (format.halves ? 20 * steps + 1 : steps / 2 + 1) * 0x1p-23,
-          .sum_rounding = 1.01 * space.sum_rounding(),
-          .sum_underflow = 2 * (d + 16) * space.smallest_real()};
 }
 
 // Positions for each unit of work: short enough to give about `wanted_units`, within `longest`.
@@ -99,41 +82,30 @@ int64_t SliceLength(int64_t positions, int64_t query_groups, int64_t wanted_unit
 
 }  // namespace
 
-FilterFormat FilterFormat::For(const DeviceFacts& facts, const Space& space) {
-  if (facts.tensor_cores == TensorCores::kNone) {
-    const bool gpu = HasGpuShape(facts);
-    return {false, space.d, space.d * sizeof(float), gpu ? 4 : 6, gpu ? 128 : 6};
-  }
-  int64_t steps = CeilDiv(space.d, 16);
-  if (steps > kMaxHeldSteps) steps = RoundUp(steps, 2);
-  return {true, steps, steps * 16 * sizeof(Half), kFilterTile, kFilterTile};
-}
-
 Program Filter::EncodeProgram() const {
-  return Program("knn/encode.cl")
-      .DefineType("REAL", space_.type)
-      .Define("HALVES", format_.halves ? 1 : 0);
+  return Program("knn/encode.cl").DefineType("REAL", space_.type).DefineType("CODE", format_.code);
 }
 
-absl::StatusOr<Filter> Filter::Build(Lane& lane, const Rows& points) {
+absl::StatusOr<Filter> Filter::Build(Lane& lane, const Rows& points, const FilterFormat& format) {
   const Space& space = points.space;
   ASSIGN_OR_RETURN(const Frame frame, space.type == DataType::kFloat32
                                           ? ChooseFrame<float>(lane, points)
                                           : ChooseFrame<double>(lane, points));
-  Filter filter;
-  filter.space_ = space;
-  filter.format_ = FilterFormat::For(lane.facts(), space);
-  filter.tolerance_ = ToleranceOf(space, filter.format_, frame.scale);
+  Filter filter(space, format);
+  filter.tolerance_ = ToleranceOf(space, format, frame.peak);
   filter.centre_ = frame.centre;
   // The kernels load ahead, into one more tile, what they never use.
   const int64_t rows = RoundUp(points.count, kFilterTile);
-  ASSIGN_OR_RETURN(filter.encoded_, lane.Allocate((rows + kFilterTile) * filter.format_.row_bytes));
+  ASSIGN_OR_RETURN(filter.encoded_, lane.Allocate((rows + kFilterTile) * format.row_bytes));
   ASSIGN_OR_RETURN(filter.offsets_, lane.Allocate((rows + kFilterTile) * sizeof(float)));
-  RETURN_IF_ERROR(lane.Launch(
-      filter.EncodeProgram(), "EncodePoints", TeamGrid(lane.facts(), rows), points.values,
-      static_cast<uint32_t>(points.count), static_cast<uint32_t>(space.d),
-      static_cast<uint32_t>(filter.format_.steps), filter.centre_, filter.tolerance_,
-      uint32_t{space.inner_product()}, filter.encoded_, filter.offsets_));
+  ASSIGN_OR_RETURN(const Buffer largest_shift, lane.Upload(std::vector<float>{0}));
+  RETURN_IF_ERROR(lane.Launch(filter.EncodeProgram(), "EncodePoints", TeamGrid(lane.facts(), rows),
+                              points.values, static_cast<uint32_t>(points.count),
+                              static_cast<uint32_t>(space.d), static_cast<uint32_t>(format.steps),
+                              filter.centre_, filter.tolerance_, uint32_t{space.inner_product()},
+                              filter.encoded_, filter.offsets_, largest_shift));
+  ASSIGN_OR_RETURN(const std::vector<float> shift, lane.Fetch<float>(largest_shift, 1));
+  filter.tolerance_.shift = std::max<double>(filter.tolerance_.shift, shift[0]);
   return filter;
 }
 
@@ -154,11 +126,11 @@ absl::Status Filter::Sweep(Lane& lane, const Pass& pass, int64_t begin, int64_t 
   const DeviceFacts& facts = lane.facts();
   const int64_t groups = CeilDiv(pass.count, format_.query_group);
   const int64_t positions = end - begin;
-  Program program(format_.halves ? "knn/filter_halves.cl" : "knn/filter_floats.cl");
-  program.Define("HALVES", format_.halves ? 1 : 0);
+  Program program(format_.fragments ? "knn/filter_fragments.cl" : "knn/filter_panels.cl");
+  program.DefineType("CODE", format_.code);
   int64_t slice = 0;
   Grid grid;
-  if (format_.halves) {
+  if (format_.fragments) {
     const bool held = format_.steps <= kMaxHeldSteps;
 
     program.Define("HELD_STEPS", held ? format_.steps : 0);

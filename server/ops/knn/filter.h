@@ -1,40 +1,12 @@
 #pragma once
 
 #include "server/opencl/lane.h"
-#include "server/ops/knn/rows.h"
+#include "server/ops/knn/filter_format.h"
 
 namespace clserve::knn {
 
-// Beyond this the error bound is not proved, and every point is measured.
-inline constexpr int64_t kMaxFilteredCoordinates = 1 << 16;
-// A sweep starts at a multiple of this many positions.
-inline constexpr int64_t kFilterTile = 64;
 // Of a Progress in kernels/knn/candidates.cl.
 inline constexpr size_t kProgressBytes = 32;
-
-// As in kernels/knn/error_bound.cl.
-struct Tolerance {
-  double scale = 1;
-  double rounding = 0;
-  double flushing = 0;
-  double accumulation = 0;
-  double sum_rounding = 0;
-  double sum_underflow = 0;
-};
-
-// How the filter's copy is laid out on a device; see kernels/knn/filter_layout.cl.
-struct FilterFormat {
-  static FilterFormat For(const DeviceFacts& facts, const Space& space);
-
-  // Float16 for tensor cores, or else float32.
-  bool halves = false;
-  // Steps in one product, and the bytes of a row.
-  int64_t steps = 0;
-  size_t row_bytes = 0;
-  // Queries that are scored together, and that encoded queries are padded to.
-  int64_t query_group = 0;
-  int64_t query_panel = 0;
-};
 
 // Consecutive queries of a task that go through the rounds together.
 struct Pass {
@@ -48,8 +20,8 @@ struct Pass {
 // A shuffled, low-precision copy of points, which quickly rules most of them out.
 class Filter {
  public:
-  // Waits for a sample of the points.
-  static absl::StatusOr<Filter> Build(Lane& lane, const Rows& points);
+  // Waits for the lane.
+  static absl::StatusOr<Filter> Build(Lane& lane, const Rows& points, const FilterFormat& format);
 
   const Tolerance& tolerance() const { return tolerance_; }
 
@@ -62,7 +34,7 @@ class Filter {
                      int64_t capacity) const;
 
  private:
-  Filter() = default;
+  Filter(const Space& space, const FilterFormat& format) : space_(space), format_(format) {}
   Program EncodeProgram() const;
 
   Space space_;

@@ -8,6 +8,9 @@
 namespace clserve::knn {
 namespace {
 
+// So few that one work-group, which needs no command before it, is faster.
+constexpr uint64_t kElementsOfLoneGroup = 2048;
+
 // As in kernels/knn/findings.cl.
 struct Findings {
   uint32_t not_finite;
@@ -44,24 +47,31 @@ absl::StatusOr<Rows> Preparer::Prepare(Lane& lane, const Buffer& source, int64_t
     ASSIGN_OR_RETURN(target, lane.Allocate(count * space_.row_bytes()));
   }
   ASSIGN_OR_RETURN(const Buffer findings, lane.Allocate(sizeof(Findings)));
-  RETURN_IF_ERROR(lane.Fill(findings, 0));
+  Grid grid = ElementGrid(lane.facts(), elements);
+  if (elements <= kElementsOfLoneGroup) grid.groups = 1;
+  if (grid.groups > 1) RETURN_IF_ERROR(lane.Fill(findings, 0));
   RETURN_IF_ERROR(lane.Launch(
       Program("knn/convert.cl").DefineType("SOURCE", given_).DefineType("REAL", space_.type),
-      "Convert", ElementGrid(lane.facts(), elements), source, elements, d,
-      LargestCoordinate(space_), SizeableCoordinate(space_), uint32_t{are_points}, target,
-      findings));
+      "Convert", grid, source, elements, d, LargestCoordinate(space_), SizeableCoordinate(space_),
+      uint32_t{are_points}, target, findings));
   if (space_.metric == Metric::kCosine) {
     RETURN_IF_ERROR(lane.Launch(Program("knn/unit_length.cl").DefineType("REAL", space_.type),
                                 "ScaleToUnitLength", TeamGrid(lane.facts(), count), target,
                                 static_cast<uint32_t>(count), d, findings));
   }
   first_ = first;
-  findings_ = Bytes::Allocate(sizeof(Findings));
-  RETURN_IF_ERROR(lane.Read(findings, 0, findings_));
+  unread_ = findings;
   return Rows{space_, count, target ? target : source};
 }
 
+absl::Status Preparer::QueueCheck(Lane& lane) {
+  if (!unread_) return absl::OkStatus();
+  findings_ = Bytes::Allocate(sizeof(Findings));
+  return lane.Read(std::exchange(unread_, {}), 0, findings_);
+}
+
 absl::Status Preparer::Check(Lane& lane) {
+  RETURN_IF_ERROR(QueueCheck(lane));
   if (findings_.size() == 0) return absl::OkStatus();
   RETURN_IF_ERROR(lane.Finish());
   Findings found{};

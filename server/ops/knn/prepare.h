@@ -22,6 +22,9 @@ class Preparer {
   // may be searched at once, since bad values are replaced; points only after Check.
   absl::StatusOr<Rows> Prepare(Lane& lane, const Buffer& source, int64_t first, int64_t count);
 
+  // Lets Check answer without a wait of its own, after any other.
+  absl::Status QueueCheck(Lane& lane);
+
   // Fails if the last piece has a bad row, and names it. Waits for the lane unless it has answered
   // for this piece before.
   absl::Status Check(Lane& lane);
@@ -34,7 +37,8 @@ class Preparer {
   const DataType given_;
   const Role role_;
   int64_t first_ = 0;
-  // Empty once checked.
+  // The last piece's findings move from the first of these to the second, until they are checked.
+  Buffer unread_;
   Bytes findings_;
   bool any_nonzero_ = false;
   bool any_sizeable_ = false;

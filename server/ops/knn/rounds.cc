@@ -19,39 +19,41 @@ constexpr int64_t kMaxParts = 4096;
 // Seconds for one of each thing, on the whole device.
 struct Costs {
   double launch;
-  // In the filter: a pair of a query and a point, and one coordinate of it.
+  // In the filter: a pair of a query and a point, and one step of their product.
   double pair;
-  double pair_coordinate;
-  // Read from memory in order, and by the selection.
+  double pair_step;
+  // Read from memory by the filter, and by the selection.
   double byte;
   double measured_byte;
   // In the selection: starting a part, and taking a candidate.
   double part;
   double candidate;
-  // How many parts the device works on at once.
-  double parallel_parts;
   double encoded_coordinate;
 };
 
-// Measured on an H100 and on Zen 3 cores. Other devices are scaled by their compute units.
+// Measured on an H100 and on a Zen 3 core. Other devices are scaled by their compute units.
 Costs CostsOf(const DeviceFacts& facts) {
-  const double units = facts.compute_units;
+  const bool plain = facts.tensor_cores == TensorCores::kNone;
   if (facts.is_cpu) {
-    return {20e-6,          0.2e-9 / units,  0.025e-9 / units,
-            0.1e-9 / units, 0.15e-9 / units, 100e-9 / units,
-            30e-9 / units,  units,           2e-9 / units};
+    const double ns = 1e-9 / facts.compute_units;
+    return {.launch = 20e-6,
+            .pair = 0.08 * ns,
+            .pair_step = (plain ? 0.021 : 10) * ns,
+            .byte = 0.1 * ns,
+            .measured_byte = 0.1 * ns,
+            .part = 150 * ns,
+            .candidate = 25 * ns,
+            .encoded_coordinate = 4 * ns};
   }
-  const double share = 132 / units;
-  const bool tensor_cores = facts.tensor_cores == TensorCores::kNative;
-  return {6e-6,
-          0.06e-12 * share,
-          (tensor_cores ? 4e-15 : 60e-15) * share,
-          0.36e-12 * share,
-          0.4e-12 * share,
-          3e-9 * share,
-          0.05e-9 * share,
-          units,
-          5e-12 * share};
+  const double ps = 1e-12 * 132 / facts.compute_units;
+  return {.launch = 12e-6,
+          .pair = 0.08 * ps,
+          .pair_step = 0.062 * ps,
+          .byte = 0.37 * ps,
+          .measured_byte = 0.35 * ps,
+          .part = 2500 * ps,
+          .candidate = 50 * ps,
+          .encoded_coordinate = 6 * ps};
 }
 
 // The most that one part can keep: in local memory on a GPU, and by insertion on a CPU.
@@ -67,28 +69,39 @@ int64_t SafeRank(int64_t k, double fraction) {
   return std::min(k, static_cast<int64_t>(std::ceil(mean + 4.5 * std::sqrt(mean) + 3)));
 }
 
+// On normal data of about a hundred coordinates.
+double TypicalInflation(const FilterFormat& format) {
+  return format.code == DataType::kInt8 ? 3 : 1;
+}
+
 size_t ScratchPerQuery(const Space& space, const Round& round) {
   return round.capacity * sizeof(uint32_t) +
          2 * round.run_places() * (space.real_bytes() + sizeof(uint32_t));
 }
 
-double SelectSeconds(const Costs& costs, const Space& space, const Round& round, double queries,
-                     double candidates) {
+double CandidateSeconds(const Costs& costs, const Space& space) {
+  return costs.candidate + costs.measured_byte * static_cast<double>(space.row_bytes());
+}
+
+double PairSeconds(const Costs& costs, const FilterFormat& format) {
+  return costs.pair + static_cast<double>(format.steps) * costs.pair_step;
+}
+
+double SelectSeconds(const DeviceFacts& facts, const Space& space, const Round& round,
+                     double queries, double inflation = 1) {
+  const Costs costs = CostsOf(facts);
   const auto parts = static_cast<double>(round.parts);
   const double levels = std::ceil(std::log2(parts));
-  const double each =
-      costs.candidate + costs.measured_byte * static_cast<double>(space.row_bytes());
+  const double measuring = round.candidates * inflation * CandidateSeconds(costs, space);
   const double merging = levels * static_cast<double>(round.run_places()) * costs.candidate / 4;
-  const double idle = std::max(1.0, costs.parallel_parts / (queries * parts));
-  return costs.launch * (1 + levels) +
-         queries * (parts * costs.part + candidates * each * idle + merging);
+  const double idle = std::max(1.0, facts.compute_units / (queries * parts));
+  return costs.launch * (1 + levels) + queries * (parts * costs.part + measuring * idle + merging);
 }
 
 double FilterSeconds(const Costs& costs, const FilterFormat& format, const Round& round,
                      int64_t queries) {
-  const double coordinates = static_cast<double>(format.steps) * (format.halves ? 16 : 1);
-  const double computing = static_cast<double>(RoundUp(queries, format.query_group)) *
-                           (costs.pair + coordinates * costs.pair_coordinate);
+  const double computing =
+      static_cast<double>(RoundUp(queries, format.query_group)) * PairSeconds(costs, format);
   const double reading = static_cast<double>(format.row_bytes) * costs.byte;
   return costs.launch + static_cast<double>(round.end - round.begin) * std::max(computing, reading);
 }
@@ -104,13 +117,10 @@ void AddUpSeconds(int64_t queries, Plan& plan) {
   plan.seconds *= static_cast<double>(CeilDiv(queries, plan.pass));
 }
 
-// How many positions `round` looks at for each that `previous` saw.
-double GrowthOf(const Round& round, const Round& previous) {
-  return static_cast<double>(round.end - round.begin) / static_cast<double>(previous.end);
-}
-
-// Rounds that grow by equal factors from `sample` points to all, with the shortest safe lists.
-std::vector<Round> GrowingRounds(const Problem& problem, int64_t sample, int count, int64_t run) {
+// Rounds that grow by equal factors from `sample` points to all, with the shortest lists that are
+// safe at `inflation`.
+std::vector<Round> GrowingRounds(const Problem& problem, int64_t sample, int count, int64_t run,
+                                 double inflation) {
   const auto n = static_cast<double>(problem.n);
   // A k that fits one run is carried from round to round. A larger one is found only by the last,
   // and the others just tighten the bound.
@@ -123,14 +133,17 @@ std::vector<Round> GrowingRounds(const Problem& problem, int64_t sample, int cou
     round.rank = SafeRank(problem.k, static_cast<double>(round.end) / n);
     round.keep = carries ? problem.k : round.rank;
     round.part_length = round.end;
+    round.candidates = static_cast<double>(round.end);
     if (index > 0) {
       const Round& previous = rounds.back();
       if (round.end == previous.end) continue;
       if (carries) round.begin = previous.end;
+      const auto positions = static_cast<double>(round.end - round.begin);
+      const double growth = positions / static_cast<double>(previous.end);
       const auto rank = static_cast<double>(previous.rank);
-      const double most = 1.5 * (rank + 6 * std::sqrt(rank) + 10) * GrowthOf(round, previous);
-      round.capacity = std::min(static_cast<int64_t>(most) + (round.keep > run ? 2 * run : 64),
-                                round.end - round.begin);
+      round.candidates = rank * growth;
+      const double most = 1.5 * inflation * (rank + 6 * std::sqrt(rank) + 10) * growth;
+      round.capacity = std::llround(std::min(most + (round.keep > run ? 2 * run : 64), positions));
       round.part_length = round.keep > run ? run : round.capacity;
       round.parts = CeilDiv(round.capacity, round.part_length);
     }
@@ -139,40 +152,54 @@ std::vector<Round> GrowingRounds(const Problem& problem, int64_t sample, int cou
   return rounds;
 }
 
-Plan PlanWithRounds(const DeviceFacts& facts, const Problem& problem, int count) {
-  const Space& space = problem.space;
-  const FilterFormat format = FilterFormat::For(facts, space);
-  const Costs costs = CostsOf(facts);
-  const bool gpu = HasGpuShape(facts);
-  const bool few = gpu && problem.m <= facts.compute_units;
-  Plan plan{.rounds = GrowingRounds(problem, few ? 256 : kFilterTile, count, LongestRun(facts))};
-
-  const size_t fixed = format.row_bytes + kProgressBytes;
-  size_t scratch = 0;
-  for (const Round& round : plan.rounds) scratch = std::max(scratch, ScratchPerQuery(space, round));
+// Sets the size of a pass, and lengthens the lists into the memory that this leaves.
+void ShareOutScratch(const DeviceFacts& facts, const Problem& problem, Plan& plan) {
+  const FilterFormat& format = plan.format;
+  size_t per_query = 0;
+  for (const Round& round : plan.rounds) {
+    per_query = std::max(per_query, ScratchPerQuery(problem.space, round));
+  }
+  per_query += format.row_bytes + kProgressBytes;
+  const int64_t fitting = ScratchBytes(facts) / per_query;
   // The encoded queries of a pass stay in the last-level cache.
-  const int64_t cached = std::clamp<int64_t>((gpu ? 8 * kMiB : kMiB) / format.row_bytes, 256,
-                                             facts.is_cpu ? 1024 : 16384);
-  const int64_t fitting = ScratchBytes(facts) / (fixed + scratch);
+  const int64_t cached = facts.is_cpu
+                             ? std::clamp<int64_t>(kMiB / format.row_bytes, 256, 1024)
+                             : std::clamp<int64_t>(8 * kMiB / format.row_bytes, 256, 16384);
   plan.pass = PassSize(problem.m, std::min(cached, fitting));
   if (const int64_t whole = RoundUp(plan.pass, format.query_group); whole <= fitting) {
     plan.pass = std::min(whole, problem.m);
   }
-  const size_t spare =
-      ScratchBytes(facts) / plan.pass - std::min(ScratchBytes(facts) / plan.pass, fixed + scratch);
-  const int64_t roomy = std::min<int64_t>(
-      {kRoomyCapacity, problem.n / 8, static_cast<int64_t>(spare / sizeof(uint32_t))});
 
-  for (size_t index = 0; index < plan.rounds.size(); ++index) {
-    Round& round = plan.rounds[index];
-    auto candidates = static_cast<double>(round.end);
-    if (index > 0) {
-      const Round& previous = plan.rounds[index - 1];
-      candidates = static_cast<double>(previous.rank) * GrowthOf(round, previous);
-      round.filter_seconds = FilterSeconds(costs, format, round, plan.pass);
-      if (round.parts == 1) round.part_length = round.capacity = std::max(round.capacity, roomy);
-    }
-    round.select_seconds = SelectSeconds(costs, space, round, plan.pass, candidates);
+  const size_t share = ScratchBytes(facts) / plan.pass;
+  const int64_t spare = (share - std::min(share, per_query)) / sizeof(uint32_t);
+  int64_t roomy = std::min(kRoomyCapacity, spare);
+  if (format.coarse()) {
+    // Past this many, the fine filter is cheaper than measuring them.
+    const Costs costs = CostsOf(facts);
+    const double fine = PairSeconds(costs, FilterFormat::Fine(facts, problem.space));
+    const double worth =
+        static_cast<double>(problem.n) * fine / CandidateSeconds(costs, problem.space);
+    roomy = std::min<int64_t>(roomy, std::llround(worth));
+  }
+  for (Round& round : plan.rounds) {
+    if (round.capacity == 0 || round.parts > 1) continue;
+    round.capacity = std::max(round.capacity, std::min(roomy, (round.end - round.begin) / 6));
+    round.part_length = round.capacity;
+  }
+}
+
+Plan PlanWithRounds(const DeviceFacts& facts, const Problem& problem, const FilterFormat& format,
+                    double inflation, int count) {
+  const int64_t sample = HasGpuShape(facts) && problem.m <= facts.compute_units ? 256 : kFilterTile;
+  const double safe_inflation = std::max(inflation, TypicalInflation(format));
+  Plan plan{.format = format,
+            .rounds = GrowingRounds(problem, sample, count, LongestRun(facts), safe_inflation)};
+  ShareOutScratch(facts, problem, plan);
+  for (Round& round : plan.rounds) {
+    const bool filters = round.capacity > 0;
+    if (filters) round.filter_seconds = FilterSeconds(CostsOf(facts), format, round, plan.pass);
+    round.select_seconds =
+        SelectSeconds(facts, problem.space, round, plan.pass, filters ? inflation : 1);
   }
   AddUpSeconds(problem.m, plan);
   return plan;
@@ -201,23 +228,39 @@ double FilterBuildSeconds(const DeviceFacts& facts, const Space& space, int64_t 
   return 20 * costs.launch + coordinates * costs.encoded_coordinate;
 }
 
-Plan PlanFiltered(const DeviceFacts& facts, const Problem& problem) {
+Plan PlanFiltered(const DeviceFacts& facts, const Problem& problem, const FilterFormat& format,
+                  double inflation) {
   // More rounds cost launches, and fewer cost candidates.
-  Plan best = PlanWithRounds(facts, problem, 1);
+  Plan best = PlanWithRounds(facts, problem, format, inflation, 1);
   for (int count = 2; count <= kMaxFilteredRounds; ++count) {
-    Plan plan = PlanWithRounds(facts, problem, count);
+    Plan plan = PlanWithRounds(facts, problem, format, inflation, count);
     if (plan.seconds >= best.seconds) break;
     best = std::move(plan);
   }
   return best;
 }
 
+Plan PlanFastestFilter(const DeviceFacts& facts, const Problem& problem, double coarse_inflation) {
+  Plan fine = PlanFiltered(facts, problem, FilterFormat::Fine(facts, problem.space));
+  const std::optional<FilterFormat> format = FilterFormat::Coarse(facts, problem.space);
+  if (!format) return fine;
+  const double inflation = coarse_inflation > 0 ? coarse_inflation : TypicalInflation(*format);
+  Plan coarse = PlanFiltered(facts, problem, *format, inflation);
+  return std::move(coarse.seconds < fine.seconds ? coarse : fine);
+}
+
+double InflationOf(const Plan& plan, int64_t queries, const Tally& tally) {
+  const Round& last = plan.rounds.back();
+  const double candidates = static_cast<double>(tally.candidates) +
+                            2.0 * tally.unfinished * static_cast<double>(last.capacity);
+  return std::max(1.0, candidates / (last.candidates * static_cast<double>(queries)));
+}
+
 Plan PlanScan(const DeviceFacts& facts, const Problem& problem) {
-  const Costs costs = CostsOf(facts);
   const int64_t run = LongestRun(facts);
   const auto n = static_cast<double>(problem.n);
-  Round round{.end = problem.n, .keep = problem.k, .part_length = problem.n};
-  const double lone = SelectSeconds(costs, problem.space, round, 1e6, n) / 1e6;
+  Round round{.end = problem.n, .keep = problem.k, .part_length = problem.n, .candidates = n};
+  const double lone = SelectSeconds(facts, problem.space, round, 1e6) / 1e6;
   const int64_t timely = PassSize(problem.m, static_cast<int64_t>(kTileSeconds / lone));
 
   // Enough parts to fill the device, if they can be long enough to be worth merging.
@@ -227,7 +270,7 @@ Plan PlanScan(const DeviceFacts& facts, const Problem& problem) {
 
   const int64_t fitting = ScratchBytes(facts) / (ScratchPerQuery(problem.space, round) + 1);
   Plan plan{.pass = PassSize(problem.m, std::min(timely, fitting))};
-  round.select_seconds = SelectSeconds(costs, problem.space, round, plan.pass, n);
+  round.select_seconds = SelectSeconds(facts, problem.space, round, plan.pass);
   plan.rounds = {round};
   AddUpSeconds(problem.m, plan);
   return plan;

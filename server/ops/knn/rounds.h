@@ -3,8 +3,7 @@
 
 #include <vector>
 
-#include "server/opencl/device_facts.h"
-#include "server/ops/knn/rows.h"
+#include "server/ops/knn/filter_format.h"
 
 namespace clserve::knn {
 
@@ -21,6 +20,8 @@ struct Round {
   // The candidates are measured and sorted in this many parts, which are then merged.
   int64_t parts = 1;
   int64_t part_length = 0;
+  // What a query would measure if the filter were exact.
+  double candidates = 0;
   // For one pass.
   double filter_seconds = 0;
   double select_seconds = 0;
@@ -32,6 +33,8 @@ struct Round {
 };
 
 struct Plan {
+  // Unused by a scan.
+  FilterFormat format;
   // Queries that go through the rounds together.
   int64_t pass = 0;
   std::vector<Round> rounds;
@@ -54,8 +57,23 @@ inline constexpr double kTileSeconds = 0.015;
 bool FilterPays(const Problem& problem, bool built);
 double FilterBuildSeconds(const DeviceFacts& facts, const Space& space, int64_t n);
 
-// A small sample measured in full, then ever larger rounds through the filter.
-Plan PlanFiltered(const DeviceFacts& facts, const Problem& problem);
+// A small sample measured in full, then ever larger rounds through a filter whose "inflation" is
+// how many times more points pass it than an exact one.
+Plan PlanFiltered(const DeviceFacts& facts, const Problem& problem, const FilterFormat& format,
+                  double inflation = 1);
+// The same with the faster format, given the inflation of the coarse one, or 0 if that is not
+// known.
+Plan PlanFastestFilter(const DeviceFacts& facts, const Problem& problem, double coarse_inflation);
+
+// As in kernels/knn/selection.cl.
+struct Tally {
+  // Of the finished queries, in the last round.
+  uint64_t candidates;
+  uint32_t unfinished;
+};
+
+// The inflation that `queries` met. Unfinished ones count as much as they cost.
+double InflationOf(const Plan& plan, int64_t queries, const Tally& tally);
 
 // One round that measures every point, in order of their rows.
 Plan PlanScan(const DeviceFacts& facts, const Problem& problem);

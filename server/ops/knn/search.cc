@@ -14,6 +14,8 @@ namespace {
 constexpr int64_t kMaxTileQueries = int64_t{1} << 22;
 // A search shorter than this starts before its queries are checked, which saves a wait.
 constexpr double kCheckFirstSeconds = 0.02;
+// Results this small go to host memory at once, within the wait that a search needs anyway.
+constexpr size_t kEagerResultBytes = 64 * kKiB;
 
 // As in kernels/knn/fold.cl.
 enum class Report : uint32_t { kSum, kRoot, kHalf, kNegated };
@@ -63,6 +65,8 @@ Real LargestSumWithin(Report report, double max_distance) {
 struct Best {
   Buffer values;
   Buffer indices;
+  // For the next chunk, if there is one.
+  Buffer limits;
 };
 
 // One call of SearchPoints.
@@ -88,12 +92,18 @@ class TiledSearch {
       task.k = std::min(k_, chunk.count);
       ASSIGN_OR_RETURN(task.sums, lane_.Allocate(count * task.k * space_.real_bytes()));
       ASSIGN_OR_RETURN(task.rows, lane_.Allocate(count * task.k * sizeof(uint32_t)));
+      Best folded;
+      task.deliver = [&]() -> absl::Status {
+        ASSIGN_OR_RETURN(folded, Fold(chunk, first, task, best));
+        return preparer_.QueueCheck(lane_);
+      };
       ASSIGN_OR_RETURN(const Algorithm used, chunk.searcher->Search(lane_, task));
       if (used == Algorithm::kKdTree) report_.algorithm = used;
-      RETURN_IF_ERROR(preparer_.Check(lane_));
-      RETURN_IF_ERROR(Fold(chunk, first, task, best));
+      if (!folded.values) RETURN_IF_ERROR(task.deliver());
+      best = folded;
+      task.limits = best.limits;
       task.sums = task.rows = Buffer();
-      return absl::OkStatus();
+      return preparer_.Check(lane_);
     });
   }
 
@@ -118,8 +128,9 @@ class TiledSearch {
     return rows;
   }
 
-  // Replaces `best` and `task.limits`, or after the last chunk writes the tile's results.
-  absl::Status Fold(const Chunk& chunk, int64_t first_query, SearchTask& task, Best& best) {
+  // The best of `best` and the task's results. After the last chunk, it also writes the outputs.
+  absl::StatusOr<Best> Fold(const Chunk& chunk, int64_t first_query, const SearchTask& task,
+                            const Best& best) {
     const bool is_last = chunk.first_row + chunk.count == points_.info().count;
     const size_t places = task.queries.count * k_;
     const size_t first_place = first_query * k_;
@@ -130,7 +141,7 @@ class TiledSearch {
                      into_indices ? indices_.buffer() : lane_.Allocate(places * sizeof(int64_t)));
     ASSIGN_OR_RETURN(folded.values, into_distances ? distances_.buffer()
                                                    : lane_.Allocate(places * space_.real_bytes()));
-    ASSIGN_OR_RETURN(task.limits,
+    ASSIGN_OR_RETURN(folded.limits,
                      is_last ? Buffer() : lane_.Allocate(task.queries.count * space_.real_bytes()));
     const Folding folding{.first_row = chunk.first_row,
                           .indices_offset = into_indices ? first_place : 0,
@@ -140,14 +151,18 @@ class TiledSearch {
                           .k = static_cast<uint32_t>(k_),
                           .chunk_k = static_cast<uint32_t>(task.k),
                           .report = is_last ? ReportOf(space_.metric) : Report::kSum};
-    RETURN_IF_ERROR(lane_.Launch(Program("knn/fold.cl").DefineType("REAL", space_.type),
-                                 "FoldChunk", ElementGrid(lane_.facts(), places), folding,
-                                 task.sums, task.rows, chunk.ids, best.values, best.indices,
-                                 folded.values, folded.indices, task.limits));
-    best = folded;
-    if (is_last && !into_indices) RETURN_IF_ERROR(WriteTile(indices_, first_place, best.indices));
-    if (is_last && !into_distances) return WriteTile(distances_, first_place, best.values);
-    return absl::OkStatus();
+    const auto launch = [&](const char* kernel, size_t elements, const auto&... rest) {
+      return lane_.Launch(Program("knn/fold.cl").DefineType("REAL", space_.type), kernel,
+                          ElementGrid(lane_.facts(), elements), folding, task.sums, task.rows,
+                          chunk.ids, folded.values, folded.indices, rest...);
+    };
+    RETURN_IF_ERROR(is_last && chunk.first_row == 0
+                        ? launch("ReportChunk", CeilDiv(places, 4))
+                        : launch("FoldChunk", places, best.values, best.indices, folded.limits));
+    if (is_last && !into_indices) RETURN_IF_ERROR(WriteTile(indices_, first_place, folded.indices));
+    if (is_last && !into_distances)
+      RETURN_IF_ERROR(WriteTile(distances_, first_place, folded.values));
+    return folded;
   }
 
   absl::Status WriteTile(const ValueBuilder& output, size_t first_place, const Buffer& tile) {
@@ -204,7 +219,7 @@ absl::StatusOr<Outcome> SearchPoints(Lane& lane, PointSet& points, Value& querie
         FormatBytes(facts.budget_bytes), " of ", facts.id, "; lower k or raise --device-memory"));
   }
   const std::vector<TensorSpec> specs = ResultSpecs(points.info().space, count, k);
-  const size_t on_device = TileBytes(facts) / 2;
+  const size_t on_device = specs[0].bytes() <= kEagerResultBytes ? 0 : TileBytes(facts) / 2;
   ASSIGN_OR_RETURN(const ValueBuilder indices, ValueBuilder::Create(lane, specs[0], on_device));
   ASSIGN_OR_RETURN(const ValueBuilder distances, ValueBuilder::Create(lane, specs[1], on_device));
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <limits>
 #include <memory>
 
@@ -26,6 +27,10 @@ struct SearchTask {
 
   // Counts the queries that a slower scan finished.
   int64_t* rescanned = nullptr;
+
+  // Queues what follows the search; may be empty. To save a wait, a searcher may call it before its
+  // own last one, once every query has results. If it changes any afterwards it must call it again.
+  std::function<absl::Status()> deliver;
 };
 
 // Device memory that a searcher needs, at its peak, beside the prepared rows and the results.

@@ -29,17 +29,17 @@ struct RoundArguments {
 // Tuned on an H100: small groups waste less on short lists, if there are enough to fill the device.
 size_t SelectGroupSize(const DeviceFacts& facts, const Round& round, int64_t groups) {
   const bool short_lists = round.kept() <= 128 && (round.rank != 0 || round.end <= 512);
-  return short_lists && groups > 4 * facts.compute_units ? 64 : 256;
+  return short_lists && groups > 12 * facts.compute_units ? 32 : 256;
 }
 
 }  // namespace
 
 absl::StatusOr<Selector> Selector::Create(Lane& lane, const Rows& points, const SearchTask& task,
                                           const Plan& plan, const Tolerance& tolerance,
-                                          Unfinished unfinished) {
+                                          Leftovers leftovers) {
   Selector selector(points, task);
   selector.tolerance_ = tolerance;
-  selector.unfinished_ = std::move(unfinished);
+  selector.leftovers_ = std::move(leftovers);
   int64_t places = 0;
   for (const Round& round : plan.rounds) places = std::max(places, plan.pass * round.run_places());
   if (places == 0) return selector;
@@ -77,7 +77,7 @@ absl::Status Selector::Select(Lane& lane, const Round& round, const Pass& pass) 
     return lane.Launch(program, "Select", {groups, group_size}, arguments, task_->queries.values,
                        points_->values, task_->limits, pass.progress, pass.lists,
                        merges ? runs_[0].sums : task_->sums, merges ? runs_[0].rows : task_->rows,
-                       unfinished_.which, unfinished_.count, local_memory...);
+                       leftovers_.which, leftovers_.tally, local_memory...);
   };
   if (HasGpuShape(facts)) {
     const size_t size = SelectGroupSize(facts, round, groups);
@@ -95,7 +95,7 @@ absl::Status Selector::Select(Lane& lane, const Round& round, const Pass& pass) 
   arguments.offset = results_offset;
   arguments.kept = round.keep;
   return lane.Launch(program, "EndRounds", ItemGrid(facts, pass.count), arguments, task_->sums,
-                     task_->limits, pass.progress, unfinished_.which, unfinished_.count);
+                     task_->limits, pass.progress, leftovers_.which, leftovers_.tally);
 }
 
 absl::Status Selector::Merge(Lane& lane, const Round& round, const Pass& pass) const {

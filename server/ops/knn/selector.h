@@ -8,19 +8,19 @@
 
 namespace clserve::knn {
 
-// The queries that their rounds could not finish: uint32 query numbers, and how many there are.
-struct Unfinished {
+// What filtered rounds leave: a Tally, and the uint32 numbers of the queries that are unfinished.
+struct Leftovers {
+  Buffer tally;
   Buffer which;
-  Buffer count;
 };
 
 // Measures candidates by the exact rule and keeps the best in the results of a task.
 class Selector {
  public:
-  // `points` and `task` must outlive it. A scan needs neither a tolerance nor `unfinished`.
+  // `points` and `task` must outlive it. A scan needs neither a tolerance nor `leftovers`.
   static absl::StatusOr<Selector> Create(Lane& lane, const Rows& points, const SearchTask& task,
                                          const Plan& plan, const Tolerance& tolerance = {},
-                                         Unfinished unfinished = {});
+                                         Leftovers leftovers = {});
 
   // Ends `round` for the queries of `pass`, and sets their thresholds for the next.
   absl::Status Select(Lane& lane, const Round& round, const Pass& pass) const;
@@ -38,7 +38,7 @@ class Selector {
   const Rows* points_;
   const SearchTask* task_;
   Tolerance tolerance_;
-  Unfinished unfinished_;
+  Leftovers leftovers_;
   std::array<Runs, 2> runs_;
 };
 

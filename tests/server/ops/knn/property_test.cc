@@ -49,6 +49,10 @@ int64_t CheckData(const Client& client, const Case& test, const KnnData& data) {
   EXPECT_OK(result);
   if (!result.ok()) return 0;
   EXPECT_TRUE(MatchesNaiveScan(*result, data, options, test.metric));
+  // The first search of an index takes the coarse filter, and the second whichever is then best.
+  const absl::StatusOr<KnnResult> again = client.Knn(*index, data.queries, options);
+  EXPECT_TRUE(again.ok() && SameTensor(again->indices.tensor(), result->indices.tensor()) &&
+              SameTensor(again->distances.tensor(), result->distances.tensor()));
   return result->rescanned_queries;
 }
 

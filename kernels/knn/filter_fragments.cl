@@ -1,18 +1,17 @@
-// The filter on tensor cores, over the float16 copy of filter_layout.cl. A warp takes one tile of
-// 64 queries and a slice of the points. Warps never wait for each other, but those of a work-group
-// read the same fragments at about the same time, so the L1 cache serves most loads. On an H100
-// that is faster than staging them in local memory.
+// The filter on tensor cores, over the float16 or int8 fragments of filter_layout.cl. A warp takes
+// one tile of 64 queries and a slice of the points. Warps never wait for each other, but those of a
+// work-group read the same fragments at about the same time, so the L1 cache serves most loads. On
+// an H100 that is faster than staging them in local memory.
 //
 // A lane only notes which of its margins are positive, and lists those points when its slice is
 // done: waiting for an atomic inside the loop would stall the whole warp.
 
-#include "knn/candidates.cl"
 #include "knn/mma.cl"
+#include "knn/sweep.cl"
 
 #define WARPS 4
 #define MAX_SLICE 2048
 #define STEP_LOADS (FRAGMENTS * WARP)
-#define UNROLLED _Pragma("unroll")
 
 typedef struct {
   uint query_tile;
@@ -39,36 +38,35 @@ INLINE global const uint4* TileAt(global const uint4* rows, uint tile, uint step
 }
 
 INLINE void LoadThresholds(Sweep sweep, global const Progress* progress, Unit unit,
-                           float2* thresholds) {
+                           margin2* thresholds) {
   UNROLLED for (uint f = 0; f < FRAGMENTS; ++f) {
     const uint first = unit.query_tile * TILE_ROWS + f * FRAGMENT_ROWS;
-    thresholds[f] = (float2)(ThresholdOf(sweep, progress, first + QueryOfMargin(0)),
-                             ThresholdOf(sweep, progress, first + QueryOfMargin(2)));
+    thresholds[f] = (margin2)(ThresholdOf(sweep, progress, first + QueryOfMargin(0)),
+                              ThresholdOf(sweep, progress, first + QueryOfMargin(2)));
   }
 }
 
 // This lane's view of the offsets from `position` on, and its four in fragment `f` from there.
-INLINE global const float2* OffsetsAt(global const float2* offsets, uint position) {
+INLINE global const margin2* OffsetsAt(global const margin2* offsets, uint position) {
   return offsets + position / 2 + LaneOf() % 4;
 }
 
-INLINE float4 LoadOffsets(global const float2* view, uint f) {
-  return (float4)(view[f * FRAGMENT_ROWS / 2], view[f * FRAGMENT_ROWS / 2 + 4]);
+INLINE margin4 LoadOffsets(global const margin2* view, uint f) {
+  return (margin4)(view[f * FRAGMENT_ROWS / 2], view[f * FRAGMENT_ROWS / 2 + 4]);
 }
 
 // The margins of a tile of queries with one fragment of points, before any product is added.
-INLINE void StartMargins(float8* margins, float4 offset, const float2* thresholds) {
+INLINE void StartMargins(margin8* margins, margin4 offset, const margin2* thresholds) {
   UNROLLED for (uint f = 0; f < FRAGMENTS; ++f) {
     margins[f] = offset.s01012323 - thresholds[f].s00110011;
   }
 }
 
 // A note is a fragment's position, and a bit for each of its 32 margins that is not negative.
-INLINE void NotePassed(const float8* margins, uint position, uint2* notes, uint* count) {
+INLINE void NotePassed(const margin8* margins, uint position, uint2* notes, uint* count) {
   const int8 eight =
       as_int8(margins[0]) & as_int8(margins[1]) & as_int8(margins[2]) & as_int8(margins[3]);
-  const int4 four = eight.lo & eight.hi;
-  if ((four.x & four.y & four.z & four.w) < 0) return;
+  if (AllNegative(eight)) return;
   uint8 bits = 0;
   UNROLLED for (uint f = 0; f < FRAGMENTS; ++f) bits = bits << 8 | as_uint8(margins[f]) >> 31;
   bits <<= (uint8)(7, 6, 5, 4, 3, 2, 1, 0);
@@ -94,8 +92,8 @@ INLINE void ListNoted(Sweep sweep, Unit unit, const uint2* notes, uint count,
 // For rows of HELD_STEPS steps: the queries stay in registers while fragments of points stream by,
 // each loaded a whole turn before its use.
 INLINE void SweepSlice(Sweep sweep, Unit unit, global const uint4* queries,
-                       global const uint4* points, global const float2* offsets,
-                       const float2* thresholds, uint2* notes, uint* noted) {
+                       global const uint4* points, global const margin2* offsets,
+                       const margin2* thresholds, uint2* notes, uint* noted) {
   Fragment held[HELD_STEPS][FRAGMENTS];
   Fragment passing[HELD_STEPS];
   UNROLLED for (uint s = 0; s < HELD_STEPS; ++s) {
@@ -104,11 +102,11 @@ INLINE void SweepSlice(Sweep sweep, Unit unit, global const uint4* queries,
     }
     passing[s] = LoadFragment(points + s * STEP_LOADS);
   }
-  float4 offset = LoadOffsets(offsets, 0);
+  margin4 offset = LoadOffsets(offsets, 0);
 
   for (uint position = unit.begin; position < unit.end; position += TILE_ROWS) {
     UNROLLED_ON_HARDWARE for (uint p = 0; p < FRAGMENTS; ++p) {
-      float8 margins[FRAGMENTS];
+      margin8 margins[FRAGMENTS];
       StartMargins(margins, offset, thresholds);
       offset = LoadOffsets(offsets, p + 1);
       const uint next = p + 1 < FRAGMENTS ? (p + 1) * WARP : HELD_STEPS * STEP_LOADS;
@@ -141,7 +139,7 @@ INLINE Step LoadStep(global const uint4* queries, global const uint4* points) {
   return step;
 }
 
-INLINE void AddStep(float8 margins[FRAGMENTS][FRAGMENTS], const Step* step) {
+INLINE void AddStep(margin8 margins[FRAGMENTS][FRAGMENTS], const Step* step) {
   UNROLLED_ON_HARDWARE for (uint p = 0; p < FRAGMENTS; ++p) {
     UNROLLED for (uint q = 0; q < FRAGMENTS; ++q) {
       margins[p][q] = AddProducts(margins[p][q], step->queries[q], step->points[p]);
@@ -152,11 +150,11 @@ INLINE void AddStep(float8 margins[FRAGMENTS][FRAGMENTS], const Step* step) {
 // For longer rows, of an even number of steps: the margins of 64 queries by 64 points stay in
 // registers while both stream by, each step loaded during the one before.
 INLINE void SweepSlice(Sweep sweep, Unit unit, global const uint4* queries,
-                       global const uint4* points, global const float2* offsets,
-                       const float2* thresholds, uint2* notes, uint* noted) {
+                       global const uint4* points, global const margin2* offsets,
+                       const margin2* thresholds, uint2* notes, uint* noted) {
   Step even = LoadStep(queries, points);
   for (uint position = unit.begin; position < unit.end; position += TILE_ROWS) {
-    float8 margins[FRAGMENTS][FRAGMENTS];
+    margin8 margins[FRAGMENTS][FRAGMENTS];
     UNROLLED for (uint p = 0; p < FRAGMENTS; ++p) {
       StartMargins(margins[p], LoadOffsets(offsets, p), thresholds);
     }
@@ -180,11 +178,11 @@ INLINE void SweepSlice(Sweep sweep, Unit unit, global const uint4* queries,
 
 kernel GROUP_OF(128) void Filter(Sweep sweep, global const uint4* restrict queries,
                                  global const uint4* restrict points,
-                                 global const float2* restrict offsets, global Progress* progress,
+                                 global const margin2* restrict offsets, global Progress* progress,
                                  global uint* lists) {
   const Unit unit = UnitOfWarp(sweep);
   if (unit.begin >= unit.end) return;
-  float2 thresholds[FRAGMENTS];
+  margin2 thresholds[FRAGMENTS];
   LoadThresholds(sweep, progress, unit, thresholds);
   uint2 notes[MAX_SLICE / FRAGMENT_ROWS];
   uint noted = 0;

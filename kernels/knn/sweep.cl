@@ -1,0 +1,38 @@
+// What both filters share.
+
+#include "knn/candidates.cl"
+#include "knn/filter_layout.cl"
+
+#define UNROLLED _Pragma("unroll")
+
+// One launch of a filter: `queries` against the positions from `begin` to `end`.
+typedef struct {
+  uint queries;
+  // Work is shared out in units of one group of queries by one slice of positions.
+  uint query_groups;
+  uint slice;
+  uint begin;
+  uint end;
+  // In the product of two rows, each of STEP_WORDS.
+  uint steps;
+  uint capacity;
+} Sweep;
+
+// Encoded queries and points are padded with rows that must not be listed.
+INLINE margin ThresholdOf(Sweep sweep, global const Progress* progress, uint query) {
+  if (query >= sweep.queries) return CODE_IS_FLOAT ? CLOSED_FLOAT : CLOSED_INTEGER;
+  return CONCAT(as_, MARGIN)(progress[query].threshold);
+}
+
+INLINE void AddCandidate(Sweep sweep, global Progress* progress, global uint* lists, uint query,
+                         uint position) {
+  if (query >= sweep.queries || position >= sweep.end) return;
+  const uint slot = atomic_inc(&progress[query].listed);
+  if (slot < sweep.capacity) lists[(ulong)query * sweep.capacity + slot] = position;
+}
+
+INLINE bool AllNegative(int8 values) {
+  const int4 four = values.lo & values.hi;
+  const int2 two = four.lo & four.hi;
+  return (two.x & two.y) < 0;
+}
