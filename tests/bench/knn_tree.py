@@ -89,7 +89,7 @@ def search_and_build(bench, case, points, queries, rate_target, build_target):
         },
         target=rate_target,
         speedup=None if bench.gpu else 2,
-        note=f"kernels {client.last_execution.compute_seconds * 1e3:.2f} ms",
+        note=f"{client.last_execution.compute_seconds * 1e3:.2f} ms on the device",
     )
     bench.report(
         f"{case} build",

@@ -2,7 +2,8 @@
 // its loads are whole cache lines and its work-items never part ways.
 //
 // Candidates are appended to a list, which is sorted and cut to k whenever it has grown by `slack`.
-// The list has k + slack + LANES entries, in local memory if LOCAL_LIST.
+// The list has k + slack + LANES entries, in local memory if LOCAL_LIST. SHORT_LIST says that this
+// is at most 2 * LANES.
 
 #include "knn/tree/walk.cl"
 
@@ -80,9 +81,26 @@ INLINE uint NearestLane(Lanes bound, global const uint* first_rows, uint first_n
   return least == NO_LANE ? NO_LANE : least % LANES;
 }
 
-// A bitonic sort whose comparisons all put the lesser first, so that it needs no padding.
-INLINE void SortList(LIST_SPACE Neighbour* list, uint size) {
+// Sorts up to 2 * LANES entries: each goes after as many as precede it.
+INLINE void SortByCounting(LIST_SPACE Neighbour* list, uint size) {
+  const bool has_a = MyLane() < size;
+  const bool has_b = MyLane() + LANES < size;
+  const Neighbour a = list[has_a ? MyLane() : 0];
+  const Neighbour b = list[has_b ? MyLane() + LANES : 0];
+  uint before_a = 0;
+  uint before_b = 0;
+  for (uint i = 0; i < size; ++i) {
+    before_a += Precedes(list[i], a);
+    before_b += Precedes(list[i], b);
+  }
   barrier(LIST_FENCE);
+  if (has_a) list[before_a] = a;
+  if (has_b) list[before_b] = b;
+  barrier(LIST_FENCE);
+}
+
+// A bitonic sort whose comparisons all put the lesser first, so that it needs no padding.
+INLINE void SortByNetwork(LIST_SPACE Neighbour* list, uint size) {
   for (uint sorted = 1; sorted < size; sorted *= 2) {
     for (uint step = sorted; step > 0; step /= 2) {
       const uint flip = step == sorted ? 2 * step - 1 : step;
@@ -101,6 +119,15 @@ INLINE void SortList(LIST_SPACE Neighbour* list, uint size) {
       barrier(LIST_FENCE);
     }
   }
+}
+
+INLINE void SortList(LIST_SPACE Neighbour* list, uint size) {
+  barrier(LIST_FENCE);
+#if SHORT_LIST
+  SortByCounting(list, size);
+#else
+  SortByNetwork(list, size);
+#endif
 }
 
 // Keeps whichever of the points in the lanes of `bits` may be among the best.

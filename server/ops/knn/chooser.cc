@@ -23,6 +23,8 @@ constexpr int64_t kMaxReservedDims = 16;
 // A measurement may take this share of the search that it is made for.
 constexpr double kMeasuringShare = 0.05;
 constexpr int64_t kMaxProbedK = 256;
+// Hardly any query makes this many times the mean number of visits.
+constexpr double kWidestSpread = 16;
 
 constexpr double kNoLimit = std::numeric_limits<double>::infinity();
 
@@ -118,10 +120,14 @@ class Chooser final : public Searcher {
       tree.reset();
       return brute_force_->Search(lane, task);
     }
-    const WalkPlan plan = {.budget = job.Budget(), .queries_per_tile = QueriesPerTile(job, visits)};
+    const int64_t budget = job.Budget();
+    const WalkPlan plan = {.budget = budget,
+                           .queries_per_tile = QueriesPerTile(job, visits),
+                           .deliver_early = visits * kWidestSpread < budget};
     ASSIGN_OR_RETURN(const GivenUp given_up, WalkTree(lane, tree->tree, task, plan));
     if (given_up.count > 0) {
       RETURN_IF_ERROR(SearchSome(lane, *brute_force_, task, given_up.which, given_up.count));
+      if (task.deliver) RETURN_IF_ERROR(task.deliver());
     }
     return Algorithm::kKdTree;
   }

@@ -24,6 +24,8 @@ constexpr int64_t kSoloKept[] = {1, 2, 4, 6, 8, 10, 12, 16, 24, 32};
 constexpr int64_t kMaxTeamDims = 16;
 // The local memory that a team's list leaves for the rest of the kernel.
 constexpr size_t kSpareLocalBytes = 2048;
+// Up to this k a team's list, with its slack, has at most two entries for each lane.
+constexpr int64_t kMaxShortListK = 25;
 // Queries differ in cost, so a CPU takes them in more runs than it has cores.
 constexpr size_t kRunsPerCore = 16;
 // place_buffers takes 16 nodes at a time.
@@ -34,7 +36,7 @@ bool IsMany(const DeviceFacts& facts, int64_t m) {
 }
 
 // How far a team's list grows between cuts. More slack means fewer sorts but a looser threshold.
-int64_t SlackOf(int64_t k) { return CeilDiv(k, 2); }
+int64_t SlackOf(int64_t k) { return CeilDiv<int64_t>(k, k <= kMaxShortListK ? 4 : 2); }
 
 size_t ListBytes(const DeviceFacts& facts, const Space& space, int64_t k) {
   return (k + SlackOf(k) + LanesOf(facts)) * 2 * space.real_bytes();
@@ -100,6 +102,7 @@ struct Walker {
 
     // redux.sync came with the same generation as those tensor cores.
     program.Define("WARP_INSTRUCTIONS", facts.tensor_cores == TensorCores::kNative ? 1 : 0);
+    program.Define("SHORT_LIST", task.k <= kMaxShortListK ? 1 : 0);
     const Grid grid = {.groups = count, .group_size = static_cast<size_t>(LanesOf(facts))};
     const uint32_t slack = SlackOf(task.k);
     const size_t list_bytes = ListBytes(facts, space, task.k);
@@ -157,6 +160,7 @@ absl::StatusOr<GivenUp> WalkTree(Lane& lane, const Tree& tree, const SearchTask&
     const int64_t count = std::min(tile, m - first);
     RETURN_IF_ERROR(solo ? walker.Solo(first, count) : walker.Wide(first, count));
   }
+  if (plan.deliver_early && task.deliver) RETURN_IF_ERROR(task.deliver());
   if (plan.budget >= tree_walk::MostVisits(lane.facts(), tree.shape)) return GivenUp();
   ASSIGN_OR_RETURN(const auto counts, lane.Fetch<uint32_t>(walker.unfinished_count, 1));
   return GivenUp{walker.unfinished, counts[0]};

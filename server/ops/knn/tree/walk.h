@@ -10,6 +10,8 @@ struct WalkPlan {
   // A query gives up once it has made more visits than this.
   int64_t budget = 0;
   int64_t queries_per_tile = 1;
+  // Whether to call SearchTask::deliver before the wait, betting that no query gives up.
+  bool deliver_early = false;
 };
 
 // The queries that gave up, as SearchSome takes them.

@@ -134,7 +134,7 @@ TEST_P(TreeTest, TakesAnyNumberOfPoints) {
 
 TEST_P(TreeTest, TakesAnyK) {
   const KnnData data = Make(DataKind::kLattice, 5000, 3);
-  for (const int64_t k : {1, 31, 32, 100, 2049, 4999, 5000}) Walk(data, {.k = k});
+  for (const int64_t k : {1, 25, 26, 32, 100, 2049, 4999, 5000}) Walk(data, {.k = k});
 }
 
 TEST_P(TreeTest, AppliesEachMetricAndMaxDistance) {
