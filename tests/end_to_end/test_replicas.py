@@ -24,11 +24,11 @@ class Replica:
         self.address, self.metrics = free_address(), free_address()
         flags = ["--listen", self.address, "--metrics-listen", self.metrics, "--data-dir", folder]
         flags += ["--shm-socket", folder.parent / self.address, "--max-connection-age=2s"]
-        self._start = lambda: start_server(*flags)
+        self._start = lambda env: start_server(*flags, env=env)
         self.start()
 
-    def start(self):
-        self.server = self._start()
+    def start(self, env=None):
+        self.server = self._start(env)
 
     def searches(self):
         series = r'clserve_requests_total{code="OK",operation="Knn"} (\S+)'
@@ -59,8 +59,8 @@ def wait_until_all_search(replicas):
         eventually(lambda replica=replica, goal=goal: replica.searches() >= goal)
 
 
-def test_no_call_fails_through_a_rolling_restart_and_a_kill(replicas, target):
-    with steady_load(target, "--index", "shared") as report:
+def test_no_call_fails_through_a_rolling_restart_and_a_kill(replicas, target, tmp_path):
+    with steady_load(target, "--index", "shared", "--concurrency", "32") as report:
         wait_until_all_search(replicas)
         for replica in replicas:
             assert replica.server.stop() == 0
@@ -68,7 +68,8 @@ def test_no_call_fails_through_a_rolling_restart_and_a_kill(replicas, target):
             wait_until_all_search(replicas)
         replicas[0].server.process.kill()
         wait_until_all_search(replicas[1:])
-        replicas[0].start()
+        # With no compiled kernels it listens, and refuses calls, for a long time before it serves.
+        replicas[0].start({"POCL_CACHE_DIR": str(tmp_path / "empty")})
         wait_until_all_search(replicas)
     print({key: report[key] for key in ("requests", "checked", "seconds", "latency_ms")})
     assert (report["errors_by_code"], report["wrong"]) == ({}, 0)

@@ -91,7 +91,7 @@ def steady_load(target, *flags):
     Yields a dict, which holds clserve-load's report afterwards.
     """
     mix = "--op histogram,multiply,slice,knn --data inline --shape 64,64 --points 500,8 --check 1"
-    pace = "--concurrency 4 --warm-up 0s --timeout 120s --duration 15m --json"
+    pace = "--warm-up 0s --timeout 120s --duration 15m --json"
     command = [BIN / "clserve-load", "--server", target, *mix.split(), *pace.split(), *flags]
     report = {}
     with subprocess.Popen(command, env=environment(), stdout=subprocess.PIPE) as process:
