@@ -86,11 +86,20 @@ std::unique_ptr<Stream> OpenStream(grpc::Channel& channel, const char* method,
           &channel, RpcMethod(method, RpcMethod::BIDI_STREAMING), &context));
 }
 
+// gRPC gives CANCELLED or UNKNOWN when a server that is stopping, or a proxy that has lost its
+// server, drops a call. Like a broken connection, that is worth another try.
+absl::Status OutcomeOf(const grpc::Status& ended) {
+  absl::Status status = FromGrpc(ended);
+  if (!absl::IsCancelled(status) && !absl::IsUnknown(status)) return status;
+  return absl::UnavailableError(
+      absl::StrCat("the other side dropped the call: ", status.message()));
+}
+
 // Ends a stream, breaking it off if this side met a `failure`.
 absl::Status FinishStream(Stream& stream, grpc::ClientContext& context, absl::Status failure) {
   if (!failure.ok()) context.TryCancel();
   for (grpc::ByteBuffer unread; stream.Read(&unread);) unread.Clear();
-  failure.Update(FromGrpc(stream.Finish()));
+  failure.Update(OutcomeOf(stream.Finish()));
   return failure;
 }
 
@@ -159,7 +168,7 @@ absl::Status Connection::Call(const char* method, const Message& request, Messag
   grpc::ClientContext context;
   Prepare(context, sent.Length(), deadline);
   grpc::ByteBuffer received;
-  RETURN_IF_ERROR(Explain(FromGrpc(grpc::internal::BlockingUnaryCall(
+  RETURN_IF_ERROR(Explain(OutcomeOf(grpc::internal::BlockingUnaryCall(
       channel_.get(), RpcMethod(method, RpcMethod::NORMAL_RPC), &context, sent, &received))));
   if (peer != nullptr) *peer = context.peer();
   return AsBadResponse(ParseMessage(received, response));

@@ -1,11 +1,16 @@
 #include "client/cpp/session.h"
 
+#include "absl/strings/match.h"
+#include "proto/not_serving.h"
+
 namespace clserve::client_internal {
 namespace {
 
 // Missing the chosen server once may be a restart, which a new choice mends. Twice is a proxy.
 constexpr int kMissesBeforeInline = 2;
 constexpr std::chrono::seconds kInlineTime{60};
+// With one of two replicas not serving, all these tries meet it once in 65,536 calls.
+constexpr int kMaxTriesElsewhere = 16;
 constexpr size_t kMaxSignatures = 1024;
 
 bool MissedChosenServer(const Attempt& attempt, const absl::Status& status) {
@@ -24,6 +29,7 @@ absl::Status Session::RetryStatus(const CallOptions& call,
   bool room_is_coming = leases_->releasing();
   int misses = 0;
   int retry = 0;
+  int tries_elsewhere = retries_ > 0 ? kMaxTriesElsewhere : 0;
   while (true) {
     const bool found_proxy = misses == kMissesBeforeInline;
     Attempt next{*this, call, deadline,
@@ -44,6 +50,7 @@ absl::Status Session::RetryStatus(const CallOptions& call,
       leases_->AwaitReleases(deadline);
     } else if (absl::IsUnavailable(status) && retry < retries_) {
       replicas_.DoubtLastPick();
+      if (absl::EndsWith(status.message(), kTryAnotherReplica) && tries_elsewhere-- > 0) continue;
       if (!balanced_.BackOff(retry++, deadline)) {
         return absl::DeadlineExceededError(
             "the deadline passed between tries; the last one gave: " +

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_cat.h"
+#include "proto/not_serving.h"
+
 namespace clserve {
 
 void Health::Advance(State state) {
@@ -13,17 +16,20 @@ void Health::Advance(State state) {
 }
 
 absl::Status Health::CheckServing() const {
+  const auto refusal = [](const char* reason) {
+    return absl::UnavailableError(absl::StrCat(reason, kTryAnotherReplica));
+  };
   switch (state_) {
     case State::kStarting:
-      return absl::UnavailableError("the server is starting; try again");
+      return refusal("the server is starting");
     case State::kServing:
       return absl::OkStatus();
     case State::kDraining:
-      return absl::UnavailableError("the server is shutting down; try again");
+      return refusal("the server is shutting down");
     case State::kBroken:
       break;
   }
-  return absl::UnavailableError("the server has lost a device and is about to exit; try again");
+  return refusal("the server has lost a device and is about to exit");
 }
 
 void Health::Watch(Signal<bool>& signal) {

@@ -24,6 +24,12 @@ DIRECT = 0
 
 _FIRST_BACKOFF_SECONDS = 0.1
 _MAX_BACKOFF_SECONDS = 2.0
+# How a server that is starting or draining ends its refusal. A balancer may send the next try
+# elsewhere, so that many tries follow with no pause.
+_TRY_ANOTHER_REPLICA = "or try another replica"
+_MAX_TRIES_ELSEWHERE = 16
+# What gRPC gives when a server that is stopping, or a proxy that has lost its server, drops a call.
+_DROPPED = (grpc.StatusCode.CANCELLED, grpc.StatusCode.UNKNOWN)
 _CHANNEL_OPTIONS = (
     ("grpc.max_receive_message_length", -1),
     # Channels with equal settings would otherwise share one connection.
@@ -64,10 +70,15 @@ class Connection:
     def retrying(self, call: Call, attempt: Callable[[], T]) -> T:
         """Repeats `attempt`, with backoff, while the server is unavailable and time is left."""
         backoff = _FIRST_BACKOFF_SECONDS
-        for _ in range(self._retries):
+        retries, tries_elsewhere = self._retries, _MAX_TRIES_ELSEWHERE
+        while retries > 0:
             try:
                 return attempt()
-            except UnavailableError:
+            except UnavailableError as refusal:
+                if tries_elsewhere > 0 and str(refusal).endswith(_TRY_ANOTHER_REPLICA):
+                    tries_elsewhere -= 1
+                    continue
+                retries -= 1
                 pause = backoff * random.uniform(0.5, 1.0)
                 left = call.seconds_left()
                 if left is not None and left <= pause:
@@ -125,7 +136,9 @@ class Connection:
         return grpc.secure_channel(self.target, self._credentials, options)
 
     def _error(self, failure: Any) -> Error:
-        message = failure.details()
-        if failure.code() == grpc.StatusCode.UNAVAILABLE:
+        code, message = failure.code(), failure.details()
+        if code in _DROPPED and not self._closed:
+            code, message = grpc.StatusCode.UNAVAILABLE, f"it dropped the call: {message}"
+        if code == grpc.StatusCode.UNAVAILABLE:
             message = f"clserved at {self.target} is unavailable: {message}"
-        return error_for(failure.code().name, message)
+        return error_for(code.name, message)
