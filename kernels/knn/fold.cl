@@ -70,10 +70,14 @@ kernel void ReportChunk(Folding folding, global const REAL* sums, global const u
   // Four loads of each kind are under way at once.
   const uint quarter = (folding.places + 3) / 4;
   FOR_EACH_ELEMENT(i, quarter) {
-    const uint4 at = (uint)i + quarter * (uint4)(0, 1, 2, 3);
-    const uint4 from = min(at, folding.places - 1);
-    const REAL sum[4] = {sums[from.x], sums[from.y], sums[from.z], sums[from.w]};
-    const uint row[4] = {rows[from.x], rows[from.y], rows[from.z], rows[from.w]};
+    REAL sum[4];
+    uint row[4];
+#pragma unroll
+    for (uint j = 0; j < 4; ++j) {
+      const uint from = min((uint)i + j * quarter, folding.places - 1);
+      sum[j] = sums[from];
+      row[j] = rows[from];
+    }
 #pragma unroll
     for (uint j = 0; j < 4; ++j) {
       const uint place = i + j * quarter;

@@ -45,31 +45,32 @@ INLINE margin8 AddProducts(margin8 margins, Fragment queries, Fragment points) {
 #define UNROLLED_ON_HARDWARE _Pragma("nounroll")
 
 // Lanes cannot see each other's registers, so here a fragment stays where it is.
-typedef global const uint* Fragment;
+typedef global const uint4* Fragment;
 
-INLINE Fragment LoadFragment(global const uint4* lane_part) {
-  return (Fragment)(lane_part - LaneOf());
-}
+INLINE Fragment LoadFragment(global const uint4* lane_part) { return lane_part - LaneOf(); }
 
-INLINE margin MultiplyWords(global const uint* query, global const uint* point) {
+// Of two words of a query and the same two of a point.
+INLINE margin SumOfProducts(uint2 query, uint2 point) {
 #if CODE_IS_HALF
-  const float2 products =
-      vload_half2(0, (global const half*)query) * vload_half2(0, (global const half*)point);
-  return products.x + products.y;
+  const float4 four = vload_half4(0, (const half*)&query) * vload_half4(0, (const half*)&point);
 #else
-  const int4 products = convert_int4(as_char4(*query)) * convert_int4(as_char4(*point));
-  return products.x + products.y + products.z + products.w;
+  const int8 eight = convert_int8(as_char8(query)) * convert_int8(as_char8(point));
+  const int4 four = eight.lo + eight.hi;
 #endif
+  return four.x + four.y + four.z + four.w;
 }
 
 static margin8 AddProducts(margin8 margins, Fragment queries, Fragment points) {
-  margin sums[8];
-  vstore8(margins, 0, sums);
-  for (uint i = 0; i < 8 * STEP_WORDS; ++i) {
-    sums[i % 8] += MultiplyWords(queries + WordIndex(QueryOfMargin(i % 8), i / 8, 1, true),
-                                 points + WordIndex(PointOfMargin(i % 8), i / 8, 1, false));
+  for (uint t = 0; t < 4; ++t) {
+    const uint4 query = queries[4 * QueryOfMargin(0) + t];
+    const uint4 left = points[4 * PointOfMargin(0) + t];
+    const uint4 right = points[4 * PointOfMargin(1) + t];
+    margins += (margin8)(SumOfProducts(query.even, left.lo), SumOfProducts(query.even, right.lo),
+                         SumOfProducts(query.odd, left.lo), SumOfProducts(query.odd, right.lo),
+                         SumOfProducts(query.even, left.hi), SumOfProducts(query.even, right.hi),
+                         SumOfProducts(query.odd, left.hi), SumOfProducts(query.odd, right.hi));
   }
-  return vload8(0, sums);
+  return margins;
 }
 
 #endif

@@ -45,8 +45,8 @@ Tolerance ToleranceOf(const Space& space, const FilterFormat& format, double pea
   Tolerance tolerance{.rounding = 0x1p-22,
                       .sum_rounding = 1.01 * space.sum_rounding(),
                       .sum_underflow = 2 * (d + 16) * space.smallest_real()};
-  // What the peak becomes: for floats, the middle of the range of float16.
-  double scaled_peak = 16;
+  // What the peak becomes. In float16 this leaves 8 bits of range above it and 22 below.
+  double scaled_peak = 256;
   if (format.coarse()) {
     const bool narrow = format.code == DataType::kInt8;
     tolerance.integers = 1;

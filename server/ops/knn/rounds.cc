@@ -8,7 +8,9 @@
 namespace clserve::knn {
 namespace {
 
-constexpr int64_t kFewestFilteredPoints = 512;
+// With fewer points than this, only a large batch gains by the filter.
+constexpr int64_t kFewPoints = 512;
+constexpr int64_t kLargeBatch = 256;
 constexpr int64_t kFewestQueriesToBuild = 8;
 constexpr int kMaxFilteredRounds = 10;
 // Lists far longer than needed cost nothing until they are used, and let tight clusters, in which
@@ -46,7 +48,7 @@ Costs CostsOf(const DeviceFacts& facts) {
             .encoded_coordinate = 4 * ns};
   }
   const double ps = 1e-12 * 132 / facts.compute_units;
-  return {.launch = 12e-6,
+  return {.launch = 10e-6,
           .pair = 0.08 * ps,
           .pair_step = 0.062 * ps,
           .byte = 0.37 * ps,
@@ -190,7 +192,10 @@ void ShareOutScratch(const DeviceFacts& facts, const Problem& problem, Plan& pla
 
 Plan PlanWithRounds(const DeviceFacts& facts, const Problem& problem, const FilterFormat& format,
                     double inflation, int count) {
-  const int64_t sample = HasGpuShape(facts) && problem.m <= facts.compute_units ? 256 : kFilterTile;
+  // A work-group that has a compute unit to itself measures a whole batch as fast as part of one.
+  const bool idle =
+      HasGpuShape(facts) && problem.m <= facts.compute_units && problem.n >= kFewPoints;
+  const int64_t sample = idle ? 256 : kFilterTile;
   const double safe_inflation = std::max(inflation, TypicalInflation(format));
   Plan plan{.format = format,
             .rounds = GrowingRounds(problem, sample, count, LongestRun(facts), safe_inflation)};
@@ -217,7 +222,8 @@ int64_t Round::run_places() const {
 }
 
 bool FilterPays(const Problem& problem, bool built) {
-  return problem.n >= kFewestFilteredPoints && problem.k <= problem.n / 4 &&
+  const int64_t fewest = problem.m >= kLargeBatch ? 2 * kFilterTile : kFewPoints;
+  return problem.n >= fewest && problem.k <= problem.n / 4 &&
          problem.space.d <= kMaxFilteredCoordinates &&
          (built || problem.m >= kFewestQueriesToBuild);
 }

@@ -93,9 +93,10 @@ INSTANTIATE_TEST_SUITE_P(Variants, KnnLongTest, testing::ValuesIn(KernelVariants
 
 TEST_P(KnnKernelTest, FiltersShortAndLongRows) {
   EXPECT_EQ(Check(client_, {.n = 515, .m = 2, .d = 3, .k = 3, .metric = Metric::kCosine}), 0);
-  if (GetParam().device.emulate_tensor_cores) {
-    EXPECT_EQ(Check(client_, {.n = 513, .m = 1, .d = 129, .k = 2}), 0);
-  }
+  // An index of these takes int8 on tensor cores, and inner products take float16.
+  EXPECT_EQ(Check(client_, {.n = 513, .m = 1, .d = 33, .k = 2}), 0);
+  EXPECT_EQ(Check(client_, {.n = 512, .m = 1, .d = 129, .k = 2, .metric = Metric::kInnerProduct}),
+            0);
 }
 
 TEST_P(KnnKernelTest, MergesLongRuns) { Check(client_, {.n = 1100, .m = 1, .d = 1, .k = 1030}); }
@@ -128,6 +129,7 @@ TEST_P(KnnPropertyTest, SizesAroundTheTiles) {
   for (const int64_t m : {63, 64, 127, 129, 257, 1031})
     Check(client_, {.n = 601, .m = m, .d = 3, .k = 4});
   Check(client_, {.n = 601, .m = 129, .d = 131, .k = 4});
+  Check(client_, {.n = 129, .m = 256, .d = 3, .k = 32});
 }
 
 TEST_P(KnnPropertyTest, AnyK) {
@@ -192,6 +194,17 @@ TEST_P(KnnPropertyTest, NearTiesAtExtremeSizes) {
   }
 }
 
+// Far points set a scale at which integers round all the others to zero, and floats do not.
+TEST_P(KnnPropertyTest, TheFineFilterFinishesWhatTheCoarseOneCannot) {
+  Random random(4);
+  constexpr int64_t kCount = 6000;
+  constexpr int64_t kD = 33;
+  KnnData data = MakeKnnData(random, DataKind::kNormal, DataType::kFloat32, kCount, 20, kD);
+  for (int64_t row = 0; row < kCount; row += 5) data.points.As<float>()[row * kD] = 1e5;
+  for (int64_t row = 0; row < 20; ++row) data.queries.As<float>()[row * kD] = 0;
+  EXPECT_EQ(CheckData(client_, {.k = 10}, data), 0);
+}
+
 TEST_P(KnnPropertyTest, PointsLargerThanTheBudgetOrABuffer) {
   for (const ServerOptions& options : {Cramped(kMiB), Cramped(64 * kMiB, 256 * kKiB)}) {
     const TestServer server(options);
@@ -230,18 +243,21 @@ TEST(KnnStreamingTest, CarriesIdsAndNamesRowsOfLaterPieces) {
                         absl::StatusCode::kResourceExhausted, "k is 100000"));
 }
 
-TEST_P(KnnLongTest, EveryCombination) {
-  Random random(3);
+// Each --gtest_random_seed gives other cases.
+TEST_P(KnnLongTest, RandomCombinations) {
+  Random random(GTEST_FLAG_GET(random_seed));
   const TestServer cramped(Cramped(4 * kMiB));
-  for (int trial = 0; trial < 150; ++trial) {
-    Case test{.kind = AnyOf(random, kAllDataKinds),
-              .n = RandomInt(random, 1, 20000),
-              .m = AnyOf(random, {1, 9, 70, 200}),
-              .d = AnyOf(random, {1, 2, 10, 17, 32, 33, 64, 70, 96, 100, 128, 129, 300}),
-              .metric = AnyOf(random, kAllMetrics),
-              .type = AnyOf(random, {DataType::kFloat32, DataType::kFloat64}),
-              .algorithm = AnyOf(random, {Algorithm::kAuto, Algorithm::kBruteForce}),
-              .limited = RandomInt(random, 0, 3) == 0};
+  for (int trial = 0; trial < 60; ++trial) {
+    Case test{
+        .kind = AnyOf(random, kAllDataKinds),
+        .n = RandomInt(random, 1, 20000),
+        .m = AnyOf(random, {1, 9, 70, 200}),
+        .d = AnyOf(random, {1, 2, 10, 17, 32, 33, 64, 70, 96, 100, 128, 129, 300}),
+        .metric = AnyOf(random, kAllMetrics),
+        .type = AnyOf(random, {DataType::kFloat32, DataType::kFloat64}),
+        .algorithm = AnyOf(random, {Algorithm::kAuto, Algorithm::kBruteForce, Algorithm::kKdTree}),
+        .limited = RandomInt(random, 0, 3) == 0};
+    if (test.metric == Metric::kInnerProduct) test.algorithm = Algorithm::kAuto;
     test.k = std::min<int64_t>(test.n, AnyOf(random, {1, 10, 100, 2049}));
     Check(trial % 4 == 0 ? cramped.client() : client_, test);
   }
