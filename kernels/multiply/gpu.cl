@@ -1,6 +1,6 @@
-// Fills positions [begin, end) of the dense `output` with the products of views of `a` and `b`.
-// A work-item writes PACKETS aligned packets (view/gpu.cl). A_IS_DENSE and B_IS_DENSE say that an
-// input is laid out as the output is.
+// Fills a tile of the dense `output` with the products of views of `a` and `b`. A work-item writes
+// aligned packets (view/gpu.cl), spaced so that a broadcast input tends to have the same packet for
+// them all. A_IS_DENSE and B_IS_DENSE say that an input is laid out as the output is.
 
 #define WIDE(type) type
 #include "multiply/rule.cl"
@@ -29,24 +29,44 @@ INLINE Packet MultiplyPackets(const Packet* a, const Packet* b, const Rule* rule
   return MultiplyLanes(a, b, rule, kToZero);
 }
 
+// The last packet that a work-item read from a broadcast input.
+typedef struct {
+  Packet packet;
+  Index good_until;
+} Latest;
+
+INLINE void Advance(Latest* latest, global const uchar* data, int bytes, const View* view,
+                    Index position, Index end) {
+  if (position + LANES <= latest->good_until) return;
+  latest->packet = ReadView(data, bytes, view, position, end);
+  latest->good_until = RepeatsUntil(view, position);
+}
+
 kernel GROUP_OF(GROUP_SIZE) void Multiply(global const uchar* a, View a_view, global const uchar* b,
                                           View b_view, Rule rule, global uchar* restrict output,
-                                          ulong begin, ulong end) {
-  // Dense inputs come from far memory, so their loads start first.
-  Packet a_packets[PACKETS];
-  Packet b_packets[PACKETS];
+                                          Tile tile) {
+  Latest a_latest = {.good_until = 0};
+  Latest b_latest = {.good_until = 0};
+  const int depth = A_IS_DENSE && B_IS_DENSE ? PACKETS : tile.depth;
+#pragma unroll 1
+  for (int first = 0; first < depth; first += PACKETS) {
+    // Dense inputs come from far memory, so their loads all start before any is needed.
+    Packet a_dense[PACKETS];
+    Packet b_dense[PACKETS];
 #pragma unroll
-  for (int i = 0; i < PACKETS; ++i) {
-    const Index position = PositionOrFirst(begin, end, i);
-    if (A_IS_DENSE) a_packets[i] = ReadPacket(a, A_BYTES, position);
-    if (B_IS_DENSE) b_packets[i] = ReadPacket(b, B_BYTES, position);
-  }
+    for (int i = 0; i < PACKETS; ++i) {
+      if (A_IS_DENSE) a_dense[i] = ReadPacket(a, A_BYTES, ReadablePosition(&tile, first + i));
+      if (B_IS_DENSE) b_dense[i] = ReadPacket(b, B_BYTES, ReadablePosition(&tile, first + i));
+    }
 #pragma unroll
-  for (int i = 0; i < PACKETS; ++i) {
-    const Index position = PositionOf(begin, i);
-    if (position >= (Index)end) return;
-    if (!A_IS_DENSE) a_packets[i] = ReadView(a, A_BYTES, &a_view, position, end);
-    if (!B_IS_DENSE) b_packets[i] = ReadView(b, B_BYTES, &b_view, position, end);
-    WritePacket(output, OUT_BYTES, position, MultiplyPackets(&a_packets[i], &b_packets[i], &rule));
+    for (int i = 0; i < PACKETS; ++i) {
+      const Index position = PositionOf(&tile, first + i);
+      if (position >= (Index)tile.end) return;
+      if (!A_IS_DENSE) Advance(&a_latest, a, A_BYTES, &a_view, position, tile.end);
+      if (!B_IS_DENSE) Advance(&b_latest, b, B_BYTES, &b_view, position, tile.end);
+      WritePacket(output, OUT_BYTES, position,
+                  MultiplyPackets(A_IS_DENSE ? &a_dense[i] : &a_latest.packet,
+                                  B_IS_DENSE ? &b_dense[i] : &b_latest.packet, &rule));
+    }
   }
 }

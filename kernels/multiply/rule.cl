@@ -1,8 +1,8 @@
 // The product of elements of types A and B, as type OUT. If only one is a float, it is B.
 //
 // The including file defines WIDE(type) as the type itself or as a vector of it. Integer products
-// are exact; EXACT_BITS names the narrowest arithmetic in which they are, for this call's types
-// and scale: 32 (float), 64 (double) or 96 (integers).
+// are worked out in EXACT, the quickest type that is exact for this call's types and scale.
+// UNSCALED says that the scale is 1.
 
 #define TO(type, value) CONCAT(convert_, WIDE(type))(value)
 #define AS(type, value) CONCAT(as_, WIDE(type))(value)
@@ -24,13 +24,12 @@ typedef struct {
   float single_scale;
 } Rule;
 
-#if EXACT_BITS == 64
-#define REAL double
-#define REAL_BITS long
+#if EXACT_IS_FLOAT
+#if EXACT_BYTES == 8
+#define EXACT_BITS long
 #define UNITS_ONLY 0x1.8p52
 #else
-#define REAL float
-#define REAL_BITS int
+#define EXACT_BITS int
 #define UNITS_ONLY 0x1.8p23f
 #endif
 
@@ -38,21 +37,21 @@ typedef struct {
 // 1 apart, so an fma onto it rounds the exact product to the nearest even integer and leaves that
 // in the low bits. A second fma gives the sign of what was lost, which is all that the other
 // roundings need. A product too large for this still saturates.
-INLINE WIDE(int) RoundReal(WIDE(REAL) value, WIDE(REAL) scale, const Rule* rule, int rounding) {
-  WIDE(REAL) sum = fma(value, scale, (WIDE(REAL))UNITS_ONLY);
-  const WIDE(REAL) nearest = sum - UNITS_ONLY;
+INLINE WIDE(int) RoundReal(WIDE(EXACT) value, WIDE(EXACT) scale, const Rule* rule, int rounding) {
+  WIDE(EXACT) sum = fma(value, scale, (WIDE(EXACT))UNITS_ONLY);
+  const WIDE(EXACT) nearest = sum - UNITS_ONLY;
   if (rounding == kToNearestUp) {
-    sum = fma(value, scale, (REAL)-0.5f - nearest) == 0 ? sum + 1 : sum;
+    sum = fma(value, scale, (EXACT)-0.5f - nearest) == 0 ? sum + 1 : sum;
   } else if (rounding == kToZero) {
-    const WIDE(REAL) inwards = nearest < 0 ? sum + 1 : sum - 1;
+    const WIDE(EXACT) inwards = nearest < 0 ? sum + 1 : sum - 1;
     sum = fma(value, scale, -nearest) * nearest < 0 ? inwards : sum;
   }
-  const REAL lowest = rule->saturates ? UNITS_ONLY + rule->lowest : 0;
-  const REAL highest = rule->saturates ? UNITS_ONLY + rule->highest : 2 * UNITS_ONLY;
+  const EXACT lowest = rule->saturates ? UNITS_ONLY + rule->lowest : 0;
+  const EXACT highest = rule->saturates ? UNITS_ONLY + rule->highest : 2 * UNITS_ONLY;
   sum = min(max(sum, lowest), highest);
-  return TO(int, AS(REAL_BITS, sum) - CONCAT(as_, REAL_BITS)(UNITS_ONLY));
+  return TO(int, AS(EXACT_BITS, sum) - CONCAT(as_, EXACT_BITS)(UNITS_ONLY));
 }
-
+#elif !UNSCALED
 // The same for any product, with scale = (whole + fraction / 2^32) / 2^shift. Bits of the result
 // above the 64th are dropped: a wrapped one does not need them, and a saturated one has none once
 // the product is limited.
@@ -74,6 +73,7 @@ INLINE WIDE(int) RoundLong(WIDE(long) product, const Rule* rule, int rounding) {
   if (rule->saturates) result = clamp(result, (long)rule->lowest, (long)rule->highest);
   return TO(int, result);
 }
+#endif
 
 #if OUT_IS_HALF
 INLINE WIDE(float) FromHalf(WIDE(ushort) bits) { return WIDE(vload_half)(0, (half*)&bits); }
@@ -96,10 +96,15 @@ INLINE WIDE(OUT) Product(WIDE(A) a, WIDE(B) b, const Rule* rule, int rounding) {
 #elif B_IS_FLOAT
   const WIDE(float) product = TO(float, a) * b * rule->single_scale;
   return TO(OUT, RoundReal(product != product ? (WIDE(float))0 : product, 1, rule, rounding));
-#elif EXACT_BITS == 32
-  return TO(OUT, RoundReal(TO(float, TO(int, a) * TO(int, b)), rule->single_scale, rule, rounding));
-#elif EXACT_BITS == 64
-  return TO(OUT, RoundReal(TO(double, a) * TO(double, b), rule->scale, rule, rounding));
+#elif UNSCALED
+  const WIDE(EXACT) product = TO(EXACT, a) * TO(EXACT, b);
+  return rule->saturates ? CONCAT(CONCAT(convert_, WIDE(OUT)), _sat)(product) : TO(OUT, product);
+#elif EXACT_IS_FLOAT
+  // One conversion is quicker than two, where the product fits an int.
+  const WIDE(EXACT) product =
+      A_BYTES + B_BYTES <= 3 ? TO(EXACT, TO(int, a) * TO(int, b)) : TO(EXACT, a) * TO(EXACT, b);
+  const EXACT scale = EXACT_BYTES == 8 ? rule->scale : rule->single_scale;
+  return TO(OUT, RoundReal(product, scale, rule, rounding));
 #else
   return TO(OUT, RoundLong(TO(long, a) * TO(long, b), rule, rounding));
 #endif

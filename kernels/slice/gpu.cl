@@ -1,21 +1,21 @@
-// Copies positions [begin, end) of a view of `input` to the same positions of the dense `output`.
-// Elements are BYTES wide. A work-item writes PACKETS aligned packets (view/gpu.cl). LONG_RUNS says
-// that most packets come from consecutive elements; either way, any view works.
+// Copies a tile of a view of `input` to the same positions of the dense `output`. Elements are
+// BYTES wide. A work-item writes PACKETS aligned packets (view/gpu.cl), which is the tile's depth.
+// LONG_RUNS says that most packets come from consecutive elements; either way, any view works.
 
 #include "view/gpu.cl"
 
 kernel GROUP_OF(GROUP_SIZE) void Slice(global const uchar* restrict input, View view,
-                                       global uchar* restrict output, ulong begin, ulong end) {
+                                       global uchar* restrict output, Tile tile) {
   // No load waits for another: all come before the first store, and none is skipped.
   Packet packets[PACKETS];
   Offsets offsets[PACKETS];
 #pragma unroll
   for (int i = 0; i < PACKETS; ++i) {
-    const Index position = PositionOrFirst(begin, end, i);
+    const Index position = ReadablePosition(&tile, i);
     if (LONG_RUNS) {
-      packets[i] = ReadView(input, BYTES, &view, position, end);
+      packets[i] = ReadView(input, BYTES, &view, position, tile.end);
     } else {
-      offsets[i] = OffsetsFrom(OffsetOf(&view, position), &view, position, end);
+      offsets[i] = OffsetsFrom(OffsetOf(&view, position), &view, position, tile.end);
     }
   }
 #pragma unroll
@@ -24,7 +24,7 @@ kernel GROUP_OF(GROUP_SIZE) void Slice(global const uchar* restrict input, View 
   }
 #pragma unroll
   for (int i = 0; i < PACKETS; ++i) {
-    const Index position = PositionOf(begin, i);
-    if (position < (Index)end) WritePacket(output, BYTES, position, packets[i]);
+    const Index position = PositionOf(&tile, i);
+    if (position < (Index)tile.end) WritePacket(output, BYTES, position, packets[i]);
   }
 }

@@ -1,10 +1,10 @@
-// Reads views in the CPU shape. A work-item handles RUN consecutive positions, and copies their
-// elements to memory in the address space TARGET_SPACE, which the including file defines.
+// Reads views in the CPU shape. A work-item's pieces are consecutive, and it copies their elements
+// to memory in the address space TARGET_SPACE, which the including file defines.
 
 #include "view/view.cl"
 
 #define PATTERN_SIZE 512
-// Shorter stretches of consecutive or repeated elements are quicker to copy by the pattern.
+// Shorter stretches of evenly spaced elements are quicker to copy by the pattern.
 #define MIN_STRETCH 24
 
 // Short axes give offsets that repeat, shifted, with their period. Listing these once leaves no
@@ -17,11 +17,14 @@ typedef struct {
   Index offsets[PATTERN_SIZE];
 } Pattern;
 
-INLINE Index RunBegin(Index begin) { return begin + get_global_id(0) * RUN; }
+// The first position of a work-item, or the end of the tile.
+INLINE Index StartOf(const Tile* tile, size_t work_item) {
+  return min(tile->begin + work_item * tile->depth * tile->spacing.period, tile->end);
+}
 
 // For a work-item that will copy `count` positions.
 INLINE void FindPattern(const View* view, Index count, Pattern* pattern) {
-  pattern->plain = view->step <= 1 && (view->carries == 0 || view->carry[0].period >= MIN_STRETCH);
+  pattern->plain = view->carries == 0 || view->carry[0].period >= MIN_STRETCH;
   pattern->levels = 0;
   if (pattern->plain) return;
   View inner = *view;
@@ -40,6 +43,23 @@ INLINE void WriteElement(TARGET_SPACE uchar* data, int bytes, Index offset, ulon
   if (bytes == 2) ((TARGET_SPACE ushort*)data)[offset] = bits;
   if (bytes == 4) ((TARGET_SPACE uint*)data)[offset] = bits;
   if (bytes == 8) ((TARGET_SPACE ulong*)data)[offset] = bits;
+}
+
+// The usual steps have loops of their own, which the compiler turns into vector code.
+INLINE void CopyStretch(global const uchar* restrict source, int bytes, long step, long count,
+                        TARGET_SPACE uchar* restrict target) {
+  if (step == 1) {
+    __builtin_memcpy(target, source, count * bytes);
+  } else if (step == 0) {
+    for (long i = 0; i < count; ++i) WriteElement(target, bytes, i, ReadElement(source, bytes, 0));
+  } else if (step == -1) {
+    for (long i = 0; i < count; ++i) WriteElement(target, bytes, i, ReadElement(source, bytes, -i));
+  } else {
+#pragma unroll 8
+    for (long i = 0; i < count; ++i) {
+      WriteElement(target, bytes, i, ReadElement(source, bytes, i * step));
+    }
+  }
 }
 
 // Copies the elements at positions [position, end) to the start of `target`.
@@ -62,13 +82,8 @@ INLINE void CopyView(global const uchar* restrict data, int bytes, const View* v
       for (Index i = 0; i < count; ++i) {
         WriteElement(target, bytes, i, ReadElement(base, bytes, offsets[i]));
       }
-    } else if (view->step == 0) {
-      const ulong bits = ReadElement(data, bytes, first);
-      for (Index i = 0; i < count; ++i) WriteElement(target, bytes, i, bits);
     } else {
-      for (Index i = 0; i < count; ++i) {
-        WriteElement(target, bytes, i, ReadElement(data, bytes, first + i));
-      }
+      CopyStretch(data + first * bytes, bytes, view->step, count, target);
     }
     position += count;
     target += count * bytes;

@@ -1,24 +1,27 @@
-// Reads views in the GPU shape. A work-item handles PACKETS packets, each of LANES consecutive
-// positions, and neighbouring work-items handle neighbouring packets.
+// Reads views in the GPU shape. A work-item's pieces are packets of LANES consecutive positions,
+// and it has PACKETS of them in flight at once. Neighbouring work-items take neighbouring packets.
 
 #include "view/view.cl"
 
-// LANES elements, which come to 4, 8 or 16 bytes, as they lie in memory.
+#define MAX_WORDS 8
+
+// LANES elements as they lie in memory. Words beyond them are arbitrary.
 typedef struct {
-  uint words[4];
+  uint words[MAX_WORDS];
 } Packet;
 
 // Where this work-item's packet number `packet` starts. It may be past the end.
-INLINE Index PositionOf(Index begin, int packet) {
-  return begin +
-         (((Index)get_group_id(0) * PACKETS + packet) * GROUP_SIZE + (Index)get_local_id(0)) *
-             LANES;
+INLINE Index PositionOf(const Tile* tile, int packet) {
+  const Index flat = (Index)get_global_id(0) * LANES;
+  return (Index)tile->begin + flat +
+         CarriesBefore(tile->spacing, flat) * (Index)tile->spacing.jump +
+         packet * (Index)tile->spacing.period;
 }
 
 // The same, or a position that is safe to read if that is past the end.
-INLINE Index PositionOrFirst(Index begin, Index end, int packet) {
-  const Index position = PositionOf(begin, packet);
-  return position < end ? position : begin;
+INLINE Index ReadablePosition(const Tile* tile, int packet) {
+  const Index position = PositionOf(tile, packet);
+  return position < (Index)tile->end ? position : (Index)tile->begin;
 }
 
 // The element is in the low bits; those above it are arbitrary.
@@ -34,7 +37,7 @@ INLINE void SetLane(Packet* packet, int bytes, int lane, ulong bits) {
   if (bytes == 8) word[1] = bits >> 32;
 }
 
-// `position` is a multiple of LANES, here and in WritePacket.
+// Here and in WritePacket, `position` is a multiple of LANES and a packet is 4, 8 or 16 bytes.
 INLINE Packet ReadPacket(global const uchar* data, int bytes, Index position) {
   global const uchar* source = data + (size_t)position * bytes;
   uint4 words = 0;
@@ -52,19 +55,18 @@ INLINE void WritePacket(global uchar* data, int bytes, Index position, Packet pa
   if (LANES * bytes == 16) *(global uint4*)target = words;
 }
 
-// Consecutive elements at any offset, from the aligned words that hold them.
-INLINE Packet ReadRun(global const uchar* data, int bytes, Index offset) {
-  const size_t address = (size_t)offset * bytes;
+// `size` bytes at any address, from the aligned words that hold them.
+INLINE Packet ReadBytes(global const uchar* data, size_t address, uint size) {
   global const uint* source = (global const uint*)(data + (address & ~(size_t)3));
-  const uint shift = address % 4 * 8;
-  const int count = LANES * bytes / 4;
-  uint words[5];
+  const uint skipped = address % 4;
+  Packet packet;
+  uint word = source[0];
 #pragma unroll
-  for (int i = 0; i < count; ++i) words[i] = source[i];
-  words[count] = shift != 0 ? source[count] : 0;
-  Packet packet = {{0}};
-#pragma unroll
-  for (int i = 0; i < count; ++i) packet.words[i] = ((ulong)words[i + 1] << 32 | words[i]) >> shift;
+  for (uint i = 0; i < MAX_WORDS; ++i) {
+    const uint next = 4 * (i + 1) < skipped + size ? source[i + 1] : 0;
+    packet.words[i] = ((ulong)next << 32 | word) >> 8 * skipped;
+    word = next;
+  }
   return packet;
 }
 
@@ -73,6 +75,36 @@ INLINE Packet ReadRepeated(global const uchar* data, int bytes, Index offset) {
   Packet packet = {{0}};
 #pragma unroll
   for (int lane = 0; lane < LANES; ++lane) SetLane(&packet, bytes, lane, bits);
+  return packet;
+}
+
+// Hexadecimal digit i is how often `carry` occurs between `position` and i positions later.
+INLINE ulong CarriesByLane(Carry carry, Index position) {
+  const Index until = PositionsUntil(carry, position);
+  return until < LANES ? carry.ramp << 4 * until : 0;
+}
+
+// Byte i of the result is the byte of the first two words that digit i of `digits` names.
+INLINE uint PickBytes(const Packet* source, uint digits) {
+  uint picked = 0;
+#ifdef NVIDIA_PTX
+  __asm__("prmt.b32 %0, %1, %2, %3;"
+          : "=r"(picked)
+          : "r"(source->words[0]), "r"(source->words[1]), "r"(digits));
+#else
+  for (int i = 0; i < 4; ++i) {
+    picked |= (uint)(LaneOf(source, 8, 0) >> 8 * (digits >> 4 * i & 7) & 0xff) << 8 * i;
+  }
+#endif
+  return picked;
+}
+
+// Consecutive bytes, each repeated until the next carry, as a mask is over the channels of a pixel.
+INLINE Packet ReadStretchedBytes(global const uchar* data, Index offset, ulong carries_by_lane) {
+  const Packet source = ReadBytes(data, offset, (carries_by_lane >> 4 * (LANES - 1) & 7) + 1);
+  Packet packet;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) packet.words[i] = PickBytes(&source, carries_by_lane >> 16 * i);
   return packet;
 }
 
@@ -88,14 +120,11 @@ INLINE Offsets OffsetsFrom(Index first, const View* view, Index position, Index 
 #pragma unroll
   for (int i = 0; i < MAX_CARRIES; ++i) {
     if (i == (int)view->carries) break;
-    const Carry carry = view->carry[i];
-    const Index until = PositionsUntil(carry, position);
-    if (until >= LANES) break;
-    // A period of 16 or more carries once within a packet, just as a period of 16 would.
-    const uint since = min((Index)carry.period, (Index)16) - until;
+    const ulong counts = CarriesByLane(view->carry[i], position);
+    if (counts == 0) break;
 #pragma unroll
     for (int lane = 1; lane < LANES; ++lane) {
-      offsets.of[lane] += ((since + lane) * carry.short_reciprocal >> 16) * (Index)carry.jump;
+      offsets.of[lane] += ((uint)(counts >> 4 * lane) & 15) * (Index)view->carry[i].jump;
     }
   }
   if (end - position < LANES) {
@@ -120,9 +149,13 @@ INLINE Packet Gather(global const uchar* data, int bytes, const Offsets* offsets
 INLINE Packet ReadView(global const uchar* data, int bytes, const View* view, Index position,
                        Index end) {
   const Index first = OffsetOf(view, position);
+  const Index step = view->step;
+  if (bytes == 1 && step == 0 && view->carries > 0 && RunLength(view, 1, position, end) >= LANES) {
+    return ReadStretchedBytes(data, first, CarriesByLane(view->carry[0], position));
+  }
   if (RunLength(view, 0, position, end) >= LANES) {
-    if ((Index)view->step == 0) return ReadRepeated(data, bytes, first);
-    if ((Index)view->step == 1) return ReadRun(data, bytes, first);
+    if (step == 0) return ReadRepeated(data, bytes, first);
+    if (step == 1) return ReadBytes(data, (size_t)first * bytes, LANES * bytes);
   }
   const Offsets offsets = OffsetsFrom(first, view, position, end);
   return Gather(data, bytes, &offsets);

@@ -18,26 +18,37 @@ typedef ulong Index;
 #define MAX_CARRIES 7
 
 typedef struct {
-  // The number of positions between carries: at least 2, and a multiple of the previous period.
+  // The number of positions between carries: at least 2.
   ulong period;
   ulong jump;
   // position / period is mul_hi(position, reciprocal) >> shift.
   ulong reciprocal;
-  uint shift;
-  // 2^16 / min(period, 16), rounded up.
-  uint short_reciprocal;
+  ulong shift;
+  // Hexadecimal digit i is i / period + 1: the count of carries i positions after one.
+  ulong ramp;
 } Carry;
 
 typedef struct {
   ulong origin;
   ulong step;
   ulong carries;
-  // Innermost first.
+  // Innermost first, so each period is a multiple of the last. If `step` is 0, the first jump is 1.
   Carry carry[MAX_CARRIES];
+  // Between two of these, positions that are a tile's spacing apart have the same offset.
+  Carry repeat;
 } View;
 
+// The positions [begin, end) that one launch fills. A work-item fills `depth` pieces, which start
+// `spacing.period` positions apart.
+typedef struct {
+  ulong begin;
+  ulong end;
+  ulong depth;
+  Carry spacing;
+} Tile;
+
 INLINE Index CarriesBefore(Carry carry, Index position) {
-  return mul_hi(position, (Index)carry.reciprocal) >> carry.shift;
+  return mul_hi(position, (Index)carry.reciprocal) >> (uint)carry.shift;
 }
 
 // From 1 to the period.
@@ -60,6 +71,11 @@ INLINE Index OffsetOf(const View* view, Index position) {
 INLINE Index RunLength(const View* view, int level, Index position, Index end) {
   if (level == (int)view->carries) return end - position;
   return min(end - position, PositionsUntil(view->carry[level], position));
+}
+
+// Up to this position, a work-item's later pieces have the elements of its piece at `position`.
+INLINE Index RepeatsUntil(const View* view, Index position) {
+  return position + PositionsUntil(view->repeat, position);
 }
 
 // The bits of one element. Callers pass a constant for `bytes`, here and in the files beside this.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -23,26 +24,38 @@ std::vector<Axis> DenseAxes(const Shape& shape);
 // The same elements in the same order on as few axes as possible, and on at least one.
 std::vector<Axis> CollapseAxes(const std::vector<Axis>& axes);
 
-// Mirrors View in kernels/view/view.cl, which describes the fields.
-struct View {
-  struct Carry {
-    uint64_t period;
-    int64_t jump;
-    uint64_t reciprocal;
-    uint32_t shift;
-    uint32_t short_reciprocal;
-  };
+// These three mirror the structs of kernels/view/view.cl, which describes the fields.
+struct Carry {
+  uint64_t period;
+  int64_t jump;
+  uint64_t reciprocal;
+  uint64_t shift;
+  uint64_t ramp;
+};
 
+struct View {
   int64_t origin;
   int64_t step;
   int64_t carries;
   Carry carry[kMaxRank - 1];
+  Carry repeat;
 };
 
-// How the GPU shape divides the output: each work-item writes `packets` of `lanes` elements.
+struct ViewTile {
+  int64_t begin;
+  int64_t end;
+  int64_t depth;
+  Carry spacing;
+};
+
+// How the GPU shape divides the output.
 struct Packing {
+  // The elements in a packet, and the packets that a work-item has in flight.
   int lanes;
   int packets;
+  // The collapsed axes of a broadcast input. If it repeats, a work-item's packets are spaced to
+  // share its elements, and the kernel must go on to the tile's depth.
+  std::span<const Axis> broadcast;
 };
 
 // How a kernel covers an output of `elements`, from inputs of at most `input_elements`.
@@ -56,15 +69,17 @@ class ViewLaunch {
   // `axes` are collapsed, and none is empty.
   View MakeView(int64_t origin, const std::vector<Axis>& axes) const;
 
-  // Calls `launch` for each tile [begin, end) of the output.
-  absl::Status ForEachTile(
-      Lane& lane, absl::FunctionRef<absl::Status(Grid, int64_t begin, int64_t end)> launch) const;
+  absl::Status ForEachTile(Lane& lane,
+                           absl::FunctionRef<absl::Status(Grid, const ViewTile&)> launch) const;
 
  private:
   bool gpu_shape_;
   int index_bits_;
   int64_t elements_;
-  Packing packing_;
+  int lanes_;
+  int packets_;
+  int64_t spacing_;
+  int64_t depth_;
 };
 
 }  // namespace clserve

@@ -9,7 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+import clserve
+
 SERVER_FLAGS = ["--profile"]
+
+# On a GPU each timing covers this many kernels in a row, for clserve and the peers alike. An idle
+# device would also count the host's time to launch one.
+GPU_REPEATS = 8
+
 # Sizes: n frames of h by w pixels, and p, q and r for odd sizes whose product is about n * h * w.
 FULL = {"n": 10, "h": 2160, "w": 3840, "p": 1009, "q": 101, "r": 821}
 ONE_FRAME = {"n": 1, "h": 2160, "w": 3840, "p": 101, "q": 101, "r": 821}
@@ -40,17 +47,22 @@ class Case:
         a = random_array(self.a_type, self.a_shape, sizes)
         return a, random_array(self.b_type or self.a_type, self.b_shape or self.a_shape, sizes)
 
-    def run(self, client, a, b):
-        return client.multiply(a, b, scale=self.scale, dtype=self.output, rounding=self.rounding)
+    def run(self, caller, a, b):
+        return caller.multiply(a, b, scale=self.scale, dtype=self.output, rounding=self.rounding)
 
 
 CASES = [
+    Case("float32", "n h w 3"),
     Case("float32", "n h w"),
     Case("uint8", "n h w 3", scale=1 / 255),
     Case("uint8", "n h w", scale=1 / 255),
     Case("uint8", "n h w 3", scale=1 / 255, rounding="to_nearest_up"),
     Case("int8", "p q r 3", scale=1 / 64, rounding="to_zero"),
+    Case("uint8", "n h w 3"),
     Case("uint8", "n h w 3", output="int16"),
+    Case("int16", "n h w 3"),
+    Case("int32", "n h w"),
+    Case("int32", "n h w", scale=2**-31),
     Case("uint16", "n h w 3", scale=1 / 65535),
     Case("int16", "n h w 3", b_type="uint8", scale=1 / 255, rounding="to_zero"),
     Case("int32", "n h w", scale=1 / 1000),
@@ -58,6 +70,9 @@ CASES = [
     Case("float64", "n h w"),
     Case("uint8", "n h w 3", b_type="float32"),
     Case("uint8", "n h w 3", "h w 1", "float32", "uint8"),
+    Case("uint8", "n h w 3", "n h w 1", "float32", "uint8"),
+    Case("uint8", "n h w 3", "3", "float32", "uint8"),
+    Case("uint16", "n h w 3", "n h w 1", scale=1 / 65535),
     Case("uint16", "n h w 3", "3", "float32", "uint16"),
     *(
         Case("uint8", "n h w 3", shape, scale=1 / 255)
@@ -70,6 +85,7 @@ CASES = [
     Case("float16", "n h w 3", "3"),
     Case("float32", "n h w 3", "3"),
     Case("float32", "n h w 3", "n h w 1"),
+    Case("float32", "n h w", "h w"),
     Case("float32", "p q r", "r"),
     Case("float32", "p r 3 7 5 3", "p 1 3 1 5 1"),
 ]
@@ -87,6 +103,23 @@ def random_array(dtype, shape, sizes):
     return np.resize(block, [sizes.get(size) or int(size) for size in shape.split()])
 
 
+def kernel_seconds(bench, add_step):
+    """The time of the step that `add_step(pipeline)` adds."""
+    repeats = GPU_REPEATS if bench.gpu else 1
+    pipeline = clserve.Pipeline()
+    for _ in range(repeats):
+        add_step(pipeline)
+    return bench.compute(lambda: bench.client.run(pipeline, keep=True), warm_up=3) / repeats
+
+
+def cuda_seconds(bench, work):
+    def repeat():
+        for _ in range(GPU_REPEATS):
+            work()
+
+    return bench.cuda(repeat) / GPU_REPEATS
+
+
 def gpu_peers(bench, case, a, b, output):
     def pytorch():
         import torch
@@ -94,7 +127,7 @@ def gpu_peers(bench, case, a, b, output):
         # PyTorch cannot multiply uint16; int16 moves as many bytes.
         x, y = (torch.from_numpy(v.view("int16") if v.dtype == "uint16" else v) for v in (a, b))
         x, y = x.cuda(), y.cuda()
-        return bench.cuda(lambda: x * y)
+        return cuda_seconds(bench, lambda: x * y)
 
     def fused_cupy():
         import cupy
@@ -106,7 +139,7 @@ def gpu_peers(bench, case, a, b, output):
             value = f"min(max(rint({value}), ({real}){limits.min}), ({real}){limits.max})"
         kernel = cupy.ElementwiseKernel("A x, B y", f"{output} z", f"z = {value}", "product")
         x, y = cupy.asarray(a), cupy.asarray(b)
-        return bench.cuda(lambda: kernel(x, y))
+        return cuda_seconds(bench, lambda: kernel(x, y))
 
     return {"PyTorch": pytorch, "CuPy": fused_cupy}
 
@@ -134,11 +167,11 @@ def measure(bench, case):
     output = product.dtype
     gigabytes = (a.nbytes + b.nbytes + np.prod(product.shape) * output.itemsize) / 1e9
     product.release()
-    seconds = bench.compute(lambda: case.run(bench.client, x, y))
+    seconds = kernel_seconds(bench, lambda pipeline: case.run(pipeline, x, y))
     timers = (gpu_peers if bench.gpu else cpu_peers)(bench, case, a, b, output)
     peers = {name: lambda timer=timer: gigabytes / timer() for name, timer in timers.items()}
-    target = 3000 if case == CASES[0] else 2700
-    goal = {"target": target} if bench.gpu else {"speedup": 1}
+    target = 3000 if case == Case("float32", case.a_shape) else 2700
+    goal = {"target": target} if bench.gpu else {"speedup": 1 if "OpenCV" in peers else None}
     bench.report(str(case), "GB/s", gigabytes / seconds, peers=peers, **goal)
 
 

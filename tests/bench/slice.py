@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from multiply import random_array, sizes_for
+from multiply import cuda_seconds, kernel_seconds, random_array, sizes_for
 
 SERVER_FLAGS = ["--profile"]
 # Type, shape (see multiply.py), index, and the target on an H100.
@@ -58,25 +58,27 @@ def measure(bench, dtype, shape, index, target):
         bits = torch.from_numpy(values.view(f"i{values.itemsize}")).cuda()
         strides = [stride // values.itemsize for stride in forwards.strides]
         source = bits.as_strided(view.shape, strides, offset // values.itemsize)
-        return gigabytes / bench.cuda(lambda: source.flip(flips) if flips else source.contiguous())
+        return gigabytes / cuda_seconds(
+            bench, lambda: source.flip(flips) if flips else source.contiguous()
+        )
 
     def cupy():
         import cupy
 
-        return gigabytes / bench.cuda(cupy.asarray(values)[index].copy)
+        return gigabytes / cuda_seconds(bench, cupy.asarray(values)[index].copy)
 
     def numpy():
         result = values[index].copy()
         return gigabytes / bench.wall(lambda: np.copyto(result, values[index]))
 
-    seconds = bench.compute(lambda: bench.client.slice(resident, index))
+    seconds = kernel_seconds(bench, lambda pipeline: pipeline.slice(resident, index))
     bench.report(
         name_of(dtype, shape, index),
         "GB/s",
         gigabytes / seconds,
         peers={"PyTorch": pytorch, "CuPy": cupy} if bench.gpu else {"NumPy": numpy},
         target=target if bench.gpu else None,
-        speedup=1,
+        speedup=1 if bench.gpu else None,
     )
 
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/arithmetic.h"
 #include "server/ops/multiply/rule.h"
 #include "server/ops/view.h"
 
@@ -10,8 +11,11 @@ namespace clserve {
 namespace multiply {
 namespace {
 
-// Measured on an H100.
-constexpr int kPackets = 2;
+// MAX_WORDS in kernels/view/gpu.cl.
+constexpr int kMaxPacketBytes = 32;
+// What a work-item should be loading at any time. Measured on an H100.
+constexpr int kDenseBytesInFlight = 32;
+constexpr int kPacketsBesideBroadcast = 4;
 
 absl::StatusOr<Shape> BroadcastShape(const Shape& a, const Shape& b) {
   Shape shape = a.size() > b.size() ? a : b;
@@ -28,14 +32,37 @@ absl::StatusOr<Shape> BroadcastShape(const Shape& a, const Shape& b) {
   return shape;
 }
 
-// The collapsed axes of `input` when it is stretched to `output`.
-std::vector<Axis> BroadcastAxes(Shape input, const Shape& output) {
-  input.insert(input.begin(), output.size() - input.size(), 1);
-  std::vector<Axis> axes = DenseAxes(input);
-  for (size_t i = 0; i < axes.size(); ++i) {
-    if (axes[i].size == 1) axes[i] = {.size = output[i], .stride = 0};
+// An input, stretched to the shape of the output.
+struct Operand {
+  Operand(const TensorSpec& input, const TensorSpec& output)
+      : dtype(input.dtype), is_dense(input.elements() == output.elements()) {
+    Shape shape = input.shape;
+    shape.insert(shape.begin(), output.rank() - input.rank(), 1);
+    axes = DenseAxes(shape);
+    for (size_t i = 0; i < axes.size(); ++i) {
+      if (axes[i].size == 1) axes[i] = {.size = output.shape[i], .stride = 0};
+    }
+    axes = CollapseAxes(axes);
   }
-  return CollapseAxes(axes);
+
+  int bytes() const { return static_cast<int>(SizeOf(dtype)); }
+
+  DataType dtype;
+  bool is_dense;
+  std::vector<Axis> axes;
+};
+
+// Packets of the output and of dense inputs move in one access, of at most 16 bytes.
+Packing ChoosePacking(const Operand& a, const Operand& b, DataType output) {
+  int lanes = 16 / static_cast<int>(SizeOf(output));
+  for (const Operand* input : {&a, &b}) {
+    lanes = std::min(lanes, (input->is_dense ? 16 : kMaxPacketBytes) / input->bytes());
+  }
+  if (a.is_dense && b.is_dense) {
+    return {lanes, CeilDiv(kDenseBytesInFlight, lanes * (a.bytes() + b.bytes()))};
+  }
+  return {lanes, a.is_dense || b.is_dense ? kPacketsBesideBroadcast : 1,
+          b.is_dense ? a.axes : b.axes};
 }
 
 class MultiplyOperation final : public Operation {
@@ -59,30 +86,28 @@ class MultiplyOperation final : public Operation {
 
  private:
   absl::Status Fill(Lane& lane, Value& a_value, Value& b_value, const Buffer& output) const {
-    const TensorSpec& a = a_value.spec();
-    const TensorSpec& b = b_value.spec();
+    const Operand a(a_value.spec(), output_);
+    const Operand b(b_value.spec(), output_);
     const Arithmetic arithmetic = ChooseArithmetic(a.dtype, b.dtype, output_, options_);
-    const size_t widest = std::max({SizeOf(a.dtype), SizeOf(b.dtype), SizeOf(output_.dtype)});
     const int64_t elements = output_.elements();
-    const ViewLaunch launch(lane.facts(), elements, elements,
-                            {.lanes = static_cast<int>(16 / widest), .packets = kPackets});
+    const ViewLaunch launch(lane.facts(), elements, elements, ChoosePacking(a, b, output_.dtype));
     Program program = launch.MakeProgram("multiply")
                           .DefineType("A", a.dtype)
                           .DefineType("B", b.dtype)
                           .DefineType("OUT", output_.dtype)
-                          .Define("EXACT_BITS", arithmetic.exact_bits);
+                          .DefineType("EXACT", arithmetic.exact)
+                          .Define("UNSCALED", arithmetic.unscaled ? 1 : 0);
     if (lane.facts().shape == LaunchShape::kGpu) {
-      program.Define("A_IS_DENSE", a.elements() == elements ? 1 : 0)
-          .Define("B_IS_DENSE", b.elements() == elements ? 1 : 0);
+      program.Define("A_IS_DENSE", a.is_dense ? 1 : 0).Define("B_IS_DENSE", b.is_dense ? 1 : 0);
     }
-    const View a_view = launch.MakeView(0, BroadcastAxes(a.shape, output_.shape));
-    const View b_view = launch.MakeView(0, BroadcastAxes(b.shape, output_.shape));
+    const View a_view = launch.MakeView(0, a.axes);
+    const View b_view = launch.MakeView(0, b.axes);
 
     ASSIGN_OR_RETURN(const Buffer a_data, a_value.On(lane));
     ASSIGN_OR_RETURN(const Buffer b_data, b_value.On(lane));
-    return launch.ForEachTile(lane, [&](Grid grid, int64_t begin, int64_t end) {
+    return launch.ForEachTile(lane, [&](Grid grid, const ViewTile& tile) {
       return lane.Launch(program, "Multiply", grid, a_data, a_view, b_data, b_view, arithmetic.rule,
-                         output, begin, end);
+                         output, tile);
     });
   }
 

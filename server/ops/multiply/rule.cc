@@ -87,11 +87,24 @@ void SplitScale(Rule& rule) {
   rule.product_limit = static_cast<int64_t>(std::min(std::ceil(0x1p32 / rule.scale), 0x1p62));
 }
 
-// A float type is exact enough if it holds every product, and every result that is not saturated
-// with two bits to spare.
-int ExactBits(double product, double result) {
-  if (product <= 0x1p24 && result < 0x1p21) return 32;
-  return product <= 0x1p53 && result < 0x1p50 ? 64 : 96;
+// An integer type that holds every product.
+DataType UnscaledType(DataType a, DataType b) {
+  const size_t bytes = SizeOf(a) + SizeOf(b);
+  const bool is_signed = IsSigned(a) || IsSigned(b);
+  if (bytes == 2) return is_signed ? kInt16 : kUint16;
+  if (bytes <= 4) return is_signed ? kInt32 : kUint32;
+  return kInt64;
+}
+
+// A float type is exact enough if it holds the products and, with bits to spare, the results.
+// Those that saturate in any case do not count.
+DataType ScaledType(DataType a, DataType b, DataType output, const Rule& rule) {
+  double product = Magnitude(a) * Magnitude(b);
+  if (rule.saturates != 0 && rule.scale > 0) {
+    product = std::min(product, (Magnitude(output) + 1) / rule.scale);
+  }
+  if (product < 0x1p24 && product * rule.scale < 0x1p21) return kFloat32;
+  return product < 0x1p53 && product * rule.scale < 0x1p50 ? kFloat64 : kInt64;
 }
 
 }  // namespace
@@ -112,13 +125,13 @@ Arithmetic ChooseArithmetic(DataType a, DataType b, const TensorSpec& output,
   Rule rule = {.scale = options.scale,
                .rounding = options.rounding,
                .single_scale = static_cast<float>(options.scale)};
-  if (IsFloat(output.dtype)) return {rule, 32};
+  if (IsFloat(output.dtype)) return {rule};
 
   const bool has_float = IsFloat(a) || IsFloat(b);
   rule.saturates = has_float || options.overflow == Overflow::kSaturate ? 1 : 0;
   rule.lowest = static_cast<int32_t>(Lowest(output.dtype));
   rule.highest = static_cast<int32_t>(Highest(output.dtype));
-  if (has_float) return {rule, 32};
+  if (has_float) return {rule};
 
   rule.single_scale = std::ldexp(rule.single_scale, -output.fraction_bits);
   // From 2^31 on, every product but zero saturates.
@@ -127,11 +140,8 @@ Arithmetic ChooseArithmetic(DataType a, DataType b, const TensorSpec& output,
   SplitScale(rule);
   // With nothing to round, take the quickest way.
   if (rule.fraction == 0) rule.rounding = Rounding::kToNearestEven;
-
-  const double product = Magnitude(a) * Magnitude(b);
-  double result = product * rule.scale;
-  if (rule.saturates != 0) result = std::min(result, Magnitude(output.dtype));
-  return {rule, ExactBits(product, result)};
+  if (rule.scale == 1) return {rule, UnscaledType(a, b), true};
+  return {rule, ScaledType(a, b, output.dtype, rule)};
 }
 
 }  // namespace clserve::multiply

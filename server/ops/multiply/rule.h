@@ -32,8 +32,9 @@ struct Rule {
 
 struct Arithmetic {
   Rule rule;
-  // EXACT_BITS in kernels/multiply/rule.cl.
-  int exact_bits;
+  // EXACT and UNSCALED in kernels/multiply/rule.cl.
+  DataType exact = DataType::kFloat32;
+  bool unscaled = false;
 };
 
 // For a call that ProductType accepts.

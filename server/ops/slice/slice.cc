@@ -12,10 +12,10 @@ namespace {
 
 // Measured on an H100. A gather uses narrow packets, so that each load of a warp touches few
 // cache lines, and several of them, so that enough loads are in flight.
-constexpr int kMinRunBytes = 128;
-constexpr int kRunPackets = 2;
-constexpr int kGatherLanes = 4;
-constexpr int kGatherPackets = 4;
+constexpr int kMinRunBytes = 256;
+constexpr int kRunPackets = 1;
+constexpr int kGatherLanes = 8;
+constexpr int kGatherPackets = 2;
 
 // A selection of units of `bytes`, on collapsed axes.
 struct Copy {
@@ -71,8 +71,8 @@ class SliceOperation final : public Operation {
     const View view = launch.MakeView(copy.units.origin, copy.units.axes);
 
     ASSIGN_OR_RETURN(const Buffer input, source.On(lane));
-    return launch.ForEachTile(lane, [&](Grid grid, int64_t begin, int64_t end) {
-      return lane.Launch(program, "Slice", grid, input, view, output, begin, end);
+    return launch.ForEachTile(lane, [&](Grid grid, const ViewTile& tile) {
+      return lane.Launch(program, "Slice", grid, input, view, output, tile);
     });
   }
 

@@ -181,8 +181,9 @@ TEST_P(MultiplyTest, ShapesThatAclAccepts) {
 }
 
 TEST_P(MultiplyTest, ManyGroups) {
-  const Shape frames = {3, 211, 199, 3};
-  for (const Shape& other : {frames, Shape{}, {3}, {211, 199, 1}, {3, 1, 1, 3}, {199, 3}}) {
+  const Shape frames = {73, 21, 250, 3};
+  for (const Shape& other :
+       {frames, Shape{}, {3}, {21, 250, 1}, {73, 21, 250, 1}, {73, 1, 1, 3}, {73, 1, 250, 3}}) {
     CheckShapes({kUint8, kUint8}, frames, other);
   }
 }
