@@ -18,6 +18,27 @@ typedef struct {
   local real* stack;
 } Path;
 
+// `bits` followed by one that says whether `sum` is above `most`.
+INLINE uint AppendIsBeyond(uint bits, real sum, real most) {
+#if defined(NVIDIA_PTX)
+  // Shifting in the sign of the difference is cheaper than comparing.
+  __asm__("shf.l.wrap.b32 %0, %1, %0, 1;" : "+r"(bits) : "r"(LeadingBits(most - sum)));
+  return bits;
+#else
+  return 2 * bits + (sum > most);
+#endif
+}
+
+// At a leaf, drops the waiting nodes whose bound is above `most`. After the first leaf that is most
+// of them, and a warp drops them far faster in step than its work-items would while backtracking.
+INLINE void DropFarNodes(Path* path, uint depth, real most) {
+  uint beyond = 0;
+  for (uint level = 0; level < depth; ++level) {
+    beyond = AppendIsBeyond(beyond, path->stack[level * GROUP], most);
+  }
+  path->waiting &= ~beyond;
+}
+
 // Moves to the deepest waiting node that is still worth a visit, or to 0.
 INLINE void Backtrack(Path* path, global const uint* first_rows, Neighbour worst) {
   while (path->waiting != 0) {
@@ -46,17 +67,6 @@ INLINE bool Descend(Path* path, const real* query, global const real2* boxes,
   path->node = 2 * path->node + (bounds.y < bounds.x);
   path->waiting = 2 * path->waiting + (farther <= SumOf(worst));
   return MayImprove(min(bounds.x, bounds.y), first_rows, path->node, worst);
-}
-
-// `bits` followed by one that says whether `sum` is above `most`.
-INLINE uint AppendIsBeyond(uint bits, real sum, real most) {
-#if defined(NVIDIA_PTX)
-  // Shifting in the sign of the difference is cheaper than comparing.
-  __asm__("shf.l.wrap.b32 %0, %1, %0, 1;" : "+r"(bits) : "r"(LeadingBits(most - sum)));
-  return bits;
-#else
-  return 2 * bits + (sum > most);
-#endif
 }
 
 // Which of the RUN points from position `start` have a sum of at most `most`, as bits.
@@ -146,7 +156,7 @@ kernel GROUP_OF(GROUP) void walk(WALK_PARAMETERS, local real* scratch) {
   Path path = {me < group_count, 0, scratch + me};
   const uint first_leaf = 1u << shape.depth;
   uint visits = 0;
-  while (path.node != 0 && visits <= budget) {
+  for (uint leaves = 0; path.node != 0 && visits <= budget; ++leaves) {
     while (path.node != 0 && path.node < first_leaf) {
       visits += 4;
       if (!Descend(&path, query, boxes, first_rows, best[0])) Backtrack(&path, first_rows, best[0]);
@@ -154,6 +164,7 @@ kernel GROUP_OF(GROUP) void walk(WALK_PARAMETERS, local real* scratch) {
     if (path.node == 0) break;
     visits += shape.leaf_size;
     ScanLeaf(PositionsOf(shape, path.node), query, points, rows, best);
+    if (leaves == 0) DropFarNodes(&path, shape.depth, SumOf(best[0]));
     Backtrack(&path, first_rows, best[0]);
   }
   if (path.node != 0) unfinished[atomic_inc(unfinished_count)] = number;

@@ -34,7 +34,7 @@ struct Rates {
 
 // An H100.
 constexpr Rates kGpu = {.search_launches = 30e-6,
-                        .level_launches = 35e-6,
+                        .level_launches = 25e-6,
                         .lone_visit = {4e-9, 0.25e-9},
                         .visit = {0, 18e-12},
                         .query = 240e-9,
@@ -87,16 +87,17 @@ double TreeBuildSeconds(const DeviceFacts& facts, const Space& space, int64_t n)
 double WalkSeconds(const DeviceFacts& facts, const Space& space, int64_t n, int64_t m, int64_t k,
                    double visits) {
   const tree_cost::Rates& rates = tree_cost::RatesOf(facts);
-  double selection = k * std::log2(k) * rates.selection_step;
-  // Long lists leave room for fewer teams.
-  if (!facts.is_cpu) selection *= std::clamp(k / 500.0, 1.0, 8.0);
+  const double selection = k * std::log2(k) * rates.selection_step;
+  // On a GPU long lists leave room for fewer teams, and a sort waits for memory at each stage.
+  const double busy_selection = selection * (facts.is_cpu ? 1 : std::clamp(k / 700.0, 1.0, 12.0));
+  const double lone_selection = selection * (facts.is_cpu ? 0.5 : 3 * std::log2(k));
   const double start = WalksSolo(facts, space, m, k) ? 0 : rates.query;
-  const double busy = start + visits * rates.visit.Of(space) + selection;
+  const double busy = start + visits * rates.visit.Of(space) + busy_selection;
   // The search ends with its slowest query, which is slower the more there are.
-  const double slowest =
-      std::min(visits * std::min(1 + std::log2(m + 1) / 3, 4.0), tree_cost::WholeTree(n));
-  return rates.search_launches + busy * m / facts.compute_units +
-         slowest * rates.lone_visit.Of(space) + selection;
+  const double spread = std::min(1 + std::log2(m + 1) / 3, 4.0);
+  const double most_visits = std::min(visits * spread, tree_cost::WholeTree(n));
+  const double slowest = most_visits * rates.lone_visit.Of(space) + lone_selection;
+  return rates.search_launches + busy * m / facts.compute_units + slowest;
 }
 
 double VisitSeconds(const DeviceFacts& facts, const Space& space, int64_t m) {
