@@ -18,6 +18,9 @@ kernel GROUP_OF(GROUP) void Count(global const Stored* restrict input, ulong fir
                                   global ulong* counts, global ulong* uncounted,
                                   uint first_histogram, Clearing clearing,
                                   volatile global ulong* signal, local uint* restrict words) {
+#if GPU_SHAPE
+  PrefetchFirstBatch(&tiling, input + first_element);
+#endif
   const Task task = TaskOf(&tiling, get_group_id(0));
   const uint histogram = first_histogram + task.histogram;
   const uint first_entry = STORAGE == kWindow ? task.window * tiling.window_size : 0;

@@ -4,8 +4,9 @@
 // 8-bit or 16-bit type; then the rule is applied only once for each key, at the end. Key k of the
 // tile's histogram h is entry h * pitch + k. STORAGE says where the entries are:
 //
-//   kAllEntries  Entry e has `copies` counters from e * copies on. Neighbouring work-items use
-//                different copies, and so different banks, whatever the data.
+//   kAllEntries  Each entry has `copies` counters. On a GPU they lie side by side, so neighbouring
+//                work-items use different banks whatever the data. On a CPU each copy is a table,
+//                and neighbouring elements do not wait for each other's increments.
 //   kWindow      The group holds `window_size` entries and skips elements that belong to others.
 //   kCache       A hash table of `window_size` entries, each kept by the first that asks for it.
 //                The others are counted in the output itself. Frequent keys come early, so few
@@ -43,10 +44,16 @@ INLINE uint CopiesOf(const Counters* counters) {
   return STORAGE == kAllEntries ? counters->tiling->copies : 1;
 }
 
-// The counter of key 0 for one of the tile's histograms. Any number picks a copy.
-INLINE uint BaseOf(const Counters* counters, uint histogram, uint copy) {
+// Any number picks a copy.
+INLINE uint CounterOf(const Counters* counters, uint entry, uint copy) {
   const uint copies = CopiesOf(counters);
-  return histogram * counters->tiling->pitch.value * copies + (copy & (copies - 1)) -
+  copy &= copies - 1;
+  return GPU_SHAPE ? entry * copies + copy : copy * counters->entries + entry;
+}
+
+// The counter of key 0 for one of the tile's histograms.
+INLINE uint BaseOf(const Counters* counters, uint histogram, uint copy) {
+  return CounterOf(counters, histogram * counters->tiling->pitch.value, copy) -
          counters->first_entry;
 }
 
@@ -55,7 +62,7 @@ INLINE void FindCounters(const Counters* counters, const Stored* values, const u
   if (!BY_VALUE) FindSlots(RULE, counters->rule, counters->tree, values, count, found);
   FOR_EACH(i, count) {
     const uint key = BY_VALUE ? values[i] ^ SIGN_FLIP : found[i];
-    found[i] = bases[i] + key * CopiesOf(counters);
+    found[i] = bases[i] + CounterOf(counters, key, 0);
   }
 }
 
@@ -131,7 +138,7 @@ INLINE uint TotalOf(const Counters* counters, uint index) {
   uint total = 0;
 #pragma unroll 4
   for (uint copy = 0; copy < copies; ++copy) {
-    total += counters->words[index * copies + ((index + copy) & (copies - 1))];
+    total += counters->words[CounterOf(counters, index, index + copy)];
   }
   return total;
 }
@@ -152,9 +159,10 @@ INLINE void MergeValuesOfEachSlot(const Counters* counters) {
     for (uint step = 128; step > 0; step /= 2) {
       if (step <= lowest && SlotOfKey(counters, lowest - step) == slot) lowest -= step;
     }
-    atomic_add(counters->words + (entry - key + lowest) * copies, TotalOf(counters, entry));
+    atomic_add(counters->words + CounterOf(counters, entry - key + lowest, 0),
+               TotalOf(counters, entry));
     for (uint copy = 0; copy < copies; ++copy) {
-      counters->words[entry * copies + ((entry + copy) & (copies - 1))] = 0;
+      counters->words[CounterOf(counters, entry, entry + copy)] = 0;
     }
   }
 }

@@ -4,6 +4,11 @@
 
 #include "histogram/counters.cl"
 
+// The elements after which the tile's histograms repeat.
+INLINE uint TurnOf(const Tiling* tiling, const Task* task) {
+  return task->width == 1 ? 1 : task->width * tiling->run.value;
+}
+
 INLINE void CountBlock(const Counters* counters, const uint* bases, const Stored* block,
                        uint count) {
   uint found[BLOCK];
@@ -12,17 +17,24 @@ INLINE void CountBlock(const Counters* counters, const uint* bases, const Stored
   for (uint i = 0; i < count; ++i) Increment(counters, found[i]);
 }
 
-// Evenly spaced values of a single histogram are their own keys, and need no first loop.
+// Values that are their own keys need no first loop, if they are evenly spaced and a `batch` of up
+// to 8 is whole turns: then the bases stay in registers.
 INLINE void CountValues(const Counters* counters, const Task* task, global const Stored* tile,
-                        size_t stride) {
-  size_t index = task->begin;
-  for (; index + 8 <= task->end; index += 8) {
+                        size_t stride, uint batch) {
+  uint bases[8];
 #pragma unroll
-    for (uint i = 0; i < 8; ++i)
-      CountOne(counters, tile[(index + i) * stride], BaseOf(counters, 0, i));
+  for (uint i = 0; i < 8; ++i) bases[i] = BaseOf(counters, HistogramAt(counters->tiling, i), i);
+  size_t index = task->begin;
+  for (; index + batch <= task->end; index += batch) {
+#pragma unroll
+    for (uint i = 0; i < 8; ++i) {
+      if (i < batch) CountOne(counters, tile[(index + i) * stride], bases[i]);
+    }
   }
-  for (; index < task->end; ++index)
-    CountOne(counters, tile[index * stride], BaseOf(counters, 0, 0));
+  for (; index < task->end; ++index) {
+    CountOne(counters, tile[index * stride],
+             BaseOf(counters, HistogramAt(counters->tiling, index), 0));
+  }
 }
 
 INLINE void FindBases(const Counters* counters, const Task* task, uint* bases) {
@@ -41,7 +53,7 @@ INLINE void FindBases(const Counters* counters, const Task* task, uint* bases) {
 INLINE void CountBlocks(const Counters* counters, const Task* task, global const Stored* tile) {
   const Tiling* tiling = counters->tiling;
   const uint length = tiling->length.value;
-  const uint turn = task->width == 1 ? 1 : task->width * tiling->run.value;
+  const uint turn = TurnOf(tiling, task);
   const uint piece = length <= BLOCK ? task->length : BLOCK - BLOCK % turn;
   uint bases[BLOCK];
   FindBases(counters, task, bases);
@@ -68,10 +80,14 @@ INLINE void CountBlocks(const Counters* counters, const Task* task, global const
 
 INLINE void CountPart(const Counters* counters, const Task* task, global const Stored* tile) {
   const Tiling* tiling = counters->tiling;
-  if (BY_VALUE && tiling->segment_rank == 0 && tiling->width.value == 1) {
-    CountValues(counters, task, tile, 1);
+  const bool contiguous =
+      BY_VALUE && tiling->segment_rank == 0 && task->width == tiling->width.value;
+  if (contiguous && 8 % TurnOf(tiling, task) == 0) {
+    CountValues(counters, task, tile, 1, 8);
+  } else if (contiguous && 6 % TurnOf(tiling, task) == 0) {
+    CountValues(counters, task, tile, 1, 6);
   } else if (BY_VALUE && tiling->segment_rank == 1 && tiling->length.value == 1) {
-    CountValues(counters, task, tile, tiling->segment_axes[0].stride);
+    CountValues(counters, task, tile, tiling->segment_axes[0].stride, 8);
   } else {
     CountBlocks(counters, task, tile);
   }

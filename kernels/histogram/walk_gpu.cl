@@ -59,6 +59,16 @@ INLINE void CountVectors(const Counters* counters, global const uint4* vectors, 
   }
 }
 
+// Where all groups read one segment together, asks for this group's first batch, so that memory is
+// busy while the group sets up its counters.
+INLINE void PrefetchFirstBatch(const Tiling* tiling, global const Stored* box) {
+#ifdef NVIDIA_PTX
+  if (READING != kVectors || get_num_groups(0) != tiling->parts || tiling->segment_rank > 0) return;
+  const uint first = get_global_id(0) * VECTORS_IN_FLIGHT * LANES;
+  if (first < tiling->extent) __asm__ volatile("prefetch.global.L2 [%0];" ::"l"(box + first));
+#endif
+}
+
 // Positions [begin, end) of one segment.
 INLINE void CountSegment(const Counters* counters, global const Stored* segment, uint begin,
                          uint end, uint sharer, uint sharers) {

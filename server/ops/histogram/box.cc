@@ -18,9 +18,9 @@ constexpr size_t kMaxStreamedBytes = 256 * kMiB;
 Box Box::Of(const Shape& shape, const std::vector<int>& per_axis) {
   int64_t histogram_strides[kMaxRank] = {};
   int64_t stride = 1;
-  for (auto axis = per_axis.rbegin(); axis != per_axis.rend(); ++axis) {
-    histogram_strides[*axis] = stride;
-    stride *= shape[*axis];
+  for (int i = static_cast<int>(per_axis.size()) - 1; i >= 0; --i) {
+    histogram_strides[per_axis[i]] = stride;
+    stride *= shape[per_axis[i]];
   }
   Box box;
   for (size_t i = 0; i < shape.size(); ++i) {
@@ -42,7 +42,7 @@ int64_t Box::elements() const {
   return product;
 }
 
-absl::StatusOr<BoxReader> BoxReader::Create(Lane& lane, ValuePtr input) {
+absl::StatusOr<BoxReader> BoxReader::Create(Lane& lane, const ValuePtr& input) {
   const DeviceFacts& facts = lane.facts();
   const TensorSpec& spec = input->spec();
   BoxReader reader(lane, input);

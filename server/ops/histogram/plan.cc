@@ -131,7 +131,7 @@ class Planner {
   }
 
   void ChooseStorageAndWidth() {
-    // An odd pitch spreads equal keys of neighbouring histograms over the banks.
+    // An odd pitch spreads equal keys of neighbouring tables over banks and cache sets.
     const int64_t pitch = keys_ | 1;
     width_ = WantedWidth(keys_);
     if (pitch <= capacity_) {
@@ -143,7 +143,7 @@ class Planner {
     } else {
       storage_ = Storage::kCache;
     }
-    tiling_.pitch = Divisor(width_ == 1 ? keys_ : pitch);
+    tiling_.pitch = Divisor(gpu_ && width_ == 1 ? keys_ : pitch);
     tiling_.windows = Divisor(windows_);
   }
 

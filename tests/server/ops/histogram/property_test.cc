@@ -134,6 +134,12 @@ TEST_P(HistogramPropertyTest, EveryLengthAroundAVectorAndABlock) {
   }
 }
 
+TEST_P(HistogramPropertyTest, InterleavedChannels) {
+  for (int64_t channels = 2; channels <= 9; ++channels) {
+    Check(RandomBits(random_, {kUint8, {2, 50021, channels}}), {.per_axis = {0, -1}});
+  }
+}
+
 TEST_P(HistogramPropertyTest, AnyLayout) {
   for (int round = 0; round < 120; ++round) {
     const auto [shape, per_axis] = RandomLayout(random_, round % 8 == 0 ? 300000 : 20000, 1500);
@@ -179,6 +185,7 @@ TEST_P(HistogramPropertyTest, SixteenBitValuesByDefault) {
   const Tensor input = Sample(random_, {kInt16, {1100011}});
   Check(input, {});
   Check(input, {RealBins{40000, -100, 20000}});
+  Check(Sample(random_, {kInt16, {530003, 2}}), {.per_axis = {1}});
 }
 
 INSTANTIATE_TEST_SUITE_P(Variants, HistogramKernelTest, testing::ValuesIn(KernelVariants()),

@@ -17,9 +17,10 @@ constexpr double kInf = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 template <typename T>
-absl::StatusOr<HistogramResult> HistogramOf(std::vector<T> values, HistogramOptions options) {
+absl::StatusOr<HistogramResult> HistogramOf(std::vector<T> values,
+                                            const HistogramOptions& options) {
   const Shape shape = {std::ssize(values)};
-  return SharedClient().Histogram(Tensor::Of(shape, std::move(values)), std::move(options));
+  return SharedClient().Histogram(Tensor::Of(shape, std::move(values)), options);
 }
 
 std::vector<uint64_t> CountsOf(const HistogramResult& result) {
