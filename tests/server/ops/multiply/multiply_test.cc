@@ -249,18 +249,24 @@ TEST_P(MultiplyLongTest, BroadcastsOfEveryWidth) {
 }
 
 TEST_P(MultiplyLongTest, MoreThanTwoToThe32Elements) {
+  // A shared server would keep these gigabytes in its pool.
+  ServerOptions server_options = TestOptions();
+  server_options.device = GetParam().device;
+  const TestServer server(server_options);
   const Tensor column = RandomBits(random_, {kUint8, {70001, 1}});
   const Tensor row = RandomBits(random_, {kUint8, {65537}});
   const MultiplyOptions options = {.scale = 1.0 / 255};
   ASSERT_OK_AND_ASSIGN(const TensorResult outer,
-                       client().Multiply(column, row, options, {.keep = true}));
-  ASSERT_OK_AND_ASSIGN(const TensorResult again,
-                       client().Multiply(outer.output.remote(), row, options, {.keep = true}));
+                       server.client().Multiply(column, row, options, {.keep = true}));
+  ASSERT_OK_AND_ASSIGN(
+      const TensorResult again,
+      server.client().Multiply(outer.output.remote(), row, options, {.keep = true}));
   // The first and last rows, and those around 2^31 and 2^32 elements.
   for (const int64_t first : {0, 32766, 65534, 69998}) {
     const SliceOptions rows = {.begin = {first}, .end = {first + 3}};
     const Tensor once = reference::Multiply(reference::Slice(column, rows), row, options);
-    ASSERT_OK_AND_ASSIGN(const TensorResult actual, client().Slice(again.output.remote(), rows));
+    ASSERT_OK_AND_ASSIGN(const TensorResult actual,
+                         server.client().Slice(again.output.remote(), rows));
     EXPECT_TRUE(SameTensor(actual.output.tensor(), reference::Multiply(once, row, options)));
   }
 }

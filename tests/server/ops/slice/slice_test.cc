@@ -172,26 +172,31 @@ using SliceLongTest = SliceTest;
 TEST_P(SliceLongTest, RandomSlicesOfLargeInputs) { CheckRandomSlices(1000, 2000000); }
 
 TEST_P(SliceLongTest, MoreThanTwoToThe32Elements) {
+  // A shared server would keep these gigabytes in its pool.
+  ServerOptions server_options = TestOptions();
+  server_options.device = GetParam().device;
+  const TestServer server(server_options);
   constexpr int64_t kRows = 70001;
   const Tensor column = RandomBits(random_, {kUint8, {kRows, 1}});
   const Tensor row = RandomBits(random_, {kUint8, {65538}});
   const MultiplyOptions wrap = {.overflow = Overflow::kWrap};
   ASSERT_OK_AND_ASSIGN(const TensorResult input,
-                       client().Multiply(column, row, wrap, {.keep = true}));
+                       server.client().Multiply(column, row, wrap, {.keep = true}));
   // x[::-1, 1:] and x[::-1, :0:-1]
   for (const SliceOptions& columns :
        {SliceOptions{{1}, {kLargest}, {1}}, SliceOptions{{kLargest}, {0}, {-1}}}) {
     const SliceOptions options = {
         {0, columns.begin[0]}, {0, columns.end[0]}, {-1, columns.strides[0]}, 1, 1};
     ASSERT_OK_AND_ASSIGN(const TensorResult output,
-                         client().Slice(input.output.remote(), options, {.keep = true}));
+                         server.client().Slice(input.output.remote(), options, {.keep = true}));
     // The first and last rows, and those around 2^31 and 2^32 elements.
     for (const int64_t first : {0, 32766, 65534, 69998}) {
       const SliceOptions rows = {.begin = {first}, .end = {first + 3}};
       const Tensor expected =
           reference::Multiply(reference::Slice(reference::Slice(column, Strided({-1})), rows),
                               reference::Slice(row, columns), wrap);
-      ASSERT_OK_AND_ASSIGN(const TensorResult actual, client().Slice(output.output.remote(), rows));
+      ASSERT_OK_AND_ASSIGN(const TensorResult actual,
+                           server.client().Slice(output.output.remote(), rows));
       EXPECT_TRUE(SameTensor(actual.output.tensor(), expected));
     }
   }
