@@ -19,7 +19,7 @@
   local double name##_all[TEAMS_IN_GROUP * STRANDS]; \
   local double* name = name##_all + get_local_id(0) / TEAM * STRANDS
 
-INLINE uint TeamRow(void) { return get_global_id(0) / TEAM; }
+INLINE uint TeamRow(void) { return get_group_id(0) * TEAMS_IN_GROUP + get_local_id(0) / TEAM; }
 INLINE bool LeadsTeam(void) { return get_local_id(0) % TEAM == 0; }
 
 // Waits for the team to fill `table`, and adds it up in adjacent pairs.

@@ -52,7 +52,7 @@ class BruteForce final : public Searcher {
     reused_ = true;
     // The first search tries the coarse filter, and later ones know what it does on this data.
     inflation_ = 1;
-    if (!FilterPays({points_.space, points_.count, 1, 1}, true)) return absl::OkStatus();
+    if (!FilterPays(facts, {points_.space, points_.count, 1, 1}, true)) return absl::OkStatus();
     if (const auto coarse = FilterFormat::Coarse(facts, points_.space)) {
       RETURN_IF_ERROR(FilterOf(lane, *coarse).status());
       // Int16 seldom needs help.
@@ -64,7 +64,7 @@ class BruteForce final : public Searcher {
   absl::StatusOr<Algorithm> Search(Lane& lane, const SearchTask& task) override {
     const Problem problem = ProblemOf(task);
     const bool built = reused_ || fine_.Find(lane.device()) || coarse_.Find(lane.device());
-    if (FilterPays(problem, built)) {
+    if (FilterPays(lane.facts(), problem, built)) {
       const double inflation = inflation_;
       const Plan plan = PlanFastestFilter(lane.facts(), problem, inflation);
       if (!plan.format.coarse() && inflation > 1) inflation_ = kForgiveness * inflation;
@@ -98,7 +98,8 @@ class BruteForce final : public Searcher {
     RETURN_IF_ERROR(
         SearchListed(lane, task, leftovers.which, tally.unfinished, [&](SearchTask& some) {
           const Problem rest = ProblemOf(some);
-          if (plan.format.coarse() && FilterPays(rest, fine_.Find(lane.device()) != nullptr)) {
+          if (plan.format.coarse() &&
+              FilterPays(lane.facts(), rest, fine_.Find(lane.device()) != nullptr)) {
             const FilterFormat fine = FilterFormat::Fine(lane.facts(), points_.space);
             return SearchFiltered(lane, some, PlanFiltered(lane.facts(), rest, fine));
           }
@@ -136,7 +137,7 @@ double BruteForceSeconds(const DeviceFacts& facts, const Space& space, int64_t n
   const Problem problem{space, n, m, k};
   const double building = built ? 0 : FilterBuildSeconds(facts, space, n);
   if (m == 0) return building;
-  if (!FilterPays(problem, built)) return PlanScan(facts, problem).seconds;
+  if (!FilterPays(facts, problem, built)) return PlanScan(facts, problem).seconds;
   return building + PlanFastestFilter(facts, problem, 0).seconds;
 }
 

@@ -11,12 +11,14 @@ namespace {
 // With fewer points than this, only a large batch gains by the filter.
 constexpr int64_t kFewPoints = 512;
 constexpr int64_t kLargeBatch = 256;
-constexpr int64_t kFewestQueriesToBuild = 8;
 constexpr int kMaxFilteredRounds = 10;
 // Lists far longer than needed cost nothing until they are used, and let tight clusters, in which
 // the filter cannot tell points apart, be measured without a scan.
 constexpr int64_t kRoomyCapacity = 32768;
 constexpr int64_t kMaxParts = 4096;
+// On a CPU, a scan takes at least this many queries over a part that stays in the L2 cache.
+constexpr int64_t kCpuScanQueries = 16;
+constexpr size_t kCpuPartBytes = 256 * kKiB;
 
 // Seconds for one of each thing, on the whole device.
 struct Costs {
@@ -114,8 +116,9 @@ int64_t PassSize(int64_t queries, int64_t most) {
 }
 
 void AddUpSeconds(int64_t queries, Plan& plan) {
-  for (const Round& round : plan.rounds)
+  for (const Round& round : plan.rounds) {
     plan.seconds += round.filter_seconds + round.select_seconds;
+  }
   plan.seconds *= static_cast<double>(CeilDiv(queries, plan.pass));
 }
 
@@ -221,11 +224,12 @@ int64_t Round::run_places() const {
   return most;
 }
 
-bool FilterPays(const Problem& problem, bool built) {
+bool FilterPays(const DeviceFacts& facts, const Problem& problem, bool built) {
+  // Making the copy costs about as much as a scan for this many queries.
+  const int64_t queries_to_build = HasGpuShape(facts) ? 8 : 32;
   const int64_t fewest = problem.m >= kLargeBatch ? 2 * kFilterTile : kFewPoints;
   return problem.n >= fewest && problem.k <= problem.n / 4 &&
-         problem.space.d <= kMaxFilteredCoordinates &&
-         (built || problem.m >= kFewestQueriesToBuild);
+         problem.space.d <= kMaxFilteredCoordinates && (built || problem.m >= queries_to_build);
 }
 
 double FilterBuildSeconds(const DeviceFacts& facts, const Space& space, int64_t n) {
@@ -267,11 +271,20 @@ Plan PlanScan(const DeviceFacts& facts, const Problem& problem) {
   const auto n = static_cast<double>(problem.n);
   Round round{.end = problem.n, .keep = problem.k, .part_length = problem.n, .candidates = n};
   const double lone = SelectSeconds(facts, problem.space, round, 1e6) / 1e6;
-  const int64_t timely = PassSize(problem.m, static_cast<int64_t>(kTileSeconds / lone));
+  const bool gpu = HasGpuShape(facts);
+  const int64_t timely = PassSize(
+      problem.m, std::max<int64_t>(std::llround(kTileSeconds / lone), gpu ? 1 : kCpuScanQueries));
 
-  // Enough parts to fill the device, if they can be long enough to be worth merging.
-  const int64_t wanted = std::min(CeilDiv<int64_t>(8 * facts.compute_units, timely), kMaxParts);
-  round.part_length = problem.k > run ? run : std::max(CeilDiv(problem.n, wanted), 4 * run);
+  if (problem.k > run) {
+    round.part_length = run;
+  } else if (gpu) {
+    // Enough parts to fill the device, if they can be long enough to be worth merging.
+    const int64_t wanted = CeilDiv<int64_t>(8 * facts.compute_units, timely);
+    round.part_length = std::max(CeilDiv(problem.n, wanted), 4 * run);
+  } else {
+    const int64_t cached = kCpuPartBytes / problem.space.row_bytes();
+    round.part_length = std::max({cached, 32 * problem.k, CeilDiv(problem.n, kMaxParts)});
+  }
   round.parts = CeilDiv(problem.n, round.part_length);
 
   const int64_t fitting = ScratchBytes(facts) / (ScratchPerQuery(problem.space, round) + 1);

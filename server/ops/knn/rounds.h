@@ -54,7 +54,7 @@ struct Problem {
 inline constexpr double kTileSeconds = 0.015;
 
 // Whether the filter can beat a scan, given whether its copy has been made.
-bool FilterPays(const Problem& problem, bool built);
+bool FilterPays(const DeviceFacts& facts, const Problem& problem, bool built);
 double FilterBuildSeconds(const DeviceFacts& facts, const Space& space, int64_t n);
 
 // A small sample measured in full, then ever larger rounds through a filter whose "inflation" is

@@ -199,9 +199,9 @@ TEST_P(KnnPropertyTest, TheFineFilterFinishesWhatTheCoarseOneCannot) {
   Random random(4);
   constexpr int64_t kCount = 6000;
   constexpr int64_t kD = 33;
-  KnnData data = MakeKnnData(random, DataKind::kNormal, DataType::kFloat32, kCount, 20, kD);
+  KnnData data = MakeKnnData(random, DataKind::kNormal, DataType::kFloat32, kCount, 40, kD);
   for (int64_t row = 0; row < kCount; row += 5) data.points.As<float>()[row * kD] = 1e5;
-  for (int64_t row = 0; row < 20; ++row) data.queries.As<float>()[row * kD] = 0;
+  for (int64_t row = 0; row < 40; ++row) data.queries.As<float>()[row * kD] = 0;
   EXPECT_EQ(CheckData(client_, {.k = 10}, data), 0);
 }
 
@@ -210,7 +210,7 @@ TEST_P(KnnPropertyTest, PointsLargerThanTheBudgetOrABuffer) {
     const TestServer server(options);
     Check(server.client(), {DataKind::kLattice, 20000, 150, 16, 20});
     Check(server.client(),
-          {.n = 20000, .m = 9, .d = 16, .k = 30, .metric = Metric::kCosine, .limited = true});
+          {.n = 20000, .m = 33, .d = 16, .k = 30, .metric = Metric::kCosine, .limited = true});
     Check(server.client(), {.n = 20000, .m = 2, .d = 16, .k = 4500});
   }
 }
