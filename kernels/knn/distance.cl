@@ -34,6 +34,12 @@ INLINE real FoldChains(real16 chains) {
   return FoldFour(eight.even + eight.odd);
 }
 
+// PoCL's vload16 loads in small pieces.
+INLINE real16 LoadSixteen(global const real* row) {
+  typedef real16 __attribute__((aligned(sizeof(real)))) Unaligned;
+  return *(global const Unaligned*)row;
+}
+
 // The `count` < CHAINS values at `row`, then zeros, which leave a chain as it is.
 INLINE real16 LoadTail(global const real* row, uint count) {
 #define AT(i) (i < count ? row[i] : (real)0)
@@ -51,7 +57,7 @@ INLINE real ExactSum(global const real* query, global const real* point, uint d)
   real16 chains = 0;
   uint j = 0;
   for (; j + CHAINS <= d; j += CHAINS) {
-    chains = ADD_TERM(chains, vload16(0, query + j), vload16(0, point + j));
+    chains = ADD_TERM(chains, LoadSixteen(query + j), LoadSixteen(point + j));
   }
   if (j < d) chains = ADD_TERM(chains, LoadTail(query + j, d - j), LoadTail(point + j, d - j));
   return FoldChains(chains);

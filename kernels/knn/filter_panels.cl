@@ -50,12 +50,15 @@ kernel void Filter(Sweep sweep, global const margin* restrict queries,
     UNROLLED for (uint q = 0; q < QUERIES; ++q) all_signs &= as_int16(margins[q]);
     if (AllNegative(all_signs.lo & all_signs.hi)) continue;
     // A copy, so that indexing it does not move the margins out of their registers.
-    int signs[QUERIES * POINT_PANEL];
-    UNROLLED for (uint q = 0; q < QUERIES; ++q) vstore16(as_int16(margins[q]), q, signs);
+    union {
+      int16 panel;
+      int each[POINT_PANEL];
+    } signs[QUERIES];
+    UNROLLED for (uint q = 0; q < QUERIES; ++q) signs[q].panel = as_int16(margins[q]);
     for (uint q = 0; q < QUERIES; ++q) {
-      if (AllNegative(vload8(2 * q, signs) & vload8(2 * q + 1, signs))) continue;
+      if (AllNegative(signs[q].panel.lo & signs[q].panel.hi)) continue;
       for (uint p = 0; p < POINT_PANEL; ++p) {
-        if (signs[q * POINT_PANEL + p] >= 0) {
+        if (signs[q].each[p] >= 0) {
           AddCandidate(sweep, progress, lists, first_query + q, position + p);
         }
       }
