@@ -10,8 +10,9 @@
 namespace clserve {
 namespace {
 
-constexpr absl::string_view kTypeNames[] = {"uint8",  "int8",  "uint16",  "int16",   "uint32", "int32",
-                                            "uint64", "int64", "float16", "float32", "float64"};
+constexpr absl::string_view kTypeNames[] = {"uint8",   "int8",    "uint16", "int16",
+                                            "uint32",  "int32",   "uint64", "int64",
+                                            "float16", "float32", "float64"};
 
 constexpr int kHalfSign = 0x8000;
 constexpr int kHalfInfinity = 0x7c00;

@@ -9,11 +9,11 @@
 #define CLSERVE_CONCAT_INNER(a, b) a##b
 #define CLSERVE_CONCAT(a, b) CLSERVE_CONCAT_INNER(a, b)
 
-#define CLSERVE_EXIT_IF_ERROR(exit, ...)                               \
-  do {                                                                 \
-    if (absl::Status failure = (__VA_ARGS__); !failure.ok()) {         \
-      exit failure;                                                    \
-    }                                                                  \
+#define CLSERVE_EXIT_IF_ERROR(exit, ...)                                                 \
+  do {                                                                                   \
+    if (absl::Status clserve_macro_status = (__VA_ARGS__); !clserve_macro_status.ok()) { \
+      exit clserve_macro_status;                                                         \
+    }                                                                                    \
   } while (false)
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `target` is a declaration, `exit` a keyword.

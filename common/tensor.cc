@@ -59,9 +59,8 @@ std::string TensorSpec::ToString() const {
 }
 
 double Tensor::At(int64_t position) const {
-  return VisitDataType(spec.dtype, [&](auto zero) {
-    return static_cast<double>(As<decltype(zero)>()[position]);
-  });
+  return VisitDataType(
+      spec.dtype, [&](auto zero) { return static_cast<double>(As<decltype(zero)>()[position]); });
 }
 
 }  // namespace clserve

@@ -14,7 +14,7 @@ namespace {
 constexpr size_t kMaxAutoSharedBytes = kGiB;
 // Each region that a caller holds is an open socket on both sides.
 constexpr int kMaxKeptRegions = 128;
-const size_t kChunkBytes = getenv("T_CHUNK") ? atoi(getenv("T_CHUNK")) : kMiB;
+constexpr size_t kChunkBytes = kMiB;
 // A stripe must be worth a thread.
 constexpr size_t kMinStripeBytes = 4 * kMiB;
 constexpr size_t kMaxCopyThreads = 8;

@@ -12,7 +12,8 @@ namespace {
 
 using std::chrono::microseconds;
 
-// NVIDIA's own waits spin a core for as long as they last. This one spins through a short command,
+// NVIDIA's own waits spin a core for as long as they last. This one spins through a short command
+// (yielding would give the core away for milliseconds),
 // then sleeps for a small part of the time so far, which bounds how late it can be.
 cl_int PollUntilDone(const cl::Event& event, Clock::time_point start) {
   constexpr microseconds kSpin(250);
@@ -27,9 +28,7 @@ cl_int PollUntilDone(const cl::Event& event, Clock::time_point start) {
     if (error != CL_SUCCESS) return error;
     if (state <= CL_COMPLETE) return state;
     const Clock::duration waited = Clock::now() - start;
-    if (waited < kSpin) {
-      std::this_thread::yield();
-    } else {
+    if (waited > kSpin) {
       std::this_thread::sleep_for(
           std::clamp<Clock::duration>(waited / kLateness, kShortestNap, kLongestNap));
     }

@@ -15,6 +15,12 @@ namespace {
 constexpr size_t kInlineWriteBytes = 32 * kKiB;
 constexpr uint32_t kPoisonWord = 0x7badc0de;
 
+bool HasEnded(const cl::Event& event) {
+  cl_int state = CL_QUEUED;
+  return event.getInfo(CL_EVENT_COMMAND_EXECUTION_STATUS, &state) == CL_SUCCESS &&
+         state == CL_COMPLETE;
+}
+
 }  // namespace
 
 class Lane::Impl {
@@ -34,22 +40,30 @@ class Lane::Impl {
     const Clock::time_point queued = Clock::now();
     cl::Event event;
     RETURN_IF_ERROR(CheckCl(enqueue(&event), action));
+    unflushed = true;
     commands.push_back({std::move(event), phase, queued, std::move(holds)});
     return absl::OkStatus();
   }
 
+  absl::Status Flush() {
+    return std::exchange(unflushed, false) ? CheckCl(queue.flush(), "start commands")
+                                           : absl::OkStatus();
+  }
+
   absl::Status Wait(const cl::Event& event) {
-    RETURN_IF_ERROR(CheckCl(queue.flush(), "start its commands"));
+    RETURN_IF_ERROR(Flush());
     return driver.Wait(event);
   }
 
   // Waits for the oldest `count` commands, and lets go of what they held even if they failed.
   absl::Status Retire(size_t count) {
+    // Asking the driver takes a microsecond or two, so one answer serves for all if it can.
+    const bool all_ended = count > 0 && HasEnded(commands[count - 1].event);
     absl::Status status;
     while (count > 0) {
       size_t run = 1;
       while (run < count && commands[run].phase == commands[0].phase) ++run;
-      status.Update(WaitAndTime(run));
+      status.Update(WaitAndTime(run, all_ended));
       commands.erase(commands.begin(), commands.begin() + run);
       commands_before_tile -= std::min(commands_before_tile, run);
       count -= run;
@@ -59,10 +73,9 @@ class Lane::Impl {
 
   // Waits for the oldest `run` commands, which have one phase and so end in order, and adds their
   // time to it. Without the device's clock, that is the time for which the host saw them pending.
-  absl::Status WaitAndTime(size_t run) {
+  absl::Status WaitAndTime(size_t run, bool known_to_have_ended) {
     const cl::Event& last = commands[run - 1].event;
-    const bool ended_unseen =
-        run < commands.size() && last.getInfo<CL_EVENT_COMMAND_EXECUTION_STATUS>() == CL_COMPLETE;
+    const bool ended_unseen = run < commands.size() && (known_to_have_ended || HasEnded(last));
     if (!ended_unseen) RETURN_IF_ERROR(Wait(last));
     const Clock::time_point end = ended_unseen ? commands[run].queued : Clock::now();
     if (commands[0].phase == nullptr) return absl::OkStatus();
@@ -156,6 +169,7 @@ class Lane::Impl {
   Staging staging;
   std::deque<Command> commands;
   size_t commands_before_tile = 0;
+  bool unflushed = false;
   absl::flat_hash_map<std::string, cl::Kernel> kernels;
   std::function<absl::Status()> interrupt;
   LaneTimes times;
@@ -297,21 +311,15 @@ absl::Status Lane::Fill(const Buffer& target, uint32_t word) {
 }
 
 absl::Status Lane::EndTile() {
-  RETURN_IF_ERROR(CheckCl(impl_->queue.flush(), "start a tile"));
+  RETURN_IF_ERROR(impl_->Flush());
   RETURN_IF_ERROR(impl_->Retire(impl_->commands_before_tile));
   impl_->commands_before_tile = impl_->commands.size();
   return impl_->interrupt ? impl_->interrupt() : absl::OkStatus();
 }
 
 absl::Status Lane::Finish() {
-  // Up to the last reads first, so that each piece of those is delivered while the next arrives.
-  size_t before_reads = impl_->commands.size();
-  while (before_reads > 0 && impl_->commands[before_reads - 1].phase == &LaneTimes::copy_out) {
-    --before_reads;
-  }
-  absl::Status status = impl_->Retire(before_reads);
-  status.Update(impl_->staging.Drain());
-  status.Update(impl_->Retire(impl_->commands.size()));
+  absl::Status status = impl_->Retire(impl_->commands.size());
+  status.Update(impl_->staging.Drain(/*known_to_have_ended=*/status.ok()));
   return status;
 }
 

@@ -27,19 +27,19 @@ void Staging::Submit(const Bytes& piece, cl::Event command, Bytes deliver_to) {
   pieces_.push_back({offset, std::move(command), std::move(deliver_to)});
 }
 
-absl::Status Staging::RetireOldest() {
+absl::Status Staging::RetireOldest(bool known_to_have_ended) {
   const Piece piece = std::move(pieces_.front());
   pieces_.pop_front();
-  RETURN_IF_ERROR(wait_(piece.command));
+  if (!known_to_have_ended) RETURN_IF_ERROR(wait_(piece.command));
   if (piece.deliver_to.size() != 0) {
     std::memcpy(piece.deliver_to.data(), ring_.data() + piece.offset, piece.deliver_to.size());
   }
   return absl::OkStatus();
 }
 
-absl::Status Staging::Drain() {
+absl::Status Staging::Drain(bool known_to_have_ended) {
   absl::Status status;
-  while (!pieces_.empty()) status.Update(RetireOldest());
+  while (!pieces_.empty()) status.Update(RetireOldest(known_to_have_ended));
   return status;
 }
 

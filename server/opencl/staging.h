@@ -23,8 +23,8 @@ class Staging {
   absl::StatusOr<Bytes> Acquire(size_t bytes);
   // `command` uses the piece just acquired. Once it has ended, the piece is copied to `deliver_to`.
   void Submit(const Bytes& piece, cl::Event command, Bytes deliver_to = {});
-  // Waits for and delivers every piece.
-  absl::Status Drain();
+  // Delivers every piece.
+  absl::Status Drain(bool known_to_have_ended);
 
  private:
   struct Piece {
@@ -33,7 +33,7 @@ class Staging {
     Bytes deliver_to;
   };
 
-  absl::Status RetireOldest();
+  absl::Status RetireOldest(bool known_to_have_ended = false);
 
   Device& device_;
   const std::function<absl::Status(const cl::Event&)> wait_;

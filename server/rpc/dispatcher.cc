@@ -17,13 +17,11 @@ namespace {
 constexpr const char* kUnknownOperation = "unknown";
 // Health checks have an allowance of their own, so that they are answered under any load.
 constexpr size_t kMaxHealthCalls = 1024;
-// What a client may send before the server asks for it: all that an unread call can hold.
-constexpr int kStreamWindowBytes = 1 << 20;
 constexpr int kKeepaliveMs = 60'000;
 // A small call took 55 us longer with one queue for twelve threads than with a queue for every two.
-constexpr int kMaxQueues = 8;
-// A tiny job and a short one may each be running on a polling thread, and one must be left.
-const int kPollersPerQueue = getenv("T_THREADS") ? atoi(getenv("T_THREADS")) : 3;
+constexpr int kMaxQueues = 4;
+// One may be running a job, and the other then serves the rest of their connections.
+constexpr int kPollersPerQueue = 2;
 constexpr int kAcceptsPerQueue = 32;
 
 std::vector<Method> AllMethods() {
@@ -53,7 +51,7 @@ void TuneTransport(const Dispatcher::Options& options, const MessageMemory& memo
   // With probing, gRPC widens the windows until unread calls fill the memory.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES,
-                             getenv("T_WINDOW") ? atoi(getenv("T_WINDOW")) : kStreamWindowBytes);
+                             static_cast<int>(memory.window_bytes()));
   // GrpcCall checks sizes, with a better message; gRPC too would only check after buffering.
   builder.SetMaxReceiveMessageSize(-1);
   // A small compressed message could unpack to any size.
@@ -113,8 +111,7 @@ class GrpcDispatcher final : public Dispatcher {
     builder.AddListeningPort(options_.address, CredentialsFor(options_), &port_);
     builder.RegisterAsyncGenericService(&service_);
     TuneTransport(options_, memory_, builder);
-    queues_.resize(getenv("T_CQS") ? atoi(getenv("T_CQS"))
-                                   : std::clamp(HostCoreLimit() / 2, 1, kMaxQueues));
+    queues_.resize(std::clamp(HostCoreLimit() / 4, 1, kMaxQueues));
     for (auto& queue : queues_) queue = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) {

@@ -1,5 +1,7 @@
 #include "server/rpc/message_memory.h"
 
+#include <algorithm>
+
 namespace clserve {
 namespace {
 
@@ -12,6 +14,12 @@ absl::Status MessageMemoryBusy() {
 }
 
 }  // namespace
+
+size_t MessageMemory::window_bytes() const {
+  // Up to 4 MiB, a wider window makes streams faster. Waiting calls hold a quarter of the budget at
+  // most.
+  return std::clamp(known_.limit() / 4 / kMaxTurnWaiters, 64 * kKiB, 4 * kMiB);
+}
 
 size_t MessageMemory::reserved_bytes() const {
   const std::lock_guard lock(mutex_);

@@ -31,6 +31,8 @@ class MessageMemory {
   size_t max_message_bytes() const { return max_message_bytes_; }
   size_t limit_bytes() const { return known_.limit() + turns_ * max_message_bytes_; }
   size_t reserved_bytes() const;
+  // The flow-control window: what a client may send before the server asks for it.
+  size_t window_bytes() const;
 
   // RESOURCE_EXHAUSTED for a message over the limit. `what` is "the request" or "the reply".
   absl::Status CheckSize(absl::string_view what, size_t message_bytes) const;

@@ -9,7 +9,7 @@ namespace clserve {
 namespace {
 
 // With its framing, well under the 4 MiB that a stock client accepts.
-const size_t kDownloadChunkBytes = getenv("T_CHUNK") ? atoi(getenv("T_CHUNK")) : 2 * kMiB;
+constexpr size_t kDownloadChunkBytes = 2 * kMiB;
 
 absl::StatusOr<Bytes> FindSharedRange(const v1::SharedRange& range, size_t needed,
                                       Services& services) {
@@ -101,8 +101,7 @@ class UploadCall {
         co_return Invalid("only the first message of an upload may have a header or a stripe");
       }
       // The bytes are in the cache of the thread that read them, so it writes them if it can.
-      static const bool t_hop = getenv("T_HOP");
-      if (more && (t_hop || upload_->writes_may_wait())) co_await ResumeOn(services_.pool);
+      if (more && upload_->writes_may_wait()) co_await ResumeOn(services_.pool);
     }
     if (received < size) {
       co_return Invalid("the upload ended after ", received, " bytes, but announced ", size);

@@ -17,11 +17,8 @@ constexpr double kRunOnCallerSeconds = 0.5e-3;
 // Batches at once, measured on an H100. Tiny jobs are all driver time, which threads cannot share.
 // With two short ones, one is queued while the other runs, and the rest wait and merge. Long ones
 // overlap each other's copies.
-const size_t kPlaces[] = {size_t(getenv("T_TINY") ? atoi(getenv("T_TINY")) : 1),
-                          size_t(getenv("T_PLACES") ? atoi(getenv("T_PLACES")) : 2), 3};
-const size_t kMaxBackToBack = getenv("T_B2B") ? atoi(getenv("T_B2B")) : 16;
-// A worker gives up its place before it sends the replies, and a spare one takes it.
-constexpr size_t kSpareWorkers = 3;
+constexpr size_t kPlaces[] = {1, 2, 3};
+constexpr size_t kMaxTinyBatch = 8;
 
 LineKind LineFor(double estimated_seconds) {
   if (estimated_seconds < kTinyJobSeconds) return kTinyLine;
@@ -30,11 +27,11 @@ LineKind LineFor(double estimated_seconds) {
 
 }  // namespace
 
-DeviceQueue::DeviceQueue(Device& device, size_t max_waiting)
-    : device_(device), max_waiting_(max_waiting) {
+DeviceQueue::DeviceQueue(Device& device, size_t max_waiting, std::atomic_flag& running_on_caller)
+    : device_(device), max_waiting_(max_waiting), running_on_caller_(running_on_caller) {
   for (const LineKind kind : {kTinyLine, kShortLine, kLongLine}) {
     lines_[kind].places = kPlaces[kind];
-    for (size_t i = 0; i < kPlaces[kind] + kSpareWorkers; ++i) {
+    for (size_t i = 0; i < kPlaces[kind]; ++i) {
       workers_.emplace_back([this, kind] { Work(lines_[kind]); });
     }
   }
@@ -66,8 +63,10 @@ void DeviceQueue::Submit(Ticket ticket) {
   const bool device_is_prompt = !device_.facts().is_cpu || lines_[kLongLine].running == 0;
   if (entry.estimated_seconds < kRunOnCallerSeconds && device_is_prompt && line.waiting.empty() &&
       line.running == 0 && alone_ == 0) {
-    RunBatch(line, std::move(batch), std::move(lock));
-    return;
+    if (!running_on_caller_.test_and_set()) {
+      RunBatch(line, std::move(batch), std::move(lock), /*on_worker=*/false);
+      return;
+    }
   }
   line.waiting.splice(line.waiting.end(), batch);
   WakeWorkers();
@@ -89,14 +88,14 @@ DeviceQueue::Batch DeviceQueue::TakeBatch(Line& line) {
   Batch batch;
   batch.splice(batch.end(), line.waiting, line.waiting.begin());
   const Entry& first = batch.front();
-  const bool back_to_back = first.merge.key.empty();
-  if (first.alone || (back_to_back && &line != &lines_[kTinyLine])) return batch;
+  const bool side_by_side = first.merge.key.empty();
+  if (first.alone || (side_by_side && &line != &lines_[kTinyLine])) return batch;
   size_t bytes = first.merge.bytes;
   for (auto next = line.waiting.begin(); next != line.waiting.end();) {
     const auto entry = next++;
     if (entry->merge.key != first.merge.key) continue;
     bytes += entry->merge.bytes;
-    if (back_to_back ? batch.size() == kMaxBackToBack : bytes > kMaxMergedBytes) break;
+    if (side_by_side ? batch.size() == kMaxTinyBatch : bytes > kMaxMergedBytes) break;
     batch.splice(batch.end(), line.waiting, entry);
   }
   return batch;
@@ -108,11 +107,13 @@ void DeviceQueue::Work(Line& line) {
     line.startable.wait(lock, [&] { return stopping_ || CanStart(line); });
     if (stopping_) return;
     Batch batch = TakeBatch(line);
-    RunBatch(line, std::move(batch), std::move(lock));
+    RunBatch(line, std::move(batch), std::move(lock), /*on_worker=*/true);
   }
 }
 
-void DeviceQueue::RunBatch(Line& line, Batch batch, std::unique_lock<std::mutex> lock) {
+void DeviceQueue::RunBatch(Line& line, Batch batch, std::unique_lock<std::mutex> lock,
+                           bool on_worker) {
+  const bool was_alone = batch.front().alone;
   ++line.running;
   ++running_;
   WakeWorkers();
@@ -142,34 +143,46 @@ void DeviceQueue::RunBatch(Line& line, Batch batch, std::unique_lock<std::mutex>
     alone_ -= entry->alone ? 1 : 0;
     backlog_seconds_ -= entry->estimated_seconds;
   }
-  WakeWorkers();
+  if (!on_worker) running_on_caller_.clear();
+  const bool more_to_do = CanStart(line);
+  // A worker takes the next batch itself.
+  if (!on_worker || alone_ > 0 || was_alone) WakeWorkers();
   lock.unlock();
 
   for (Entry& entry : batch) {
     entry.job->execution.queue_seconds = Duration(started - entry.arrived).count();
-    entry.done(std::move(entry.status));
+  }
+  const auto reply = [ended = std::make_shared<Batch>(std::move(batch))] {
+    for (Entry& entry : *ended) entry.done(std::move(entry.status));
+  };
+  if (on_worker && more_to_do) {
+    repliers_.Post(reply);
+  } else {
+    reply();
   }
 }
 
 void DeviceQueue::Execute(std::span<Entry* const> entries) {
-  if (entries.size() == 1) {
-    Entry& entry = *entries[0];
-    // Free memory that the pool keeps may be what the driver was short of.
-    if (entry.alone) device_.TrimBuffers(Duration(0));
-    entry.status = CatchExceptions([&] { return RunJob(*entry.job, device_, entry.helpers); });
+  if (entries.size() > 1 && !entries[0]->merge.key.empty()) {
+    std::vector<Job*> jobs;
+    for (const Entry* entry : entries) jobs.push_back(entry->job);
+    if (CatchExceptions([&] { return RunMerged(jobs, device_); }).ok()) return;
+    // Halving finds the job at fault, and the others still get their answers.
+    Execute(entries.first(entries.size() / 2));
+    Execute(entries.subspan(entries.size() / 2));
     return;
   }
-  std::vector<Job*> jobs;
-  for (const Entry* entry : entries) jobs.push_back(entry->job);
-  if (entries[0]->merge.key.empty()) {
-    std::vector<absl::Status> statuses = RunBackToBack(jobs, device_);
-    for (size_t i = 0; i < entries.size(); ++i) entries[i]->status = std::move(statuses[i]);
-    return;
+  // Free memory that the pool keeps may be what the driver was short of.
+  if (entries[0]->alone) device_.TrimBuffers(Duration(0));
+  // All are queued before any is waited for, so that they overlap on the device.
+  std::vector<absl::StatusOr<StartedJob>> started;
+  started.reserve(entries.size());
+  for (const Entry* entry : entries) {
+    started.push_back(StartedJob::Start(*entry->job, device_, entry->helpers));
   }
-  if (CatchExceptions([&] { return RunMerged(jobs, device_); }).ok()) return;
-  // Halving finds the job at fault, and the others still get their answers.
-  Execute(entries.first(entries.size() / 2));
-  Execute(entries.subspan(entries.size() / 2));
+  for (size_t i = 0; i < entries.size(); ++i) {
+    entries[i]->status = started[i].ok() ? std::move(*started[i]).Finish() : started[i].status();
+  }
 }
 
 void DeviceQueue::DropUnwanted() {

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <thread>
 
+#include "server/base/thread_pool.h"
 #include "server/opencl/device.h"
 #include "server/scheduler/job.h"
 #include "server/scheduler/merge_rows.h"
@@ -25,7 +26,8 @@ class DeviceQueue {
     std::vector<Device*> helpers;
   };
 
-  DeviceQueue(Device& device, size_t max_waiting);
+  // All queues share `running_on_caller`, so that at most one of the callers' threads is held up.
+  DeviceQueue(Device& device, size_t max_waiting, std::atomic_flag& running_on_caller);
   // Every ticket must be done.
   ~DeviceQueue();
 
@@ -66,12 +68,13 @@ class DeviceQueue {
   Batch TakeBatch(Line& line);
   void Work(Line& line);
   // Takes one of the line's places, and runs the batch with `lock` released.
-  void RunBatch(Line& line, Batch batch, std::unique_lock<std::mutex> lock);
+  void RunBatch(Line& line, Batch batch, std::unique_lock<std::mutex> lock, bool on_worker);
   void Execute(std::span<Entry* const> entries);
   void WakeWorkers();
 
   Device& device_;
   const size_t max_waiting_;
+  std::atomic_flag& running_on_caller_;
   mutable std::mutex mutex_;
   std::array<Line, 3> lines_;
   // Jobs that wait or run with `alone` set. No other starts meanwhile.
@@ -79,6 +82,8 @@ class DeviceQueue {
   size_t running_ = 0;
   double backlog_seconds_ = 0;
   bool stopping_ = false;
+  // A reply costs as much as a tiny job, so a worker with more to do hands its replies over.
+  ThreadPool repliers_{8};
   std::vector<std::jthread> workers_;
 };
 

@@ -54,7 +54,8 @@ absl::Status RunMerged(std::span<Job* const> jobs, Device& device) {
         std::any_of(jobs.begin(), jobs.end(), [](const Job* job) { return job->interrupt().ok(); });
     return wanted ? absl::OkStatus() : jobs[0]->interrupt();
   };
-  RETURN_IF_ERROR(RunJob(merged, device, {}));
+  ASSIGN_OR_RETURN(StartedJob started, StartedJob::Start(merged, device));
+  RETURN_IF_ERROR(std::move(started).Finish());
 
   for (size_t i = 0; i < merged.results.size(); ++i) {
     const std::byte* next = merged.results[i].target->data();

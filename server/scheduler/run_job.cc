@@ -1,6 +1,5 @@
 #include "server/scheduler/run_job.h"
 
-#include <array>
 #include <map>
 
 #include "server/base/exceptions.h"
@@ -72,38 +71,23 @@ absl::Status QueueJob(Job& job, Lane& lane, std::span<Device* const> helpers) {
   return absl::OkStatus();
 }
 
-absl::Status FinishJobs(std::span<Job* const> jobs, Lane& lane) {
-  RETURN_IF_ERROR(lane.Finish());
-  const LaneTimes times = lane.TakeTimes();
-  for (Job* job : jobs) {
-    job->execution.copy_in_seconds = times.copy_in;
-    job->execution.compute_seconds = times.compute;
-    job->execution.copy_out_seconds = times.copy_out;
-    job->execution.batch_size = static_cast<int>(jobs.size());
-  }
-  return absl::OkStatus();
-}
-
 }  // namespace
 
-absl::Status RunJob(Job& job, Device& device, std::span<Device* const> helpers) {
-  ASSIGN_OR_RETURN(const Device::LaneLoan lane, device.BorrowLane());
-  RETURN_IF_ERROR(QueueJob(job, *lane, helpers));
-  return FinishJobs(std::array{&job}, *lane);
+absl::StatusOr<StartedJob> StartedJob::Start(Job& job, Device& device,
+                                             std::span<Device* const> helpers) {
+  ASSIGN_OR_RETURN(Device::LaneLoan lane, device.BorrowLane());
+  RETURN_IF_ERROR(CatchExceptions([&] { return QueueJob(job, *lane, helpers); }));
+  return StartedJob(job, std::move(lane));
 }
 
-std::vector<absl::Status> RunBackToBack(std::span<Job* const> jobs, Device& device) {
-  const absl::StatusOr<Device::LaneLoan> lane = device.BorrowLane();
-  std::vector<absl::Status> statuses(jobs.size(), lane.status());
-  if (!lane.ok()) return statuses;
-  for (size_t i = 0; i < jobs.size(); ++i) {
-    statuses[i] = CatchExceptions([&] { return QueueJob(*jobs[i], **lane, {}); });
-    // A wait inside that job may have been for a failed command of one before it.
-    if (absl::IsInternal(statuses[i])) std::fill_n(statuses.begin(), i, statuses[i]);
-  }
-  const absl::Status finished = FinishJobs(jobs, **lane);
-  for (absl::Status& status : statuses) status.Update(finished);
-  return statuses;
+absl::Status StartedJob::Finish() && {
+  const Device::LaneLoan lane = std::move(lane_);
+  RETURN_IF_ERROR(lane->Finish());
+  const LaneTimes times = lane->TakeTimes();
+  job_->execution.copy_in_seconds = times.copy_in;
+  job_->execution.compute_seconds = times.compute;
+  job_->execution.copy_out_seconds = times.copy_out;
+  return absl::OkStatus();
 }
 
 }  // namespace clserve

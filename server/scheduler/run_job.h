@@ -2,16 +2,26 @@
 
 #include <span>
 
+#include "server/opencl/device.h"
 #include "server/scheduler/job.h"
 
 namespace clserve {
 
-// Runs the steps and delivers the results, with nothing left queued when it returns. A long
-// row-wise step also uses `helpers`.
-absl::Status RunJob(Job& job, Device& device, std::span<Device* const> helpers);
+// A job whose steps, and the delivery of whose results, are queued on a lane of its own.
+class StartedJob {
+ public:
+  // A long row-wise step also uses `helpers`. On an error nothing is left queued.
+  static absl::StatusOr<StartedJob> Start(Job& job, Device& device,
+                                          std::span<Device* const> helpers = {});
 
-// The same for tiny jobs, queued one behind another with a single wait at the end. Threads that
-// each queue and wait for their own spend most of their time on the driver's lock.
-std::vector<absl::Status> RunBackToBack(std::span<Job* const> jobs, Device& device);
+  // Waits until the results are whole.
+  absl::Status Finish() &&;
+
+ private:
+  StartedJob(Job& job, Device::LaneLoan lane) : job_(&job), lane_(std::move(lane)) {}
+
+  Job* job_;
+  Device::LaneLoan lane_;
+};
 
 }  // namespace clserve

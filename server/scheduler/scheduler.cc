@@ -10,7 +10,7 @@ namespace clserve {
 
 Scheduler::Scheduler(std::span<const std::unique_ptr<Device>> devices, size_t max_waiting) {
   for (const auto& device : devices) {
-    queues_.push_back(std::make_unique<DeviceQueue>(*device, max_waiting));
+    queues_.push_back(std::make_unique<DeviceQueue>(*device, max_waiting, running_on_caller_));
   }
 }
 

@@ -31,6 +31,7 @@ class Scheduler {
   // Fills in the rest of `ticket`.
   absl::StatusOr<DeviceQueue*> Place(DeviceQueue::Ticket& ticket) const;
 
+  std::atomic_flag running_on_caller_;
   std::vector<std::unique_ptr<DeviceQueue>> queues_;
 };
 

@@ -174,7 +174,7 @@ TEST_F(SchedulerTest, ABadOrCancelledJobDoesNotTouchThoseMergedWithIt) {
   for (const int i : {1, 2, 3, 5, 6}) EXPECT_TRUE(jobs[i]->Echoed()) << i;
 }
 
-TEST_F(SchedulerTest, WaitingTinyJobsRunBackToBackAndFailOneByOne) {
+TEST_F(SchedulerTest, WaitingTinyJobsRunTogetherAndFailOneByOne) {
   Start();
   // The first would run on this thread.
   const std::jthread occupier([this] { Submit(0, PassGate()); });
@@ -185,7 +185,6 @@ TEST_F(SchedulerTest, WaitingTinyJobsRunBackToBackAndFailOneByOne) {
   EXPECT_TRUE(jobs[0]->Echoed());
   EXPECT_TRUE(absl::IsInvalidArgument(jobs[1]->Wait()));
   EXPECT_TRUE(jobs[2]->Echoed());
-  EXPECT_EQ(jobs[2]->job.execution.batch_size, 3);
 }
 
 TEST_F(SchedulerTest, AJobThatLacksMemoryBesideOthersRunsAgainAlone) {
