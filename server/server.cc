@@ -51,11 +51,12 @@ class Server::Parts {
   ~Parts() {
     health.Advance(Health::State::kDraining);
     if (dispatcher != nullptr) dispatcher->WaitForCalls(options.drain_timeout);
-    metrics.StopServing();
     // Upkeep goes on while the dispatcher stops, since some calls wait for it.
     std::unique_lock lock(mutex);
     std::unique_ptr<Dispatcher> stopping = std::move(dispatcher);
     lock.unlock();
+    stopping.reset();
+    metrics.StopServing();
   }
 
   absl::Status OpenDevices(std::span<const FoundDevice> found, const MemoryPlan& plan) {
@@ -139,8 +140,9 @@ class Server::Parts {
   }
 
   ServerReadings Readings() {
+    const std::lock_guard lock(mutex);
     ServerReadings now{.serving = health.state() == Health::State::kServing,
-                       .calls = dispatcher->calls(),
+                       .calls = dispatcher == nullptr ? 0 : dispatcher->calls(),
                        .message_bytes = messages.reserved_bytes(),
                        .host_budget_bytes = host_budget.limit(),
                        .host_used_bytes = host_budget.used(),
@@ -173,7 +175,7 @@ class Server::Parts {
   std::string address;
   int metrics_port = 0;
 
-  // Guards `failure`, and `dispatcher` against the upkeep.
+  // Guards `failure`, and `dispatcher` against the upkeep and the metrics.
   std::mutex mutex;
   absl::Status failure;
   std::unique_ptr<Dispatcher> dispatcher;

@@ -21,17 +21,20 @@ ValuePtr SampleValue(Shape shape) {
 
 absl::StatusOr<std::vector<JobStep>> CommonSteps() {
   const ValuePtr image = SampleValue<uint8_t>({64, 64});
-  const ValuePtr rows = SampleValue<float>({512, 64});
+  // Enough for brute force to use its filter.
+  const ValuePtr points = SampleValue<float>({16384, 128});
+  const ValuePtr queries = SampleValue<float>({256, 128});
   std::vector<JobStep> steps = {{.inputs = {image}},
                                 {.inputs = {image, image}},
                                 {.inputs = {image}},
-                                {.inputs = {rows, rows}}};
+                                {.inputs = {points, queries}}};
   ASSIGN_OR_RETURN(steps[0].operation, MakeHistogram(image->spec(), {}));
   ASSIGN_OR_RETURN(steps[1].operation,
                    MakeMultiply(image->spec(), image->spec(), {.scale = 1.0 / 255}));
   ASSIGN_OR_RETURN(steps[2].operation,
                    MakeSlice(image->spec(), {.begin = {1, 1}, .end = {60, 60}}));
-  ASSIGN_OR_RETURN(steps[3].operation, MakePointsSearch(rows->spec(), {}, rows->spec(), {.k = 10}));
+  ASSIGN_OR_RETURN(steps[3].operation,
+                   MakePointsSearch(points->spec(), {}, queries->spec(), {.k = 10}));
   return steps;
 }
 

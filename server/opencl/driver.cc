@@ -12,11 +12,10 @@ namespace {
 
 using std::chrono::microseconds;
 
-// NVIDIA's own waits spin a core for as long as they last. This one spins through a short command
-// (yielding would give the core away for milliseconds),
-// then sleeps for a small part of the time so far, which bounds how late it can be.
-cl_int PollUntilDone(const cl::Event& event, Clock::time_point start) {
-  constexpr microseconds kSpin(250);
+// NVIDIA's own waits spin a core for as long as they last. This one spins for `spin` (yielding
+// would give the core away for milliseconds), then sleeps for a small part of the time so far,
+// which bounds how late it can be.
+cl_int PollUntilDone(const cl::Event& event, Clock::time_point start, microseconds spin) {
   constexpr microseconds kShortestNap(20);
   constexpr microseconds kLongestNap(500);
   constexpr int kLateness = 32;
@@ -28,7 +27,7 @@ cl_int PollUntilDone(const cl::Event& event, Clock::time_point start) {
     if (error != CL_SUCCESS) return error;
     if (state <= CL_COMPLETE) return state;
     const Clock::duration waited = Clock::now() - start;
-    if (waited > kSpin) {
+    if (waited > spin) {
       std::this_thread::sleep_for(
           std::clamp<Clock::duration>(waited / kLateness, kShortestNap, kLongestNap));
     }
@@ -58,10 +57,12 @@ bool Driver::profiles() const { return device_.facts().is_cpu || device_.options
 absl::Status Driver::Wait(const cl::Event& event) {
   const Clock::time_point start = Clock::now();
   std::unique_lock lock(mutex_);
+  // Waking from a sleep can take as long as a short job, so one waiter at a time spins through it.
+  const microseconds spin(waits_.empty() ? 2000 : 100);
   const auto entry = waits_.insert(start);
   lock.unlock();
   absl::Status status = InjectedFault(DriverCall::kWait);
-  status.Update(CheckCl(device_.facts().is_cpu ? event.wait() : PollUntilDone(event, start),
+  status.Update(CheckCl(device_.facts().is_cpu ? event.wait() : PollUntilDone(event, start, spin),
                         "run a command"));
   lock.lock();
   waits_.erase(entry);

@@ -319,7 +319,9 @@ absl::Status Lane::EndTile() {
 
 absl::Status Lane::Finish() {
   absl::Status status = impl_->Retire(impl_->commands.size());
+  const Clock::time_point start = Clock::now();
   status.Update(impl_->staging.Drain(/*known_to_have_ended=*/status.ok()));
+  impl_->times.copy_out += SecondsSince(start);
   return status;
 }
 

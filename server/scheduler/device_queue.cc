@@ -12,7 +12,6 @@ enum LineKind { kTinyLine, kShortLine, kLongLine };
 
 constexpr double kTinyJobSeconds = 20e-6;
 constexpr double kShortJobSeconds = 2e-3;
-constexpr double kRunOnCallerSeconds = 0.5e-3;
 
 // Batches at once, measured on an H100. Tiny jobs are all driver time, which threads cannot share.
 // With two short ones, one is queued while the other runs, and the rest wait and merge. Long ones
@@ -61,12 +60,10 @@ void DeviceQueue::Submit(Ticket ticket) {
   backlog_seconds_ += entry.estimated_seconds;
   // On a CPU even a short job waits for the tile that a long one has queued.
   const bool device_is_prompt = !device_.facts().is_cpu || lines_[kLongLine].running == 0;
-  if (entry.estimated_seconds < kRunOnCallerSeconds && device_is_prompt && line.waiting.empty() &&
-      line.running == 0 && alone_ == 0) {
-    if (!running_on_caller_.test_and_set()) {
-      RunBatch(line, std::move(batch), std::move(lock), /*on_worker=*/false);
-      return;
-    }
+  if (&line != &lines_[kLongLine] && device_is_prompt && line.waiting.empty() &&
+      line.running == 0 && alone_ == 0 && !running_on_caller_.test_and_set()) {
+    RunBatch(line, std::move(batch), std::move(lock), /*on_worker=*/false);
+    return;
   }
   line.waiting.splice(line.waiting.end(), batch);
   WakeWorkers();

@@ -33,7 +33,7 @@ class DeviceQueue {
 
   Device& device() const { return device_; }
 
-  // Calls `done` once, from any thread. A very short job that finds its line idle runs before this
+  // Calls `done` once, from any thread. A short job that finds its line idle runs before this
   // returns, since waking a worker would take as long as the job.
   void Submit(Ticket ticket);
   // Fails the waiting jobs that nobody wants any more.

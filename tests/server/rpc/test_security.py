@@ -7,7 +7,9 @@ from programs import make_certificate
 from raw_stub import RawStub, inline, refused
 
 POINTS = inline(np.eye(2, dtype=np.float32))
-TOKENS = "\ufeff# From Windows\r\nsecret-all\r\n\r\nsecret-read\tread\r\nsecret-team write team.\r\n"
+TOKENS = (
+    "\ufeff# From Windows\r\nsecret-all\r\n\r\nsecret-read\tread\r\nsecret-team write team.\r\n"
+)
 METHODS = [m.name for file in _FILES for service in file.service for m in service.method]
 
 

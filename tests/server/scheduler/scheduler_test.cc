@@ -89,7 +89,8 @@ class SchedulerTest : public testing::Test {
     const DeviceQueue& queue = *scheduler_->queues()[0];
     const int places = static_cast<int>(queue.places(seconds));
     for (int i = 0; i < places; ++i) {
-      Submit(seconds, PassGate());
+      // The first may run on the thread that submits it.
+      occupiers_.emplace_back([this, seconds] { Submit(seconds, PassGate()); });
       ASSERT_TRUE(Eventually([&] { return gate_.waiting() == i + 1; }));
     }
   }
@@ -98,6 +99,7 @@ class SchedulerTest : public testing::Test {
   std::deque<Submitted> submitted_;
   std::optional<TestDevices> machine_;
   std::optional<Scheduler> scheduler_;
+  std::vector<std::jthread> occupiers_;
 };
 
 TEST_F(SchedulerTest, ShortJobsPassAFullQueueOfLongOnes) {
@@ -176,9 +178,7 @@ TEST_F(SchedulerTest, ABadOrCancelledJobDoesNotTouchThoseMergedWithIt) {
 
 TEST_F(SchedulerTest, WaitingTinyJobsRunTogetherAndFailOneByOne) {
   Start();
-  // The first would run on this thread.
-  const std::jthread occupier([this] { Submit(0, PassGate()); });
-  ASSERT_TRUE(Eventually([&] { return gate_.waiting() == 1; }));
+  Occupy(0);
   const auto refuse = [](Lane&, const Buffer&) { return Invalid("bad"); };
   const Submitted* jobs[] = {&Submit(0), &Submit(0, refuse), &Submit(0)};
   gate_.Open();

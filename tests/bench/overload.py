@@ -1,0 +1,61 @@
+"""Searches offered at ten times the rate that the server can answer."""
+
+import json
+import statistics
+import subprocess
+import time
+
+import numpy as np
+
+import clserve
+from launcher import BIN
+
+OVERLOAD = 10
+# Few enough that the load tester can keep the queue full and still send at the rate.
+SERVER_FLAGS = ["--max-queue=16"]
+
+
+def start_load(bench, seconds, *flags):
+    points, queries = ("1000000,128", 8192) if bench.gpu else ("50000,64", 3000)
+    work = f"--op knn --points {points} --queries {queries} --data resident --keep --check 0"
+    pace = f"--retries 0 --warm-up {seconds / 2}s --duration {seconds}s --json"
+    command = [BIN / "clserve-load", "--server", bench.server.address, *f"{work} {pace}".split()]
+    return subprocess.Popen([*command, *flags], stdout=subprocess.PIPE)
+
+
+def probe(bench, load):
+    """While the queue is full: the seconds that refusals and small calls take."""
+    client = clserve.Client(bench.server.address, retries=0)
+    points = client.upload(np.zeros((500_000, 64), np.float32))
+    small = np.zeros(4096, np.uint8)
+    client.histogram(small)
+    refusals, small_calls = [], []
+    while load.poll() is None:
+        start = time.perf_counter()
+        try:
+            client.knn(points, points[:1], k=1, timeout=0.05)
+        except clserve.UnavailableError:
+            refusals.append(time.perf_counter() - start)
+            start = time.perf_counter()
+            client.histogram(small)
+            small_calls.append(time.perf_counter() - start)
+        except clserve.DeadlineExceededError:
+            pass
+        time.sleep(0.05)
+    return refusals, small_calls
+
+
+def run(bench):
+    if not bench.wants(case := f"at {OVERLOAD} times capacity"):
+        return
+    seconds = 1.5 if bench.gpu else 8
+    capacity = json.load(start_load(bench, seconds, "--concurrency=4").stdout)["throughput"]
+    load = start_load(bench, seconds, f"--rate={OVERLOAD * capacity}")
+    refusals, small_calls = probe(bench, load)
+    report = json.load(load.stdout)
+    note = f"of {capacity:.0f} calls/s; refused: {report['errors_by_code']}"
+    bench.report(
+        f"{case}, throughput kept", "%", 100 * report["throughput"] / capacity, target=90, note=note
+    )
+    bench.report(f"{case}, a refusal, Python", "ms", 1e3 * statistics.median(refusals))
+    bench.report(f"{case}, a 4 KiB histogram, Python", "ms", 1e3 * statistics.median(small_calls))
