@@ -211,9 +211,9 @@ def time_case(bench, name, case, points, queries):
         peers={peer: lambda make=make: figure(make(), part) for peer, make in peers.items()},
         target=case.target,
         speedup=case.speedup,
-        note=f"kernels {result.execution.compute_seconds * 1e3:.3g} ms, "
+        note=f"computed in {result.execution.compute_seconds * 1e3:,.2f} ms, "
         f"{result.rescanned_queries} rescanned, "
-        f"index built in {index.execution.compute_seconds * 1e3:.3g} ms",
+        f"index built in {index.execution.compute_seconds * 1e3:,.2f} ms",
     )
     return result.indices
 
