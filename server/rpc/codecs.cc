@@ -3,6 +3,7 @@
 #include <google/protobuf/io/coded_stream.h>
 
 #include "proto/wire.h"
+#include "server/ops/histogram/binning.h"
 #include "server/ops/histogram/histogram.h"
 #include "server/ops/knn/knn.h"
 #include "server/ops/multiply/multiply.h"
@@ -35,12 +36,23 @@ HistogramOptions DecodeOptions(const v1::HistogramRequest& request) {
   return options;
 }
 
+absl::Status CheckBinsOfAllSteps(PipelineCall& pipeline) {
+  const TensorSpec& counts = pipeline.OutputSpec(kHistogramCounts);
+  // Edges are made even for no histograms.
+  const int64_t total = pipeline.AddBins(std::max(counts.elements(), counts.shape.back()));
+  if (total <= histogram::kMaxBins) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat("this step brings the bins to ", total,
+                                                   "; a request may have at most ",
+                                                   histogram::kMaxBins, " bins in all"));
+}
+
 }  // namespace
 
 absl::Status AddStep(const v1::HistogramRequest& request, v1::HistogramResponse& response,
                      PipelineCall& pipeline) {
   ASSIGN_OR_RETURN(const TensorSpec input, pipeline.AddInput(request.input(), "input"));
   RETURN_IF_ERROR(pipeline.SetOperation(MakeHistogram(input, DecodeOptions(request))));
+  RETURN_IF_ERROR(CheckBinsOfAllSteps(pipeline));
   RETURN_IF_ERROR(pipeline.ReturnValue(*response.mutable_counts()));
 
   const TensorSpec& uncounted = pipeline.OutputSpec(kHistogramUncounted);

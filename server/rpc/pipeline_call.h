@@ -36,6 +36,8 @@ class PipelineCall {
   void ReturnDetails(std::function<void(const std::any&)> encode);
 
   const TensorSpec& OutputSpec(int output) const { return steps_.back().outputs[output]; }
+  // Returns the histogram bins of all the steps so far.
+  int64_t AddBins(int64_t bins) { return bins_ += bins; }
   // Whether FindIndex gave up.
   bool needs_disk() const { return needs_disk_; }
 
@@ -62,6 +64,7 @@ class PipelineCall {
   const v1::Delivery* delivery_ = nullptr;
   Bytes shared_;
   size_t shared_used_ = 0;
+  int64_t bins_ = 0;
 
   Job job_;
   std::vector<Step> steps_;

@@ -42,19 +42,19 @@ int64_t Box::elements() const {
   return product;
 }
 
-absl::StatusOr<BoxReader> BoxReader::Create(Lane& lane, const ValuePtr& input) {
+absl::StatusOr<BoxReader> BoxReader::Create(Lane& lane, const ValuePtr& input,
+                                            size_t output_bytes) {
   const DeviceFacts& facts = lane.facts();
   const TensorSpec& spec = input->spec();
   BoxReader reader(lane, input);
   reader.max_elements_ = facts.is_cpu
                              ? std::min(kBoxElementsPerCore * facts.compute_units, kMaxBoxElements)
                              : kMaxBoxElements;
-  if (spec.bytes() <= std::min(facts.max_buffer_bytes, facts.budget_bytes / 2) ||
-      input->IsOn(lane.device())) {
+  const size_t room = facts.budget_bytes - output_bytes;
+  if (spec.bytes() <= std::min(facts.max_buffer_bytes, room / 2) || input->IsOn(lane.device())) {
     ASSIGN_OR_RETURN(reader.resident_, input->On(lane));
   } else {
-    const size_t bytes =
-        std::min({facts.max_buffer_bytes, facts.budget_bytes / 8, kMaxStreamedBytes});
+    const size_t bytes = std::min({facts.max_buffer_bytes, room / 8, kMaxStreamedBytes});
     reader.max_elements_ = std::min<int64_t>(
         reader.max_elements_,
         std::bit_floor(std::max(bytes / SizeOf(spec.dtype), kMinStreamedElements)));

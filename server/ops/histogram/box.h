@@ -37,7 +37,8 @@ using BoxVisitor = absl::FunctionRef<absl::Status(const Box& box, const Buffer& 
 // Brings an input to the device: at once if it fits, else box by box.
 class BoxReader {
  public:
-  static absl::StatusOr<BoxReader> Create(Lane& lane, const ValuePtr& input);
+  // The outputs already take `output_bytes` of the device's budget.
+  static absl::StatusOr<BoxReader> Create(Lane& lane, const ValuePtr& input, size_t output_bytes);
 
   // Whether ForEach leaves `box` in one piece.
   bool TakesWhole(const Box& box) const { return box.elements() <= max_elements_; }

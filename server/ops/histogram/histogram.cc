@@ -89,9 +89,10 @@ class HistogramOperation final : public Operation {
   }
 
   absl::StatusOr<Outcome> Run(Lane& lane, std::span<const ValuePtr> inputs) const override {
-    ASSIGN_OR_RETURN(const BoxReader reader, BoxReader::Create(lane, inputs[0]));
-    ASSIGN_OR_RETURN(Bins bins, MakeBins(lane, reader));
+    // The counts come first: until the reader holds the input, that can move to the host for them.
     ASSIGN_OR_RETURN(const Buffer counts, lane.Allocate(counts_.bytes()));
+    ASSIGN_OR_RETURN(const BoxReader reader, BoxReader::Create(lane, inputs[0], counts.size()));
+    ASSIGN_OR_RETURN(Bins bins, MakeBins(lane, reader));
     Buffer uncounted;
     if (!bins.cover_input || histograms_ > kMaxHistogramsOnHost) {
       ASSIGN_OR_RETURN(uncounted, lane.Allocate(uncounted_.bytes()));

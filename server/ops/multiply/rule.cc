@@ -5,6 +5,7 @@
 #include <limits>
 #include <vector>
 
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "common/status_macros.h"
 
@@ -71,7 +72,8 @@ absl::Status CheckScale(double scale, const TensorSpec& a) {
                    std::numeric_limits<float>::max());
   }
   if (a.fraction_bits != 0 && !IsFixedPointScale(static_cast<float>(scale))) {
-    return Invalid("scale is ", scale, "; fixed point accepts 1/255, or 2^-n with n from 0 to 15");
+    return Invalid("scale is ", absl::StrFormat("%.9g", scale),
+                   "; fixed point accepts 1/255, or 2^-n with n from 0 to 15");
   }
   return absl::OkStatus();
 }

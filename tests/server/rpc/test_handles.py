@@ -198,3 +198,14 @@ def test_values_beyond_the_device_move_to_the_host_and_none_is_dropped(start_ser
     for handle, expected in values.items():
         counts = array_of(stub.Histogram(input={"handle": handle}).counts)
         assert counts.tolist() == np.bincount(expected, minlength=256).tolist()
+
+
+@pytest.mark.parametrize(
+    ("input_bytes", "bins"), [(4 << 20, 256), (4_100_000, 256), (2 << 20, 300_000)]
+)
+def test_an_input_that_leaves_no_room_for_its_counts_is_streamed(start_server, input_bytes, bins):
+    stub = RawStub(start_server("--warm-up=false", "--device-memory=4MiB").address)
+    data = DATA[:input_bytes]
+    for value in ({"handle": stub.upload(data)}, inline(data)):
+        result = stub.Histogram(input=value, integer_bins={"count": bins, "range": bins})
+        assert np.array_equal(array_of(result.counts), np.bincount(data, minlength=bins))

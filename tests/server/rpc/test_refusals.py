@@ -8,6 +8,7 @@ from raw_stub import inline, refused
 
 X = inline(np.arange(6, dtype=np.uint8))
 ROWS = inline(np.ones((3, 2), np.float32))
+FIXED = {"tensor": {"dtype": 2, "data": b"x", "fraction_bits": 2}}
 ELSEWHERE = "@" + "0" * 16 + ":" + "0" * 32
 INVALID = "INVALID_ARGUMENT"
 EXHAUSTED = "RESOURCE_EXHAUSTED"
@@ -52,6 +53,7 @@ REFUSALS = [
     ("Multiply", {"a": X, "b": X, "rounding": 9}, INVALID, "rounding is 9"),
     ("Multiply", {"a": X, "b": X, "overflow": -1}, INVALID, "overflow is -1"),
     ("Multiply", {"a": X, "b": X, "output_dtype": 12}, INVALID, "output_dtype is 12"),
+    ("Multiply", {"a": FIXED, "b": FIXED, "scale": 0.5000001}, INVALID, "scale is 0.5000001"),
     ("Multiply", {"a": line(20_000, 1), "b": line(20_000)}, EXHAUSTED, "the reply takes"),
     ("Multiply", {"a": line(10**6, 1), "b": line(10**6), "keep": True}, EXHAUSTED, "would take"),
     ("Knn", {"queries": ROWS, "k": 1}, INVALID, "neither"),
@@ -68,6 +70,8 @@ REFUSALS = [
     ("ListIndexes", {"page_size": -1}, INVALID, "page_size"),
     ("Run", {}, INVALID, "steps has 0"),
     ("Run", {"steps": [histogram_of(X)] * 65}, INVALID, "steps has 65"),
+    ("Run", {"steps": [histogram_of(X, real_bins={"count": 2**23})] * 64}, EXHAUSTED,
+     "steps[2]: this step brings the bins"),
     ("Run", {"steps": [{}] * 100_000}, INVALID, "more than 65536 fields"),
     ("Run", {"steps": [{}]}, INVALID, "steps[0]: no operation"),
     ("Run", {"steps": [histogram_of(X), histogram_of(step(1))]}, INVALID, "steps[1]: input.step"),
