@@ -12,12 +12,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
 import clserve
 from launcher import BIN
 
+# By Zalando Research, under the MIT licence.
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 BLOCK_ROWS = 1 << 14
 
@@ -245,8 +247,20 @@ def fashion_mnist(bench):
     if bench.quick:
         points, queries = points[:2000], queries[:20]
     indices = time_case(bench, name, Case(*points.shape, len(queries)), points, queries)
-    np.testing.assert_array_equal(indices, integer_neighbours(points, queries, 10))
-    print(f"{name}: all {indices.size:,} neighbours equal the integer reference", flush=True)
+    expected = integer_neighbours(points, queries, 10)
+    np.testing.assert_array_equal(indices, expected)
+
+    with TemporaryDirectory() as folder:
+        np.save(f"{folder}/points.npy", points)
+        np.save(f"{folder}/queries.npy", queries)
+        command = [BIN / "clserve", "--server", bench.server.address, "knn", "-k", "10"]
+        command += ["--points", "points.npy", "--queries", "queries.npy", "-o", "indices.npy"]
+        seconds = bench.wall(
+            lambda: subprocess.run(command, cwd=folder, check=True, capture_output=True)
+        )
+        np.testing.assert_array_equal(np.load(f"{folder}/indices.npy"), expected)
+    note = f"all {expected.size:,} neighbours equal the integer reference"
+    bench.report("Fashion-MNIST, the whole clserve command", "ms", seconds * 1e3, note=note)
 
 
 def from_cpp(bench):
