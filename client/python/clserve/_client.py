@@ -269,9 +269,9 @@ class Client:
         A named index is stored durably; an unnamed one lives as long as the result.
         """
         source, settings = operand(points, "points"), self._start(call)
-        if isinstance(ids, np.ndarray | list | range) and np.can_cast(np.asarray(ids).dtype, "i8"):
-            ids = np.asarray(ids, np.int64)
         keys = None if ids is None else operand(ids, "ids")
+        if isinstance(keys, HostTensor) and np.can_cast(keys.spec.dtype, np.int64):
+            keys = host_tensor(keys.array.astype(np.int64, copy=False), "ids")
 
         def attempt(direct: bool) -> Index:
             exchange = Exchange(self, self._session, settings, direct)
@@ -295,7 +295,8 @@ class Client:
 
         return self._session.with_fallback(settings, attempt)
 
-    def delete_index(self, name: str, **call: Unpack[CallOptions]) -> None:
+    def delete_index(self, name: str | Index, **call: Unpack[CallOptions]) -> None:
+        name = name.name if isinstance(name, Index) else name
         self._ask("DeleteIndex", pb.DeleteIndexRequest(name=name), self._start(call))
 
     def list_indexes(self, **call: Unpack[CallOptions]) -> list[Index]:

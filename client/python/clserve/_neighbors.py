@@ -60,6 +60,12 @@ def _matrix(values: ArrayLike) -> HostArray:
     return array
 
 
+def _column_names(values: object) -> list[str] | None:
+    """Those of a data frame, unless they are only its default numbers."""
+    names = list(getattr(values, "columns", ()))
+    return names if names and all(isinstance(name, str) for name in names) else None
+
+
 class NearestNeighbors:
     """Exact nearest neighbours, with the interface of `sklearn.neighbors.NearestNeighbors`.
 
@@ -118,7 +124,7 @@ class NearestNeighbors:
         dtype = _choose("float_type", self.float_type, {None: None, "float": "f4", "double": "f8"})
         points = np.asarray(_matrix(X), dtype)
         self._remote: tuple[Client, Index] | None = self._build(points, options)
-        self._points, self._options = points, options
+        self._points, self._options, self._columns = points, options, _column_names(X)
         self.n_samples_fit_, self.n_features_in_ = points.shape
         self.effective_metric_ = options.metric
         return self
@@ -139,6 +145,11 @@ class NearestNeighbors:
         most = self.n_samples_fit_ - (X is None)
         if not 1 <= k <= most:
             raise ValueError(f"n_neighbors is {k}; it must be from 1 to {most}")
+        columns = _column_names(X)
+        if columns and self._columns and columns != self._columns:
+            raise ValueError(
+                f"X has the columns {columns}; they must be {self._columns}, as in fit"
+            )
         if X is None:
             indices, distances = self._search_without_self(k)
         else:

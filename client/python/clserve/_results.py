@@ -99,6 +99,11 @@ class HistogramResult(Generic[ArrayT]):
     def _count_outside(self, which: int) -> NDArray[np.uint64]:
         return np.array(self._outside[which], np.uint64).reshape(self.counts.shape[:-1])
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain values in place of the response's fields, which cannot be pickled."""
+        kept = {name: getattr(self, name) for name in ("counts", "edges", "execution")}
+        return kept | {"_outside": (self.below, self.above, self.nan)}
+
     def __iter__(self) -> Iterator[Any]:
         return iter((self.counts, self.edges))
 

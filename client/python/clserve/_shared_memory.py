@@ -81,17 +81,30 @@ class Region:
 class Loan:
     """The base of every array in a region. When the last one dies, the region is free again."""
 
+    # How often this process has forked. A child may use a region for as long as it likes, so one
+    # that was on loan during a fork is never filled again.
+    forks = 0
+
     def __init__(self, pool: RegionPool, region: Region) -> None:
         self.pool = pool
         self.region = region
         self.reusable = True
+        self._forks_before = Loan.forks
         self.__array_interface__ = region.raw.__array_interface__
 
     def raw(self) -> HostArray:
         return np.asarray(self)
 
     def __del__(self) -> None:
-        self.pool.take_back(self.region, self.reusable)
+        self.pool.take_back(self.region, self.reusable and self._forks_before == self.forks)
+
+    @classmethod
+    def count_fork(cls) -> None:
+        cls.forks += 1
+
+
+if sys.platform == "linux":
+    os.register_at_fork(before=Loan.count_fork)
 
 
 @contextmanager

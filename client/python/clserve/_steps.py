@@ -24,6 +24,8 @@ Axes: TypeAlias = int | Sequence[int]
 
 _DEFAULT_BINS = 256
 _INT64_MAX = 2**63 - 1
+# Exactly these types: NumPy's float64 is a subclass of float.
+_NUMBERS = (int, float)
 _UINT64, _INT64, _FLOAT64 = np.dtype("<u8"), np.dtype("<i8"), np.dtype("<f8")
 
 
@@ -106,6 +108,20 @@ def _product(a: Spec | None, b: Spec | None, dtype: DTypeLike | None) -> Spec | 
     return Spec(np.promote_types(a.dtype, b.dtype) if dtype is None else np.dtype(dtype), shape)
 
 
+def _factor(value: Input, given: Operand, other: Operand) -> Operand:
+    """A Python number has no type of its own, and takes one that suits the other factor."""
+    if type(value) not in _NUMBERS or other.spec is None:
+        return given
+    dtype = other.spec.dtype
+    if dtype.kind != "f" and isinstance(value, float):
+        dtype = np.dtype(np.float32)
+    elif isinstance(value, int) and dtype.kind != "f":
+        limits = np.iinfo(dtype)
+        if not limits.min <= value <= limits.max:
+            raise ValueError(f"the factor {value} does not fit {dtype}; give it a wider NumPy type")
+    return operand(np.asarray(value, dtype), "the factor")
+
+
 def multiply(
     a: Input,
     b: Input,
@@ -115,6 +131,8 @@ def multiply(
     rounding: Rounding | None,
 ) -> Step:
     left, right = operand(a, "a"), operand(b, "b")
+    if not (type(a) in _NUMBERS and type(b) in _NUMBERS):
+        left, right = _factor(a, left, right), _factor(b, right, left)
     request = pb.MultiplyRequest(
         scale=scale,
         overflow=OVERFLOW.number(overflow),

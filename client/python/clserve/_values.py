@@ -93,6 +93,19 @@ class DeviceArray:
     def __bool__(self) -> bool:
         return bool(np.asarray(self))
 
+    def __int__(self) -> int:
+        return int(np.asarray(self))
+
+    def __float__(self) -> float:
+        return float(np.asarray(self))
+
+    # Python would otherwise compare identities, and find `array[0] == 0` false whatever it holds.
+    def __eq__(self, other: object) -> Any:
+        return np.asarray(self) == other
+
+    def __ne__(self, other: object) -> Any:
+        return np.asarray(self) != other
+
     def __getitem__(self, key: Key) -> DeviceArray:
         output: DeviceArray = self._client.slice(self, key, keep=True)
         return output

@@ -106,3 +106,16 @@ def test_refusals(client, data):
     points[17, 1] = np.nan
     with pytest.raises(ValueError, match="17"):
         fitted.fit(points)
+
+
+def test_a_data_frame_must_keep_its_columns(server, data):
+    class Frame(np.ndarray):
+        pass
+
+    points, queries = (array.view(Frame) for array in data)
+    points.columns = queries.columns = ["x", "y", "z"]
+    search = clserve.NearestNeighbors(target=server.address).fit(points)
+    assert_same_neighbors(search.kneighbors(queries), search.kneighbors(data[1]))
+    queries.columns = ["z", "y", "x"]
+    with pytest.raises(ValueError, match=r"must be \['x', 'y', 'z'\]"):
+        search.kneighbors(queries)

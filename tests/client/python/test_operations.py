@@ -1,5 +1,8 @@
 """The four operations and pipelines, against NumPy."""
 
+import array
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -211,3 +214,33 @@ def test_errors_keep_the_servers_message(client):
 def test_bad_arguments_are_named(client, call, error, message):
     with pytest.raises(error, match=message):
         call(client)
+
+
+def test_a_python_number_suits_the_other_factor(client):
+    pixels = np.uint8([3, 200])
+    assert_same(client.multiply(pixels, 2), np.uint8([6, 255]))
+    assert_same(client.multiply(0.5, pixels), np.float32([1.5, 100]))
+    assert_same(client.multiply(np.float32([3]), 2), np.float32([6]))
+    with pytest.raises(ValueError, match="256 does not fit uint8"):
+        client.multiply(pixels, 256)
+
+
+def test_a_device_array_compares_by_its_elements(client):
+    values = client.upload(np.uint8([5, 7]))
+    assert_same(values == 7, np.array([False, True]))
+    assert_same(values != values, np.array([False, False]))
+    assert 7 in values and (int(values[0]), float(values[1])) == (5, 7.0)
+
+
+def test_a_histogram_can_be_pickled(client):
+    result = client.histogram(np.uint8([1, 1, 9]), clserve.IntegerBins(2, 0, 4))
+    copy = pickle.loads(pickle.dumps(result))
+    assert ([part.tolist() for part in copy], copy.above) == ([[2, 0], [0, 2, 4]], 1)
+
+
+def test_ids_may_be_any_sequence_and_an_index_names_itself(client):
+    points = np.eye(2, dtype=np.float32)
+    index = client.create_index(points, "narrow-ids", ids=array.array("h", [7, -8]))
+    assert client.knn(index, points, 1).indices.tolist() == [[7], [-8]]
+    client.delete_index(index)
+    assert index.name not in [listed.name for listed in client.list_indexes()]

@@ -2,6 +2,8 @@
 
 import os
 import socket
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import clserve
+from launcher import ROOT
 
 TRANSPORTS = ["auto", "inline", "stream", "shared"]
 MIB = 1 << 20
@@ -151,3 +154,23 @@ def test_more_than_four_gibibytes(server, transport):
         result = np.asarray(client.upload(np.broadcast_to(block, (4300, block.size))))
     assert result.nbytes > 1 << 32
     assert all(np.array_equal(row, block) for row in result)
+
+
+def test_a_forked_child_keeps_a_result_that_its_parent_drops(server):
+    program = """
+import os, sys, numpy as np, clserve
+client = clserve.Client(sys.argv[1], transport="shared")
+ones = np.ones(4 << 20, np.uint8)
+result = client.slice(ones, ...)
+reader, writer = os.pipe()
+if os.fork() == 0:
+    os.close(writer)
+    os.read(reader, 1)
+    os._exit(0 if result.all() else 1)
+del result
+later = [client.slice(ones - 1, ...) for _ in range(3)]
+os.close(writer)
+sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    command = [sys.executable, "-c", program, server.address]
+    assert subprocess.run(command, cwd=ROOT / "client/python", timeout=120).returncode == 0
