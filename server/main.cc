@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/time/time.h"
 #include "common/process_tuning.h"
@@ -44,12 +45,14 @@ class Flags {
   }
 
   void AddDuration(const std::string& name, std::chrono::duration<double>& duration,
-                   const std::string& help) {
-    const auto set = [&duration, name](const std::string& text) {
+                   const std::string& help, absl::Duration least = absl::Milliseconds(1)) {
+    const auto set = [&duration, name, least](const std::string& text) {
       absl::Duration parsed;
       if ((!absl::ParseDuration(text, &parsed) && !absl::ParseDuration(text + "s", &parsed)) ||
-          parsed < absl::ZeroDuration() || parsed > absl::Hours(24 * 7)) {
-        throw CLI::ValidationError("--" + name, "write a time such as 30s or 5m, up to 168h");
+          parsed < least || parsed > absl::Hours(24 * 7)) {
+        throw CLI::ValidationError(
+            "--" + name, absl::StrCat("'", text, "' is not a time from ",
+                                      absl::FormatDuration(least), " to 168h, such as 30s or 5m"));
       }
       duration = std::chrono::duration<double>(absl::ToDoubleSeconds(parsed));
     };
@@ -104,9 +107,11 @@ void DeclareFlags(CLI::App& app, ServerOptions& options, std::string& log_level)
   flags.AddDuration("message-timeout", options.message_timeout,
                     "For a client to send or take one message");
   flags.AddDuration("device-timeout", options.device_timeout, "A device that takes longer is hung");
-  flags.AddDuration("drain-timeout", options.drain_timeout, "For calls in progress after SIGTERM");
+  flags.AddDuration("drain-timeout", options.drain_timeout, "For calls in progress after SIGTERM",
+                    absl::ZeroDuration());
   flags.AddDuration("max-connection-age", options.max_connection_age,
-                    "Make clients reconnect, and so find new replicas; 0 is never");
+                    "Make clients reconnect, and so find new replicas; 0 is never",
+                    absl::ZeroDuration());
   flags.AddSwitch("warm-up", options.warm_up,
                   "Compile the common kernels first; --warm-up=false skips it");
   flags.AddSwitch("profile", options.device.profile,

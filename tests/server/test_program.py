@@ -49,6 +49,7 @@ def test_a_busy_port_stops_it(server, start_server, flag):
         ("--preload=absent", "absent"),
         ("--tls-key=key", "both"),
         ("--drain-timeout=soon", "30s"),
+        ("--device-timeout=0", "from 1ms to 168h"),
     ],
 )
 def test_a_bad_flag_stops_it(start_server, flag, message):
