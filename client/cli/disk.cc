@@ -92,6 +92,8 @@ absl::Status CheckWritable(const std::string& path) {
   return access(real.parent_path().c_str(), W_OK) == 0 ? absl::OkStatus() : ErrnoFor(path);
 }
 
+bool IsSameFile(const std::string& a, const std::string& b) { return RealPath(a) == RealPath(b); }
+
 absl::Status WriteFiles(const std::vector<OutputFile>& files) {
   const DeferredSignals deferred;
   std::vector<std::string> partials;

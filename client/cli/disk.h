@@ -13,6 +13,9 @@ absl::StatusOr<Bytes> ReadFile(const std::string& path);
 // Fails now if WriteFiles would be sure to, so that no work is wasted.
 absl::Status CheckWritable(const std::string& path);
 
+// Whether two paths, which need not exist, lead to one file.
+bool IsSameFile(const std::string& a, const std::string& b);
+
 struct OutputFile {
   std::string path;
   Encoded content;

@@ -134,10 +134,10 @@ Writes .npy, .png, .jpg, .tiff, .csv and .tsv. Each command has a --help of its 
     if (absl::IsUnavailable(status) && absl::StartsWith(message, "cannot reach ")) {
       // gRPC's own reason is the last of a chain.
       const std::string reason = message.substr(message.rfind(": ") + 2);
-      const bool about_tls =
-          absl::StrContains(absl::AsciiStrToUpper(reason), "SSL") || reason == "Socket closed";
+      const bool about_tls = absl::StrContains(absl::AsciiStrToUpper(reason), "SSL") ||
+                             absl::StrContains(reason, "certificate") || reason == "Socket closed";
       return absl::StrCat("cannot reach ", client_.server, " (", reason, "); ",
-                          about_tls ? "check that the --tls flags suit the server"
+                          about_tls ? "check that its name and the --tls flags suit the server"
                                     : "start a server with `clserved`, or name one with --server");
     }
     if (absl::IsDeadlineExceeded(status) && call_.timeout) {

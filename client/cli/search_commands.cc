@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "client/cli/commands.h"
+#include "client/cli/disk.h"
 #include "client/cli/formats/text.h"
 #include "common/status_macros.h"
 
@@ -114,7 +115,8 @@ absl::StatusOr<Tensor> ReadIds(const CreateIndexArguments& arguments, TableOptio
 absl::Status RunKnn(const Workspace& workspace, const KnnArguments& arguments) {
   RETURN_IF_ERROR(CheckOutput(arguments.output));
   RETURN_IF_ERROR(CheckOutput(arguments.distances_output));
-  if (!arguments.output.empty() && arguments.output == arguments.distances_output) {
+  if (!arguments.output.empty() && !arguments.distances_output.empty() &&
+      IsSameFile(arguments.output, arguments.distances_output)) {
     return Invalid("-o and --distances are both ", arguments.output, "; each needs a file");
   }
   Array points;

@@ -9,6 +9,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/time.h"
 #include "client/cpp/flags.h"
@@ -60,8 +61,11 @@ void AddChoice(CLI::App& app, const std::string& flag, Enum& target, Enum first,
     target = static_cast<Enum>(static_cast<int>(first) +
                                (std::ranges::find(names, name) - names.begin()));
   };
+  const auto spelling = [](const std::string& name) {
+    return absl::StrReplaceAll(name, {{"_", "-"}});
+  };
   app.add_option_function<std::string>(flag, parse, help)
-      ->check(CLI::IsMember(names))
+      ->transform(CLI::IsMember(names, spelling))
       ->default_str(names[static_cast<int>(target) - static_cast<int>(first)]);
 }
 
@@ -112,9 +116,9 @@ void AddWorkloadFlags(CLI::App& app, WorkloadOptions& workload) {
   app.add_option("--queries", workload.queries, "In each request")->capture_default_str();
   app.add_option("-k", workload.k, "Neighbours of each query")->capture_default_str();
   AddChoice(app, "--metric", workload.index_options.metric, Metric::kEuclidean,
-            {"euclidean", "squared_euclidean", "cosine", "inner_product"}, "The distance");
+            {"euclidean", "squared-euclidean", "cosine", "inner-product"}, "The distance");
   AddChoice(app, "--algorithm", workload.index_options.algorithm, Algorithm::kAuto,
-            {"auto", "brute_force", "kd_tree"}, "The search");
+            {"auto", "brute-force", "kd-tree"}, "The search");
   app.add_option("--index", workload.index_name,
                  "Store the index under this new name during the test, for all replicas to see");
 }

@@ -32,6 +32,8 @@ const Record* RecordReader::Next() {
     record_.is_broken = false;
     if (!Split(line)) SplitQuoted();
     if (record_.FilledWidth() > 0) return &record_;
+    if (row_of_blanks_.empty() && (record_.cells.size() > 1 || line == R"("")"))
+      row_of_blanks_ = line;
   }
   return nullptr;
 }

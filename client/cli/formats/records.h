@@ -30,6 +30,9 @@ class RecordReader {
   // The next record that is not blank, or null at the end.
   const Record* Next();
 
+  // The first line passed over so far that has cells, all of them blank, as ",," has. Or nothing.
+  absl::string_view row_of_blanks() const { return row_of_blanks_; }
+
  private:
   absl::string_view TakeLine();
   // False if a cell is quoted.
@@ -41,6 +44,7 @@ class RecordReader {
   // The first LF at or after the start of `rest_`, kept so that CR-only text is searched once.
   const char* line_feed_ = nullptr;
   Record record_;
+  absl::string_view row_of_blanks_;
   std::vector<std::string> unquoted_;
 };
 

@@ -4,7 +4,9 @@
 
 #include <cstring>
 #include <map>
+#include <set>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
@@ -63,6 +65,7 @@ class BodyReader {
       if (auto exact = ReadAs(wider); exact.ok()) tensor = std::move(exact);
     }
     ASSIGN_OR_RETURN(array_.tensor, std::move(tensor));
+    NoteRowOfBlanks();
     if (!layout_.names.empty()) {
       for (const size_t column : layout_.columns) array_.labels.push_back(layout_.names[column]);
     }
@@ -115,15 +118,25 @@ class BodyReader {
     return {};
   }
 
-  absl::StatusOr<Tensor> ReadAs(DataType type) const {
+  // A spreadsheet writes an empty row so, but pandas a row of missing values, and leaving that out
+  // changes the numbers of the rows below.
+  void NoteRowOfBlanks() {
+    const auto row = absl::c_find_if(rows_of_blanks_, [](auto line) { return !line.empty(); });
+    if (row == rows_of_blanks_.end()) return;
+    const absl::string_view below = text_.substr(row->data() - text_.data());
+    if (absl::c_none_of(below, absl::ascii_isalnum)) return;
+    array_.notes.push_back(absl::StrCat("left out ", LineOf(*row, text_),
+                                        ", whose cells are all blank, and any like it"));
+  }
+
+  absl::StatusOr<Tensor> ReadAs(DataType type) {
     absl::StatusOr<Tensor> tensor = ReadPieces(CutForThreads(layout_.body), type);
     // A cut inside a quoted cell leaves a quote open, so it cannot pass unnoticed.
     if (tensor.ok() || !absl::StrContains(layout_.body, '"')) return tensor;
     return ReadPieces({layout_.body}, type);
   }
 
-  absl::StatusOr<Tensor> ReadPieces(const std::vector<absl::string_view>& pieces,
-                                    DataType type) const {
+  absl::StatusOr<Tensor> ReadPieces(const std::vector<absl::string_view>& pieces, DataType type) {
     // Each piece fills a stretch that is long enough for it; then the stretches close up.
     std::vector<size_t> starts = {0};
     for (const absl::string_view piece : pieces) {
@@ -133,10 +146,13 @@ class BodyReader {
     const size_t row_bytes = layout_.columns.size() * SizeOf(type);
     const Bytes data = Bytes::Allocate(starts.back() * row_bytes);
     std::vector<absl::StatusOr<size_t>> counts(pieces.size());
+    rows_of_blanks_.resize(pieces.size());
     InParallel(pieces.size(), [&](size_t i) {
+      RecordReader reader(pieces[i], layout_.delimiter);
       counts[i] = VisitDataType(type, [&]<typename T>(T /*zero*/) {
-        return ReadRows(pieces[i], reinterpret_cast<T*>(data.data() + starts[i] * row_bytes));
+        return ReadRows(reader, reinterpret_cast<T*>(data.data() + starts[i] * row_bytes));
       });
+      rows_of_blanks_[i] = reader.row_of_blanks();
     });
     size_t rows = 0;
     for (size_t i = 0; i < pieces.size(); ++i) {
@@ -151,10 +167,9 @@ class BodyReader {
 
   // Returns the number of rows. OUT_OF_RANGE says that the default type would round an integer.
   template <typename T>
-  absl::StatusOr<size_t> ReadRows(absl::string_view piece, T* out) const {
+  absl::StatusOr<size_t> ReadRows(RecordReader& reader, T* out) const {
     size_t rows = 0;
     std::string plain;
-    RecordReader reader(piece, layout_.delimiter);
     while (const Record* record = reader.Next()) {
       if (record->is_comment) continue;
       if (record->is_broken || record->cells.size() < layout_.width ||
@@ -230,6 +245,8 @@ class BodyReader {
   const TableOptions& options_;
   char decimal_mark_ = '.';
   absl::string_view decided_by_;
+  // The first of each piece.
+  std::vector<absl::string_view> rows_of_blanks_;
   Array array_{.is_table = true, .notes = layout_.notes};
 };
 
@@ -276,12 +293,21 @@ void AlignColumns(const std::vector<std::string>& names, Array& table) {
   std::map<std::string, size_t> positions;
   for (size_t i = 0; i < names.size(); ++i) positions[absl::AsciiStrToLower(table.labels[i])] = i;
   std::vector<size_t> order;
-  for (const std::string& name : names) {
-    const auto found = positions.extract(absl::AsciiStrToLower(name));
-    if (found.empty()) return;
-    order.push_back(found.mapped());
+  bool moved = false;
+  for (size_t i = 0; i < names.size(); ++i) {
+    if (absl::EqualsIgnoreCase(names[i], table.labels[i])) {
+      order.push_back(i);
+    } else if (const auto found = positions.extract(absl::AsciiStrToLower(names[i]))) {
+      order.push_back(found.mapped());
+      moved = true;
+    }
   }
-  if (std::is_sorted(order.begin(), order.end())) return;
+  if (!moved) return;
+  if (std::set(order.begin(), order.end()).size() < names.size()) {
+    return table.notes.push_back(absl::StrCat(
+        "its columns ", Quoted(absl::StrJoin(table.labels, ", ")), " are matched with ",
+        Quoted(absl::StrJoin(names, ", ")), " by position, as their names differ"));
+  }
 
   const size_t width = SizeOf(table.tensor.spec.dtype);
   const Tensor aligned = Tensor::Allocate(table.tensor.spec);

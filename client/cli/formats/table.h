@@ -28,7 +28,8 @@ absl::StatusOr<Array> ParseTable(absl::string_view file, const TableOptions& opt
 // One line for each row of a tensor of at most two axes.
 absl::StatusOr<Encoded> EncodeTable(const Tensor& tensor, char delimiter);
 
-// Puts the columns of `table` in the order of `names`, if its header has just those names.
+// Puts the columns of `table` in the order of `names`, if its header has just those names. If
+// it has only some, and in other places, they stay there with a note.
 void AlignColumns(const std::vector<std::string>& names, Array& table);
 
 }  // namespace clserve::cli

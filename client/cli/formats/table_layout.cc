@@ -191,6 +191,7 @@ class LayoutFinder {
     RETURN_IF_ERROR(CheckDecimalCommas());
     if (!options_.header && header_ == nullptr) RETURN_IF_ERROR(CheckFirstRowIsData());
     if (!options_.header && layout_.names.size() == 1) RETURN_IF_ERROR(CheckLoneName());
+    if (!options_.header && layout_.names.size() > 1) NoteNamesLikeValues();
     NoteSkippedLines();
     RETURN_IF_ERROR(ChooseColumns());
     return std::move(layout_);
@@ -219,9 +220,11 @@ class LayoutFinder {
     const size_t width = std::clamp(data_width, first.cells.size(), first.width_with_blanks);
     header_ = starts_with_header ? &lines_[0]
                                  : FindHeader(above_, width, first.width_with_blanks, options_);
-    // A header of the wrong width is still the header: the rows are then ragged.
+    // A header of the wrong width is still the header: the rows are then ragged. Between spaces
+    // it takes quotes, as R writes them, to tell one from a title.
     if (header_ == nullptr && !above_.empty() && !above_.back().is_comment &&
-        above_.back().cells.size() > 1 && layout_.delimiter != ' ') {
+        above_.back().cells.size() > 1 &&
+        (layout_.delimiter != ' ' || absl::StartsWith(above_.back().text, "\""))) {
       header_ = &above_.back();
     }
     while (header_ != nullptr && header_ != &above_.back() && IsRowOfGaps(above_.back(), first)) {
@@ -282,6 +285,17 @@ class LayoutFinder {
     }
     layout_.notes.push_back(place + " is read as the header");
     return {};
+  }
+
+  // "400nm,410nm" is a header, and "1.5kg,2kg" a row.
+  void NoteNamesLikeValues() {
+    const auto starts_as_number = [](const std::string& name) {
+      const size_t first = name.find_first_not_of("+-.");
+      return first != std::string::npos && absl::ascii_isdigit(name[first]);
+    };
+    if (header_->is_comment || !absl::c_all_of(layout_.names, starts_as_number)) return;
+    layout_.notes.push_back(
+        absl::StrCat(Where(*header_), ", ", Quoted(header_->text), ", is read as the header"));
   }
 
   void NoteSkippedLines() {

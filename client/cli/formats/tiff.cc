@@ -4,6 +4,10 @@
 #include <cstring>
 #include <memory>
 
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "client/cli/formats/image.h"
 #include "common/arithmetic.h"
 #include "common/status_macros.h"
@@ -116,6 +120,17 @@ bool NeedsRendering(const MemoryTiff& tiff) {
 bool IsThumbnail(const MemoryTiff& tiff) {
   return TIFFCurrentDirectory(tiff.get()) > 0 &&
          (tiff.Field<uint32_t>(TIFFTAG_SUBFILETYPE) & (FILETYPE_REDUCEDIMAGE | FILETYPE_MASK)) != 0;
+}
+
+// How many images ImageJ says that the file has, or 0. Past 4 GiB it gives only the first a page.
+int64_t ImageJCount(const MemoryTiff& tiff) {
+  const char* description = tiff.Field<const char*>(TIFFTAG_IMAGEDESCRIPTION, "");
+  if (!absl::StartsWith(description, "ImageJ=")) return 0;
+  for (absl::string_view line : absl::StrSplit(description, '\n')) {
+    int64_t count = 0;
+    if (absl::ConsumePrefix(&line, "images=") && absl::SimpleAtoi(line, &count)) return count;
+  }
+  return 0;
 }
 
 absl::StatusOr<ImageShape> PageShape(const MemoryTiff& tiff) {
@@ -241,6 +256,7 @@ absl::Status WritePage(const MemoryTiff& tiff, const ImageShape& shape, std::byt
 absl::StatusOr<Array> ParseTiff(absl::string_view file, size_t max_bytes) {
   ImageShape page;
   int64_t pages = 0;
+  int64_t announced = 0;
   bool rgb = false;
   RETURN_IF_ERROR(ForEachPage(file, max_bytes, [&](const MemoryTiff& tiff) -> absl::Status {
     ASSIGN_OR_RETURN(const ImageShape shape, PageShape(tiff));
@@ -248,6 +264,7 @@ absl::StatusOr<Array> ParseTiff(absl::string_view file, size_t max_bytes) {
       return Invalid("page ", pages, " of the TIFF differs from page 1 in size or type");
     }
     page = shape;
+    announced = std::max(announced, ImageJCount(tiff));
     rgb = PhotometricOf(tiff) == PHOTOMETRIC_RGB || NeedsRendering(tiff);
     return absl::OkStatus();
   }));
@@ -255,6 +272,11 @@ absl::StatusOr<Array> ParseTiff(absl::string_view file, size_t max_bytes) {
   stack.pages = pages;
   ASSIGN_OR_RETURN(Array image, AllocateImage(stack, max_bytes));
   if (!rgb) image.labels.clear();
+  if (announced > pages) {
+    image.notes.push_back(
+        absl::StrCat("read only ", pages, " of the ", announced,
+                     " images that ImageJ counts; the others are not TIFF pages"));
+  }
   std::byte* next = image.tensor.data.data();
   RETURN_IF_ERROR(ForEachPage(file, max_bytes, [&](const MemoryTiff& tiff) {
     std::byte* out = std::exchange(next, next + image.tensor.data.size() / pages);

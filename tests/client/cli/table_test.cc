@@ -78,6 +78,7 @@ TEST(Table, RefusalsNameThePlace) {
       {"1,2\n3,4,5\n6,7,8\n", "line 2 has 3 columns, but line 1 has 2"},
       {"7\n3,4\n6,7\n", "line 2 has 2 columns"},
       {"x,y\n1,5,2,25\n", "line 2 has 4 columns"},
+      {"\"x\" \"y\"\n\"1\" 1.5 2\n", "line 2 has 3 columns, but line 1 has 2"},
       {"1,2,3\n4,5", "may be truncated"},
       {"x,y\n1,2\n3,\"4\n5,6\n", "line 3 has a quote"},
       {"x,name\n1,Vega\n", "line 2, column 2 'name': 'Vega' is not a number"},
@@ -119,6 +120,9 @@ TEST(Table, SaysWhatItLeftOutOrAssumed) {
   const std::pair<const char*, const char*> cases[] = {
       {"Survey\nx,y\n1,2\n", "skipped line 1, 'Survey'"},
       {"3kg\n4\n", "line 1, '3kg', is read as the header"},
+      {"-1.5kg,2kg\n3,4\n", "line 1, '-1.5kg,2kg', is read as the header"},
+      {"x,y\n1,2\n,\n3,4\n", "left out line 3"},
+      {"x\n1\n\"\"\n3\n", "left out line 3"},
       {",x\n0,1\n", "row labels"},
       {"0,1\n0.5,2\n", "pass --header"},
       {"1.234\t7\n", "is read with a decimal point"},
@@ -127,7 +131,7 @@ TEST(Table, SaysWhatItLeftOutOrAssumed) {
     ASSERT_OK_AND_ASSIGN(const Array table, ParseTable(text));
     EXPECT_THAT(table.notes, ElementsAre(HasSubstr(note)));
   }
-  EXPECT_THAT(ParseTable("x,y\n1.234,2\n")->notes, ElementsAre());
+  EXPECT_THAT(ParseTable("x,y\n1.234,2\n\n3,4\n,\n")->notes, ElementsAre());
 }
 
 TEST(Table, PicksColumns) {
@@ -201,7 +205,10 @@ TEST(Table, ThreadsDoNotTakeQuotedLinesForRows) {
 
 TEST(Table, AlignsColumnsByName) {
   ASSERT_OK_AND_ASSIGN(Array table, ParseTable("Z,x,y\n3,1,2\n6,4,5\n"));
+  AlignColumns({"a", "b", "y"}, table);
+  EXPECT_THAT(table.notes, ElementsAre());
   AlignColumns({"x", "y", "w"}, table);
+  EXPECT_THAT(table.notes, ElementsAre(HasSubstr("by position")));
   EXPECT_TRUE(SameTensor(table.tensor, Doubles(3, {3, 1, 2, 6, 4, 5})));
   AlignColumns({"x", "y", "z"}, table);
   EXPECT_TRUE(SameTensor(table.tensor, Doubles(3, {1, 2, 3, 4, 5, 6})));

@@ -123,6 +123,7 @@ def test_knn(cli):
     cli.run(*SEARCH, "-k", 5, "-o", "i.csv", "--distances", "d.npy")
     assert np.loadtxt(cli.folder / "i.csv", int, delimiter=",").tolist() == indices
     assert np.load(cli.folder / "d.npy").tolist() == result["distances"]
+    assert "each needs a file" in cli.error(*SEARCH, "-o", "x.npy", "--distances", "./x.npy")
     result = cli.json(*SEARCH, "--max-distance", "1e-6")
     assert (result["indices"][0], result["distances"][0]) == ([-1], ["Infinity"])
 

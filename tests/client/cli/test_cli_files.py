@@ -156,3 +156,8 @@ def test_an_input_is_replaced_through_a_link_and_keeps_its_mode(cli):
     cli.run("slice", "a.npy", "::-1", "-o", "link.npy")
     np.testing.assert_array_equal(np.load(path), RGB[::-1])
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_an_imagej_stack_with_one_page_gets_a_note(cli):
+    Image.new("L", (3, 2)).save(cli.folder / "stack.tif", description="ImageJ=1.54\nimages=9\n")
+    assert "read only 1 of the 9 images" in cli.run("histogram", "stack.tif")[1]

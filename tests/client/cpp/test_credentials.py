@@ -35,3 +35,6 @@ def test_striped_transfers_carry_mutual_tls_and_the_token(start_server, tmp_path
     assert "UNAVAILABLE" in upload(CLSERVE_CLIENT_CERT="", CLSERVE_CLIENT_KEY="").stderr
     assert "cannot reach" in upload(CLSERVE_TLS_CA=cert).stderr
     assert "cannot reach" in upload(CLSERVE_SERVER=server.address).stderr
+    by_address = good | {"CLSERVE_SERVER": server.address}
+    health = subprocess.run([BIN / "clserve", "health"], env=by_address, capture_output=True)
+    assert b"check that its name" in health.stderr

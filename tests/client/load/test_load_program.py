@@ -93,3 +93,10 @@ def test_what_cannot_run_exits_with_2(server, flags, message):
     done = load(server, *flags.split())
     assert (done.returncode, done.stdout) == (2, "")
     assert message in done.stderr
+
+
+@pytest.mark.parametrize("algorithm", ["brute-force", "brute_force"])
+def test_choices_are_spelled_as_for_clserve(server, algorithm):
+    search = ["--op", "knn", "--points", "50,3", "--algorithm", algorithm]
+    done = load(server, *search, "--duration", "10ms")
+    assert (done.returncode, done.stderr) == (0, "")
