@@ -9,7 +9,9 @@ absl::StatusOr<std::shared_ptr<PartialUpload>> PartialUpload::Create(Device& dev
   ASSIGN_OR_RETURN(const Device::LaneLoan lane, device.BorrowLane());
   ASSIGN_OR_RETURN(ValueBuilder builder,
                    ValueBuilder::Create(*lane, std::move(spec), device.facts().max_buffer_bytes));
-  return std::make_shared<PartialUpload>(device, std::move(builder));
+  auto upload = std::make_shared<PartialUpload>(device, std::move(builder));
+  if (upload->on_device_ && upload->spec_.bytes() > 0) RegisterEvictable(device, upload);
+  return upload;
 }
 
 absl::Status PartialUpload::Claim(uint64_t offset, uint64_t size) {
@@ -35,8 +37,12 @@ absl::Status PartialUpload::Claim(uint64_t offset, uint64_t size) {
 
 absl::Status PartialUpload::Write(size_t offset, std::span<const Bytes> pieces) {
   ASSIGN_OR_RETURN(const Device::LaneLoan lane, device_.BorrowLane());
-  RETURN_IF_ERROR(pieces.size() == 1 ? builder_.Write(*lane, offset, pieces[0])
-                                     : builder_.Gather(*lane, offset, pieces));
+  Touch();
+  const std::shared_lock lock(builder_mutex_);
+  // Only an empty stripe can outlast those that complete the value.
+  if (!builder_) return absl::OkStatus();
+  RETURN_IF_ERROR(pieces.size() == 1 ? builder_->Write(*lane, offset, pieces[0])
+                                     : builder_->Gather(*lane, offset, pieces));
   return lane->Finish();
 }
 
@@ -47,8 +53,24 @@ absl::StatusOr<ValuePtr> PartialUpload::EndStripe(size_t size) {
     if (missing_ > 0) return nullptr;
   }
   ASSIGN_OR_RETURN(const Device::LaneLoan lane, device_.BorrowLane());
-  ASSIGN_OR_RETURN(const ValuePtr value, builder_.Build(*lane));
+  const std::lock_guard lock(builder_mutex_);
+  if (!builder_) return nullptr;
+  ASSIGN_OR_RETURN(const ValuePtr value, builder_->Build(*lane));
+  builder_.reset();
   return value->Keep(*lane);
+}
+
+void PartialUpload::Evict(Lane& lane) {
+  const std::lock_guard lock(builder_mutex_);
+  if (!builder_ || !on_device_) return;
+  absl::StatusOr<ValueBuilder> on_host = ValueBuilder::Create(lane, spec_, /*device_limit=*/0);
+  // With nowhere to go, the upload stays.
+  if (!on_host.ok() || !on_host->Write(lane, 0, builder_->buffer(), spec_.bytes()).ok() ||
+      !lane.Finish().ok()) {
+    return;
+  }
+  builder_ = *std::move(on_host);
+  on_device_ = false;
 }
 
 }  // namespace clserve

@@ -209,3 +209,15 @@ def test_an_input_that_leaves_no_room_for_its_counts_is_streamed(start_server, i
     for value in ({"handle": stub.upload(data)}, inline(data)):
         result = stub.Histogram(input=value, integer_bins={"count": bins, "range": bins})
         assert np.array_equal(array_of(result.counts), np.bincount(data, minlength=bins))
+
+
+def test_an_unfinished_upload_makes_room_for_a_call(start_server):
+    stub = RawStub(start_server("--warm-up=false", "--device-memory=6MiB").address)
+    handle = start_striped(stub)
+    stub.Upload(stripe(handle, 0, 3_000_000))
+    flipped = stub.Slice(
+        input=inline(DATA[: 2 << 20]), begin=[-1], end=[0], strides=[-1], end_mask=1
+    )
+    assert np.array_equal(array_of(flipped.output), DATA[: 2 << 20][::-1])
+    stub.Upload(stripe(handle, 3_000_000, DATA.size))
+    assert stub.download(handle) == DATA.tobytes()
