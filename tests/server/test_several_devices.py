@@ -37,13 +37,14 @@ def test_a_large_search_uses_both_devices_and_a_filter_picks_one(two_devices):
     index = stub.CreateIndex(points=floats(POINTS)).index.name
     expected = nearest(POINTS, QUERIES)
     assert search(stub, index, QUERIES, device="cpu:1") == (expected, "pocl:cpu:1")
-    found, devices = search(stub, index, QUERIES)
-    assert found == expected
+    # Only a search that is expected to take long is split.
+    found, devices = search(stub, index, np.tile(QUERIES, (10, 1)))
+    assert found == expected * 10
     assert sorted(devices.split(",")) == ["pocl:cpu:0", "pocl:cpu:1"]
 
-    spoilt = QUERIES.astype(np.float32)
-    spoilt[1400, 3] = np.nan
-    with refused("INVALID_ARGUMENT", "row 1400"):
+    spoilt = np.tile(QUERIES, (10, 1)).astype(np.float32)
+    spoilt[14_000, 3] = np.nan
+    with refused("INVALID_ARGUMENT", "row 14000"):
         search(stub, index, spoilt)
 
     handle = stub.upload(np.arange(256, dtype=np.uint8), device="cpu:1")
