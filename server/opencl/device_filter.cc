@@ -12,7 +12,9 @@
 namespace clserve {
 namespace {
 
-constexpr size_t kMaxFilterLength = 1024;
+constexpr size_t kMaxFilterEntries = 64;
+// ToString takes at most 30 characters for an entry.
+constexpr size_t kMaxFilterLength = 32 * kMaxFilterEntries;
 
 enum FilterField { kBackendField, kTypeField, kNumberField, kFilterFields };
 
@@ -82,6 +84,10 @@ absl::StatusOr<DeviceFilter> DeviceFilter::Parse(absl::string_view text) {
   DeviceFilter filter;
   for (const absl::string_view part : absl::StrSplit(text, ',')) {
     ASSIGN_OR_RETURN(filter.entries_.emplace_back(), Entry::Parse(part));
+  }
+  if (filter.entries_.size() > kMaxFilterEntries) {
+    return Invalid("the device filter has ", filter.entries_.size(), " entries; at most ",
+                   kMaxFilterEntries, " are accepted");
   }
   return filter;
 }

@@ -35,6 +35,15 @@ TEST(DeviceFilterTest, SelectsAndPrintsAFormThatParsesBack) {
   }
 }
 
+TEST(DeviceFilterTest, TheLongestFilterParsesBack) {
+  std::string text = "acc:4294967295";
+  for (int entries = 1; entries < 64; ++entries) text += ",acc:4294967295";
+  ASSERT_OK_AND_ASSIGN(const DeviceFilter filter, DeviceFilter::Parse(text));
+  EXPECT_EQ(DeviceFilter::Parse(filter.ToString()).value(), filter);
+  EXPECT_TRUE(FailsWith(DeviceFilter::Parse(text + ",0"), absl::StatusCode::kInvalidArgument,
+                        "at most 64"));
+}
+
 TEST(DeviceFilterTest, NamesEachDeviceAlone) {
   for (size_t position = 0; position < kMachine.size(); ++position) {
     const std::string name = DeviceFilter::Naming(kMachine, position).ToString();
