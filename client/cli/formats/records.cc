@@ -79,6 +79,8 @@ void RecordReader::SplitQuoted() {
   const absl::Cleanup free_parser = [&] { csv_free(&parser); };
   csv_set_delim(&parser, delimiter_);
   const auto feed = [&](absl::string_view text) {
+    // Left alone, libcsv grows a cell by 128 bytes at a time.
+    csv_set_blk_size(&parser, csv_get_buffer_size(&parser) + text.size() + 1);
     return csv_parse(&parser, text.data(), text.size(), on_cell, on_record, &collector) ==
            text.size();
   };
