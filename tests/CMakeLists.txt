@@ -40,6 +40,8 @@ foreach(list IN LISTS lists)
   add_subdirectory(${folder})
 endforeach()
 
+add_subdirectory(fuzz)
+
 # Every pytest file under this folder, with the first python3 on the PATH when the tests run.
 set(pytest ${CMAKE_COMMAND} -E env CLSERVE_BIN_DIR=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}
     python3 -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR})

@@ -1,5 +1,6 @@
 """The C++ library's TLS and tokens, through clserve-load."""
 
+import os
 import subprocess
 
 from launcher import BIN
@@ -27,7 +28,8 @@ def test_striped_transfers_carry_mutual_tls_and_the_token(start_server, tmp_path
     def upload(**changes):
         flags = "--op upload --data stream --shape 9000000 --rate 1 --warm-up 0s --duration 10ms"
         command = [BIN / "clserve-load", *flags.split()]
-        return subprocess.run(command, env=good | changes, capture_output=True, text=True)
+        env = os.environ | good | changes
+        return subprocess.run(command, env=env, capture_output=True, text=True)
 
     done = upload()
     assert done.returncode == 0, done.stdout + done.stderr

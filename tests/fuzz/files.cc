@@ -1,0 +1,208 @@
+// The files that the command line reads, and the server's index files.
+#include <xxhash.h>
+
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include "absl/strings/str_cat.h"
+#include "client/cli/formats/formats.h"
+#include "client/cli/formats/vecs.h"
+#include "common/arithmetic.h"
+#include "common/npy.h"
+#include "server/store/index_format.h"
+#include "tests/fuzz/target.h"
+
+namespace clserve::fuzz {
+namespace {
+
+template <typename T>
+Tensor Counting(Shape shape) {
+  std::vector<T> values(TensorSpec{.shape = shape}.elements());
+  std::iota(values.begin(), values.end(), T{1});
+  return Tensor::Of(std::move(shape), std::move(values));
+}
+
+// Empty if the format cannot hold `tensor`.
+std::optional<std::string> FileOf(const Tensor& tensor, const std::string& name) {
+  const absl::StatusOr<cli::Encoded> pieces = cli::FindEncoder(name).value()(tensor);
+  if (!pieces.ok()) return std::nullopt;
+  std::string file;
+  for (const Bytes& piece : *pieces) absl::StrAppend(&file, piece.view());
+  return file;
+}
+
+// Empty if the file is refused. The result may borrow `file`.
+std::optional<Tensor> TensorIn(absl::string_view file, const std::string& name,
+                               const cli::TableOptions& table = {}) {
+  const absl::StatusOr<cli::Array> array =
+      cli::ParseFile(Bytes(nullptr, const_cast<char*>(file.data()), file.size()), name,
+                     {.table = table, .max_image_bytes = 256 * kKiB});
+  RequireClearVerdict(array.status());
+  if (!array.ok()) return std::nullopt;
+  const Tensor& tensor = array->tensor;
+  Require(tensor.spec.Validate("array").ok() && tensor.data.size() == tensor.spec.bytes(),
+          "the data has the size of its shape");
+  Require(array->labels.empty() || std::ssize(array->labels) == tensor.spec.shape.back(),
+          "there is a label for each column, or none");
+  return tensor;
+}
+
+// Whatever is read must come back unchanged from the file that the writer makes of it.
+void RequireRoundTrip(absl::string_view input, const std::string& name) {
+  const std::optional<Tensor> tensor = TensorIn(input, name);
+  const std::optional<std::string> file = tensor ? FileOf(*tensor, name) : std::nullopt;
+  if (!file) return;
+  const std::optional<Tensor> again = TensorIn(*file, name);
+  Require(
+      again && again->spec.dtype == tensor->spec.dtype && again->data.view() == tensor->data.view(),
+      "the file that is written reads back");
+}
+
+void FuzzNpy(absl::string_view input) { RequireRoundTrip(input, ".npy"); }
+
+Seeds NpySeeds() {
+  const std::string turned = "{\"shape\": (2L, 3L, 1), 'fortran_order': True, 'descr': '>i2'}";
+  return {FileOf(Counting<float>({2, 3}), ".npy").value(),
+          FileOf(Counting<uint8_t>({}), ".npy").value(),
+          absl::StrCat("\x93NUMPY\x02", std::string{0, static_cast<char>(turned.size()), 0, 0, 0},
+                       turned, "0123456789ab")};
+}
+
+// A signature picks the reader whatever the name, so this covers all three formats.
+void FuzzImage(absl::string_view input) { RequireRoundTrip(input, ".tiff"); }
+
+Seeds ImageSeeds() {
+  Seeds seeds;
+  for (const char* name : {".png", ".jpg", ".tiff"}) {
+    for (const Tensor& image : {Counting<uint8_t>({3, 5}), Counting<uint8_t>({2, 2, 3}),
+                                Counting<uint16_t>({2, 3, 4}), Counting<float>({2, 2})}) {
+      if (const auto file = FileOf(image, name)) seeds.push_back(*file);
+    }
+  }
+  return seeds;
+}
+
+void FuzzVecs(absl::string_view input) {
+  for (const DataType type : {DataType::kUint8, DataType::kFloat32}) {
+    const absl::StatusOr<Tensor> tensor = cli::ParseVecs(input, type);
+    RequireClearVerdict(tensor.status());
+    Require(!tensor.ok() ||
+                tensor->spec.shape[0] * sizeof(int32_t) + tensor->data.size() == input.size(),
+            "every byte is a length or an element");
+  }
+}
+
+Seeds VecsSeeds() {
+  return {{1, 0, 0, 0, 7, 1, 0, 0, 0, 8}, {1, 0, 0, 0, 1, 2, 3, 4, 1, 0, 0, 0, 5, 6, 7, 8}};
+}
+
+// The first byte picks the options.
+void FuzzTable(absl::string_view input) {
+  const std::array<cli::TableOptions, 8> choices = {{
+      {},
+      {.named_tsv = true},
+      {.missing = "nan"},
+      {.columns = {"y", "1"}},
+      {.columns = {"2-"}, .dtype = DataType::kInt16, .skip = 1},
+      {.dtype = DataType::kFloat16, .header = false},
+      {.delimiter = ';', .decimal_mark = ',', .header = true},
+      {.dtype = DataType::kUint64, .delimiter = ' '},
+  }};
+  if (input.empty()) return;
+  const std::optional<Tensor> table =
+      TensorIn(input.substr(1), ".csv", choices[static_cast<uint8_t>(input[0]) % choices.size()]);
+  const std::optional<std::string> file = table ? FileOf(*table, ".tsv") : std::nullopt;
+  if (!file || table->spec.rank() != 2 || table->spec.elements() == 0) return;
+  const std::optional<Tensor> again = TensorIn(*file, ".tsv", {.dtype = table->spec.dtype});
+  Require(again && again->spec == table->spec, "the table that is written reads back");
+  for (int64_t i = 0; i < table->spec.elements(); ++i) {
+    Require(again->At(i) == table->At(i) || (std::isnan(again->At(i)) && std::isnan(table->At(i))),
+            "no number changes on its way through text");
+  }
+}
+
+Seeds TableSeeds() {
+  Seeds seeds;
+  for (char choice = 0; choice < 8; ++choice) {
+    for (const char* text :
+         {"x,y\n1,2\n3,-4\n", "\xef\xbb\xbfTitle\r\n\r\nx;y\r\n1,5;2e3\r\n\"3\";n/a\r\n",
+          "# x\ty\n0.1\tinf\n1,000.5\t\n", " 18446744073709551615  2\r3 4",
+          "sep=|\n\"a \"\"b\"\"\n\"|y\n9007199254740993|-0\n"}) {
+      seeds.push_back(choice + std::string(text));
+    }
+  }
+  return seeds;
+}
+
+absl::StatusOr<IndexLayout> LayoutOf(absl::string_view file) {
+  return ParseIndexLayout(file.size(), [&](size_t offset, const Bytes& target) {
+    Require(RangeFits(offset, target.size(), file.size()), "each read lies within the file");
+    file.copy(reinterpret_cast<char*>(target.data()), target.size(), offset);
+    return absl::OkStatus();
+  });
+}
+
+// `file` with checksums that match its header and its record. See docs/index-format.md.
+std::string Resealed(absl::string_view input) {
+  constexpr size_t kTrailerBytes = 88;
+  constexpr size_t kHeaderChecksum = 8;
+  constexpr size_t kHeaderSize = 32;
+  constexpr size_t kRecordChecksum = 72;
+  std::string file(input.begin(), input.end());
+  if (file.size() < kTrailerBytes) return file;
+  char* const trailer = &file[file.size() - kTrailerBytes];
+  const auto seal = [&](size_t field, absl::string_view covered) {
+    const uint64_t checksum = XXH3_64bits(covered.data(), covered.size());
+    std::memcpy(trailer + field, &checksum, sizeof(checksum));
+  };
+  uint32_t header_size = 0;
+  std::memcpy(&header_size, trailer + kHeaderSize, sizeof(header_size));
+  seal(kHeaderChecksum, input.substr(0, header_size));
+  seal(kRecordChecksum, {trailer, kRecordChecksum});
+  return file;
+}
+
+void FuzzIndexFile(absl::string_view input) {
+  const std::string resealed = Resealed(input);
+  for (const absl::string_view file : {input, absl::string_view(resealed)}) {
+    const absl::StatusOr<IndexLayout> layout = LayoutOf(file);
+    if (!layout.ok()) {
+      Require(absl::IsDataLoss(layout.status()) || absl::IsFailedPrecondition(layout.status()),
+              "a file is damaged or of a later version");
+      continue;
+    }
+    const std::string rewritten =
+        absl::StrCat(file.substr(0, layout->trailer_offset()),
+                     FormatIndexTrailer(*layout, file.substr(0, layout->points_offset)));
+    const absl::StatusOr<IndexLayout> again = LayoutOf(rewritten);
+    Require(
+        rewritten.size() == file.size() && again.ok() && again->info.points == layout->info.points,
+        "the parts fill the file, and the trailer that is written reads back");
+  }
+}
+
+Seeds IndexFileSeeds() {
+  Seeds seeds;
+  for (const bool has_ids : {false, true}) {
+    const Tensor points = Counting<int16_t>({2, 3});
+    const IndexLayout layout = {.info = {.points = points.spec, .has_ids = has_ids}};
+    const std::string header = FormatNpyHeader(points.spec);
+    seeds.push_back(absl::StrCat(header, points.data.view(), std::string(layout.ids().bytes(), 'i'),
+                                 FormatIndexTrailer(layout, header)));
+  }
+  return seeds;
+}
+
+}  // namespace
+
+std::vector<Target> FileTargets() {
+  return {{"image", FuzzImage, ImageSeeds},
+          {"index_file", FuzzIndexFile, IndexFileSeeds},
+          {"npy", FuzzNpy, NpySeeds},
+          {"table", FuzzTable, TableSeeds},
+          {"vecs", FuzzVecs, VecsSeeds}};
+}
+
+}  // namespace clserve::fuzz

@@ -1,0 +1,123 @@
+// The small languages: device filters, token files, slices and the other arguments.
+#include <algorithm>
+#include <array>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "client/cli/formats/arguments.h"
+#include "reference/slice.h"
+#include "server/opencl/device_filter.h"
+#include "server/ops/slice/slice.h"
+#include "server/rpc/authenticator.h"
+#include "tests/fuzz/target.h"
+
+namespace clserve::fuzz {
+namespace {
+
+void FuzzDeviceFilter(absl::string_view input) {
+  const absl::StatusOr<DeviceFilter> filter = DeviceFilter::Parse(input);
+  RequireClearVerdict(filter.status());
+  if (!filter.ok()) return;
+  Require(DeviceFilter::Parse(filter->ToString()) == filter, "a filter's text parses back");
+  const std::array<DeviceKind, 4> devices = {
+      {{"nvidia", "gpu"}, {"pocl", "cpu"}, {"nvidia", "gpu"}, {"opencl", "accelerator"}}};
+  const std::vector<size_t> selected = filter->Select(devices);
+  Require(std::is_sorted(selected.begin(), selected.end(), std::less_equal<>()),
+          "devices are selected once each, in order");
+}
+
+Seeds DeviceFilterSeeds() {
+  const std::string many = absl::StrJoin(std::vector<std::string>(64, "acc"), ",");
+  return {many,
+          "gpu",
+          "cuda:gpu:0, CPU",
+          "*:*:1",
+          "level_zero::2,hip:acc",
+          "opencl:accelerator,host,3"};
+}
+
+void FuzzTokenFile(absl::string_view input) {
+  const absl::StatusOr<Authenticator> parsed = Authenticator::Parse(input);
+  RequireClearVerdict(parsed.status());
+  if (!parsed.ok()) {
+    Require(!absl::StrContains(parsed.status().message(), "s3cret"), "no message has a token");
+    return;
+  }
+  Require(!parsed->Authenticate("").ok() && !parsed->Authenticate("Bearer ").ok(),
+          "a caller without a token is refused");
+  for (const absl::string_view line :
+       absl::StrSplit(absl::StripPrefix(input, "\xef\xbb\xbf"), '\n')) {
+    const std::vector<std::string> words =
+        absl::StrSplit(line, absl::ByAnyChar(" \t\r"), absl::SkipEmpty());
+    if (words.empty()) continue;
+    const absl::StatusOr<const Permissions*> found = parsed->Authenticate("Bearer " + words[0]);
+    Require(found.ok() == (words[0][0] != '#'), "each token is accepted, and no comment");
+    if (!found.ok()) continue;
+    Require((*found)->may_write == (words.size() == 1 || words[1] == "write") &&
+                (*found)->prefix == (words.size() == 3 ? words[2] : ""),
+            "a token has the permissions of its own line");
+  }
+}
+
+Seeds TokenFileSeeds() {
+  return {"s3cret\n", "\xef\xbb\xbf# team\r\ns3cret-a read\r\n\r\ns3cret-b\twrite team.\r\n"};
+}
+
+std::string SliceText(const SliceOptions& slice) {
+  std::vector<std::string> entries;
+  for (size_t i = 0; i < slice.begin.size(); ++i) {
+    const auto in = [i](uint64_t mask) { return ((mask >> i) & 1) != 0; };
+    const std::string begin = in(slice.begin_mask) ? "" : absl::StrCat(slice.begin[i]);
+    const std::string end = in(slice.end_mask) ? "" : absl::StrCat(slice.end[i]);
+    entries.push_back(in(slice.ellipsis_mask)   ? "..."
+                      : in(slice.new_axis_mask) ? "None"
+                      : in(slice.shrink_axis_mask)
+                          ? begin
+                          : absl::StrCat(begin, ":", end, ":", slice.strides[i]));
+  }
+  return absl::StrJoin(entries, ",");
+}
+
+void FuzzSlice(absl::string_view input) {
+  const absl::StatusOr<SliceOptions> slice = cli::ParseSlice(input);
+  RequireClearVerdict(slice.status());
+  if (!slice.ok()) return;
+  const absl::StatusOr<SliceOptions> again = cli::ParseSlice(SliceText(*slice));
+  Require(again.ok() && SliceText(*again) == SliceText(*slice), "a slice's text parses back");
+
+  const Tensor tensor = Tensor::Of<uint8_t>({2, 1, 5, 3}, std::vector<uint8_t>(30));
+  const absl::StatusOr<OperationPtr> operation = MakeSlice(tensor.spec, *slice);
+  RequireClearVerdict(operation.status());
+  if (!operation.ok()) return;
+  Require((*operation)->OutputSpecs()[0] == reference::Slice(tensor, *slice).spec,
+          "the server and the reference agree on the shape");
+}
+
+Seeds SliceSeeds() {
+  return {"1:, ::-1, ..., 0", "[None, -1, \u2026, np.newaxis,]", "+1:None:2, :, 4:-9:-2",
+          "-99999999999999999999::9223372036854775807, ::-9223372036854775808"};
+}
+
+void FuzzArguments(absl::string_view input) {
+  const std::string text(input.begin(), input.end());
+  for (const absl::Status& status :
+       {cli::ParseFraction(text).status(), cli::ParseRange(text).status(),
+        cli::ParseIntegerBins(text).status(), cli::ParseTimeout(text).status(),
+        cli::ParseDelimiter(text).status(), cli::ParseMissing(text).status(),
+        cli::ParseNumbers<double>(text).status()}) {
+    RequireClearVerdict(status);
+  }
+}
+
+Seeds ArgumentSeeds() { return {"1/255", "-1e3: inf", "4,-32768,65536", "2.5s", "tab", "nan"}; }
+
+}  // namespace
+
+std::vector<Target> TextTargets() {
+  return {{"arguments", FuzzArguments, ArgumentSeeds},
+          {"device_filter", FuzzDeviceFilter, DeviceFilterSeeds},
+          {"slice", FuzzSlice, SliceSeeds},
+          {"token_file", FuzzTokenFile, TokenFileSeeds}};
+}
+
+}  // namespace clserve::fuzz
