@@ -1,6 +1,7 @@
 #include "server/opencl/device.h"
 
 #include <algorithm>
+#include <thread>
 
 #include "server/opencl/driver.h"
 
@@ -11,6 +12,7 @@ namespace {
 constexpr size_t kGpuLocalBytes = 48 * kKiB;
 // mma.sync with 16 x 8 x 16 float16 operands arrived with Ampere.
 constexpr cl_uint kFirstTensorCoreGeneration = 8;
+constexpr std::chrono::seconds kLongestWaitForTransfers(1);
 
 DeviceFacts FactsOf(const FoundDevice& found, const cl::Device& device, size_t budget_bytes,
                     const DeviceOptions& options) {
@@ -94,12 +96,14 @@ absl::StatusOr<Device::LaneLoan> Device::BorrowLane() {
   if (lane == nullptr) {
     ASSIGN_OR_RETURN(lane, Lane::Create(*this));
   }
+  ++lanes_on_loan_;
   return LaneLoan(lane.release(), [](Lane* returned) {
     // A borrower that cares how its commands ended has finished the lane itself.
     returned->Finish().IgnoreError();
     returned->set_interrupt(nullptr);
     returned->TakeTimes();
     Device& device = returned->device();
+    --device.lanes_on_loan_;
     const std::lock_guard lock(device.mutex_);
     device.idle_lanes_.emplace_back(returned);
   });
@@ -144,19 +148,48 @@ void RegisterEvictable(Device& device, const std::shared_ptr<Evictable>& holder)
   }
 }
 
-std::vector<std::weak_ptr<Evictable>> Device::EvictionOrder() {
-  std::vector<std::pair<Clock::time_point, std::shared_ptr<Evictable>>> by_use;
-  {
-    const std::lock_guard lock(mutex_);
-    for (const auto& [key, weak] : evictables_) {
-      if (auto holder = weak.lock()) by_use.emplace_back(holder->last_use(), std::move(holder));
+absl::StatusOr<Buffer> Device::EvictUntil(Lane& lane,
+                                          absl::FunctionRef<absl::StatusOr<Buffer>()> allocate) {
+  const Clock::time_point give_up = Clock::now() + kLongestWaitForTransfers;
+  // The first pass uses what is left of an earlier sort.
+  for (int pass = 0;; ++pass) {
+    const bool others_hold_buffers = lanes_on_loan_ > 1;
+    if (pass > 0) SortEvictables();
+    while (const std::shared_ptr<Evictable> holder = NextToEvict()) {
+      holder->Evict(lane);
+      ASSIGN_OR_RETURN(Buffer buffer, allocate());
+      if (buffer) return buffer;
     }
+    if (pass == 0) continue;
+    if (!reserved_ || !others_hold_buffers || Clock::now() > give_up) return allocate();
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
-  std::sort(by_use.begin(), by_use.end());
-  std::vector<std::weak_ptr<Evictable>> order;
-  order.reserve(by_use.size());
-  for (const auto& [time, holder] : by_use) order.emplace_back(holder);
-  return order;
+}
+
+std::shared_ptr<Evictable> Device::NextToEvict() {
+  while (true) {
+    std::unique_lock lock(mutex_);
+    if (eviction_order_.empty()) return nullptr;
+    const auto [last_use, weak] = std::move(eviction_order_.back());
+    eviction_order_.pop_back();
+    lock.unlock();
+    // One that has been used since is no longer among the oldest.
+    std::shared_ptr<Evictable> holder = weak.lock();
+    if (holder != nullptr && holder->last_use() == last_use) return holder;
+  }
+}
+
+void Device::SortEvictables() {
+  // Letting go of a holder may destroy it, which must not happen under the lock.
+  std::vector<std::shared_ptr<Evictable>> alive;
+  const std::lock_guard lock(mutex_);
+  eviction_order_.clear();
+  for (const auto& [key, weak] : evictables_) {
+    if (alive.emplace_back(weak.lock()))
+      eviction_order_.emplace_back(alive.back()->last_use(), weak);
+  }
+  std::sort(eviction_order_.begin(), eviction_order_.end(),
+            [](const auto& a, const auto& b) { return a.first > b.first; });
 }
 
 }  // namespace clserve

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "server/base/budget.h"
 #include "server/base/clock.h"
 #include "server/opencl/device_options.h"
@@ -48,6 +49,11 @@ class Device {
   // The same memory, which lanes copy at the bus's full speed while the result lives.
   absl::StatusOr<Bytes> Pin(const Bytes& memory);
 
+  // While one job has the device to itself, its allocations outwait the transfers that hold buffers
+  // for a moment, and new uploads should go to the host.
+  void set_reserved(bool reserved) { reserved_ = reserved; }
+  bool reserved() const { return reserved_; }
+
   // After a driver error: finds out whether the device still works, and remembers if not.
   void Probe();
   // An error once the device is lost, or a wait for it has lasted longer than `timeout`.
@@ -61,8 +67,12 @@ class Device {
 
   Device(DeviceKind kind, DeviceFacts facts, DeviceOptions options, Budget& host_budget);
 
-  // Least recently used first.
-  std::vector<std::weak_ptr<Evictable>> EvictionOrder();
+  // Evicts, least recently used first, until `allocate` gives a buffer or all have been asked.
+  absl::StatusOr<Buffer> EvictUntil(Lane& lane,
+                                    absl::FunctionRef<absl::StatusOr<Buffer>()> allocate);
+  // Null once `eviction_order_` is used up.
+  std::shared_ptr<Evictable> NextToEvict();
+  void SortEvictables();
 
   const DeviceKind kind_;
   const DeviceFacts facts_;
@@ -74,6 +84,10 @@ class Device {
   std::vector<std::unique_ptr<Lane>> idle_lanes_;
   std::map<const Evictable*, std::weak_ptr<Evictable>> evictables_;
   size_t evictables_before_purge_ = 0;
+  // As last sorted, oldest at the back. Many allocations share one sort.
+  std::vector<std::pair<Clock::time_point, std::weak_ptr<Evictable>>> eviction_order_;
+  std::atomic<int> lanes_on_loan_ = 0;
+  std::atomic<bool> reserved_ = false;
   absl::Status lost_;
 };
 

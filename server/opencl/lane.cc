@@ -206,11 +206,7 @@ absl::StatusOr<Buffer> Lane::Allocate(size_t bytes) {
     ASSIGN_OR_RETURN(buffer, pool.TryAllocate(bytes));
   }
   if (!buffer) {
-    for (const std::weak_ptr<Evictable>& candidate : device().EvictionOrder()) {
-      if (const auto holder = candidate.lock()) holder->Evict(*this);
-      ASSIGN_OR_RETURN(buffer, pool.TryAllocate(bytes));
-      if (buffer) break;
-    }
+    ASSIGN_OR_RETURN(buffer, device().EvictUntil(*this, [&] { return pool.TryAllocate(bytes); }));
   }
   if (!buffer) {
     return absl::ResourceExhaustedError(absl::StrCat(

@@ -122,7 +122,9 @@ void DeviceQueue::RunBatch(Line& line, Batch batch, std::unique_lock<std::mutex>
     entry.status = entry.job->interrupt();
     if (entry.status.ok()) wanted.push_back(&entry);
   }
+  if (was_alone) device_.set_reserved(true);
   if (!wanted.empty()) Execute(wanted);
+  if (was_alone) device_.set_reserved(false);
   const auto met_driver_error = [](const Entry* entry) { return absl::IsInternal(entry->status); };
   if (std::any_of(wanted.begin(), wanted.end(), met_driver_error)) device_.Probe();
 

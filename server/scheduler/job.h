@@ -16,6 +16,7 @@ struct OutputRef {
   int step = 0;
   int output = 0;
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): it mistakes the 0 that a comparison uses.
   auto operator<=>(const OutputRef&) const = default;
 };
 

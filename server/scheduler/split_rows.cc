@@ -33,9 +33,9 @@ class SharedRows {
 
   // Runs ranges until none is left, and returns how many rows that was. A failure stops the rest.
   absl::StatusOr<int64_t> Work(Lane& lane, double share) {
-    const int64_t range = std::max<int64_t>(
-        1, std::min<double>(rows_ * share / kRangesPerShare,
-                            kMaxRangeBytes / std::max<size_t>(RowBytes(input_->spec()), 1)));
+    const int64_t most = kMaxRangeBytes / std::max<size_t>(RowBytes(input_->spec()), 1);
+    const int64_t range =
+        std::max<int64_t>(1, std::min<int64_t>(rows_ * share / kRangesPerShare, most));
     int64_t done = 0;
     for (int64_t first = 0; (first = next_row_.fetch_add(range)) < rows_;) {
       const int64_t count = std::min(range, rows_ - first);

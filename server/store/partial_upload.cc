@@ -8,7 +8,8 @@ absl::StatusOr<std::shared_ptr<PartialUpload>> PartialUpload::Create(Device& dev
                                                                      TensorSpec spec) {
   ASSIGN_OR_RETURN(const Device::LaneLoan lane, device.BorrowLane());
   ASSIGN_OR_RETURN(ValueBuilder builder,
-                   ValueBuilder::Create(*lane, std::move(spec), device.facts().max_buffer_bytes));
+                   ValueBuilder::Create(*lane, std::move(spec),
+                                        device.reserved() ? 0 : device.facts().max_buffer_bytes));
   auto upload = std::make_shared<PartialUpload>(device, std::move(builder));
   if (upload->on_device_ && upload->spec_.bytes() > 0) RegisterEvictable(device, upload);
   return upload;

@@ -1,5 +1,6 @@
 // Lanes, the buffer pool, and values that move between devices and the host.
 #include <future>
+#include <thread>
 
 #include "tests/server/opencl/test_devices.h"
 #include "tests/support/status_matchers.h"
@@ -87,6 +88,18 @@ TEST(ValueTest, TheLeastRecentlyUsedIdleValueMovesToTheHostAndComesBack) {
   EXPECT_TRUE(values[2]->IsOn(device));
   EXPECT_EQ(machine.host.used(), kMiB);
   for (uint32_t i = 0; i < 5; ++i) EXPECT_TRUE(Holds(*values[i], *lane, Pattern(kMiB, i)));
+}
+
+TEST(ValueTest, AReservedDeviceOutwaitsATransfer) {
+  const TestDevices machine(2 * kMiB);
+  const Device::LaneLoan lane = machine.Borrow();
+  const ValuePtr value = KeepPattern(*lane, 2 * kMiB, 0);
+  Device::LaneLoan transfer = machine.Borrow();
+  ASSERT_OK(value->ReadInto(*transfer, 0, Bytes::Allocate(1)));
+  EXPECT_TRUE(FailsWith(lane->Allocate(kMiB), absl::StatusCode::kResourceExhausted));
+  machine.devices[0]->set_reserved(true);
+  const std::jthread ending([&] { transfer.reset(); });
+  EXPECT_OK(lane->Allocate(kMiB));
 }
 
 TEST(ValueTest, WithBothBudgetsFullANewValueIsRefusedAndNoneIsLost) {

@@ -35,8 +35,9 @@ int64_t RandomStride(Random& random) {
 
 // A valid slice of `shape`, with junk in every number and bit that must be ignored.
 SliceOptions RandomSlice(Random& random, const Shape& shape) {
-  SliceOptions options = {.begin_mask = random() | random(),
-                          .end_mask = random() | random(),
+  const auto mostly_ones = [&](uint64_t half_ones) { return half_ones | random(); };
+  SliceOptions options = {.begin_mask = mostly_ones(random()),
+                          .end_mask = mostly_ones(random()),
                           .new_axis_mask = random(),
                           .shrink_axis_mask = random()};
   auto rank = std::ssize(shape);
