@@ -69,10 +69,18 @@ void DeviceQueue::Submit(Ticket ticket) {
   WakeWorkers();
 }
 
+void DeviceQueue::SetCompany(Line& line, Entry& entry, Company company) {
+  if (entry.company == Company::kShorterJobs) --line.exclusive;
+  if (entry.company == Company::kNone) --alone_;
+  entry.company = company;
+  if (company == Company::kShorterJobs) ++line.exclusive;
+  if (company == Company::kNone) ++alone_;
+}
+
 bool DeviceQueue::CanStart(const Line& line) const {
   if (line.waiting.empty()) return false;
-  if (alone_ == 0) return line.running < line.places;
-  return line.waiting.front().alone && running_ == 0;
+  if (alone_ == 0) return line.running < (line.exclusive > 0 ? 1 : line.places);
+  return line.waiting.front().company == Company::kNone && running_ == 0;
 }
 
 void DeviceQueue::WakeWorkers() {
@@ -86,7 +94,7 @@ DeviceQueue::Batch DeviceQueue::TakeBatch(Line& line) {
   batch.splice(batch.end(), line.waiting, line.waiting.begin());
   const Entry& first = batch.front();
   const bool side_by_side = first.merge.key.empty();
-  if (first.alone || (side_by_side && &line != &lines_[kTinyLine])) return batch;
+  if (first.company != Company::kAny || (side_by_side && &line != &lines_[kTinyLine])) return batch;
   size_t bytes = first.merge.bytes;
   for (auto next = line.waiting.begin(); next != line.waiting.end();) {
     const auto entry = next++;
@@ -110,7 +118,7 @@ void DeviceQueue::Work(Line& line) {
 
 void DeviceQueue::RunBatch(Line& line, Batch batch, std::unique_lock<std::mutex> lock,
                            bool on_worker) {
-  const bool was_alone = batch.front().alone;
+  const bool was_retry = batch.front().company != Company::kAny;
   ++line.running;
   ++running_;
   WakeWorkers();
@@ -133,19 +141,20 @@ void DeviceQueue::RunBatch(Line& line, Batch batch, std::unique_lock<std::mutex>
   --running_;
   for (auto next = batch.begin(); next != batch.end();) {
     const auto entry = next++;
-    if (!entry->alone && absl::IsResourceExhausted(entry->status)) {
-      entry->alone = true;
-      ++alone_;
+    if (entry->company != Company::kNone && absl::IsResourceExhausted(entry->status)) {
+      // A long job that had the device to itself would stop every call for as long as it ran.
+      const bool spare_others = &line == &lines_[kLongLine] && !was_retry;
+      SetCompany(line, *entry, spare_others ? Company::kShorterJobs : Company::kNone);
       line.waiting.splice(line.waiting.begin(), batch, entry);
       continue;
     }
-    alone_ -= entry->alone ? 1 : 0;
+    SetCompany(line, *entry, Company::kAny);
     backlog_seconds_ -= entry->estimated_seconds;
   }
   if (!on_worker) running_on_caller_.clear();
   const bool more_to_do = CanStart(line);
   // A worker takes the next batch itself.
-  if (!on_worker || alone_ > 0 || was_alone) WakeWorkers();
+  if (!on_worker || alone_ > 0 || was_retry) WakeWorkers();
   lock.unlock();
 
   for (Entry& entry : batch) {
@@ -172,7 +181,7 @@ void DeviceQueue::Execute(std::span<Entry* const> entries) {
     return;
   }
   // Free memory that the pool keeps may be what the driver was short of.
-  if (entries[0]->alone) device_.TrimBuffers(Duration(0));
+  if (entries[0]->company != Company::kAny) device_.TrimBuffers(Duration(0));
   // All are queued before any is waited for, so that they overlap on the device.
   std::vector<absl::StatusOr<StartedJob>> started;
   started.reserve(entries.size());
@@ -192,7 +201,7 @@ void DeviceQueue::DropUnwanted() {
       for (auto next = line.waiting.begin(); next != line.waiting.end();) {
         const auto entry = next++;
         entry->status = entry->job->interrupt();
-        if (entry->status.ok() || entry->alone) continue;
+        if (entry->status.ok() || entry->company != Company::kAny) continue;
         backlog_seconds_ -= entry->estimated_seconds;
         dropped.splice(dropped.end(), line.waiting, entry);
       }

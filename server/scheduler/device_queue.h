@@ -46,11 +46,13 @@ class DeviceQueue {
   double backlog_seconds() const;
 
  private:
+  // What may run beside a job. Each time it runs out of memory, it is tried again with less.
+  enum class Company { kAny, kShorterJobs, kNone };
+
   struct Entry : Ticket {
     MergeTerms merge;
     Clock::time_point arrived;
-    // It ran out of memory beside other jobs, and runs again once they have all ended.
-    bool alone = false;
+    Company company = Company::kAny;
     absl::Status status;
   };
   using Batch = std::list<Entry>;
@@ -59,10 +61,13 @@ class DeviceQueue {
   struct Line {
     size_t places = 0;
     size_t running = 0;
+    // Jobs that wait or run with Company::kShorterJobs. The line has one place meanwhile.
+    size_t exclusive = 0;
     Batch waiting;
     std::condition_variable startable;
   };
 
+  void SetCompany(Line& line, Entry& entry, Company company);
   bool CanStart(const Line& line) const;
   // The first waiting job, and those that can run with it.
   Batch TakeBatch(Line& line);
@@ -77,7 +82,7 @@ class DeviceQueue {
   std::atomic_flag& running_on_caller_;
   mutable std::mutex mutex_;
   std::array<Line, 3> lines_;
-  // Jobs that wait or run with `alone` set. No other starts meanwhile.
+  // Jobs that wait or run with Company::kNone. No other starts meanwhile.
   size_t alone_ = 0;
   size_t running_ = 0;
   double backlog_seconds_ = 0;

@@ -206,6 +206,43 @@ TEST_F(SchedulerTest, AJobThatLacksMemoryBesideOthersRunsAgainAlone) {
   EXPECT_EQ(attempts, 3);
 }
 
+TEST_F(SchedulerTest, ShortJobsPassALongOneThatRunsAgain) {
+  Start();
+  gate_.Close();
+  std::atomic<int> attempts = 0;
+  const Submitted& retried = Submit(kLong, [&](Lane&, const Buffer&) {
+    if (++attempts == 1) return absl::ResourceExhaustedError("full");
+    gate_.Pass();
+    return absl::OkStatus();
+  });
+  ASSERT_TRUE(Eventually([&] { return gate_.waiting() == 1; }));
+  const Submitted& next_long = Submit(kLong);
+  for (const double seconds : {0.0, kShort}) {
+    const Submitted& shorter = Submit(seconds);
+    EXPECT_TRUE(Eventually(
+        [&] { return shorter.ended.wait_for(Duration(0)) == std::future_status::ready; }));
+  }
+  EXPECT_EQ(scheduler_->queues()[0]->waiting(), 1);
+  gate_.Open();
+  EXPECT_TRUE(retried.Echoed());
+  EXPECT_TRUE(next_long.Echoed());
+}
+
+TEST_F(SchedulerTest, ALongJobThatLacksMemoryBesideAShortOneWaitsForIt) {
+  Start();
+  Occupy(kShort);
+  std::atomic<int> attempts = 0;
+  const Submitted& retried = Submit(kLong, [&](Lane&, const Buffer&) {
+    const bool crowded = gate_.waiting() > 0;
+    ++attempts;
+    return crowded ? absl::ResourceExhaustedError("full") : absl::OkStatus();
+  });
+  ASSERT_TRUE(Eventually([&] { return attempts == 2; }));
+  gate_.Open();
+  EXPECT_TRUE(retried.Echoed());
+  EXPECT_EQ(attempts, 3);
+}
+
 TEST_F(SchedulerTest, AJobThatCanNeverFitIsRefusedBeforeItRuns) {
   Start();
   EXPECT_TRUE(FailsWith(Submit(0, nullptr, 3 * kMiB).Wait(), absl::StatusCode::kResourceExhausted,
