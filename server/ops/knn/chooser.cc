@@ -40,10 +40,11 @@ struct Job {
   double Walk(double visits) const { return WalkSeconds(facts, space, n, m, k, visits); }
   double Walk(const Pruning& pruning) const { return Walk(pruning.Visits(n, k)); }
 
-  // The visits after which a query goes to brute force: those that cost twice as much as that
-  // does, but enough that a walk which prunes well is never cut short.
+  // Enough visits that a walk which prunes well is never cut short.
+  int64_t LeastBudget() const { return 4096 + 16 * k; }
+  // The visits after which a query goes to brute force: those that cost twice as much as that does.
   int64_t Budget() const {
-    return 4096 + 16 * k +
+    return LeastBudget() +
            static_cast<int64_t>(2 * BruteForce(false) / VisitSeconds(facts, space, m));
   }
 
@@ -120,19 +121,32 @@ class Chooser final : public Searcher {
       tree.reset();
       return brute_force_->Search(lane, task);
     }
-    const int64_t budget = job.Budget();
-    const WalkPlan plan = {.budget = budget,
-                           .queries_per_tile = QueriesPerTile(job, visits),
-                           .deliver_early = visits * kWidestSpread < budget};
-    ASSIGN_OR_RETURN(const GivenUp given_up, WalkTree(lane, tree->tree, task, plan));
-    if (given_up.count > 0) {
-      RETURN_IF_ERROR(SearchSome(lane, *brute_force_, task, given_up.which, given_up.count));
-      if (task.deliver) RETURN_IF_ERROR(task.deliver());
-    }
+    RETURN_IF_ERROR(SearchTree(lane, tree->tree, task, job, visits));
     return Algorithm::kKdTree;
   }
 
  private:
+  // Tiles are sized for the expected `visits`. Where queries far harder than that could hold the
+  // device for long, they stop early and walk again in smaller tiles.
+  absl::Status SearchTree(Lane& lane, const Tree& tree, const SearchTask& task, const Job& job,
+                          double visits) const {
+    const int64_t budget = job.Budget();
+    const auto unusual = job.LeastBudget() + static_cast<int64_t>(kWidestSpread * visits);
+    const bool may_be_long = job.Walk(budget) > kWidestSpread * kTileSeconds;
+    const WalkPlan plan = {.budget = may_be_long ? std::min(unusual, budget) : budget,
+                           .queries_per_tile = QueriesPerTile(job, visits),
+                           .deliver_early = visits * kWidestSpread < budget};
+    ASSIGN_OR_RETURN(GivenUp given_up, WalkTree(lane, tree, task, plan));
+    if (given_up.count == 0) return absl::OkStatus();
+    if (plan.budget < budget) {
+      const WalkPlan again = {
+          .budget = budget, .queries_per_tile = QueriesPerTile(job, budget), .only = given_up};
+      ASSIGN_OR_RETURN(given_up, WalkTree(lane, tree, task, again));
+    }
+    RETURN_IF_ERROR(SearchSome(lane, *brute_force_, task, given_up.which, given_up.count));
+    return task.deliver ? task.deliver() : absl::OkStatus();
+  }
+
   Job JobOf(const Lane& lane, int64_t m, int64_t k) const {
     return {lane.facts(), points_.space, points_.count, m, k};
   }

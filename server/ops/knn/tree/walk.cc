@@ -149,9 +149,11 @@ int64_t MostVisits(const DeviceFacts& facts, const TreeShape& shape) {
 
 absl::StatusOr<GivenUp> WalkTree(Lane& lane, const Tree& tree, const SearchTask& task,
                                  const WalkPlan& plan) {
-  const int64_t m = task.queries.count;
-  tree_walk::Walker walker{lane, tree, task, plan.budget};
-  ASSIGN_OR_RETURN(walker.order, tree_walk::SortByHome(lane, tree, task.queries));
+  const int64_t m = plan.only.count > 0 ? plan.only.count : task.queries.count;
+  tree_walk::Walker walker{lane, tree, task, plan.budget, plan.only.which};
+  if (plan.only.count == 0) {
+    ASSIGN_OR_RETURN(walker.order, tree_walk::SortByHome(lane, tree, task.queries));
+  }
   RETURN_IF_ERROR(walker.Start());
   const bool solo = WalksSolo(lane.facts(), tree.space, m, task.k);
   const int64_t tile = CeilDiv(m, CeilDiv(m, plan.queries_per_tile));

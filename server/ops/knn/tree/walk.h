@@ -6,18 +6,20 @@
 
 namespace clserve::knn {
 
+// The queries that gave up, as SearchSome takes them.
+struct GivenUp {
+  Buffer which;
+  int64_t count = 0;
+};
+
 struct WalkPlan {
   // A query gives up once it has made more visits than this.
   int64_t budget = 0;
   int64_t queries_per_tile = 1;
   // Whether to call SearchTask::deliver before the wait, betting that no query gives up.
   bool deliver_early = false;
-};
-
-// The queries that gave up, as SearchSome takes them.
-struct GivenUp {
-  Buffer which;
-  int64_t count = 0;
+  // If there are any, only these queries are walked.
+  GivenUp only = {};
 };
 
 // Answers `task`, except for the queries that it returns. Waits, unless none can give up.

@@ -165,18 +165,35 @@ TEST_P(TreeTest, PrunesDuplicatesGridsAndLines) {
   }
 }
 
+// A coordinate of one of `count` points spread over the unit sphere.
+double OnSphere(int64_t row, int64_t axis, int64_t count) {
+  const double height = 2 * (row + 0.5) / count - 1;
+  const double radius = std::sqrt(1 - height * height);
+  return axis == 2 ? height : radius * std::cos(2.39996 * row + 1.570796 * axis);
+}
+
 // No box can be ruled out from the centre of a sphere, but most can from its surface.
 TEST_P(TreeTest, FinishesByBruteForceWherePruningFails) {
   constexpr int64_t kPoints = 300000;
-  const auto on_sphere = [](int64_t row, int64_t axis) {
-    const double height = 2 * (row + 0.5) / kPoints - 1;
-    const double radius = std::sqrt(1 - height * height);
-    return axis == 2 ? height : radius * std::cos(2.39996 * row + 1.570796 * axis);
-  };
+  const auto on_sphere = [](int64_t row, int64_t axis) { return OnSphere(row, axis, kPoints); };
   const Tensor queries = MakeRows(300, 3, [&](int64_t row, int64_t axis) {
     return row % 3 == 1 ? 0 : on_sphere(1000 * row, axis);
   });
   EXPECT_EQ(Search({MakeRows(kPoints, 3, on_sphere), queries}, {.k = 10}), 100);
+}
+
+// The last queries are at the centres of a large sphere and of a small one, which a walk finishes.
+TEST_P(TreeTest, WalksAFewHardQueriesOfALongSearchAgain) {
+  constexpr int64_t kLarge = 300000;
+  constexpr int64_t kSmall = 12000;
+  constexpr int64_t kEasy = 40000;
+  const Tensor points = MakeRows(kLarge + kSmall, 3, [](int64_t row, int64_t axis) {
+    return row < kLarge ? OnSphere(row, axis, kLarge) : 5 + OnSphere(row - kLarge, axis, kSmall);
+  });
+  const Tensor queries = MakeRows(kEasy + 40, 3, [](int64_t row, int64_t axis) {
+    return row < kEasy ? OnSphere(row, axis, kEasy) : 5.0 * (row % 2);
+  });
+  EXPECT_EQ(Search({points, queries}, {.k = 10}), 20);
 }
 
 class TreeLong : public TreeTest {
