@@ -41,10 +41,10 @@ constexpr Rates kGpu = {.search_launches = 30e-6,
                         .selection_step = 2.4e-9,
                         .key = 9e-9,
                         .placing = {0, 0.5e-9}};
-// PoCL on an EPYC.
+// PoCL on an EPYC. A lone query finds nothing in the cache, and has one core to read it with.
 constexpr Rates kCpu = {.search_launches = 60e-6,
                         .level_launches = 40e-6,
-                        .lone_visit = {1e-9, 10e-12},
+                        .lone_visit = {1e-9, 50e-12},
                         .visit = {1.2e-9, 20e-12},
                         .query = 300e-9,
                         .selection_step = 14e-9,

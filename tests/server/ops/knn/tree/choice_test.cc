@@ -42,6 +42,14 @@ TEST(ChoiceTest, FollowsTheDimensionsThatThePointsFill) {
   }
 }
 
+TEST(ChoiceTest, LeavesALoneQueryInManyDimensionsToBruteForce) {
+  Random random(4);
+  const Client& client = SharedClient();
+  ASSERT_OK_AND_ASSIGN(const Index index, client.CreateIndex(Filling(random, 50000, 64, 64)));
+  EXPECT_EQ(AlgorithmOf(client.Knn(index, Filling(random, 1, 64, 64), {.k = 10})),
+            Algorithm::kBruteForce);
+}
+
 TEST(ChoiceTest, LeavesInnerProductsToBruteForce) {
   Random random(3);
   const Client& client = SharedClient();
