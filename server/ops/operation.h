@@ -41,6 +41,9 @@ class Operation {
   // any number of rows. The scheduler then merges waiting calls with equal keys into one run, and
   // splits the rows of a long one over devices.
   virtual std::string RowwiseKey() const { return {}; }
+
+  // The details of a run whose rows were split, from those of two of its parts.
+  virtual std::any JoinDetails(const std::any& one, const std::any& /*other*/) const { return one; }
 };
 
 using OperationPtr = std::shared_ptr<const Operation>;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
+#include <mutex>
 
 #include "server/base/exceptions.h"
 #include "server/opencl/device.h"
@@ -68,9 +69,14 @@ class SharedRows {
       RETURN_IF_ERROR(outcome.outputs[i]->ReadInto(
           lane, 0, outputs_[i].data.Sub(first * row_bytes, count * row_bytes)));
     }
-    if (first == 0) details_ = std::move(outcome.details);
+    AddDetails(outcome.details);
     RETURN_IF_ERROR(lane.EndTile());
     return lane.Finish();
+  }
+
+  void AddDetails(const std::any& details) {
+    const std::lock_guard lock(details_mutex_);
+    details_ = details_.has_value() ? operation_.JoinDetails(details_, details) : details;
   }
 
   const Operation& operation_;
@@ -78,6 +84,7 @@ class SharedRows {
   const int64_t rows_;
   std::atomic<int64_t> next_row_ = 0;
   std::vector<Tensor> outputs_;
+  std::mutex details_mutex_;
   std::any details_;
 };
 

@@ -1,6 +1,7 @@
 #include "server/ops/knn/knn.h"
 
 #include <bit>
+#include <utility>
 
 #include "common/arithmetic.h"
 #include "server/ops/knn/chooser.h"
@@ -50,6 +51,14 @@ absl::Status CheckIndexOptions(const IndexOptions& options) {
   return absl::OkStatus();
 }
 
+// Turns a depth into a leaf size, which says what a tree takes for each point of any chunk.
+IndexOptions WithLeafSize(IndexOptions options, int64_t n) {
+  if (options.tree_depth == 0) return options;
+  const int64_t leaves = int64_t{1} << std::exchange(options.tree_depth, 0);
+  options.leaf_size = static_cast<int>(std::min<int64_t>(CeilDiv(n, leaves), INT32_MAX));
+  return options;
+}
+
 absl::StatusOr<PointsInfo> CheckPoints(const TensorSpec& points,
                                        const std::optional<TensorSpec>& ids,
                                        const IndexOptions& options) {
@@ -67,7 +76,7 @@ absl::StatusOr<PointsInfo> CheckPoints(const TensorSpec& points,
   RETURN_IF_ERROR(CheckIndexOptions(options));
   const bool narrow = points.dtype == DataType::kFloat32 || SizeOf(points.dtype) <= 2;
   const Space space{narrow ? DataType::kFloat32 : DataType::kFloat64, d, options.metric};
-  return PointsInfo{space, points.dtype, n, ids.has_value(), options};
+  return PointsInfo{space, points.dtype, n, ids.has_value(), WithLeafSize(options, n)};
 }
 
 // What a search asks of its points.
@@ -168,6 +177,14 @@ class IndexSearch final : public Operation {
     return absl::StrCat("knn ", std::bit_cast<uintptr_t>(index_.get()), " ", question_.k, " ",
                         std::bit_cast<uint64_t>(question_.limit), " ",
                         NameOf(question_.queries.dtype));
+  }
+
+  std::any JoinDetails(const std::any& one, const std::any& other) const override {
+    auto report = std::any_cast<KnnReport>(one);
+    const auto& more = std::any_cast<const KnnReport&>(other);
+    if (more.algorithm == Algorithm::kKdTree) report.algorithm = more.algorithm;
+    report.rescanned_queries += more.rescanned_queries;
+    return report;
   }
 
  private:

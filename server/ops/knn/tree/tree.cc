@@ -20,17 +20,15 @@ constexpr int64_t kMaxCachedNode = 4096;
 constexpr int64_t kKeysPerGpuTile = int64_t{1} << 26;
 constexpr int64_t kKeysPerCpuTile = int64_t{1} << 21;
 
-// Measured on an H100 and on an EPYC.
-int64_t DefaultLeafSize(const DeviceFacts& facts, const Space& space) {
+// The defaults were measured on an H100 and on an EPYC.
+int64_t LeafSize(const DeviceFacts& facts, const Space& space, const IndexOptions& options) {
+  if (options.leaf_size > 0) return options.leaf_size;
   const int64_t for_few_dims = HasGpuShape(facts) ? 16 : 32;
   return space.d <= 4 ? for_few_dims : 2 * for_few_dims;
 }
 
 TreeShape ShapeOf(const DeviceFacts& facts, const Rows& points, const IndexOptions& options) {
-  int64_t leaf_size = DefaultLeafSize(facts, points.space);
-  if (options.leaf_size > 0) leaf_size = options.leaf_size;
-  if (options.tree_depth > 0) leaf_size = CeilDiv(points.count, int64_t{1} << options.tree_depth);
-  leaf_size = std::min(leaf_size, points.count);
+  const int64_t leaf_size = std::min(LeafSize(facts, points.space, options), points.count);
   const uint64_t leaves = CeilDiv(points.count, leaf_size);
   return {.n = static_cast<uint32_t>(points.count),
           .d = static_cast<uint32_t>(points.space.d),
@@ -187,10 +185,7 @@ absl::StatusOr<Tree> BuildTree(Lane& lane, const Rows& points, const IndexOption
 
 size_t TreeBytesPerPoint(const DeviceFacts& facts, const Space& space,
                          const IndexOptions& options) {
-  size_t leaf_size =
-      options.leaf_size > 0 ? options.leaf_size : tree_build::DefaultLeafSize(facts, space);
-  // A depth can leave as little as one point in a leaf.
-  if (options.tree_depth > 0) leaf_size = 1;
+  const size_t leaf_size = tree_build::LeafSize(facts, space, options);
   // Half of the leaves may be empty, so each that holds points stands for up to four boxes, two
   // splits and one set of sides.
   const size_t leaf_bytes =

@@ -30,7 +30,8 @@ struct Tree {
   Buffer splits;
 };
 
-// Queues the build. The tree has its own copy of the points.
+// Queues the build. The tree has its own copy of the points. `options` give no depth, only a leaf
+// size.
 absl::StatusOr<Tree> BuildTree(Lane& lane, const Rows& points, const IndexOptions& options);
 
 // What BuildTree needs at its peak.
