@@ -119,6 +119,7 @@ void DeviceQueue::Work(Line& line) {
 void DeviceQueue::RunBatch(Line& line, Batch batch, std::unique_lock<std::mutex> lock,
                            bool on_worker) {
   const bool was_retry = batch.front().company != Company::kAny;
+  const bool was_alone = batch.front().company == Company::kNone;
   ++line.running;
   ++running_;
   WakeWorkers();
