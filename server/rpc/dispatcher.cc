@@ -1,5 +1,6 @@
 #include "server/rpc/dispatcher.h"
 
+#include <google/protobuf/stubs/logging.h>
 #include <grpcpp/grpcpp.h>
 
 #include <algorithm>
@@ -79,6 +80,13 @@ void LogFailure(const GrpcCall& call, absl::string_view operation, const absl::S
        {"code", absl::StatusCodeToString(status.code())},
        {"message", status.message()},
        {"peer", call.peer()}});
+}
+
+// Left alone, protobuf prints a line for each string of a client's that is not UTF-8.
+void LogForProtobuf(google::protobuf::LogLevel level, const char* /*file*/, int /*line*/,
+                    const std::string& message) {
+  Log(level == google::protobuf::LOGLEVEL_FATAL ? LogLevel::kError : LogLevel::kDebug, "protobuf",
+      {{"message", message}});
 }
 
 class GrpcDispatcher final : public Dispatcher {
@@ -253,6 +261,7 @@ absl::StatusOr<std::unique_ptr<Dispatcher>> Dispatcher::Start(Options options, S
                                                               Metrics& metrics) {
   // Never balanced: when its last user goes, gRPC waits up to ten seconds for a poller of its own.
   grpc_init();
+  google::protobuf::SetLogHandler(LogForProtobuf);
   auto dispatcher =
       std::make_unique<GrpcDispatcher>(std::move(options), std::move(services), memory, metrics);
   RETURN_IF_ERROR(dispatcher->Listen());

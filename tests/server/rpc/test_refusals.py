@@ -4,7 +4,7 @@ import grpc
 import numpy as np
 import pytest
 
-from raw_stub import inline, refused
+from raw_stub import RawStub, inline, refused
 
 X = inline(np.arange(6, dtype=np.uint8))
 ROWS = inline(np.ones((3, 2), np.float32))
@@ -119,3 +119,11 @@ def test_a_wrong_announcement(stub, announced, code, text):
     with refused(code, text):
         stub.Histogram(input=X)
     stub.metadata = ()
+
+
+def test_text_that_is_not_utf8_is_refused_and_leaves_no_line_in_the_log(server):
+    # A health check needs no token, so anyone could fill the log this way.
+    check = RawStub(server.address).channel.unary_unary("/grpc.health.v1.Health/Check")
+    with refused(INVALID, "not a well-formed"):
+        check(b"\x0a\x01\xff")
+    assert "UTF-8" not in server.log()
