@@ -101,7 +101,7 @@ void DeclareFlags(CLI::App& app, ServerOptions& options, std::string& log_level)
                "The largest message; by default 256MiB")
       ->check(CLI::Range(64 * kKiB, 2047 * kMiB).description(""));
   flags.Add("max-calls", options.max_calls, "Calls in progress")->check(CLI::PositiveNumber);
-  flags.Add("max-queue", options.max_queue, "Short calls, and long ones, that wait for a device")
+  flags.Add("max-queue", options.max_queue, "Calls that wait in each line of a device")
       ->check(CLI::PositiveNumber);
   flags.AddDuration("default-lease", options.default_lease, "How long an idle handle lives");
   flags.AddDuration("message-timeout", options.message_timeout,

@@ -1,6 +1,7 @@
 #include "server/scheduler/device_queue.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "server/base/exceptions.h"
 #include "server/scheduler/run_job.h"
@@ -8,29 +9,33 @@
 namespace clserve {
 namespace {
 
-enum LineKind { kTinyLine, kShortLine, kLongLine };
+enum LineKind { kTinyLine, kShortLine, kMediumLine, kLongLine };
 
-constexpr double kTinyJobSeconds = 20e-6;
-constexpr double kShortJobSeconds = 2e-3;
+struct LineRule {
+  double below_seconds;
+  // Batches at once.
+  size_t places;
+};
 
-// Batches at once, measured on an H100. Tiny jobs are all driver time, which threads cannot share.
-// With two short ones, one is queued while the other runs, and the rest wait and merge. Long ones
-// overlap each other's copies.
-constexpr size_t kPlaces[] = {1, 2, 3};
+// Measured on an H100. Tiny jobs are all driver time, which threads cannot share. With two short
+// ones, one is queued while the other runs, and the rest wait and merge. Longer ones overlap each
+// other's copies.
+constexpr LineRule kLineRules[] = {{20e-6, 1}, {2e-3, 2}, {0.25, 3}, {HUGE_VAL, 2}};
 constexpr size_t kMaxTinyBatch = 8;
 
-LineKind LineFor(double estimated_seconds) {
-  if (estimated_seconds < kTinyJobSeconds) return kTinyLine;
-  return estimated_seconds < kShortJobSeconds ? kShortLine : kLongLine;
+int LineFor(double estimated_seconds) {
+  int kind = kTinyLine;
+  while (kind < kLongLine && estimated_seconds >= kLineRules[kind].below_seconds) ++kind;
+  return kind;
 }
 
 }  // namespace
 
 DeviceQueue::DeviceQueue(Device& device, size_t max_waiting, std::atomic_flag& running_on_caller)
     : device_(device), max_waiting_(max_waiting), running_on_caller_(running_on_caller) {
-  for (const LineKind kind : {kTinyLine, kShortLine, kLongLine}) {
-    lines_[kind].places = kPlaces[kind];
-    for (size_t i = 0; i < kPlaces[kind]; ++i) {
+  for (const LineKind kind : {kTinyLine, kShortLine, kMediumLine, kLongLine}) {
+    lines_[kind].places = kLineRules[kind].places;
+    for (size_t i = 0; i < kLineRules[kind].places; ++i) {
       workers_.emplace_back([this, kind] { Work(lines_[kind]); });
     }
   }
@@ -59,9 +64,9 @@ void DeviceQueue::Submit(Ticket ticket) {
   }
   backlog_seconds_ += entry.estimated_seconds;
   // On a CPU even a short job waits for the tile that a long one has queued.
-  const bool device_is_prompt = !device_.facts().is_cpu || lines_[kLongLine].running == 0;
-  if (&line != &lines_[kLongLine] && device_is_prompt && line.waiting.empty() &&
-      line.running == 0 && alone_ == 0 && !running_on_caller_.test_and_set()) {
+  const bool device_is_prompt = !device_.facts().is_cpu || !LengthyJobRuns();
+  if (!IsLengthy(line) && device_is_prompt && line.waiting.empty() && line.running == 0 &&
+      alone_ == 0 && !running_on_caller_.test_and_set()) {
     RunBatch(line, std::move(batch), std::move(lock), /*on_worker=*/false);
     return;
   }
@@ -80,7 +85,15 @@ void DeviceQueue::SetCompany(Line& line, Entry& entry, Company company) {
 bool DeviceQueue::CanStart(const Line& line) const {
   if (line.waiting.empty()) return false;
   if (alone_ == 0) return line.running < (line.exclusive > 0 ? 1 : line.places);
-  return line.waiting.front().company == Company::kNone && running_ == 0;
+  if (line.waiting.front().company == Company::kNone) return running_ == 0;
+  // A job that needs the device to itself loses little to quick ones while it waits for a slow one.
+  return !IsLengthy(line) && LengthyJobRuns() && !device_.reserved() && line.running < line.places;
+}
+
+bool DeviceQueue::IsLengthy(const Line& line) const { return &line >= &lines_[kMediumLine]; }
+
+bool DeviceQueue::LengthyJobRuns() const {
+  return lines_[kMediumLine].running + lines_[kLongLine].running > 0;
 }
 
 void DeviceQueue::WakeWorkers() {
@@ -120,6 +133,7 @@ void DeviceQueue::RunBatch(Line& line, Batch batch, std::unique_lock<std::mutex>
                            bool on_worker) {
   const bool was_retry = batch.front().company != Company::kAny;
   const bool was_alone = batch.front().company == Company::kNone;
+  if (was_alone) device_.set_reserved(true);
   ++line.running;
   ++running_;
   WakeWorkers();
@@ -131,20 +145,19 @@ void DeviceQueue::RunBatch(Line& line, Batch batch, std::unique_lock<std::mutex>
     entry.status = entry.job->interrupt();
     if (entry.status.ok()) wanted.push_back(&entry);
   }
-  if (was_alone) device_.set_reserved(true);
   if (!wanted.empty()) Execute(wanted);
-  if (was_alone) device_.set_reserved(false);
   const auto met_driver_error = [](const Entry* entry) { return absl::IsInternal(entry->status); };
   if (std::any_of(wanted.begin(), wanted.end(), met_driver_error)) device_.Probe();
 
   lock.lock();
+  if (was_alone) device_.set_reserved(false);
   --line.running;
   --running_;
   for (auto next = batch.begin(); next != batch.end();) {
     const auto entry = next++;
     if (entry->company != Company::kNone && absl::IsResourceExhausted(entry->status)) {
       // A long job that had the device to itself would stop every call for as long as it ran.
-      const bool spare_others = &line == &lines_[kLongLine] && !was_retry;
+      const bool spare_others = IsLengthy(line) && !was_retry;
       SetCompany(line, *entry, spare_others ? Company::kShorterJobs : Company::kNone);
       line.waiting.splice(line.waiting.begin(), batch, entry);
       continue;

@@ -14,7 +14,7 @@
 
 namespace clserve {
 
-// The jobs of one device. Tiny, short and long jobs wait apart and have their own places to run, so
+// The jobs of one device. Jobs of four lengths wait apart and have their own places to run, so
 // no kind starves another; the device interleaves their commands. Thread-safe.
 class DeviceQueue {
  public:
@@ -69,6 +69,9 @@ class DeviceQueue {
 
   void SetCompany(Line& line, Entry& entry, Company company);
   bool CanStart(const Line& line) const;
+  // Medium or long.
+  bool IsLengthy(const Line& line) const;
+  bool LengthyJobRuns() const;
   // The first waiting job, and those that can run with it.
   Batch TakeBatch(Line& line);
   void Work(Line& line);
@@ -81,8 +84,8 @@ class DeviceQueue {
   const size_t max_waiting_;
   std::atomic_flag& running_on_caller_;
   mutable std::mutex mutex_;
-  std::array<Line, 3> lines_;
-  // Jobs that wait or run with Company::kNone. No other starts meanwhile.
+  std::array<Line, 4> lines_;
+  // Jobs that wait or run with Company::kNone. Once the lengthy ones have ended, no other starts.
   size_t alone_ = 0;
   size_t running_ = 0;
   double backlog_seconds_ = 0;

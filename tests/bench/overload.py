@@ -15,10 +15,15 @@ OVERLOAD = 10
 SERVER_FLAGS = ["--max-queue=16"]
 
 
+def workload(bench):
+    """Points, coordinates and queries."""
+    return (1_000_000, 128, 8192) if bench.gpu else (50_000, 64, 1000)
+
+
 def start_load(bench, seconds, *flags):
-    points, queries = ("1000000,128", 8192) if bench.gpu else ("50000,64", 3000)
-    work = f"--op knn --points {points} --queries {queries} --data resident --keep --check 0"
-    pace = f"--retries 0 --warm-up {seconds / 2}s --duration {seconds}s --json"
+    n, d, m = workload(bench)
+    work = f"--op knn --index loaded --points {n},{d} --queries {m} --data resident --keep"
+    pace = f"--check 0 --retries 0 --warm-up {seconds / 2}s --duration {seconds}s --json"
     command = [BIN / "clserve-load", "--server", bench.server.address, *f"{work} {pace}".split()]
     return subprocess.Popen([*command, *flags], stdout=subprocess.PIPE)
 
@@ -26,20 +31,20 @@ def start_load(bench, seconds, *flags):
 def probe(bench, load):
     """While the queue is full: the seconds that refusals and small calls take."""
     client = clserve.Client(bench.server.address, retries=0)
-    points = client.upload(np.zeros((500_000, 64), np.float32))
+    _, d, m = workload(bench)
+    queries = client.upload(np.ones((m, d), np.float32))
     small = np.zeros(4096, np.uint8)
-    client.histogram(small)
     refusals, small_calls = [], []
     while load.poll() is None:
         start = time.perf_counter()
         try:
-            client.knn(points, points[:1], k=1, timeout=0.05)
+            client.knn("loaded", queries, k=10, timeout=0.05)
         except clserve.UnavailableError:
             refusals.append(time.perf_counter() - start)
             start = time.perf_counter()
             client.histogram(small)
             small_calls.append(time.perf_counter() - start)
-        except clserve.DeadlineExceededError:
+        except (clserve.DeadlineExceededError, clserve.NotFoundError):
             pass
         time.sleep(0.05)
     return refusals, small_calls

@@ -109,6 +109,7 @@ TEST_F(SchedulerTest, ShortJobsPassAFullQueueOfLongOnes) {
   EXPECT_TRUE(FailsWith(Submit(kLong).Wait(), absl::StatusCode::kUnavailable, "queue"));
   EXPECT_TRUE(Submit(0).Echoed());
   EXPECT_TRUE(Submit(kShort).Echoed());
+  EXPECT_TRUE(Submit(kLong / 10).Echoed());
 }
 
 TEST_F(SchedulerTest, CancelledJobsNeverRun) {
@@ -241,6 +242,19 @@ TEST_F(SchedulerTest, ALongJobThatLacksMemoryBesideAShortOneWaitsForIt) {
   gate_.Open();
   EXPECT_TRUE(retried.Echoed());
   EXPECT_EQ(attempts, 3);
+}
+
+TEST_F(SchedulerTest, TinyJobsGoOnWhileAShortOneWaitsForTheWholeDevice) {
+  Start();
+  Occupy(kLong);
+  std::atomic<int> attempts = 0;
+  const Submitted& needy = Submit(kShort, [&](Lane&, const Buffer&) {
+    return ++attempts == 1 ? absl::ResourceExhaustedError("full") : absl::OkStatus();
+  });
+  ASSERT_TRUE(Eventually([&] { return attempts == 1 && scheduler_->queues()[0]->waiting() == 1; }));
+  EXPECT_TRUE(Submit(0).Echoed());
+  gate_.Open();
+  EXPECT_TRUE(needy.Echoed());
 }
 
 TEST_F(SchedulerTest, AJobThatCanNeverFitIsRefusedBeforeItRuns) {
