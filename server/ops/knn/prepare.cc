@@ -1,5 +1,6 @@
 #include "server/ops/knn/prepare.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 
@@ -79,26 +80,27 @@ absl::Status Preparer::Check(Lane& lane) {
   any_nonzero_ |= found.any_nonzero != 0;
   any_sizeable_ |= found.any_sizeable != 0;
 
-  const auto refuse = [&](uint32_t fault, const auto&... reason) {
+  // The first row has the largest complement. Bad values became zeros, so that fault comes last.
+  const uint32_t fault =
+      std::max({found.not_finite, found.too_large, found.inexact, found.all_zeros});
+  if (fault == 0) return absl::OkStatus();
+  const auto refuse = [&](const auto&... reason) {
     return Invalid(role_ == Role::kPoints ? "points" : "queries", ": row ", first_ + ~fault, " ",
                    reason...);
   };
-  if (found.not_finite != 0) {
-    return refuse(found.not_finite, "has a NaN or an infinity; every value must be finite");
+  if (found.not_finite == fault) {
+    return refuse("has a NaN or an infinity; every value must be finite");
   }
-  if (found.too_large != 0) {
-    return refuse(found.too_large, "has a value beyond ", LargestCoordinate(space_),
+  if (found.too_large == fault) {
+    return refuse("has a value beyond ", LargestCoordinate(space_),
                   " in size, so a distance could overflow ", NameOf(space_.type), "; ",
                   RemedyForRange(space_));
   }
-  if (found.inexact != 0) {
-    return refuse(found.inexact, "has an integer that float64 cannot hold exactly; ",
+  if (found.inexact == fault) {
+    return refuse("has an integer that float64 cannot hold exactly; ",
                   "every integer up to 2^53 in size is accepted");
   }
-  if (found.all_zeros != 0) {
-    return refuse(found.all_zeros, "is all zeros, so it has no direction for the cosine metric");
-  }
-  return absl::OkStatus();
+  return refuse("is all zeros, so it has no direction for the cosine metric");
 }
 
 absl::Status Preparer::CheckSizeable() const {

@@ -88,6 +88,19 @@ TEST_P(KnnRulesTest, NamesTheFirstRowWithANan) {
                         absl::StatusCode::kInvalidArgument, "queries: row 57 has a NaN"));
 }
 
+TEST_P(KnnRulesTest, NamesTheFirstRowWhateverItsFault) {
+  const auto refuses = [&](Metric metric, float tenth, float fiftieth, const char* message) {
+    std::vector<float> values(100, 1);
+    values[10] = tenth;
+    values[50] = fiftieth;
+    return FailsWith(client_.Knn(Matrix(1, values), BruteForceBy(metric), Matrix(1, {1}), {}),
+                     absl::StatusCode::kInvalidArgument, message);
+  };
+  EXPECT_TRUE(refuses(Metric::kCosine, 0, kNan, "row 10 is all zeros"));
+  EXPECT_TRUE(refuses(Metric::kCosine, kNan, 0, "row 10 has a NaN"));
+  EXPECT_TRUE(refuses(Metric::kEuclidean, 1e30, kNan, "row 10 has a value beyond"));
+}
+
 TEST(KnnMetricsTest, EachReportsItsOwnDistance) {
   const auto search = [](Metric metric) {
     return SharedClient().Knn(Matrix(2, {4, 4, 0, 2, -2, 0, 5, 0}), BruteForceBy(metric),
