@@ -32,6 +32,8 @@ struct Costs {
   // In the selection: starting a part, and taking a candidate.
   double part;
   double candidate;
+  // Moving a neighbour one place along its run, where runs are kept by insertion.
+  double move;
   double encoded_coordinate;
 };
 
@@ -47,6 +49,7 @@ Costs CostsOf(const DeviceFacts& facts) {
             .measured_byte = 0.1 * ns,
             .part = 150 * ns,
             .candidate = 25 * ns,
+            .move = 0.8 * ns,
             .encoded_coordinate = 4 * ns};
   }
   const double ps = 1e-12 * 132 / facts.compute_units;
@@ -57,6 +60,7 @@ Costs CostsOf(const DeviceFacts& facts) {
           .measured_byte = 0.35 * ps,
           .part = 2500 * ps,
           .candidate = 50 * ps,
+          .move = 0,
           .encoded_coordinate = 6 * ps};
 }
 
@@ -91,12 +95,25 @@ double PairSeconds(const Costs& costs, const FilterFormat& format) {
   return costs.pair + static_cast<double>(format.steps) * costs.pair_step;
 }
 
+// For one query. The first candidates of a part fill its run, each passing a quarter of it. Later
+// ones enter ever more rarely, and pass half.
+double InsertionMoves(const Round& round) {
+  const auto kept = static_cast<double>(round.kept());
+  const double each = std::min(round.candidates, static_cast<double>(round.part_length));
+  const double filling = std::min(each, kept);
+  const double entering = kept * std::log(std::max(each / kept, 1.0));
+  // A round that resumes finds its run full, and lists only what belongs in it.
+  if (round.begin > 0) return (filling + entering) * kept / 2;
+  return round.candidates / each * (filling * filling / 4 + entering * kept / 2);
+}
+
 double SelectSeconds(const DeviceFacts& facts, const Space& space, const Round& round,
                      double queries, double inflation = 1) {
   const Costs costs = CostsOf(facts);
   const auto parts = static_cast<double>(round.parts);
   const double levels = std::ceil(std::log2(parts));
-  const double measuring = round.candidates * inflation * CandidateSeconds(costs, space);
+  const double measuring = round.candidates * inflation * CandidateSeconds(costs, space) +
+                           InsertionMoves(round) * costs.move;
   const double merging = levels * static_cast<double>(round.run_places()) * costs.candidate / 4;
   const double idle = std::max(1.0, facts.compute_units / (queries * parts));
   return costs.launch * (1 + levels) + queries * (parts * costs.part + measuring * idle + merging);

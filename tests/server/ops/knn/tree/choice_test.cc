@@ -42,6 +42,16 @@ TEST(ChoiceTest, FollowsTheDimensionsThatThePointsFill) {
   }
 }
 
+TEST(ChoiceTest, KeepsToTheTreeForManyNeighboursInFewDimensions) {
+  Random random(5);
+  const Client& client = SharedClient();
+  ASSERT_OK_AND_ASSIGN(const Index index, client.CreateIndex(Filling(random, 100000, 3, 3)));
+  for (const int64_t k : {128, 256, 257}) {
+    EXPECT_EQ(AlgorithmOf(client.Knn(index, Filling(random, 1500, 3, 3), {k})), Algorithm::kKdTree)
+        << k;
+  }
+}
+
 TEST(ChoiceTest, LeavesALoneQueryInManyDimensionsToBruteForce) {
   Random random(4);
   const Client& client = SharedClient();
