@@ -1,6 +1,8 @@
 // Every fuzz target in one program:
 //   fuzzer --seeds=FOLDER                          writes each target's seeds to FOLDER/NAME/
 //   fuzzer --target=NAME [FLAG...] FOLDER|FILE...  runs one, with libFuzzer's own arguments
+#include <google/protobuf/stubs/logging.h>
+
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
@@ -61,6 +63,7 @@ size_t LLVMFuzzerMutate(uint8_t* data, size_t size, size_t max_size);
 
 // libFuzzer ignores arguments that start with two dashes.
 int LLVMFuzzerInitialize(int* argc, char*** argv) {
+  google::protobuf::SetLogHandler(nullptr);
   for (absl::string_view argument : std::span(*argv, *argc)) {
     if (absl::ConsumePrefix(&argument, "--seeds=")) {
       clserve::fuzz::WriteSeeds(absl::StrCat(argument));
