@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import mmap
 import os
 import socket
 import sys
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -26,6 +28,19 @@ _IDLE_SECONDS = 10.0
 # idle regions, and separately those that callers hold as results.
 _MAX_REGIONS = 32
 _BUDGET_SHARE = 1 / 8
+# Linux's value, which the mmap module lacks.
+_MAP_FIXED = 0x10
+
+
+def _map_over(memory: HostArray, descriptor: int, flags: int) -> None:
+    """Puts a file's pages in the place of those of `memory`, in one step."""
+    libc_mmap = ctypes.CDLL(None, use_errno=True).mmap
+    libc_mmap.restype = ctypes.c_void_p
+    address, size = ctypes.c_void_p(memory.ctypes.data), ctypes.c_size_t(memory.size)
+    access = mmap.PROT_READ | mmap.PROT_WRITE
+    mapped = libc_mmap(address, size, access, flags | _MAP_FIXED, descriptor, ctypes.c_long(0))
+    if mapped != address.value:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 
 
 def _read_line(connection: socket.socket, descriptors: list[int]) -> str:
@@ -46,6 +61,7 @@ class Region:
         self._cleanup = ExitStack()
         self.size = size
         self.idle_since = 0.0
+        self.is_private = False
         descriptors: list[int] = []
         try:
             connection = self._cleanup.enter_context(socket.socket(socket.AF_UNIX))
@@ -60,16 +76,25 @@ class Region:
                 raise ResourceExhaustedError(self.id)
             if len(descriptors) != 1:
                 raise ConnectionError("no memory came with its answer")
+            self._descriptor = descriptors.pop()
+            self._cleanup.callback(os.close, self._descriptor)
+            # This picks the addresses, and unmaps whatever lies at them when it dies.
+            self.raw: HostArray = np.frombuffer(mmap.mmap(-1, size), np.uint8)
             # Mapping every page at once is several times cheaper than a fault for each.
-            memory = mmap.mmap(descriptors[0], size, mmap.MAP_SHARED | mmap.MAP_POPULATE)
+            _map_over(self.raw, self._descriptor, mmap.MAP_SHARED | mmap.MAP_POPULATE)
         except OSError as error:
             call.seconds_left()
             raise FailedPreconditionError(f"no shared memory through {path!r}: {error}") from None
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
-        self.raw: HostArray = np.frombuffer(memory, np.uint8)
         self.address: int = self.raw.ctypes.data
+
+    def make_private(self) -> None:
+        """Keeps the contents, but hides later writes from other processes, the server included."""
+        if not self.is_private:
+            self.is_private = True
+            _map_over(self.raw, self._descriptor, mmap.MAP_PRIVATE)
 
     def close(self) -> None:
         self._cleanup.close()
@@ -78,33 +103,54 @@ class Region:
         self.close()
 
 
+class _Forks:
+    """Makes results behave as ordinary arrays across a fork, at no cost until there is one."""
+
+    def __init__(self) -> None:
+        # A child may use a region for as long as it likes, so one that was on loan during a fork
+        # is never filled again.
+        self.count = 0
+        self._results: weakref.WeakSet[Loan] = weakref.WeakSet()
+        # Held across the fork, so that no other thread hands out a result meanwhile.
+        self._lock = threading.RLock()
+        if sys.platform == "linux":
+            release = self._lock.release
+            os.register_at_fork(
+                before=self._prepare, after_in_parent=release, after_in_child=release
+            )
+
+    def watch(self, result: Loan) -> None:
+        with self._lock:
+            self._results.add(result)
+
+    def _prepare(self) -> None:
+        self._lock.acquire()
+        self.count += 1
+        for result in list(self._results):
+            result.region.make_private()
+
+
+_forks = _Forks()
+
+
 class Loan:
     """The base of every array in a region. When the last one dies, the region is free again."""
-
-    # How often this process has forked. A child may use a region for as long as it likes, so one
-    # that was on loan during a fork is never filled again.
-    forks = 0
 
     def __init__(self, pool: RegionPool, region: Region) -> None:
         self.pool = pool
         self.region = region
         self.reusable = True
-        self._forks_before = Loan.forks
+        # The interpreter may clear globals before it runs `__del__`.
+        self._forks = _forks
+        self._forks_before = _forks.count
         self.__array_interface__ = region.raw.__array_interface__
 
     def raw(self) -> HostArray:
         return np.asarray(self)
 
     def __del__(self) -> None:
-        self.pool.take_back(self.region, self.reusable and self._forks_before == self.forks)
-
-    @classmethod
-    def count_fork(cls) -> None:
-        cls.forks += 1
-
-
-if sys.platform == "linux":
-    os.register_at_fork(before=Loan.count_fork)
+        forked = self._forks_before != self._forks.count
+        self.pool.take_back(self.region, self.reusable and not forked)
 
 
 @contextmanager
@@ -153,14 +199,17 @@ class RegionPool:
         if len(held) > _MAX_REGIONS or sum(held.values()) > self._max_bytes:
             return False
         self._held_results[loan.region.id] = loan.region.size
+        _forks.watch(loan)
         return True
 
     def locate(self, array: HostArray) -> tuple[str, int] | None:
-        """The region and offset of an array that lies in one of this server's."""
+        """The region and offset of an array that this server can read in place."""
         owner: object = array
         while isinstance(owner, np.ndarray):
             owner = owner.base
         if not isinstance(owner, Loan) or owner.pool.server_id != self.server_id:
+            return None
+        if owner.region.is_private:
             return None
         return owner.region.id, array.ctypes.data - owner.region.address
 

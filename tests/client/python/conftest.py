@@ -1,4 +1,3 @@
-import time
 from contextlib import ExitStack, closing
 
 import numpy as np
@@ -29,16 +28,3 @@ def start_proxy(tmp_path):
             return stack.enter_context(closing(proxy))
 
         yield start
-
-
-@pytest.fixture
-def eventually():
-    """`eventually(condition)` waits for work in the background to make `condition()` true."""
-
-    def wait(condition):
-        end = time.monotonic() + 30
-        while not condition():
-            assert time.monotonic() < end, "the condition never held"
-            time.sleep(0.01)
-
-    return wait

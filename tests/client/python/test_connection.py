@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import clserve
-from programs import make_certificate
+from programs import eventually, make_certificate
 
 MIB = 1 << 20
 
@@ -88,9 +88,7 @@ def test_an_absent_server_is_named(monkeypatch):
             clserve.Client(retries=1).devices()
 
 
-def test_plain_calls_are_balanced_and_handles_stay_put(
-    server, other_server, start_proxy, eventually
-):
+def test_plain_calls_are_balanced_and_handles_stay_put(server, other_server, start_proxy):
     proxies = [start_proxy(server), start_proxy(other_server)]
     with clserve.Client("ipv4:" + ",".join(proxy.address for proxy in proxies)) as client:
 

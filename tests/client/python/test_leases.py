@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 
 import clserve
 from launcher import ROOT
+from programs import eventually
 
 
 def run_python(program):
@@ -20,13 +21,13 @@ def run_python(program):
 
 
 @pytest.fixture
-def live_handles(other_server, eventually):
+def live_handles(other_server):
     with clserve.Client(other_server.address) as observer:
         eventually(lambda: observer.server_info().handles == 0)
         yield lambda: observer.server_info().handles
 
 
-def test_dropping_frees(other_server, live_handles, eventually):
+def test_dropping_frees(other_server, live_handles):
     client = clserve.Client(other_server.address)
     arrays = [client.upload([i]) for i in range(3)]
     arrays[0].release()
@@ -41,7 +42,7 @@ def test_dropping_frees(other_server, live_handles, eventually):
     eventually(lambda: live_handles() == 0)
 
 
-def test_an_index_outlives_the_variable_of_its_client(other_server, live_handles, eventually):
+def test_an_index_outlives_the_variable_of_its_client(other_server, live_handles):
     index = clserve.Client(other_server.address).create_index(np.ones((4, 3), np.float32))
     with clserve.Client(other_server.address) as other:
         assert other.knn(index, np.ones((1, 3), np.float32), 1).indices == 0
@@ -58,7 +59,7 @@ def test_closing_frees(other_server, live_handles):
         np.asarray(array)
 
 
-def test_temporary_handles_are_freed(other_server, live_handles, eventually):
+def test_temporary_handles_are_freed(other_server, live_handles):
     with clserve.Client(other_server.address, transport="stream") as client:
         assert client.slice(np.uint8([1, 2]), 1) == 2
         eventually(lambda: live_handles() == 0)

@@ -12,6 +12,7 @@ from numpy.testing import assert_array_equal
 
 import clserve
 from launcher import ROOT
+from programs import eventually
 
 TRANSPORTS = ["auto", "inline", "stream", "shared"]
 MIB = 1 << 20
@@ -77,7 +78,7 @@ def test_held_results_are_never_overwritten_and_use_few_descriptors(client):
     assert all((result == i).all() for i, result in enumerate(results))
 
 
-def test_regions_are_reused_and_go_with_the_client(other_server, large, eventually):
+def test_regions_are_reused_and_go_with_the_client(other_server, large):
     def regions():
         with open(f"/proc/{other_server.process.pid}/maps") as maps:
             return {line.split()[4] for line in maps if "memfd:" in line}
@@ -156,6 +157,11 @@ def test_more_than_four_gibibytes(server, transport):
     assert all(np.array_equal(row, block) for row in result)
 
 
+def run_program(program, server):
+    command = [sys.executable, "-c", program, server.address]
+    assert subprocess.run(command, cwd=ROOT / "client/python", timeout=120).returncode == 0
+
+
 def test_a_forked_child_keeps_a_result_that_its_parent_drops(server):
     program = """
 import os, sys, numpy as np, clserve
@@ -172,5 +178,32 @@ later = [client.slice(ones - 1, ...) for _ in range(3)]
 os.close(writer)
 sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
 """
-    command = [sys.executable, "-c", program, server.address]
-    assert subprocess.run(command, cwd=ROOT / "client/python", timeout=120).returncode == 0
+    run_program(program, server)
+
+
+def test_a_result_is_an_ordinary_array_across_forks(server):
+    program = """
+import os, sys, numpy as np, clserve
+client = clserve.Client(sys.argv[1], transport="shared")
+ones = np.ones(4 << 20, np.uint8)
+for result in client.slice(ones, ...), client.download(client.upload(ones)):
+    assert not result.flags.owndata
+    for value in 2, 3:
+        result[:9] = value
+        before = result.copy()
+        reader, writer = os.pipe()
+        if os.fork() == 0:
+            os.read(reader, 1)
+            kept = (result == before).all()
+            result[:] = 0
+            os._exit(0 if kept else 1)
+        result[-9:] = value
+        after = result.copy()
+        os.write(writer, b"x")
+        assert os.wait()[1] == 0, "the parent's write reached the child"
+        assert (result == after).all(), "the child's write reached the parent"
+        assert (client.slice(result, ...) == after).all(), "the server read stale bytes"
+del result
+assert not any(client.slice(ones - 1, ...).any() for _ in range(4))
+"""
+    run_program(program, server)
