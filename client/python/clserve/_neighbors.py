@@ -80,7 +80,8 @@ class NearestNeighbors:
         float_type: "float" or "double" converts the points first; by default their type decides.
         target: the server's address, or a Client, for credentials and timeouts.
         device: a device filter.
-        n_jobs: accepted, and without effect.
+        metric_params: None or empty, since none of these metrics has parameters.
+        radius, n_jobs, verbose: accepted, and without effect, as `radius` is on `kneighbors`.
     """
 
     def __init__(
@@ -96,7 +97,10 @@ class NearestNeighbors:
         float_type: Literal["float", "double"] | None = None,
         target: str | Client | None = None,
         device: str | None = None,
+        radius: float | None = 1.0,
+        metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
+        verbose: int = 0,
     ) -> None:
         self.n_neighbors = n_neighbors
         self.algorithm = algorithm
@@ -108,12 +112,17 @@ class NearestNeighbors:
         self.float_type = float_type
         self.target = target
         self.device = device
+        self.radius = radius
+        self.metric_params = metric_params
         self.n_jobs = n_jobs
+        self.verbose = verbose
 
     def fit(self, X: ArrayLike, y: object = None) -> NearestNeighbors:
         """Builds an index of the rows of `X` on the server. `y` is ignored."""
         if self.metric == "minkowski" and self.p != 2:
             raise ValueError(f"p is {self.p}; the only Minkowski metric supported is p=2")
+        if self.metric_params:
+            raise ValueError(f"metric_params is {self.metric_params}; it must be None or empty")
         options = IndexOptions(
             _choose("metric", self.metric, _METRICS),
             _choose("algorithm", self.algorithm, _ALGORITHMS),

@@ -61,11 +61,21 @@ def test_bufferkdtree_parameters(client, data):
         tree_depth=3,
         splitting_type="cyclic",
         float_type="float",
+        verbose=1,
         target=client,
     )
     distances, indices = ours.fit(points).kneighbors(queries, n_neighbors=4)
     assert distances.dtype == np.float32
     assert_array_equal(indices, neighbors.NearestNeighbors().fit(points).kneighbors(queries, 4)[1])
+
+
+def test_takes_every_parameter_of_scikit_learn(client, data):
+    points, queries = data
+    theirs = neighbors.NearestNeighbors(radius=0.01).fit(points)
+    ours = clserve.NearestNeighbors(**theirs.get_params(), target=client).fit(points)
+    assert_same_neighbors(ours.kneighbors(queries), theirs.kneighbors(queries))
+    with pytest.raises(ValueError, match=r"metric_params is .*; it must be None"):
+        ours.set_params(metric_params={"p": 1}).fit(points)
 
 
 def test_feeds_a_precomputed_classifier(client, data):

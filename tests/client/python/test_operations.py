@@ -219,6 +219,10 @@ def test_bad_arguments_are_named(client, call, error, message):
 def test_a_python_number_suits_the_other_factor(client):
     pixels = np.uint8([3, 200])
     assert_same(client.multiply(pixels, 2), np.uint8([6, 255]))
+    for dtype in "i1", "u2", "i2", "i4":
+        assert_same(client.multiply(np.array([3, 50], dtype), 2), np.array([6, 100], dtype))
+    with pytest.raises(ValueError, match=r"is int64; multiply accepts .*int32"):
+        client.multiply(np.int64([3]), 2)
     assert_same(client.multiply(0.5, pixels), np.float32([1.5, 100]))
     assert_same(client.multiply(np.float32([3]), 2), np.float32([6]))
     with pytest.raises(ValueError, match="256 does not fit uint8"):
