@@ -80,6 +80,19 @@ bool CountsFromZero(const Line& line, size_t first) {
   return line.cells.size() > first;
 }
 
+bool IsAllYears(const Line& line) {
+  return absl::c_all_of(line.cells, [](const std::string& cell) {
+    int year = 0;
+    return absl::SimpleAtoi(cell, &year) && year >= 1800 && year <= 2200;
+  });
+}
+
+bool HasFraction(const Line& line) {
+  return absl::c_any_of(line.cells, [](const std::string& cell) {
+    return IsAnyNumber(cell) && cell.find_first_of(".,") != std::string::npos;
+  });
+}
+
 bool IsText(const Line& line) {
   return line.is_comment || (!line.is_broken && absl::c_none_of(line.cells, LooksLikeValue));
 }
@@ -190,6 +203,8 @@ class LayoutFinder {
     RETURN_IF_ERROR(PartLines());
     RETURN_IF_ERROR(CheckDecimalCommas());
     if (!options_.header && header_ == nullptr) RETURN_IF_ERROR(CheckFirstRowIsData());
+    if (!options_.header && header_ == nullptr) RETURN_IF_ERROR(CheckRowOfYears());
+    if (header_ == nullptr && layout_.notes.empty()) NoteCommasBetweenDigits();
     if (!options_.header && layout_.names.size() == 1) RETURN_IF_ERROR(CheckLoneName());
     if (!options_.header && layout_.names.size() > 1) NoteNamesLikeValues();
     NoteSkippedLines();
@@ -238,18 +253,49 @@ class LayoutFinder {
     return absl::OkStatus();
   }
 
+  // If the sample reads as one column with decimal commas too, its first line that has a comma.
+  const Line* FindAmbiguousComma() const {
+    if (layout_.delimiter != ',' || options_.delimiter || options_.decimal_mark) return nullptr;
+    const auto split = absl::c_find_if(data_, [](auto& line) { return line.cells.size() > 1; });
+    const auto is_number = [](const Line& line) { return IsNumber(line.text, ','); };
+    return split != data_.end() && absl::c_all_of(data_, is_number) ? &*split : nullptr;
+  }
+
   // "1,5" under the single word "price" may be one number or two.
   absl::Status CheckDecimalCommas() const {
-    if (layout_.delimiter != ',' || options_.delimiter || options_.decimal_mark) return {};
     const bool under_one_word = !above_.empty() && above_.back().width_with_blanks == 1 &&
                                 !above_.back().is_comment && layout_.names.size() < 2;
-    const auto split = absl::c_find_if(data_, [](auto& line) { return line.cells.size() > 1; });
-    if (!(under_one_word || options_.named_tsv) || split == data_.end() ||
-        !absl::c_all_of(data_, [](const Line& line) { return IsNumber(line.text, ','); })) {
-      return {};
-    }
+    const Line* split = FindAmbiguousComma();
+    if (!(under_one_word || options_.named_tsv) || split == nullptr) return {};
     return Invalid(Where(*split), ": ", Quoted(split->text), " may be one number or two; pass ",
                    "--decimal , for one or --delimiter , for two");
+  }
+
+  // With nothing above it, "1,5" is far more often a pair of integers, so it is not refused.
+  void NoteCommasBetweenDigits() {
+    const Line* split = FindAmbiguousComma();
+    if (split == nullptr) return;
+    layout_.notes.push_back(absl::StrCat(
+        Where(*split), ", ", Quoted(split->text),
+        ", is read as two numbers; pass --decimal , if it is one or --delimiter , if it is two"));
+  }
+
+  // "2019,2020" above rows of another kind is likely a header, and above fractions all but surely.
+  absl::Status CheckRowOfYears() {
+    const Line& first = data_[0];
+    const Lines rest = data_.subspan(1);
+    if (first.cells.size() < 2 || rest.empty() || !IsAllYears(first) ||
+        absl::c_any_of(rest, IsAllYears)) {
+      return {};
+    }
+    const std::string place = absl::StrCat(Where(first), ", ", Quoted(first.text), ",");
+    if (absl::c_any_of(rest, HasFraction)) {
+      return Invalid(place,
+                     " may be a header of years; pass --header if it is one, or "
+                     "--no-header if it is data");
+    }
+    layout_.notes.push_back(place + " is read as data; pass --header if it is a header of years");
+    return {};
   }
 
   absl::Status CheckFirstRowIsData() {

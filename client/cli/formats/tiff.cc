@@ -1,5 +1,6 @@
 #include <tiffio.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstring>
 #include <memory>
@@ -133,7 +134,76 @@ int64_t ImageJCount(const MemoryTiff& tiff) {
   return 0;
 }
 
+// How many samples tifffile says that a page stands for, if it gave the rest no pages; or 0.
+double TifffileSamples(const MemoryTiff& tiff) {
+  absl::string_view text = tiff.Field<const char*>(TIFFTAG_IMAGEDESCRIPTION, "");
+  constexpr absl::string_view kShape = R"("shape": [)";
+  const size_t start = text.find(kShape);
+  if (start == text.npos || !absl::StrContains(text, R"("truncated": true)")) return 0;
+  text.remove_prefix(start + kShape.size());
+  double samples = 1;
+  for (absl::string_view side : absl::StrSplit(text.substr(0, text.find(']')), ',')) {
+    uint32_t length = 0;
+    if (!absl::SimpleAtoi(side, &length) || length == 0) return 0;
+    samples *= length;
+  }
+  return samples;
+}
+
+// How many images a page's description counts. An editor may have left it out of date.
+int64_t AnnouncedImages(const MemoryTiff& tiff, const ImageShape& shape) {
+  const double images = TifffileSamples(tiff) / std::max<double>(shape.height, 1) /
+                        std::max<double>(shape.width, 1) / std::max<double>(shape.channels, 1);
+  return std::max(ImageJCount(tiff), static_cast<int64_t>(std::min<double>(images, INT32_MAX)));
+}
+
+// From this page's first sample to the end of the file, if further images could follow it there
+// with no pages of their own. Otherwise empty.
+absl::string_view RawTail(const MemoryTiff& tiff, absl::string_view file) {
+  const uint64_t start = TIFFGetStrileOffset(tiff.get(), 0);
+  const bool raw =
+      tiff.Field<uint16_t>(TIFFTAG_COMPRESSION, COMPRESSION_NONE) == COMPRESSION_NONE &&
+      TIFFIsTiled(tiff.get()) == 0 && TIFFCurrentDirOffset(tiff.get()) < start;
+  return raw && start < file.size() ? file.substr(start) : "";
+}
+
+// Fills `stack` from images that lie back to back from a page's first sample on.
+absl::Status ReadRawStack(const MemoryTiff& tiff, absl::string_view file, Tensor& stack) {
+  if (NeedsRendering(tiff) ||
+      (tiff.Field<uint16_t>(TIFFTAG_SAMPLESPERPIXEL, 1) > 1 &&
+       tiff.Field<uint16_t>(TIFFTAG_PLANARCONFIG) == PLANARCONFIG_SEPARATE)) {
+    return Invalid("the TIFF is a stack with one page, in a palette or in separate planes; ",
+                   "save it with a page for each image");
+  }
+  const absl::string_view samples = RawTail(tiff, file);
+  if (samples.size() < stack.data.size()) {
+    return Invalid("the TIFF is truncated: it ends at byte ", file.size());
+  }
+  std::memcpy(stack.data.data(), samples.data(), stack.data.size());
+  if (TIFFIsByteSwapped(tiff.get()) == 0) return absl::OkStatus();
+  const size_t size = SizeOf(stack.spec.dtype);
+  for (size_t at = 0; at < stack.data.size(); at += size) {
+    std::reverse(stack.data.data() + at, stack.data.data() + at + size);
+  }
+  return absl::OkStatus();
+}
+
+// Every writer would take such channels for RGB or RGBA.
+absl::Status CheckColours(const MemoryTiff& tiff) {
+  switch (PhotometricOf(tiff)) {
+    case PHOTOMETRIC_SEPARATED:
+      return Invalid("the TIFF is in CMYK; grey and RGB are accepted");
+    case PHOTOMETRIC_CIELAB:
+    case PHOTOMETRIC_ICCLAB:
+    case PHOTOMETRIC_ITULAB:
+      return Invalid("the TIFF is in Lab colour; grey and RGB are accepted");
+    default:
+      return absl::OkStatus();
+  }
+}
+
 absl::StatusOr<ImageShape> PageShape(const MemoryTiff& tiff) {
+  RETURN_IF_ERROR(CheckColours(tiff));
   ImageShape shape{.height = tiff.Field<uint32_t>(TIFFTAG_IMAGELENGTH),
                    .width = tiff.Field<uint32_t>(TIFFTAG_IMAGEWIDTH)};
   if (tiff.Field<uint32_t>(TIFFTAG_IMAGEDEPTH, 1) != 1) {
@@ -257,6 +327,8 @@ absl::StatusOr<Array> ParseTiff(absl::string_view file, size_t max_bytes) {
   ImageShape page;
   int64_t pages = 0;
   int64_t announced = 0;
+  bool has_raw_tail = false;
+  bool has_short_series = false;
   bool rgb = false;
   RETURN_IF_ERROR(ForEachPage(file, max_bytes, [&](const MemoryTiff& tiff) -> absl::Status {
     ASSIGN_OR_RETURN(const ImageShape shape, PageShape(tiff));
@@ -264,21 +336,31 @@ absl::StatusOr<Array> ParseTiff(absl::string_view file, size_t max_bytes) {
       return Invalid("page ", pages, " of the TIFF differs from page 1 in size or type");
     }
     page = shape;
-    announced = std::max(announced, ImageJCount(tiff));
+    const int64_t images = AnnouncedImages(tiff, shape);
+    announced = std::max(announced, images);
+    has_short_series |= images > 1 && TifffileSamples(tiff) > 0;
+    has_raw_tail = RawTail(tiff, file).size() / SizeOf(shape.dtype) >=
+                   2.0 * shape.height * shape.width * shape.channels;
     rgb = PhotometricOf(tiff) == PHOTOMETRIC_RGB || NeedsRendering(tiff);
     return absl::OkStatus();
   }));
+  if (has_short_series && pages > 1) {
+    return Invalid("the TIFF has several series, of which one has a page only for its first ",
+                   "image; save it with a page for each image");
+  }
+  const bool is_raw_stack = pages == 1 && announced > 1 && has_raw_tail;
   ImageShape stack = page;
-  stack.pages = pages;
+  stack.pages = is_raw_stack ? announced : pages;
   ASSIGN_OR_RETURN(Array image, AllocateImage(stack, max_bytes));
   if (!rgb) image.labels.clear();
-  if (announced > pages) {
+  if (announced > stack.pages) {
     image.notes.push_back(
         absl::StrCat("read only ", pages, " of the ", announced,
-                     " images that ImageJ counts; the others are not TIFF pages"));
+                     " images that the description counts; the file holds no others"));
   }
   std::byte* next = image.tensor.data.data();
   RETURN_IF_ERROR(ForEachPage(file, max_bytes, [&](const MemoryTiff& tiff) {
+    if (is_raw_stack) return ReadRawStack(tiff, file, image.tensor);
     std::byte* out = std::exchange(next, next + image.tensor.data.size() / pages);
     return NeedsRendering(tiff) ? RenderPage(tiff, page, out)
                                 : ReadPage(tiff, page, max_bytes, out);

@@ -158,6 +158,64 @@ def test_an_input_is_replaced_through_a_link_and_keeps_its_mode(cli):
     assert path.stat().st_mode & 0o777 == 0o600
 
 
-def test_an_imagej_stack_with_one_page_gets_a_note(cli):
+def test_an_outdated_count_of_images_gets_a_note(cli):
     Image.new("L", (3, 2)).save(cli.folder / "stack.tif", description="ImageJ=1.54\nimages=9\n")
     assert "read only 1 of the 9 images" in cli.run("histogram", "stack.tif")[1]
+
+
+@pytest.mark.parametrize(("mode", "message"), [("CMYK", "in CMYK"), ("LAB", "in Lab colour")])
+def test_a_tiff_in_other_colours_is_not_taken_for_rgb(cli, mode, message):
+    Image.new(mode, (3, 2)).save(cli.folder / "a.tif")
+    assert message in cli.error("slice", "a.tif", "...", "-o", "b.png")
+    assert not (cli.folder / "b.png").exists()
+
+
+@pytest.mark.parametrize("imagej", [False, True])
+@pytest.mark.parametrize("byteorder", "<>")
+def test_a_stack_with_one_page_is_read_whole(cli, imagej, byteorder):
+    path = cli.folder / "a.tif"
+    for stack in RGB16.reshape(37, 3, 53), np.stack([RGB, RGB[::-1]]):
+        tifffile.imwrite(path, stack, truncate=True, imagej=imagej, byteorder=byteorder)
+        with tifffile.TiffFile(path) as written:
+            assert len(written.pages) == 1
+        assert_reads(cli, "a.tif", stack)
+
+
+def test_a_stack_with_one_page_is_never_read_in_part(cli):
+    path = cli.folder / "a.tif"
+    stack = RANDOM.normal(size=(5, 3, 6, 7))
+    tifffile.imwrite(path, stack[:, 0], truncate=True)
+    path.write_bytes(path.read_bytes()[:-1])
+    assert "the TIFF is truncated" in cli.error("histogram", "a.tif")
+    tifffile.imwrite(path, stack, truncate=True, photometric="rgb", planarconfig="separate")
+    assert "a page for each image" in cli.error("histogram", "a.tif")
+    with tifffile.TiffWriter(path) as writer:
+        writer.write(stack[0, 0])
+        writer.write(stack[:, 0], truncate=True)
+    assert "several series" in cli.error("histogram", "a.tif")
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "rows", "note"),
+    [
+        ("1,5\n2,25\n", "", [[1, 5], [2, 25]], "is read as two numbers"),
+        ("1,5\n2,25\n", "--delimiter ,", [[1, 5], [2, 25]], ""),
+        ("1,5\n2,25\n", "--decimal ,", [[1.5], [2.25]], ""),
+        ("1,5\n2,-25\n", "", [[1, 5], [2, -25]], ""),
+        ("x,y\n1,5\n", "", [[1, 5]], ""),
+        ("2019,2020\n3,4\n", "", [[2019, 2020], [3, 4]], "if it is a header of years"),
+        ("2019,2020\n3.5,4\n", "--header", [[3.5, 4]], ""),
+        ("2019,2020\n3.5,4\n", "--no-header", [[2019, 2020], [3.5, 4]], ""),
+        ("2019;2020\n1990;2001\n", "", [[2019, 2020], [1990, 2001]], ""),
+    ],
+)
+def test_a_table_with_two_readings_gets_a_note(cli, text, flags, rows, note):
+    (cli.folder / "a.csv").write_text(text)
+    said = cli.run("slice", "a.csv", "...", "-o", "a.npy", *flags.split())[1]
+    assert np.load(cli.folder / "a.npy").tolist() == rows
+    assert note in said if note else "is read as" not in said
+
+
+def test_years_above_fractions_are_refused(cli):
+    (cli.folder / "a.csv").write_text("2019,2020\n3.5,4\n")
+    assert "may be a header of years; pass --header" in cli.error("histogram", "a.csv")
