@@ -1,3 +1,4 @@
 add_subdirectory(cpp)
+add_subdirectory(program)
 add_subdirectory(cli)
 add_subdirectory(load)

@@ -6,7 +6,7 @@ clserve_library(clserve_formats formats clserve_common PkgConfig::FORMATS ${CSV_
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(clserve ${sources})
-target_link_libraries(clserve PRIVATE clserve_formats clserve_client CLI11::CLI11
+target_link_libraries(clserve PRIVATE clserve_formats clserve_program clserve_client CLI11::CLI11
                       nlohmann_json::nlohmann_json)
 target_compile_definitions(clserve PRIVATE CLSERVE_VERSION="${PROJECT_VERSION}")
 # These are slow to optimise, and run once.

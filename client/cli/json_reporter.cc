@@ -3,8 +3,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/cli/formats/numbers.h"
-#include "client/cli/names.h"
 #include "client/cli/reporter.h"
+#include "client/program/names.h"
 
 namespace clserve::cli {
 namespace {

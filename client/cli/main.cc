@@ -5,13 +5,11 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "client/cli/commands.h"
 #include "client/cli/formats/arguments.h"
 #include "client/cli/formats/text.h"
-#include "client/cli/names.h"
-#include "client/cpp/flags.h"
+#include "client/program/flags.h"
+#include "client/program/names.h"
 #include "common/status_macros.h"
 
 namespace clserve::cli {
@@ -20,31 +18,6 @@ namespace {
 constexpr int kExitFailure = 1;
 constexpr int kExitUsage = 2;
 constexpr Seconds kHealthTimeout{5};
-
-// An option whose text `parse` turns into a value, or into a message.
-template <typename T, typename Parse>
-CLI::Option* AddParsed(CLI::App& app, const std::string& flag, const std::string& type, T& value,
-                       Parse parse, const std::string& help) {
-  const auto assign = [flag, &value, parse](const std::string& text) {
-    auto result = parse(text);
-    if (!result.ok()) throw CLI::ValidationError(flag, absl::StrCat(result.status().message()));
-    value = *std::move(result);
-  };
-  return app.add_option_function<std::string>(flag, assign, help)->type_name(type);
-}
-
-template <typename Enum>
-CLI::Option* AddChoice(CLI::App& app, const std::string& flag, Enum& value) {
-  const std::string choices = absl::StrJoin(
-      kNames<Enum>, ", ", [](std::string* out, const auto& entry) { *out += entry.second; });
-  const auto parse = [choices](const std::string& text) -> absl::StatusOr<Enum> {
-    for (const auto& [choice, name] : kNames<Enum>) {
-      if (absl::EqualsIgnoreCase(absl::StrReplaceAll(text, {{"_", "-"}}), name)) return choice;
-    }
-    return Invalid(Quoted(text), " is not one of ", choices);
-  };
-  return AddParsed(app, flag, "NAME", value, parse, choices)->default_str(Spelling(value));
-}
 
 // Shows a flag with its value and its default alone; CLI11 would add all that it excludes.
 class HelpFormatter final : public CLI::Formatter {

@@ -5,9 +5,9 @@
 #include "client/cli/chart.h"
 #include "client/cli/formats/numbers.h"
 #include "client/cli/formats/text.h"
-#include "client/cli/names.h"
 #include "client/cli/reporter.h"
 #include "client/cli/terminal.h"
+#include "client/program/names.h"
 
 namespace clserve::cli {
 namespace {

@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "absl/strings/str_format.h"
-#include "client/cli/disk.h"
 #include "client/cli/formats/text.h"
+#include "client/program/disk.h"
 #include "common/status_macros.h"
 
 namespace clserve::cli {

@@ -2,19 +2,16 @@
 
 #include <CLI/CLI.hpp>
 #include <csignal>
-#include <cstring>
-#include <filesystem>
-#include <fstream>
 #include <iostream>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/time.h"
-#include "client/cpp/flags.h"
 #include "client/load/experiment.h"
 #include "client/load/format.h"
+#include "client/program/disk.h"
+#include "client/program/flags.h"
 #include "common/process_tuning.h"
 
 namespace clserve::load {
@@ -53,30 +50,14 @@ CLI::Option* AddDuration(CLI::App& app, const std::string& flag, Target& target,
   return app.add_option_function<std::string>(flag, parse, help)->type_name("DURATION");
 }
 
-// `names` are those of the enum's values from `first` on.
-template <typename Enum>
-void AddChoice(CLI::App& app, const std::string& flag, Enum& target, Enum first,
-               const std::vector<std::string>& names, const char* help) {
-  const auto parse = [&target, first, names](const std::string& name) {
-    target = static_cast<Enum>(static_cast<int>(first) +
-                               (std::ranges::find(names, name) - names.begin()));
-  };
-  const auto spelling = [](const std::string& name) {
-    return absl::StrReplaceAll(name, {{"_", "-"}});
-  };
-  app.add_option_function<std::string>(flag, parse, help)
-      ->transform(CLI::IsMember(names, spelling))
-      ->default_str(names[static_cast<int>(target) - static_cast<int>(first)]);
-}
-
 void AddTensor(CLI::App& app, const char* shape_flag, const char* type_flag, TensorSpec& spec,
                const char* help) {
   app.add_option(shape_flag, spec.shape, help)
       ->delimiter(',')
       ->default_str(absl::StrJoin(spec.shape, ","));
-  std::vector<std::string> names;
-  for (const DataType type : kAllDataTypes) names.emplace_back(NameOf(type));
-  AddChoice(app, type_flag, spec.dtype, kAllDataTypes[0], names, "Their type");
+  std::map<DataType, std::string> names;
+  for (const DataType type : kAllDataTypes) names.emplace(type, NameOf(type));
+  AddChoice(app, type_flag, spec.dtype, "Their type", names);
 }
 
 std::vector<WeightedOperation> ParseMix(const std::vector<std::string>& entries) {
@@ -98,8 +79,9 @@ void AddWorkloadFlags(CLI::App& app, WorkloadOptions& workload) {
          absl::StrJoin(kOperationNames, ", ") + ", or a mix such as histogram=3,knn=1")
       ->delimiter(',')
       ->default_str(workload.mix[0].name);
-  AddChoice(app, "--data", workload.data, Data::kAuto,
-            {std::begin(kDataNames), std::end(kDataNames)}, "How inputs reach the server");
+  std::map<Data, std::string> ways;
+  for (const char* name : kDataNames) ways.emplace(static_cast<Data>(ways.size()), name);
+  AddChoice(app, "--data", workload.data, "How inputs reach the server", ways);
   app.add_flag("--keep", workload.keep, "Leave results on the server");
   app.add_option("--device", workload.device, "A device filter");
   AddTensor(app, "--shape", "--dtype", workload.input, "The inputs of all but knn");
@@ -115,10 +97,8 @@ void AddWorkloadFlags(CLI::App& app, WorkloadOptions& workload) {
   AddTensor(app, "--points", "--points-dtype", workload.points, "The index's ROWS,DIMENSIONS");
   app.add_option("--queries", workload.queries, "In each request")->capture_default_str();
   app.add_option("-k", workload.k, "Neighbours of each query")->capture_default_str();
-  AddChoice(app, "--metric", workload.index_options.metric, Metric::kEuclidean,
-            {"euclidean", "squared-euclidean", "cosine", "inner-product"}, "The distance");
-  AddChoice(app, "--algorithm", workload.index_options.algorithm, Algorithm::kAuto,
-            {"auto", "brute-force", "kd-tree"}, "The search");
+  AddChoice(app, "--metric", workload.index_options.metric, "The distance");
+  AddChoice(app, "--algorithm", workload.index_options.algorithm, "The search");
   app.add_option("--index", workload.index_name,
                  "Store the index under this new name during the test, for all replicas to see");
 }
@@ -147,31 +127,25 @@ void AddLoadFlags(CLI::App& app, LoadTestOptions& options) {
 }
 
 // Found out before the test, not after it.
-std::string CheckWritable(const std::string& path) {
-  std::error_code ignored;
-  if (std::filesystem::is_directory(path, ignored)) return "'" + path + "' is a folder";
-  const std::filesystem::path needed = std::filesystem::exists(path, ignored)
-                                           ? std::filesystem::path(path)
-                                           : std::filesystem::path(path).parent_path() / ".";
-  if (access(needed.c_str(), W_OK) == 0) return "";
-  return "cannot write '" + path + "': " + std::strerror(errno);
+std::string WhyUnwritable(const std::string& path) {
+  const absl::Status status = CheckWritable(path);
+  return status.ok() ? "" : absl::StrCat("cannot write ", status.message());
 }
 
 void AddOutputFlags(CLI::App& app, Outputs& outputs) {
   app.option_defaults()->group("Output");
   app.add_flag("--json", outputs.json, "Print JSON in place of tables");
   app.add_option("--csv", outputs.csv, "Write a row for each run to this file")
-      ->check(CheckWritable);
+      ->check(WhyUnwritable);
   app.add_option("--html", outputs.html, "Write a report with charts to this file")
-      ->check(CheckWritable);
+      ->check(WhyUnwritable);
 }
 
-bool SaveReport(const std::string& path, const std::string& text) {
+bool SaveReport(const std::string& path, std::string text) {
   if (path.empty()) return true;
-  std::ofstream file(path);
-  if (file << text << std::flush) return true;
-  std::cerr << "clserve-load: cannot write '" << path << "': " << std::strerror(errno) << '\n';
-  return false;
+  const absl::Status status = WriteFiles({{path, {Bytes::Own(std::move(text))}}});
+  if (!status.ok()) std::cerr << "clserve-load: cannot write " << status.message() << '\n';
+  return status.ok();
 }
 
 // The first signal ends the test with a report, and the second the program.

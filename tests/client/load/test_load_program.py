@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import pty
+import resource
 import signal
 import subprocess
 from html.parser import HTMLParser
@@ -82,6 +83,8 @@ def test_a_terminal_gets_a_live_line_and_ctrl_c_a_report(server):
         ("--concurrency 0", "--concurrency is 0"),
         ("--rate nan", "--rate is nan"),
         ("--find-rate", "needs --max-p99"),
+        ("--data post", "'post' is not one of auto, inline, stream, shared, resident"),
+        ("--csv /", "not a regular file"),
         ("--poisson", "needs --rate"),
         ("--points 5", "ROWS,DIMENSIONS"),
         ("--points 100000000000,1000", "quarter of this machine's memory"),
@@ -95,8 +98,21 @@ def test_what_cannot_run_exits_with_2(server, flags, message):
     assert message in done.stderr
 
 
-@pytest.mark.parametrize("algorithm", ["brute-force", "brute_force"])
+@pytest.mark.parametrize("algorithm", ["brute-force", "Brute_Force"])
 def test_choices_are_spelled_as_for_clserve(server, algorithm):
     search = ["--op", "knn", "--points", "50,3", "--algorithm", algorithm]
     done = load(server, *search, "--duration", "10ms")
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_report_is_whole_or_absent(server, tmp_path):
+    def limit_file_size():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+    report = tmp_path / "a.html"
+    report.write_text("old")
+    words = command(server, "--duration", "10ms", "--html", report)
+    done = subprocess.run(words, capture_output=True, preexec_fn=limit_file_size, timeout=300)
+    assert done.returncode == -signal.SIGXFSZ
+    assert list(tmp_path.iterdir()) == [report]
+    assert report.read_text() == "old"

@@ -1,4 +1,4 @@
-// How the command line spells the values of enums, in flags and in its output.
+// How the programs spell the values of enums, in flags and in their output.
 #pragma once
 
 #include <map>
@@ -6,7 +6,7 @@
 
 #include "client/cpp/client.h"
 
-namespace clserve::cli {
+namespace clserve {
 
 template <typename Enum>
 const std::map<Enum, std::string> kNames = {};
@@ -50,4 +50,4 @@ std::string Spelling(Enum value) {
   return found != kNames<Enum>.end() ? found->second : "unknown";
 }
 
-}  // namespace clserve::cli
+}  // namespace clserve

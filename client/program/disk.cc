@@ -1,4 +1,4 @@
-#include "client/cli/disk.h"
+#include "client/program/disk.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -12,10 +12,11 @@
 #include <random>
 
 #include "absl/cleanup/cleanup.h"
+#include "common/arithmetic.h"
 #include "common/file_descriptor.h"
 #include "common/status_macros.h"
 
-namespace clserve::cli {
+namespace clserve {
 namespace {
 
 absl::Status ErrnoFor(const std::string& path) { return absl::ErrnoToStatus(errno, path); }
@@ -121,4 +122,4 @@ absl::Status WriteFiles(const std::vector<OutputFile>& files) {
   return absl::OkStatus();
 }
 
-}  // namespace clserve::cli
+}  // namespace clserve

@@ -3,9 +3,10 @@
 #include <string>
 #include <vector>
 
-#include "client/cli/formats/array.h"
+#include "absl/status/statusor.h"
+#include "common/bytes.h"
 
-namespace clserve::cli {
+namespace clserve {
 
 // The bytes of a file or a pipe, read-only. "-" is standard input.
 absl::StatusOr<Bytes> ReadFile(const std::string& path);
@@ -18,10 +19,11 @@ bool IsSameFile(const std::string& a, const std::string& b);
 
 struct OutputFile {
   std::string path;
-  Encoded content;
+  // Written in order.
+  std::vector<Bytes> content;
 };
 
 // Each file appears whole or not at all, and none before all are written.
 absl::Status WriteFiles(const std::vector<OutputFile>& files);
 
-}  // namespace clserve::cli
+}  // namespace clserve
