@@ -181,6 +181,7 @@ def test_the_pods_flags_and_probes_work(mode, cluster, credential_flags, start_s
     [
         ([IMAGE], "credentials.cert is empty"),
         ([IMAGE, "--set=credentials.mode=none"], "it may be token, mutual or insecure"),
+        ([IMAGE, "--set=credentials.mode=insecure,devices="], "devices is empty"),
         (["--set=credentials.mode=insecure"], "image.repository is empty"),
     ],
 )

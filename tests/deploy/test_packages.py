@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import signal
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -144,10 +145,13 @@ def test_the_image_builds_starts_and_answers(base_image, container_of, in_networ
 
     probe = [*inside, *config["Healthcheck"]["Test"][1:]]
     assert attempt(*probe).returncode != 0
-    with background(*inside, *config["Entrypoint"], "--insecure") as server:
+    # buildah answers SIGTERM by killing its child, so the signal must go to the server itself.
+    noting_pid = ["sh", "-c", 'echo $$ >pid && exec "$0" "$@"']
+    with background(*inside, *noting_pid, *config["Entrypoint"], "--insecure") as server:
         wait_until_healthy(server, probe)
         check_four_operations([*in_network, "clserve", f"--server={CONTAINER_IP}:50051"], work)
         load = run(*inside, "clserve-load", "--shape=64,64", "--duration=1s", "--json")
         assert json.loads(load)["passed"]
-    assert server.returncode == 0
+        os.kill(int((work / "pid").read_text()), signal.SIGTERM)
+        assert server.wait(60) == 0
     assert run(*inside, "ls", "/var/lib/clserve").split() == ["rows.npy"]

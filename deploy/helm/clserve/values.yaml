@@ -45,7 +45,8 @@ autoscaling:
   minReplicas: 2
   maxReplicas: 8
   # prometheus-adapter's default rules give this name to the rate of
-  # clserve_device_busy_seconds_total: the share of the time that a pod's GPU works.
+  # clserve_device_busy_seconds_total: seconds of work a second, in which calls that overlap each
+  # count, so it can pass 1.
   metrics:
     - type: Pods
       pods:
