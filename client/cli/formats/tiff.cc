@@ -339,8 +339,9 @@ absl::StatusOr<Array> ParseTiff(absl::string_view file, size_t max_bytes) {
     const int64_t images = AnnouncedImages(tiff, shape);
     announced = std::max(announced, images);
     has_short_series |= images > 1 && TifffileSamples(tiff) > 0;
-    has_raw_tail = RawTail(tiff, file).size() / SizeOf(shape.dtype) >=
-                   2.0 * shape.height * shape.width * shape.channels;
+    // In floating point, as the sides are not yet known to be sane.
+    has_raw_tail = RawTail(tiff, file).size() >=
+                   2.0 * shape.height * shape.width * shape.channels * SizeOf(shape.dtype);
     rgb = PhotometricOf(tiff) == PHOTOMETRIC_RGB || NeedsRendering(tiff);
     return absl::OkStatus();
   }));
