@@ -7,10 +7,10 @@ import socket
 
 import numpy as np
 import pytest
-from cli_program import Program
 from PIL import Image
 
 from launcher import ROOT
+from naive_knn import nearest
 
 PHOTO = np.asarray(Image.open(ROOT / "examples/photo.png"))
 POINTS, QUERIES = (
@@ -18,16 +18,6 @@ POINTS, QUERIES = (
     for name in ["points.csv", "queries.csv"]
 )
 SEARCH = ["knn", "--points", "points.csv", "--queries", "queries.csv"]
-
-
-@pytest.fixture
-def cli(server, tmp_path):
-    return Program(server.address, tmp_path)
-
-
-def nearest(queries, k):
-    distances = np.linalg.norm(queries[:, None] - POINTS, axis=2)
-    return np.argsort(distances, kind="stable")[:, :k].tolist(), np.sort(distances)[:, :k]
 
 
 def test_a_colour_image_has_a_histogram_for_each_channel(cli):
@@ -115,7 +105,7 @@ def test_values_are_exact_in_json_and_aligned_in_text(cli):
 
 
 def test_knn(cli):
-    indices, distances = nearest(QUERIES, 5)
+    indices, distances = (array.tolist() for array in nearest(POINTS, QUERIES, 5))
     result = cli.json(*SEARCH, "-k", 5)
     assert result["indices"] == indices
     np.testing.assert_allclose(result["distances"], distances, rtol=1e-14)
@@ -130,7 +120,7 @@ def test_knn(cli):
 
 def test_query_columns_follow_the_points_header(cli):
     np.savetxt(cli.folder / "queries.csv", QUERIES[:, ::-1], "%g", ";", header="z;y;x", comments="")
-    assert cli.json(*SEARCH, "-k", 5)["indices"] == nearest(QUERIES, 5)[0]
+    assert cli.json(*SEARCH, "-k", 5)["indices"] == nearest(POINTS, QUERIES, 5)[0].tolist()
 
 
 def test_a_watched_search_shows_progress_and_gives_the_same_answer(cli, server):
@@ -150,7 +140,7 @@ def test_a_watched_search_shows_progress_and_gives_the_same_answer(cli, server):
             server.process.send_signal(signal.SIGCONT)
         assert "0% of 9,000 queries" in shown or source[0] == "--points"
         assert shown.endswith("\r\033[K")
-        assert json.loads(out)["indices"] == nearest(queries, 5)[0]
+        assert json.loads(out)["indices"] == nearest(POINTS, queries, 5)[0].tolist()
     cli.run("index", "delete", "cli-watched")
 
 
@@ -167,7 +157,7 @@ def test_named_indexes(cli):
     assert cli.json(*create, "--replace")["index"]["generation"] != first["generation"]
 
     search = ["knn", "--index", "cli-stars", "--queries", "queries.csv", "-k", 5]
-    assert cli.json(*search)["indices"] == np.take(ids, nearest(QUERIES, 5)[0]).tolist()
+    assert cli.json(*search)["indices"] == np.take(ids, nearest(POINTS, QUERIES, 5)[0]).tolist()
     assert cli.json("index", "delete", "cli-stars") == {"deleted": "cli-stars"}
     assert "cli-stars" in cli.error(*search)
 

@@ -8,18 +8,12 @@ import zlib
 import numpy as np
 import pytest
 import tifffile
-from cli_program import Program
 from PIL import Image
 
 RANDOM = np.random.default_rng(1)
 RGBA = RANDOM.integers(0, 256, (37, 53, 4), np.uint8)
 RGB = RGBA[..., :3]
 RGB16 = RANDOM.integers(0, 65536, (37, 53, 3), np.uint16)
-
-
-@pytest.fixture
-def cli(server, tmp_path):
-    return Program(server.address, tmp_path)
 
 
 def assert_reads(cli, name, expected):

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import clserve
+from naive_knn import nearest
 
 
 def assert_same(actual, expected):
@@ -115,12 +116,6 @@ def test_device_arrays_chain_without_coming_back(client, rng):
     assert_same(np.asarray(crop), expected.astype(np.uint8))
     assert_same(np.asarray(crop, np.float64), expected)
     assert_array_equal([np.asarray(row) for row in crop[:2]], expected[:2])
-
-
-def nearest(points, queries, k):
-    distances = np.linalg.norm(queries[:, None].astype(float) - points, axis=2)
-    indices = np.argsort(distances, kind="stable")[:, :k]
-    return indices, np.take_along_axis(distances, indices, axis=1)
 
 
 def test_knn_of_points_and_of_an_index(client, rng):

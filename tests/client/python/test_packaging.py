@@ -2,14 +2,14 @@
 
 import os
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
-from launcher import ROOT
+import programs
+from launcher import BIN, ROOT
 
 PACKAGE = ROOT / "client/python"
 HERE = Path(__file__).parent
@@ -23,9 +23,8 @@ assert numpy.asarray(clserve.Client(sys.argv[1]).upload([4, 5])).tolist() == [4,
 
 
 def run(*command, path=(), cwd=None):
-    env = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, path))}
-    done = subprocess.run(command, env=env, cwd=cwd, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    env = {"PYTHONPATH": os.pathsep.join(map(str, path)), "CLSERVE_BIN_DIR": str(BIN)}
+    programs.run(*command, env=env, cwd=cwd)
 
 
 def test_descriptors_match_the_protos(tmp_path):
