@@ -3,6 +3,7 @@
 #include <bit>
 #include <cmath>
 
+#include "server/opencl/device.h"
 #include "server/ops/knn/chooser.h"
 #include "server/ops/knn/knn.h"
 #include "server/ops/knn/launch.h"
@@ -84,35 +85,106 @@ class TiledSearch {
         distances_(distances),
         preparer_(space_, queries.spec().dtype, Role::kQueries) {}
 
-  absl::Status SearchTile(int64_t first, int64_t count) {
-    SearchTask task{.limit = limit_, .rescanned = &report_.rescanned_queries};
-    ASSIGN_OR_RETURN(task.queries, PrepareTile(first, count));
-    Best best;
-    return points_.ForEachChunk(lane_, [&](const Chunk& chunk) -> absl::Status {
-      task.k = std::min(k_, chunk.count);
-      ASSIGN_OR_RETURN(task.sums, lane_.Allocate(count * task.k * space_.real_bytes()));
-      ASSIGN_OR_RETURN(task.rows, lane_.Allocate(count * task.k * sizeof(uint32_t)));
-      Best folded;
-      task.deliver = [&]() -> absl::Status {
-        ASSIGN_OR_RETURN(folded, Fold(chunk, first, task, best));
-        return preparer_.QueueCheck(lane_);
-      };
-      ASSIGN_OR_RETURN(const Algorithm used, chunk.searcher->Search(lane_, task));
-      if (used == Algorithm::kKdTree) report_.algorithm = used;
-      if (!folded.values) RETURN_IF_ERROR(task.deliver());
-      best = folded;
-      task.limits = best.limits;
-      task.sums = task.rows = Buffer();
-      return preparer_.Check(lane_);
+  // Searches for all the queries, `tile` at a time.
+  absl::Status Run(int64_t tile) {
+    if (tile < query_count() && !PlanChunks(lane_.facts(), points_.info()).resident) {
+      // Without room in host memory, each tile streams the points for itself.
+      const absl::StatusOr<Bytes> parking =
+          lane_.device().host_budget().Allocate(query_count() * ParkedBytesPerQuery());
+      if (parking.ok()) return RunChunkByChunk(tile, *parking);
+    }
+    return ForEachTile(tile, [&](int64_t first, const Rows& queries) {
+      Best best;
+      return points_.ForEachChunk(
+          lane_, [&](const Chunk& chunk) { return SearchChunk(chunk, first, queries, best); });
     });
   }
 
   const KnnReport& report() const { return report_; }
 
  private:
+  int64_t query_count() const { return queries_.spec().shape[0]; }
+
+  absl::Status ForEachTile(int64_t tile,
+                           absl::FunctionRef<absl::Status(int64_t first, const Rows&)> visit) {
+    for (int64_t first = 0; first < query_count(); first += tile) {
+      if (first > 0) RETURN_IF_ERROR(lane_.EndTile());
+      ASSIGN_OR_RETURN(const Rows queries,
+                       PrepareTile(first, std::min(tile, query_count() - first)));
+      RETURN_IF_ERROR(visit(first, queries));
+    }
+    return absl::OkStatus();
+  }
+
+  // Streams the points once, so that each chunk's tree or filter serves every tile. Between chunks,
+  // a tile's best so far waits in `parking`.
+  absl::Status RunChunkByChunk(int64_t tile, const Bytes& parking) {
+    return points_.ForEachChunk(lane_, [&](const Chunk& chunk) {
+      return ForEachTile(tile, [&](int64_t first, const Rows& queries) -> absl::Status {
+        const Bytes parked =
+            parking.Sub(first * ParkedBytesPerQuery(), queries.count * ParkedBytesPerQuery());
+        Best best;
+        if (chunk.first_row > 0) {
+          ASSIGN_OR_RETURN(best, Unpark(parked, queries.count));
+        }
+        RETURN_IF_ERROR(SearchChunk(chunk, first, queries, best));
+        return best.limits ? Park(best, parked) : absl::OkStatus();
+      });
+    });
+  }
+
+  size_t ParkedBytesPerQuery() const {
+    return k_ * (sizeof(int64_t) + space_.real_bytes()) + space_.real_bytes();
+  }
+
+  // The bytes have arrived by the time of Unpark, since making a chunk waits for the lane.
+  absl::Status Park(const Best& best, const Bytes& parked) {
+    size_t offset = 0;
+    for (const Buffer& part : {best.indices, best.values, best.limits}) {
+      RETURN_IF_ERROR(lane_.Read(part, 0, parked.Sub(offset, part.size())));
+      offset += part.size();
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Best> Unpark(const Bytes& parked, int64_t queries) {
+    Best best;
+    ASSIGN_OR_RETURN(best.indices, lane_.Allocate(queries * k_ * sizeof(int64_t)));
+    ASSIGN_OR_RETURN(best.values, lane_.Allocate(queries * k_ * space_.real_bytes()));
+    ASSIGN_OR_RETURN(best.limits, lane_.Allocate(queries * space_.real_bytes()));
+    size_t offset = 0;
+    for (const Buffer& part : {best.indices, best.values, best.limits}) {
+      RETURN_IF_ERROR(lane_.Write(parked.Sub(offset, part.size()), part));
+      offset += part.size();
+    }
+    return best;
+  }
+
+  // Folds the chunk's neighbours of a tile into `best`.
+  absl::Status SearchChunk(const Chunk& chunk, int64_t first_query, const Rows& queries,
+                           Best& best) {
+    SearchTask task{.queries = queries,
+                    .k = std::min(k_, chunk.count),
+                    .limit = limit_,
+                    .limits = best.limits,
+                    .rescanned = &report_.rescanned_queries};
+    ASSIGN_OR_RETURN(task.sums, lane_.Allocate(queries.count * task.k * space_.real_bytes()));
+    ASSIGN_OR_RETURN(task.rows, lane_.Allocate(queries.count * task.k * sizeof(uint32_t)));
+    Best folded;
+    task.deliver = [&]() -> absl::Status {
+      ASSIGN_OR_RETURN(folded, Fold(chunk, first_query, task, best));
+      return preparer_.QueueCheck(lane_);
+    };
+    ASSIGN_OR_RETURN(const Algorithm used, chunk.searcher->Search(lane_, task));
+    if (used == Algorithm::kKdTree) report_.algorithm = used;
+    if (!folded.values) RETURN_IF_ERROR(task.deliver());
+    best = folded;
+    return preparer_.Check(lane_);
+  }
+
   absl::StatusOr<Rows> PrepareTile(int64_t first, int64_t count) {
     Buffer given;
-    if (count == queries_.spec().shape[0]) {
+    if (count == query_count()) {
       ASSIGN_OR_RETURN(given, queries_.On(lane_));
     } else {
       const size_t row_bytes = space_.d * SizeOf(queries_.spec().dtype);
@@ -224,11 +296,7 @@ absl::StatusOr<Outcome> SearchPoints(Lane& lane, PointSet& points, Value& querie
   ASSIGN_OR_RETURN(const ValueBuilder distances, ValueBuilder::Create(lane, specs[1], on_device));
 
   TiledSearch search(lane, points, queries, k, limit, indices, distances);
-  const int64_t tile = CeilDiv(count, std::max<int64_t>(CeilDiv(count, most), 1));
-  for (int64_t first = 0; first < count; first += tile) {
-    if (first > 0) RETURN_IF_ERROR(lane.EndTile());
-    RETURN_IF_ERROR(search.SearchTile(first, std::min(tile, count - first)));
-  }
+  RETURN_IF_ERROR(search.Run(CeilDiv(count, std::max<int64_t>(CeilDiv(count, most), 1))));
 
   Outcome outcome{.details = search.report()};
   ASSIGN_OR_RETURN(outcome.outputs.emplace_back(), indices.Build(lane));
