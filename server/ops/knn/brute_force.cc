@@ -1,6 +1,7 @@
 #include "server/ops/knn/brute_force.h"
 
 #include <atomic>
+#include <utility>
 
 #include "absl/functional/function_ref.h"
 #include "server/ops/knn/move_rows.h"
@@ -87,8 +88,15 @@ class BruteForce final : public Searcher {
 
   absl::Status SearchFiltered(Lane& lane, const SearchTask& task, const Plan& plan) {
     ASSIGN_OR_RETURN(std::shared_ptr<const Filter> filter, FilterOf(lane, plan.format));
+    std::shared_ptr<const Copies> copies =
+        plan.format.coarse() ? nullptr : copies_.Find(lane.device());
+    if (copies != nullptr && copies->most >= task.k) {
+      ASSIGN_OR_RETURN(Filter thinned, filter->WithoutSurplus(lane, *copies, task.k));
+      filter = std::make_shared<const Filter>(std::move(thinned));
+    }
     ASSIGN_OR_RETURN(const Leftovers leftovers, RunFiltered(lane, points_, *filter, task, plan));
     filter.reset();
+    const bool knew_copies = std::exchange(copies, nullptr) != nullptr;
     if (task.deliver) RETURN_IF_ERROR(task.deliver());
     ASSIGN_OR_RETURN(const std::vector<Tally> tallies, lane.Fetch<Tally>(leftovers.tally, 1));
     const Tally& tally = tallies[0];
@@ -97,21 +105,41 @@ class BruteForce final : public Searcher {
 
     RETURN_IF_ERROR(
         SearchListed(lane, task, leftovers.which, tally.unfinished, [&](SearchTask& some) {
-          const Problem rest = ProblemOf(some);
-          if (plan.format.coarse() &&
-              FilterPays(lane.facts(), rest, fine_.Find(lane.device()) != nullptr)) {
-            const FilterFormat fine = FilterFormat::Fine(lane.facts(), points_.space);
-            return SearchFiltered(lane, some, PlanFiltered(lane.facts(), rest, fine));
-          }
-          *task.rescanned += rest.m;
-          return RunScan(lane, points_, some);
+          if (plan.format.coarse()) return FinishAfterCoarse(lane, some);
+          return knew_copies ? Rescan(lane, some) : FinishWithoutCopies(lane, some);
         }));
     return task.deliver ? task.deliver() : absl::OkStatus();
+  }
+
+  absl::Status FinishAfterCoarse(Lane& lane, const SearchTask& task) {
+    const bool built = fine_.Find(lane.device()) != nullptr;
+    return FilterPays(lane.facts(), ProblemOf(task), built) ? SearchFine(lane, task)
+                                                            : Rescan(lane, task);
+  }
+
+  // Looks for copies only now that lists have overflowed, since most data has few.
+  absl::Status FinishWithoutCopies(Lane& lane, const SearchTask& task) {
+    if (!FilterPays(lane.facts(), ProblemOf(task), reused_)) return Rescan(lane, task);
+    // Held, so that the search below finds them and does not come back here.
+    ASSIGN_OR_RETURN(const std::shared_ptr<const Copies> copies,
+                     copies_.GetOrBuild(lane, [&] { return FindCopies(lane, points_); }));
+    return copies->most >= task.k ? SearchFine(lane, task) : Rescan(lane, task);
+  }
+
+  absl::Status SearchFine(Lane& lane, const SearchTask& task) {
+    const FilterFormat fine = FilterFormat::Fine(lane.facts(), points_.space);
+    return SearchFiltered(lane, task, PlanFiltered(lane.facts(), ProblemOf(task), fine));
+  }
+
+  absl::Status Rescan(Lane& lane, const SearchTask& task) const {
+    *task.rescanned += task.queries.count;
+    return RunScan(lane, points_, task);
   }
 
   const Rows points_;
   DeviceCache<Filter> coarse_;
   DeviceCache<Filter> fine_;
+  DeviceCache<Copies> copies_;
   std::atomic<bool> reused_ = false;
   // As the last search with the coarse filter found it; 0 before the first.
   std::atomic<double> inflation_ = 0;
@@ -127,7 +155,7 @@ Footprint BruteForceFootprint(const DeviceFacts& facts, const Space& space, int6
     copies += coarse->row_bytes + sizeof(int32_t);
   }
   // With a large k, one query's scan sorts every point, in two sets of runs. Lists and runs for
-  // more than one query come out of ScratchBytes.
+  // more than one query come out of ScratchBytes. Hiding copies needs less than such runs.
   const size_t runs = 3 * (space.real_bytes() + sizeof(uint32_t));
   return {copies + runs, 2 * sizeof(uint32_t)};
 }

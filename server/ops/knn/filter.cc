@@ -1,7 +1,6 @@
 #include "server/ops/knn/filter.h"
 
 #include <cmath>
-#include <random>
 
 #include "server/ops/knn/launch.h"
 #include "server/ops/knn/move_rows.h"
@@ -45,13 +44,8 @@ Real QuantileOf(std::vector<Real>& values, double fraction) {
 template <typename Real>
 absl::StatusOr<Frame> ChooseFrame(Lane& lane, const Rows& points) {
   const int64_t d = points.space.d;
-  std::minstd_rand random;
-  std::vector<uint32_t> rows(kSampleRows);
-  for (uint32_t& row : rows) row = random() % points.count;
-  ASSIGN_OR_RETURN(const Buffer which, lane.Upload(std::move(rows)));
-  const RowList list{which, 0, kSampleRows};
-  ASSIGN_OR_RETURN(const Buffer packed, PackRows(lane, points.values, d * sizeof(Real), list));
-  ASSIGN_OR_RETURN(const std::vector<Real> sample, lane.Fetch<Real>(packed, kSampleRows * d));
+  ASSIGN_OR_RETURN(const std::vector<Real> sample,
+                   FetchRandomRows<Real>(lane, points, kSampleRows));
 
   std::vector<Real> centre(d);
   std::vector<Real> column(kSampleRows);
@@ -106,6 +100,18 @@ absl::StatusOr<Filter> Filter::Build(Lane& lane, const Rows& points, const Filte
                               filter.encoded_, filter.offsets_, largest_shift));
   ASSIGN_OR_RETURN(const std::vector<float> shift, lane.Fetch<float>(largest_shift, 1));
   filter.tolerance_.shift = std::max<double>(filter.tolerance_.shift, shift[0]);
+  return filter;
+}
+
+absl::StatusOr<Filter> Filter::WithoutSurplus(Lane& lane, const Copies& copies, int64_t k) const {
+  const size_t count = copies.earlier.size() / sizeof(uint32_t);
+  Filter filter = *this;
+  ASSIGN_OR_RETURN(filter.offsets_, lane.Allocate(offsets_.size()));
+  RETURN_IF_ERROR(lane.Copy(offsets_, 0, filter.offsets_, 0, offsets_.size()));
+  RETURN_IF_ERROR(lane.Launch(Program("knn/copies.cl").DefineType("REAL", space_.type),
+                              "HideCopies", ElementGrid(lane.facts(), count), copies.earlier,
+                              static_cast<uint32_t>(count), static_cast<uint32_t>(k),
+                              filter.offsets_));
   return filter;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "server/opencl/lane.h"
+#include "server/ops/knn/copies.h"
 #include "server/ops/knn/filter_format.h"
 
 namespace clserve::knn {
@@ -22,6 +23,9 @@ class Filter {
  public:
   // Waits for the lane.
   static absl::StatusOr<Filter> Build(Lane& lane, const Rows& points, const FilterFormat& format);
+
+  // A fine filter, changed to rule out the points that have at least `k` earlier copies as well.
+  absl::StatusOr<Filter> WithoutSurplus(Lane& lane, const Copies& copies, int64_t k) const;
 
   const Tolerance& tolerance() const { return tolerance_; }
 

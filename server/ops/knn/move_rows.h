@@ -1,8 +1,12 @@
 // Gathers and scatters rows of any multiple of four bytes.
 #pragma once
 
+#include <random>
+#include <vector>
+
 #include "server/opencl/lane.h"
 #include "server/ops/knn/launch.h"
+#include "server/ops/knn/rows.h"
 
 namespace clserve::knn {
 
@@ -30,6 +34,18 @@ inline absl::StatusOr<Buffer> PackRows(Lane& lane, const Buffer& full, size_t ro
   ASSIGN_OR_RETURN(Buffer packed, lane.Allocate(list.count * row_bytes));
   RETURN_IF_ERROR(MoveRows(lane, Move::kPack, full, packed, row_bytes, list));
   return packed;
+}
+
+// Waits for `count` rows, drawn with replacement and the same at every call.
+template <typename Real>
+absl::StatusOr<std::vector<Real>> FetchRandomRows(Lane& lane, const Rows& rows, int64_t count) {
+  std::minstd_rand random;
+  std::vector<uint32_t> drawn(count);
+  for (uint32_t& row : drawn) row = random() % rows.count;
+  ASSIGN_OR_RETURN(const Buffer which, lane.Upload(std::move(drawn)));
+  const RowList list{which, 0, count};
+  ASSIGN_OR_RETURN(const Buffer packed, PackRows(lane, rows.values, rows.space.row_bytes(), list));
+  return lane.Fetch<Real>(packed, count * rows.space.d);
 }
 
 }  // namespace clserve::knn

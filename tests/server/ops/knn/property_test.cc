@@ -148,9 +148,40 @@ TEST_P(KnnPropertyTest, TheFilterCopesWithoutAScan) {
   EXPECT_LE(Check(client_, {DataKind::kOutlier, 8000, 20, 16, 10}), 1);
 }
 
+// The points all differ, but by too little to change a sum.
 TEST_P(KnnPropertyTest, ListsThatOverflowAreFinishedByAScan) {
-  for (const int64_t k : {10, 1100}) {
-    EXPECT_GT(Check(client_, {DataKind::kDuplicated, 60000, 9, 3, k}), 0) << k;
+  Random random(5);
+  constexpr int64_t kCount = 60000;
+  KnnData data = MakeKnnData(random, DataKind::kDuplicated, DataType::kFloat32, kCount, 9, 3);
+  for (int64_t row = 0; row < kCount; ++row) data.points.As<float>()[row * 3] = 1e-15 * row;
+  for (const int64_t k : {10, 1100}) EXPECT_GT(CheckData(client_, {.k = k}, data), 0) << k;
+}
+
+// In so many dimensions, the zeros are nearer to most queries than any other point.
+TEST_P(KnnPropertyTest, CopiesOfARowNeedNoScan) {
+  Random random(6);
+  constexpr int64_t kCount = 12000;
+  constexpr int64_t kD = 44;
+  KnnData data = MakeKnnData(random, DataKind::kNormal, DataType::kFloat32, kCount, 70, kD);
+  for (int64_t row = 1; row < kCount; row += 3) {
+    for (float& value : data.points.As<float>().subspan(row * kD, kD)) value *= 0;
+  }
+  for (const int64_t k : {1, 10, 300}) EXPECT_EQ(CheckData(client_, {.k = k}, data), 0) << k;
+  for (const Metric metric : kAllMetrics) {
+    EXPECT_EQ(Check(client_, {DataKind::kDuplicated, 60000, 40, 3, 10, metric}), 0);
+  }
+}
+
+TEST_P(KnnPropertyTest, AnIndexHidesOnlyTheCopiesThatEachKCanSpare) {
+  Random random(7);
+  const KnnData data = MakeKnnData(random, DataKind::kDuplicated, DataType::kFloat64, 60000, 40, 3);
+  ASSERT_OK_AND_ASSIGN(
+      const Index index,
+      client_.CreateIndex(data.points, {.options = {.algorithm = Algorithm::kBruteForce}}));
+  for (const int64_t k : {2, 100, 1}) {
+    ASSERT_OK_AND_ASSIGN(const KnnResult result, client_.Knn(index, data.queries, {k}));
+    EXPECT_TRUE(MatchesNaiveScan(result, data, {k})) << k;
+    EXPECT_EQ(result.rescanned_queries, 0) << k;
   }
 }
 
@@ -212,6 +243,20 @@ TEST_P(KnnPropertyTest, PointsLargerThanTheBudgetOrABuffer) {
     Check(server.client(),
           {.n = 20000, .m = 33, .d = 16, .k = 30, .metric = Metric::kCosine, .limited = true});
     Check(server.client(), {.n = 20000, .m = 2, .d = 16, .k = 4500});
+  }
+}
+
+TEST_P(KnnPropertyTest, StreamedPointsServeManyTilesOfQueries) {
+  const TestServer server(Cramped(kMiB));
+  for (const Algorithm algorithm : {Algorithm::kKdTree, Algorithm::kBruteForce}) {
+    Check(server.client(), {.kind = DataKind::kLattice,
+                            .n = 12000,
+                            .m = 701,
+                            .d = 3,
+                            .k = 10,
+                            .algorithm = algorithm});
+    Check(server.client(),
+          {.n = 12000, .m = 301, .d = 3, .k = 31, .algorithm = algorithm, .limited = true});
   }
 }
 

@@ -15,8 +15,9 @@ class SharingTest : public testing::Test {
  protected:
   Tensor Normal(int64_t count) { return RandomNormal(random_, {DataType::kFloat32, {count, 3}}); }
 
-  static Tensor AtOrigin(int64_t count) {
-    return Tensor::Of<float>({count, 3}, std::vector<float>(count * 3));
+  // So far away that all normal points tie.
+  static Tensor Distant(int64_t count) {
+    return Tensor::Of<float>({count, 3}, std::vector<float>(count * 3, 1e12));
   }
 
   static absl::StatusOr<OperationPtr> IndexSearch(Lane& lane, const Tensor& points,
@@ -64,11 +65,11 @@ TEST_F(SharingTest, ASplitSearchCountsTheRescansOfEveryPart) {
 
   const TestDevices machine(256 * kMiB, 256 * kMiB, 2);
   const Device::LaneLoan lane = machine.Borrow();
-  const Tensor queries = AtOrigin(512);
+  const Tensor queries = Distant(512);
   Long operation;
   ASSERT_OK_AND_ASSIGN(
       operation.search,
-      IndexSearch(*lane, AtOrigin(5000), {.algorithm = Algorithm::kBruteForce}, queries));
+      IndexSearch(*lane, Normal(5000), {.algorithm = Algorithm::kBruteForce}, queries));
   const std::array inputs = {Value::OnHost(queries)};
   Job job;
   ASSERT_OK_AND_ASSIGN(const Outcome split, RunSplittingRows(job, operation, inputs, *lane,

@@ -1,0 +1,64 @@
+#include "server/ops/knn/copies.h"
+
+#include <map>
+
+#include "server/ops/knn/move_rows.h"
+
+namespace clserve::knn {
+namespace copies {
+
+// These find a row that makes up more than about a hundredth of the points.
+constexpr int64_t kMaxSample = 512;
+constexpr int kCommonSightings = 4;
+// A larger share would often draw the same row several times.
+constexpr int64_t kPointsPerDraw = 16;
+
+// The common rows, end to end.
+template <typename Real>
+absl::StatusOr<std::vector<Real>> CommonRows(Lane& lane, const Rows& points) {
+  const int64_t d = points.space.d;
+  const int64_t fitting = ScratchBytes(lane.facts()) / points.space.row_bytes();
+  const int64_t count =
+      std::clamp<int64_t>(std::min(points.count / kPointsPerDraw, fitting), 1, kMaxSample);
+  ASSIGN_OR_RETURN(const std::vector<Real> sample, FetchRandomRows<Real>(lane, points, count));
+  std::map<std::vector<Real>, int> sightings;
+  std::vector<Real> common;
+  for (auto row = sample.begin(); row != sample.end(); row += d) {
+    if (++sightings[std::vector<Real>(row, row + d)] == kCommonSightings) {
+      common.insert(common.end(), row, row + d);
+    }
+  }
+  return common;
+}
+
+template <typename Real>
+absl::StatusOr<Copies> Find(Lane& lane, const Rows& points) {
+  ASSIGN_OR_RETURN(std::vector<Real> rows, CommonRows<Real>(lane, points));
+  if (rows.empty()) return Copies{};
+  const auto d = static_cast<uint32_t>(points.space.d);
+  const auto common_count = static_cast<uint32_t>(rows.size() / d);
+  ASSIGN_OR_RETURN(const Buffer common, lane.Upload(std::move(rows)));
+  Copies found;
+  ASSIGN_OR_RETURN(found.earlier, lane.Allocate(points.count * sizeof(uint32_t)));
+  RETURN_IF_ERROR(lane.Launch(Program("knn/copies.cl").DefineType("REAL", points.space.type),
+                              "LabelCopies", ElementGrid(lane.facts(), points.count), points.values,
+                              static_cast<uint32_t>(points.count), d, common, common_count,
+                              found.earlier));
+
+  // Each label gives way to the number of times that it has come before.
+  ASSIGN_OR_RETURN(std::vector<uint32_t> labels, lane.Fetch<uint32_t>(found.earlier, points.count));
+  std::vector<uint32_t> seen(common_count);
+  for (uint32_t& label : labels) label = label < common_count ? seen[label]++ : 0;
+  found.most = std::ranges::max(labels);
+  RETURN_IF_ERROR(lane.Write(Bytes::Own(std::move(labels)), found.earlier));
+  return found;
+}
+
+}  // namespace copies
+
+absl::StatusOr<Copies> FindCopies(Lane& lane, const Rows& points) {
+  return points.space.type == DataType::kFloat32 ? copies::Find<float>(lane, points)
+                                                 : copies::Find<double>(lane, points);
+}
+
+}  // namespace clserve::knn
