@@ -31,7 +31,7 @@ struct ServerOptions {
   bool insecure = false;
 
   size_t max_message_bytes = 256 * kMiB;
-  // Calls in progress, and jobs that wait for one device in each of its two queues.
+  // Calls in progress, and jobs that wait for one device in each of its lines.
   int max_calls = 1024;
   int max_queue = 128;
   std::chrono::duration<double> default_lease{300};

@@ -24,10 +24,12 @@ absl::StatusOr<std::vector<JobStep>> CommonSteps() {
   // Enough for brute force to use its filter.
   const ValuePtr points = SampleValue<float>({16384, 128});
   const ValuePtr queries = SampleValue<float>({256, 128});
+  const ValuePtr few_rows = SampleValue<float>({100, 8});
   std::vector<JobStep> steps = {{.inputs = {image}},
                                 {.inputs = {image, image}},
                                 {.inputs = {image}},
-                                {.inputs = {points, queries}}};
+                                {.inputs = {points, queries}},
+                                {.inputs = {few_rows, few_rows}}};
   ASSIGN_OR_RETURN(steps[0].operation, MakeHistogram(image->spec(), {}));
   ASSIGN_OR_RETURN(steps[1].operation,
                    MakeMultiply(image->spec(), image->spec(), {.scale = 1.0 / 255}));
@@ -35,6 +37,8 @@ absl::StatusOr<std::vector<JobStep>> CommonSteps() {
                    MakeSlice(image->spec(), {.begin = {1, 1}, .end = {60, 60}}));
   ASSIGN_OR_RETURN(steps[3].operation,
                    MakePointsSearch(points->spec(), {}, queries->spec(), {.k = 10}));
+  ASSIGN_OR_RETURN(steps[4].operation,
+                   MakePointsSearch(few_rows->spec(), {}, few_rows->spec(), {.k = 10}));
   return steps;
 }
 

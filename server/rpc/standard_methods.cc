@@ -109,6 +109,9 @@ Task<> ServeReflection(Call& call, Services& /*services*/) {
   while (true) {
     CO_ASSIGN_OR_RETURN(const bool more, co_await call.ReadNext(request, unused));
     if (!more) co_return absl::OkStatus();
+    // The reply repeats the request, and parts of it twice.
+    const size_t echo_bytes = 2 * request.ByteSizeLong();
+    CO_RETURN_IF_ERROR(call.ReserveReply(echo_bytes, 2 * echo_bytes));
     const ServerReflectionResponse response = Reflect(request);
     CO_RETURN_IF_ERROR(co_await call.Write(response, no_data));
   }

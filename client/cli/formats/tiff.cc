@@ -115,6 +115,7 @@ int PhotometricOf(const MemoryTiff& tiff) {
 // Whether libtiff must turn the samples into colours, which it gives as 8-bit RGBA.
 bool NeedsRendering(const MemoryTiff& tiff) {
   return PhotometricOf(tiff) == PHOTOMETRIC_PALETTE || PhotometricOf(tiff) == PHOTOMETRIC_YCBCR ||
+         PhotometricOf(tiff) == PHOTOMETRIC_MINISWHITE ||
          tiff.Field<uint16_t>(TIFFTAG_BITSPERSAMPLE, 1) < 8;
 }
 
@@ -188,11 +189,14 @@ absl::Status ReadRawStack(const MemoryTiff& tiff, absl::string_view file, Tensor
   return absl::OkStatus();
 }
 
-// Every writer would take such channels for RGB or RGBA.
+// Every writer would take such channels for ordinary grey, RGB or RGBA.
 absl::Status CheckColours(const MemoryTiff& tiff) {
   switch (PhotometricOf(tiff)) {
     case PHOTOMETRIC_SEPARATED:
       return Invalid("the TIFF is in CMYK; grey and RGB are accepted");
+    case PHOTOMETRIC_MINISWHITE:
+      if (tiff.Field<uint16_t>(TIFFTAG_BITSPERSAMPLE, 1) <= 8) return absl::OkStatus();
+      return Invalid("the TIFF has white as zero in more than 8 bits; save it with black as zero");
     case PHOTOMETRIC_CIELAB:
     case PHOTOMETRIC_ICCLAB:
     case PHOTOMETRIC_ITULAB:

@@ -43,6 +43,11 @@ def test_image_modes(cli, suffix, mode, read_as):
     np.testing.assert_array_equal(Image.open(cli.folder / f"b.{suffix}"), expected)
 
 
+def test_tiff_with_white_as_zero(cli):
+    tifffile.imwrite(cli.folder / "a.tiff", RGB[..., 0], photometric="miniswhite")
+    assert_reads(cli, "a.tiff", 255 - RGB[..., 0])
+
+
 def test_png_palette_with_transparency(cli):
     Image.fromarray(RGBA).quantize(16).save(cli.folder / "a.png")
     assert_reads(cli, "a.png", np.asarray(Image.open(cli.folder / "a.png").convert("RGBA")))

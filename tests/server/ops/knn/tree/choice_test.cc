@@ -45,6 +45,9 @@ TEST(ChoiceTest, FollowsTheDimensionsThatThePointsFill) {
 TEST(ChoiceTest, KeepsToTheTreeForManyNeighboursInFewDimensions) {
   Random random(5);
   const Client& client = SharedClient();
+  if (client.ListDevices().value()[0].type != "cpu") {
+    GTEST_SKIP() << "the tree is known to be the faster at these sizes only on a CPU";
+  }
   ASSERT_OK_AND_ASSIGN(const Index index, client.CreateIndex(Filling(random, 100000, 3, 3)));
   for (const int64_t k : {128, 256, 257}) {
     EXPECT_EQ(AlgorithmOf(client.Knn(index, Filling(random, 1500, 3, 3), {k})), Algorithm::kKdTree)
