@@ -4,7 +4,6 @@
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
 #include <grpcpp/create_channel.h>
-#include <grpcpp/impl/client_unary_call.h>
 #include <grpcpp/support/sync_stream.h>
 
 #include <cmath>
@@ -19,6 +18,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
+#include "client/cpp/unary_call.h"
 #include "proto/chunk.h"
 #include "proto/wire.h"
 
@@ -168,8 +168,7 @@ absl::Status Connection::Call(const char* method, const Message& request, Messag
   grpc::ClientContext context;
   Prepare(context, sent.Length(), deadline);
   grpc::ByteBuffer received;
-  RETURN_IF_ERROR(Explain(OutcomeOf(grpc::internal::BlockingUnaryCall(
-      channel_.get(), RpcMethod(method, RpcMethod::NORMAL_RPC), &context, sent, &received))));
+  RETURN_IF_ERROR(Explain(OutcomeOf(UnaryCall(channel_, method, context, sent, received))));
   if (peer != nullptr) *peer = context.peer();
   return AsBadResponse(ParseMessage(received, response));
 }

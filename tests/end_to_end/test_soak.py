@@ -71,6 +71,7 @@ def test_no_error_no_wrong_answer_and_flat_memory(start_server):
         key: sum(report[key] for report in reports)
         for key in ("requests", "checked", "errors", "wrong")
     }
+    print("MB over time:", [round(sample / 1e6) for sample in samples[:: quarter // 5 + 1]])
     print(f"{totals}; resident {early / 1e6:.0f} MB, then {late / 1e6:.0f} MB")
     assert all(report["checked"] > 0 for report in reports)
     assert (totals["errors"], totals["wrong"]) == (0, 0), reports
