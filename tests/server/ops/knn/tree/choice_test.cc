@@ -46,7 +46,7 @@ TEST(ChoiceTest, KeepsToTheTreeForManyNeighboursInFewDimensions) {
   Random random(5);
   const Client& client = SharedClient();
   if (client.ListDevices().value()[0].type != "cpu") {
-    GTEST_SKIP() << "the tree is known to be the faster at these sizes only on a CPU";
+    GTEST_SKIP() << "a GPU's costs are fitted at k = 10, and it may choose brute force here";
   }
   ASSERT_OK_AND_ASSIGN(const Index index, client.CreateIndex(Filling(random, 100000, 3, 3)));
   for (const int64_t k : {128, 256, 257}) {
