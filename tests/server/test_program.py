@@ -83,6 +83,19 @@ def test_sigterm_lets_an_upload_finish_and_tells_watchers(start_server):
     assert (array_of(found.indices).item(), found.generation) == (2, generation)
 
 
+def test_a_device_that_outlasts_its_timeout_ends_the_process(start_server):
+    server = start_server(QUICK, "--device-timeout=1ms")
+    stub = RawStub(server.address)
+    rows = np.random.default_rng(0).standard_normal((100_000, 64), np.float32)
+    # The server looks twice a second, and sooner or later finds one of these on the device.
+    with refused("UNAVAILABLE"):
+        value = {"handle": stub.upload(rows)}
+        for _ in range(1000):
+            stub.Knn(points=value, queries=value, k=1, keep=True)
+    assert server.process.wait(60) == 1
+    assert "is hung" in server.log()
+
+
 def test_an_idle_server_uses_no_cpu(start_server):
     server = start_server(QUICK)
     RawStub(server.address).Histogram(input=inline(np.zeros(9, np.uint8)))
