@@ -1,4 +1,4 @@
-"""Draws the k-NN sweeps: plot.py OUT.png RESULTS.json..., from `./dev bench knn knn_tree --json`."""
+"""plot.py OUT.png RESULTS.json...: draws what `./dev bench knn knn_tree --json` measured."""
 
 import json
 import re
