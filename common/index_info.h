@@ -2,11 +2,20 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "common/options.h"
 #include "common/tensor.h"
 
 namespace clserve {
+
+// What one device holds of an index. index.proto describes the fields.
+struct Residence {
+  std::string device;
+  int64_t searchable_rows = 0;
+  int64_t full_rows = 0;
+  size_t bytes = 0;
+};
 
 struct IndexInfo {
   // A durable name, or the handle of an unnamed index.
@@ -17,6 +26,13 @@ struct IndexInfo {
   bool has_ids = false;
   // In a listing: why the index's file cannot be read. Only `name` is set beside it.
   std::string error;
+  // Empty, or the name of each coordinate.
+  std::vector<std::string> columns;
+
+  // Where the index resides on the server that answered, and what it costs there.
+  std::vector<Residence> residences;
+  size_t host_bytes = 0;
+  size_t disk_bytes = 0;
 };
 
 }  // namespace clserve

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <variant>
 #include <vector>
 
@@ -71,6 +72,10 @@ struct IndexOptions {
 struct KnnOptions {
   int64_t k = 1;
   std::optional<double> max_distance;
+  // Empty, or the name of each coordinate. If both sides have names, they are matched by them.
+  std::vector<std::string> query_columns;
+  // Only for a search of points. An index keeps the names that it was made with.
+  std::vector<std::string> point_columns;
 };
 
 }  // namespace clserve

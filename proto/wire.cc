@@ -56,6 +56,13 @@ absl::StatusOr<IndexInfo> DecodeIndexInfo(const v1::Index& message) {
                                                  DataType::kFloat64, "index.dtype"));
   RETURN_IF_ERROR(info.points.Validate("index"));
   ASSIGN_OR_RETURN(info.options, DecodeIndexOptions(message.options()));
+  info.columns.assign(message.columns().begin(), message.columns().end());
+  for (const v1::Residence& held : message.residences()) {
+    info.residences.push_back(
+        {held.device(), held.searchable_rows(), held.full_rows(), held.bytes()});
+  }
+  info.host_bytes = message.host_bytes();
+  info.disk_bytes = message.disk_bytes();
   return info;
 }
 
@@ -69,6 +76,16 @@ void EncodeIndexInfo(const IndexInfo& info, v1::Index& message) {
   message.set_dimensions(info.points.shape[1]);
   EncodeIndexOptions(info.options, *message.mutable_options());
   message.set_has_ids(info.has_ids);
+  message.mutable_columns()->Assign(info.columns.begin(), info.columns.end());
+  for (const Residence& residence : info.residences) {
+    v1::Residence& held = *message.add_residences();
+    held.set_device(residence.device);
+    held.set_searchable_rows(residence.searchable_rows);
+    held.set_full_rows(residence.full_rows);
+    held.set_bytes(residence.bytes);
+  }
+  message.set_host_bytes(info.host_bytes);
+  message.set_disk_bytes(info.disk_bytes);
 }
 
 Execution DecodeExecution(const v1::Execution& message) {

@@ -18,6 +18,13 @@ inline constexpr char kMessageBytesKey[] = "clserve-message-bytes";
 inline constexpr char kAuthorizationKey[] = "authorization";
 inline constexpr char kBearerPrefix[] = "Bearer ";
 
+// Trailing metadata of an UNAVAILABLE call that the server refused before doing any of its work.
+// It has the first value if the server is busy, and the second if it is starting, draining or
+// broken. After the second, clients skip their pause: a balancer may send the next try elsewhere.
+inline constexpr char kRetryKey[] = "clserve-retry";
+inline constexpr char kRetryLater[] = "later";
+inline constexpr char kRetryElsewhere[] = "elsewhere";
+
 // INVALID_ARGUMENT unless `buffer` holds such a message.
 absl::Status ParseMessage(grpc::ByteBuffer& buffer, google::protobuf::MessageLite& message);
 // The message must be smaller than 2 GiB.

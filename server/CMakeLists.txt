@@ -5,16 +5,18 @@ find_package(spdlog REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 # Each folder may include only those above it here.
-clserve_library(clserve_base base clserve_common spdlog::spdlog absl::flat_hash_map)
+clserve_library(clserve_base base clserve_common spdlog::spdlog absl::flat_hash_map
+                OpenSSL::Crypto)
 target_compile_definitions(clserve_base PUBLIC CLSERVE_VERSION="${PROJECT_VERSION}")
 clserve_library(clserve_metrics metrics clserve_base prometheus-cpp::pull)
 clserve_library(clserve_opencl opencl clserve_base clserve_kernels OpenCL::OpenCL)
 clserve_library(clserve_values values clserve_opencl)
 clserve_library(clserve_ops ops clserve_values)
 clserve_library(clserve_scheduler scheduler clserve_ops)
-clserve_library(clserve_store store clserve_scheduler nlohmann_json::nlohmann_json OpenSSL::Crypto
-                PkgConfig::xxhash)
-clserve_library(clserve_rpc rpc clserve_store clserve_metrics clserve_wire)
+clserve_library(clserve_index index clserve_scheduler PkgConfig::xxhash)
+clserve_library(clserve_handles handles clserve_index)
+clserve_library(clserve_shm shm clserve_opencl)
+clserve_library(clserve_rpc rpc clserve_handles clserve_shm clserve_metrics clserve_wire)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 list(FILTER sources EXCLUDE REGEX "/main\\.cc$")

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "server/options.h"
-#include "server/rpc/dispatcher.h"
+#include "server/rpc/transport/dispatcher.h"
 
 namespace clserve {
 

@@ -10,7 +10,7 @@
 #include "server/base/log.h"
 #include "server/listening.h"
 #include "server/memory_plan.h"
-#include "server/store/region_socket.h"
+#include "server/shm/region_socket.h"
 #include "server/warm_up.h"
 
 namespace clserve {

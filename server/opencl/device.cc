@@ -98,25 +98,25 @@ Device::Counters Device::counters() const {
           .busy_seconds = driver_->busy_seconds};
 }
 
-absl::StatusOr<Device::LaneLoan> Device::BorrowLane() {
-  std::unique_ptr<Lane> lane;
-  if (const std::lock_guard lock(mutex_); !idle_lanes_.empty()) {
-    lane = std::move(idle_lanes_.back());
-    idle_lanes_.pop_back();
+absl::StatusOr<Device::QueueLoan> Device::BorrowQueue() {
+  std::unique_ptr<CommandQueue> queue;
+  if (const std::lock_guard lock(mutex_); !idle_queues_.empty()) {
+    queue = std::move(idle_queues_.back());
+    idle_queues_.pop_back();
   }
-  if (lane == nullptr) {
-    ASSIGN_OR_RETURN(lane, Lane::Create(*this));
+  if (queue == nullptr) {
+    ASSIGN_OR_RETURN(queue, CommandQueue::Create(*this));
   }
-  ++lanes_on_loan_;
-  return LaneLoan(lane.release(), [](Lane* returned) {
-    // A borrower that cares how its commands ended has finished the lane itself.
+  ++queues_on_loan_;
+  return QueueLoan(queue.release(), [](CommandQueue* returned) {
+    // A borrower that cares how its commands ended has finished the queue itself.
     returned->Finish().IgnoreError();
     returned->set_interrupt(nullptr);
     returned->TakeTimes();
     Device& device = returned->device();
-    --device.lanes_on_loan_;
+    --device.queues_on_loan_;
     const std::lock_guard lock(device.mutex_);
-    device.idle_lanes_.emplace_back(returned);
+    device.idle_queues_.emplace_back(returned);
   });
 }
 
@@ -127,9 +127,9 @@ absl::StatusOr<Bytes> Device::Pin(const Bytes& memory) {
 
 void Device::Probe() {
   const auto round_trip = [this]() -> absl::Status {
-    ASSIGN_OR_RETURN(const LaneLoan lane, BorrowLane());
-    ASSIGN_OR_RETURN(const Buffer word, lane->Upload(std::vector<uint32_t>{1}));
-    return lane->Fetch<uint32_t>(word, 1).status();
+    ASSIGN_OR_RETURN(const QueueLoan queue, BorrowQueue());
+    ASSIGN_OR_RETURN(const Buffer word, queue->Upload(std::vector<uint32_t>{1}));
+    return queue->Fetch<uint32_t>(word, 1).status();
   };
   if (const absl::Status status = round_trip(); absl::IsInternal(status)) {
     const std::lock_guard lock(mutex_);
@@ -159,15 +159,15 @@ void RegisterEvictable(Device& device, const std::shared_ptr<Evictable>& holder)
   }
 }
 
-absl::StatusOr<Buffer> Device::EvictUntil(Lane& lane,
+absl::StatusOr<Buffer> Device::EvictUntil(CommandQueue& queue,
                                           absl::FunctionRef<absl::StatusOr<Buffer>()> allocate) {
   const Clock::time_point give_up = Clock::now() + kLongestWaitForTransfers;
   // The first pass uses what is left of an earlier sort.
   for (int pass = 0;; ++pass) {
-    const bool others_hold_buffers = lanes_on_loan_ > 1;
+    const bool others_hold_buffers = queues_on_loan_ > 1;
     if (pass > 0) SortEvictables();
     while (const std::shared_ptr<Evictable> holder = NextToEvict()) {
-      holder->Evict(lane);
+      holder->Evict(queue);
       ASSIGN_OR_RETURN(Buffer buffer, allocate());
       if (buffer) return buffer;
     }

@@ -8,21 +8,21 @@
 #include "absl/functional/function_ref.h"
 #include "server/base/budget.h"
 #include "server/base/clock.h"
+#include "server/opencl/command_queue.h"
 #include "server/opencl/device_options.h"
 #include "server/opencl/discovery.h"
 #include "server/opencl/evictable.h"
-#include "server/opencl/lane.h"
 
 namespace clserve {
 
 class Driver;
 
-// One OpenCL device with its context, programs, buffers and lanes. Thread-safe. It must outlive
-// every Buffer, pinned range and lane that it has handed out.
+// One OpenCL device with its context, programs, buffers and queues. Thread-safe. It must outlive
+// every Buffer, pinned range and queue that it has handed out.
 class Device {
  public:
-  // Finishes the lane and gives it back when destroyed.
-  using LaneLoan = std::unique_ptr<Lane, void (*)(Lane*)>;
+  // Finishes the queue and gives it back when destroyed.
+  using QueueLoan = std::unique_ptr<CommandQueue, void (*)(CommandQueue*)>;
 
   struct Counters {
     size_t used_bytes = 0;
@@ -43,10 +43,10 @@ class Device {
   Driver& driver() const { return *driver_; }
   Counters counters() const;
 
-  // Makes a lane if none is idle, so the callers' threads bound their number.
-  absl::StatusOr<LaneLoan> BorrowLane();
+  // Makes a queue if none is idle, so the callers' threads bound their number.
+  absl::StatusOr<QueueLoan> BorrowQueue();
 
-  // The same memory, which lanes copy at the bus's full speed while the result lives.
+  // The same memory, which queues copy at the bus's full speed while the result lives.
   absl::StatusOr<Bytes> Pin(const Bytes& memory);
 
   // While one job has the device to itself, its allocations outwait the transfers that hold buffers
@@ -62,13 +62,13 @@ class Device {
   void TrimBuffers(Duration age);
 
  private:
-  friend class Lane;
+  friend class CommandQueue;
   friend void RegisterEvictable(Device& device, const std::shared_ptr<Evictable>& holder);
 
   Device(DeviceKind kind, DeviceFacts facts, DeviceOptions options, Budget& host_budget);
 
   // Evicts, least recently used first, until `allocate` gives a buffer or all have been asked.
-  absl::StatusOr<Buffer> EvictUntil(Lane& lane,
+  absl::StatusOr<Buffer> EvictUntil(CommandQueue& queue,
                                     absl::FunctionRef<absl::StatusOr<Buffer>()> allocate);
   // Null once `eviction_order_` is used up.
   std::shared_ptr<Evictable> NextToEvict();
@@ -81,12 +81,12 @@ class Device {
   std::unique_ptr<Driver> driver_;
 
   mutable std::mutex mutex_;
-  std::vector<std::unique_ptr<Lane>> idle_lanes_;
+  std::vector<std::unique_ptr<CommandQueue>> idle_queues_;
   std::map<const Evictable*, std::weak_ptr<Evictable>> evictables_;
   size_t evictables_before_purge_ = 0;
   // As last sorted, oldest at the back. Many allocations share one sort.
   std::vector<std::pair<Clock::time_point, std::weak_ptr<Evictable>>> eviction_order_;
-  std::atomic<int> lanes_on_loan_ = 0;
+  std::atomic<int> queues_on_loan_ = 0;
   std::atomic<bool> reserved_ = false;
   absl::Status lost_;
 };

@@ -15,7 +15,7 @@ namespace clserve {
 using PartVisitor = absl::FunctionRef<absl::Status(const Bytes& part, size_t offset)>;
 absl::Status ForEachPinnablePart(const Bytes& memory, PartVisitor visit);
 
-// The OpenCL objects of a Device, which its lanes share. Thread-safe.
+// The OpenCL objects of a Device, which its queues share. Thread-safe.
 class Driver {
  public:
   Driver(Device& device, const cl::Context& context, cl::CommandQueue queue,
@@ -24,8 +24,8 @@ class Driver {
   BufferPool& buffers() { return buffers_; }
   ProgramCache& programs() { return programs_; }
 
-  // A queue for one lane. On PoCL all get the same one: before version 7 it aborts when several
-  // queues run one kernel at once.
+  // The driver's queue for one CommandQueue. On PoCL all get the same one: before version 7 it
+  // aborts when several queues run one kernel at once.
   absl::StatusOr<cl::CommandQueue> NewQueue() const;
 
   // Whether the queues record when each command starts and ends.

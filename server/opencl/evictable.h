@@ -7,7 +7,7 @@
 namespace clserve {
 
 class Device;
-class Lane;
+class CommandQueue;
 
 // Something that holds device memory between calls and can give it up. A device short of room
 // evicts the least recently used first.
@@ -17,9 +17,9 @@ class Evictable {
 
   virtual ~Evictable() = default;
 
-  // Frees what it holds on the lane's device, unless that is in use. Runs on any thread, inside
+  // Frees what it holds on the queue's device, unless that is in use. Runs on any thread, inside
   // an allocation: it must not allocate device memory or wait for a lock held over one.
-  virtual void Evict(Lane& lane) = 0;
+  virtual void Evict(CommandQueue& queue) = 0;
 
   Clock::time_point last_use() const { return last_use_; }
 

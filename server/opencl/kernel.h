@@ -49,7 +49,7 @@ struct LocalBytes {
 
 // A view of one argument of a launch.
 struct KernelArgument {
-  // NOLINTBEGIN(google-explicit-constructor): built from the argument list of Lane::Launch.
+  // NOLINTBEGIN(google-explicit-constructor): built from the argument list of CommandQueue::Launch.
   KernelArgument(const Buffer& argument) : buffer(&argument) {}
   KernelArgument(LocalBytes local) : size(local.size) {}
   // A number or a struct, whose size and layout must be those of the kernel's parameter.

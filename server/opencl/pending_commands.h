@@ -7,13 +7,13 @@
 
 namespace clserve {
 
-// The commands that a lane has queued and not yet seen end: what each holds, and the time they
+// The commands that a queue has queued and not yet seen end: what each holds, and the time they
 // took.
 class PendingCommands {
  public:
   struct Command {
     // What its time is added to. Null if it counts for nothing.
-    double LaneTimes::*phase;
+    double QueueTimes::*phase;
     absl::InlinedVector<std::shared_ptr<const void>, 6> holds;
     // It is on another queue, so it may end before those before it. One that waits for it follows.
     bool ahead = false;
@@ -42,8 +42,8 @@ class PendingCommands {
   absl::Status EndTile();
   absl::Status Finish() { return Retire(commands_.size()); }
 
-  // Of the commands that have ended, and whatever the lane adds.
-  LaneTimes& times() { return times_; }
+  // Of the commands that have ended, and whatever the queue adds.
+  QueueTimes& times() { return times_; }
 
  private:
   absl::Status Flush();
@@ -56,7 +56,7 @@ class PendingCommands {
   std::deque<Command> commands_;
   size_t commands_before_tile_ = 0;
   bool unflushed_ = false;
-  LaneTimes times_;
+  QueueTimes times_;
   Clock::time_point timed_until_;
 };
 

@@ -6,7 +6,7 @@
 
 namespace clserve {
 
-// A lane's ring of pinned memory. Pageable memory crosses the bus at a fifth of the speed, so
+// A queue's ring of pinned memory. Pageable memory crosses the bus at a fifth of the speed, so
 // copies go through here a piece at a time, and the host's copy of one overlaps the bus's of the
 // last.
 class Staging {

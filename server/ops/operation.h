@@ -25,10 +25,11 @@ class Operation {
   // What Run will return. Each has passed TensorSpec::Validate.
   virtual std::vector<TensorSpec> OutputSpecs() const = 0;
 
-  // Queues the work on `lane`, calling EndTile between the tiles of long work. It waits only to
+  // Queues the work on `queue`, calling EndTile between the tiles of long work. It waits only to
   // read data that decides what to do next. It writes every byte of its outputs. It may run more
-  // than once, and on several lanes at once.
-  virtual absl::StatusOr<Outcome> Run(Lane& lane, std::span<const ValuePtr> inputs) const = 0;
+  // than once, and on several queues at once.
+  virtual absl::StatusOr<Outcome> Run(CommandQueue& queue,
+                                      std::span<const ValuePtr> inputs) const = 0;
 
   // Device time, to within a few times, beyond that of reading the inputs and writing the outputs
   // once. It sorts short calls from long ones.

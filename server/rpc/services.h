@@ -1,11 +1,11 @@
 #pragma once
 
-#include "server/rpc/call.h"
-#include "server/rpc/health.h"
+#include "server/handles/handle_table.h"
+#include "server/index/index_catalog.h"
+#include "server/rpc/transport/call.h"
+#include "server/rpc/transport/health.h"
 #include "server/scheduler/scheduler.h"
-#include "server/store/handle_table.h"
-#include "server/store/index_catalog.h"
-#include "server/store/region_table.h"
+#include "server/shm/region_table.h"
 
 namespace clserve {
 

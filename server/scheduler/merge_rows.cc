@@ -16,14 +16,14 @@ absl::StatusOr<Tensor> StackInputs(std::span<Job* const> jobs, Device& device) {
   int64_t rows = 0;
   for (const Job* job : jobs) rows += OnlyInput(*job)->spec().shape[0];
   Tensor stacked = Tensor::Allocate(WithRows(OnlyInput(*jobs[0])->spec(), rows));
-  ASSIGN_OR_RETURN(const Device::LaneLoan lane, device.BorrowLane());
+  ASSIGN_OR_RETURN(const Device::QueueLoan queue, device.BorrowQueue());
   size_t offset = 0;
   for (const Job* job : jobs) {
     const size_t bytes = OnlyInput(*job)->spec().bytes();
-    RETURN_IF_ERROR(OnlyInput(*job)->ReadInto(*lane, 0, stacked.data.Sub(offset, bytes)));
+    RETURN_IF_ERROR(OnlyInput(*job)->ReadInto(*queue, 0, stacked.data.Sub(offset, bytes)));
     offset += bytes;
   }
-  RETURN_IF_ERROR(lane->Finish());
+  RETURN_IF_ERROR(queue->Finish());
   return stacked;
 }
 

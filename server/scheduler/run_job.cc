@@ -47,10 +47,10 @@ struct Delivery {
 };
 
 // Queues the steps and keeps the results that have no target. The others go on `deliveries`.
-absl::Status QueueJob(Job& job, Lane& lane, std::span<Device* const> helpers,
+absl::Status QueueJob(Job& job, CommandQueue& queue, std::span<Device* const> helpers,
                       std::vector<Delivery>& deliveries) {
-  lane.set_interrupt(job.interrupt);
-  job.execution.device = lane.facts().id;
+  queue.set_interrupt(job.interrupt);
+  job.execution.device = queue.facts().id;
   LiveOutputs outputs(job);
   for (int position = 0; position < std::ssize(job.steps); ++position) {
     JobStep& step = job.steps[position];
@@ -60,7 +60,8 @@ absl::Status QueueJob(Job& job, Lane& lane, std::span<Device* const> helpers,
       const auto* value = std::get_if<ValuePtr>(&input);
       inputs.push_back(value != nullptr ? *value : outputs.Use(std::get<OutputRef>(input)));
     }
-    absl::StatusOr<Outcome> outcome = RunSplittingRows(job, *step.operation, inputs, lane, helpers);
+    absl::StatusOr<Outcome> outcome =
+        RunSplittingRows(job, *step.operation, inputs, queue, helpers);
     RETURN_IF_ERROR(InStep(position, job.steps.size(), outcome.status()));
     step.details = std::move(outcome->details);
     outputs.Add(position, std::move(outcome->outputs));
@@ -70,7 +71,7 @@ absl::Status QueueJob(Job& job, Lane& lane, std::span<Device* const> helpers,
     if (result.target) {
       deliveries.push_back({value, *result.target});
     } else {
-      ASSIGN_OR_RETURN(result.kept, value->Keep(lane));
+      ASSIGN_OR_RETURN(result.kept, value->Keep(queue));
     }
   }
   return absl::OkStatus();
@@ -79,13 +80,14 @@ absl::Status QueueJob(Job& job, Lane& lane, std::span<Device* const> helpers,
 }  // namespace
 
 absl::Status RunJobs(std::span<Job* const> jobs, Device& device, std::span<Device* const> helpers) {
-  ASSIGN_OR_RETURN(const Device::LaneLoan lane, device.BorrowLane());
+  ASSIGN_OR_RETURN(const Device::QueueLoan queue, device.BorrowQueue());
   std::vector<Delivery> deliveries;
-  for (Job* job : jobs) RETURN_IF_ERROR(QueueJob(*job, *lane, helpers, deliveries));
+  for (Job* job : jobs) RETURN_IF_ERROR(QueueJob(*job, *queue, helpers, deliveries));
   for (Job* job : jobs) job->delivering = true;
-  for (const auto& [value, target] : deliveries) RETURN_IF_ERROR(value->ReadInto(*lane, 0, target));
-  RETURN_IF_ERROR(lane->Finish());
-  const LaneTimes times = lane->TakeTimes();
+  for (const auto& [value, target] : deliveries)
+    RETURN_IF_ERROR(value->ReadInto(*queue, 0, target));
+  RETURN_IF_ERROR(queue->Finish());
+  const QueueTimes times = queue->TakeTimes();
   for (Job* job : jobs) {
     job->execution.copy_in_seconds = times.copy_in;
     job->execution.compute_seconds = times.compute;

@@ -7,7 +7,7 @@
 
 namespace clserve {
 
-// Queues the steps and the results of all the jobs on one lane, and waits once. An error before
+// Queues the steps and the results of all the jobs on one queue, and waits once. An error before
 // they are `delivering` may be the fault of just one of them. A long row-wise step also uses
 // `helpers`.
 absl::Status RunJobs(std::span<Job* const> jobs, Device& device,

@@ -10,19 +10,19 @@ namespace clserve {
 
 Scheduler::Scheduler(std::span<const std::unique_ptr<Device>> devices, size_t max_waiting) {
   for (const auto& device : devices) {
-    queues_.push_back(std::make_unique<DeviceQueue>(*device, max_waiting, running_on_caller_));
+    queues_.push_back(std::make_unique<JobQueue>(*device, max_waiting, running_on_caller_));
   }
 }
 
-absl::StatusOr<std::vector<DeviceQueue*>> Scheduler::Allowed(absl::string_view filter) const {
-  std::vector<DeviceQueue*> allowed;
+absl::StatusOr<std::vector<JobQueue*>> Scheduler::Allowed(absl::string_view filter) const {
+  std::vector<JobQueue*> allowed;
   for (const auto& queue : queues_) allowed.push_back(queue.get());
   if (filter.empty()) return allowed;
 
   // Numbers count all of the machine's devices, so that an id means what it does in --devices.
   ASSIGN_OR_RETURN(const DeviceFilter parsed, DeviceFilter::Parse(filter));
   const std::vector<size_t> matches = MatchFoundDevices(parsed);
-  std::erase_if(allowed, [&](const DeviceQueue* queue) {
+  std::erase_if(allowed, [&](const JobQueue* queue) {
     return std::none_of(matches.begin(), matches.end(), [&](size_t position) {
       return FoundDevices()[position].id == queue->device().facts().id;
     });
@@ -34,12 +34,12 @@ absl::StatusOr<std::vector<DeviceQueue*>> Scheduler::Allowed(absl::string_view f
                  }));
 }
 
-absl::StatusOr<DeviceQueue*> Scheduler::Place(DeviceQueue::Ticket& ticket) const {
-  ASSIGN_OR_RETURN(const std::vector<DeviceQueue*> allowed, Allowed(ticket.job->device_filter));
+absl::StatusOr<JobQueue*> Scheduler::Place(JobQueue::Ticket& ticket) const {
+  ASSIGN_OR_RETURN(const std::vector<JobQueue*> allowed, Allowed(ticket.job->device_filter));
   absl::Status refusal;
-  DeviceQueue* best = nullptr;
+  JobQueue* best = nullptr;
   double best_finish = 0;
-  for (DeviceQueue* queue : allowed) {
+  for (JobQueue* queue : allowed) {
     if (absl::Status fits = CheckJobFits(*ticket.job, queue->device()); !fits.ok()) {
       refusal = std::move(fits);
       continue;
@@ -59,8 +59,8 @@ absl::StatusOr<DeviceQueue*> Scheduler::Place(DeviceQueue::Ticket& ticket) const
 }
 
 void Scheduler::Submit(Job& job, std::function<void(absl::Status)> done) {
-  DeviceQueue::Ticket ticket{&job, std::move(done)};
-  const absl::StatusOr<DeviceQueue*> queue = Place(ticket);
+  JobQueue::Ticket ticket{&job, std::move(done)};
+  const absl::StatusOr<JobQueue*> queue = Place(ticket);
   if (queue.ok()) {
     (*queue)->Submit(std::move(ticket));
   } else {
@@ -76,8 +76,8 @@ absl::Status Scheduler::Run(Job& job) {
 }
 
 absl::StatusOr<Device*> Scheduler::RoomiestDevice(absl::string_view filter) const {
-  ASSIGN_OR_RETURN(const std::vector<DeviceQueue*> allowed, Allowed(filter));
-  const auto room = [](const DeviceQueue* queue) {
+  ASSIGN_OR_RETURN(const std::vector<JobQueue*> allowed, Allowed(filter));
+  const auto room = [](const JobQueue* queue) {
     return queue->device().facts().budget_bytes - queue->device().counters().used_bytes;
   };
   return &(*std::max_element(allowed.begin(), allowed.end(), [&](const auto* a, const auto* b) {
@@ -86,10 +86,10 @@ absl::StatusOr<Device*> Scheduler::RoomiestDevice(absl::string_view filter) cons
 }
 
 absl::Status Scheduler::ReadValue(Value& value, size_t offset, const Bytes& target) const {
-  // A value on another device borrows a lane there by itself.
-  ASSIGN_OR_RETURN(const Device::LaneLoan lane, queues_.front()->device().BorrowLane());
-  RETURN_IF_ERROR(value.ReadInto(*lane, offset, target));
-  return lane->Finish();
+  // A value on another device borrows a queue there by itself.
+  ASSIGN_OR_RETURN(const Device::QueueLoan queue, queues_.front()->device().BorrowQueue());
+  RETURN_IF_ERROR(value.ReadInto(*queue, offset, target));
+  return queue->Finish();
 }
 
 }  // namespace clserve

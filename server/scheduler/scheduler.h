@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "server/scheduler/device_queue.h"
+#include "server/scheduler/job_queue.h"
 
 namespace clserve {
 
@@ -23,16 +23,16 @@ class Scheduler {
   // Fills `target` with bytes of a kept value, without waiting in a queue. Blocks.
   absl::Status ReadValue(Value& value, size_t offset, const Bytes& target) const;
 
-  std::span<const std::unique_ptr<DeviceQueue>> queues() const { return queues_; }
+  std::span<const std::unique_ptr<JobQueue>> queues() const { return queues_; }
 
  private:
   // Not empty.
-  absl::StatusOr<std::vector<DeviceQueue*>> Allowed(absl::string_view filter) const;
+  absl::StatusOr<std::vector<JobQueue*>> Allowed(absl::string_view filter) const;
   // Fills in the rest of `ticket`.
-  absl::StatusOr<DeviceQueue*> Place(DeviceQueue::Ticket& ticket) const;
+  absl::StatusOr<JobQueue*> Place(JobQueue::Ticket& ticket) const;
 
   std::atomic_flag running_on_caller_;
-  std::vector<std::unique_ptr<DeviceQueue>> queues_;
+  std::vector<std::unique_ptr<JobQueue>> queues_;
 };
 
 }  // namespace clserve

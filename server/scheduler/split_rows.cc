@@ -34,7 +34,7 @@ class SharedRows {
   }
 
   // Runs ranges until none is left, and returns how many rows that was. A failure stops the rest.
-  absl::StatusOr<int64_t> Work(Lane& lane, double share) {
+  absl::StatusOr<int64_t> Work(CommandQueue& queue, double share) {
     const int64_t most = kMaxRangeBytes / std::max<size_t>(RowBytes(input().spec()), 1);
     // Every range pays for the other inputs again.
     const double fraction = share / (inputs_.size() == 1 ? kRangesPerShare : 1);
@@ -43,7 +43,7 @@ class SharedRows {
     int64_t done = 0;
     for (int64_t first = 0; (first = next_row_.fetch_add(range)) < rows_;) {
       const int64_t count = std::min(range, rows_ - first);
-      if (absl::Status status = CatchExceptions([&] { return RunRange(lane, first, count); });
+      if (absl::Status status = CatchExceptions([&] { return RunRange(queue, first, count); });
           !status.ok()) {
         next_row_ = rows_;
         return status;
@@ -62,22 +62,22 @@ class SharedRows {
  private:
   Value& input() const { return *inputs_.back(); }
 
-  absl::Status RunRange(Lane& lane, int64_t first, int64_t count) {
+  absl::Status RunRange(CommandQueue& queue, int64_t first, int64_t count) {
     const TensorSpec spec = WithRows(input().spec(), count);
-    ASSIGN_OR_RETURN(const Bytes data, lane.device().host_budget().Allocate(spec.bytes()));
-    RETURN_IF_ERROR(input().ReadInto(lane, first * RowBytes(spec), data));
-    RETURN_IF_ERROR(lane.Finish());
+    ASSIGN_OR_RETURN(const Bytes data, queue.device().host_budget().Allocate(spec.bytes()));
+    RETURN_IF_ERROR(input().ReadInto(queue, first * RowBytes(spec), data));
+    RETURN_IF_ERROR(queue.Finish());
     std::vector<ValuePtr> inputs(inputs_.begin(), inputs_.end());
     inputs.back() = Value::OnHost({spec, data});
-    ASSIGN_OR_RETURN(Outcome outcome, operation_.Run(lane, inputs));
+    ASSIGN_OR_RETURN(Outcome outcome, operation_.Run(queue, inputs));
     for (size_t i = 0; i < outputs_.size(); ++i) {
       const size_t row_bytes = RowBytes(outputs_[i].spec);
       RETURN_IF_ERROR(outcome.outputs[i]->ReadInto(
-          lane, 0, outputs_[i].data.Sub(first * row_bytes, count * row_bytes)));
+          queue, 0, outputs_[i].data.Sub(first * row_bytes, count * row_bytes)));
     }
     AddDetails(outcome.details);
-    RETURN_IF_ERROR(lane.EndTile());
-    return lane.Finish();
+    RETURN_IF_ERROR(queue.EndTile());
+    return queue.Finish();
   }
 
   void AddDetails(const std::any& details) {
@@ -95,30 +95,30 @@ class SharedRows {
 };
 
 absl::StatusOr<Outcome> RunOnAll(Job& job, const Operation& operation,
-                                 std::span<const ValuePtr> inputs, Lane& lane,
+                                 std::span<const ValuePtr> inputs, CommandQueue& queue,
                                  std::span<Device* const> helpers) {
   const auto speed = [&](const Device& device) {
     return 1 / (operation.ExtraSeconds(device.facts()) + 1e-6);
   };
-  double total_speed = speed(lane.device());
+  double total_speed = speed(queue.device());
   for (const Device* helper : helpers) total_speed += speed(*helper);
 
   SharedRows rows(operation, inputs);
-  RETURN_IF_ERROR(rows.AllocateOutputs(lane.device().host_budget()));
+  RETURN_IF_ERROR(rows.AllocateOutputs(queue.device().host_budget()));
   // An earlier step may still be writing the input.
-  RETURN_IF_ERROR(lane.Finish());
+  RETURN_IF_ERROR(queue.Finish());
   const auto help = [&](Device* helper, double share) -> absl::StatusOr<int64_t> {
-    ASSIGN_OR_RETURN(const Device::LaneLoan own_lane, helper->BorrowLane());
-    own_lane->set_interrupt(job.interrupt);
-    return rows.Work(*own_lane, share);
+    ASSIGN_OR_RETURN(const Device::QueueLoan own_queue, helper->BorrowQueue());
+    own_queue->set_interrupt(job.interrupt);
+    return rows.Work(*own_queue, share);
   };
   // Shares are fixed first: a device's estimate drops once it has built what it needs.
-  const double own_share = speed(lane.device()) / total_speed;
+  const double own_share = speed(queue.device()) / total_speed;
   std::vector<std::future<absl::StatusOr<int64_t>>> helped;
   for (Device* helper : helpers) {
     helped.push_back(std::async(std::launch::async, help, helper, speed(*helper) / total_speed));
   }
-  RETURN_IF_ERROR(rows.Work(lane, own_share).status());
+  RETURN_IF_ERROR(rows.Work(queue, own_share).status());
   for (size_t i = 0; i < helpers.size(); ++i) {
     ASSIGN_OR_RETURN(const int64_t done, helped[i].get());
     if (done > 0) absl::StrAppend(&job.execution.device, ",", helpers[i]->facts().id);
@@ -129,17 +129,17 @@ absl::StatusOr<Outcome> RunOnAll(Job& job, const Operation& operation,
 }  // namespace
 
 absl::StatusOr<Outcome> RunSplittingRows(Job& job, const Operation& operation,
-                                         std::span<const ValuePtr> inputs, Lane& lane,
+                                         std::span<const ValuePtr> inputs, CommandQueue& queue,
                                          std::span<Device* const> helpers) {
   if (!helpers.empty() && !operation.RowwiseKey().empty() &&
-      operation.ExtraSeconds(lane.facts()) > kSplitSeconds) {
-    absl::StatusOr<Outcome> outcome = RunOnAll(job, operation, inputs, lane, helpers);
+      operation.ExtraSeconds(queue.facts()) > kSplitSeconds) {
+    absl::StatusOr<Outcome> outcome = RunOnAll(job, operation, inputs, queue, helpers);
     if (outcome.ok()) return outcome;
     // One device may manage where a helper had no room, and numbers a bad row as the caller does.
     RETURN_IF_ERROR(job.interrupt());
-    job.execution.device = lane.facts().id;
+    job.execution.device = queue.facts().id;
   }
-  return operation.Run(lane, inputs);
+  return operation.Run(queue, inputs);
 }
 
 }  // namespace clserve

@@ -6,10 +6,10 @@
 
 namespace clserve {
 
-// Runs a step of `job` on `lane`. If the operation is row-wise and long, `helpers` take ranges of
+// Runs a step of `job` on `queue`. If the operation is row-wise and long, `helpers` take ranges of
 // its rows too, each as fast as it can, and are added to `job.execution.device`.
 absl::StatusOr<Outcome> RunSplittingRows(Job& job, const Operation& operation,
-                                         std::span<const ValuePtr> inputs, Lane& lane,
+                                         std::span<const ValuePtr> inputs, CommandQueue& queue,
                                          std::span<Device* const> helpers);
 
 // `spec` with another number of rows.

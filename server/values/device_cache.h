@@ -4,8 +4,8 @@
 #include <memory>
 #include <mutex>
 
+#include "server/opencl/command_queue.h"
 #include "server/opencl/evictable.h"
-#include "server/opencl/lane.h"
 
 namespace clserve {
 
@@ -15,14 +15,14 @@ template <typename T>
 class DeviceCache {
  public:
   // The device's T. If there is none, `build` returns an absl::StatusOr<T> while other callers
-  // for that device wait, and the lane is finished before they see it.
+  // for that device wait, and the queue is finished before they see it.
   template <typename Build>
-  absl::StatusOr<std::shared_ptr<const T>> GetOrBuild(Lane& lane, Build build) {
-    const std::shared_ptr<Slot> slot = SlotOf(lane.device());
+  absl::StatusOr<std::shared_ptr<const T>> GetOrBuild(CommandQueue& queue, Build build) {
+    const std::shared_ptr<Slot> slot = SlotOf(queue.device());
     const std::lock_guard building(slot->build_mutex);
     if (std::shared_ptr<const T> found = slot->Get()) return found;
     ASSIGN_OR_RETURN(T built, build());
-    RETURN_IF_ERROR(lane.Finish());
+    RETURN_IF_ERROR(queue.Finish());
     auto shared = std::make_shared<const T>(std::move(built));
     slot->Set(shared);
     return shared;
@@ -43,7 +43,7 @@ class DeviceCache {
       const std::lock_guard lock(mutex_);
       content_ = std::move(content);
     }
-    void Evict(Lane& /*lane*/) override {
+    void Evict(CommandQueue& /*queue*/) override {
       const std::lock_guard lock(mutex_);
       if (content_.use_count() == 1) content_.reset();
     }

@@ -25,9 +25,9 @@ Bytes PinnedIfLarge(const Bytes& memory, Device& device) {
 }
 
 absl::Status ReadFromOtherDevice(const Buffer& source, size_t offset, const Bytes& target) {
-  ASSIGN_OR_RETURN(const Device::LaneLoan lane, source.device().BorrowLane());
-  RETURN_IF_ERROR(lane->Read(source, offset, target));
-  return lane->Finish();
+  ASSIGN_OR_RETURN(const Device::QueueLoan queue, source.device().BorrowQueue());
+  RETURN_IF_ERROR(queue->Read(source, offset, target));
+  return queue->Finish();
 }
 
 }  // namespace
@@ -41,6 +41,12 @@ ValuePtr Value::Borrowing(Tensor tensor) {
 
 ValuePtr Value::OnHost(Tensor tensor) {
   return ValuePtr(new Value(std::move(tensor.spec), {.host = std::move(tensor.data)}, false));
+}
+
+ValuePtr Value::Mapped(Tensor tensor) {
+  ValuePtr value = OnHost(std::move(tensor));
+  value->kept_ = value->mapped_ = true;
+  return value;
 }
 
 ValuePtr Value::OnDevice(TensorSpec spec, Buffer buffer) {
@@ -66,48 +72,48 @@ bool Value::IsOn(const Device& device) const {
   return static_cast<bool>(FindBufferOn(places_.buffers, device));
 }
 
-absl::StatusOr<Buffer> Value::On(Lane& lane) {
+absl::StatusOr<Buffer> Value::On(CommandQueue& queue) {
   Touch();
   std::unique_lock lock(mutex_);
-  if (Buffer found = FindBufferOn(places_.buffers, lane.device())) return found;
+  if (Buffer found = FindBufferOn(places_.buffers, queue.device())) return found;
   const bool kept = kept_;
   lock.unlock();
 
-  ASSIGN_OR_RETURN(Buffer buffer, lane.Allocate(spec_.bytes()));
-  RETURN_IF_ERROR(CopyTo(lane, 0, spec_.bytes(), buffer));
+  ASSIGN_OR_RETURN(Buffer buffer, queue.Allocate(spec_.bytes()));
+  RETURN_IF_ERROR(CopyTo(queue, 0, spec_.bytes(), buffer));
   if (!kept) return buffer;
 
-  // Other lanes may use the copy as soon as they see it.
-  RETURN_IF_ERROR(lane.Finish());
-  RegisterEvictable(lane.device(), shared_from_this());
+  // Other queues may use the copy as soon as they see it.
+  RETURN_IF_ERROR(queue.Finish());
+  RegisterEvictable(queue.device(), shared_from_this());
   lock.lock();
-  if (Buffer found = FindBufferOn(places_.buffers, lane.device())) return found;
+  if (Buffer found = FindBufferOn(places_.buffers, queue.device())) return found;
   places_.buffers.push_back(buffer);
-  places_.host.reset();
+  if (!mapped_) places_.host.reset();
   return buffer;
 }
 
-absl::Status Value::CopyTo(Lane& lane, size_t offset, size_t bytes, const Buffer& target,
-                           size_t target_offset, Lane::Order order) {
+absl::Status Value::CopyTo(CommandQueue& queue, size_t offset, size_t bytes, const Buffer& target,
+                           size_t target_offset, CommandQueue::Order order) {
   Touch();
-  if (!borrowed_) PinFor(lane.device());
+  if (!borrowed_ && !mapped_) PinFor(queue.device());
   const Places now = places();
-  if (const Buffer source = FindBufferOn(now.buffers, lane.device())) {
-    return lane.Copy(source, offset, target, target_offset, bytes);
+  if (const Buffer source = FindBufferOn(now.buffers, queue.device())) {
+    return queue.Copy(source, offset, target, target_offset, bytes);
   }
-  if (now.host) return lane.Write(now.host->Sub(offset, bytes), target, target_offset, order);
+  if (now.host) return queue.Write(now.host->Sub(offset, bytes), target, target_offset, order);
 
   constexpr size_t kRelayBytes = 16 * kMiB;
   for (size_t done = 0; done < bytes; done += kRelayBytes) {
     const Bytes relay = Bytes::Allocate(std::min(bytes - done, kRelayBytes));
     RETURN_IF_ERROR(ReadFromOtherDevice(now.buffers.front(), offset + done, relay));
-    RETURN_IF_ERROR(lane.Write(relay, target, target_offset + done));
-    RETURN_IF_ERROR(lane.Finish());
+    RETURN_IF_ERROR(queue.Write(relay, target, target_offset + done));
+    RETURN_IF_ERROR(queue.Finish());
   }
   return absl::OkStatus();
 }
 
-absl::Status Value::ReadInto(Lane& lane, size_t offset, const Bytes& target) {
+absl::Status Value::ReadInto(CommandQueue& queue, size_t offset, const Bytes& target) {
   if (target.size() == 0) return absl::OkStatus();
   Touch();
   const Places now = places();
@@ -116,20 +122,20 @@ absl::Status Value::ReadInto(Lane& lane, size_t offset, const Bytes& target) {
     std::memmove(target.data(), now.host->data() + offset, target.size());
     return absl::OkStatus();
   }
-  if (const Buffer source = FindBufferOn(now.buffers, lane.device())) {
-    return lane.Read(source, offset, target);
+  if (const Buffer source = FindBufferOn(now.buffers, queue.device())) {
+    return queue.Read(source, offset, target);
   }
   return ReadFromOtherDevice(now.buffers.front(), offset, target);
 }
 
-absl::StatusOr<ValuePtr> Value::Keep(Lane& lane) {
+absl::StatusOr<ValuePtr> Value::Keep(CommandQueue& queue) {
   if (borrowed_) {
-    ASSIGN_OR_RETURN(const ValueBuilder copy, ValueBuilder::Create(lane, spec_, spec_.bytes()));
-    RETURN_IF_ERROR(copy.Write(lane, 0, *places().host));
-    ASSIGN_OR_RETURN(const ValuePtr built, copy.Build(lane));
-    return built->Keep(lane);
+    ASSIGN_OR_RETURN(const ValueBuilder copy, ValueBuilder::Create(queue, spec_, spec_.bytes()));
+    RETURN_IF_ERROR(copy.Write(queue, 0, *places().host));
+    ASSIGN_OR_RETURN(const ValuePtr built, copy.Build(queue));
+    return built->Keep(queue);
   }
-  RETURN_IF_ERROR(lane.Finish());
+  RETURN_IF_ERROR(queue.Finish());
   for (const Buffer& buffer : places().buffers) {
     RegisterEvictable(buffer.device(), shared_from_this());
   }
@@ -138,17 +144,17 @@ absl::StatusOr<ValuePtr> Value::Keep(Lane& lane) {
   return shared_from_this();
 }
 
-void Value::Evict(Lane& lane) {
+void Value::Evict(CommandQueue& queue) {
   std::unique_lock lock(mutex_);
-  const Buffer buffer = FindBufferOn(places_.buffers, lane.device());
+  const Buffer buffer = FindBufferOn(places_.buffers, queue.device());
   // Any holder besides `places_` and this function is using it.
   if (!buffer || buffer.block().use_count() > 2) return;
   if (!places_.host && places_.buffers.size() == 1) {
     lock.unlock();
-    absl::StatusOr<Bytes> host = lane.device().host_budget().Allocate(spec_.bytes());
-    if (host.ok()) host = PinnedIfLarge(*host, lane.device());
+    absl::StatusOr<Bytes> host = queue.device().host_budget().Allocate(spec_.bytes());
+    if (host.ok()) host = PinnedIfLarge(*host, queue.device());
     // With nowhere to go, the value stays.
-    if (!host.ok() || !lane.Read(buffer, 0, *host).ok() || !lane.Finish().ok()) return;
+    if (!host.ok() || !queue.Read(buffer, 0, *host).ok() || !queue.Finish().ok()) return;
     lock.lock();
     places_.host = *host;
   }

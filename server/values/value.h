@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "common/tensor.h"
+#include "server/opencl/command_queue.h"
 #include "server/opencl/evictable.h"
-#include "server/opencl/lane.h"
 
 namespace clserve {
 
@@ -16,8 +16,8 @@ using ValuePtr = std::shared_ptr<Value>;
 
 // A tensor that never changes, in host memory, on devices, or both. Thread-safe.
 //
-// A value starts out belonging to one call, whose lane orders its uses. Keep makes one that can
-// outlive the call, be used from any lane, and move to host memory when its device needs room.
+// A value starts out belonging to one call, whose queue orders its uses. Keep makes one that can
+// outlive the call, be used from any queue, and move to host memory when its device needs room.
 class Value final : public Evictable, public std::enable_shared_from_this<Value> {
  public:
   // A view of a message, a small table or shared memory. A client can change shared memory at any
@@ -25,27 +25,31 @@ class Value final : public Evictable, public std::enable_shared_from_this<Value>
   static ValuePtr Borrowing(Tensor tensor);
   // Host memory that the server owns and has counted against the host budget.
   static ValuePtr OnHost(Tensor tensor);
+  // A read-only mapping of a file that never changes. It counts against no budget, is fit to
+  // outlive a call, and stays mapped when a device has a copy.
+  static ValuePtr Mapped(Tensor tensor);
   // The commands that fill `buffer` may still be queued.
   static ValuePtr OnDevice(TensorSpec spec, Buffer buffer);
 
   const TensorSpec& spec() const { return spec_; }
 
-  // The whole value on the lane's device, copied there if need be. It stays there while the
+  // The whole value on the queue's device, copied there if need be. It stays there while the
   // buffer is held.
-  absl::StatusOr<Buffer> On(Lane& lane);
+  absl::StatusOr<Buffer> On(CommandQueue& queue);
   // Whether On would return without copying.
   bool IsOn(const Device& device) const;
 
   // Queues a copy of some of the bytes from wherever they are. The way to stream a large value.
-  absl::Status CopyTo(Lane& lane, size_t offset, size_t bytes, const Buffer& target,
-                      size_t target_offset = 0, Lane::Order order = Lane::Order::kInOrder);
-  // `target` is filled by the time the lane finishes.
-  absl::Status ReadInto(Lane& lane, size_t offset, const Bytes& target);
+  absl::Status CopyTo(CommandQueue& queue, size_t offset, size_t bytes, const Buffer& target,
+                      size_t target_offset = 0,
+                      CommandQueue::Order order = CommandQueue::Order::kInOrder);
+  // `target` is filled by the time the queue finishes.
+  absl::Status ReadInto(CommandQueue& queue, size_t offset, const Bytes& target);
 
-  // This value, or a copy if it is borrowed, fit to outlive the call. Waits for the lane.
-  absl::StatusOr<ValuePtr> Keep(Lane& lane);
+  // This value, or a copy if it is borrowed, fit to outlive the call. Waits for the queue.
+  absl::StatusOr<ValuePtr> Keep(CommandQueue& queue);
 
-  void Evict(Lane& lane) override;
+  void Evict(CommandQueue& queue) override;
 
  private:
   // Where the bytes are now. Holding a copy keeps them there.
@@ -65,6 +69,7 @@ class Value final : public Evictable, public std::enable_shared_from_this<Value>
   mutable std::mutex mutex_;
   Places places_;
   bool kept_ = false;
+  bool mapped_ = false;
 };
 
 }  // namespace clserve

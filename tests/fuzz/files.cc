@@ -11,7 +11,7 @@
 #include "client/cli/formats/vecs.h"
 #include "common/arithmetic.h"
 #include "common/npy.h"
-#include "server/store/index_format.h"
+#include "server/index/storage/index_format.h"
 #include "tests/fuzz/target.h"
 
 namespace clserve::fuzz {

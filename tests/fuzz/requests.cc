@@ -14,8 +14,8 @@
 #include "clserve/v1/compute.pb.h"
 #include "proto/chunk.h"
 #include "proto/wire.h"
-#include "server/rpc/field_count.h"
-#include "server/rpc/methods.h"
+#include "server/rpc/methods/methods.h"
+#include "server/rpc/transport/field_count.h"
 #include "tests/fuzz/messages.h"
 #include "tests/fuzz/target.h"
 

@@ -8,7 +8,7 @@
 #include "reference/slice.h"
 #include "server/opencl/device_filter.h"
 #include "server/ops/slice/slice.h"
-#include "server/rpc/authenticator.h"
+#include "server/rpc/transport/authenticator.h"
 #include "tests/fuzz/target.h"
 
 namespace clserve::fuzz {

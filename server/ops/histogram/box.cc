@@ -42,17 +42,17 @@ int64_t Box::elements() const {
   return product;
 }
 
-absl::StatusOr<BoxReader> BoxReader::Create(Lane& lane, const ValuePtr& input,
+absl::StatusOr<BoxReader> BoxReader::Create(CommandQueue& queue, const ValuePtr& input,
                                             size_t output_bytes) {
-  const DeviceFacts& facts = lane.facts();
+  const DeviceFacts& facts = queue.facts();
   const TensorSpec& spec = input->spec();
-  BoxReader reader(lane, input);
+  BoxReader reader(queue, input);
   reader.max_elements_ = facts.is_cpu
                              ? std::min(kBoxElementsPerCore * facts.compute_units, kMaxBoxElements)
                              : kMaxBoxElements;
   const size_t room = facts.budget_bytes - output_bytes;
-  if (spec.bytes() <= std::min(facts.max_buffer_bytes, room / 2) || input->IsOn(lane.device())) {
-    ASSIGN_OR_RETURN(reader.resident_, input->On(lane));
+  if (spec.bytes() <= std::min(facts.max_buffer_bytes, room / 2) || input->IsOn(queue.device())) {
+    ASSIGN_OR_RETURN(reader.resident_, input->On(queue));
   } else {
     const size_t bytes = std::min({facts.max_buffer_bytes, room / 8, kMaxStreamedBytes});
     reader.max_elements_ = std::min<int64_t>(
@@ -66,9 +66,9 @@ absl::Status BoxReader::ForEach(const Box& whole, BoxVisitor visit) const {
   if (TakesWhole(whole)) {
     if (resident_) return visit(whole, resident_);
     const size_t width = SizeOf(input_->spec().dtype);
-    ASSIGN_OR_RETURN(const Buffer buffer, lane_->Allocate(whole.elements() * width));
-    RETURN_IF_ERROR(input_->CopyTo(*lane_, whole.first_element * width, buffer.size(), buffer, 0,
-                                   Lane::Order::kAhead));
+    ASSIGN_OR_RETURN(const Buffer buffer, queue_->Allocate(whole.elements() * width));
+    RETURN_IF_ERROR(input_->CopyTo(*queue_, whole.first_element * width, buffer.size(), buffer, 0,
+                                   CommandQueue::Order::kAhead));
     return visit({.axes = whole.axes, .first_histogram = whole.first_histogram}, buffer);
   }
   const Axis outermost = whole.axes.front();
@@ -80,7 +80,7 @@ absl::Status BoxReader::ForEach(const Box& whole, BoxVisitor visit) const {
     piece.first_histogram += index * outermost.histogram_stride;
     piece.axes.front().size = std::min(step, outermost.size - index);
     if (piece.axes.front().size == 1) piece.axes.erase(piece.axes.begin());
-    if (index > 0) RETURN_IF_ERROR(lane_->EndTile());
+    if (index > 0) RETURN_IF_ERROR(queue_->EndTile());
     RETURN_IF_ERROR(ForEach(piece, visit));
   }
   return absl::OkStatus();

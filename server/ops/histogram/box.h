@@ -38,7 +38,8 @@ using BoxVisitor = absl::FunctionRef<absl::Status(const Box& box, const Buffer& 
 class BoxReader {
  public:
   // The outputs already take `output_bytes` of the device's budget.
-  static absl::StatusOr<BoxReader> Create(Lane& lane, const ValuePtr& input, size_t output_bytes);
+  static absl::StatusOr<BoxReader> Create(CommandQueue& queue, const ValuePtr& input,
+                                          size_t output_bytes);
 
   // Whether ForEach leaves `box` in one piece.
   bool TakesWhole(const Box& box) const { return box.elements() <= max_elements_; }
@@ -48,9 +49,9 @@ class BoxReader {
   absl::Status ForEach(const Box& whole, BoxVisitor visit) const;
 
  private:
-  BoxReader(Lane& lane, ValuePtr input) : lane_(&lane), input_(std::move(input)) {}
+  BoxReader(CommandQueue& queue, ValuePtr input) : queue_(&queue), input_(std::move(input)) {}
 
-  Lane* lane_;
+  CommandQueue* queue_;
   ValuePtr input_;
   // Null when the input is streamed.
   Buffer resident_;

@@ -5,7 +5,8 @@
 
 namespace clserve::histogram {
 
-// Of an input that has elements; 0 and 1 if none is finite. Waits for the lane.
-absl::StatusOr<Extremes> FindExtremes(Lane& lane, const TensorSpec& spec, const BoxReader& reader);
+// Of an input that has elements; 0 and 1 if none is finite. Waits for the queue.
+absl::StatusOr<Extremes> FindExtremes(CommandQueue& queue, const TensorSpec& spec,
+                                      const BoxReader& reader);
 
 }  // namespace clserve::histogram

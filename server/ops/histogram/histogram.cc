@@ -86,16 +86,17 @@ class HistogramOperation final : public Operation {
     return {counts_, uncounted_, {DataType::kFloat64, {real != nullptr ? real->count + 1 : 0}}};
   }
 
-  absl::StatusOr<Outcome> Run(Lane& lane, std::span<const ValuePtr> inputs) const override {
+  absl::StatusOr<Outcome> Run(CommandQueue& queue,
+                              std::span<const ValuePtr> inputs) const override {
     // The counts come first: until the reader holds the input, that can move to the host for them.
-    ASSIGN_OR_RETURN(const Buffer counts, lane.Allocate(counts_.bytes()));
-    ASSIGN_OR_RETURN(const BoxReader reader, BoxReader::Create(lane, inputs[0], counts.size()));
-    ASSIGN_OR_RETURN(Bins bins, MakeBins(lane, reader));
+    ASSIGN_OR_RETURN(const Buffer counts, queue.Allocate(counts_.bytes()));
+    ASSIGN_OR_RETURN(const BoxReader reader, BoxReader::Create(queue, inputs[0], counts.size()));
+    ASSIGN_OR_RETURN(Bins bins, MakeBins(queue, reader));
     Buffer uncounted;
     if (!bins.cover_input || histograms_ > kMaxHistogramsOnHost) {
-      ASSIGN_OR_RETURN(uncounted, lane.Allocate(uncounted_.bytes()));
+      ASSIGN_OR_RETURN(uncounted, queue.Allocate(uncounted_.bytes()));
     }
-    RETURN_IF_ERROR(Count(lane, reader, bins, counts, uncounted));
+    RETURN_IF_ERROR(Count(queue, reader, bins, counts, uncounted));
     return Outcome{{Value::OnDevice(counts_, counts),
                     uncounted ? Value::OnDevice(uncounted_, uncounted) : NoneUncounted(),
                     Value::Borrowing(std::move(bins.real_edges))}};
@@ -114,28 +115,28 @@ class HistogramOperation final : public Operation {
         Tensor::Of(uncounted_.shape, std::vector<uint64_t>(uncounted_.elements())));
   }
 
-  absl::Status UseEdges(Lane& lane, std::span<const double> edges, Bins& bins) const {
+  absl::Status UseEdges(CommandQueue& queue, std::span<const double> edges, Bins& bins) const {
     bins.rule = Rule::Of(edges);
     if (bins.rule.kind != Rule::kTree) return absl::OkStatus();
     const Bytes tree = SearchTree(edges, input_.dtype);
-    ASSIGN_OR_RETURN(bins.tree, lane.Allocate(tree.size()));
-    return lane.Write(tree, bins.tree);
+    ASSIGN_OR_RETURN(bins.tree, queue.Allocate(tree.size()));
+    return queue.Write(tree, bins.tree);
   }
 
-  absl::StatusOr<Bins> MakeBins(Lane& lane, const BoxReader& reader) const {
+  absl::StatusOr<Bins> MakeBins(CommandQueue& queue, const BoxReader& reader) const {
     Bins bins{.real_edges = {.spec = {DataType::kFloat64, {0}}}};
     if (const auto* integer = std::get_if<IntegerBins>(&binning_)) {
       bins.rule = Rule::Of(*integer, input_.dtype);
     } else if (const auto* given = std::get_if<Edges>(&binning_)) {
-      RETURN_IF_ERROR(UseEdges(lane, given->values, bins));
+      RETURN_IF_ERROR(UseEdges(queue, given->values, bins));
     } else {
       const auto& real = std::get<RealBins>(binning_);
       Extremes extremes;
       if (!(real.low && real.high) && input_.elements() > 0) {
-        ASSIGN_OR_RETURN(extremes, FindExtremes(lane, input_, reader));
+        ASSIGN_OR_RETURN(extremes, FindExtremes(queue, input_, reader));
       }
       ASSIGN_OR_RETURN(std::vector<double> edges, RealEdges(real, extremes));
-      RETURN_IF_ERROR(UseEdges(lane, edges, bins));
+      RETURN_IF_ERROR(UseEdges(queue, edges, bins));
       bins.real_edges = Tensor::Of({real.count + 1}, std::move(edges));
       bins.cover_input = !real.low && !real.high && !IsFloat(input_.dtype);
     }
@@ -143,11 +144,11 @@ class HistogramOperation final : public Operation {
     return bins;
   }
 
-  absl::Status Count(Lane& lane, const BoxReader& reader, const Bins& bins, const Buffer& counts,
-                     const Buffer& uncounted) const {
+  absl::Status Count(CommandQueue& queue, const BoxReader& reader, const Bins& bins,
+                     const Buffer& counts, const Buffer& uncounted) const {
     const auto fill = [&]() -> absl::Status {
-      if (uncounted) RETURN_IF_ERROR(lane.Fill(uncounted, 0));
-      return lane.Fill(counts, 0);
+      if (uncounted) RETURN_IF_ERROR(queue.Fill(uncounted, 0));
+      return queue.Fill(counts, 0);
     };
     if (histograms_ == 0) return absl::OkStatus();
     if (input_.elements() == 0) return fill();
@@ -156,23 +157,23 @@ class HistogramOperation final : public Operation {
     const bool in_pieces = !reader.TakesWhole(whole);
     if (in_pieces) RETURN_IF_ERROR(fill());
     return reader.ForEach(whole, [&](const Box& box, const Buffer& buffer) -> absl::Status {
-      const Plan plan = PlanCount(lane.facts(), input_.dtype, bins.rule, box);
+      const Plan plan = PlanCount(queue.facts(), input_.dtype, bins.rule, box);
       const bool clears = !in_pieces && plan.can_clear;
       if (!in_pieces && !clears) RETURN_IF_ERROR(fill());
       const Clearing clearing{clears ? 1U : 0U, Divisor(bins.rule.bins + kUncountedSlots),
                               NewToken()};
       Buffer signals;
       if (clears && plan.signals > 0) {
-        ASSIGN_OR_RETURN(signals, lane.Allocate(plan.signals * sizeof(clearing.token)));
+        ASSIGN_OR_RETURN(signals, queue.Allocate(plan.signals * sizeof(clearing.token)));
       }
       Buffer counters;
       if (plan.global_counter_bytes > 0) {
-        ASSIGN_OR_RETURN(counters, lane.Allocate(plan.global_counter_bytes));
+        ASSIGN_OR_RETURN(counters, queue.Allocate(plan.global_counter_bytes));
       }
-      return lane.Launch(plan.program, "Count", plan.grid, buffer, box.first_element, plan.tiling,
-                         bins.rule, bins.tree, counts, uncounted,
-                         static_cast<uint32_t>(box.first_histogram), clearing, signals,
-                         counters ? KernelArgument(counters) : KernelArgument(plan.local_counters));
+      return queue.Launch(
+          plan.program, "Count", plan.grid, buffer, box.first_element, plan.tiling, bins.rule,
+          bins.tree, counts, uncounted, static_cast<uint32_t>(box.first_histogram), clearing,
+          signals, counters ? KernelArgument(counters) : KernelArgument(plan.local_counters));
     });
   }
 

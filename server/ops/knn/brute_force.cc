@@ -32,23 +32,23 @@ class BruteForce final : public Searcher {
  public:
   explicit BruteForce(Rows points) : points_(std::move(points)) {}
 
-  absl::Status Build(Lane& lane) override {
+  absl::Status Build(CommandQueue& queue) override {
     reused_ = true;
     on_trial_ = true;
     if (!CanFilter({points_.space, points_.count, 1, 1})) return absl::OkStatus();
-    for (const Prospect& filter : Prospects(lane)) {
-      RETURN_IF_ERROR(FilterOf(lane, filter.format).status());
+    for (const Prospect& filter : Prospects(queue)) {
+      RETURN_IF_ERROR(FilterOf(queue, filter.format).status());
       // Int16 seldom leaves work for the fine filter, which can wait until it does.
       if (!filter.format.fragments) break;
     }
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Algorithm> Search(Lane& lane, const SearchTask& task) override {
-    const std::vector<Prospect> filters = Prospects(lane);
+  absl::StatusOr<Algorithm> Search(CommandQueue& queue, const SearchTask& task) override {
+    const std::vector<Prospect> filters = Prospects(queue);
     // An index's first search shows what the coarsest filter does on its data.
     const bool trial = on_trial_.exchange(false);
-    const Plan plan = PlanSearch(lane.facts(), ProblemOf(task),
+    const Plan plan = PlanSearch(queue.facts(), ProblemOf(task),
                                  std::span(filters).first(trial ? 1 : filters.size()), !trial);
     for (const Prospect& filter : filters) {
       if (plan.format && plan.format->code == filter.format.code) continue;
@@ -56,7 +56,7 @@ class BruteForce final : public Searcher {
           std::max(kForgiveness * filter.inflation,
                    std::min(filter.inflation, filter.format.typical_inflation()));
     }
-    RETURN_IF_ERROR(Run(lane, task, plan, filters));
+    RETURN_IF_ERROR(Run(queue, task, plan, filters));
     return Algorithm::kBruteForce;
   }
 
@@ -73,35 +73,36 @@ class BruteForce final : public Searcher {
     return {points_.space, points_.count, task.queries.count, task.k};
   }
 
-  std::vector<Prospect> Prospects(Lane& lane) {
+  std::vector<Prospect> Prospects(CommandQueue& queue) {
     // An index pays for what it builds over many searches.
-    std::vector<Prospect> filters = UntriedFilters(lane.facts(), points_.space, reused_);
+    std::vector<Prospect> filters = UntriedFilters(queue.facts(), points_.space, reused_);
     for (Prospect& filter : filters) {
       Record& record = RecordOf(filter.format);
       if (record.inflation > 0) filter.inflation = record.inflation;
-      filter.built = filter.built || record.filter.Find(lane.device());
+      filter.built = filter.built || record.filter.Find(queue.device());
     }
     return filters;
   }
 
-  absl::StatusOr<std::shared_ptr<const Filter>> FilterOf(Lane& lane, const FilterFormat& format) {
-    return RecordOf(format).filter.GetOrBuild(lane, [&]() -> absl::StatusOr<Filter> {
-      ASSIGN_OR_RETURN(const Frame frame, ChooseFrame(lane, points_, format));
-      return Filter::Build(lane, points_, format, frame);
+  absl::StatusOr<std::shared_ptr<const Filter>> FilterOf(CommandQueue& queue,
+                                                         const FilterFormat& format) {
+    return RecordOf(format).filter.GetOrBuild(queue, [&]() -> absl::StatusOr<Filter> {
+      ASSIGN_OR_RETURN(const Frame frame, ChooseFrame(queue, points_, format));
+      return Filter::Build(queue, points_, format, frame);
     });
   }
 
   // `filters` are those that these queries have not yet been through.
-  absl::Status Run(Lane& lane, const SearchTask& task, const Plan& plan,
+  absl::Status Run(CommandQueue& queue, const SearchTask& task, const Plan& plan,
                    std::vector<Prospect> filters) {
-    if (!plan.format) return RunRounds(lane, points_, nullptr, task, plan).status();
+    if (!plan.format) return RunRounds(queue, points_, nullptr, task, plan).status();
     const auto used = std::ranges::find_if(
         filters, [&](const Prospect& filter) { return filter.format.code == plan.format->code; });
     const bool fine = !plan.format->coarse();
-    const bool knows_copies = fine && copies_.Find(lane.device());
-    ASSIGN_OR_RETURN(const Leftovers leftovers, QueueFiltered(lane, task, plan));
+    const bool knows_copies = fine && copies_.Find(queue.device());
+    ASSIGN_OR_RETURN(const Leftovers leftovers, QueueFiltered(queue, task, plan));
     if (task.deliver) RETURN_IF_ERROR(task.deliver());
-    ASSIGN_OR_RETURN(const std::vector<Tally> tallies, lane.Fetch<Tally>(leftovers.tally, 1));
+    ASSIGN_OR_RETURN(const std::vector<Tally> tallies, queue.Fetch<Tally>(leftovers.tally, 1));
     const int64_t queries = task.queries.count;
     const int64_t unfinished = tallies[0].unfinished;
     const double met = InflationOf(plan, queries, tallies[0]);
@@ -113,29 +114,31 @@ class BruteForce final : public Searcher {
     // held, so that the next search finds them and does not come back here.
     std::shared_ptr<const Copies> copies;
     if (fine && !knows_copies) {
-      ASSIGN_OR_RETURN(copies, copies_.GetOrBuild(lane, [&] { return FindCopies(lane, points_); }));
+      ASSIGN_OR_RETURN(copies,
+                       copies_.GetOrBuild(queue, [&] { return FindCopies(queue, points_); }));
     }
     if (copies != nullptr && copies->most >= task.k) {
       filters = {{used->format, 1, true}};
     } else {
       filters.erase(used);
     }
-    RETURN_IF_ERROR(SearchSome(lane, task, leftovers.which, unfinished, [&](SearchTask& some) {
-      const Plan next = PlanSearch(lane.facts(), ProblemOf(some), filters, /*may_scan=*/!reused_);
+    RETURN_IF_ERROR(SearchSome(queue, task, leftovers.which, unfinished, [&](SearchTask& some) {
+      const Plan next = PlanSearch(queue.facts(), ProblemOf(some), filters, /*may_scan=*/!reused_);
       if (!next.format) *some.rescanned += some.queries.count;
-      return Run(lane, some, next, filters);
+      return Run(queue, some, next, filters);
     }));
     return task.deliver ? task.deliver() : absl::OkStatus();
   }
 
-  absl::StatusOr<Leftovers> QueueFiltered(Lane& lane, const SearchTask& task, const Plan& plan) {
-    ASSIGN_OR_RETURN(const std::shared_ptr<const Filter> filter, FilterOf(lane, *plan.format));
-    const auto copies = plan.format->coarse() ? nullptr : copies_.Find(lane.device());
+  absl::StatusOr<Leftovers> QueueFiltered(CommandQueue& queue, const SearchTask& task,
+                                          const Plan& plan) {
+    ASSIGN_OR_RETURN(const std::shared_ptr<const Filter> filter, FilterOf(queue, *plan.format));
+    const auto copies = plan.format->coarse() ? nullptr : copies_.Find(queue.device());
     if (copies == nullptr || copies->most < task.k) {
-      return RunRounds(lane, points_, filter.get(), task, plan);
+      return RunRounds(queue, points_, filter.get(), task, plan);
     }
-    ASSIGN_OR_RETURN(const Filter thinned, filter->WithoutSurplus(lane, *copies, task.k));
-    return RunRounds(lane, points_, &thinned, task, plan);
+    ASSIGN_OR_RETURN(const Filter thinned, filter->WithoutSurplus(queue, *copies, task.k));
+    return RunRounds(queue, points_, &thinned, task, plan);
   }
 
   const Rows points_;

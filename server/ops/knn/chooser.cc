@@ -69,11 +69,11 @@ struct Workload {
 };
 
 // The mean visits of some of `queries`, which stand for `work`.
-absl::StatusOr<double> ProbeVisits(Lane& lane, const Tree& tree, const Rows& queries,
+absl::StatusOr<double> ProbeVisits(CommandQueue& queue, const Tree& tree, const Rows& queries,
                                    const Workload& work, double limit, int64_t budget) {
   ASSIGN_OR_RETURN(const Rows some,
-                   SampleRows(lane, queries, std::min(work.Probe().m, queries.count)));
-  ASSIGN_OR_RETURN(const auto counts, CountVisits(lane, tree, some, work.k, limit, budget));
+                   SampleRows(queue, queries, std::min(work.Probe().m, queries.count)));
+  ASSIGN_OR_RETURN(const auto counts, CountVisits(queue, tree, some, work.k, limit, budget));
   double total = 0;
   // A query that gave up would have gone on for a good while, and now needs brute force.
   for (const double visits : counts) total += visits > budget ? 2 * visits : visits;
@@ -88,24 +88,24 @@ struct MeasuredTree {
 using TreePtr = std::shared_ptr<const MeasuredTree>;
 
 // Measures by searching for the neighbours of some of the points, each of which also finds itself.
-absl::StatusOr<MeasuredTree> BuildAndMeasure(Lane& lane, const Rows& points,
+absl::StatusOr<MeasuredTree> BuildAndMeasure(CommandQueue& queue, const Rows& points,
                                              const IndexOptions& options, bool to_the_end) {
-  ASSIGN_OR_RETURN(Tree tree, BuildTree(lane, points, options));
-  const Workload work = {lane.facts(), points.space, points.count, kLargeBatch,
+  ASSIGN_OR_RETURN(Tree tree, BuildTree(queue, points, options));
+  const Workload work = {queue.facts(), points.space, points.count, kLargeBatch,
                          std::min(Pruning::kMeasuredK + 1, points.count)};
   const int64_t budget = to_the_end ? std::numeric_limits<int64_t>::max() : work.Budget();
-  ASSIGN_OR_RETURN(const double visits, ProbeVisits(lane, tree, points, work, kNoLimit, budget));
+  ASSIGN_OR_RETURN(const double visits, ProbeVisits(queue, tree, points, work, kNoLimit, budget));
   return MeasuredTree{std::move(tree), Pruning::Measured(points.count, visits)};
 }
 
 // Finishes the queries that gave up. Each counts as rescanned once, whatever brute force needs.
-absl::Status Rescue(Lane& lane, Searcher& brute_force, const SearchTask& task,
+absl::Status Rescue(CommandQueue& queue, Searcher& brute_force, const SearchTask& task,
                     const GivenUp& given_up) {
   *task.rescanned += given_up.count;
   int64_t counted_already = 0;
-  return SearchSome(lane, task, given_up.which, given_up.count, [&](SearchTask& some) {
+  return SearchSome(queue, task, given_up.which, given_up.count, [&](SearchTask& some) {
     some.rescanned = &counted_already;
-    return brute_force.Search(lane, some).status();
+    return brute_force.Search(queue, some).status();
   });
 }
 
@@ -118,26 +118,26 @@ class Chooser final : public Searcher {
         reused_(reused),
         brute_force_(MakeBruteForce(points_)) {}
 
-  absl::Status Build(Lane& lane) override {
+  absl::Status Build(CommandQueue& queue) override {
     for (const int64_t m : {kLargeBatch, int64_t{1}}) {
-      const Workload work = WorkloadOf(lane, m, std::min(Pruning::kMeasuredK, points_.count));
-      ASSIGN_OR_RETURN(TreePtr tree, TreeFor(lane, work));
+      const Workload work = WorkloadOf(queue, m, std::min(Pruning::kMeasuredK, points_.count));
+      ASSIGN_OR_RETURN(TreePtr tree, TreeFor(queue, work));
       if (tree == nullptr || !PrefersTree(work, tree->pruning.Visits(work.n, work.k))) {
-        RETURN_IF_ERROR(BruteForceInsteadOf(tree).Build(lane));
+        RETURN_IF_ERROR(BruteForceInsteadOf(tree).Build(queue));
       }
     }
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Algorithm> Search(Lane& lane, const SearchTask& task) override {
-    const Workload work = WorkloadOf(lane, task.queries.count, task.k);
-    ASSIGN_OR_RETURN(TreePtr tree, TreeFor(lane, work));
-    if (tree == nullptr) return brute_force_->Search(lane, task);
-    ASSIGN_OR_RETURN(const double visits, ExpectedVisits(lane, *tree, task, work));
-    if (!PrefersTree(work, visits)) return BruteForceInsteadOf(tree).Search(lane, task);
-    ASSIGN_OR_RETURN(const GivenUp given_up, Walk(lane, tree->tree, task, work, visits));
+  absl::StatusOr<Algorithm> Search(CommandQueue& queue, const SearchTask& task) override {
+    const Workload work = WorkloadOf(queue, task.queries.count, task.k);
+    ASSIGN_OR_RETURN(TreePtr tree, TreeFor(queue, work));
+    if (tree == nullptr) return brute_force_->Search(queue, task);
+    ASSIGN_OR_RETURN(const double visits, ExpectedVisits(queue, *tree, task, work));
+    if (!PrefersTree(work, visits)) return BruteForceInsteadOf(tree).Search(queue, task);
+    ASSIGN_OR_RETURN(const GivenUp given_up, Walk(queue, tree->tree, task, work, visits));
     if (given_up.count > 0) {
-      RETURN_IF_ERROR(Rescue(lane, BruteForceInsteadOf(tree), task, given_up));
+      RETURN_IF_ERROR(Rescue(queue, BruteForceInsteadOf(tree), task, given_up));
     }
     if (task.deliver && !given_up.delivered) RETURN_IF_ERROR(task.deliver());
     return Algorithm::kKdTree;
@@ -146,7 +146,7 @@ class Chooser final : public Searcher {
  private:
   // Tiles are sized for the expected `visits`. Where queries far harder than that could hold the
   // device for long, they stop early and walk again in smaller tiles.
-  absl::StatusOr<GivenUp> Walk(Lane& lane, const Tree& tree, const SearchTask& task,
+  absl::StatusOr<GivenUp> Walk(CommandQueue& queue, const Tree& tree, const SearchTask& task,
                                const Workload& work, double visits) {
     const int64_t budget = work.Budget();
     const auto unusual = work.LeastBudget() + static_cast<int64_t>(kWidestSpread * visits);
@@ -154,16 +154,16 @@ class Chooser final : public Searcher {
     const WalkPlan plan = {.budget = may_be_long ? std::min(unusual, budget) : budget,
                            .queries_per_tile = QueriesPerTile(work, visits),
                            .deliver_early = visits * kWidestSpread < budget};
-    ASSIGN_OR_RETURN(const GivenUp given_up, WalkTree(lane, tree, task, plan));
+    ASSIGN_OR_RETURN(const GivenUp given_up, WalkTree(queue, tree, task, plan));
     wary_ = given_up.count > work.m / kWidestSpread;
     if (given_up.count == 0 || plan.budget == budget) return given_up;
     return WalkTree(
-        lane, tree, task,
+        queue, tree, task,
         {.budget = budget, .queries_per_tile = QueriesPerTile(work, budget), .only = given_up});
   }
 
-  Workload WorkloadOf(const Lane& lane, int64_t m, int64_t k) const {
-    return {lane.facts(), points_.space, points_.count, m, k};
+  Workload WorkloadOf(const CommandQueue& queue, int64_t m, int64_t k) const {
+    return {queue.facts(), points_.space, points_.count, m, k};
   }
 
   bool forced() const { return options_.algorithm == Algorithm::kKdTree; }
@@ -179,18 +179,18 @@ class Chooser final : public Searcher {
   }
 
   // The tree, unless there is none and building one would not pay.
-  absl::StatusOr<TreePtr> TreeFor(Lane& lane, const Workload& work) {
-    if (TreePtr tree = reused_ ? trees_.Find(lane.device()) : one_off_tree_) return tree;
+  absl::StatusOr<TreePtr> TreeFor(CommandQueue& queue, const Workload& work) {
+    if (TreePtr tree = reused_ ? trees_.Find(queue.device()) : one_off_tree_) return tree;
     if (!forced()) {
-      ASSIGN_OR_RETURN(const bool pays, BuildingPays(lane, work));
+      ASSIGN_OR_RETURN(const bool pays, BuildingPays(queue, work));
       if (!pays) return nullptr;
     }
     if (reused_) {
-      return trees_.GetOrBuild(lane,
-                               [&] { return BuildAndMeasure(lane, points_, options_, false); });
+      return trees_.GetOrBuild(queue,
+                               [&] { return BuildAndMeasure(queue, points_, options_, false); });
     }
     // For one search, the guess that called for the tree will do, and nothing need wait for it.
-    ASSIGN_OR_RETURN(Tree tree, BuildTree(lane, points_, options_));
+    ASSIGN_OR_RETURN(Tree tree, BuildTree(queue, points_, options_));
     const Pruning guess = sampled_.value_or(Pruning::OfNormalData(work.facts, work.space.d));
     return one_off_tree_ =
                std::make_shared<const MeasuredTree>(MeasuredTree{std::move(tree), guess});
@@ -203,7 +203,7 @@ class Chooser final : public Searcher {
     return *brute_force_;
   }
 
-  absl::StatusOr<bool> BuildingPays(Lane& lane, const Workload& work) {
+  absl::StatusOr<bool> BuildingPays(CommandQueue& queue, const Workload& work) {
     if (!HasRoomForTree(work)) return false;
     // An index pays for what it builds over many searches.
     const double to_beat = reused_ ? work.BruteForce(true) : work.BruteForce(false) - work.Build();
@@ -216,8 +216,8 @@ class Chooser final : public Searcher {
     if (!reused_ && sampling > 2 * kMeasuringShare * work.BruteForce(false)) return false;
     const std::lock_guard lock(sampling_);
     if (!sampled_) {
-      ASSIGN_OR_RETURN(const Rows some, SampleRows(lane, points_, sample.n));
-      ASSIGN_OR_RETURN(const MeasuredTree measured, BuildAndMeasure(lane, some, {}, true));
+      ASSIGN_OR_RETURN(const Rows some, SampleRows(queue, points_, sample.n));
+      ASSIGN_OR_RETURN(const MeasuredTree measured, BuildAndMeasure(queue, some, {}, true));
       sampled_ = measured.pruning;
     }
     // The prediction is rough, and an index can afford to find out.
@@ -232,7 +232,7 @@ class Chooser final : public Searcher {
 
   // Queries may be unlike the points, or have a limit, so a long search tries some of its own. It
   // need not if the tree wins by far, and the last search agreed.
-  absl::StatusOr<double> ExpectedVisits(Lane& lane, const MeasuredTree& tree,
+  absl::StatusOr<double> ExpectedVisits(CommandQueue& queue, const MeasuredTree& tree,
                                         const SearchTask& task, const Workload& work) const {
     const double visits = tree.pruning.Visits(work.n, work.k);
     const double brute_force = work.BruteForce(reused_);
@@ -241,7 +241,7 @@ class Chooser final : public Searcher {
     const int64_t budget = work.Budget();
     const double probing = work.Probe().Walk(std::min<double>(visits, budget));
     if (work.k > kMaxProbedK || probing > kMeasuringShare * seconds) return visits;
-    return ProbeVisits(lane, tree.tree, task.queries, work, task.limit, budget);
+    return ProbeVisits(queue, tree.tree, task.queries, work, task.limit, budget);
   }
 
   const Rows points_;

@@ -6,7 +6,7 @@
 namespace clserve::knn {
 
 // The searcher that `options` ask for, or one that chooses for each task. `reused` is false if it
-// will serve one search on one lane, whose first task must then pay for all that is built.
+// will serve one search on one queue, whose first task must then pay for all that is built.
 SearcherPtr MakeSearcher(Rows points, const IndexOptions& options, bool reused);
 
 Footprint SearcherFootprint(const DeviceFacts& facts, const Space& space,

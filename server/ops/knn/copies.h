@@ -2,7 +2,7 @@
 // is never among the k nearest. A filter that let them all pass would overflow its lists.
 #pragma once
 
-#include "server/opencl/lane.h"
+#include "server/opencl/command_queue.h"
 #include "server/ops/knn/rows.h"
 
 namespace clserve::knn {
@@ -15,7 +15,7 @@ struct Copies {
   int64_t most = 0;
 };
 
-// Counts the copies of the rows that a sample shows to be common. Waits for the lane.
-absl::StatusOr<Copies> FindCopies(Lane& lane, const Rows& points);
+// Counts the copies of the rows that a sample shows to be common. Waits for the queue.
+absl::StatusOr<Copies> FindCopies(CommandQueue& queue, const Rows& points);
 
 }  // namespace clserve::knn

@@ -37,59 +37,63 @@ Program Filter::EncodeProgram() const {
   return Program("knn/encode.cl").DefineType("REAL", space_.type).DefineType("CODE", format_.code);
 }
 
-absl::StatusOr<Filter> Filter::Build(Lane& lane, const Rows& points, const FilterFormat& format,
-                                     const Frame& frame) {
+absl::StatusOr<Filter> Filter::Build(CommandQueue& queue, const Rows& points,
+                                     const FilterFormat& format, const Frame& frame) {
   const Space& space = points.space;
   Filter filter(space, format);
   filter.tolerance_ = ToleranceOf(space, format, frame.spread);
   filter.centre_ = frame.centre;
   // The kernels load ahead, into one more tile, what they never use.
   const int64_t rows = RoundUp(points.count, kFilterTile);
-  ASSIGN_OR_RETURN(filter.encoded_, lane.Allocate((rows + kFilterTile) * format.row_bytes));
-  ASSIGN_OR_RETURN(filter.offsets_, lane.Allocate((rows + kFilterTile) * sizeof(float)));
-  ASSIGN_OR_RETURN(const Buffer largest_shift, lane.Upload(std::vector<float>{0}));
-  RETURN_IF_ERROR(lane.Launch(filter.EncodeProgram(), "EncodePoints", TeamGrid(lane.facts(), rows),
-                              points.values, static_cast<uint32_t>(points.count),
-                              static_cast<uint32_t>(space.d), static_cast<uint32_t>(format.steps),
-                              filter.centre_, filter.tolerance_, filter.encoded_, filter.offsets_,
-                              largest_shift));
-  ASSIGN_OR_RETURN(const std::vector<float> shift, lane.Fetch<float>(largest_shift, 1));
+  ASSIGN_OR_RETURN(filter.encoded_, queue.Allocate((rows + kFilterTile) * format.row_bytes));
+  ASSIGN_OR_RETURN(filter.offsets_, queue.Allocate((rows + kFilterTile) * sizeof(float)));
+  ASSIGN_OR_RETURN(const Buffer largest_shift, queue.Upload(std::vector<float>{0}));
+  RETURN_IF_ERROR(queue.Launch(filter.EncodeProgram(), "EncodePoints",
+                               TeamGrid(queue.facts(), rows), points.values,
+                               static_cast<uint32_t>(points.count), static_cast<uint32_t>(space.d),
+                               static_cast<uint32_t>(format.steps), filter.centre_,
+                               filter.tolerance_, filter.encoded_, filter.offsets_, largest_shift));
+  ASSIGN_OR_RETURN(const std::vector<float> shift, queue.Fetch<float>(largest_shift, 1));
   filter.tolerance_.shift = std::max<double>(filter.tolerance_.shift, shift[0]);
   return filter;
 }
 
-absl::StatusOr<Filter> Filter::WithoutSurplus(Lane& lane, const Copies& copies, int64_t k) const {
+absl::StatusOr<Filter> Filter::WithoutSurplus(CommandQueue& queue, const Copies& copies,
+                                              int64_t k) const {
   const size_t count = copies.earlier.size() / sizeof(uint32_t);
   Filter filter = *this;
-  ASSIGN_OR_RETURN(filter.offsets_, lane.Allocate(offsets_.size()));
-  RETURN_IF_ERROR(lane.Copy(offsets_, 0, filter.offsets_, 0, offsets_.size()));
-  RETURN_IF_ERROR(lane.Launch(Program("knn/copies.cl").DefineType("REAL", space_.type),
-                              "HideCopies", ElementGrid(lane.facts(), count), copies.earlier,
-                              static_cast<uint32_t>(count), static_cast<uint32_t>(k),
-                              filter.offsets_));
+  ASSIGN_OR_RETURN(filter.offsets_, queue.Allocate(offsets_.size()));
+  RETURN_IF_ERROR(queue.Copy(offsets_, 0, filter.offsets_, 0, offsets_.size()));
+  RETURN_IF_ERROR(queue.Launch(Program("knn/copies.cl").DefineType("REAL", space_.type),
+                               "HideCopies", ElementGrid(queue.facts(), count), copies.earlier,
+                               static_cast<uint32_t>(count), static_cast<uint32_t>(k),
+                               filter.offsets_));
   return filter;
 }
 
-absl::StatusOr<Pass> Filter::AllocatePass(Lane& lane, int64_t count, int64_t capacity) const {
+absl::StatusOr<Pass> Filter::AllocatePass(CommandQueue& queue, int64_t count,
+                                          int64_t capacity) const {
   Pass pass;
   ASSIGN_OR_RETURN(pass.encoded,
-                   lane.Allocate(RoundUp(count, format_.query_panel) * format_.row_bytes));
-  ASSIGN_OR_RETURN(pass.progress, lane.Allocate(count * kProgressBytes));
-  ASSIGN_OR_RETURN(pass.lists, lane.Allocate(count * capacity * sizeof(uint32_t)));
+                   queue.Allocate(RoundUp(count, format_.query_panel) * format_.row_bytes));
+  ASSIGN_OR_RETURN(pass.progress, queue.Allocate(count * kProgressBytes));
+  ASSIGN_OR_RETURN(pass.lists, queue.Allocate(count * capacity * sizeof(uint32_t)));
   return pass;
 }
 
-absl::Status Filter::EncodeQueries(Lane& lane, const Rows& queries, const Pass& pass) const {
+absl::Status Filter::EncodeQueries(CommandQueue& queue, const Rows& queries,
+                                   const Pass& pass) const {
   const int64_t rows = RoundUp(pass.count, format_.query_panel);
-  return lane.Launch(EncodeProgram(), "EncodeQueries", TeamGrid(lane.facts(), rows), queries.values,
-                     static_cast<uint32_t>(pass.first), static_cast<uint32_t>(pass.count),
-                     static_cast<uint32_t>(space_.d), static_cast<uint32_t>(format_.steps), centre_,
-                     tolerance_, pass.encoded, pass.progress);
+  return queue.Launch(EncodeProgram(), "EncodeQueries", TeamGrid(queue.facts(), rows),
+                      queries.values, static_cast<uint32_t>(pass.first),
+                      static_cast<uint32_t>(pass.count), static_cast<uint32_t>(space_.d),
+                      static_cast<uint32_t>(format_.steps), centre_, tolerance_, pass.encoded,
+                      pass.progress);
 }
 
-absl::Status Filter::Sweep(Lane& lane, const Pass& pass, int64_t begin, int64_t end,
+absl::Status Filter::Sweep(CommandQueue& queue, const Pass& pass, int64_t begin, int64_t end,
                            int64_t capacity) const {
-  const DeviceFacts& facts = lane.facts();
+  const DeviceFacts& facts = queue.facts();
   const int64_t groups = CeilDiv(pass.count, format_.query_group);
   const int64_t positions = end - begin;
   Program program(format_.fragments ? "knn/filter_fragments.cl" : "knn/filter_panels.cl");
@@ -115,8 +119,8 @@ absl::Status Filter::Sweep(Lane& lane, const Pass& pass, int64_t begin, int64_t 
                              static_cast<uint32_t>(slice),         static_cast<uint32_t>(across),
                              static_cast<uint32_t>(begin),         static_cast<uint32_t>(end),
                              static_cast<uint32_t>(format_.steps), static_cast<uint32_t>(capacity)};
-  return lane.Launch(program, "Filter", grid, sweep, pass.encoded, encoded_, offsets_,
-                     pass.progress, pass.lists);
+  return queue.Launch(program, "Filter", grid, sweep, pass.encoded, encoded_, offsets_,
+                      pass.progress, pass.lists);
 }
 
 }  // namespace clserve::knn

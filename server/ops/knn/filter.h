@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/opencl/lane.h"
+#include "server/opencl/command_queue.h"
 #include "server/ops/knn/copies.h"
 #include "server/ops/knn/frame.h"
 
@@ -21,21 +21,21 @@ struct Pass {
 // A shuffled, low-precision copy of points, which quickly rules most of them out.
 class Filter {
  public:
-  // Waits for the lane.
-  static absl::StatusOr<Filter> Build(Lane& lane, const Rows& points, const FilterFormat& format,
-                                      const Frame& frame);
+  // Waits for the queue.
+  static absl::StatusOr<Filter> Build(CommandQueue& queue, const Rows& points,
+                                      const FilterFormat& format, const Frame& frame);
 
   // A fine filter, changed to rule out the points that have at least `k` earlier copies as well.
-  absl::StatusOr<Filter> WithoutSurplus(Lane& lane, const Copies& copies, int64_t k) const;
+  absl::StatusOr<Filter> WithoutSurplus(CommandQueue& queue, const Copies& copies, int64_t k) const;
 
   const Tolerance& tolerance() const { return tolerance_; }
 
   // The buffers for `count` queries with lists of `capacity`.
-  absl::StatusOr<Pass> AllocatePass(Lane& lane, int64_t count, int64_t capacity) const;
-  absl::Status EncodeQueries(Lane& lane, const Rows& queries, const Pass& pass) const;
+  absl::StatusOr<Pass> AllocatePass(CommandQueue& queue, int64_t count, int64_t capacity) const;
+  absl::Status EncodeQueries(CommandQueue& queue, const Rows& queries, const Pass& pass) const;
 
   // Adds to the pass's lists, of `capacity` each, the positions in [begin, end) that pass.
-  absl::Status Sweep(Lane& lane, const Pass& pass, int64_t begin, int64_t end,
+  absl::Status Sweep(CommandQueue& queue, const Pass& pass, int64_t begin, int64_t end,
                      int64_t capacity) const;
 
  private:

@@ -31,20 +31,20 @@ Real LargestDifference(const Real* row, const Real* other, int64_t d) {
 }
 
 template <typename Real>
-absl::Status MeasureGap(Lane& lane, const Rows& points, Spread& spread) {
+absl::Status MeasureGap(CommandQueue& queue, const Rows& points, Spread& spread) {
   const Space& space = points.space;
-  const int64_t fitting = ScratchBytes(lane.facts()) / space.row_bytes();
+  const int64_t fitting = ScratchBytes(queue.facts()) / space.row_bytes();
   const int64_t count = std::min(points.count / kPointsPerProbed, fitting);
   if (count < kProbeRows) return absl::OkStatus();
-  ASSIGN_OR_RETURN(const Rows sample, SampleRows(lane, points, count));
+  ASSIGN_OR_RETURN(const Rows sample, SampleRows(queue, points, count));
   // Each probe finds itself and its neighbour.
   SearchTask task{.queries = {space, kProbeRows, sample.values}, .k = 2};
-  RETURN_IF_ERROR(task.AllocateResults(lane));
-  RETURN_IF_ERROR(RunScan(lane, sample, task));
-  ASSIGN_OR_RETURN(const Buffer packed, PackRows(lane, sample.values, space.row_bytes(),
+  RETURN_IF_ERROR(task.AllocateResults(queue));
+  RETURN_IF_ERROR(RunScan(queue, sample, task));
+  ASSIGN_OR_RETURN(const Buffer packed, PackRows(queue, sample.values, space.row_bytes(),
                                                  {task.rows, 0, 2 * kProbeRows}));
   ASSIGN_OR_RETURN(const std::vector<Real> pairs,
-                   lane.Fetch<Real>(packed, 2 * kProbeRows * space.d));
+                   queue.Fetch<Real>(packed, 2 * kProbeRows * space.d));
   std::vector<Real> gaps;
   std::vector<Real> sums;
   for (const Real* row = pairs.data(); std::ssize(gaps) < kProbeRows; row += 2 * space.d) {
@@ -59,11 +59,12 @@ absl::Status MeasureGap(Lane& lane, const Rows& points, Spread& spread) {
 }
 
 template <typename Real>
-absl::StatusOr<Frame> ChooseFrameOf(Lane& lane, const Rows& points, const FilterFormat& format) {
+absl::StatusOr<Frame> ChooseFrameOf(CommandQueue& queue, const Rows& points,
+                                    const FilterFormat& format) {
   const int64_t d = points.space.d;
   const bool distances = !points.space.inner_product();
   ASSIGN_OR_RETURN(const std::vector<Real> sample,
-                   FetchRandomRows<Real>(lane, points, kSampleRows));
+                   FetchRandomRows<Real>(queue, points, kSampleRows));
   // Moving the origin would change inner products.
   std::vector<Real> centre(d);
   std::vector<Real> column(kSampleRows);
@@ -79,16 +80,17 @@ absl::StatusOr<Frame> ChooseFrameOf(Lane& lane, const Rows& points, const Filter
 
   Frame frame;
   if (!peaks.empty()) frame.spread.peak = QuantileOf(peaks, 0.9);
-  if (distances && format.coarse()) RETURN_IF_ERROR(MeasureGap<Real>(lane, points, frame.spread));
-  ASSIGN_OR_RETURN(frame.centre, lane.Upload(std::move(centre)));
+  if (distances && format.coarse()) RETURN_IF_ERROR(MeasureGap<Real>(queue, points, frame.spread));
+  ASSIGN_OR_RETURN(frame.centre, queue.Upload(std::move(centre)));
   return frame;
 }
 
 }  // namespace
 
-absl::StatusOr<Frame> ChooseFrame(Lane& lane, const Rows& points, const FilterFormat& format) {
-  return points.space.type == DataType::kFloat32 ? ChooseFrameOf<float>(lane, points, format)
-                                                 : ChooseFrameOf<double>(lane, points, format);
+absl::StatusOr<Frame> ChooseFrame(CommandQueue& queue, const Rows& points,
+                                  const FilterFormat& format) {
+  return points.space.type == DataType::kFloat32 ? ChooseFrameOf<float>(queue, points, format)
+                                                 : ChooseFrameOf<double>(queue, points, format);
 }
 
 }  // namespace clserve::knn

@@ -1,7 +1,7 @@
 // Where some points lie, by a sample. A filter is right in any frame, and tight in a good one.
 #pragma once
 
-#include "server/opencl/lane.h"
+#include "server/opencl/command_queue.h"
 #include "server/ops/knn/filter_format.h"
 
 namespace clserve::knn {
@@ -12,7 +12,8 @@ struct Frame {
   Spread spread;
 };
 
-// Waits for the lane.
-absl::StatusOr<Frame> ChooseFrame(Lane& lane, const Rows& points, const FilterFormat& format);
+// Waits for the queue.
+absl::StatusOr<Frame> ChooseFrame(CommandQueue& queue, const Rows& points,
+                                  const FilterFormat& format);
 
 }  // namespace clserve::knn

@@ -130,16 +130,17 @@ class IndexBuild final : public Operation {
     return specs;
   }
 
-  absl::StatusOr<Outcome> Run(Lane& lane, std::span<const ValuePtr> inputs) const override {
+  absl::StatusOr<Outcome> Run(CommandQueue& queue,
+                              std::span<const ValuePtr> inputs) const override {
     std::vector<ValuePtr> kept;
     for (const ValuePtr& input : inputs) {
-      ASSIGN_OR_RETURN(kept.emplace_back(), input->Keep(lane));
+      ASSIGN_OR_RETURN(kept.emplace_back(), input->Keep(queue));
     }
     auto index = std::make_shared<KnnIndex>(info_, kept[0], info_.has_ids ? kept[1] : nullptr,
                                             /*reused=*/true);
-    const bool resident = PlanChunks(lane.facts(), info_).resident;
-    RETURN_IF_ERROR(index->ForEachChunk(lane, [&](const Chunk& chunk) {
-      return resident ? chunk.searcher->Build(lane) : absl::OkStatus();
+    const bool resident = PlanChunks(queue.facts(), info_).resident;
+    RETURN_IF_ERROR(index->ForEachChunk(queue, [&](const Chunk& chunk) {
+      return resident ? chunk.searcher->Build(queue) : absl::OkStatus();
     }));
     return Outcome{std::move(kept), std::move(index)};
   }
@@ -152,6 +153,37 @@ class IndexBuild final : public Operation {
 
  private:
   const PointsInfo info_;
+};
+
+class IndexLoad final : public Operation {
+ public:
+  explicit IndexLoad(SnapshotPtr snapshot) : snapshot_(std::move(snapshot)) {}
+
+  std::vector<TensorSpec> OutputSpecs() const override { return {}; }
+
+  absl::StatusOr<Outcome> Run(CommandQueue& queue,
+                              std::span<const ValuePtr> /*inputs*/) const override {
+    for (const SegmentPtr& segment : snapshot_->segments) {
+      const bool resident = PlanChunks(queue.facts(), segment->info()).resident;
+      RETURN_IF_ERROR(segment->ForEachChunk(queue, [&](const Chunk& chunk) {
+        return resident ? chunk.searcher->Build(queue) : absl::OkStatus();
+      }));
+    }
+    return Outcome{};
+  }
+
+  double ExtraSeconds(const DeviceFacts& facts) const override {
+    double seconds = 0;
+    for (const SegmentPtr& segment : snapshot_->segments) {
+      seconds += SecondsToSearch(facts, segment->info(), 0, 1, /*loaded=*/false);
+    }
+    return seconds;
+  }
+
+  bool Streams() const override { return true; }
+
+ private:
+  const SnapshotPtr snapshot_;
 };
 
 // What both kinds of search share.
@@ -183,8 +215,9 @@ class IndexSearch final : public Search {
   IndexSearch(KnnIndexPtr index, Question question)
       : Search(index->info(), std::move(question)), index_(std::move(index)) {}
 
-  absl::StatusOr<Outcome> Run(Lane& lane, std::span<const ValuePtr> inputs) const override {
-    return SearchPoints(lane, *index_, *inputs[0], question_.k, question_.limit);
+  absl::StatusOr<Outcome> Run(CommandQueue& queue,
+                              std::span<const ValuePtr> inputs) const override {
+    return SearchPoints(queue, *index_, *inputs[0], question_.k, question_.limit);
   }
 
   double ExtraSeconds(const DeviceFacts& facts) const override {
@@ -206,15 +239,16 @@ class PointsSearch final : public Search {
  public:
   using Search::Search;
 
-  absl::StatusOr<Outcome> Run(Lane& lane, std::span<const ValuePtr> inputs) const override {
+  absl::StatusOr<Outcome> Run(CommandQueue& queue,
+                              std::span<const ValuePtr> inputs) const override {
     const int64_t queries = inputs[1]->spec().shape[0];
-    const int64_t tile = QueriesPerTile(lane.facts(), info_, question_.queries.dtype, question_.k);
+    const int64_t tile = QueriesPerTile(queue.facts(), info_, question_.queries.dtype, question_.k);
     PointSet points(info_, inputs[0], nullptr, /*reused=*/queries > tile);
     if (queries == 0) {
       // Bad points are refused even if nothing is asked of them.
-      RETURN_IF_ERROR(points.ForEachChunk(lane, [](const Chunk&) { return absl::OkStatus(); }));
+      RETURN_IF_ERROR(points.ForEachChunk(queue, [](const Chunk&) { return absl::OkStatus(); }));
     }
-    return SearchPoints(lane, points, *inputs[1], question_.k, question_.limit);
+    return SearchPoints(queue, points, *inputs[1], question_.k, question_.limit);
   }
 
   double ExtraSeconds(const DeviceFacts& facts) const override {
@@ -228,6 +262,32 @@ class PointsSearch final : public Search {
 
 }  // namespace
 }  // namespace knn
+
+absl::Status CheckIndexSpec(const TensorSpec& points, const std::optional<TensorSpec>& ids,
+                            const IndexOptions& options, std::span<const std::string> /*columns*/) {
+  return knn::CheckPoints(points, ids, options).status();
+}
+
+absl::StatusOr<SegmentPtr> MakeSegment(ValuePtr points, ValuePtr ids, const IndexOptions& options) {
+  ASSIGN_OR_RETURN(
+      const knn::PointsInfo info,
+      knn::CheckPoints(points->spec(), ids ? std::optional(ids->spec()) : std::nullopt, options));
+  return std::make_shared<KnnIndex>(info, std::move(points), std::move(ids), /*reused=*/true);
+}
+
+IndexInfo DescribeWithResidences(const Snapshot& snapshot) { return snapshot.info; }
+
+OperationPtr MakeIndexLoad(SnapshotPtr snapshot) {
+  return std::make_shared<knn::IndexLoad>(std::move(snapshot));
+}
+
+absl::StatusOr<OperationPtr> MakeIndexSearch(const SnapshotPtr& snapshot, const TensorSpec& queries,
+                                             const KnnOptions& options) {
+  if (snapshot->segments.size() != 1) {
+    return absl::UnimplementedError("only a snapshot of one segment can be searched");
+  }
+  return MakeIndexSearch(snapshot->segments[0], queries, options);
+}
 
 absl::StatusOr<OperationPtr> MakeIndexBuild(const TensorSpec& points,
                                             const std::optional<TensorSpec>& ids,

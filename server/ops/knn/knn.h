@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "common/options.h"
+#include "server/ops/knn/segments/snapshot.h"
 #include "server/ops/operation.h"
 
 namespace clserve {
@@ -23,6 +24,15 @@ struct KnnReport {
 absl::StatusOr<OperationPtr> MakeIndexBuild(const TensorSpec& points,
                                             const std::optional<TensorSpec>& ids,
                                             const IndexOptions& options);
+
+// Checks the values of the segments that have not been checked, and builds on the device what
+// searches will need. It has no inputs and no outputs. A search does the same for itself, so this
+// is for refusing bad points at once and for making the first search as fast as the rest.
+OperationPtr MakeIndexLoad(SnapshotPtr snapshot);
+
+// Inputs: queries. Outputs: indices, distances.
+absl::StatusOr<OperationPtr> MakeIndexSearch(const SnapshotPtr& snapshot, const TensorSpec& queries,
+                                             const KnnOptions& options);
 
 // Inputs: queries. Outputs: indices, distances.
 absl::StatusOr<OperationPtr> MakeIndexSearch(KnnIndexPtr index, const TensorSpec& queries,

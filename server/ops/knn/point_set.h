@@ -56,7 +56,7 @@ class PointSet {
   const PointsInfo& info() const { return info_; }
 
   // Visits the chunks in order of their rows, making them if need be. Fails on a bad point.
-  absl::Status ForEachChunk(Lane& lane, Visit visit);
+  absl::Status ForEachChunk(CommandQueue& queue, Visit visit);
 
   // Whether that device has its chunks now.
   bool IsLoadedOn(const DeviceFacts& facts) const;
@@ -68,13 +68,13 @@ class PointSet {
     Buffer ids;
   };
 
-  absl::StatusOr<RawChunk> AllocateRaw(Lane& lane, int64_t rows) const;
-  absl::Status CopyRaw(Lane& lane, int64_t first, int64_t rows, const RawChunk& raw,
-                       Lane::Order order = Lane::Order::kInOrder) const;
-  absl::StatusOr<Chunk> MakeChunk(Lane& lane, Preparer& preparer, const RawChunk& raw,
+  absl::StatusOr<RawChunk> AllocateRaw(CommandQueue& queue, int64_t rows) const;
+  absl::Status CopyRaw(CommandQueue& queue, int64_t first, int64_t rows, const RawChunk& raw,
+                       CommandQueue::Order order = CommandQueue::Order::kInOrder) const;
+  absl::StatusOr<Chunk> MakeChunk(CommandQueue& queue, Preparer& preparer, const RawChunk& raw,
                                   int64_t first, int64_t rows, bool reused) const;
-  absl::StatusOr<std::vector<Chunk>> Load(Lane& lane, int64_t chunk_rows) const;
-  absl::Status Stream(Lane& lane, int64_t chunk_rows, Visit visit) const;
+  absl::StatusOr<std::vector<Chunk>> Load(CommandQueue& queue, int64_t chunk_rows) const;
+  absl::Status Stream(CommandQueue& queue, int64_t chunk_rows, Visit visit) const;
 
   const PointsInfo info_;
   const ValuePtr points_;

@@ -38,43 +38,43 @@ const char* RemedyForRange(const Space& space) {
 
 }  // namespace
 
-absl::StatusOr<Rows> Preparer::Prepare(Lane& lane, const Buffer& source, int64_t first,
+absl::StatusOr<Rows> Preparer::Prepare(CommandQueue& queue, const Buffer& source, int64_t first,
                                        int64_t count) {
   const bool are_points = role_ == Role::kPoints;
   const auto d = static_cast<uint32_t>(space_.d);
   const uint64_t elements = count * space_.d;
   Buffer target;
   if (!are_points || !NeedsNoConversion(space_, given_)) {
-    ASSIGN_OR_RETURN(target, lane.Allocate(count * space_.row_bytes()));
+    ASSIGN_OR_RETURN(target, queue.Allocate(count * space_.row_bytes()));
   }
-  ASSIGN_OR_RETURN(const Buffer findings, lane.Allocate(sizeof(Findings)));
-  Grid grid = ElementGrid(lane.facts(), elements);
+  ASSIGN_OR_RETURN(const Buffer findings, queue.Allocate(sizeof(Findings)));
+  Grid grid = ElementGrid(queue.facts(), elements);
   if (elements <= kElementsOfLoneGroup) grid.groups = 1;
-  if (grid.groups > 1) RETURN_IF_ERROR(lane.Fill(findings, 0));
-  RETURN_IF_ERROR(lane.Launch(
+  if (grid.groups > 1) RETURN_IF_ERROR(queue.Fill(findings, 0));
+  RETURN_IF_ERROR(queue.Launch(
       Program("knn/convert.cl").DefineType("SOURCE", given_).DefineType("REAL", space_.type),
       "Convert", grid, source, elements, d, LargestCoordinate(space_), SizeableCoordinate(space_),
       uint32_t{are_points}, target, findings));
   if (space_.metric == Metric::kCosine) {
-    RETURN_IF_ERROR(lane.Launch(Program("knn/unit_length.cl").DefineType("REAL", space_.type),
-                                "ScaleToUnitLength", TeamGrid(lane.facts(), count), target,
-                                static_cast<uint32_t>(count), d, findings));
+    RETURN_IF_ERROR(queue.Launch(Program("knn/unit_length.cl").DefineType("REAL", space_.type),
+                                 "ScaleToUnitLength", TeamGrid(queue.facts(), count), target,
+                                 static_cast<uint32_t>(count), d, findings));
   }
   first_ = first;
   unread_ = findings;
   return Rows{space_, count, target ? target : source};
 }
 
-absl::Status Preparer::QueueCheck(Lane& lane) {
+absl::Status Preparer::QueueCheck(CommandQueue& queue) {
   if (!unread_) return absl::OkStatus();
   findings_ = Bytes::Allocate(sizeof(Findings));
-  return lane.Read(std::exchange(unread_, {}), 0, findings_);
+  return queue.Read(std::exchange(unread_, {}), 0, findings_);
 }
 
-absl::Status Preparer::Check(Lane& lane) {
-  RETURN_IF_ERROR(QueueCheck(lane));
+absl::Status Preparer::Check(CommandQueue& queue) {
+  RETURN_IF_ERROR(QueueCheck(queue));
   if (findings_.size() == 0) return absl::OkStatus();
-  RETURN_IF_ERROR(lane.Finish());
+  RETURN_IF_ERROR(queue.Finish());
   Findings found{};
   std::memcpy(&found, std::exchange(findings_, {}).data(), sizeof(found));
   any_nonzero_ |= found.any_nonzero != 0;

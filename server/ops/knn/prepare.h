@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/opencl/lane.h"
+#include "server/opencl/command_queue.h"
 #include "server/ops/knn/rows.h"
 
 namespace clserve::knn {
@@ -20,14 +20,15 @@ class Preparer {
 
   // Queues the work on `count` rows in `source`, which start at row `first` of the whole. Queries
   // may be searched at once, since bad values are replaced; points only after Check.
-  absl::StatusOr<Rows> Prepare(Lane& lane, const Buffer& source, int64_t first, int64_t count);
+  absl::StatusOr<Rows> Prepare(CommandQueue& queue, const Buffer& source, int64_t first,
+                               int64_t count);
 
   // Lets Check answer without a wait of its own, after any other.
-  absl::Status QueueCheck(Lane& lane);
+  absl::Status QueueCheck(CommandQueue& queue);
 
-  // Fails if the last piece has a bad row, and names it. Waits for the lane unless it has answered
+  // Fails if the last piece has a bad row, and names it. Waits for the queue unless it has answered
   // for this piece before.
-  absl::Status Check(Lane& lane);
+  absl::Status Check(CommandQueue& queue);
 
   // Fails if all the pieces checked so far are too small to tell apart.
   absl::Status CheckSizeable() const;

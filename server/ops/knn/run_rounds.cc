@@ -31,14 +31,14 @@ struct RoundArguments {
 // One call of RunRounds.
 class RoundRunner {
  public:
-  RoundRunner(Lane& lane, const Rows& points, const Filter* filter, const SearchTask& task)
-      : lane_(lane), points_(points), filter_(filter), task_(task) {}
+  RoundRunner(CommandQueue& queue, const Rows& points, const Filter* filter, const SearchTask& task)
+      : queue_(queue), points_(points), filter_(filter), task_(task) {}
 
   absl::StatusOr<Leftovers> Run(const Plan& plan) {
     RETURN_IF_ERROR(Allocate(plan));
     for (; pass_.first < task_.queries.count; pass_.first += plan.pass) {
       pass_.count = std::min(plan.pass, task_.queries.count - pass_.first);
-      if (filter_ != nullptr) RETURN_IF_ERROR(filter_->EncodeQueries(lane_, task_.queries, pass_));
+      if (filter_ != nullptr) RETURN_IF_ERROR(filter_->EncodeQueries(queue_, task_.queries, pass_));
       for (const Round& round : plan.rounds) {
         if (round.capacity > 0) RETURN_IF_ERROR(Sweep(round));
         RETURN_IF_ERROR(Select(round));
@@ -58,20 +58,20 @@ class RoundRunner {
     places[0] = std::max(places[0], places[1]);
     for (const int i : {0, 1}) {
       if (places[i] == 0) break;
-      ASSIGN_OR_RETURN(runs_[i], lane_.Allocate(places[i] * points_.space.neighbour_bytes()));
+      ASSIGN_OR_RETURN(runs_[i], queue_.Allocate(places[i] * points_.space.neighbour_bytes()));
     }
     if (filter_ == nullptr) return absl::OkStatus();
-    ASSIGN_OR_RETURN(leftovers_.which, lane_.Allocate(task_.queries.count * sizeof(uint32_t)));
-    ASSIGN_OR_RETURN(leftovers_.tally, lane_.Allocate(sizeof(Tally)));
-    ASSIGN_OR_RETURN(pass_, filter_->AllocatePass(lane_, plan.pass, capacity));
+    ASSIGN_OR_RETURN(leftovers_.which, queue_.Allocate(task_.queries.count * sizeof(uint32_t)));
+    ASSIGN_OR_RETURN(leftovers_.tally, queue_.Allocate(sizeof(Tally)));
+    ASSIGN_OR_RETURN(pass_, filter_->AllocatePass(queue_, plan.pass, capacity));
     return absl::OkStatus();
   }
 
-  // Called before work of about `seconds` is queued. Ends the lane's tile if that is full.
+  // Called before work of about `seconds` is queued. Ends the queue's tile if that is full.
   absl::Status Pace(double seconds) {
     const bool tile_is_full = tile_seconds_ > 0 && tile_seconds_ + seconds > kTileSeconds;
     tile_seconds_ = tile_is_full ? seconds : tile_seconds_ + seconds;
-    return tile_is_full ? lane_.EndTile() : absl::OkStatus();
+    return tile_is_full ? queue_.EndTile() : absl::OkStatus();
   }
 
   absl::Status Sweep(const Round& round) {
@@ -81,7 +81,7 @@ class RoundRunner {
     for (int64_t begin = round.begin; begin < round.end; begin += length) {
       RETURN_IF_ERROR(Pace(round.filter_seconds / launches));
       const int64_t end = std::min(begin + length, round.end);
-      RETURN_IF_ERROR(filter_->Sweep(lane_, pass_, begin, end, round.capacity));
+      RETURN_IF_ERROR(filter_->Sweep(queue_, pass_, begin, end, round.capacity));
     }
     return absl::OkStatus();
   }
@@ -125,13 +125,13 @@ class RoundRunner {
       return Launch(file, "Select", {groups, group_size}, round, task_.queries.values,
                     points_.values, pass_.lists, runs_[0], local_memory...);
     };
-    if (!HasGpuShape(lane_.facts())) {
+    if (!HasGpuShape(queue_.facts())) {
       const auto room = static_cast<uint32_t>(2 * kept);
       return launch("knn/select_cpu.cl", 1, room, LocalBytes{room * space.neighbour_bytes()});
     }
     // Tuned on an H100: small groups waste less on short lists, if they can fill the device.
     const bool short_lists = kept <= 128 && (round.rank != 0 || round.end <= 512);
-    const size_t size = short_lists && groups > 12U * lane_.facts().compute_units ? 32 : 256;
+    const size_t size = short_lists && groups > 12U * queue_.facts().compute_units ? 32 : 256;
     const auto room = static_cast<uint32_t>(
         std::bit_ceil(kept > size ? 2 * kept : std::max<size_t>(2 * kept + size, 128)));
     return launch("knn/select_gpu.cl", size, room, LocalBytes{room * space.neighbour_bytes()},
@@ -139,12 +139,12 @@ class RoundRunner {
   }
 
   absl::Status Merge(const RoundArguments& round) {
-    const uint32_t span = HasGpuShape(lane_.facts()) ? 2 : 2048;
+    const uint32_t span = HasGpuShape(queue_.facts()) ? 2 : 2048;
     uint32_t length = round.run_length;
     for (uint32_t runs = round.parts, level = 0; runs > 1; runs = CeilDiv(runs, 2), ++level) {
       const uint32_t merged = runs == 2 ? round.keep : std::min(2 * length, round.keep);
       const size_t spans = pass_.count * CeilDiv(runs, 2) * CeilDiv(merged, span);
-      RETURN_IF_ERROR(Launch("knn/merge_runs.cl", "MergeRuns", ItemGrid(lane_.facts(), spans),
+      RETURN_IF_ERROR(Launch("knn/merge_runs.cl", "MergeRuns", ItemGrid(queue_.facts(), spans),
                              round, runs_[level % 2], runs, length, span, runs_[1 - level % 2],
                              merged));
       length = merged;
@@ -155,12 +155,12 @@ class RoundRunner {
   // Of a kernel that starts with ROUND_PARAMETERS.
   absl::Status Launch(const char* file, const char* kernel, Grid grid, const RoundArguments& round,
                       const auto&... rest) {
-    return lane_.Launch(points_.space.MakeProgram(file), kernel, grid, round, task_.limits,
-                        pass_.progress, task_.sums, task_.rows, leftovers_.which, leftovers_.tally,
-                        rest...);
+    return queue_.Launch(points_.space.MakeProgram(file), kernel, grid, round, task_.limits,
+                         pass_.progress, task_.sums, task_.rows, leftovers_.which, leftovers_.tally,
+                         rest...);
   }
 
-  Lane& lane_;
+  CommandQueue& queue_;
   const Rows& points_;
   const Filter* const filter_;
   const SearchTask& task_;
@@ -173,14 +173,14 @@ class RoundRunner {
 
 }  // namespace
 
-absl::StatusOr<Leftovers> RunRounds(Lane& lane, const Rows& points, const Filter* filter,
+absl::StatusOr<Leftovers> RunRounds(CommandQueue& queue, const Rows& points, const Filter* filter,
                                     const SearchTask& task, const Plan& plan) {
-  return RoundRunner(lane, points, filter, task).Run(plan);
+  return RoundRunner(queue, points, filter, task).Run(plan);
 }
 
-absl::Status RunScan(Lane& lane, const Rows& points, const SearchTask& task) {
+absl::Status RunScan(CommandQueue& queue, const Rows& points, const SearchTask& task) {
   const Problem problem{points.space, points.count, task.queries.count, task.k};
-  return RunRounds(lane, points, nullptr, task, PlanSearch(lane.facts(), problem, {})).status();
+  return RunRounds(queue, points, nullptr, task, PlanSearch(queue.facts(), problem, {})).status();
 }
 
 }  // namespace clserve::knn

@@ -15,10 +15,10 @@ struct Leftovers {
 };
 
 // `filter` has the plan's format. It is null for a scan, which leaves nothing.
-absl::StatusOr<Leftovers> RunRounds(Lane& lane, const Rows& points, const Filter* filter,
+absl::StatusOr<Leftovers> RunRounds(CommandQueue& queue, const Rows& points, const Filter* filter,
                                     const SearchTask& task, const Plan& plan);
 
 // Measures every point.
-absl::Status RunScan(Lane& lane, const Rows& points, const SearchTask& task);
+absl::Status RunScan(CommandQueue& queue, const Rows& points, const SearchTask& task);
 
 }  // namespace clserve::knn

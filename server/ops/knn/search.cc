@@ -73,9 +73,9 @@ struct Best {
 // One call of SearchPoints.
 class TiledSearch {
  public:
-  TiledSearch(Lane& lane, PointSet& points, Value& queries, int64_t k, double limit,
+  TiledSearch(CommandQueue& queue, PointSet& points, Value& queries, int64_t k, double limit,
               const ValueBuilder& indices, const ValueBuilder& distances)
-      : lane_(lane),
+      : queue_(queue),
         points_(points),
         space_(points.info().space),
         queries_(queries),
@@ -87,16 +87,16 @@ class TiledSearch {
 
   // Searches for all the queries, `tile` at a time.
   absl::Status Run(int64_t tile) {
-    if (tile < query_count() && !PlanChunks(lane_.facts(), points_.info()).resident) {
+    if (tile < query_count() && !PlanChunks(queue_.facts(), points_.info()).resident) {
       // Without room in host memory, each tile streams the points for itself.
       const absl::StatusOr<Bytes> parking =
-          lane_.device().host_budget().Allocate(query_count() * ParkedBytesPerQuery());
+          queue_.device().host_budget().Allocate(query_count() * ParkedBytesPerQuery());
       if (parking.ok()) return RunChunkByChunk(tile, *parking);
     }
     return ForEachTile(tile, [&](int64_t first, const Rows& queries) {
       Best best;
       return points_.ForEachChunk(
-          lane_, [&](const Chunk& chunk) { return SearchChunk(chunk, first, queries, best); });
+          queue_, [&](const Chunk& chunk) { return SearchChunk(chunk, first, queries, best); });
     });
   }
 
@@ -108,7 +108,7 @@ class TiledSearch {
   absl::Status ForEachTile(int64_t tile,
                            absl::FunctionRef<absl::Status(int64_t first, const Rows&)> visit) {
     for (int64_t first = 0; first < query_count(); first += tile) {
-      if (first > 0) RETURN_IF_ERROR(lane_.EndTile());
+      if (first > 0) RETURN_IF_ERROR(queue_.EndTile());
       ASSIGN_OR_RETURN(const Rows queries,
                        PrepareTile(first, std::min(tile, query_count() - first)));
       RETURN_IF_ERROR(visit(first, queries));
@@ -119,7 +119,7 @@ class TiledSearch {
   // Streams the points once, so that each chunk's tree or filter serves every tile. Between chunks,
   // a tile's best so far waits in `parking`.
   absl::Status RunChunkByChunk(int64_t tile, const Bytes& parking) {
-    return points_.ForEachChunk(lane_, [&](const Chunk& chunk) {
+    return points_.ForEachChunk(queue_, [&](const Chunk& chunk) {
       return ForEachTile(tile, [&](int64_t first, const Rows& queries) -> absl::Status {
         const Bytes parked =
             parking.Sub(first * ParkedBytesPerQuery(), queries.count * ParkedBytesPerQuery());
@@ -137,11 +137,11 @@ class TiledSearch {
     return k_ * (sizeof(int64_t) + space_.real_bytes()) + space_.real_bytes();
   }
 
-  // The bytes have arrived by the time of Unpark, since making a chunk waits for the lane.
+  // The bytes have arrived by the time of Unpark, since making a chunk waits for the queue.
   absl::Status Park(const Best& best, const Bytes& parked) {
     size_t offset = 0;
     for (const Buffer& part : {best.indices, best.values, best.limits}) {
-      RETURN_IF_ERROR(lane_.Read(part, 0, parked.Sub(offset, part.size())));
+      RETURN_IF_ERROR(queue_.Read(part, 0, parked.Sub(offset, part.size())));
       offset += part.size();
     }
     return absl::OkStatus();
@@ -149,12 +149,12 @@ class TiledSearch {
 
   absl::StatusOr<Best> Unpark(const Bytes& parked, int64_t queries) {
     Best best;
-    ASSIGN_OR_RETURN(best.indices, lane_.Allocate(queries * k_ * sizeof(int64_t)));
-    ASSIGN_OR_RETURN(best.values, lane_.Allocate(queries * k_ * space_.real_bytes()));
-    ASSIGN_OR_RETURN(best.limits, lane_.Allocate(queries * space_.real_bytes()));
+    ASSIGN_OR_RETURN(best.indices, queue_.Allocate(queries * k_ * sizeof(int64_t)));
+    ASSIGN_OR_RETURN(best.values, queue_.Allocate(queries * k_ * space_.real_bytes()));
+    ASSIGN_OR_RETURN(best.limits, queue_.Allocate(queries * space_.real_bytes()));
     size_t offset = 0;
     for (const Buffer& part : {best.indices, best.values, best.limits}) {
-      RETURN_IF_ERROR(lane_.Write(parked.Sub(offset, part.size()), part));
+      RETURN_IF_ERROR(queue_.Write(parked.Sub(offset, part.size()), part));
       offset += part.size();
     }
     return best;
@@ -168,34 +168,34 @@ class TiledSearch {
                     .limit = limit_,
                     .limits = best.limits,
                     .rescanned = &report_.rescanned_queries};
-    RETURN_IF_ERROR(task.AllocateResults(lane_));
+    RETURN_IF_ERROR(task.AllocateResults(queue_));
     Best folded;
     task.deliver = [&]() -> absl::Status {
       if (chunk.fetch_next) RETURN_IF_ERROR(chunk.fetch_next());
       ASSIGN_OR_RETURN(folded, Fold(chunk, first_query, task, best));
-      return preparer_.QueueCheck(lane_);
+      return preparer_.QueueCheck(queue_);
     };
-    ASSIGN_OR_RETURN(const Algorithm used, chunk.searcher->Search(lane_, task));
+    ASSIGN_OR_RETURN(const Algorithm used, chunk.searcher->Search(queue_, task));
     if (used == Algorithm::kKdTree) report_.algorithm = used;
     if (!folded.values) RETURN_IF_ERROR(task.deliver());
     best = folded;
-    return preparer_.Check(lane_);
+    return preparer_.Check(queue_);
   }
 
   absl::StatusOr<Rows> PrepareTile(int64_t first, int64_t count) {
     Buffer given;
     if (count == query_count()) {
-      ASSIGN_OR_RETURN(given, queries_.On(lane_));
+      ASSIGN_OR_RETURN(given, queries_.On(queue_));
     } else {
       const size_t row_bytes = space_.d * SizeOf(queries_.spec().dtype);
-      ASSIGN_OR_RETURN(given, lane_.Allocate(count * row_bytes));
-      RETURN_IF_ERROR(queries_.CopyTo(lane_, first * row_bytes, count * row_bytes, given));
+      ASSIGN_OR_RETURN(given, queue_.Allocate(count * row_bytes));
+      RETURN_IF_ERROR(queries_.CopyTo(queue_, first * row_bytes, count * row_bytes, given));
     }
-    ASSIGN_OR_RETURN(Rows rows, preparer_.Prepare(lane_, given, first, count));
+    ASSIGN_OR_RETURN(Rows rows, preparer_.Prepare(queue_, given, first, count));
     const PointsInfo& info = points_.info();
-    if (SearcherSeconds(lane_.facts(), space_, info.options, info.count, count, k_,
-                        points_.IsLoadedOn(lane_.facts())) > kCheckFirstSeconds) {
-      RETURN_IF_ERROR(preparer_.Check(lane_));
+    if (SearcherSeconds(queue_.facts(), space_, info.options, info.count, count, k_,
+                        points_.IsLoadedOn(queue_.facts())) > kCheckFirstSeconds) {
+      RETURN_IF_ERROR(preparer_.Check(queue_));
     }
     return rows;
   }
@@ -210,11 +210,12 @@ class TiledSearch {
     const bool into_distances = is_last && distances_.buffer();
     Best folded;
     ASSIGN_OR_RETURN(folded.indices,
-                     into_indices ? indices_.buffer() : lane_.Allocate(places * sizeof(int64_t)));
+                     into_indices ? indices_.buffer() : queue_.Allocate(places * sizeof(int64_t)));
     ASSIGN_OR_RETURN(folded.values, into_distances ? distances_.buffer()
-                                                   : lane_.Allocate(places * space_.real_bytes()));
-    ASSIGN_OR_RETURN(folded.limits,
-                     is_last ? Buffer() : lane_.Allocate(task.queries.count * space_.real_bytes()));
+                                                   : queue_.Allocate(places * space_.real_bytes()));
+    ASSIGN_OR_RETURN(
+        folded.limits,
+        is_last ? Buffer() : queue_.Allocate(task.queries.count * space_.real_bytes()));
     const Folding folding{.first_row = chunk.first_row,
                           .indices_offset = into_indices ? first_place : 0,
                           .values_offset = into_distances ? first_place : 0,
@@ -224,9 +225,9 @@ class TiledSearch {
                           .chunk_k = static_cast<uint32_t>(task.k),
                           .report = is_last ? ReportOf(space_.metric) : Report::kSum};
     const auto launch = [&](const char* kernel, size_t elements, const auto&... rest) {
-      return lane_.Launch(Program("knn/fold.cl").DefineType("REAL", space_.type), kernel,
-                          ElementGrid(lane_.facts(), elements), folding, task.sums, task.rows,
-                          chunk.ids, folded.values, folded.indices, rest...);
+      return queue_.Launch(Program("knn/fold.cl").DefineType("REAL", space_.type), kernel,
+                           ElementGrid(queue_.facts(), elements), folding, task.sums, task.rows,
+                           chunk.ids, folded.values, folded.indices, rest...);
     };
     RETURN_IF_ERROR(is_last && chunk.first_row == 0
                         ? launch("ReportChunk", CeilDiv(places, 4))
@@ -239,10 +240,10 @@ class TiledSearch {
   }
 
   absl::Status WriteTile(const ValueBuilder& output, size_t first_place, const Buffer& tile) {
-    return output.Write(lane_, first_place * SizeOf(output.spec().dtype), tile, tile.size());
+    return output.Write(queue_, first_place * SizeOf(output.spec().dtype), tile, tile.size());
   }
 
-  Lane& lane_;
+  CommandQueue& queue_;
   PointSet& points_;
   const Space space_;
   Value& queries_;
@@ -281,9 +282,9 @@ int64_t QueriesPerTile(const DeviceFacts& facts, const PointsInfo& info, DataTyp
   return std::clamp<int64_t>(TileBytes(facts) / per_query, one_fits ? 1 : 0, kMaxTileQueries);
 }
 
-absl::StatusOr<Outcome> SearchPoints(Lane& lane, PointSet& points, Value& queries, int64_t k,
-                                     double limit) {
-  const DeviceFacts& facts = lane.facts();
+absl::StatusOr<Outcome> SearchPoints(CommandQueue& queue, PointSet& points, Value& queries,
+                                     int64_t k, double limit) {
+  const DeviceFacts& facts = queue.facts();
   const int64_t count = queries.spec().shape[0];
   const int64_t most = QueriesPerTile(facts, points.info(), queries.spec().dtype, k);
   if (most == 0) {
@@ -293,15 +294,15 @@ absl::StatusOr<Outcome> SearchPoints(Lane& lane, PointSet& points, Value& querie
   }
   const std::vector<TensorSpec> specs = ResultSpecs(points.info().space, count, k);
   const size_t on_device = specs[0].bytes() <= kEagerResultBytes ? 0 : TileBytes(facts) / 2;
-  ASSIGN_OR_RETURN(const ValueBuilder indices, ValueBuilder::Create(lane, specs[0], on_device));
-  ASSIGN_OR_RETURN(const ValueBuilder distances, ValueBuilder::Create(lane, specs[1], on_device));
+  ASSIGN_OR_RETURN(const ValueBuilder indices, ValueBuilder::Create(queue, specs[0], on_device));
+  ASSIGN_OR_RETURN(const ValueBuilder distances, ValueBuilder::Create(queue, specs[1], on_device));
 
-  TiledSearch search(lane, points, queries, k, limit, indices, distances);
+  TiledSearch search(queue, points, queries, k, limit, indices, distances);
   RETURN_IF_ERROR(search.Run(CeilDiv(count, std::max<int64_t>(CeilDiv(count, most), 1))));
 
   Outcome outcome{.details = search.report()};
-  ASSIGN_OR_RETURN(outcome.outputs.emplace_back(), indices.Build(lane));
-  ASSIGN_OR_RETURN(outcome.outputs.emplace_back(), distances.Build(lane));
+  ASSIGN_OR_RETURN(outcome.outputs.emplace_back(), indices.Build(queue));
+  ASSIGN_OR_RETURN(outcome.outputs.emplace_back(), distances.Build(queue));
   return outcome;
 }
 

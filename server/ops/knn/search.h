@@ -16,7 +16,7 @@ int64_t QueriesPerTile(const DeviceFacts& facts, const PointsInfo& info, DataTyp
 
 // Searches a tile of queries at a time, folding chunk after chunk into its best k. The details are
 // a KnnReport.
-absl::StatusOr<Outcome> SearchPoints(Lane& lane, PointSet& points, Value& queries, int64_t k,
-                                     double limit);
+absl::StatusOr<Outcome> SearchPoints(CommandQueue& queue, PointSet& points, Value& queries,
+                                     int64_t k, double limit);
 
 }  // namespace clserve::knn

@@ -4,7 +4,7 @@
 #include <limits>
 #include <memory>
 
-#include "server/opencl/lane.h"
+#include "server/opencl/command_queue.h"
 #include "server/ops/knn/rows.h"
 
 namespace clserve::knn {
@@ -12,10 +12,10 @@ namespace clserve::knn {
 // One tile of queries against one chunk of points.
 struct SearchTask {
   // Gives the task its `sums` and `rows`.
-  absl::Status AllocateResults(Lane& lane) {
+  absl::Status AllocateResults(CommandQueue& queue) {
     const size_t places = queries.count * k;
-    ASSIGN_OR_RETURN(sums, lane.Allocate(places * queries.space.real_bytes()));
-    ASSIGN_OR_RETURN(rows, lane.Allocate(places * sizeof(uint32_t)));
+    ASSIGN_OR_RETURN(sums, queue.Allocate(places * queries.space.real_bytes()));
+    ASSIGN_OR_RETURN(rows, queue.Allocate(places * sizeof(uint32_t)));
     return absl::OkStatus();
   }
 
@@ -55,10 +55,10 @@ class Searcher {
   virtual ~Searcher() = default;
 
   // Builds what searches are likely to need, so that the first is as fast as the rest.
-  virtual absl::Status Build(Lane& lane) = 0;
+  virtual absl::Status Build(CommandQueue& queue) = 0;
 
   // Queues the search, calling EndTile within long work, and says what it used.
-  virtual absl::StatusOr<Algorithm> Search(Lane& lane, const SearchTask& task) = 0;
+  virtual absl::StatusOr<Algorithm> Search(CommandQueue& queue, const SearchTask& task) = 0;
 };
 
 using SearcherPtr = std::shared_ptr<Searcher>;

@@ -35,14 +35,14 @@ absl::StatusOr<Shape> BroadcastShape(const Shape& a, const Shape& b) {
 
 // An input on the device, stretched to the shape of the output.
 struct Operand {
-  static absl::StatusOr<Operand> Of(Lane& lane, Value& input, const TensorSpec& output) {
+  static absl::StatusOr<Operand> Of(CommandQueue& queue, Value& input, const TensorSpec& output) {
     Shape shape = input.spec().shape;
     shape.insert(shape.begin(), output.shape.size() - shape.size(), 1);
     View view = View::Dense(shape);
     for (size_t i = 0; i < shape.size(); ++i) {
       if (shape[i] == 1) view.axes[i] = {.size = output.shape[i], .stride = 0};
     }
-    ASSIGN_OR_RETURN(Buffer data, input.On(lane));
+    ASSIGN_OR_RETURN(Buffer data, input.On(queue));
     return Operand{input.spec(), view.Collapsed(), shape == output.shape, std::move(data)};
   }
 
@@ -81,46 +81,48 @@ class MultiplyOperation final : public Operation {
 
   std::vector<TensorSpec> OutputSpecs() const override { return {output_}; }
 
-  absl::StatusOr<Outcome> Run(Lane& lane, std::span<const ValuePtr> inputs) const override {
+  absl::StatusOr<Outcome> Run(CommandQueue& queue,
+                              std::span<const ValuePtr> inputs) const override {
     // The order does not change the product, so one kernel serves both: the lesser type first,
     // which puts a float last, and of equal types the larger tensor.
     const auto order = [](const ValuePtr& input) {
       return std::pair(input->spec().dtype, -input->spec().elements());
     };
     const auto [first, second] = std::ranges::minmax(inputs[0], inputs[1], {}, order);
-    ASSIGN_OR_RETURN(Buffer output, lane.Allocate(output_.bytes()));
+    ASSIGN_OR_RETURN(Buffer output, queue.Allocate(output_.bytes()));
     if (output_.elements() > 0) {
-      ASSIGN_OR_RETURN(const Operand a, Operand::Of(lane, *first, output_));
-      ASSIGN_OR_RETURN(const Operand b, Operand::Of(lane, *second, output_));
-      RETURN_IF_ERROR(lane.facts().shape == LaunchShape::kGpu ? FillInGpuShape(lane, a, b, output)
-                                                              : FillInCpuShape(lane, a, b, output));
+      ASSIGN_OR_RETURN(const Operand a, Operand::Of(queue, *first, output_));
+      ASSIGN_OR_RETURN(const Operand b, Operand::Of(queue, *second, output_));
+      RETURN_IF_ERROR(queue.facts().shape == LaunchShape::kGpu
+                          ? FillInGpuShape(queue, a, b, output)
+                          : FillInCpuShape(queue, a, b, output));
     }
     return Outcome{{Value::OnDevice(output_, std::move(output))}};
   }
 
  private:
-  absl::Status FillInGpuShape(Lane& lane, const Operand& a, const Operand& b,
+  absl::Status FillInGpuShape(CommandQueue& queue, const Operand& a, const Operand& b,
                               const Buffer& output) const {
     const int64_t elements = output_.elements();
-    const GpuLaunch launch(lane.facts(), elements, elements, ChoosePacking(a, b, output_.dtype));
+    const GpuLaunch launch(queue.facts(), elements, elements, ChoosePacking(a, b, output_.dtype));
     Program program = launch.MakeProgram("multiply/gpu.cl")
                           .Define("A_IS_DENSE", a.is_dense ? 1 : 0)
                           .Define("B_IS_DENSE", b.is_dense ? 1 : 0);
     const Rule rule = DefineRule(a.spec.dtype, b.spec.dtype, output_, options_, program);
-    return launch.Run(lane, [&](Grid grid, const GpuTile& tile) {
-      return lane.Launch(program, "Multiply", grid, a.data, launch.MakeView(a.view), b.data,
-                         launch.MakeView(b.view), rule, output, tile);
+    return launch.Run(queue, [&](Grid grid, const GpuTile& tile) {
+      return queue.Launch(program, "Multiply", grid, a.data, launch.MakeView(a.view), b.data,
+                          launch.MakeView(b.view), rule, output, tile);
     });
   }
 
-  absl::Status FillInCpuShape(Lane& lane, const Operand& a, const Operand& b,
+  absl::Status FillInCpuShape(CommandQueue& queue, const Operand& a, const Operand& b,
                               const Buffer& output) const {
     const CpuLaunch launch(output_.elements(), static_cast<int>(SizeOf(output_.dtype)));
     Program program = launch.MakeProgram("multiply/cpu.cl");
     const Rule rule = DefineRule(a.spec.dtype, b.spec.dtype, output_, options_, program);
-    return launch.Run(lane, [&](Grid grid, const CpuTile& tile) {
-      return lane.Launch(program, "Multiply", grid, a.data, launch.MakeView(a.view, a.spec), b.data,
-                         launch.MakeView(b.view, b.spec), rule, output, tile);
+    return launch.Run(queue, [&](Grid grid, const CpuTile& tile) {
+      return queue.Launch(program, "Multiply", grid, a.data, launch.MakeView(a.view, a.spec),
+                          b.data, launch.MakeView(b.view, b.spec), rule, output, tile);
     });
   }
 

@@ -35,7 +35,7 @@ View Paired(View units) {
   return units.Collapsed();
 }
 
-absl::Status CopyInGpuShape(Lane& lane, const View& view, const TensorSpec& spec,
+absl::Status CopyInGpuShape(CommandQueue& queue, const View& view, const TensorSpec& spec,
                             const Buffer& input, const Buffer& output) {
   // It moves the widest units it can: an RGBA pixel as one, not as four.
   View units = view.Collapsed();
@@ -48,21 +48,21 @@ absl::Status CopyInGpuShape(Lane& lane, const View& view, const TensorSpec& spec
   const Packing packing =
       long_runs ? Packing{16 / bytes, kRunPackets}
                 : Packing{sparse ? 1 : std::min(16 / bytes, kGatherLanes), kGatherPackets};
-  const GpuLaunch launch(lane.facts(), output.size() / bytes, spec.bytes() / bytes, packing);
+  const GpuLaunch launch(queue.facts(), output.size() / bytes, spec.bytes() / bytes, packing);
   const Program program = launch.MakeProgram("slice/gpu.cl")
                               .Define("BYTES", bytes)
                               .Define("LONG_RUNS", long_runs ? 1 : 0);
-  return launch.Run(lane, [&](Grid grid, const GpuTile& tile) {
-    return lane.Launch(program, "Slice", grid, input, launch.MakeView(units), output, tile);
+  return launch.Run(queue, [&](Grid grid, const GpuTile& tile) {
+    return queue.Launch(program, "Slice", grid, input, launch.MakeView(units), output, tile);
   });
 }
 
-absl::Status CopyInCpuShape(Lane& lane, const View& view, const TensorSpec& spec,
+absl::Status CopyInCpuShape(CommandQueue& queue, const View& view, const TensorSpec& spec,
                             const Buffer& input, const Buffer& output) {
   const CpuLaunch launch(output.size(), 1);
-  return launch.Run(lane, [&](Grid grid, const CpuTile& tile) {
-    return lane.Launch(launch.MakeProgram("slice/cpu.cl"), "Slice", grid, input,
-                       launch.MakeView(view, spec), output, tile);
+  return launch.Run(queue, [&](Grid grid, const CpuTile& tile) {
+    return queue.Launch(launch.MakeProgram("slice/cpu.cl"), "Slice", grid, input,
+                        launch.MakeView(view, spec), output, tile);
   });
 }
 
@@ -73,12 +73,13 @@ class SliceOperation final : public Operation {
 
   std::vector<TensorSpec> OutputSpecs() const override { return {output_}; }
 
-  absl::StatusOr<Outcome> Run(Lane& lane, std::span<const ValuePtr> inputs) const override {
-    ASSIGN_OR_RETURN(Buffer output, lane.Allocate(output_.bytes()));
+  absl::StatusOr<Outcome> Run(CommandQueue& queue,
+                              std::span<const ValuePtr> inputs) const override {
+    ASSIGN_OR_RETURN(Buffer output, queue.Allocate(output_.bytes()));
     if (output_.elements() > 0) {
-      ASSIGN_OR_RETURN(const Buffer input, inputs[0]->On(lane));
-      const auto copy = lane.facts().shape == LaunchShape::kGpu ? CopyInGpuShape : CopyInCpuShape;
-      RETURN_IF_ERROR(copy(lane, view_, inputs[0]->spec(), input, output));
+      ASSIGN_OR_RETURN(const Buffer input, inputs[0]->On(queue));
+      const auto copy = queue.facts().shape == LaunchShape::kGpu ? CopyInGpuShape : CopyInCpuShape;
+      RETURN_IF_ERROR(copy(queue, view_, inputs[0]->spec(), input, output));
     }
     return Outcome{{Value::OnDevice(output_, std::move(output))}};
   }

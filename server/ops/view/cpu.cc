@@ -85,10 +85,10 @@ CpuView CpuLaunch::MakeView(const View& view, const TensorSpec& input) const {
   return result;
 }
 
-absl::Status CpuLaunch::Run(Lane& lane,
+absl::Status CpuLaunch::Run(CommandQueue& queue,
                             absl::FunctionRef<absl::Status(Grid, const CpuTile&)> launch) const {
-  return ForEachTile(lane, positions_, [&](int64_t begin, int64_t end) {
-    const int64_t items = kCpuItemsPerUnit * lane.facts().compute_units;
+  return ForEachTile(queue, positions_, [&](int64_t begin, int64_t end) {
+    const int64_t items = kCpuItemsPerUnit * queue.facts().compute_units;
     const CpuTile tile = {.begin = begin,
                           .end = end,
                           .length = RoundUp(CeilDiv(end - begin, items), kCpuBlock),

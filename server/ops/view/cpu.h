@@ -57,7 +57,8 @@ class CpuLaunch {
   // `view` is not empty.
   CpuView MakeView(const View& view, const TensorSpec& input) const;
 
-  absl::Status Run(Lane& lane, absl::FunctionRef<absl::Status(Grid, const CpuTile&)> launch) const;
+  absl::Status Run(CommandQueue& queue,
+                   absl::FunctionRef<absl::Status(Grid, const CpuTile&)> launch) const;
 
  private:
   int64_t positions_;

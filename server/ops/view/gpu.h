@@ -52,7 +52,8 @@ class GpuLaunch {
   // `view` is collapsed, and not empty.
   GpuView MakeView(const View& view) const;
 
-  absl::Status Run(Lane& lane, absl::FunctionRef<absl::Status(Grid, const GpuTile&)> launch) const;
+  absl::Status Run(CommandQueue& queue,
+                   absl::FunctionRef<absl::Status(Grid, const GpuTile&)> launch) const;
 
  private:
   int index_bits_;

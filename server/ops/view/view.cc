@@ -52,12 +52,12 @@ int64_t RepeatLength(const View& view, int64_t spacing) {
   return longest;
 }
 
-absl::Status ForEachTile(Lane& lane, int64_t positions,
+absl::Status ForEachTile(CommandQueue& queue, int64_t positions,
                          absl::FunctionRef<absl::Status(int64_t, int64_t)> launch) {
   // Some milliseconds of work, and a whole number of packets or blocks.
-  const int64_t size = lane.facts().is_cpu ? 15 << 21 : int64_t{1} << 31;
+  const int64_t size = queue.facts().is_cpu ? 15 << 21 : int64_t{1} << 31;
   for (int64_t begin = 0; begin < positions; begin += size) {
-    if (begin > 0) RETURN_IF_ERROR(lane.EndTile());
+    if (begin > 0) RETURN_IF_ERROR(queue.EndTile());
     RETURN_IF_ERROR(launch(begin, std::min(begin + size, positions)));
   }
   return absl::OkStatus();

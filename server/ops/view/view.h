@@ -7,7 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "common/tensor.h"
-#include "server/opencl/lane.h"
+#include "server/opencl/command_queue.h"
 
 namespace clserve {
 
@@ -45,7 +45,7 @@ std::vector<Repetition> FindRepetitions(const View& view);
 int64_t RepeatLength(const View& view, int64_t spacing);
 
 // Calls `launch` with the begin and end of each tile of `positions`.
-absl::Status ForEachTile(Lane& lane, int64_t positions,
+absl::Status ForEachTile(CommandQueue& queue, int64_t positions,
                          absl::FunctionRef<absl::Status(int64_t, int64_t)> launch);
 
 }  // namespace clserve

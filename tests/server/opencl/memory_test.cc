@@ -8,65 +8,65 @@
 namespace clserve {
 namespace {
 
-ValuePtr KeepPattern(Lane& lane, int64_t size, uint32_t seed) {
-  return Value::Borrowing(PatternTensor(size, seed))->Keep(lane).value();
+ValuePtr KeepPattern(CommandQueue& queue, int64_t size, uint32_t seed) {
+  return Value::Borrowing(PatternTensor(size, seed))->Keep(queue).value();
 }
 
 TEST(LaneTest, CopiesOfAnySizeArriveInOrder) {
   const TestDevices machine(64 * kMiB);
-  const Device::LaneLoan lane = machine.Borrow();
+  const Device::QueueLoan queue = machine.Borrow();
   std::mt19937 random(1);
   std::string model(24 * kMiB, '\0');
-  ASSERT_OK_AND_ASSIGN(const Buffer buffer, lane->Allocate(model.size()));
-  ASSERT_OK(lane->Fill(buffer, 0));
+  ASSERT_OK_AND_ASSIGN(const Buffer buffer, queue->Allocate(model.size()));
+  ASSERT_OK(queue->Fill(buffer, 0));
   std::vector<std::pair<Bytes, std::string>> reads;
   for (uint32_t step = 0; step < 150; ++step) {
     const size_t size = random() % (size_t{4} << (random() % 22));
     const size_t offset = random() % (model.size() - size);
     const Bytes data = Pattern(size, step);
     if (step % 3 == 0) {
-      ASSERT_OK(lane->Read(buffer, offset, data));
+      ASSERT_OK(queue->Read(buffer, offset, data));
       reads.emplace_back(data, model.substr(offset, size));
       continue;
     }
     const Bytes pieces[] = {data.Sub(0, size / 3), Bytes(), data.Sub(size / 3, size - size / 3)};
-    ASSERT_OK(step % 3 == 1 ? lane->Write(data, buffer, offset)
-                            : lane->Gather(pieces, buffer, offset));
+    ASSERT_OK(step % 3 == 1 ? queue->Write(data, buffer, offset)
+                            : queue->Gather(pieces, buffer, offset));
     model.replace(offset, size, data.view().data(), size);
   }
-  ASSERT_OK(lane->Finish());
+  ASSERT_OK(queue->Finish());
   for (const auto& [read, expected] : reads) EXPECT_TRUE(read.view() == expected);
 }
 
 TEST(LaneTest, LaterCommandsWaitForAWriteThatWentAhead) {
   const TestDevices machine(64 * kMiB);
-  const Device::LaneLoan lane = machine.Borrow();
+  const Device::QueueLoan queue = machine.Borrow();
   const Bytes data = Pattern(20 * kMiB, 1);
-  ASSERT_OK_AND_ASSIGN(const Buffer buffer, lane->Allocate(data.size()));
-  ASSERT_OK(lane->Write(data, buffer, 0, Lane::Order::kAhead));
-  EXPECT_TRUE(Holds(*Value::OnDevice({DataType::kUint8, {20 * kMiB}}, buffer), *lane, data));
+  ASSERT_OK_AND_ASSIGN(const Buffer buffer, queue->Allocate(data.size()));
+  ASSERT_OK(queue->Write(data, buffer, 0, CommandQueue::Order::kAhead));
+  EXPECT_TRUE(Holds(*Value::OnDevice({DataType::kUint8, {20 * kMiB}}, buffer), *queue, data));
 }
 
 TEST(BufferPoolTest, MixedSizesLeaveRoomForLargeValuesAndThenAllocateNothing) {
   constexpr size_t kBudget = 64 * kMiB;
   const TestDevices machine(kBudget, /*host_bytes=*/0);
-  const Device::LaneLoan lane = machine.Borrow();
+  const Device::QueueLoan queue = machine.Borrow();
   std::mt19937 random(2);
   std::vector<Buffer> held(12);
   for (int step = 0; step < 2000; ++step) {
     ASSERT_OK_AND_ASSIGN(held[random() % held.size()],
-                         lane->Allocate(random() % (size_t{1} << (random() % 23))));
+                         queue->Allocate(random() % (size_t{1} << (random() % 23))));
   }
   int64_t allocations = 0;
   for (int round = 0; round < 3; ++round) {
     held.assign(3, Buffer());
     allocations = machine.devices[0]->counters().driver_allocations;
     for (Buffer& buffer : held) {
-      ASSERT_OK_AND_ASSIGN(buffer, lane->Allocate(kBudget * 3 / 10));
+      ASSERT_OK_AND_ASSIGN(buffer, queue->Allocate(kBudget * 3 / 10));
     }
   }
   EXPECT_EQ(machine.devices[0]->counters().driver_allocations, allocations);
-  EXPECT_TRUE(FailsWith(lane->Allocate(kBudget / 5), absl::StatusCode::kResourceExhausted));
+  EXPECT_TRUE(FailsWith(queue->Allocate(kBudget / 5), absl::StatusCode::kResourceExhausted));
   held.clear();
   EXPECT_EQ(machine.devices[0]->counters().used_bytes, 0);
 }
@@ -74,42 +74,42 @@ TEST(BufferPoolTest, MixedSizesLeaveRoomForLargeValuesAndThenAllocateNothing) {
 TEST(ValueTest, TheLeastRecentlyUsedIdleValueMovesToTheHostAndComesBack) {
   const TestDevices machine(4 * kMiB);
   const Device& device = *machine.devices[0];
-  const Device::LaneLoan lane = machine.Borrow();
+  const Device::QueueLoan queue = machine.Borrow();
   std::vector<ValuePtr> values;
-  for (uint32_t i = 0; i < 4; ++i) values.push_back(KeepPattern(*lane, kMiB, i));
-  ASSERT_OK_AND_ASSIGN(const Buffer in_use, values[1]->On(*lane));
-  for (const int i : {2, 3, 0}) ASSERT_OK(values[i]->On(*lane));
+  for (uint32_t i = 0; i < 4; ++i) values.push_back(KeepPattern(*queue, kMiB, i));
+  ASSERT_OK_AND_ASSIGN(const Buffer in_use, values[1]->On(*queue));
+  for (const int i : {2, 3, 0}) ASSERT_OK(values[i]->On(*queue));
 
-  values.push_back(KeepPattern(*lane, kMiB, 4));
+  values.push_back(KeepPattern(*queue, kMiB, 4));
   for (int i = 0; i < 5; ++i) EXPECT_EQ(values[i]->IsOn(device), i != 2) << i;
   EXPECT_EQ(machine.host.used(), kMiB);
 
-  ASSERT_OK(values[2]->On(*lane));
+  ASSERT_OK(values[2]->On(*queue));
   EXPECT_TRUE(values[2]->IsOn(device));
   EXPECT_EQ(machine.host.used(), kMiB);
-  for (uint32_t i = 0; i < 5; ++i) EXPECT_TRUE(Holds(*values[i], *lane, Pattern(kMiB, i)));
+  for (uint32_t i = 0; i < 5; ++i) EXPECT_TRUE(Holds(*values[i], *queue, Pattern(kMiB, i)));
 }
 
 TEST(ValueTest, AReservedDeviceOutwaitsATransfer) {
   const TestDevices machine(2 * kMiB);
-  const Device::LaneLoan lane = machine.Borrow();
-  const ValuePtr value = KeepPattern(*lane, 2 * kMiB, 0);
-  Device::LaneLoan transfer = machine.Borrow();
+  const Device::QueueLoan queue = machine.Borrow();
+  const ValuePtr value = KeepPattern(*queue, 2 * kMiB, 0);
+  Device::QueueLoan transfer = machine.Borrow();
   ASSERT_OK(value->ReadInto(*transfer, 0, Bytes::Allocate(1)));
-  EXPECT_TRUE(FailsWith(lane->Allocate(kMiB), absl::StatusCode::kResourceExhausted));
+  EXPECT_TRUE(FailsWith(queue->Allocate(kMiB), absl::StatusCode::kResourceExhausted));
   machine.devices[0]->set_reserved(true);
   const std::jthread ending([&] { transfer.reset(); });
-  EXPECT_OK(lane->Allocate(kMiB));
+  EXPECT_OK(queue->Allocate(kMiB));
 }
 
 TEST(ValueTest, WithBothBudgetsFullANewValueIsRefusedAndNoneIsLost) {
   const TestDevices machine(2 * kMiB, 2 * kMiB);
-  const Device::LaneLoan lane = machine.Borrow();
+  const Device::QueueLoan queue = machine.Borrow();
   std::vector<ValuePtr> values;
-  for (uint32_t i = 0; i < 4; ++i) values.push_back(KeepPattern(*lane, kMiB, i));
-  EXPECT_TRUE(FailsWith(Value::Borrowing(PatternTensor(kMiB, 9))->Keep(*lane),
+  for (uint32_t i = 0; i < 4; ++i) values.push_back(KeepPattern(*queue, kMiB, i));
+  EXPECT_TRUE(FailsWith(Value::Borrowing(PatternTensor(kMiB, 9))->Keep(*queue),
                         absl::StatusCode::kResourceExhausted));
-  for (uint32_t i = 0; i < 4; ++i) EXPECT_TRUE(Holds(*values[i], *lane, Pattern(kMiB, i)));
+  for (uint32_t i = 0; i < 4; ++i) EXPECT_TRUE(Holds(*values[i], *queue, Pattern(kMiB, i)));
 }
 
 TEST(ValueTest, SurvivesThreadsThatPullItBetweenTwoTightDevices) {
@@ -122,13 +122,14 @@ TEST(ValueTest, SurvivesThreadsThatPullItBetweenTwoTightDevices) {
     int right = 0;
     for (int step = 0; step < 100; ++step) {
       const uint32_t i = random() % values.size();
-      const Device::LaneLoan lane = machine.Borrow(thread % 2);
+      const Device::QueueLoan queue = machine.Borrow(thread % 2);
       absl::StatusOr<Buffer> buffer;
       // The other thread may take the room that this one has just made.
       do {
-        buffer = values[i]->On(*lane);
+        buffer = values[i]->On(*queue);
       } while (absl::IsResourceExhausted(buffer.status()));
-      right += Holds(*Value::OnDevice(values[i]->spec(), buffer.value()), *lane, Pattern(kSize, i));
+      right +=
+          Holds(*Value::OnDevice(values[i]->spec(), buffer.value()), *queue, Pattern(kSize, i));
     }
     return right;
   };

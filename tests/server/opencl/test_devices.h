@@ -19,7 +19,7 @@ struct TestDevices {
     }
   }
 
-  Device::LaneLoan Borrow(int device = 0) const { return devices[device]->BorrowLane().value(); }
+  Device::QueueLoan Borrow(int device = 0) const { return devices[device]->BorrowQueue().value(); }
 
   Budget host;
   std::vector<std::unique_ptr<Device>> devices;
@@ -39,9 +39,10 @@ inline Tensor PatternTensor(int64_t size, uint32_t seed) {
   return {{DataType::kUint8, {size}}, Pattern(size, seed)};
 }
 
-inline bool Holds(Value& value, Lane& lane, const Bytes& expected) {
+inline bool Holds(Value& value, CommandQueue& queue, const Bytes& expected) {
   const Bytes read = Bytes::Allocate(value.spec().bytes());
-  return value.ReadInto(lane, 0, read).ok() && lane.Finish().ok() && read.view() == expected.view();
+  return value.ReadInto(queue, 0, read).ok() && queue.Finish().ok() &&
+         read.view() == expected.view();
 }
 
 }  // namespace clserve

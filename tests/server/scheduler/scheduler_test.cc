@@ -19,16 +19,17 @@ struct Echo final : Operation {
   std::vector<TensorSpec> OutputSpecs() const override { return {spec}; }
   double ExtraSeconds(const DeviceFacts& /*facts*/) const override { return seconds; }
   std::string RowwiseKey() const override { return key; }
-  absl::StatusOr<Outcome> Run(Lane& lane, std::span<const ValuePtr> inputs) const override {
-    ASSIGN_OR_RETURN(const Buffer buffer, inputs[0]->On(lane));
-    if (before) RETURN_IF_ERROR(before(lane, buffer));
+  absl::StatusOr<Outcome> Run(CommandQueue& queue,
+                              std::span<const ValuePtr> inputs) const override {
+    ASSIGN_OR_RETURN(const Buffer buffer, inputs[0]->On(queue));
+    if (before) RETURN_IF_ERROR(before(queue, buffer));
     return Outcome{{Value::OnDevice(inputs[0]->spec(), buffer)}};
   }
 
   TensorSpec spec;
   double seconds = 0;
   std::string key;
-  std::function<absl::Status(Lane&, const Buffer&)> before;
+  std::function<absl::Status(CommandQueue&, const Buffer&)> before;
 };
 
 class SchedulerTest : public testing::Test {
@@ -78,7 +79,7 @@ class SchedulerTest : public testing::Test {
   // Makes a job wait until the gate opens.
   decltype(Echo::before) PassGate() {
     gate_.Close();
-    return [this](Lane&, const Buffer&) {
+    return [this](CommandQueue&, const Buffer&) {
       gate_.Pass();
       return absl::OkStatus();
     };
@@ -86,7 +87,7 @@ class SchedulerTest : public testing::Test {
 
   // Takes every place for jobs of this length until the gate opens.
   void Occupy(double seconds) {
-    const DeviceQueue& queue = *scheduler_->queues()[0];
+    const JobQueue& queue = *scheduler_->queues()[0];
     const int places = static_cast<int>(queue.places(seconds));
     for (int i = 0; i < places; ++i) {
       // The first may run on the thread that submits it.
@@ -116,7 +117,7 @@ TEST_F(SchedulerTest, CancelledJobsNeverRun) {
   Start();
   Occupy(kLong);
   std::atomic<int> runs = 0;
-  const auto count = [&](Lane&, const Buffer&) {
+  const auto count = [&](CommandQueue&, const Buffer&) {
     ++runs;
     return absl::OkStatus();
   };
@@ -134,12 +135,13 @@ TEST_F(SchedulerTest, CancelledJobsNeverRun) {
 TEST_F(SchedulerTest, ALongJobStopsAtTheNextTileOnceCancelled) {
   Start();
   std::atomic<int> tiles = 0;
-  Submitted& endless = Submit(kLong, [&](Lane& lane, const Buffer& buffer) -> absl::Status {
-    for (;; ++tiles) {
-      RETURN_IF_ERROR(lane.Fill(buffer, 0));
-      RETURN_IF_ERROR(lane.EndTile());
-    }
-  });
+  Submitted& endless =
+      Submit(kLong, [&](CommandQueue& queue, const Buffer& buffer) -> absl::Status {
+        for (;; ++tiles) {
+          RETURN_IF_ERROR(queue.Fill(buffer, 0));
+          RETURN_IF_ERROR(queue.EndTile());
+        }
+      });
   ASSERT_TRUE(Eventually([&] { return tiles > 3; }));
   EXPECT_TRUE(Submit(0).Echoed());
   endless.cancelled = true;
@@ -165,7 +167,7 @@ TEST_F(SchedulerTest, ABadOrCancelledJobDoesNotTouchThoseMergedWithIt) {
   Start();
   Occupy(kShort);
   // Only a pass that includes the job of 1,000 rows is that large.
-  const auto refuse_large = [](Lane&, const Buffer& rows) {
+  const auto refuse_large = [](CommandQueue&, const Buffer& rows) {
     return rows.size() >= 1000 ? Invalid("bad row") : absl::OkStatus();
   };
   std::vector<Submitted*> jobs(7);
@@ -180,7 +182,7 @@ TEST_F(SchedulerTest, ABadOrCancelledJobDoesNotTouchThoseMergedWithIt) {
 TEST_F(SchedulerTest, WaitingTinyJobsRunTogetherAndFailOneByOne) {
   Start();
   Occupy(0);
-  const auto refuse = [](Lane&, const Buffer&) { return Invalid("bad"); };
+  const auto refuse = [](CommandQueue&, const Buffer&) { return Invalid("bad"); };
   const Submitted* jobs[] = {&Submit(0), &Submit(0, refuse), &Submit(0)};
   gate_.Open();
   EXPECT_TRUE(jobs[0]->Echoed());
@@ -192,15 +194,15 @@ TEST_F(SchedulerTest, AJobThatOverwritesItsInputNeverReadsItsOwnResult) {
   Start();
   Occupy(0);
   std::vector<uint32_t> seen;
-  const auto increment = [&](Lane& lane, const Buffer& word) -> absl::Status {
-    ASSIGN_OR_RETURN(const std::vector<uint32_t> value, lane.Fetch<uint32_t>(word, 1));
+  const auto increment = [&](CommandQueue& queue, const Buffer& word) -> absl::Status {
+    ASSIGN_OR_RETURN(const std::vector<uint32_t> value, queue.Fetch<uint32_t>(word, 1));
     seen.push_back(value[0]);
-    return lane.Fill(word, value[0] + 1);
+    return queue.Fill(word, value[0] + 1);
   };
   Submitted& in_place = Submit(0, increment, sizeof(uint32_t));
   // The job waits behind the gate meanwhile.
   in_place.job.results[0].target = in_place.input;
-  const Submitted& bad = Submit(0, [](Lane&, const Buffer&) { return Invalid("bad"); });
+  const Submitted& bad = Submit(0, [](CommandQueue&, const Buffer&) { return Invalid("bad"); });
   gate_.Open();
   EXPECT_OK(in_place.Wait());
   EXPECT_TRUE(absl::IsInvalidArgument(bad.Wait()));
@@ -212,8 +214,8 @@ TEST_F(SchedulerTest, AJobThatLacksMemoryBesideOthersRunsAgainAlone) {
   Start();
   gate_.Close();
   std::atomic<int> attempts = 0;
-  const auto take_most = [&](Lane& lane, const Buffer&) -> absl::Status {
-    const absl::StatusOr<Buffer> workspace = lane.Allocate(3 * kMiB);
+  const auto take_most = [&](CommandQueue& queue, const Buffer&) -> absl::Status {
+    const absl::StatusOr<Buffer> workspace = queue.Allocate(3 * kMiB);
     ++attempts;
     if (workspace.ok()) gate_.Pass();
     return workspace.status();
@@ -231,7 +233,7 @@ TEST_F(SchedulerTest, ShortJobsPassALongOneThatRunsAgain) {
   Start();
   gate_.Close();
   std::atomic<int> attempts = 0;
-  const Submitted& retried = Submit(kLong, [&](Lane&, const Buffer&) {
+  const Submitted& retried = Submit(kLong, [&](CommandQueue&, const Buffer&) {
     if (++attempts == 1) return absl::ResourceExhaustedError("full");
     gate_.Pass();
     return absl::OkStatus();
@@ -253,7 +255,7 @@ TEST_F(SchedulerTest, ALongJobThatLacksMemoryBesideAShortOneWaitsForIt) {
   Start();
   Occupy(kShort);
   std::atomic<int> attempts = 0;
-  const Submitted& retried = Submit(kLong, [&](Lane&, const Buffer&) {
+  const Submitted& retried = Submit(kLong, [&](CommandQueue&, const Buffer&) {
     const bool crowded = gate_.waiting() > 0;
     ++attempts;
     return crowded ? absl::ResourceExhaustedError("full") : absl::OkStatus();
@@ -268,7 +270,7 @@ TEST_F(SchedulerTest, TinyJobsGoOnWhileAShortOneWaitsForTheWholeDevice) {
   Start();
   Occupy(kLong);
   std::atomic<int> attempts = 0;
-  const Submitted& needy = Submit(kShort, [&](Lane&, const Buffer&) {
+  const Submitted& needy = Submit(kShort, [&](CommandQueue&, const Buffer&) {
     return ++attempts == 1 ? absl::ResourceExhaustedError("full") : absl::OkStatus();
   });
   ASSERT_TRUE(Eventually([&] { return attempts == 1 && scheduler_->queues()[0]->waiting() == 1; }));
@@ -286,7 +288,7 @@ TEST_F(SchedulerTest, AJobThatCanNeverFitIsRefusedBeforeItRuns) {
 
 TEST_F(SchedulerTest, AnExceptionFailsOneJob) {
   Start();
-  const auto run_out = [](Lane&, const Buffer&) -> absl::Status { throw std::bad_alloc(); };
+  const auto run_out = [](CommandQueue&, const Buffer&) -> absl::Status { throw std::bad_alloc(); };
   EXPECT_TRUE(absl::IsResourceExhausted(Submit(0, run_out).Wait()));
   EXPECT_TRUE(Submit(0).Echoed());
 }
@@ -298,8 +300,8 @@ TEST_F(SchedulerTest, AFasterDeviceTakesMoreOfASplitJob) {
   // The second device ends its first range only when the first has taken all the others.
   const Submitted& split = Submit(
       kLong,
-      [&](Lane& lane, const Buffer& rows) {
-        const bool slow = &lane.device() == machine_->devices[1].get();
+      [&](CommandQueue& queue, const Buffer& rows) {
+        const bool slow = &queue.device() == machine_->devices[1].get();
         (slow ? slow_rows : fast_rows) += rows.size();
         Eventually([&] { return slow ? fast_rows + slow_rows == 8000 : slow_rows > 0; });
         return absl::OkStatus();

@@ -2,8 +2,8 @@
 #include <filesystem>
 #include <future>
 
-#include "server/store/handle_table.h"
-#include "server/store/index_catalog.h"
+#include "server/handles/handle_table.h"
+#include "server/index/index_catalog.h"
 #include "tests/server/opencl/test_devices.h"
 #include "tests/support/status_matchers.h"
 

@@ -48,21 +48,21 @@ int64_t MaxSortedNode(const Space& space, int64_t leaf_size) {
 // Divides the points among the nodes, as kernels/knn/tree/split.cl describes.
 class Splitter {
  public:
-  Splitter(Lane& lane, const Rows& points, const Tree& tree, Splitting splitting)
-      : lane_(lane),
+  Splitter(CommandQueue& queue, const Rows& points, const Tree& tree, Splitting splitting)
+      : queue_(queue),
         data_(points.values),
         tree_(tree),
         shape_(tree.shape),
-        on_gpu_(HasGpuShape(lane.facts())),
+        on_gpu_(HasGpuShape(queue.facts())),
         program_(
             tree.space.MakeProgram(on_gpu_ ? "knn/tree/split_gpu.cl" : "knn/tree/split_cpu.cl")),
         cyclic_(splitting == Splitting::kCyclic ? 1 : 0) {}
 
   // Returns the key at each position.
   absl::StatusOr<Buffer> Run() {
-    ASSIGN_OR_RETURN(keys_, lane_.Allocate(shape_.n * sizeof(uint64_t)));
-    RETURN_IF_ERROR(
-        lane_.Launch(program_, "NumberRows", ElementGrid(lane_.facts(), shape_.n), shape_, keys_));
+    ASSIGN_OR_RETURN(keys_, queue_.Allocate(shape_.n * sizeof(uint64_t)));
+    RETURN_IF_ERROR(queue_.Launch(program_, "NumberRows", ElementGrid(queue_.facts(), shape_.n),
+                                  shape_, keys_));
     if (shape_.depth == 0) return keys_;
     RETURN_IF_ERROR(on_gpu_ ? SplitOnGpu() : SplitOnCpu());
     return keys_;
@@ -71,18 +71,18 @@ class Splitter {
  private:
   absl::Status EndLevel() {
     keys_in_tile_ += shape_.n;
-    if (keys_in_tile_ < (lane_.facts().is_cpu ? kKeysPerCpuTile : kKeysPerGpuTile)) {
+    if (keys_in_tile_ < (queue_.facts().is_cpu ? kKeysPerCpuTile : kKeysPerGpuTile)) {
       return absl::OkStatus();
     }
     keys_in_tile_ = 0;
-    return lane_.EndTile();
+    return queue_.EndTile();
   }
 
   absl::Status SplitOnCpu() {
     for (uint32_t level = 0; level < shape_.depth;) {
       const uint32_t levels = shape_.CapacityAt(level) <= kMaxCachedNode ? shape_.depth - level : 1;
-      RETURN_IF_ERROR(lane_.Launch(program_, "SplitSubtrees", {.groups = size_t{1} << level},
-                                   shape_, data_, keys_, tree_.splits, level, levels, cyclic_));
+      RETURN_IF_ERROR(queue_.Launch(program_, "SplitSubtrees", {.groups = size_t{1} << level},
+                                    shape_, data_, keys_, tree_.splits, level, levels, cyclic_));
       RETURN_IF_ERROR(EndLevel());
       level += levels;
     }
@@ -98,8 +98,8 @@ class Splitter {
     if (sorted_level > 0) RETURN_IF_ERROR(SplitLargeNodes(sorted_level));
     if (sorted_level == shape_.depth) return absl::OkStatus();
     const size_t list_bytes = shape_.CapacityAt(sorted_level) * tree_.space.neighbour_bytes();
-    return lane_.Launch(program_, "SplitSubtrees", {size_t{1} << sorted_level, kGroup}, shape_,
-                        data_, keys_, tree_.splits, sorted_level, cyclic_, LocalBytes{list_bytes});
+    return queue_.Launch(program_, "SplitSubtrees", {size_t{1} << sorted_level, kGroup}, shape_,
+                         data_, keys_, tree_.splits, sorted_level, cyclic_, LocalBytes{list_bytes});
   }
 
   // Splits the first `levels`.
@@ -107,30 +107,30 @@ class Splitter {
     const auto nodes_with_points = [&](uint32_t level) -> size_t {
       return CeilDiv<int64_t>(shape_.n, shape_.CapacityAt(level));
     };
-    ASSIGN_OR_RETURN(Buffer divided, lane_.Allocate(keys_.size()));
+    ASSIGN_OR_RETURN(Buffer divided, queue_.Allocate(keys_.size()));
     ASSIGN_OR_RETURN(const Buffer selections,
-                     lane_.Allocate(nodes_with_points(levels - 1) * kSelectionBytes));
+                     queue_.Allocate(nodes_with_points(levels - 1) * kSelectionBytes));
     for (uint32_t level = 0; level < levels; ++level) {
-      RETURN_IF_ERROR(lane_.Launch(program_, "ChooseSplits", {size_t{1} << level, kGroup}, shape_,
-                                   data_, keys_, tree_.splits, selections, level, cyclic_));
+      RETURN_IF_ERROR(queue_.Launch(program_, "ChooseSplits", {size_t{1} << level, kGroup}, shape_,
+                                    data_, keys_, tree_.splits, selections, level, cyclic_));
       const uint32_t tiles = CeilDiv(shape_.CapacityAt(level), kKeysPerGroup);
       const Grid over_tiles = {nodes_with_points(level) * tiles, kGroup};
       uint32_t passes = 0;
       for (const uint32_t shift : {56, 48, 40, 32, 24, 16, 8, 0}) {
         const bool zero_in_every_row = shift < 32 && (shape_.n - 1) >> shift == 0;
         if (zero_in_every_row) continue;
-        RETURN_IF_ERROR(lane_.Launch(program_, "CountDigits", over_tiles, shape_, data_, keys_,
-                                     tree_.splits, selections, level, tiles, passes++, shift));
+        RETURN_IF_ERROR(queue_.Launch(program_, "CountDigits", over_tiles, shape_, data_, keys_,
+                                      tree_.splits, selections, level, tiles, passes++, shift));
       }
-      RETURN_IF_ERROR(lane_.Launch(program_, "DivideKeys", over_tiles, shape_, keys_, divided,
-                                   selections, level, tiles, passes));
+      RETURN_IF_ERROR(queue_.Launch(program_, "DivideKeys", over_tiles, shape_, keys_, divided,
+                                    selections, level, tiles, passes));
       std::swap(keys_, divided);
       RETURN_IF_ERROR(EndLevel());
     }
     return absl::OkStatus();
   }
 
-  Lane& lane_;
+  CommandQueue& queue_;
   const Buffer& data_;
   const Tree& tree_;
   const TreeShape shape_;
@@ -141,43 +141,44 @@ class Splitter {
   Buffer keys_;
 };
 
-absl::Status PlacePoints(Lane& lane, const Rows& points, const Buffer& keys, Tree& tree) {
-  const uint32_t positions = RoundUp(points.count, LanesOf(lane.facts()));
-  ASSIGN_OR_RETURN(tree.points, lane.Allocate(positions * tree.space.row_bytes()));
-  ASSIGN_OR_RETURN(tree.rows, lane.Allocate(positions * sizeof(uint32_t)));
-  return lane.Launch(tree.space.MakeProgram("knn/tree/arrange.cl"), "PlacePoints",
-                     ElementGrid(lane.facts(), positions), tree.shape, points.values, keys,
-                     tree.points, tree.rows, positions);
+absl::Status PlacePoints(CommandQueue& queue, const Rows& points, const Buffer& keys, Tree& tree) {
+  const uint32_t positions = RoundUp(points.count, LanesOf(queue.facts()));
+  ASSIGN_OR_RETURN(tree.points, queue.Allocate(positions * tree.space.row_bytes()));
+  ASSIGN_OR_RETURN(tree.rows, queue.Allocate(positions * sizeof(uint32_t)));
+  return queue.Launch(tree.space.MakeProgram("knn/tree/arrange.cl"), "PlacePoints",
+                      ElementGrid(queue.facts(), positions), tree.shape, points.values, keys,
+                      tree.points, tree.rows, positions);
 }
 
-absl::Status FitBoxes(Lane& lane, Tree& tree) {
-  const size_t nodes = std::max(int64_t{2} << tree.shape.depth, LanesOf(lane.facts()));
-  ASSIGN_OR_RETURN(tree.boxes, lane.Allocate(nodes * 2 * tree.space.row_bytes()));
-  ASSIGN_OR_RETURN(tree.first_rows, lane.Allocate(nodes * sizeof(uint32_t)));
+absl::Status FitBoxes(CommandQueue& queue, Tree& tree) {
+  const size_t nodes = std::max(int64_t{2} << tree.shape.depth, LanesOf(queue.facts()));
+  ASSIGN_OR_RETURN(tree.boxes, queue.Allocate(nodes * 2 * tree.space.row_bytes()));
+  ASSIGN_OR_RETURN(tree.first_rows, queue.Allocate(nodes * sizeof(uint32_t)));
   const Program program = tree.space.MakeProgram("knn/tree/arrange.cl");
-  RETURN_IF_ERROR(lane.Launch(program, "FitLeaves",
-                              ElementGrid(lane.facts(), tree.space.d << tree.shape.depth),
-                              tree.shape, tree.points, tree.rows, tree.boxes, tree.first_rows));
+  RETURN_IF_ERROR(queue.Launch(program, "FitLeaves",
+                               ElementGrid(queue.facts(), tree.space.d << tree.shape.depth),
+                               tree.shape, tree.points, tree.rows, tree.boxes, tree.first_rows));
   for (uint32_t level = tree.shape.depth; level > 0;) {
     const uint32_t levels = std::min(level, kFittedLevels);
     level -= levels;
-    const Grid subtrees = {size_t{1} << level, HasGpuShape(lane.facts()) ? kGroup : 1};
-    RETURN_IF_ERROR(lane.Launch(program, "FitParents", subtrees, tree.shape, tree.boxes,
-                                tree.first_rows, tree.splits, level, levels));
+    const Grid subtrees = {size_t{1} << level, HasGpuShape(queue.facts()) ? kGroup : 1};
+    RETURN_IF_ERROR(queue.Launch(program, "FitParents", subtrees, tree.shape, tree.boxes,
+                                 tree.first_rows, tree.splits, level, levels));
   }
   return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::StatusOr<Tree> BuildTree(Lane& lane, const Rows& points, const IndexOptions& options) {
+absl::StatusOr<Tree> BuildTree(CommandQueue& queue, const Rows& points,
+                               const IndexOptions& options) {
   Tree tree;
   tree.space = points.space;
-  tree.shape = ShapeOf(lane.facts(), points, options);
-  ASSIGN_OR_RETURN(tree.splits, lane.Allocate(2 * tree.space.real_bytes() << tree.shape.depth));
-  ASSIGN_OR_RETURN(const Buffer keys, Splitter(lane, points, tree, options.splitting).Run());
-  RETURN_IF_ERROR(PlacePoints(lane, points, keys, tree));
-  RETURN_IF_ERROR(FitBoxes(lane, tree));
+  tree.shape = ShapeOf(queue.facts(), points, options);
+  ASSIGN_OR_RETURN(tree.splits, queue.Allocate(2 * tree.space.real_bytes() << tree.shape.depth));
+  ASSIGN_OR_RETURN(const Buffer keys, Splitter(queue, points, tree, options.splitting).Run());
+  RETURN_IF_ERROR(PlacePoints(queue, points, keys, tree));
+  RETURN_IF_ERROR(FitBoxes(queue, tree));
   return tree;
 }
 

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "server/opencl/lane.h"
+#include "server/opencl/command_queue.h"
 #include "server/ops/knn/launch.h"
 #include "server/ops/knn/rows.h"
 
@@ -32,7 +32,8 @@ struct Tree {
 
 // Queues the build. The tree has its own copy of the points. `options` give no depth, only a leaf
 // size.
-absl::StatusOr<Tree> BuildTree(Lane& lane, const Rows& points, const IndexOptions& options);
+absl::StatusOr<Tree> BuildTree(CommandQueue& queue, const Rows& points,
+                               const IndexOptions& options);
 
 // What BuildTree needs at its peak.
 size_t TreeBytesPerPoint(const DeviceFacts& facts, const Space& space, const IndexOptions& options);

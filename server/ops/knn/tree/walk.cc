@@ -50,28 +50,28 @@ bool HasGlobalLists(const DeviceFacts& facts, const Space& space, int64_t k) {
 struct Walker {
   // If `sorts` and it pays, sets `order` so that queries that fall in one leaf are side by side.
   absl::Status Start(bool sorts) {
-    const DeviceFacts& facts = lane.facts();
+    const DeviceFacts& facts = queue.facts();
     const uint32_t count = task.queries.count;
     // At most one buffer for every other query.
     const uint32_t level = std::min<uint32_t>(tree.shape.depth, std::bit_width(count / 4));
     const bool cached = !HasGpuShape(facts) && tree.points.size() < kCachedBytes;
     sorts = sorts && !cached && IsMany(facts, count) && level >= kMinSortLevel;
-    ASSIGN_OR_RETURN(unfinished, lane.Allocate(count * sizeof(uint32_t)));
+    ASSIGN_OR_RETURN(unfinished, queue.Allocate(count * sizeof(uint32_t)));
     // The buffers leave their first word free, so one command clears both.
-    ASSIGN_OR_RETURN(unfinished_count, lane.Allocate(sizeof(uint32_t) << (sorts ? level + 1 : 0)));
+    ASSIGN_OR_RETURN(unfinished_count, queue.Allocate(sizeof(uint32_t) << (sorts ? level + 1 : 0)));
     const Buffer& buffers = unfinished_count;
-    RETURN_IF_ERROR(lane.Fill(buffers, 0));
+    RETURN_IF_ERROR(queue.Fill(buffers, 0));
     if (!sorts) return absl::OkStatus();
 
-    ASSIGN_OR_RETURN(const Buffer tickets, lane.Allocate(2 * sizeof(uint32_t) * count));
-    ASSIGN_OR_RETURN(order, lane.Allocate(sizeof(uint32_t) * count));
+    ASSIGN_OR_RETURN(const Buffer tickets, queue.Allocate(2 * sizeof(uint32_t) * count));
+    ASSIGN_OR_RETURN(order, queue.Allocate(sizeof(uint32_t) * count));
     const Program program = tree.space.MakeProgram("knn/tree/arrange.cl");
-    RETURN_IF_ERROR(lane.Launch(program, "FindHomes", ElementGrid(facts, count), tree.shape,
-                                tree.splits, task.queries.values, buffers, tickets, count, level));
-    RETURN_IF_ERROR(lane.Launch(program, "PlaceBuffers",
-                                ElementGrid(facts, 1 << (level - kMinSortLevel)), buffers, level));
-    return lane.Launch(program, "FillBuffers", ElementGrid(facts, count), buffers, tickets, order,
-                       count);
+    RETURN_IF_ERROR(queue.Launch(program, "FindHomes", ElementGrid(facts, count), tree.shape,
+                                 tree.splits, task.queries.values, buffers, tickets, count, level));
+    RETURN_IF_ERROR(queue.Launch(program, "PlaceBuffers",
+                                 ElementGrid(facts, 1 << (level - kMinSortLevel)), buffers, level));
+    return queue.Launch(program, "FillBuffers", ElementGrid(facts, count), buffers, tickets, order,
+                        count);
   }
 
   absl::Status Solo(uint32_t first, uint32_t count) {
@@ -85,7 +85,7 @@ struct Walker {
   }
 
   absl::Status Wide(uint32_t first, uint32_t count, const Buffer& visit_counts = {}) {
-    const DeviceFacts& facts = lane.facts();
+    const DeviceFacts& facts = queue.facts();
     const Space& space = tree.space;
     const bool as_team = HasGpuShape(facts);
     const bool global_lists = HasGlobalLists(facts, space, task.k);
@@ -103,7 +103,7 @@ struct Walker {
     }
     // The first tile is the largest.
     if (!lists) {
-      ASSIGN_OR_RETURN(lists, lane.Allocate(grid.groups * list_bytes));
+      ASSIGN_OR_RETURN(lists, queue.Allocate(grid.groups * list_bytes));
     }
     return Launch(program, grid, first, count, visit_counts, room, lists);
   }
@@ -112,13 +112,13 @@ struct Walker {
   absl::Status Launch(const Program& program, Grid grid, uint32_t first, uint32_t count,
                       const Rest&... rest) {
     const uint32_t most_visits = std::min<int64_t>(budget, std::numeric_limits<uint32_t>::max());
-    return lane.Launch(program, "WalkTree", grid, tree.shape, tree.points, tree.rows, tree.boxes,
-                       tree.first_rows, task.queries.values, order, first, count,
-                       static_cast<uint32_t>(task.k), task.limit, task.limits, task.sums, task.rows,
-                       most_visits, unfinished, unfinished_count, rest...);
+    return queue.Launch(program, "WalkTree", grid, tree.shape, tree.points, tree.rows, tree.boxes,
+                        tree.first_rows, task.queries.values, order, first, count,
+                        static_cast<uint32_t>(task.k), task.limit, task.limits, task.sums,
+                        task.rows, most_visits, unfinished, unfinished_count, rest...);
   }
 
-  Lane& lane;
+  CommandQueue& queue;
   const Tree& tree;
   const SearchTask& task;
   int64_t budget = 0;
@@ -138,34 +138,35 @@ int64_t MostVisits(const DeviceFacts& facts, const TreeShape& shape) {
 
 }  // namespace
 
-absl::StatusOr<GivenUp> WalkTree(Lane& lane, const Tree& tree, const SearchTask& task,
+absl::StatusOr<GivenUp> WalkTree(CommandQueue& queue, const Tree& tree, const SearchTask& task,
                                  const WalkPlan& plan) {
   const int64_t m = plan.only.count > 0 ? plan.only.count : task.queries.count;
-  Walker walker{lane, tree, task, plan.budget, plan.only.which};
+  Walker walker{queue, tree, task, plan.budget, plan.only.which};
   RETURN_IF_ERROR(walker.Start(/*sorts=*/plan.only.count == 0));
-  const bool solo = WalksSolo(lane.facts(), tree.space, m, task.k);
+  const bool solo = WalksSolo(queue.facts(), tree.space, m, task.k);
   const int64_t tile = CeilDiv(m, CeilDiv(m, plan.queries_per_tile));
   for (int64_t first = 0; first < m; first += tile) {
-    if (first > 0) RETURN_IF_ERROR(lane.EndTile());
+    if (first > 0) RETURN_IF_ERROR(queue.EndTile());
     const int64_t count = std::min(tile, m - first);
     RETURN_IF_ERROR(solo ? walker.Solo(first, count) : walker.Wide(first, count));
   }
   const bool delivers = plan.deliver_early && task.deliver;
   if (delivers) RETURN_IF_ERROR(task.deliver());
-  if (plan.budget >= MostVisits(lane.facts(), tree.shape)) return GivenUp{{}, 0, delivers};
-  ASSIGN_OR_RETURN(const auto counts, lane.Fetch<uint32_t>(walker.unfinished_count, 1));
+  if (plan.budget >= MostVisits(queue.facts(), tree.shape)) return GivenUp{{}, 0, delivers};
+  ASSIGN_OR_RETURN(const auto counts, queue.Fetch<uint32_t>(walker.unfinished_count, 1));
   return GivenUp{walker.unfinished, counts[0], delivers && counts[0] == 0};
 }
 
-absl::StatusOr<std::vector<uint32_t>> CountVisits(Lane& lane, const Tree& tree, const Rows& queries,
-                                                  int64_t k, double limit, int64_t budget) {
+absl::StatusOr<std::vector<uint32_t>> CountVisits(CommandQueue& queue, const Tree& tree,
+                                                  const Rows& queries, int64_t k, double limit,
+                                                  int64_t budget) {
   SearchTask task{.queries = queries, .k = k, .limit = limit};
-  RETURN_IF_ERROR(task.AllocateResults(lane));
-  ASSIGN_OR_RETURN(const Buffer visit_counts, lane.Allocate(queries.count * sizeof(uint32_t)));
-  Walker walker{lane, tree, task, budget};
+  RETURN_IF_ERROR(task.AllocateResults(queue));
+  ASSIGN_OR_RETURN(const Buffer visit_counts, queue.Allocate(queries.count * sizeof(uint32_t)));
+  Walker walker{queue, tree, task, budget};
   RETURN_IF_ERROR(walker.Start(/*sorts=*/false));
   RETURN_IF_ERROR(walker.Wide(0, queries.count, visit_counts));
-  return lane.Fetch<uint32_t>(visit_counts, queries.count);
+  return queue.Fetch<uint32_t>(visit_counts, queries.count);
 }
 
 bool WalksSolo(const DeviceFacts& facts, const Space& space, int64_t m, int64_t k) {

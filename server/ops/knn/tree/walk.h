@@ -25,12 +25,13 @@ struct WalkPlan {
 };
 
 // Answers `task`, except for the queries that it returns. Waits, unless none can give up.
-absl::StatusOr<GivenUp> WalkTree(Lane& lane, const Tree& tree, const SearchTask& task,
+absl::StatusOr<GivenUp> WalkTree(CommandQueue& queue, const Tree& tree, const SearchTask& task,
                                  const WalkPlan& plan);
 
 // The visits that each of a few `queries` makes; above `budget` if it gave up. Waits.
-absl::StatusOr<std::vector<uint32_t>> CountVisits(Lane& lane, const Tree& tree, const Rows& queries,
-                                                  int64_t k, double limit, int64_t budget);
+absl::StatusOr<std::vector<uint32_t>> CountVisits(CommandQueue& queue, const Tree& tree,
+                                                  const Rows& queries, int64_t k, double limit,
+                                                  int64_t budget);
 
 // Whether such a search gives each query a work-item of a GPU, rather than a wide walk.
 bool WalksSolo(const DeviceFacts& facts, const Space& space, int64_t m, int64_t k);

@@ -25,8 +25,8 @@ class KnnFilterTest : public testing::TestWithParam<KernelVariant> {
     const Tensor expected = reference::Knn(data.points, data.queries, {k}, metric).indices;
     int64_t most = 0;
     for (const std::optional<FilterFormat>& format :
-         {FilterFormat::Coarse(lane_->facts(), space),
-          std::optional(FilterFormat::Fine(lane_->facts(), space))}) {
+         {FilterFormat::Coarse(queue_->facts(), space),
+          std::optional(FilterFormat::Fine(queue_->facts(), space))}) {
       if (!format) continue;
       SCOPED_TRACE(NameOf(format->code));
       const absl::StatusOr<int64_t> unfinished = Check(space, *format, gap, data, expected);
@@ -40,8 +40,8 @@ class KnnFilterTest : public testing::TestWithParam<KernelVariant> {
 
  private:
   absl::StatusOr<Rows> Upload(const Space& space, const Tensor& rows) {
-    ASSIGN_OR_RETURN(const Buffer values, lane_->Allocate(rows.data.size()));
-    RETURN_IF_ERROR(lane_->Write(rows.data, values));
+    ASSIGN_OR_RETURN(const Buffer values, queue_->Allocate(rows.data.size()));
+    RETURN_IF_ERROR(queue_->Write(rows.data, values));
     return Rows{space, rows.spec.shape[0], values};
   }
 
@@ -51,17 +51,17 @@ class KnnFilterTest : public testing::TestWithParam<KernelVariant> {
     SearchTask task{.k = expected.spec.shape[1]};
     ASSIGN_OR_RETURN(task.queries, Upload(space, data.queries));
     const int64_t places = task.queries.count * task.k;
-    RETURN_IF_ERROR(task.AllocateResults(*lane_));
-    ASSIGN_OR_RETURN(Frame frame, ChooseFrame(*lane_, points, format));
+    RETURN_IF_ERROR(task.AllocateResults(*queue_));
+    ASSIGN_OR_RETURN(Frame frame, ChooseFrame(*queue_, points, format));
     if (format.coarse() && gap > 0) frame.spread.gap = gap;
-    ASSIGN_OR_RETURN(const Filter filter, Filter::Build(*lane_, points, format, frame));
+    ASSIGN_OR_RETURN(const Filter filter, Filter::Build(*queue_, points, format, frame));
     // The inflation makes the lists long enough for every point.
-    const Plan plan = PlanSearch(lane_->facts(), {space, points.count, task.queries.count, task.k},
+    const Plan plan = PlanSearch(queue_->facts(), {space, points.count, task.queries.count, task.k},
                                  std::array{Prospect{format, 50}}, /*may_scan=*/false);
-    ASSIGN_OR_RETURN(const Leftovers left, RunRounds(*lane_, points, &filter, task, plan));
+    ASSIGN_OR_RETURN(const Leftovers left, RunRounds(*queue_, points, &filter, task, plan));
 
-    ASSIGN_OR_RETURN(const auto rows, lane_->Fetch<uint32_t>(task.rows, places));
-    ASSIGN_OR_RETURN(const auto tally, lane_->Fetch<Tally>(left.tally, 1));
+    ASSIGN_OR_RETURN(const auto rows, queue_->Fetch<uint32_t>(task.rows, places));
+    ASSIGN_OR_RETURN(const auto tally, queue_->Fetch<Tally>(left.tally, 1));
     EXPECT_THAT(rows, testing::ElementsAreArray(ValuesOf<int64_t>(expected)));
     return tally[0].unfinished;
   }
@@ -69,7 +69,7 @@ class KnnFilterTest : public testing::TestWithParam<KernelVariant> {
   Budget host_{"the host", 256 * kMiB};
   const std::unique_ptr<Device> device_ =
       Device::Open(SelectDevices("").value().front(), 64 * kMiB, GetParam().device, host_).value();
-  const Device::LaneLoan lane_ = device_->BorrowLane().value();
+  const Device::QueueLoan queue_ = device_->BorrowQueue().value();
 };
 
 // Small enough for Oclgrind.

@@ -17,8 +17,9 @@ struct LongSearch final : Operation {
   std::vector<TensorSpec> OutputSpecs() const override { return search->OutputSpecs(); }
   double ExtraSeconds(const DeviceFacts& /*facts*/) const override { return 1; }
   std::string RowwiseKey() const override { return search->RowwiseKey(); }
-  absl::StatusOr<Outcome> Run(Lane& lane, std::span<const ValuePtr> inputs) const override {
-    ASSIGN_OR_RETURN(Outcome outcome, search->Run(lane, inputs));
+  absl::StatusOr<Outcome> Run(CommandQueue& queue,
+                              std::span<const ValuePtr> inputs) const override {
+    ASSIGN_OR_RETURN(Outcome outcome, search->Run(queue, inputs));
     outcome.details = KnnReport{.rescanned_queries = 1};
     return outcome;
   }
@@ -37,11 +38,11 @@ class KnnSplitTest : public testing::Test {
     operation.search = std::move(search);
     Job job;
     const Outcome outcome =
-        RunSplittingRows(job, operation, inputs, *lane_, std::array{machine_.devices[1].get()})
+        RunSplittingRows(job, operation, inputs, *queue_, std::array{machine_.devices[1].get()})
             .value();
     const Tensor expected =
         reference::Knn(data_.points, data_.queries, kOptions, Metric::kEuclidean).indices;
-    EXPECT_TRUE(Holds(*outcome.outputs[0], *lane_, expected.data));
+    EXPECT_TRUE(Holds(*outcome.outputs[0], *queue_, expected.data));
     return std::any_cast<KnnReport>(outcome.details).rescanned_queries;
   }
 
@@ -51,14 +52,14 @@ class KnnSplitTest : public testing::Test {
   Random random_{9};
   const KnnData data_ = MakeKnnData(random_, DataKind::kNormal, DataType::kFloat32, 101, 4104, 3);
   const TestDevices machine_{64 * kMiB, 64 * kMiB, 2};
-  const Device::LaneLoan lane_ = machine_.Borrow();
+  const Device::QueueLoan queue_ = machine_.Borrow();
   const ValuePtr points_ = Value::OnHost(data_.points);
   const ValuePtr queries_ = Value::OnHost(data_.queries);
 };
 
 TEST_F(KnnSplitTest, AnIndexInManyParts) {
   ASSERT_OK_AND_ASSIGN(const OperationPtr build, MakeIndexBuild(points_->spec(), {}, kBruteForce));
-  ASSERT_OK_AND_ASSIGN(const Outcome built, build->Run(*lane_, std::array{points_}));
+  ASSERT_OK_AND_ASSIGN(const Outcome built, build->Run(*queue_, std::array{points_}));
   ASSERT_OK_AND_ASSIGN(
       const OperationPtr search,
       MakeIndexSearch(std::any_cast<KnnIndexPtr>(built.details), queries_->spec(), kOptions));

@@ -1,0 +1,257 @@
+#include "server/opencl/command_queue.h"
+
+#include <cstring>
+
+#include "absl/container/flat_hash_map.h"
+#include "common/arithmetic.h"
+#include "server/opencl/staging.h"
+
+namespace clserve {
+namespace {
+
+// NVIDIA's driver sends a write this small along with its command, which beats staging it.
+constexpr size_t kInlineWriteBytes = 32 * kKiB;
+constexpr uint32_t kPoisonWord = 0x7badc0de;
+
+}  // namespace
+
+class CommandQueue::Impl {
+ public:
+  Impl(Device& owner, cl::CommandQueue main, cl::CommandQueue beside)
+      : device(owner),
+        driver(owner.driver()),
+        in_order(std::move(main)),
+        side_queue(std::move(beside)),
+        pending(driver, in_order),
+        staging(owner, pending) {}
+
+  absl::Status WriteDirectly(const cl::CommandQueue& on, const Bytes& source, const Buffer& target,
+                             size_t offset) {
+    return ForEachPinnablePart(source, [&](const Bytes& part, size_t within) {
+      return pending.Add(
+          "copy to the device",
+          {&QueueTimes::copy_in, {source.owner(), target.block()}, on() != in_order()},
+          [&](cl::Event* event) {
+            return on.enqueueWriteBuffer(target.block()->memory, CL_FALSE, offset + within,
+                                         part.size(), part.data(), nullptr, event);
+          });
+    });
+  }
+
+  absl::Status WriteStaged(const cl::CommandQueue& on, std::span<const Bytes> sources,
+                           const Buffer& target, size_t offset) {
+    size_t left = 0;
+    for (const Bytes& source : sources) left += source.size();
+    auto source = sources.begin();
+    size_t taken = 0;
+    while (left > 0) {
+      ASSIGN_OR_RETURN(const Bytes piece, staging.Acquire(std::min(left, Staging::kMaxPiece)));
+      for (size_t filled = 0; filled < piece.size();) {
+        for (; taken == source->size(); taken = 0) ++source;
+        const size_t bytes = std::min(piece.size() - filled, source->size() - taken);
+        std::memcpy(piece.data() + filled, source->data() + taken, bytes);
+        filled += bytes;
+        taken += bytes;
+      }
+      RETURN_IF_ERROR(WriteDirectly(on, piece, target, offset));
+      staging.Submit(piece);
+      RETURN_IF_ERROR(CheckCl(on.flush(), "start a copy"));
+      offset += piece.size();
+      left -= piece.size();
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadDirectly(const Buffer& source, size_t offset, const Bytes& target) {
+    return ForEachPinnablePart(target, [&](const Bytes& part, size_t within) {
+      return pending.Add(
+          "copy from the device", {&QueueTimes::copy_out, {source.block(), target.owner()}},
+          [&](cl::Event* event) {
+            return in_order.enqueueReadBuffer(source.block()->memory, CL_FALSE, offset + within,
+                                              part.size(), part.data(), nullptr, event);
+          });
+    });
+  }
+
+  bool ReachesDirectly(const Bytes& memory) const {
+    return device.facts().is_cpu || driver.IsPinned(memory);
+  }
+
+  // Setting arguments is not thread-safe, so each queue has kernel objects of its own.
+  absl::StatusOr<cl::Kernel*> FindKernel(const Program& program, const char* name) {
+    cl::Kernel& kernel = kernels[absl::StrCat(name, " ", program.file(), program.defines())];
+    if (kernel() == nullptr) {
+      ASSIGN_OR_RETURN(const cl::Program built, driver.programs().Get(program));
+      cl_int error = CL_SUCCESS;
+      kernel = cl::Kernel(built, name, &error);
+      RETURN_IF_ERROR(CheckCl(error, absl::StrCat("find ", name, " in ", program.file())));
+    }
+    return &kernel;
+  }
+
+  Device& device;
+  Driver& driver;
+  const cl::CommandQueue in_order;
+  // For writes that go ahead.
+  const cl::CommandQueue side_queue;
+  PendingCommands pending;
+  Staging staging;
+  absl::flat_hash_map<std::string, cl::Kernel> kernels;
+  std::function<absl::Status()> interrupt;
+};
+
+absl::StatusOr<std::unique_ptr<CommandQueue>> CommandQueue::Create(Device& device) {
+  ASSIGN_OR_RETURN(cl::CommandQueue queue, device.driver().NewQueue());
+  ASSIGN_OR_RETURN(cl::CommandQueue side_queue, device.driver().NewQueue());
+  return std::unique_ptr<CommandQueue>(
+      new CommandQueue(std::make_unique<Impl>(device, std::move(queue), std::move(side_queue))));
+}
+
+CommandQueue::CommandQueue(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+
+CommandQueue::~CommandQueue() = default;
+
+Device& CommandQueue::device() const { return impl_->device; }
+
+const DeviceFacts& CommandQueue::facts() const { return impl_->device.facts(); }
+
+absl::StatusOr<Buffer> CommandQueue::Allocate(size_t bytes) {
+  if (bytes > facts().max_buffer_bytes) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("a buffer of ", FormatBytes(bytes), " does not fit ", facts().id,
+                     ", whose largest is ", FormatBytes(facts().max_buffer_bytes)));
+  }
+  RETURN_IF_ERROR(impl_->driver.InjectedFault(DriverCall::kAllocate));
+  BufferPool& pool = impl_->driver.buffers();
+  ASSIGN_OR_RETURN(Buffer buffer, pool.TryAllocate(bytes));
+  if (!buffer) {
+    // This queue's own commands may be all that holds some buffers.
+    RETURN_IF_ERROR(Finish());
+    ASSIGN_OR_RETURN(buffer, pool.TryAllocate(bytes));
+  }
+  if (!buffer) {
+    ASSIGN_OR_RETURN(buffer, device().EvictUntil(*this, [&] { return pool.TryAllocate(bytes); }));
+  }
+  if (!buffer) {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        FormatBytes(bytes), " more does not fit ", facts().id, ", where ",
+        FormatBytes(pool.used_bytes()), " of ", FormatBytes(facts().budget_bytes),
+        " is in use or has no room in host memory; release handles or raise --device-memory"));
+  }
+  if (device().options().poison_buffers) {
+    RETURN_IF_ERROR(Fill(buffer, kPoisonWord));
+    RETURN_IF_ERROR(Finish());
+  }
+  return buffer;
+}
+
+absl::Status CommandQueue::LaunchWith(const Program& program, const char* kernel, Grid grid,
+                                      std::initializer_list<KernelArgument> arguments) {
+  if (grid.groups == 0 || grid.rows == 0) return absl::OkStatus();
+  RETURN_IF_ERROR(impl_->driver.InjectedFault(DriverCall::kLaunch));
+  ASSIGN_OR_RETURN(cl::Kernel* const found, impl_->FindKernel(program, kernel));
+  PendingCommands::Command command{&QueueTimes::compute};
+  cl_uint position = 0;
+  for (const KernelArgument& argument : arguments) {
+    cl_int error = CL_SUCCESS;
+    if (argument.buffer == nullptr) {
+      error = found->setArg(position, argument.size, argument.value);
+    } else if (const auto& block = argument.buffer->block()) {
+      error = found->setArg(position, block->memory);
+      command.holds.emplace_back(block);
+    } else {
+      error = found->setArg(position, cl::Buffer());
+    }
+    if (error != CL_SUCCESS) {
+      return CheckCl(error, absl::StrCat("set argument ", position, " of ", kernel));
+    }
+    ++position;
+  }
+  return impl_->pending.Add(kernel, std::move(command), [&](cl::Event* event) {
+    return impl_->in_order.enqueueNDRangeKernel(*found, cl::NullRange,
+                                                {grid.groups * grid.group_size, grid.rows},
+                                                {grid.group_size, 1}, nullptr, event);
+  });
+}
+
+absl::Status CommandQueue::Write(const Bytes& source, const Buffer& target, size_t target_offset,
+                                 Order order) {
+  if (source.size() == 0) return absl::OkStatus();
+  const bool ahead = order == Order::kAhead && !facts().is_cpu;
+  const cl::CommandQueue& queue = ahead ? impl_->side_queue : impl_->in_order;
+  absl::Status status = source.size() <= kInlineWriteBytes || impl_->ReachesDirectly(source)
+                            ? impl_->WriteDirectly(queue, source, target, target_offset)
+                            : impl_->WriteStaged(queue, {&source, 1}, target, target_offset);
+  if (!ahead) return status;
+  // Also after a failure, since some pieces may be on their way.
+  status.Update(impl_->pending.Add("order a copy", {}, [&](cl::Event* event) {
+    std::vector<cl::Event> written(1);
+    cl_int error = queue.enqueueMarkerWithWaitList(nullptr, written.data());
+    if (error == CL_SUCCESS) error = queue.flush();
+    return error != CL_SUCCESS ? error
+                               : impl_->in_order.enqueueBarrierWithWaitList(&written, event);
+  }));
+  return status;
+}
+
+absl::Status CommandQueue::Gather(std::span<const Bytes> pieces, const Buffer& target,
+                                  size_t target_offset) {
+  return impl_->WriteStaged(impl_->in_order, pieces, target, target_offset);
+}
+
+absl::Status CommandQueue::Read(const Buffer& source, size_t source_offset, const Bytes& target) {
+  if (target.size() == 0) return absl::OkStatus();
+  if (impl_->ReachesDirectly(target)) return impl_->ReadDirectly(source, source_offset, target);
+  for (size_t done = 0; done < target.size(); done += Staging::kMaxPiece) {
+    const size_t bytes = std::min(target.size() - done, Staging::kMaxPiece);
+    ASSIGN_OR_RETURN(const Bytes piece, impl_->staging.Acquire(bytes));
+    RETURN_IF_ERROR(impl_->ReadDirectly(source, source_offset + done, piece));
+    impl_->staging.Submit(piece, target.Sub(done, bytes));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CommandQueue::Copy(const Buffer& source, size_t source_offset, const Buffer& target,
+                                size_t target_offset, size_t bytes) {
+  if (bytes == 0) return absl::OkStatus();
+  return impl_->pending.Add("copy a buffer",
+                            {&QueueTimes::compute, {source.block(), target.block()}},
+                            [&](cl::Event* event) {
+                              return impl_->in_order.enqueueCopyBuffer(
+                                  source.block()->memory, target.block()->memory, source_offset,
+                                  target_offset, bytes, nullptr, event);
+                            });
+}
+
+absl::Status CommandQueue::Fill(const Buffer& target, uint32_t word) {
+  if (target.size() == 0) return absl::OkStatus();
+  return impl_->pending.Add(
+      "fill a buffer", {&QueueTimes::compute, {target.block()}}, [&](cl::Event* event) {
+        return impl_->in_order.enqueueFillBuffer(
+            target.block()->memory, word, 0, RoundUp(target.size(), sizeof(word)), nullptr, event);
+      });
+}
+
+absl::Status CommandQueue::EndTile() {
+  RETURN_IF_ERROR(impl_->pending.EndTile());
+  return impl_->interrupt ? impl_->interrupt() : absl::OkStatus();
+}
+
+absl::Status CommandQueue::Finish() {
+  absl::Status status = impl_->pending.Finish();
+  const Clock::time_point start = Clock::now();
+  status.Update(impl_->staging.Drain(/*known_to_have_ended=*/status.ok()));
+  impl_->pending.times().copy_out += SecondsSince(start);
+  return status;
+}
+
+void CommandQueue::set_interrupt(std::function<absl::Status()> interrupt) {
+  impl_->interrupt = std::move(interrupt);
+}
+
+QueueTimes CommandQueue::TakeTimes() {
+  impl_->driver.busy_seconds += impl_->pending.times().compute;
+  return std::exchange(impl_->pending.times(), {});
+}
+
+}  // namespace clserve

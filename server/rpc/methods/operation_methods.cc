@@ -1,0 +1,140 @@
+// Run, and a method for each field of Step: a single operation is a pipeline of one step.
+#include "absl/functional/function_ref.h"
+#include "server/rpc/methods/methods.h"
+#include "server/rpc/pipeline/codecs.h"
+
+namespace clserve {
+namespace {
+
+using google::protobuf::FieldDescriptor;
+
+constexpr int kMaxSteps = 64;
+
+Message& MutableField(Message& message, const std::string& name) {
+  return *message.GetReflection()->MutableMessage(&message,
+                                                  message.GetDescriptor()->FindFieldByName(name));
+}
+
+// What the request of every operation has, under the numbers of RunRequest.
+struct CommonFields {
+  std::string device;
+  bool keep;
+  double lease_seconds;
+  const v1::Delivery& delivery;
+  bool has_delivery;
+};
+
+CommonFields CommonFieldsOf(const Message& request) {
+  using Run = v1::RunRequest;
+  const google::protobuf::Reflection& read = *request.GetReflection();
+  const auto field = [&](int number) { return request.GetDescriptor()->FindFieldByNumber(number); };
+  return {
+      read.GetString(request, field(Run::kDeviceFieldNumber)),
+      read.GetBool(request, field(Run::kKeepFieldNumber)),
+      read.GetDouble(request, field(Run::kLeaseSecondsFieldNumber)),
+      static_cast<const v1::Delivery&>(read.GetMessage(request, field(Run::kDeliveryFieldNumber))),
+      read.HasField(request, field(Run::kDeliveryFieldNumber))};
+}
+
+// `add_steps` may be called twice.
+Task<> RunPipeline(const CommonFields& common, Message& response,
+                   absl::FunctionRef<absl::Status(PipelineCall&)> add_steps, Call& call,
+                   Services& services) {
+  // Most calls never block. One that must load an index starts over on a thread that may.
+  for (bool may_block = false;; may_block = true) {
+    PipelineCall pipeline(call, services, may_block);
+    CO_RETURN_IF_ERROR(pipeline.Start(common.device, common.delivery));
+    const absl::Status added = add_steps(pipeline);
+    if (!pipeline.needs_disk()) {
+      CO_RETURN_IF_ERROR(added);
+      auto& execution = static_cast<v1::Execution&>(MutableField(response, "execution"));
+      co_return co_await pipeline.Run(response, execution);
+    }
+    response.Clear();
+    co_await ResumeOn(services.pool);
+  }
+}
+
+Task<> RunOneStep(const FieldDescriptor* operation, Call& call, Services& services) {
+  v1::Step step;
+  v1::StepResult result;
+  Message& request = MutableField(step, operation->name());
+  CO_RETURN_IF_ERROR(co_await call.Read(request));
+  const CommonFields common = CommonFieldsOf(request);
+  const auto add_step = [&](PipelineCall& pipeline) {
+    RETURN_IF_ERROR(
+        pipeline.BeginStep({.keep = common.keep, .lease_seconds = common.lease_seconds}));
+    return AddStep(step, result, pipeline);
+  };
+  co_return co_await RunPipeline(common, MutableField(result, operation->name()), add_step, call,
+                                 services);
+}
+
+// `result` is null for a step that is not returned.
+absl::Status AddStepOfRun(const v1::RunRequest& run, const v1::Step& step, v1::StepResult* result,
+                          PipelineCall& pipeline) {
+  const FieldDescriptor* operation =
+      v1::Step::descriptor()->FindFieldByNumber(step.operation_case());
+  if (operation == nullptr) return Invalid("no operation is set");
+  const CommonFields own = CommonFieldsOf(v1::Step::GetReflection()->GetMessage(step, operation));
+  if (!own.device.empty() || own.has_delivery) {
+    return Invalid("device and delivery are set on the RunRequest, not on a step");
+  }
+  RETURN_IF_ERROR(pipeline.BeginStep(
+      {.returned = result != nullptr,
+       .keep = run.keep() || own.keep,
+       .lease_seconds = own.lease_seconds != 0 ? own.lease_seconds : run.lease_seconds()}));
+  v1::StepResult unused;
+  return AddStep(step, result != nullptr ? *result : unused, pipeline);
+}
+
+absl::Status AddStepsOfRun(const v1::RunRequest& request, v1::RunResponse& response,
+                           PipelineCall& pipeline) {
+  const int steps = request.steps_size();
+  if (steps < 1 || steps > kMaxSteps) {
+    return Invalid("steps has ", steps, " entries; a pipeline has 1 to ", kMaxSteps);
+  }
+  std::vector<int> returned(request.return_steps().begin(), request.return_steps().end());
+  if (returned.empty()) returned.push_back(steps - 1);
+  std::vector<v1::StepResult*> results(steps);
+  for (const int step : returned) {
+    if (step < 0 || step >= steps || results[step] != nullptr) {
+      return Invalid("return_steps has ", step, "; each of 0 to ", steps - 1, " may appear once");
+    }
+    results[step] = response.add_results();
+  }
+  for (int i = 0; i < steps; ++i) {
+    RETURN_IF_ERROR(
+        InStep(i, steps, AddStepOfRun(request, request.steps(i), results[i], pipeline)));
+  }
+  return absl::OkStatus();
+}
+
+Task<> RunSteps(Call& call, Services& services) {
+  v1::RunRequest request;
+  v1::RunResponse response;
+  CO_RETURN_IF_ERROR(co_await call.Read(request));
+  const CommonFields common = CommonFieldsOf(request);
+  const auto add_steps = [&](PipelineCall& pipeline) {
+    return AddStepsOfRun(request, response, pipeline);
+  };
+  co_return co_await RunPipeline(common, response, add_steps, call, services);
+}
+
+}  // namespace
+
+std::vector<Method> OperationMethods() {
+  std::vector<Method> methods = {{ComputePath("Run"), RunSteps}};
+  const google::protobuf::Descriptor& step = *v1::Step::descriptor();
+  const google::protobuf::ServiceDescriptor& compute = *step.file()->FindServiceByName("Compute");
+  for (int i = 0; i < step.field_count(); ++i) {
+    for (int j = 0; j < compute.method_count(); ++j) {
+      if (compute.method(j)->input_type() != step.field(i)->message_type()) continue;
+      methods.push_back(
+          {ComputePath(compute.method(j)->name()), std::bind_front(RunOneStep, step.field(i))});
+    }
+  }
+  return methods;
+}
+
+}  // namespace clserve

@@ -1,0 +1,163 @@
+#include "server/rpc/pipeline/pipeline_call.h"
+
+#include "common/arithmetic.h"
+#include "proto/wire.h"
+
+namespace clserve {
+namespace {
+
+constexpr size_t kSharedResultAlignment = 64;
+// Enough for a result's shape, handle and framing.
+constexpr size_t kResultOverheadBytes = 256;
+
+}  // namespace
+
+absl::Status PipelineCall::Start(const std::string& device, const v1::Delivery& delivery) {
+  job_.device_filter = device;
+  delivery_ = &delivery;
+  if (!delivery.has_shared()) return absl::OkStatus();
+  const v1::SharedRange& range = delivery.shared();
+  ASSIGN_OR_RETURN(shared_, services_.regions.Find(range.region(), range.offset(), range.size(),
+                                                   "delivery.shared"));
+  return absl::OkStatus();
+}
+
+absl::Status PipelineCall::BeginStep(const StepTerms& terms) {
+  ASSIGN_OR_RETURN(const Duration lease, services_.handles.LeaseFor(terms.lease_seconds));
+  steps_.push_back({terms, lease});
+  job_.steps.emplace_back();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<BuiltIndex> PipelineCall::FindIndex(const std::string& name) {
+  if (IdIssuer::LooksLikeId(name)) return services_.handles.FindIndex(name);
+  RETURN_IF_ERROR(ValidateIndexName(name));
+  RETURN_IF_ERROR(call_.permissions().CheckRead(name));
+  if (std::optional<BuiltIndex> loaded = services_.indexes.FindLoaded(name)) return *loaded;
+  if (may_block_) return services_.indexes.Load(name);
+  needs_disk_ = true;
+  return absl::UnavailableError("the index is not loaded");
+}
+
+absl::StatusOr<TensorSpec> PipelineCall::AddInput(const v1::Value& message,
+                                                  absl::string_view field) {
+  if (!message.has_step()) {
+    ASSIGN_OR_RETURN(const ValuePtr value, DecodeValue(message, field, services_));
+    job_.steps.back().inputs.emplace_back(value);
+    return value->spec();
+  }
+  const OutputRef source{message.step().index(), message.step().output()};
+  if (source.step < 0 || source.step >= std::ssize(steps_) - 1) {
+    return Invalid(field, ".step.index is ", source.step, "; it must be one of the ",
+                   steps_.size() - 1, " steps before this one");
+  }
+  const Step& step = steps_[source.step];
+  if (source.output < 0 || source.output >= step.values) {
+    return Invalid(field, ".step.output is ", source.output, "; that step has outputs 0 to ",
+                   step.values - 1);
+  }
+  job_.steps.back().inputs.emplace_back(source);
+  return step.outputs[source.output];
+}
+
+absl::Status PipelineCall::SetOperation(absl::StatusOr<OperationPtr> operation) {
+  ASSIGN_OR_RETURN(job_.steps.back().operation, std::move(operation));
+  steps_.back().outputs = job_.steps.back().operation->OutputSpecs();
+  return absl::OkStatus();
+}
+
+size_t PipelineCall::AddResult(int output) {
+  reply_bytes_ += kResultOverheadBytes;
+  job_.results.push_back({.source = {static_cast<int>(steps_.size()) - 1, output}});
+  return job_.results.size() - 1;
+}
+
+std::optional<Bytes> PipelineCall::TakeShared(const TensorSpec& spec, v1::Value& message) {
+  const size_t offset = RoundUp(shared_used_, kSharedResultAlignment);
+  if (!delivery_->has_shared() || !RangeFits(offset, spec.bytes(), shared_.size())) {
+    return std::nullopt;
+  }
+  shared_used_ = offset + spec.bytes();
+  v1::SharedTensor& shared = *message.mutable_shared();
+  EncodeSpec(spec, shared);
+  shared.set_region(delivery_->shared().region());
+  shared.set_offset(delivery_->shared().offset() + offset);
+  return shared_.Sub(offset, spec.bytes());
+}
+
+absl::Status PipelineCall::ReturnValue(v1::Value& message) {
+  Step& step = steps_.back();
+  const int output = step.values++;
+  if (!step.terms.returned) return absl::OkStatus();
+  const TensorSpec& spec = step.outputs[output];
+  const size_t bytes = spec.bytes();
+  const size_t result = AddResult(output);
+
+  if (!step.terms.keep) {
+    job_.results[result].target = TakeShared(spec, message);
+    if (job_.results[result].target) return absl::OkStatus();
+    if (delivery_->has_shared() && !delivery_->has_keep_above_bytes()) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("delivery.shared.size is ", shared_.size(), "; the results need at least ",
+                       RoundUp(shared_used_, kSharedResultAlignment) + bytes));
+    }
+  }
+
+  if (step.terms.keep ||
+      (delivery_->has_keep_above_bytes() && bytes > delivery_->keep_above_bytes())) {
+    encoders_.emplace_back([this, result, &message, lease = step.lease]() -> absl::Status {
+      const HandleTable::Entry entry{job_.results[result].kept, lease};
+      ASSIGN_OR_RETURN(*message.mutable_handle(), handles_.Add(entry));
+      EncodeHandleInfo(message.handle(), entry, *message.mutable_info());
+      return absl::OkStatus();
+    });
+    return absl::OkStatus();
+  }
+
+  EncodeSpec(spec, *message.mutable_tensor());
+  reply_bytes_ += bytes;
+  reply_memory_ += bytes;
+  allocations_.emplace_back([this, result, bytes, data = message.mutable_tensor()->mutable_data()] {
+    data->resize(bytes);
+    job_.results[result].target = Bytes(nullptr, data->data(), bytes);
+  });
+  return absl::OkStatus();
+}
+
+void PipelineCall::ReturnFields(int output, size_t wire_bytes,
+                                std::function<void(const Tensor&)> encode) {
+  if (!steps_.back().terms.returned) return;
+  const TensorSpec& spec = OutputSpec(output);
+  const size_t result = AddResult(output);
+  reply_bytes_ += wire_bytes;
+  // The tensor, and the fields made of it.
+  reply_memory_ += 2 * spec.bytes();
+  allocations_.emplace_back([this, result, bytes = spec.bytes()] {
+    job_.results[result].target = Bytes::Allocate(bytes);
+  });
+  encoders_.emplace_back([this, result, spec, encode = std::move(encode)] {
+    encode({spec, *std::exchange(job_.results[result].target, std::nullopt)});
+    return absl::OkStatus();
+  });
+}
+
+void PipelineCall::ReturnDetails(std::function<void(const std::any&)> encode) {
+  if (!steps_.back().terms.returned) return;
+  encoders_.emplace_back([this, step = steps_.size() - 1, encode = std::move(encode)] {
+    encode(job_.steps[step].details);
+    return absl::OkStatus();
+  });
+}
+
+Task<> PipelineCall::Run(const Message& response, v1::Execution& execution) {
+  CO_RETURN_IF_ERROR(call_.ReserveReply(reply_bytes_, reply_bytes_ + reply_memory_));
+  for (const auto& allocate : allocations_) allocate();
+  CO_RETURN_IF_ERROR(co_await RunForCall(job_, call_, services_));
+  for (const auto& encode : encoders_) CO_RETURN_IF_ERROR(encode());
+  EncodeExecution(job_.execution, execution);
+  // The inputs need not wait for a slow client.
+  job_ = Job();
+  co_return co_await handles_.Reply(call_, response);
+}
+
+}  // namespace clserve

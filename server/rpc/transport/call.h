@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "common/bytes.h"
+#include "common/execution.h"
+#include "server/base/task.h"
+#include "server/rpc/transport/authenticator.h"
+
+namespace google::protobuf {
+class Message;
+}  // namespace google::protobuf
+
+namespace clserve {
+
+using Message = google::protobuf::Message;
+
+// An admitted call, as its handler sees it. One thing is awaited at a time.
+class Call {
+ public:
+  virtual ~Call() = default;
+
+  virtual const Permissions& permissions() const = 0;
+  // An error once the call is cancelled or past its deadline. Thread-safe.
+  virtual absl::Status Interrupt() const = 0;
+
+  // Reserves memory, then reads the call's only message. The memory is held until the call ends.
+  virtual Task<> Read(Message& request) = 0;
+  // Reads the next message of a stream, and its `data` into `data`. False after the last.
+  virtual Task<absl::StatusOr<bool>> ReadNext(Message& request, std::vector<Bytes>& data) = 0;
+
+  // Reserves memory for building and sending a reply, or says why there can be none.
+  virtual absl::Status ReserveReply(size_t message_bytes, size_t memory_bytes) = 0;
+  // Sends a message of a stream. `data` may be empty.
+  virtual Task<> Write(const Message& response, Bytes data) = 0;
+  // Sends the only message and ends the call. An error means that the client did not get it.
+  virtual Task<> Reply(const Message& response) = 0;
+
+  // For the metrics.
+  virtual void Report(const Execution& execution) = 0;
+};
+
+}  // namespace clserve

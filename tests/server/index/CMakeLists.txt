@@ -1,0 +1,2 @@
+clserve_test(store SOURCES *.cc ../../support/tensors.cc LIBRARIES clserve_index WITHOUT_GRPC)
+target_compile_definitions(store_test PRIVATE STORE_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")

@@ -1,2 +1,0 @@
-clserve_test(store SOURCES *.cc ../../support/tensors.cc LIBRARIES clserve_store WITHOUT_GRPC)
-target_compile_definitions(store_test PRIVATE STORE_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
