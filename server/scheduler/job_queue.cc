@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "server/base/exceptions.h"
+#include "server/base/refusal.h"
 #include "server/scheduler/run_job.h"
 
 namespace clserve {
@@ -58,8 +59,7 @@ void JobQueue::Submit(Ticket ticket) {
   std::unique_lock lock(mutex_);
   if (line.waiting.size() >= max_waiting_) {
     lock.unlock();
-    entry.done(absl::UnavailableError(absl::StrCat(
-        "the queue of ", device_.facts().id, " is full at ", max_waiting_, " calls; try again")));
+    entry.done(Busy("the queue of ", device_.facts().id, " is full at ", max_waiting_, " calls"));
     return;
   }
   backlog_seconds_ += entry.estimated_seconds;

@@ -45,7 +45,7 @@ Task<> RunPipeline(const CommonFields& common, Message& response,
     PipelineCall pipeline(call, services, may_block);
     CO_RETURN_IF_ERROR(pipeline.Start(common.device, common.delivery));
     const absl::Status added = add_steps(pipeline);
-    if (!pipeline.needs_disk()) {
+    if (!pipeline.must_start_over()) {
       CO_RETURN_IF_ERROR(added);
       auto& execution = static_cast<v1::Execution&>(MutableField(response, "execution"));
       co_return co_await pipeline.Run(response, execution);

@@ -29,14 +29,10 @@ absl::Status PipelineCall::BeginStep(const StepTerms& terms) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<BuiltIndex> PipelineCall::FindIndex(const std::string& name) {
-  if (IdIssuer::LooksLikeId(name)) return services_.handles.FindIndex(name);
-  RETURN_IF_ERROR(ValidateIndexName(name));
-  RETURN_IF_ERROR(call_.permissions().CheckRead(name));
-  if (std::optional<BuiltIndex> loaded = services_.indexes.FindLoaded(name)) return *loaded;
-  if (may_block_) return services_.indexes.Load(name);
-  needs_disk_ = true;
-  return absl::UnavailableError("the index is not loaded");
+absl::Status PipelineCall::RequireThreadThatMayBlock() {
+  if (may_block_) return absl::OkStatus();
+  must_start_over_ = true;
+  return absl::UnavailableError("the step needs a thread that may block");
 }
 
 absl::StatusOr<TensorSpec> PipelineCall::AddInput(const v1::Value& message,

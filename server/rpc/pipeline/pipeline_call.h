@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <vector>
 
 #include "server/rpc/call_support.h"
@@ -18,7 +19,7 @@ class PipelineCall {
     double lease_seconds = 0;
   };
 
-  // Unless `may_block`, FindIndex gives up where it would have to read the disk.
+  // `may_block` says whether the steps are added on a thread that may block.
   PipelineCall(Call& call, Services& services, bool may_block)
       : call_(call), services_(services), may_block_(may_block), handles_(services.handles) {}
 
@@ -26,7 +27,6 @@ class PipelineCall {
   absl::Status BeginStep(const StepTerms& terms);
 
   // An operation's codec calls these in this order, for the step just begun.
-  absl::StatusOr<BuiltIndex> FindIndex(const std::string& name);
   absl::StatusOr<TensorSpec> AddInput(const v1::Value& message, absl::string_view field);
   absl::Status SetOperation(absl::StatusOr<OperationPtr> operation);
   // Its next output, which later steps may use too.
@@ -36,10 +36,15 @@ class PipelineCall {
   void ReturnDetails(std::function<void(const std::any&)> encode);
 
   const TensorSpec& OutputSpec(int output) const { return steps_.back().outputs[output]; }
-  // Returns the histogram bins of all the steps so far.
-  int64_t AddBins(int64_t bins) { return bins_ += bins; }
-  // Whether FindIndex gave up.
-  bool needs_disk() const { return needs_disk_; }
+  // For a limit that holds over all the steps of a request. Adds to the total called `name`, which
+  // must be a literal, and returns it.
+  int64_t AddToTotal(absl::string_view name, int64_t amount) { return totals_[name] += amount; }
+  Call& call() const { return call_; }
+  Services& services() const { return services_; }
+  // A codec calls this before it blocks, and passes on the error. All the steps are then added
+  // again, to a new pipeline on a thread that may block.
+  absl::Status RequireThreadThatMayBlock();
+  bool must_start_over() const { return must_start_over_; }
 
   // Runs the job, completes `response` and sends it.
   Task<> Run(const Message& response, v1::Execution& execution);
@@ -60,11 +65,11 @@ class PipelineCall {
   Call& call_;
   Services& services_;
   const bool may_block_;
-  bool needs_disk_ = false;
+  bool must_start_over_ = false;
   const v1::Delivery* delivery_ = nullptr;
   Bytes shared_;
   size_t shared_used_ = 0;
-  int64_t bins_ = 0;
+  std::map<absl::string_view, int64_t> totals_;
 
   Job job_;
   std::vector<Step> steps_;

@@ -8,6 +8,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "proto/wire.h"
 #include "server/base/log.h"
+#include "server/base/refusal.h"
 #include "server/rpc/methods/methods.h"
 #include "server/rpc/transport/grpc_call.h"
 #include "server/rpc/transport/pollers.h"
@@ -18,7 +19,9 @@ namespace {
 constexpr const char* kUnknownOperation = "unknown";
 // Health checks have an allowance of their own, so that they are answered under any load.
 constexpr size_t kMaxHealthCalls = 1024;
-constexpr int kKeepaliveMs = 60'000;
+// A client with a call in progress is pinged after this much silence, and has this long to answer.
+constexpr int kPingAfterMs = 10'000;
+constexpr int kPingTimeoutMs = 20'000;
 // Calls that gRPC can hand over at once.
 constexpr int kAccepts = 128;
 
@@ -59,7 +62,12 @@ void TuneTransport(const Dispatcher::Options& options, const MessageMemory& memo
   grpc::ResourceQuota quota;
   builder.SetResourceQuota(quota.Resize(2 * memory.limit_bytes()));
   // Finds clients that vanished without closing their connections.
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kPingAfterMs);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPingTimeoutMs);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  // Clients may ping at any time. KEEPALIVE_PERMIT_WITHOUT_CALLS would allow that too, but would
+  // also have the server ping idle clients, which read their connections too seldom to answer.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
   if (options.max_connection_age.count() > 0) {
     builder.AddChannelArgument(
         GRPC_ARG_MAX_CONNECTION_AGE_MS,
@@ -195,8 +203,7 @@ class GrpcDispatcher final : public Dispatcher {
     auto& admitted = method->is_health ? health_calls_ : calls_;
     const size_t limit = method->is_health ? kMaxHealthCalls : options_.max_calls;
     if (admitted.size() >= limit) {
-      return absl::UnavailableError(
-          absl::StrCat("the server is at its limit of ", limit, " calls; try again"));
+      return Busy("the server is at its limit of ", limit, " calls");
     }
     admitted.insert(&call);
     pollers_->CountCalls(calls_.size());

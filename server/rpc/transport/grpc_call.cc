@@ -4,6 +4,7 @@
 #include "proto/chunk.h"
 #include "proto/wire.h"
 #include "server/base/id_issuer.h"
+#include "server/base/refusal.h"
 #include "server/rpc/transport/field_count.h"
 
 namespace clserve {
@@ -151,6 +152,10 @@ Task<> GrpcCall::Reply(const Message& response) {
 
 Task<> GrpcCall::End(absl::Status status) {
   if (!finished_) {
+    if (status.GetPayload(kBusyPayload)) context_.AddTrailingMetadata(kRetryKey, kRetryLater);
+    if (status.GetPayload(kNotServingPayload)) {
+      context_.AddTrailingMetadata(kRetryKey, kRetryElsewhere);
+    }
     if (status.message().size() > kMaxStatusMessage) {
       status = absl::Status(status.code(),
                             absl::StrCat(status.message().substr(0, kMaxStatusMessage), "..."));

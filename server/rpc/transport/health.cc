@@ -2,8 +2,7 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_cat.h"
-#include "proto/not_serving.h"
+#include "server/base/refusal.h"
 
 namespace clserve {
 
@@ -16,20 +15,17 @@ void Health::Advance(State state) {
 }
 
 absl::Status Health::CheckServing() const {
-  const auto refusal = [](const char* reason) {
-    return absl::UnavailableError(absl::StrCat(reason, kTryAnotherReplica));
-  };
   switch (state_) {
     case State::kStarting:
-      return refusal("the server is starting");
+      return NotServing("the server is starting");
     case State::kServing:
       return absl::OkStatus();
     case State::kDraining:
-      return refusal("the server is shutting down");
+      return NotServing("the server is shutting down");
     case State::kBroken:
       break;
   }
-  return refusal("the server has lost a device and is about to exit");
+  return NotServing("the server has lost a device and is about to exit");
 }
 
 void Health::Watch(Signal<bool>& signal) {

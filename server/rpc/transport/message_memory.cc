@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "server/base/refusal.h"
+
 namespace clserve {
 namespace {
 
@@ -9,9 +11,7 @@ namespace {
 constexpr size_t kMaxTurnWaiters = 256;
 constexpr std::chrono::seconds kLongestTurnWait(5);
 
-absl::Status MessageMemoryBusy() {
-  return absl::UnavailableError("the server's memory for messages is in use; try again");
-}
+absl::Status MessageMemoryBusy() { return Busy("the server's memory for messages is in use"); }
 
 }  // namespace
 

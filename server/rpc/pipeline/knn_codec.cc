@@ -1,0 +1,54 @@
+#include "proto/wire.h"
+#include "server/ops/knn/knn.h"
+#include "server/rpc/pipeline/codecs.h"
+
+namespace clserve {
+namespace {
+
+absl::StatusOr<BuiltIndex> FindIndex(const std::string& name, PipelineCall& pipeline) {
+  Services& services = pipeline.services();
+  if (IdIssuer::LooksLikeId(name)) return services.handles.FindIndex(name);
+  RETURN_IF_ERROR(ValidateIndexName(name));
+  RETURN_IF_ERROR(pipeline.call().permissions().CheckRead(name));
+  if (std::optional<BuiltIndex> loaded = services.indexes.FindLoaded(name)) return *loaded;
+  RETURN_IF_ERROR(pipeline.RequireThreadThatMayBlock());
+  return services.indexes.Load(name);
+}
+
+}  // namespace
+
+absl::Status AddKnnStep(const v1::KnnRequest& request, v1::KnnResponse& response,
+                        PipelineCall& pipeline) {
+  const KnnOptions options{request.k(),
+                           IfPresent(request.has_max_distance(), request.max_distance())};
+  if (request.index().empty() != request.has_points()) {
+    return Invalid(
+        request.has_points() ? "index and points are both set" : "neither index nor points is set",
+        "; give one of them");
+  }
+  if (request.has_points()) {
+    ASSIGN_OR_RETURN(const IndexOptions index_options, DecodeIndexOptions(request.options()));
+    ASSIGN_OR_RETURN(const TensorSpec points, pipeline.AddInput(request.points(), "points"));
+    ASSIGN_OR_RETURN(const TensorSpec queries, pipeline.AddInput(request.queries(), "queries"));
+    RETURN_IF_ERROR(
+        pipeline.SetOperation(MakePointsSearch(points, index_options, queries, options)));
+  } else {
+    if (request.options().ByteSizeLong() != 0) {
+      return Invalid("options is set beside index; an index keeps the options it was made with");
+    }
+    ASSIGN_OR_RETURN(const BuiltIndex index, FindIndex(request.index(), pipeline));
+    ASSIGN_OR_RETURN(const TensorSpec queries, pipeline.AddInput(request.queries(), "queries"));
+    RETURN_IF_ERROR(pipeline.SetOperation(MakeIndexSearch(index.index, queries, options)));
+    response.set_generation(index.info.generation);
+  }
+  RETURN_IF_ERROR(pipeline.ReturnValue(*response.mutable_indices()));
+  RETURN_IF_ERROR(pipeline.ReturnValue(*response.mutable_distances()));
+  pipeline.ReturnDetails([&response](const std::any& details) {
+    const auto& report = std::any_cast<const KnnReport&>(details);
+    response.set_algorithm(static_cast<v1::Algorithm>(report.algorithm));
+    response.set_rescanned_queries(report.rescanned_queries);
+  });
+  return absl::OkStatus();
+}
+
+}  // namespace clserve
