@@ -1,4 +1,5 @@
-file(GLOB_RECURSE kernels CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cl)
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cl *.h)
+list(REMOVE_ITEM kernels sources.h)
 add_custom_command(
   OUTPUT sources.cc
   COMMAND ${CMAKE_COMMAND} "-DKERNELS=${kernels}" -DOUTPUT=${CMAKE_CURRENT_BINARY_DIR}/sources.cc

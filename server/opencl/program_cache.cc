@@ -26,10 +26,12 @@ absl::Status PasteKernelFile(absl::string_view file, std::set<std::string>& past
   for (absl::string_view line : absl::StrSplit(text, '\n')) {
     ++line_number;
     if (absl::ConsumePrefix(&line, "#include \"")) {
+      // Headers that C++ includes too are named from the project's root.
+      absl::ConsumePrefix(&line, "kernels/");
       RETURN_IF_ERROR(PasteKernelFile(line.substr(0, line.find('"')), pasted, source));
       mark_place();
     } else {
-      absl::StrAppend(&source, line, "\n");
+      absl::StrAppend(&source, line == "#pragma once" ? "" : line, "\n");
     }
   }
   return absl::OkStatus();
