@@ -4,6 +4,7 @@ import pkgutil
 
 from ._client import Client
 from ._errors import (
+    AbortedError,
     AlreadyExistsError,
     DataLossError,
     DeadlineExceededError,
@@ -19,13 +20,15 @@ from ._errors import (
 from ._neighbors import NearestNeighbors
 from ._options import IndexOptions, IntegerBins
 from ._pipeline import Pipeline
-from ._results import Device, Execution, HistogramResult, KnnResult, ServerInfo
+from ._records import Device, Execution, ServerInfo
+from ._results import HistogramResult, KnnResult
 from ._values import DeviceArray, FixedPoint, Index, StepOutput
 
 # protoc puts a program's own stubs in clserve/v1/, which this package would otherwise hide.
 __path__ = pkgutil.extend_path(__path__, __name__)
 
 __all__ = [
+    "AbortedError",
     "AlreadyExistsError",
     "Client",
     "DataLossError",

@@ -7,15 +7,14 @@ import os
 import threading
 import weakref
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
-import grpc
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from . import _steps, _transfer
-from ._connection import BALANCED, DIRECT, Connection
+from . import _changes, _steps, _transfer
+from ._connection import Connection
+from ._credentials import PemFile, load_credentials
 from ._exchange import Exchange
 from ._options import (
     Call,
@@ -27,7 +26,8 @@ from ._options import (
     encode_index_options,
 )
 from ._pipeline import Pipeline, check_outputs_belong
-from ._results import Device, Execution, HistogramResult, KnnResult, ServerInfo, from_message
+from ._records import Device, Execution, ServerInfo, from_message
+from ._results import HistogramResult, KnnResult
 from ._session import Session
 from ._steps import Axes, Bins, Range, Step
 from ._values import DeviceArray, FixedPoint, Index, Input, Key, StepOutput, host_tensor, operand
@@ -36,24 +36,10 @@ from ._wire import DTYPES, HostArray, HostTensor, Message, Spec, dtype_number, e
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-PemFile: TypeAlias = str | os.PathLike[str] | None
 # A NumPy array, or a DeviceArray if the result was kept. Which it is depends on arguments' values.
 Output: TypeAlias = Any
 
 _DEFAULT_TARGET = "localhost:50051"
-
-
-def _credentials(tls: bool, ca: PemFile, cert: PemFile, key: PemFile) -> Any:
-    tls = tls or os.environ.get("CLSERVE_TLS", "").lower() not in ("", "0", "false", "no", "off")
-    ca = ca or os.environ.get("CLSERVE_TLS_CA") or None
-    cert = cert or os.environ.get("CLSERVE_CLIENT_CERT") or None
-    key = key or os.environ.get("CLSERVE_CLIENT_KEY") or None
-    if (cert is None) != (key is None):
-        raise ValueError("tls_cert and tls_key must be given together")
-    if not tls and ca is None and cert is None:
-        return None
-    files = [None if path is None else Path(path).read_bytes() for path in (ca, key, cert)]
-    return grpc.ssl_channel_credentials(*files)
 
 
 class Client:
@@ -68,6 +54,7 @@ class Client:
         tls: use TLS with the system's roots. Giving any of the PEM files also turns it on.
         tls_ca: the authority that signed the server's certificate.
         tls_cert, tls_key: this client's certificate and key, for mutual TLS.
+        insecure: send the token without TLS even to another host, which is otherwise refused.
         retries: how often a call that finds the server unavailable is tried again.
         stripes: the most connections that one large transfer uses.
         defaults: `timeout`, `device`, `lease` and `transport` for calls that give none.
@@ -82,20 +69,18 @@ class Client:
         tls_ca: PemFile = None,
         tls_cert: PemFile = None,
         tls_key: PemFile = None,
+        insecure: bool = False,
         retries: int = 5,
         stripes: int = 8,
         **defaults: Unpack[CallOptions],
     ) -> None:
         if retries < 0 or stripes < 1:
             raise ValueError(f"retries is {retries} and stripes {stripes}; the least are 0 and 1")
-        token = os.environ.get("CLSERVE_TOKEN") if token is None else token
-        if token and not (token.isascii() and token.isprintable()):
-            raise ValueError("token must be one line of printable ASCII, with no line ending")
         Call(**defaults)
         self.target = target or os.environ.get("CLSERVE_SERVER") or _DEFAULT_TARGET
-        credentials = _credentials(tls, tls_ca, tls_cert, tls_key)
+        credentials = load_credentials(self.target, token, tls, tls_ca, tls_cert, tls_key, insecure)
         self._defaults = defaults
-        self._session = Session(Connection(self.target, credentials, token, retries), stripes)
+        self._session = Session(Connection(self.target, credentials, retries), stripes)
         self._this_thread = threading.local()
         weakref.finalize(self, self._session.leases.stop)
 
@@ -270,45 +255,29 @@ class Client:
         keys = None if ids is None else operand(ids, "ids")
         if isinstance(keys, HostTensor) and np.can_cast(keys.spec.dtype, np.int64):
             keys = host_tensor(keys.array.astype(np.int64, copy=False), "ids")
-
-        def attempt() -> Index:
-            exchange = Exchange(self, self._session, settings)
-            request = pb.CreateIndexRequest(
-                name=name,
-                options=encode_index_options(options),
-                replace=replace,
-                device=settings.device,
-                lease_seconds=settings.lease,
-            )
-            if keys is not None:
-                request.ids.MergeFromString(b"".join(exchange.encode(keys)))
-            if isinstance(source, HostTensor) and exchange.needs_one_stream(source):
-                index = _transfer.upload_as_index(self._session, source, request, settings)
-                return self._index(index)
-            parts = embed(pb.CreateIndexRequest, "points", exchange.encode(source))
-            if not name:
-                exchange.route = DIRECT
-            response = exchange.send("CreateIndex", request, parts)
-            return self._index(response.index, self._record(response))
-
-        return self._session.with_fallback(settings, attempt)
+        request = pb.CreateIndexRequest(
+            name=name, options=encode_index_options(options), replace=replace
+        )
+        response = _changes.create_index(self, self._session, settings, request, source, keys)
+        execution = self._record(response) if response.HasField("execution") else None
+        return self._index(response.index, execution)
 
     def delete_index(self, name: str | Index, **call: Unpack[CallOptions]) -> None:
         name = name.name if isinstance(name, Index) else name
-        self._ask("DeleteIndex", pb.DeleteIndexRequest(name=name), self._start(call))
+        _changes.delete_index(self._session, self._start(call), pb.DeleteIndexRequest(name=name))
 
     def list_indexes(self, **call: Unpack[CallOptions]) -> list[Index]:
         """Every named index, by name."""
         options, request, indexes = self._start(call), pb.ListIndexesRequest(), []
         while True:
-            page = self._ask("ListIndexes", request, options)
+            page = self._session.ask("ListIndexes", request, options)
             indexes += [self._index(index) for index in page.indexes]
             if not page.next_page_token:
                 return indexes
             request.page_token = page.next_page_token
 
     def devices(self, **call: Unpack[CallOptions]) -> list[Device]:
-        response = self._ask("ListDevices", pb.ListDevicesRequest(), self._start(call), DIRECT)
+        response = self._session.ask_home("ListDevices", pb.ListDevicesRequest(), self._start(call))
         return [from_message(Device, device) for device in response.devices]
 
     def server_info(self, **call: Unpack[CallOptions]) -> ServerInfo:
@@ -317,9 +286,6 @@ class Client:
     def _start(self, call: CallOptions) -> Call:
         self._session.connection.check_usable()
         return Call(**self._defaults | call)
-
-    def _ask(self, method: str, request: Message, call: Call, route: int = BALANCED) -> Message:
-        return self._session.connection.unary(method, request, call, route)
 
     def _record(self, response: Message) -> Execution:
         execution = from_message(Execution, response.execution)

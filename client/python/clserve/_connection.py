@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import queue
 import random
 import threading
 import time
@@ -11,6 +12,7 @@ from typing import Any, TypeVar
 
 import grpc
 
+from ._credentials import Credentials
 from ._errors import Error, UnavailableError, error_for
 from ._options import Call
 from ._wire import Message, pb
@@ -45,9 +47,10 @@ _CHANNEL_OPTIONS = (
 class Connection:
     """Thread-safe. Each channel is opened by the first call that takes its route."""
 
-    def __init__(self, target: str, credentials: Any, token: str | None, retries: int) -> None:
+    def __init__(self, target: str, credentials: Credentials, retries: int) -> None:
         self.target = target
-        self._credentials = credentials
+        self._credentials = credentials.tls
+        token = credentials.token
         self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
         self._retries = retries
         self._process = os.getpid()
@@ -101,6 +104,40 @@ class Connection:
     def upload(self, messages: Iterator[bytes], largest: int, call: Call, route: int) -> Message:
         response = self._invoke("stream_unary", "Upload", messages, largest, call, route)
         return pb.UploadResponse.FromString(response)
+
+    def upload_from_this_thread(
+        self, messages: Iterator[bytes], largest: int, call: Call, route: int
+    ) -> Message:
+        """Like `upload`, for messages that come from the caller's code.
+
+        grpcio would run that code on a thread of its own, and turn its exceptions into a status.
+        """
+        outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
+        # Released each time that grpcio wants a message, and when the call ends.
+        wanted = threading.Semaphore(0)
+
+        def next_message() -> bytes | None:
+            wanted.release()
+            return outbox.get()
+
+        start = self._bind("stream_unary", "Upload", route).future
+        metadata = (*self._metadata, ("clserve-message-bytes", str(largest)))
+        response = start(iter(next_message, None), timeout=call.seconds_left(), metadata=metadata)
+        response.add_done_callback(lambda _: wanted.release())
+        try:
+            while wanted.acquire() and not response.done():
+                outbox.put(message := next(messages, None))
+                if message is None:
+                    break
+            return pb.UploadResponse.FromString(response.result())
+        except grpc.RpcError as failure:
+            if failure is not response:
+                raise
+            raise self._error(failure) from None
+        finally:
+            # In this order: the server takes the end of a stream to mean that it has every row.
+            response.cancel()
+            outbox.put(None)
 
     def download(self, request: Message, call: Call, route: int) -> Iterator[bytes]:
         encoded = request.SerializeToString()

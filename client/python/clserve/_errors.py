@@ -33,6 +33,12 @@ class FailedPreconditionError(Error):
     code = "FAILED_PRECONDITION"
 
 
+class AbortedError(Error):
+    """The index is not at the generation that the change asked for."""
+
+    code = "ABORTED"
+
+
 class ResourceExhaustedError(Error):
     """The call does not fit a limit or the server's memory."""
 

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from . import _transfer
 from ._connection import BALANCED, DIRECT
 from ._options import Call
-from ._results import Execution
+from ._records import Execution
 from ._session import SMALL_BYTES, Session
 from ._shared_memory import Loan
 from ._steps import Step
-from ._values import DeviceArray, Operand, StepOutput
+from ._values import ArrayOwner, DeviceArray, Operand, StepOutput
 from ._wire import DTYPES, HostArray, HostTensor, Message, Parts, Spec, embed, pb
-
-if TYPE_CHECKING:
-    from ._client import Client
 
 # Above this, a stream saves more in copies than its extra calls cost.
 _STREAM_BYTES = 2 << 20
@@ -30,7 +27,7 @@ _RESULT_ALIGNMENT = 64
 class Exchange:
     """Holds the call's temporary handles and regions until it is dropped."""
 
-    def __init__(self, client: Client, session: Session, call: Call) -> None:
+    def __init__(self, client: ArrayOwner, session: Session, call: Call) -> None:
         self._client = client
         self._session = session
         self._call = call

@@ -1,68 +1,21 @@
-"""What calls return."""
+"""What operations return."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
-from functools import cache, cached_property
-from operator import attrgetter
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ._options import Algorithm
+from ._records import Execution
 from ._values import DeviceArray
 from ._wire import HostArray, Message
 
-T = TypeVar("T")
 ArrayT = TypeVar("ArrayT", bound=HostArray | DeviceArray)
-
-
-@cache
-def _field_reader(kind: Any) -> Callable[[Message], tuple[Any, ...]]:
-    return attrgetter(*(field.name for field in fields(kind)))
-
-
-def from_message(kind: Callable[..., T], message: Message) -> T:
-    """Fills a dataclass from the fields of the same names."""
-    return kind(*_field_reader(kind)(message))
-
-
-@dataclass
-class Execution:
-    """Where a call ran, and how long the server spent on each part of it."""
-
-    device: str
-    queue_seconds: float
-    copy_in_seconds: float
-    compute_seconds: float
-    copy_out_seconds: float
-    # How many calls shared the pass.
-    batch_size: int
-
-
-@dataclass(frozen=True)
-class Device:
-    """`id` is a device filter that picks this device alone."""
-
-    id: str
-    name: str
-    type: str
-    memory_bytes: int
-    budget_bytes: int
-    used_bytes: int
-
-
-@dataclass(frozen=True)
-class ServerInfo:
-    server_id: str
-    version: str
-    shm_socket: str
-    max_message_bytes: int
-    host_budget_bytes: int
-    host_used_bytes: int
-    handles: int
 
 
 class HistogramResult(Generic[ArrayT]):

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from ._connection import DIRECT, Connection
+from ._connection import BALANCED, DIRECT, Connection
 from ._errors import Error, FailedPreconditionError, ResourceExhaustedError
 from ._leases import LeaseKeeper
 from ._options import Call
@@ -48,8 +48,20 @@ class Session:
         self._threads = ThreadPoolExecutor(_MAX_THREADS, "clserve-transfer")
         self.leases = LeaseKeeper(connection, self._trim_regions, self._disconnect)
 
+    def ask(self, method: str, request: Message, call: Call, about: str = "") -> Message:
+        """Makes a call that has no arrays and changes nothing, with retries.
+
+        Any replica may answer, unless `about`, the name of an index, is a handle.
+        """
+        route = DIRECT if about.startswith("@") else BALANCED
+        return self.connection.unary(method, request, call, route)
+
+    def ask_home(self, method: str, request: Message, call: Call) -> Message:
+        """Like `ask`, of the replica that holds this client's handles."""
+        return self.connection.unary(method, request, call, DIRECT)
+
     def server_info(self, call: Call) -> Message:
-        return self.connection.unary("GetServerInfo", pb.GetServerInfoRequest(), call, DIRECT)
+        return self.ask_home("GetServerInfo", pb.GetServerInfoRequest(), call)
 
     def server(self, call: Call) -> Server:
         if server := self._server:

@@ -15,7 +15,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ._options import IndexOptions, IntegerBins, Overflow, Rounding, encode_index_options
-from ._results import Execution, HistogramResult, KnnResult
+from ._records import Execution
+from ._results import HistogramResult, KnnResult
 from ._values import Index, Input, Key, Operand, operand
 from ._wire import ALGORITHM, OVERFLOW, ROUNDING, HostArray, Message, Spec, dtype_number, pb
 

@@ -29,7 +29,7 @@ _MIN_STRIPE_BYTES = 4 << 20
 _UPLOAD_CHUNK_BYTES = 1 << 20
 # What the server sends.
 _DOWNLOAD_CHUNK_BYTES = 2 << 20
-_FRAMING_BYTES = 16
+FRAMING_BYTES = 16
 # One thread copies at a quarter of the speed that the memory allows.
 _COPY_THREADS = min(8, os.cpu_count() or 1)
 _MIN_COPY_BYTES = 2 << 20
@@ -37,14 +37,14 @@ _MIN_COPY_BYTES = 2 << 20
 _MIN_LENT_RESULT_BYTES = 1 << 20
 
 
-def _blocks(array: HostArray, limit: int) -> Iterator[HostArray]:
+def blocks(array: HostArray, limit: int) -> Iterator[HostArray]:
     """Views of at most `limit` bytes that cover an array of any strides in row-major order."""
     if array.nbytes <= limit:
         yield array
     elif rows := limit // array[0].nbytes:
         yield from (array[row : row + rows] for row in range(0, len(array), rows))
     else:
-        yield from (block for row in array for block in _blocks(row, limit))
+        yield from (block for row in array for block in blocks(row, limit))
 
 
 def _copy(session: Session, to: HostArray, source: HostArray) -> None:
@@ -53,7 +53,7 @@ def _copy(session: Session, to: HostArray, source: HostArray) -> None:
         to[...] = source
         return
     limit = math.ceil(to.size / threads) * to.itemsize
-    pairs = list(zip(_blocks(to, limit), _blocks(source, limit), strict=True))
+    pairs = list(zip(blocks(to, limit), blocks(source, limit), strict=True))
     session.in_parallel(lambda pair, _: np.copyto(*pair), pairs, range(threads))
 
 
@@ -97,9 +97,9 @@ def _in_pieces(
     else:
         routes = session.stripe_routes(array.nbytes // _MIN_STRIPE_BYTES, call)
         limit = math.ceil(array.size / len(routes)) * array.itemsize
-    blocks = list(_blocks(array.reshape(-1) if array.flags.c_contiguous else array, limit))
-    offsets = itertools.accumulate((block.nbytes for block in blocks), initial=0)
-    pieces = list(zip(offsets, blocks, strict=False))
+    views = list(blocks(array.reshape(-1) if array.flags.c_contiguous else array, limit))
+    offsets = itertools.accumulate((block.nbytes for block in views), initial=0)
+    pieces = list(zip(offsets, views, strict=False))
     session.in_parallel(lambda piece, route: move(*piece, route), pieces, routes)
 
 
@@ -107,22 +107,27 @@ def _takes_pieces(array: HostArray, call: Call) -> bool:
     return call.direct and array.nbytes >= 2 * _MIN_STRIPE_BYTES
 
 
-def _announce(spec: Spec, call: Call, **fields: object) -> Message:
+def announce(spec: Spec, call: Call, **fields: object) -> Message:
     header = pb.UploadHeader(device=call.device, lease_seconds=call.lease, **fields)
     return pb.UploadRequest(header=spec.write(header))
+
+
+def chunk_bytes(session: Session, call: Call) -> int:
+    """How much data each message of an upload carries."""
+    return min(_UPLOAD_CHUNK_BYTES, session.server(call).max_message_bytes // 2)
 
 
 def _stream(session: Session, start: Message, array: HostArray, call: Call, route: int) -> Message:
     """One Upload stream, which passes through any balancer."""
     connection, limit = session.connection, _UPLOAD_CHUNK_BYTES
     if array.nbytes >= SMALL_BYTES:
-        limit = min(limit, session.server(call).max_message_bytes // 2)
+        limit = chunk_bytes(session, call)
 
     def attempt() -> Message:
-        messages = encode_upload(start, _blocks(array, limit))
+        messages = encode_upload(start, blocks(array, limit))
         if array.nbytes <= limit:
             return connection.unary_once("Upload", next(messages), call, route)
-        return connection.upload(messages, start.ByteSize() + limit + _FRAMING_BYTES, call, route)
+        return connection.upload(messages, start.ByteSize() + limit + FRAMING_BYTES, call, route)
 
     return connection.retrying(call, attempt)
 
@@ -132,7 +137,7 @@ def _hold(session: Session, response: Message) -> Lease:
 
 
 def _upload_in_stripes(session: Session, tensor: HostTensor, call: Call) -> Lease:
-    connection, start = session.connection, _announce(tensor.spec, call, striped=True)
+    connection, start = session.connection, announce(tensor.spec, call, striped=True)
     lease = _hold(session, connection.unary_once("Upload", start, call, DIRECT))
 
     def send(offset: int, piece: HostArray, route: int) -> None:
@@ -163,7 +168,7 @@ def upload_unshared(session: Session, tensor: HostTensor, call: Call) -> Lease:
     spec, array = tensor
     if _takes_pieces(array, call):
         return session.connection.retrying(call, _upload_in_stripes, session, tensor, call)
-    return _hold(session, _stream(session, _announce(spec, call), array, call, DIRECT))
+    return _hold(session, _stream(session, announce(spec, call), array, call, DIRECT))
 
 
 def upload(session: Session, tensor: HostTensor, call: Call) -> Lease:
@@ -171,13 +176,13 @@ def upload(session: Session, tensor: HostTensor, call: Call) -> Lease:
     if shared is None:
         return upload_unshared(session, tensor, call)
     source = pb.SharedRange(region=shared[0], offset=shared[1], size=tensor.spec.nbytes)
-    start = _announce(tensor.spec, call, shared=source)
+    start = announce(tensor.spec, call, shared=source)
     return _hold(session, session.connection.unary("Upload", start, call, DIRECT))
 
 
 def upload_as_index(session: Session, points: HostTensor, request: Message, call: Call) -> Message:
     """Makes an index in one stream, and returns its Index."""
-    start = _announce(points.spec, call, create_index=request)
+    start = announce(points.spec, call, create_index=request)
     route = BALANCED if request.name and request.ids.WhichOneof("kind") != "handle" else DIRECT
     return _stream(session, start, points.array, call, route).index
 

@@ -4,24 +4,35 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ._leases import Lease
 from ._options import IndexOptions
+from ._records import Execution
 from ._wire import DTYPES, HostArray, HostTensor, Spec, dtype_number
 
 if TYPE_CHECKING:
     from types import EllipsisType
 
-    from ._client import Client
-    from ._pipeline import Pipeline
-    from ._results import Execution
-
 KeyEntry: TypeAlias = "int | np.integer[Any] | slice | EllipsisType | None"
 Key: TypeAlias = "KeyEntry | tuple[KeyEntry, ...]"
+
+
+class ArrayOwner(Protocol):
+    """What a DeviceArray needs of the Client that made it."""
+
+    def slice(self, values: DeviceArray, key: Key, *, keep: bool) -> Any: ...
+
+    def download(self, values: DeviceArray) -> HostArray: ...
+
+
+class StepOwner(Protocol):
+    """What a StepOutput needs of the Pipeline that has its step."""
+
+    def slice(self, values: StepOutput, key: Key) -> StepOutput: ...
 
 
 @dataclass(frozen=True)
@@ -40,7 +51,7 @@ class DeviceArray:
     """
 
     def __init__(
-        self, client: Client, lease: Lease, spec: Spec, execution: Execution | None = None
+        self, client: ArrayOwner, lease: Lease, spec: Spec, execution: Execution | None = None
     ) -> None:
         self._client = client
         self._lease = lease
@@ -139,8 +150,8 @@ class Index:
     error: str = ""
     execution: Execution | None = field(default=None, compare=False, repr=False)
     _lease: Lease | None = field(default=None, compare=False, repr=False)
-    # Renews the lease.
-    _client: Client | None = field(default=None, compare=False, repr=False)
+    # The Client, which renews the lease only while something refers to it.
+    _client: object = field(default=None, compare=False, repr=False)
 
     def release(self) -> None:
         """Frees an unnamed index now. A named one stays until `Client.delete_index`."""
@@ -152,7 +163,7 @@ class Index:
 class StepOutput:
     """A result of a step, for later steps of its pipeline. Indexing it adds a slice step."""
 
-    pipeline: Pipeline
+    pipeline: StepOwner
     step: int
     output: int
     # As the client expects it. None if the server is going to refuse the step.
