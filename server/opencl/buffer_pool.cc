@@ -78,6 +78,9 @@ absl::StatusOr<BufferPool::BlockPtr> BufferPool::AllocateFromDriver(size_t capac
 
 Buffer BufferPool::Lease(BlockPtr block, size_t bytes) {
   const auto give_back = [this](Buffer::Block* freed) {
+    if (const Reservations::Account account = std::move(freed->account)) {
+      *account -= freed->charged_bytes;
+    }
     const std::lock_guard lock(mutex_);
     freed->freed_at = Clock::now();
     used_ -= freed->capacity;

@@ -8,16 +8,25 @@
 #include "server/base/clock.h"
 #include "server/opencl/buffer.h"
 #include "server/opencl/cl.h"
+#include "server/opencl/reservations.h"
 
 namespace clserve {
 
 struct Buffer::Block {
+  // Adds `bytes` to a job's account until the block returns to the pool.
+  void Charge(Reservations::Account to, size_t bytes) {
+    account = std::move(to);
+    *account += charged_bytes = bytes;
+  }
+
   Device* device;
   size_t capacity;
   // The memory behind a CPU device's buffer.
   Bytes backing;
   cl::Buffer memory;
   Clock::time_point freed_at;
+  Reservations::Account account;
+  size_t charged_bytes = 0;
 };
 
 // A device's buffers, within its budget. Freed ones are kept for reuse until their room is needed,

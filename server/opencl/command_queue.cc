@@ -98,6 +98,7 @@ class CommandQueue::Impl {
   Staging staging;
   absl::flat_hash_map<std::string, cl::Kernel> kernels;
   std::function<absl::Status()> interrupt;
+  Reservation* reservation = nullptr;
 };
 
 absl::StatusOr<std::unique_ptr<CommandQueue>> CommandQueue::Create(Device& device) {
@@ -130,7 +131,8 @@ absl::StatusOr<Buffer> CommandQueue::Allocate(size_t bytes) {
     ASSIGN_OR_RETURN(buffer, pool.TryAllocate(bytes));
   }
   if (!buffer) {
-    ASSIGN_OR_RETURN(buffer, device().EvictUntil(*this, [&] { return pool.TryAllocate(bytes); }));
+    ASSIGN_OR_RETURN(buffer, device().EvictUntil(*this, EvictionRank::kOrdinary,
+                                                 [&] { return pool.TryAllocate(bytes); }));
   }
   if (!buffer) {
     return absl::ResourceExhaustedError(absl::StrCat(
@@ -138,6 +140,45 @@ absl::StatusOr<Buffer> CommandQueue::Allocate(size_t bytes) {
         FormatBytes(pool.used_bytes()), " of ", FormatBytes(facts().budget_bytes),
         " is in use or has no room in host memory; release handles or raise --device-memory"));
   }
+  return HandOut(std::move(buffer));
+}
+
+absl::StatusOr<Buffer> CommandQueue::TryAllocate(size_t bytes, std::optional<EvictionRank> max_rank,
+                                                 const void* shared_key) {
+  if (bytes > facts().max_buffer_bytes || bytes > SpareBytes(max_rank)) return Buffer();
+  RETURN_IF_ERROR(impl_->driver.InjectedFault(DriverCall::kAllocate));
+  BufferPool& pool = impl_->driver.buffers();
+  const auto allocate = [&]() -> absl::StatusOr<Buffer> {
+    return bytes > device().UnclaimedBytes() ? Buffer() : pool.TryAllocate(bytes);
+  };
+  ASSIGN_OR_RETURN(Buffer buffer, allocate());
+  if (!buffer && max_rank) {
+    ASSIGN_OR_RETURN(buffer, device().EvictUntil(*this, *max_rank, allocate));
+  }
+  if (!buffer) return buffer;
+  if (shared_key != nullptr) {
+    if (!TryHold(shared_key, bytes)) return Buffer();
+  } else if (impl_->reservation != nullptr &&
+             !impl_->reservation->TryAdd({.device_bytes = bytes},
+                                         LongJobBytes(facts().budget_bytes))) {
+    return Buffer();
+  }
+  return HandOut(std::move(buffer));
+}
+
+size_t CommandQueue::SpareBytes(std::optional<EvictionRank> max_rank) const {
+  return device().SpareBytes(max_rank);
+}
+
+bool CommandQueue::TryHold(const void* shared_key, size_t bytes) {
+  return impl_->reservation == nullptr ||
+         impl_->reservation->TryAdd({.shared = {{shared_key, bytes}}},
+                                    LongJobBytes(facts().budget_bytes));
+}
+
+absl::StatusOr<Buffer> CommandQueue::HandOut(Buffer buffer) {
+  if (impl_->reservation != nullptr)
+    buffer.block()->Charge(impl_->reservation->account(), buffer.size());
   if (device().options().poison_buffers) {
     RETURN_IF_ERROR(Fill(buffer, kPoisonWord));
     RETURN_IF_ERROR(Finish());
@@ -248,6 +289,8 @@ absl::Status CommandQueue::Finish() {
 void CommandQueue::set_interrupt(std::function<absl::Status()> interrupt) {
   impl_->interrupt = std::move(interrupt);
 }
+
+void CommandQueue::set_reservation(Reservation* reservation) { impl_->reservation = reservation; }
 
 QueueTimes CommandQueue::TakeTimes() {
   impl_->driver.busy_seconds += impl_->pending.times().compute;

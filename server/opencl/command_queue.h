@@ -3,6 +3,7 @@
 #include <functional>
 #include <initializer_list>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -10,7 +11,9 @@
 #include "common/status_macros.h"
 #include "server/opencl/buffer.h"
 #include "server/opencl/device_facts.h"
+#include "server/opencl/evictable.h"
 #include "server/opencl/kernel.h"
+#include "server/opencl/reservations.h"
 
 namespace clserve {
 
@@ -39,9 +42,21 @@ class CommandQueue {
   Device& device() const;
   const DeviceFacts& facts() const;
 
-  // Moves idle values and indexes off the device if it must. On RESOURCE_EXHAUSTED the scheduler
-  // runs the job again with the device to itself, so an operation only has to fit the budget.
+  // Evicts idle values and indexes if it must. Within a job's reservation, it fails only if they
+  // have nowhere to go.
   absl::StatusOr<Buffer> Allocate(size_t bytes);
+
+  // For what a job can do without and has not planned, such as an index's full rows or a result
+  // that is better kept on the device. Returns a null Buffer if there is no room without evicting
+  // above `max_rank` (with none, at all) or taking what running jobs have reserved. The job's
+  // reservation grows by the buffer, under `shared_key` if other jobs will use it too.
+  absl::StatusOr<Buffer> TryAllocate(size_t bytes, std::optional<EvictionRank> max_rank,
+                                     const void* shared_key = nullptr);
+  // About the most that TryAllocate would give now, over any number of buffers.
+  size_t SpareBytes(std::optional<EvictionRank> max_rank) const;
+  // Adds to the job's reservation something unplanned that is on the device already, since it
+  // cannot be evicted while the job uses it. If this returns false, the job must do without it.
+  bool TryHold(const void* shared_key, size_t bytes);
 
   // Compiles `program` at its first use.
   template <typename... Arguments>
@@ -90,12 +105,16 @@ class CommandQueue {
 
   // `interrupt` is what EndTile asks. May be null.
   void set_interrupt(std::function<absl::Status()> interrupt);
+  // What allocations are charged to. Null for work that is not a job, such as a transfer.
+  void set_reservation(Reservation* reservation);
   // The times of the commands that have finished since the last call.
   QueueTimes TakeTimes();
 
  private:
   class Impl;
   explicit CommandQueue(std::unique_ptr<Impl> impl);
+  // Charges a new buffer to the job, and poisons it if the options say so.
+  absl::StatusOr<Buffer> HandOut(Buffer buffer);
   absl::Status LaunchWith(const Program& program, const char* kernel, Grid grid,
                           std::initializer_list<KernelArgument> arguments);
 

@@ -71,7 +71,8 @@ Device::Device(DeviceKind kind, DeviceFacts facts, DeviceOptions options, Budget
     : kind_(std::move(kind)),
       facts_(std::move(facts)),
       options_(std::move(options)),
-      host_budget_(host_budget) {}
+      host_budget_(host_budget),
+      reservations_(facts_.budget_bytes) {}
 
 Device::~Device() = default;
 
@@ -112,6 +113,7 @@ absl::StatusOr<Device::QueueLoan> Device::BorrowQueue() {
     // A borrower that cares how its commands ended has finished the queue itself.
     returned->Finish().IgnoreError();
     returned->set_interrupt(nullptr);
+    returned->set_reservation(nullptr);
     returned->TakeTimes();
     Device& device = returned->device();
     --device.queues_on_loan_;
@@ -150,57 +152,48 @@ void Device::TrimBuffers(Duration age) {
   driver_->buffers().Trim(Clock::now() - std::chrono::duration_cast<Clock::duration>(age));
 }
 
-void RegisterEvictable(Device& device, const std::shared_ptr<Evictable>& holder) {
-  const std::lock_guard lock(device.mutex_);
-  device.evictables_[holder.get()] = holder;
-  if (device.evictables_.size() > device.evictables_before_purge_) {
-    std::erase_if(device.evictables_, [](const auto& entry) { return entry.second.expired(); });
-    device.evictables_before_purge_ = 2 * device.evictables_.size();
-  }
+size_t Device::UnclaimedBytes(size_t freed_bytes) const {
+  const size_t room = facts_.budget_bytes + freed_bytes;
+  return room - std::min(room, driver_->buffers().used_bytes() + reservations_.UnspentBytes());
 }
 
-absl::StatusOr<Buffer> Device::EvictUntil(CommandQueue& queue,
+size_t Device::SpareBytes(std::optional<EvictionRank> max_rank) const {
+  const size_t limit = LongJobBytes(facts_.budget_bytes);
+  const size_t unreserved = limit - std::min(limit, reservations_.Total().TotalDeviceBytes());
+  // All that is not reserved can be evicted, if the host has room for it.
+  if (max_rank == EvictionRank::kOrdinary) return unreserved;
+  size_t idle = 0;
+  if (max_rank) {
+    for (const auto& holder : evictables_[static_cast<int>(*max_rank)].Holders()) {
+      idle += holder->IdleBytes(*this);
+    }
+  }
+  return std::min(unreserved, UnclaimedBytes(idle));
+}
+
+void RegisterEvictable(Device& device, const std::shared_ptr<Evictable>& holder) {
+  device.evictables_[static_cast<int>(holder->rank())].Add(holder);
+}
+
+absl::StatusOr<Buffer> Device::EvictUntil(CommandQueue& queue, EvictionRank max_rank,
                                           absl::FunctionRef<absl::StatusOr<Buffer>()> allocate) {
   const Clock::time_point give_up = Clock::now() + kLongestWaitForTransfers;
-  // The first pass uses what is left of an earlier sort.
-  for (int pass = 0;; ++pass) {
+  while (true) {
     const bool others_hold_buffers = queues_on_loan_ > 1;
-    if (pass > 0) SortEvictables();
-    while (const std::shared_ptr<Evictable> holder = NextToEvict()) {
-      holder->Evict(queue);
-      ASSIGN_OR_RETURN(Buffer buffer, allocate());
-      if (buffer) return buffer;
+    for (EvictionList& list : std::span(evictables_).first(static_cast<int>(max_rank) + 1)) {
+      // The first pass uses what is left of an earlier sort.
+      for (const bool sort : {false, true}) {
+        if (sort) list.Sort();
+        while (const std::shared_ptr<Evictable> holder = list.Next()) {
+          holder->Evict(queue);
+          ASSIGN_OR_RETURN(Buffer buffer, allocate());
+          if (buffer) return buffer;
+        }
+      }
     }
-    if (pass == 0) continue;
     if (!reserved_ || !others_hold_buffers || Clock::now() > give_up) return allocate();
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
-}
-
-std::shared_ptr<Evictable> Device::NextToEvict() {
-  while (true) {
-    std::unique_lock lock(mutex_);
-    if (eviction_order_.empty()) return nullptr;
-    const auto [last_use, weak] = std::move(eviction_order_.back());
-    eviction_order_.pop_back();
-    lock.unlock();
-    // One that has been used since is no longer among the oldest.
-    std::shared_ptr<Evictable> holder = weak.lock();
-    if (holder != nullptr && holder->last_use() == last_use) return holder;
-  }
-}
-
-void Device::SortEvictables() {
-  // Letting go of a holder may destroy it, which must not happen under the lock.
-  std::vector<std::shared_ptr<Evictable>> alive;
-  const std::lock_guard lock(mutex_);
-  eviction_order_.clear();
-  for (const auto& [key, weak] : evictables_) {
-    if (alive.emplace_back(weak.lock()))
-      eviction_order_.emplace_back(alive.back()->last_use(), weak);
-  }
-  std::sort(eviction_order_.begin(), eviction_order_.end(),
-            [](const auto& a, const auto& b) { return a.first > b.first; });
 }
 
 }  // namespace clserve

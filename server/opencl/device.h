@@ -1,6 +1,6 @@
 #pragma once
 
-#include <map>
+#include <array>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -11,7 +11,7 @@
 #include "server/opencl/command_queue.h"
 #include "server/opencl/device_options.h"
 #include "server/opencl/discovery.h"
-#include "server/opencl/evictable.h"
+#include "server/opencl/eviction_list.h"
 
 namespace clserve {
 
@@ -41,7 +41,10 @@ class Device {
   // Where this device's values go when it needs their room.
   Budget& host_budget() const { return host_budget_; }
   Driver& driver() const { return *driver_; }
+  Reservations& reservations() { return reservations_; }
   Counters counters() const;
+  // See CommandQueue::SpareBytes.
+  size_t SpareBytes(std::optional<EvictionRank> max_rank) const;
 
   // Makes a queue if none is idle, so the callers' threads bound their number.
   absl::StatusOr<QueueLoan> BorrowQueue();
@@ -67,25 +70,25 @@ class Device {
 
   Device(DeviceKind kind, DeviceFacts facts, DeviceOptions options, Budget& host_budget);
 
-  // Evicts, least recently used first, until `allocate` gives a buffer or all have been asked.
-  absl::StatusOr<Buffer> EvictUntil(CommandQueue& queue,
+  // Evicts holders of ranks up to `max_rank`, in order, until `allocate` gives a buffer or all have
+  // been asked.
+  absl::StatusOr<Buffer> EvictUntil(CommandQueue& queue, EvictionRank max_rank,
                                     absl::FunctionRef<absl::StatusOr<Buffer>()> allocate);
-  // Null once `eviction_order_` is used up.
-  std::shared_ptr<Evictable> NextToEvict();
-  void SortEvictables();
+  // The bytes that no buffer uses and that no running job has yet to allocate, if `freed_bytes`
+  // were freed first.
+  size_t UnclaimedBytes(size_t freed_bytes = 0) const;
 
   const DeviceKind kind_;
   const DeviceFacts facts_;
   const DeviceOptions options_;
   Budget& host_budget_;
   std::unique_ptr<Driver> driver_;
+  Reservations reservations_;
+  // By rank.
+  std::array<EvictionList, 2> evictables_;
 
   mutable std::mutex mutex_;
   std::vector<std::unique_ptr<CommandQueue>> idle_queues_;
-  std::map<const Evictable*, std::weak_ptr<Evictable>> evictables_;
-  size_t evictables_before_purge_ = 0;
-  // As last sorted, oldest at the back. Many allocations share one sort.
-  std::vector<std::pair<Clock::time_point, std::weak_ptr<Evictable>>> eviction_order_;
   std::atomic<int> queues_on_loan_ = 0;
   std::atomic<bool> reserved_ = false;
   absl::Status lost_;

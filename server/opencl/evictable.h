@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <cstddef>
 #include <memory>
 
 namespace clserve {
@@ -9,8 +10,16 @@ namespace clserve {
 class Device;
 class CommandQueue;
 
-// Something that holds device memory between calls and can give it up. A device short of room
-// evicts the least recently used first.
+// A device short of room evicts everything of a lower rank before anything of a higher one.
+enum class EvictionRank {
+  // A copy that work can do without, such as an index's full rows, which the host has too.
+  kOptional,
+  // Everything else, such as kept values and an index's screens.
+  kOrdinary,
+};
+
+// Something that holds device memory between calls and can give it up. Within a rank, the least
+// recently used goes first.
 class Evictable {
  public:
   using Clock = std::chrono::steady_clock;
@@ -20,6 +29,12 @@ class Evictable {
   // Frees what it holds on the queue's device, unless that is in use. Runs on any thread, inside
   // an allocation: it must not allocate device memory or wait for a lock held over one.
   virtual void Evict(CommandQueue& queue) = 0;
+
+  // Read when the holder is registered.
+  virtual EvictionRank rank() const { return EvictionRank::kOrdinary; }
+  // What Evict would free now, under the same rules about locks. Only holders of rank kOptional are
+  // asked, and they must override it.
+  virtual size_t IdleBytes(const Device& /*device*/) const { return 0; }
 
   Clock::time_point last_use() const { return last_use_; }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "server/opencl/memory_need.h"
 #include "server/values/value.h"
 
 namespace clserve {
@@ -15,6 +16,32 @@ struct Outcome {
   // What else the operation reports; its header names the type.
   std::any details;
 };
+
+// What Operation::PlanMemory is told of an input.
+struct StepInput {
+  // Counts the whole input in `need`, for a run that calls Value::On.
+  void AddWholeTo(MemoryNeed& need) const;
+
+  const TensorSpec& spec;
+  // Whether it is on the device now. That may have changed by the time of the run.
+  bool on_device = false;
+  // Null for the output of an earlier step, whose own memory the scheduler counts.
+  const Value* value = nullptr;
+};
+
+// What Operation::PlanMemory is told of an output. It may go to several places, or to none.
+struct StepOutput {
+  TensorSpec spec;
+  // It outlives the call, behind a handle.
+  bool kept = false;
+  // It is an input of a later step.
+  bool used_later = false;
+  // It is copied to the caller.
+  bool returned = false;
+};
+
+// RESOURCE_EXHAUSTED if a tensor is larger than the device's largest buffer.
+absl::Status CheckFitsOneBuffer(const TensorSpec& spec, const DeviceFacts& facts);
 
 // A validated step of work. Each operation's header has a Make function, which checks options
 // against the types and shapes of the inputs and never sees their data.
@@ -35,8 +62,15 @@ class Operation {
   // once. It sorts short calls from long ones.
   virtual double ExtraSeconds(const DeviceFacts& /*facts*/) const { return 0; }
 
-  // Whether it streams inputs and outputs that do not fit the device. Otherwise they all must.
-  virtual bool Streams() const { return false; }
+  // The most memory that one Run holds, which the scheduler reserves before it starts the job.
+  // RESOURCE_EXHAUSTED for what can never fit; the scheduler itself refuses a need that exceeds the
+  // budgets. By default, all inputs and outputs are on the device at once.
+  //
+  // Every call pays for this, so it must be cheap. A row-wise operation must take the number of
+  // rows from the arguments, which describe the merged or split run.
+  virtual absl::StatusOr<MemoryNeed> PlanMemory(const Device& device,
+                                                std::span<const StepInput> inputs,
+                                                std::span<const StepOutput> outputs) const;
 
   // Not empty if row i of each output depends on no other row of the last input, and Run accepts
   // any number of rows. The scheduler then splits the rows of a long call over devices and, if

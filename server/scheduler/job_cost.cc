@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "absl/container/inlined_vector.h"
+
 namespace clserve {
 namespace {
 
@@ -10,79 +12,149 @@ constexpr double kGpuMemorySpeed = 2000e9;
 constexpr double kCpuMemorySpeed = 5e9;
 constexpr double kBusSpeed = 25e9;
 
-TensorSpec SpecOfOutput(const Job& job, OutputRef output) {
-  return job.steps[output.step].operation->OutputSpecs()[output.output];
-}
-
-// The distinct inputs of a step, then its outputs.
-std::vector<TensorSpec> OperandSpecs(const Job& job, const JobStep& step) {
-  std::vector<TensorSpec> specs;
-  for (auto input = step.inputs.begin(); input != step.inputs.end(); ++input) {
-    if (std::find(step.inputs.begin(), input, *input) != input) continue;
-    const auto* value = std::get_if<ValuePtr>(&*input);
-    specs.push_back(value != nullptr ? (*value)->spec()
-                                     : SpecOfOutput(job, std::get<OutputRef>(*input)));
-  }
-  for (TensorSpec& output : step.operation->OutputSpecs()) specs.push_back(std::move(output));
-  return specs;
-}
-
 absl::Status TooLarge(absl::string_view what, size_t bytes, absl::string_view where, size_t limit) {
   return absl::ResourceExhaustedError(absl::StrCat(what, " would take ", FormatBytes(bytes), "; ",
                                                    where, " is ", FormatBytes(limit)));
 }
 
-absl::Status CheckStepFits(const Job& job, const JobStep& step, const Device& device) {
+absl::Status CheckFits(const MemoryNeed& need, const Device& device) {
   const DeviceFacts& facts = device.facts();
-  if (step.operation->Streams()) {
-    const size_t room = std::max(facts.max_buffer_bytes, device.host_budget().limit());
-    for (const TensorSpec& output : step.operation->OutputSpecs()) {
-      if (output.bytes() > room) {
-        return TooLarge(output.ToString(), output.bytes(), "the most for one value", room);
-      }
+  if (need.TotalDeviceBytes() > facts.budget_bytes) {
+    return TooLarge("the inputs, outputs and working memory together", need.TotalDeviceBytes(),
+                    "the budget of " + facts.id, facts.budget_bytes);
+  }
+  if (need.host_bytes > device.host_budget().limit()) {
+    return TooLarge("what the call holds in host memory", need.host_bytes,
+                    "the share of --host-memory for values", device.host_budget().limit());
+  }
+  return absl::OkStatus();
+}
+
+// Goes through a job's steps in order, as RunJobs will, and follows which outputs are alive.
+class JobPlanner {
+ public:
+  JobPlanner(const Job& job, const Device& device) : job_(job), device_(device) {}
+
+  absl::StatusOr<JobCost> Plan() {
+    for (int step = 0; step < std::ssize(job_.steps); ++step) {
+      RETURN_IF_ERROR(InStep(step, job_.steps.size(), PlanStep(step)));
+    }
+    for (const JobResult& result : job_.results) {
+      copied_bytes_ += result.target ? result.target->size() : 0;
+    }
+    cost_.seconds += device_.facts().is_cpu
+                         ? (touched_bytes_ + copied_bytes_) / kCpuMemorySpeed
+                         : touched_bytes_ / kGpuMemorySpeed + copied_bytes_ / kBusSpeed;
+    return std::move(cost_);
+  }
+
+ private:
+  // An output of a step that has been planned.
+  struct Output {
+    OutputRef source;
+    TensorSpec spec;
+    // The last step that needs it, or the number of steps if it is a result.
+    int last_use;
+    // Whether its step planned enough memory to have left it there.
+    bool on_device;
+    bool on_host;
+  };
+
+  absl::Status PlanStep(int position) {
+    const JobStep& step = job_.steps[position];
+    const auto inputs = DescribeInputs(step);
+    absl::InlinedVector<StepOutput, 3> outputs;
+    absl::InlinedVector<int, 3> last_uses;
+    for (TensorSpec& spec : step.operation->OutputSpecs()) {
+      const OutputRef source{position, static_cast<int>(outputs.size())};
+      outputs.push_back({.spec = std::move(spec)});
+      last_uses.push_back(FindUses(source, outputs.back()));
+    }
+    ASSIGN_OR_RETURN(MemoryNeed own, step.operation->PlanMemory(device_, inputs, outputs));
+    cost_.seconds += step.operation->ExtraSeconds(device_.facts());
+
+    MemoryNeed need = own;
+    for (const Output& alive : outputs_) {
+      if (alive.last_use < position) continue;
+      need.device_bytes += alive.on_device ? alive.spec.bytes() : 0;
+      need.host_bytes += alive.on_host ? alive.spec.bytes() : 0;
+    }
+    RETURN_IF_ERROR(CheckFits(need, device_));
+    Include(need);
+
+    for (int i = 0; i < std::ssize(outputs); ++i) {
+      const size_t bytes = outputs[i].spec.bytes();
+      touched_bytes_ += bytes;
+      if (position + 1 == std::ssize(job_.steps)) continue;
+      outputs_.push_back({{position, i},
+                          std::move(outputs[i].spec),
+                          last_uses[i],
+                          bytes <= own.device_bytes,
+                          bytes <= own.host_bytes});
     }
     return absl::OkStatus();
   }
-  size_t total = 0;
-  for (const TensorSpec& spec : OperandSpecs(job, step)) {
-    if (spec.bytes() > facts.max_buffer_bytes) {
-      return TooLarge(spec.ToString(), spec.bytes(), "the largest buffer on " + facts.id,
-                      facts.max_buffer_bytes);
+
+  // Makes the job's need enough for one more step.
+  void Include(const MemoryNeed& step) {
+    MemoryNeed& job = cost_.memory;
+    largest_step_bytes_ = std::max(largest_step_bytes_, step.TotalDeviceBytes());
+    job.Cover(step);
+    // Steps hold their shared things one after another, so the sum of them may be far too much.
+    if (job.TotalDeviceBytes() >
+        std::max(largest_step_bytes_, LongJobBytes(device_.facts().budget_bytes))) {
+      job.shared.clear();
+      job.device_bytes = largest_step_bytes_;
     }
-    total += spec.bytes();
   }
-  if (total > facts.budget_bytes) {
-    return TooLarge("the inputs and outputs together", total, "the budget of " + facts.id,
-                    facts.budget_bytes);
+
+  absl::InlinedVector<StepInput, 2> DescribeInputs(const JobStep& step) {
+    absl::InlinedVector<StepInput, 2> inputs;
+    for (const auto& input : step.inputs) {
+      if (const auto* value = std::get_if<ValuePtr>(&input)) {
+        inputs.push_back({(*value)->spec(), (*value)->IsOn(device_), value->get()});
+      } else {
+        const Output& output =
+            *std::ranges::find(outputs_, std::get<OutputRef>(input), &Output::source);
+        inputs.push_back({output.spec, output.on_device});
+      }
+      touched_bytes_ += inputs.back().spec.bytes();
+      copied_bytes_ += inputs.back().on_device ? 0 : inputs.back().spec.bytes();
+    }
+    return inputs;
   }
-  return absl::OkStatus();
-}
+
+  // Fills in where `output` goes, and returns its last use.
+  int FindUses(OutputRef source, StepOutput& output) const {
+    int last_use = source.step;
+    for (int later = source.step + 1; later < std::ssize(job_.steps); ++later) {
+      for (const auto& input : job_.steps[later].inputs) {
+        const auto* used = std::get_if<OutputRef>(&input);
+        if (used != nullptr && *used == source) last_use = later;
+      }
+    }
+    output.used_later = last_use > source.step;
+    for (const JobResult& result : job_.results) {
+      if (result.source != source) continue;
+      (result.target ? output.returned : output.kept) = true;
+      last_use = static_cast<int>(job_.steps.size());
+    }
+    return last_use;
+  }
+
+  const Job& job_;
+  const Device& device_;
+  std::vector<Output> outputs_;
+  JobCost cost_;
+  size_t largest_step_bytes_ = 0;
+  double touched_bytes_ = 0;
+  double copied_bytes_ = 0;
+};
 
 }  // namespace
 
-absl::Status CheckJobFits(const Job& job, const Device& device) {
-  for (int i = 0; i < std::ssize(job.steps); ++i) {
-    RETURN_IF_ERROR(InStep(i, job.steps.size(), CheckStepFits(job, job.steps[i], device)));
-  }
-  return absl::OkStatus();
-}
-
-double EstimateSeconds(const Job& job, const Device& device) {
-  const DeviceFacts& facts = device.facts();
-  double seconds = 0;
-  double touched = 0;
-  double copied = 0;
-  for (const JobStep& step : job.steps) {
-    seconds += step.operation->ExtraSeconds(facts);
-    for (const TensorSpec& spec : OperandSpecs(job, step)) touched += spec.bytes();
-    for (const auto& input : step.inputs) {
-      const auto* value = std::get_if<ValuePtr>(&input);
-      if (value != nullptr && !(*value)->IsOn(device)) copied += (*value)->spec().bytes();
-    }
-  }
-  for (const JobResult& result : job.results) copied += result.target ? result.target->size() : 0;
-  return seconds + (facts.is_cpu ? (touched + copied) / kCpuMemorySpeed
-                                 : touched / kGpuMemorySpeed + copied / kBusSpeed);
+absl::StatusOr<JobCost> PlanJob(const Job& job, const Device& device) {
+  return JobPlanner(job, device).Plan();
 }
 
 }  // namespace clserve

@@ -6,10 +6,13 @@
 
 namespace clserve {
 
-// RESOURCE_EXHAUSTED if the job could not run even with the device to itself.
-absl::Status CheckJobFits(const Job& job, const Device& device);
+struct JobCost {
+  MemoryNeed memory;
+  // To within a few times, copies included.
+  double seconds = 0;
+};
 
-// To within a few times, copies included.
-double EstimateSeconds(const Job& job, const Device& device);
+// RESOURCE_EXHAUSTED if the job could not run even with the device to itself.
+absl::StatusOr<JobCost> PlanJob(const Job& job, const Device& device);
 
 }  // namespace clserve

@@ -40,12 +40,13 @@ absl::StatusOr<JobQueue*> Scheduler::Place(JobQueue::Ticket& ticket) const {
   JobQueue* best = nullptr;
   double best_finish = 0;
   for (JobQueue* queue : allowed) {
-    if (absl::Status fits = CheckJobFits(*ticket.job, queue->device()); !fits.ok()) {
-      refusal = std::move(fits);
+    const absl::StatusOr<JobCost> cost = PlanJob(*ticket.job, queue->device());
+    if (!cost.ok()) {
+      refusal = cost.status();
       continue;
     }
     ticket.helpers.push_back(&queue->device());
-    const double seconds = EstimateSeconds(*ticket.job, queue->device());
+    const double seconds = cost->seconds;
     const double finish = queue->backlog_seconds() + seconds;
     if (best == nullptr || finish < best_finish) {
       best = queue;

@@ -72,6 +72,11 @@ bool Value::IsOn(const Device& device) const {
   return static_cast<bool>(FindBufferOn(places_.buffers, device));
 }
 
+bool Value::IsKept() const {
+  const std::lock_guard lock(mutex_);
+  return kept_;
+}
+
 absl::StatusOr<Buffer> Value::On(CommandQueue& queue) {
   Touch();
   std::unique_lock lock(mutex_);

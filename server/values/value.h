@@ -38,6 +38,8 @@ class Value final : public Evictable, public std::enable_shared_from_this<Value>
   absl::StatusOr<Buffer> On(CommandQueue& queue);
   // Whether On would return without copying.
   bool IsOn(const Device& device) const;
+  // Whether calls share it, and with it the copy that On makes.
+  bool IsKept() const;
 
   // Queues a copy of some of the bytes from wherever they are. The way to stream a large value.
   absl::Status CopyTo(CommandQueue& queue, size_t offset, size_t bytes, const Buffer& target,

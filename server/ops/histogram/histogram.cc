@@ -5,6 +5,7 @@
 #include <random>
 #include <utility>
 
+#include "server/opencl/device.h"
 #include "server/ops/histogram/binning.h"
 #include "server/ops/histogram/box.h"
 #include "server/ops/histogram/extremes.h"
@@ -107,7 +108,13 @@ class HistogramOperation final : public Operation {
            (facts.is_cpu ? kCpuSecondsPerElement : kGpuSecondsPerElement);
   }
 
-  bool Streams() const override { return true; }
+  absl::StatusOr<MemoryNeed> PlanMemory(const Device& device, std::span<const StepInput> inputs,
+                                        std::span<const StepOutput> /*outputs*/) const override {
+    RETURN_IF_ERROR(CheckFitsOneBuffer(counts_, device.facts()));
+    MemoryNeed need{.device_bytes = counts_.bytes() + uncounted_.bytes(), .is_rough = true};
+    if (input_.bytes() <= device.facts().budget_bytes / 2) inputs[0].AddWholeTo(need);
+    return need;
+  }
 
  private:
   ValuePtr NoneUncounted() const {

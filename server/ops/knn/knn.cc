@@ -4,7 +4,9 @@
 #include <utility>
 
 #include "common/arithmetic.h"
+#include "server/opencl/device.h"
 #include "server/ops/knn/chooser.h"
+#include "server/ops/knn/launch.h"
 #include "server/ops/knn/search.h"
 
 namespace clserve {
@@ -120,6 +122,13 @@ double SecondsToSearch(const DeviceFacts& facts, const PointsInfo& info, int64_t
          (loaded ? 0 : bytes / kLoadRate);
 }
 
+// The device memory for the points and what is built from them.
+size_t HeldBytes(const DeviceFacts& facts, const PointsInfo& info) {
+  const size_t per_point = info.space.d * SizeOf(info.given) + info.space.row_bytes() +
+                           SearcherFootprint(facts, info.space, info.options, 1).bytes_per_point;
+  return std::min(info.count * per_point, PointBytes(facts));
+}
+
 class IndexBuild final : public Operation {
  public:
   explicit IndexBuild(const PointsInfo& info) : info_(info) {}
@@ -149,7 +158,10 @@ class IndexBuild final : public Operation {
     return SecondsToSearch(facts, info_, 0, 1, /*loaded=*/false);
   }
 
-  bool Streams() const override { return true; }
+  absl::StatusOr<MemoryNeed> PlanMemory(const Device& device, std::span<const StepInput> /*inputs*/,
+                                        std::span<const StepOutput> /*outputs*/) const override {
+    return MemoryNeed{.device_bytes = HeldBytes(device.facts(), info_), .is_rough = true};
+  }
 
  private:
   const PointsInfo info_;
@@ -180,7 +192,14 @@ class IndexLoad final : public Operation {
     return seconds;
   }
 
-  bool Streams() const override { return true; }
+  absl::StatusOr<MemoryNeed> PlanMemory(const Device& device, std::span<const StepInput> /*inputs*/,
+                                        std::span<const StepOutput> /*outputs*/) const override {
+    MemoryNeed need{.is_rough = true};
+    for (const SegmentPtr& segment : snapshot_->segments) {
+      need.Share(segment.get(), HeldBytes(device.facts(), segment->info()));
+    }
+    return need;
+  }
 
  private:
   const SnapshotPtr snapshot_;
@@ -195,7 +214,25 @@ class Search : public Operation {
     return ResultSpecs(info_.space, question_.rows(), question_.k);
   }
 
-  bool Streams() const override { return true; }
+  absl::StatusOr<MemoryNeed> PlanMemory(const Device& device, std::span<const StepInput> inputs,
+                                        std::span<const StepOutput> outputs) const override {
+    const DeviceFacts& facts = device.facts();
+    const int64_t tile = QueriesPerTile(facts, info_, question_.queries.dtype, question_.k);
+    if (tile == 0) {
+      return absl::ResourceExhaustedError(absl::StrCat(
+          "k is ", question_.k, ", and one query with its neighbours does not fit the ",
+          FormatBytes(facts.budget_bytes), " of ", facts.id, "; lower k or raise --device-memory"));
+    }
+    const int64_t queries = std::min(inputs.back().spec.shape[0], tile);
+    MemoryNeed need{.device_bytes = (TileBytes(facts) + ScratchBytes(facts)) / tile * queries,
+                    .is_rough = true};
+    need.Share(PointsKey(), HeldBytes(facts, info_));
+    for (const StepOutput& output : outputs) {
+      const size_t bytes = output.spec.bytes();
+      (bytes <= TileBytes(facts) / 2 ? need.device_bytes : need.host_bytes) += bytes;
+    }
+    return need;
+  }
 
   std::any JoinDetails(const std::any& one, const std::any& other) const override {
     auto report = std::any_cast<KnnReport>(one);
@@ -206,6 +243,9 @@ class Search : public Operation {
   }
 
  protected:
+  // Equal for searches that share their points.
+  virtual const void* PointsKey() const { return this; }
+
   const PointsInfo info_;
   const Question question_;
 };
@@ -232,6 +272,8 @@ class IndexSearch final : public Search {
   }
 
  private:
+  const void* PointsKey() const override { return index_.get(); }
+
   const KnnIndexPtr index_;
 };
 
