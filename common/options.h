@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <type_traits>
 #include <variant>
 #include <vector>
 
@@ -58,8 +59,28 @@ enum class Metric { kEuclidean = 1, kSquaredEuclidean, kCosine, kInnerProduct };
 enum class Algorithm { kAuto = 0, kBruteForce, kKdTree };
 enum class Splitting { kLongestBox = 1, kCyclic };
 
+// A Metric that knows whether it was given or is the default, which is Euclidean. Replacing an
+// index changes its metric only to one that was given.
+class MetricChoice {
+ public:
+  constexpr MetricChoice() = default;
+  constexpr MetricChoice(Metric metric) : metric_(metric), given_(true) {}
+
+  constexpr operator Metric() const { return metric_; }
+  // Casts to a number, or to the wire's enum, as a Metric does.
+  template <typename T>
+  requires std::is_scalar_v<T>
+  constexpr explicit operator T() const { return static_cast<T>(metric_); }
+
+  constexpr bool given() const { return given_; }
+
+ private:
+  Metric metric_ = Metric::kEuclidean;
+  bool given_ = false;
+};
+
 struct IndexOptions {
-  Metric metric = Metric::kEuclidean;
+  MetricChoice metric;
   Algorithm algorithm = Algorithm::kAuto;
   Splitting splitting = Splitting::kLongestBox;
   // At most one of these two. 0 is the server's choice.

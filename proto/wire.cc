@@ -29,8 +29,10 @@ absl::Status FromGrpc(const grpc::Status& status) {
 
 absl::StatusOr<IndexOptions> DecodeIndexOptions(const v1::IndexOptions& message) {
   IndexOptions options{.leaf_size = message.leaf_size(), .tree_depth = message.tree_depth()};
-  ASSIGN_OR_RETURN(options.metric, DecodeEnum(message.metric(), options.metric,
-                                              Metric::kInnerProduct, "options.metric"));
+  if (message.metric() != v1::METRIC_UNSPECIFIED) {
+    ASSIGN_OR_RETURN(options.metric, DecodeEnum(message.metric(), Metric::kEuclidean,
+                                                Metric::kInnerProduct, "options.metric"));
+  }
   ASSIGN_OR_RETURN(options.algorithm, DecodeEnum(message.algorithm(), options.algorithm,
                                                  Algorithm::kKdTree, "options.algorithm"));
   ASSIGN_OR_RETURN(options.splitting, DecodeEnum(message.splitting(), options.splitting,
@@ -39,7 +41,7 @@ absl::StatusOr<IndexOptions> DecodeIndexOptions(const v1::IndexOptions& message)
 }
 
 void EncodeIndexOptions(const IndexOptions& options, v1::IndexOptions& message) {
-  message.set_metric(static_cast<v1::Metric>(options.metric));
+  if (options.metric.given()) message.set_metric(static_cast<v1::Metric>(options.metric));
   message.set_algorithm(static_cast<v1::Algorithm>(options.algorithm));
   message.set_splitting(static_cast<v1::Splitting>(options.splitting));
   message.set_leaf_size(options.leaf_size);
@@ -75,6 +77,7 @@ void EncodeIndexInfo(const IndexInfo& info, v1::Index& message) {
   message.set_rows(info.points.shape[0]);
   message.set_dimensions(info.points.shape[1]);
   EncodeIndexOptions(info.options, *message.mutable_options());
+  message.mutable_options()->set_metric(static_cast<v1::Metric>(info.options.metric));
   message.set_has_ids(info.has_ids);
   message.mutable_columns()->Assign(info.columns.begin(), info.columns.end());
   for (const Residence& residence : info.residences) {

@@ -1,7 +1,6 @@
-// The calls of Client other than the operations, which are in operations.cc.
+// The calls of Client other than those in operations.cc and indexes.cc.
 #include "client/cpp/client.h"
 
-#include "client/cpp/exchange.h"
 #include "client/cpp/methods.h"
 #include "client/cpp/transfer.h"
 #include "clserve/v1/compute.pb.h"
@@ -15,52 +14,6 @@ using namespace client_internal;
 namespace {
 
 constexpr int kMaxStripes = 64;
-constexpr int kIndexPageSize = 1000;
-
-absl::StatusOr<Index> AdoptIndex(Session& session, const v1::Index& message,
-                                 const std::string& peer) {
-  Index index;
-  if (!ServerIdOf(message.name()).empty()) {
-    index.lease = session.Adopt(message.name(), message.lease_seconds(), peer);
-  }
-  ASSIGN_OR_RETURN(index.info, DecodeIndexInfo(message));
-  return index;
-}
-
-// One stream that ends by making the index passes through any load balancer, at any size.
-absl::StatusOr<Index> CreateIndexByStream(Attempt& attempt, const Tensor& points, const Tensor* ids,
-                                          v1::CreateIndexRequest& request) {
-  RETURN_IF_ERROR(CheckTensor(points, "points"));
-  if (ids != nullptr) EncodeTensor(*ids, *request.mutable_ids()->mutable_tensor());
-  std::string peer;
-  ASSIGN_OR_RETURN(const v1::UploadResponse response, StreamToAny(attempt, points, &request, peer));
-  return AdoptIndex(attempt.session, response.index(), peer);
-}
-
-absl::StatusOr<Index> TryCreateIndex(Attempt& attempt, const Input& points,
-                                     const CreateIndexOptions& options) {
-  v1::CreateIndexRequest request;
-  request.set_name(options.name);
-  EncodeIndexOptions(options.options, *request.mutable_options());
-  request.set_replace(options.replace);
-  request.set_device(attempt.call.device);
-  request.set_lease_seconds(attempt.call.lease.count());
-
-  const Tensor* local_points = std::get_if<Tensor>(&points);
-  const Tensor* local_ids = options.ids ? std::get_if<Tensor>(&*options.ids) : nullptr;
-  if (attempt.transport == Transport::kInline && local_points != nullptr &&
-      local_points->data.size() >= kMinSharedBytes && (!options.ids || local_ids != nullptr)) {
-    return CreateIndexByStream(attempt, *local_points, local_ids, request);
-  }
-  Exchange exchange(attempt, /*keeps=*/options.name.empty());
-  exchange.AddInput(points, *request.mutable_points(), "points");
-  if (options.ids) exchange.AddInput(*options.ids, *request.mutable_ids(), "ids");
-  v1::CreateIndexResponse response;
-  RETURN_IF_ERROR(exchange.Call(kCreateIndexMethod, request, response, nullptr));
-  ASSIGN_OR_RETURN(Index index, AdoptIndex(attempt.session, response.index(), exchange.peer()));
-  index.execution = DecodeExecution(response.execution());
-  return index;
-}
 
 }  // namespace
 
@@ -71,42 +24,6 @@ absl::StatusOr<Client> Client::Create(const ClientOptions& options) {
   }
   ASSIGN_OR_RETURN(Connection connection, Connection::Create(options));
   return Client(std::make_shared<Session>(options, std::move(connection)));
-}
-
-absl::StatusOr<Index> Client::CreateIndex(const Input& points, const CreateIndexOptions& options,
-                                          const CallOptions& call) const {
-  return session_->Retry(
-      call, [&](Attempt& attempt) { return TryCreateIndex(attempt, points, options); });
-}
-
-absl::Status Client::DeleteIndex(const std::string& name, const CallOptions& call) const {
-  v1::DeleteIndexRequest request;
-  request.set_name(name);
-  return session_->Retry(call, [&](Attempt& attempt) {
-    attempt.transport = Transport::kInline;
-    Exchange exchange(attempt, /*keeps=*/false);
-    exchange.AddHandle(name);
-    v1::DeleteIndexResponse response;
-    return exchange.Call(kDeleteIndexMethod, request, response, nullptr);
-  });
-}
-
-absl::StatusOr<std::vector<IndexInfo>> Client::ListIndexes(const CallOptions& call) const {
-  return session_->Retry(call, [&](Attempt& attempt) -> absl::StatusOr<std::vector<IndexInfo>> {
-    std::vector<IndexInfo> indexes;
-    v1::ListIndexesRequest request;
-    request.set_page_size(kIndexPageSize);
-    do {
-      v1::ListIndexesResponse page;
-      RETURN_IF_ERROR(
-          session_->balanced().Call(kListIndexesMethod, request, page, attempt.deadline));
-      for (const v1::Index& index : page.indexes()) {
-        ASSIGN_OR_RETURN(indexes.emplace_back(), DecodeIndexInfo(index));
-      }
-      request.set_page_token(page.next_page_token());
-    } while (!request.page_token().empty());
-    return indexes;
-  });
 }
 
 absl::StatusOr<RemoteTensor> Client::Upload(const Tensor& tensor, const CallOptions& call) const {

@@ -156,7 +156,8 @@ struct CallOptions {
   // Of the handles that the call makes. 0 is the server's default.
   Seconds lease{0};
   Transport transport = Transport::kAuto;
-  // Told how many bytes have moved, out of how many, during streams. Called from any thread.
+  // Told how many bytes have moved, out of how many, during streams. The total is 0 if it is not
+  // known. Called from any thread.
   std::function<void(size_t done, size_t total)> on_progress;
 };
 
@@ -165,8 +166,24 @@ struct CreateIndexOptions {
   std::string name;
   IndexOptions options;
   std::optional<Input> ids;
+  // Refused if the old index is not Euclidean and `options.metric` was left at its default.
   bool replace = false;
+  // Empty, or the name of each coordinate. Queries that have names are matched to them.
+  std::vector<std::string> columns;
+  // Fail with ABORTED unless the index is at this generation. 0 means that it must not exist.
+  std::optional<uint64_t> if_generation;
 };
+
+// Some of the rows of an index.
+struct RowBatch {
+  // [n, d], where n may be 0. Every batch has the same type and the same d.
+  Tensor points;
+  // int64 [n], in every batch or in none.
+  std::optional<Tensor> ids;
+};
+
+// Gives the next batch, or std::nullopt after the last. It may fill the same memory each time.
+using BatchSource = std::function<absl::StatusOr<std::optional<RowBatch>>()>;
 
 struct ClientOptions {
   // Any gRPC target.
@@ -181,6 +198,10 @@ struct ClientOptions {
   int retries = 5;
   // Connections for one large transfer.
   int stripes = 8;
+  // Send the token without TLS even to another host, which is otherwise refused.
+  bool insecure = false;
+  // A connection that is silent for this long is pinged, and dropped if it stays so as long again.
+  Seconds keepalive{10};
 };
 
 struct DeviceInfo {
@@ -222,8 +243,24 @@ class Client {
 
   absl::StatusOr<Index> CreateIndex(const Input& points, const CreateIndexOptions& options = {},
                                     const CallOptions& call = {}) const;
-  absl::Status DeleteIndex(const std::string& name, const CallOptions& call = {}) const;
-  absl::StatusOr<std::vector<IndexInfo>> ListIndexes(const CallOptions& call = {}) const;
+  // Makes one index of all the batches, of which there must be one at least. `source` is read once,
+  // on this thread. If it returns an error or throws, so does the call, and no index is made.
+  absl::StatusOr<Index> CreateIndexFromBatches(const BatchSource& source,
+                                               const CreateIndexOptions& options = {},
+                                               const CallOptions& call = {}) const;
+  // Also says where the index resides on the server that answers. `name` may be a handle.
+  absl::StatusOr<IndexInfo> GetIndex(const std::string& name, const CallOptions& call = {}) const;
+  absl::Status DeleteIndex(const std::string& name, const CallOptions& call = {}) const {
+    return DeleteIndexIf(name, std::nullopt, call);
+  }
+  // Fails with ABORTED if a generation is given and the index is at another.
+  absl::Status DeleteIndexIf(const std::string& name, std::optional<uint64_t> if_generation,
+                             const CallOptions& call = {}) const;
+  absl::StatusOr<std::vector<IndexInfo>> ListIndexes(const CallOptions& call = {}) const {
+    return ListIndexesWithPrefix("", call);
+  }
+  absl::StatusOr<std::vector<IndexInfo>> ListIndexesWithPrefix(const std::string& prefix,
+                                                               const CallOptions& call = {}) const;
 
   absl::StatusOr<RemoteTensor> Upload(const Tensor& tensor, const CallOptions& call = {}) const;
   absl::StatusOr<Tensor> Download(const RemoteTensor& tensor, const CallOptions& call = {}) const;

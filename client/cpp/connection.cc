@@ -4,7 +4,6 @@
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
 #include <grpcpp/create_channel.h>
-#include <grpcpp/support/sync_stream.h>
 
 #include <cmath>
 #include <limits>
@@ -13,9 +12,11 @@
 #include <thread>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/cord.h"
 #include "absl/strings/match.h"
-#include "absl/strings/strip.h"
-#include "client/cpp/unary_call.h"
+#include "client/cpp/blocking_calls.h"
+#include "client/cpp/policy.h"
+#include "client/cpp/target.h"
 #include "common/credential_file.h"
 #include "proto/chunk.h"
 #include "proto/wire.h"
@@ -23,12 +24,10 @@
 namespace clserve::client_internal {
 namespace {
 
-// grpc::internal here is the layer that generated stubs call.
-using grpc::internal::RpcMethod;
-using Stream = grpc::ClientReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
-
-constexpr Seconds kFirstBackoff{0.05};
-constexpr Seconds kLongestBackoff{2};
+// The tags and lengths around the fields of a chunk take no more than this.
+constexpr size_t kFramingBytes = 16;
+constexpr Seconds kShortestKeepalive{1};
+constexpr Seconds kLongestKeepalive = std::chrono::hours(24);
 
 absl::StatusOr<std::string> ReadPem(const char* field, const std::string& path) {
   ASSIGN_OR_RETURN(std::string text, ReadCredentialFile(field, path));
@@ -36,27 +35,34 @@ absl::StatusOr<std::string> ReadPem(const char* field, const std::string& path) 
   return Invalid(field, " '", path, "' is not a PEM file");
 }
 
+bool UsesTls(const ClientOptions& options) {
+  return options.tls || !options.tls_ca.empty() || !options.tls_cert.empty();
+}
+
+absl::Status CheckToken(const ClientOptions& options) {
+  if (!std::ranges::all_of(options.token, absl::ascii_isgraph)) {
+    return Invalid("token has a space, a control character or one beyond ASCII");
+  }
+  if (options.token.empty() || UsesTls(options) || options.insecure ||
+      IsOnThisHost(options.server)) {
+    return absl::OkStatus();
+  }
+  return Invalid("the token would travel to ", options.server,
+                 " unencrypted; use TLS, or on a network that you trust set the option insecure "
+                 "(for the programs, --insecure or CLSERVE_INSECURE=1)");
+}
+
 absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> LoadCredentials(
     const ClientOptions& options) {
   if (options.tls_cert.empty() != options.tls_key.empty()) {
     return Invalid("only one of tls_cert and tls_key is set; mutual TLS needs both");
   }
-  if (!options.tls && options.tls_ca.empty() && options.tls_cert.empty()) {
-    return grpc::InsecureChannelCredentials();
-  }
+  if (!UsesTls(options)) return grpc::InsecureChannelCredentials();
   grpc::SslCredentialsOptions pem;
   ASSIGN_OR_RETURN(pem.pem_root_certs, ReadPem("tls_ca", options.tls_ca));
   ASSIGN_OR_RETURN(pem.pem_cert_chain, ReadPem("tls_cert", options.tls_cert));
   ASSIGN_OR_RETURN(pem.pem_private_key, ReadPem("tls_key", options.tls_key));
   return grpc::SslCredentials(pem);
-}
-
-// The host name in a target, which a server's certificate must have. Empty if it has addresses.
-std::string AuthorityOf(const std::string& target) {
-  for (const char* scheme : {"ipv4:", "ipv6:", "unix:", "unix-abstract:"}) {
-    if (absl::StartsWith(target, scheme)) return "";
-  }
-  return std::string(absl::StripPrefix(target.substr(target.rfind('/') + 1), "dns:"));
 }
 
 absl::Status CheckMessageSize(size_t bytes) {
@@ -69,50 +75,21 @@ absl::Status AsBadResponse(const absl::Status& status) {
   return status.ok() ? status : absl::InternalError(status.message());
 }
 
-std::unique_ptr<Stream> OpenStream(grpc::Channel& channel, const char* method,
-                                   grpc::ClientContext& context) {
-  // The headers leave with the first message.
-  context.set_initial_metadata_corked(true);
-  return std::unique_ptr<Stream>(
-      grpc::internal::ClientReaderWriterFactory<grpc::ByteBuffer, grpc::ByteBuffer>::Create(
-          &channel, RpcMethod(method, RpcMethod::BIDI_STREAMING), &context));
-}
-
-// gRPC gives CANCELLED or UNKNOWN when a server that is stopping, or a proxy that has lost its
-// server, drops a call. Like a broken connection, that is worth another try.
-absl::Status OutcomeOf(const grpc::Status& ended) {
-  absl::Status status = FromGrpc(ended);
-  if (!absl::IsCancelled(status) && !absl::IsUnknown(status)) return status;
-  return absl::UnavailableError(
-      absl::StrCat("the other side dropped the call: ", status.message()));
-}
-
-// Ends a stream, breaking it off if this side met a `failure`.
-absl::Status FinishStream(Stream& stream, grpc::ClientContext& context, absl::Status failure) {
-  if (!failure.ok()) context.TryCancel();
-  for (grpc::ByteBuffer unread; stream.Read(&unread);) unread.Clear();
-  failure.Update(OutcomeOf(stream.Finish()));
-  return failure;
-}
-
-// After a failed call gRPC may still read a chunk, so memory that nothing keeps alive is copied.
-Bytes ChunkAt(const Bytes& data, size_t offset, size_t chunk_bytes) {
-  Bytes chunk = data.Sub(offset, std::min(chunk_bytes, data.size() - offset));
-  return chunk.owner() ? chunk : Bytes::Own(std::string(chunk.view()));
-}
-
 }  // namespace
 
 absl::StatusOr<Connection> Connection::Create(const ClientOptions& options) {
   if (options.server.empty()) return Invalid("server is empty; give HOST:PORT or a gRPC target");
-  if (!std::all_of(options.token.begin(), options.token.end(), absl::ascii_isgraph)) {
-    return Invalid("token has a space, a control character or one beyond ASCII");
+  RETURN_IF_ERROR(CheckToken(options));
+  if (const double seconds = options.keepalive.count();
+      !(seconds >= kShortestKeepalive.count() && seconds <= kLongestKeepalive.count())) {
+    return Invalid("keepalive is ", seconds, " seconds; it must be from 1 second to a day");
   }
   // Never undone: gRPC's shutdown, which the last channel to go would start, can take ten seconds.
   static std::once_flag grpc_started;
   std::call_once(grpc_started, grpc_init);
   Connection connection;
   connection.server_ = options.server;
+  connection.keepalive_ = std::chrono::ceil<std::chrono::milliseconds>(options.keepalive);
   if (!options.token.empty()) connection.authorization_ = kBearerPrefix + options.token;
   ASSIGN_OR_RETURN(connection.credentials_, LoadCredentials(options));
   connection.Open(options.server, "");
@@ -133,10 +110,20 @@ void Connection::Open(const std::string& target, const std::string& authority) {
   // Retries are made above, where they can take in a call's transfers.
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
-  // gRPC's own pauses, of up to two minutes, would outlast a restart by far.
-  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
-  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
+  const auto set_time = [&](const char* key, std::chrono::milliseconds time) {
+    arguments.SetInt(key, static_cast<int>(time.count()));
+  };
+  set_time(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, kFirstReconnectPause);
+  set_time(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, kLongestReconnectPause);
+  // Despite its name, this is how long an attempt to connect may take.
+  set_time(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, keepalive_ / 2);
+  set_time(GRPC_ARG_KEEPALIVE_TIME_MS, keepalive_);
+  set_time(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, keepalive_);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  // Idle connections ping too. A retry would otherwise wait anew on each one to a frozen server.
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+  if (IsOnThisHost(server_)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  set_time(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, kLongestReconnectPause);
   if (!authority.empty()) arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, authority);
   channel_ = grpc::CreateCustomChannel(target, credentials_, arguments);
 }
@@ -148,8 +135,22 @@ void Connection::Prepare(grpc::ClientContext& context, size_t message_bytes,
   if (!authorization_.empty()) context.AddMetadata(kAuthorizationKey, authorization_);
 }
 
-absl::Status Connection::Explain(absl::Status status) const {
-  if (!absl::IsUnavailable(status) || connected()) return status;
+absl::Status Connection::OutcomeOf(const grpc::Status& ended,
+                                   const grpc::ClientContext& context) const {
+  absl::Status status = FromGrpc(ended);
+  // gRPC gives these when a server that is stopping, or a proxy that has lost its server, drops a
+  // call. Like a broken connection, that is worth another try.
+  if (absl::IsCancelled(status) || absl::IsUnknown(status)) {
+    status =
+        absl::UnavailableError(absl::StrCat("the other side dropped the call: ", status.message()));
+  }
+  if (!absl::IsUnavailable(status)) return status;
+  const auto& trailers = context.GetServerTrailingMetadata();
+  if (const auto advice = trailers.find(kRetryKey); advice != trailers.end()) {
+    if (advice->second == kRetryElsewhere) status.SetPayload(kNotServingMark, absl::Cord());
+    return status;
+  }
+  if (connected()) return status;
   return absl::UnavailableError(absl::StrCat("cannot reach ", server_, ": ", status.message()));
 }
 
@@ -160,38 +161,29 @@ absl::Status Connection::Call(const char* method, const Message& request, Messag
   grpc::ClientContext context;
   Prepare(context, sent.Length(), deadline);
   grpc::ByteBuffer received;
-  RETURN_IF_ERROR(Explain(OutcomeOf(UnaryCall(channel_, method, context, sent, received))));
+  RETURN_IF_ERROR(OutcomeOf(UnaryCall(channel_, method, context, sent, received), context));
   if (peer != nullptr) *peer = context.peer();
   return AsBadResponse(ParseMessage(received, response));
 }
 
-absl::Status Connection::Send(const char* method, const Message& first, const Bytes& data,
-                              size_t chunk_bytes,
-                              const std::function<absl::Status(size_t)>& on_sent, Message& response,
+absl::Status Connection::Send(const char* method, const grpc::ByteBuffer& first,
+                              const MessageSource& rest, size_t chunk_bytes, Message& response,
                               Deadline deadline, std::string* peer) const {
-  RETURN_IF_ERROR(CheckMessageSize(first.ByteSizeLong() + chunk_bytes));
-  Bytes chunk = ChunkAt(data, 0, chunk_bytes);
-  grpc::ByteBuffer message = EncodeChunk(first, chunk);
+  const size_t largest = std::max(first.Length(), chunk_bytes + kFramingBytes);
+  RETURN_IF_ERROR(CheckMessageSize(largest));
   grpc::ClientContext context;
-  Prepare(context, message.Length(), deadline);
-  const auto stream = OpenStream(*channel_, method, context);
-
-  const std::unique_ptr<Message> no_fields(first.New());
-  absl::Status progress;
-  // A write fails when the server has ended the call, and Finish says why.
-  for (size_t sent = 0; stream->Write(message);) {
-    sent += chunk.size();
-    progress = on_sent(chunk.size());
-    if (!progress.ok() || sent == data.size()) break;
-    chunk = ChunkAt(data, sent, chunk_bytes);
-    message = EncodeChunk(*no_fields, chunk);
-  }
+  Prepare(context, largest, deadline);
+  StreamingCall call(channel_, method, context);
   grpc::ByteBuffer received;
-  if (progress.ok()) {
-    stream->WritesDone();
-    stream->Read(&received);
+  for (std::optional<grpc::ByteBuffer> message = first; call.Write(*message);) {
+    ASSIGN_OR_RETURN(message, rest());
+    if (!message) {
+      call.WritesDone();
+      break;
+    }
   }
-  RETURN_IF_ERROR(Explain(FinishStream(*stream, context, progress)));
+  call.Read(received);
+  RETURN_IF_ERROR(OutcomeOf(call.Finish(), context));
   if (peer != nullptr) *peer = context.peer();
   return AsBadResponse(ParseMessage(received, response));
 }
@@ -202,24 +194,21 @@ absl::Status Connection::Receive(const char* method, const Message& request, Mes
   grpc::ByteBuffer message = SerializeMessage(request);
   grpc::ClientContext context;
   Prepare(context, message.Length(), deadline);
-  const auto stream = OpenStream(*channel_, method, context);
-  stream->WriteLast(message, {});
-  const auto read_all = [&]() -> absl::Status {
-    while (stream->Read(&message)) {
-      const auto pieces = DecodeChunk(message, response);
-      RETURN_IF_ERROR(AsBadResponse(pieces.status()));
-      for (const Bytes& piece : *pieces) RETURN_IF_ERROR(on_data(piece));
-    }
-    return absl::OkStatus();
-  };
-  return Explain(FinishStream(*stream, context, read_all()));
+  StreamingCall call(channel_, method, context);
+  call.Write(message, grpc::WriteOptions().set_last_message());
+  while (call.Read(message)) {
+    const auto pieces = DecodeChunk(message, response);
+    RETURN_IF_ERROR(AsBadResponse(pieces.status()));
+    for (const Bytes& piece : *pieces) RETURN_IF_ERROR(on_data(piece));
+  }
+  return OutcomeOf(call.Finish(), context);
 }
 
 bool Connection::connected() const { return channel_->GetState(false) == GRPC_CHANNEL_READY; }
 
 bool Connection::BackOff(int retry, Deadline deadline) const {
   thread_local std::minstd_rand random(std::random_device{}());
-  const Seconds pause = std::min(kFirstBackoff * std::exp2(retry), kLongestBackoff) *
+  const Seconds pause = std::min<Seconds>(kFirstPause * std::exp2(retry), kLongestPause) *
                         std::uniform_real_distribution(0.75, 1.25)(random);
   const Deadline until = std::min(DeadlineAfter(pause), deadline);
   if (connected()) {

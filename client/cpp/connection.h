@@ -1,10 +1,11 @@
-// Blocking gRPC calls, which do their network work on the caller's thread.
 #pragma once
 
 #include <google/protobuf/message_lite.h>
+#include <grpcpp/support/byte_buffer.h>
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -15,13 +16,20 @@ namespace grpc {
 class Channel;
 class ChannelCredentials;
 class ClientContext;
+class Status;
 }  // namespace grpc
 
 namespace clserve::client_internal {
 
 using Message = google::protobuf::MessageLite;
 
-// A channel whose sockets no other shares. Thread-safe; copies share it.
+// Gives the next message of a stream, or nothing after the last. An error cancels the call.
+using MessageSource = std::function<absl::StatusOr<std::optional<grpc::ByteBuffer>>()>;
+
+// Marks the UNAVAILABLE of a server that is starting, draining or broken, as opposed to busy.
+inline constexpr char kNotServingMark[] = "clserve/try-elsewhere";
+
+// A gRPC channel whose sockets no other shares, with its credentials. Thread-safe; copies share it.
 class Connection {
  public:
   // Balances over all addresses of `options.server`.
@@ -34,11 +42,10 @@ class Connection {
   absl::Status Call(const char* method, const Message& request, Message& response,
                     Deadline deadline, std::string* peer = nullptr) const;
 
-  // Sends `first` and then `data`, in messages of `chunk_bytes`. `on_sent` hears of each, and may
-  // stop the call with an error.
-  absl::Status Send(const char* method, const Message& first, const Bytes& data, size_t chunk_bytes,
-                    const std::function<absl::Status(size_t)>& on_sent, Message& response,
-                    Deadline deadline, std::string* peer = nullptr) const;
+  // Sends `first` and then the messages of `rest`, each of which has up to `chunk_bytes` of data.
+  absl::Status Send(const char* method, const grpc::ByteBuffer& first, const MessageSource& rest,
+                    size_t chunk_bytes, Message& response, Deadline deadline,
+                    std::string* peer = nullptr) const;
 
   // Passes the data of each response to `on_data`, which may stop the call with an error. The
   // other fields pass through `response`.
@@ -57,10 +64,11 @@ class Connection {
 
   void Open(const std::string& target, const std::string& authority);
   void Prepare(grpc::ClientContext& context, size_t message_bytes, Deadline deadline) const;
-  absl::Status Explain(absl::Status status) const;
+  absl::Status OutcomeOf(const grpc::Status& ended, const grpc::ClientContext& context) const;
 
   std::string server_;
   std::string authorization_;
+  std::chrono::milliseconds keepalive_{};
   std::shared_ptr<grpc::ChannelCredentials> credentials_;
   std::shared_ptr<grpc::Channel> channel_;
 };

@@ -3,13 +3,12 @@
 #include <span>
 
 #include "client/cpp/methods.h"
+#include "client/cpp/policy.h"
 #include "clserve/v1/transfer.pb.h"
 
 namespace clserve::client_internal {
 namespace {
 
-// Two renewals in a row may fail before a lease runs out.
-constexpr int kRenewalsPerLease = 4;
 constexpr Seconds kShortestPeriod{0.01};
 constexpr Seconds kLongestPeriod{3600};
 constexpr Seconds kUpkeepTimeout{2};

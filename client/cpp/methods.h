@@ -8,6 +8,7 @@ inline constexpr char kSliceMethod[] = "/clserve.v1.Compute/Slice";
 inline constexpr char kKnnMethod[] = "/clserve.v1.Compute/Knn";
 inline constexpr char kRunMethod[] = "/clserve.v1.Compute/Run";
 inline constexpr char kCreateIndexMethod[] = "/clserve.v1.Compute/CreateIndex";
+inline constexpr char kGetIndexMethod[] = "/clserve.v1.Compute/GetIndex";
 inline constexpr char kDeleteIndexMethod[] = "/clserve.v1.Compute/DeleteIndex";
 inline constexpr char kListIndexesMethod[] = "/clserve.v1.Compute/ListIndexes";
 inline constexpr char kUploadMethod[] = "/clserve.v1.Compute/Upload";

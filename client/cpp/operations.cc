@@ -60,8 +60,11 @@ void Encode(const KnnStep& step, v1::KnnRequest& request, Exchange& exchange) {
     request.set_index(step.index.info.name);
   }
   exchange.AddInput(step.queries, *request.mutable_queries(), "queries");
-  request.set_k(step.options.k);
-  if (step.options.max_distance) request.set_max_distance(*step.options.max_distance);
+  const KnnOptions& options = step.options;
+  request.set_k(options.k);
+  if (options.max_distance) request.set_max_distance(*options.max_distance);
+  request.mutable_query_columns()->Add(options.query_columns.begin(), options.query_columns.end());
+  request.mutable_point_columns()->Add(options.point_columns.begin(), options.point_columns.end());
 }
 
 auto& RequestIn(v1::Step& wire, const HistogramStep& /*step*/) { return *wire.mutable_histogram(); }
@@ -170,12 +173,12 @@ StepOutput Pipeline::Slice(Input input, SliceOptions options) {
 }
 
 StepOutput Pipeline::Knn(Index index, Input queries, KnnOptions options) {
-  return Add(KnnStep{std::move(index), std::nullopt, {}, std::move(queries), options});
+  return Add(KnnStep{std::move(index), std::nullopt, {}, std::move(queries), std::move(options)});
 }
 
 StepOutput Pipeline::Knn(Input points, IndexOptions index_options, Input queries,
                          KnnOptions options) {
-  return Add(KnnStep{{}, std::move(points), index_options, std::move(queries), options});
+  return Add(KnnStep{{}, std::move(points), index_options, std::move(queries), std::move(options)});
 }
 
 void Pipeline::Return(StepOutput step) { returned_.push_back(step.index); }
@@ -200,13 +203,15 @@ absl::StatusOr<TensorResult> Client::Slice(Input input, SliceOptions options,
 
 absl::StatusOr<KnnResult> Client::Knn(Index index, Input queries, KnnOptions options,
                                       const CallOptions& call) const {
-  return ComputeKnn(*session_, {std::move(index), std::nullopt, {}, std::move(queries), options},
+  return ComputeKnn(*session_,
+                    {std::move(index), std::nullopt, {}, std::move(queries), std::move(options)},
                     call);
 }
 
 absl::StatusOr<KnnResult> Client::Knn(Input points, IndexOptions index_options, Input queries,
                                       KnnOptions options, const CallOptions& call) const {
-  return ComputeKnn(*session_, {{}, std::move(points), index_options, std::move(queries), options},
+  return ComputeKnn(*session_,
+                    {{}, std::move(points), index_options, std::move(queries), std::move(options)},
                     call);
 }
 

@@ -1,16 +1,10 @@
 #include "client/cpp/session.h"
 
-#include "absl/strings/match.h"
-#include "proto/not_serving.h"
+#include "client/cpp/policy.h"
 
 namespace clserve::client_internal {
 namespace {
 
-// Missing the chosen server once may be a restart, which a new choice mends. Twice is a proxy.
-constexpr int kMissesBeforeInline = 2;
-constexpr std::chrono::seconds kInlineTime{60};
-// With one of two replicas not serving, all these tries meet it once in 65,536 calls.
-constexpr int kMaxTriesElsewhere = 16;
 constexpr size_t kMaxSignatures = 1024;
 
 bool MissedChosenServer(const Attempt& attempt, const absl::Status& status) {
@@ -40,8 +34,11 @@ absl::Status Session::RetryStatus(const CallOptions& call,
       if (found_proxy) inline_until_ = Clock::now() + kInlineTime;
       return status;
     }
-    if (MissedChosenServer(next, status)) {
-      replicas_.Missed(*next.relies_on);
+    const bool not_serving = status.ErasePayload(kNotServingMark);
+    const bool missed = MissedChosenServer(next, status);
+    if (missed) replicas_.Missed(*next.relies_on);
+    if (!next.repeatable) return status;
+    if (missed) {
       if (++misses == kMissesBeforeInline && !automatic) return status;
     } else if (absl::IsResourceExhausted(status) && presume_proxy) {
       // Too large for a message, perhaps, and the proxy is only presumed.
@@ -51,7 +48,7 @@ absl::Status Session::RetryStatus(const CallOptions& call,
       leases_->AwaitReleases(deadline);
     } else if (absl::IsUnavailable(status) && retry < retries_) {
       replicas_.DoubtLastPick();
-      if (absl::EndsWith(status.message(), kTryAnotherReplica) && tries_elsewhere-- > 0) continue;
+      if (not_serving && tries_elsewhere-- > 0) continue;
       // One refused stripe fails a transfer, so a busy server is asked for fewer calls at once.
       if (balanced_.connected()) stripes = std::max<size_t>(stripes / 2, 1);
       if (!balanced_.BackOff(retry++, deadline)) {

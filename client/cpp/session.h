@@ -27,6 +27,8 @@ struct Attempt {
   // Set while the try needs to reach again a server that it chose itself, for a handle or a region
   // that the caller knows nothing of.
   std::shared_ptr<Replica> relies_on;
+  // Cleared by a try that has used up input which it cannot send again.
+  bool repeatable = true;
 };
 
 // What the copies of a Client share. Thread-safe.

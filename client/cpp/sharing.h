@@ -4,13 +4,11 @@
 #include <memory>
 #include <optional>
 
+#include "client/cpp/policy.h"
 #include "client/cpp/session.h"
 #include "clserve/v1/value.pb.h"
 
 namespace clserve::client_internal {
-
-// From this size on, shared memory beats a message.
-inline constexpr size_t kMinSharedBytes = 128 * kKiB;
 
 // Ordinary memory, or RESOURCE_EXHAUSTED.
 absl::StatusOr<Bytes> AllocateResult(size_t size);

@@ -5,16 +5,14 @@
 #include "client/cpp/methods.h"
 #include "common/arithmetic.h"
 #include "common/parallel.h"
+#include "proto/chunk.h"
 #include "proto/wire.h"
 
 namespace clserve::client_internal {
 namespace {
 
-constexpr size_t kChunkBytes = kMiB;
 // The shared memory through which a stripe passes on the server's host.
 constexpr size_t kWindowBytes = 4 * kMiB;
-// A stripe must be worth a thread.
-constexpr size_t kMinStripeBytes = 2 * kMiB;
 
 size_t StripeCount(size_t bytes, size_t most) {
   return std::clamp<size_t>(bytes / kMinStripeBytes, 1, most);
@@ -61,23 +59,28 @@ class Progress {
   size_t done_ = 0;
 };
 
-v1::UploadRequest AnnounceTensor(const Attempt& attempt, const TensorSpec& spec) {
-  v1::UploadRequest request;
-  v1::UploadHeader& header = *request.mutable_header();
-  EncodeSpec(spec, header);
-  header.set_device(attempt.call.device);
-  header.set_lease_seconds(attempt.call.lease.count());
-  return request;
+// After a failed call gRPC may still read a chunk, so memory that nothing keeps alive is copied.
+Bytes ChunkAt(const Bytes& data, size_t offset, size_t chunk_bytes) {
+  Bytes chunk = data.Sub(offset, std::min(chunk_bytes, data.size() - offset));
+  return chunk.owner() ? chunk : Bytes::Own(std::string(chunk.view()));
 }
 
 absl::StatusOr<v1::UploadResponse> SendUpload(const Attempt& attempt, const Connection& connection,
                                               const v1::UploadRequest& first, const Bytes& data,
                                               size_t chunk_bytes, Progress& progress,
                                               std::string* peer) {
+  Bytes chunk = ChunkAt(data, 0, chunk_bytes);
+  size_t sent = 0;
+  const auto next = [&]() -> absl::StatusOr<std::optional<grpc::ByteBuffer>> {
+    sent += chunk.size();
+    RETURN_IF_ERROR(progress.Advance(chunk.size()));
+    if (sent == data.size()) return std::nullopt;
+    chunk = ChunkAt(data, sent, chunk_bytes);
+    return EncodeChunk(v1::UploadRequest::default_instance(), chunk);
+  };
   v1::UploadResponse response;
-  RETURN_IF_ERROR(connection.Send(
-      kUploadMethod, first, data, chunk_bytes, [&](size_t sent) { return progress.Advance(sent); },
-      response, attempt.deadline, peer));
+  RETURN_IF_ERROR(connection.Send(kUploadMethod, EncodeChunk(first, chunk), next, chunk.size(),
+                                  response, attempt.deadline, peer));
   return response;
 }
 
@@ -95,10 +98,6 @@ absl::StatusOr<RemoteTensor> SendHeader(const Attempt& attempt, Replica& replica
   RETURN_IF_ERROR(
       replica.connection().Call(kUploadMethod, request, response, attempt.deadline, &peer));
   return AdoptUpload(attempt, spec, response, peer);
-}
-
-size_t ChunkBytesFor(size_t max_message_bytes) {
-  return std::clamp(max_message_bytes / 2, kKiB, kChunkBytes);
 }
 
 // Sends `data` to `offset` in a striped upload: through a window of shared memory if there is one,
@@ -196,6 +195,20 @@ absl::Status CheckTensor(const Tensor& tensor, absl::string_view field) {
                  " needs ", tensor.spec.bytes());
 }
 
+v1::UploadRequest AnnounceTensor(const Attempt& attempt, const TensorSpec& spec) {
+  v1::UploadRequest request;
+  v1::UploadHeader& header = *request.mutable_header();
+  EncodeSpec(spec, header);
+  header.set_device(attempt.call.device);
+  header.set_lease_seconds(attempt.call.lease.count());
+  return request;
+}
+
+absl::StatusOr<size_t> ChunkBytesFor(const Attempt& attempt, Replica& replica) {
+  ASSIGN_OR_RETURN(const auto facilities, replica.GetFacilities(attempt.deadline));
+  return std::clamp(facilities.max_message_bytes / 2, kKiB, kChunkBytes);
+}
+
 void EncodeTensor(const Tensor& tensor, v1::Tensor& message) {
   EncodeSpec(tensor.spec, message);
   message.set_data(std::string(tensor.data.view()));
@@ -208,8 +221,7 @@ absl::StatusOr<v1::UploadResponse> StreamToAny(const Attempt& attempt, const Ten
   if (tensor.data.size() > chunk_bytes) {
     // Replicas have the same limits, so any can say what a message may hold.
     ASSIGN_OR_RETURN(const auto replica, attempt.session.replicas().Pick(attempt.deadline));
-    ASSIGN_OR_RETURN(const auto facilities, replica->GetFacilities(attempt.deadline));
-    chunk_bytes = ChunkBytesFor(facilities.max_message_bytes);
+    ASSIGN_OR_RETURN(chunk_bytes, ChunkBytesFor(attempt, *replica));
   }
   v1::UploadRequest request = AnnounceTensor(attempt, tensor.spec);
   if (create_index != nullptr) *request.mutable_header()->mutable_create_index() = *create_index;
@@ -220,8 +232,7 @@ absl::StatusOr<v1::UploadResponse> StreamToAny(const Attempt& attempt, const Ten
 
 absl::StatusOr<RemoteTensor> StreamTo(const Attempt& attempt, Replica& replica,
                                       const Tensor& tensor) {
-  ASSIGN_OR_RETURN(const Replica::Facilities facilities, replica.GetFacilities(attempt.deadline));
-  const size_t chunk_bytes = ChunkBytesFor(facilities.max_message_bytes);
+  ASSIGN_OR_RETURN(const size_t chunk_bytes, ChunkBytesFor(attempt, replica));
   const size_t stripes = StripeCount(tensor.data.size(), attempt.stripes);
   v1::UploadRequest request = AnnounceTensor(attempt, tensor.spec);
   Progress progress(attempt.call, tensor.data.size());

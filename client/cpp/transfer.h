@@ -6,13 +6,15 @@
 
 namespace clserve::client_internal {
 
-// From this size on a stream beats a message, its further round trips included. This and the
-// size of a stripe were measured over loopback on 16 Xeon cores.
-inline constexpr size_t kMinStreamBytes = 2 * kMiB;
-
+// INVALID_ARGUMENT unless the spec is valid and the data has its size.
 absl::Status CheckTensor(const Tensor& tensor, absl::string_view field);
 
 void EncodeTensor(const Tensor& tensor, v1::Tensor& message);
+
+// The first message of an upload.
+v1::UploadRequest AnnounceTensor(const Attempt& attempt, const TensorSpec& spec);
+// How much data each message of an upload to `replica` carries.
+absl::StatusOr<size_t> ChunkBytesFor(const Attempt& attempt, Replica& replica);
 
 // Sends a tensor in one stream to any server, which `peer` then names.
 absl::StatusOr<v1::UploadResponse> StreamToAny(const Attempt& attempt, const Tensor& tensor,

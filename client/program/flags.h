@@ -26,8 +26,9 @@ CLI::Option* AddParsed(CLI::App& app, const std::string& flag, const std::string
 }
 
 // An option that takes one of `names`, in any letter case and with _ for -.
-template <typename Enum>
-CLI::Option* AddChoice(CLI::App& app, const std::string& flag, Enum& value,
+template <typename Value,
+          typename Enum = std::conditional_t<std::is_same_v<Value, MetricChoice>, Metric, Value>>
+CLI::Option* AddChoice(CLI::App& app, const std::string& flag, Value& value,
                        const std::string& help = "",
                        const std::map<Enum, std::string>& names = kNames<Enum>) {
   const std::string choices =
@@ -58,6 +59,9 @@ inline void AddClientFlags(CLI::App& app, ClientOptions& options) {
   // CLSERVE_TLS_CERT and CLSERVE_TLS_KEY are the server's own.
   add("--tls-cert", "CLSERVE_CLIENT_CERT", options.tls_cert, "PEM certificate for mutual TLS");
   add("--tls-key", "CLSERVE_CLIENT_KEY", options.tls_key, "PEM key of that certificate");
+  app.add_flag("--insecure", options.insecure, "Send the token without TLS even to another host")
+      ->envname("CLSERVE_INSECURE")
+      ->group("Connection");
   add("--retries", "CLSERVE_RETRIES", options.retries, "Further tries after UNAVAILABLE")
       ->capture_default_str();
 }

@@ -50,4 +50,6 @@ std::string Spelling(Enum value) {
   return found != kNames<Enum>.end() ? found->second : "unknown";
 }
 
+inline std::string Spelling(MetricChoice metric) { return Spelling<Metric>(metric); }
+
 }  // namespace clserve

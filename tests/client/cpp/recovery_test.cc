@@ -3,7 +3,6 @@
 #include <set>
 
 #include "common/rows.h"
-#include "proto/not_serving.h"
 #include "tests/client/cpp/helpers.h"
 
 namespace clserve {
@@ -112,23 +111,6 @@ TEST(RetryTest, OnlyUnavailableIsTriedAgainAndOnlySoOften) {
   code = StatusCode::kInternal;
   EXPECT_TRUE(FailsWith(ClientOf(relay.address(), 5).ListDevices(), code, "busy"));
   EXPECT_EQ(calls, 1);
-}
-
-TEST(RetryTest, AReplicaThatComesOrGoesIsTriedAgain) {
-  const absl::Status starting = absl::UnavailableError(absl::StrCat("wait", kTryAnotherReplica));
-  for (const auto& [refusal, retries, tries] : {std::tuple{starting, 1, 18},
-                                                {starting, 0, 1},
-                                                {absl::CancelledError("CANCELLED"), 1, 2},
-                                                {absl::UnknownError("Stream removed"), 1, 2}}) {
-    std::atomic<int> calls = 0;
-    const Relay relay = Intercept("ListDevices", [&calls, status = refusal] {
-      ++calls;
-      return status;
-    });
-    EXPECT_TRUE(
-        FailsWith(ClientOf(relay.address(), retries).ListDevices(), StatusCode::kUnavailable));
-    EXPECT_EQ(calls, tries);
-  }
 }
 
 TEST(RetryTest, ABusyServerGetsFewerStripes) {

@@ -1,0 +1,40 @@
+// The numbers of the policy in docs/clients.md. The Python client has the same ones in _policy.py.
+#pragma once
+
+#include <chrono>
+
+#include "common/bytes.h"
+
+namespace clserve::client_internal {
+
+// Pauses between tries double from the first to the longest, and vary by a quarter either way.
+inline constexpr std::chrono::milliseconds kFirstPause{100};
+inline constexpr std::chrono::milliseconds kLongestPause{2000};
+// How many refusals by replicas that are not serving cost neither a retry nor a pause. If one of
+// two replicas is not serving, a random balancer sends all these tries to it once in 65,536 calls.
+inline constexpr int kMaxTriesElsewhere = 16;
+
+// gRPC's own pauses before it connects again, of up to two minutes, would outlast a restart by far.
+inline constexpr std::chrono::milliseconds kFirstReconnectPause{100};
+inline constexpr std::chrono::milliseconds kLongestReconnectPause{1000};
+
+// Missing the chosen replica once may be a restart, which a new choice mends. Twice is a proxy.
+inline constexpr int kMissesBeforeInline = 2;
+// For how long automatic calls then go inline from the start.
+inline constexpr std::chrono::seconds kInlineTime{60};
+
+// Two renewals in a row may fail before a lease runs out.
+inline constexpr int kRenewalsPerLease = 4;
+
+// From this size on, shared memory beats a message.
+inline constexpr size_t kMinSharedBytes = 128 * kKiB;
+// From this size on, a stream beats a message, its further round trips included.
+inline constexpr size_t kMinStreamBytes = 2 * kMiB;
+// A stripe of this size is worth a thread and a connection.
+inline constexpr size_t kMinStripeBytes = 2 * kMiB;
+// The data in each message of an upload, unless the server's limit asks for less.
+inline constexpr size_t kChunkBytes = kMiB;
+// An upload of batches can be tried again until it has taken this much from its source.
+inline constexpr size_t kReplayBytes = 16 * kMiB;
+
+}  // namespace clserve::client_internal
