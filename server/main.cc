@@ -91,7 +91,7 @@ void DeclareFlags(CLI::App& app, ServerOptions& options, std::string& log_level)
   flags.Add("listen", options.listen, "HOST:PORT for gRPC; port 0 takes a free one");
   flags.Add("metrics-listen", options.metrics_listen, "HOST:PORT for /metrics; '' turns it off");
   flags.Add("devices", options.devices,
-            "A filter such as gpu:0; by default every GPU, else the CPU");
+            "A selector such as gpu:0; by default every GPU, else the CPU");
   flags.AddSize("device-memory", options.device.budget_bytes,
                 "The budget of each device, such as 256MiB; by default most of it");
   flags.AddSize("host-memory", options.host_memory,

@@ -50,7 +50,7 @@ absl::Status WarmUp(Scheduler& scheduler) {
   for (const auto& queue : scheduler.queues()) {
     for (const JobStep& step : steps) {
       runs.push_back(std::async(std::launch::async, [&] {
-        Job job{.steps = {step}, .device_filter = queue->device().facts().id};
+        Job job{.steps = {step}, .device_selector = queue->device().facts().id};
         return scheduler.Run(job);
       }));
     }

@@ -1,5 +1,4 @@
 find_package(GTest REQUIRED)
-find_program(OCLGRIND oclgrind)
 
 clserve_library(clserve_test_support support clserve_server clserve_client clserve_reference
                 GTest::gmock)
@@ -24,8 +23,9 @@ function(clserve_test name)
     add_test(NAME ${name}_long COMMAND ${name}_test --gtest_filter=*Long*.*)
     set_tests_properties(${name}_long PROPERTIES LABELS long RUN_SERIAL ON TIMEOUT 7200)
   endif()
-  if(arg_OCLGRIND AND OCLGRIND)
-    add_test(NAME ${name}_oclgrind COMMAND ${OCLGRIND} --data-races --local-mem-size 49152
+  # Without Oclgrind on the PATH this test fails, so that its checks are never left out unnoticed.
+  if(arg_OCLGRIND)
+    add_test(NAME ${name}_oclgrind COMMAND oclgrind --data-races --local-mem-size 49152
              $<TARGET_FILE:${name}_test> --gtest_brief=1 --gtest_filter=${arg_OCLGRIND})
     set_tests_properties(${name}_oclgrind PROPERTIES FAIL_REGULAR_EXPRESSION
                          "Invalid (read|write)|data race|divergence detected|OCLGRIND FATAL")

@@ -38,7 +38,7 @@ class CommandLine {
     AddJsonFlag(app_);
     AddClientFlags(app_, asked_.client);
     app_.add_option("--device", asked_.call.device, "Run on a device that matches, such as gpu:0")
-        ->type_name("FILTER")
+        ->type_name("SELECTOR")
         ->group("Connection");
     AddParsed(app_, "--timeout", "SECONDS", asked_.call.timeout, ParseTimeout,
               "The longest that a call may take")

@@ -150,7 +150,7 @@ enum class Transport {
 struct CallOptions {
   // For the whole call, with its transfers and retries.
   std::optional<Seconds> timeout;
-  // A device filter.
+  // A device selector.
   std::string device;
   bool keep = false;
   // Of the handles that the call makes. 0 is the server's default.

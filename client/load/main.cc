@@ -81,7 +81,7 @@ void AddWorkloadFlags(CLI::App& app, WorkloadOptions& workload) {
       ->default_str(workload.mix[0].name);
   AddChoice(app, "--data", workload.data, "How inputs reach the server", kDataNames);
   app.add_flag("--keep", workload.keep, "Leave results on the server");
-  app.add_option("--device", workload.device, "A device filter");
+  app.add_option("--device", workload.device, "A device selector");
   AddTensor(app, "--shape", "--dtype", workload.input, "The inputs of all but knn");
   app.add_option("--bins", workload.bins, "Of a histogram; by default the server's");
   app.add_option("--check", workload.check, "The share of answers compared with a reference")

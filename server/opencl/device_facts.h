@@ -23,7 +23,7 @@ enum class TensorCores {
 
 // What operations plan with.
 struct DeviceFacts {
-  // A device filter that picks this device alone, such as "nvidia:gpu:0".
+  // A device selector that picks this device alone, such as "nvidia:gpu:0".
   std::string id;
   std::string name;
   LaunchShape shape = LaunchShape::kCpu;

@@ -71,7 +71,7 @@ std::vector<FoundDevice> AskDrivers() {
   const std::vector<DeviceKind> kinds = KindsOf(found);
   for (size_t position = 0; position < found.size(); ++position) {
     found[position].position = position;
-    found[position].id = DeviceFilter::Naming(kinds, position).ToString();
+    found[position].id = DeviceSelector::Naming(kinds, position).ToString();
   }
   return found;
 }
@@ -123,13 +123,13 @@ const std::vector<FoundDevice>& FoundDevices() {
   return found;
 }
 
-std::vector<size_t> MatchFoundDevices(const DeviceFilter& filter) {
-  return filter.Select(KindsOf(FoundDevices()));
+std::vector<size_t> MatchFoundDevices(const DeviceSelector& selector) {
+  return selector.Select(KindsOf(FoundDevices()));
 }
 
-absl::StatusOr<std::vector<FoundDevice>> SelectDevices(absl::string_view filter) {
-  if (filter.empty()) return DefaultDevices();
-  const absl::StatusOr<DeviceFilter> parsed = DeviceFilter::Parse(filter);
+absl::StatusOr<std::vector<FoundDevice>> SelectDevices(absl::string_view selector) {
+  if (selector.empty()) return DefaultDevices();
+  const absl::StatusOr<DeviceSelector> parsed = DeviceSelector::Parse(selector);
   if (!parsed.ok()) return SelectionError(parsed.status().message());
   std::vector<FoundDevice> chosen;
   for (const size_t position : MatchFoundDevices(*parsed)) {

@@ -3,12 +3,12 @@
 #include <string>
 #include <vector>
 
-#include "server/opencl/device_filter.h"
+#include "server/opencl/device_selector.h"
 
 namespace clserve {
 
 struct FoundDevice {
-  // Its place among all that were found, and the filter that picks it alone.
+  // Its place among all that were found, and the selector that picks it alone.
   size_t position = 0;
   std::string id;
   DeviceKind kind;
@@ -24,11 +24,11 @@ struct FoundDevice {
 // starting threads.
 const std::vector<FoundDevice>& FoundDevices();
 
-// The positions in FoundDevices() that `filter` picks.
-std::vector<size_t> MatchFoundDevices(const DeviceFilter& filter);
+// The positions in FoundDevices() that `selector` picks.
+std::vector<size_t> MatchFoundDevices(const DeviceSelector& selector);
 
-// The devices for --devices. An empty filter picks every GPU, else every CPU device. Errors list
+// The devices for --devices. An empty selector picks every GPU, else every CPU device. Errors list
 // what was found.
-absl::StatusOr<std::vector<FoundDevice>> SelectDevices(absl::string_view filter);
+absl::StatusOr<std::vector<FoundDevice>> SelectDevices(absl::string_view selector);
 
 }  // namespace clserve

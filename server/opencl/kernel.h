@@ -14,7 +14,7 @@ namespace clserve {
 // define only values from a small closed set, never a request's own numbers.
 class Program {
  public:
-  // Such as "knn/filter.cl".
+  // Such as "histogram/count.cl".
   explicit Program(std::string file) : file_(std::move(file)) {}
 
   Program& Define(absl::string_view name, const absl::AlphaNum& value = 1) {

@@ -44,7 +44,7 @@ struct Job {
   std::vector<JobStep> steps;
   std::vector<JobResult> results;
   // Empty allows every device.
-  std::string device_filter;
+  std::string device_selector;
   // An error once nobody wants the answer. Called from any thread.
   std::function<absl::Status()> interrupt = [] { return absl::OkStatus(); };
 

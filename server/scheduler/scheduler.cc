@@ -14,13 +14,13 @@ Scheduler::Scheduler(std::span<const std::unique_ptr<Device>> devices, size_t ma
   }
 }
 
-absl::StatusOr<std::vector<JobQueue*>> Scheduler::Allowed(absl::string_view filter) const {
+absl::StatusOr<std::vector<JobQueue*>> Scheduler::Allowed(absl::string_view selector) const {
   std::vector<JobQueue*> allowed;
   for (const auto& queue : queues_) allowed.push_back(queue.get());
-  if (filter.empty()) return allowed;
+  if (selector.empty()) return allowed;
 
   // Numbers count all of the machine's devices, so that an id means what it does in --devices.
-  ASSIGN_OR_RETURN(const DeviceFilter parsed, DeviceFilter::Parse(filter));
+  ASSIGN_OR_RETURN(const DeviceSelector parsed, DeviceSelector::Parse(selector));
   const std::vector<size_t> matches = MatchFoundDevices(parsed);
   std::erase_if(allowed, [&](const JobQueue* queue) {
     return std::none_of(matches.begin(), matches.end(), [&](size_t position) {
@@ -35,7 +35,7 @@ absl::StatusOr<std::vector<JobQueue*>> Scheduler::Allowed(absl::string_view filt
 }
 
 absl::StatusOr<JobQueue*> Scheduler::Place(JobQueue::Ticket& ticket) const {
-  ASSIGN_OR_RETURN(const std::vector<JobQueue*> allowed, Allowed(ticket.job->device_filter));
+  ASSIGN_OR_RETURN(const std::vector<JobQueue*> allowed, Allowed(ticket.job->device_selector));
   absl::Status refusal;
   JobQueue* best = nullptr;
   double best_finish = 0;
@@ -76,8 +76,8 @@ absl::Status Scheduler::Run(Job& job) {
   return ended.get();
 }
 
-absl::StatusOr<Device*> Scheduler::RoomiestDevice(absl::string_view filter) const {
-  ASSIGN_OR_RETURN(const std::vector<JobQueue*> allowed, Allowed(filter));
+absl::StatusOr<Device*> Scheduler::RoomiestDevice(absl::string_view selector) const {
+  ASSIGN_OR_RETURN(const std::vector<JobQueue*> allowed, Allowed(selector));
   const auto room = [](const JobQueue* queue) {
     return queue->device().facts().budget_bytes - queue->device().counters().used_bytes;
   };

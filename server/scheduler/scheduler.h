@@ -18,8 +18,8 @@ class Scheduler {
   // The same, but blocks.
   absl::Status Run(Job& job);
 
-  // The device with the most room for a new value, among those that `filter` allows.
-  absl::StatusOr<Device*> RoomiestDevice(absl::string_view filter) const;
+  // The device with the most room for a new value, among those that `selector` allows.
+  absl::StatusOr<Device*> RoomiestDevice(absl::string_view selector) const;
   // Fills `target` with bytes of a kept value, without waiting in a queue. Blocks.
   absl::Status ReadValue(Value& value, size_t offset, const Bytes& target) const;
 
@@ -27,7 +27,7 @@ class Scheduler {
 
  private:
   // Not empty.
-  absl::StatusOr<std::vector<JobQueue*>> Allowed(absl::string_view filter) const;
+  absl::StatusOr<std::vector<JobQueue*>> Allowed(absl::string_view selector) const;
   // Fills in the rest of `ticket`.
   absl::StatusOr<JobQueue*> Place(JobQueue::Ticket& ticket) const;
 

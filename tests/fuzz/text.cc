@@ -1,4 +1,4 @@
-// The small languages: device filters, token files, slices and the other arguments.
+// The small languages: device selectors, token files, slices and the other arguments.
 #include <algorithm>
 #include <array>
 
@@ -6,7 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "client/cli/formats/arguments.h"
 #include "reference/slice.h"
-#include "server/opencl/device_filter.h"
+#include "server/opencl/device_selector.h"
 #include "server/ops/slice/slice.h"
 #include "server/rpc/transport/authenticator.h"
 #include "tests/fuzz/target.h"
@@ -14,19 +14,19 @@
 namespace clserve::fuzz {
 namespace {
 
-void FuzzDeviceFilter(absl::string_view input) {
-  const absl::StatusOr<DeviceFilter> filter = DeviceFilter::Parse(input);
-  RequireClearVerdict(filter.status());
-  if (!filter.ok()) return;
-  Require(DeviceFilter::Parse(filter->ToString()) == filter, "a filter's text parses back");
+void FuzzDeviceSelector(absl::string_view input) {
+  const absl::StatusOr<DeviceSelector> selector = DeviceSelector::Parse(input);
+  RequireClearVerdict(selector.status());
+  if (!selector.ok()) return;
+  Require(DeviceSelector::Parse(selector->ToString()) == selector, "a selector's text parses back");
   const std::array<DeviceKind, 4> devices = {
       {{"nvidia", "gpu"}, {"pocl", "cpu"}, {"nvidia", "gpu"}, {"opencl", "accelerator"}}};
-  const std::vector<size_t> selected = filter->Select(devices);
+  const std::vector<size_t> selected = selector->Select(devices);
   Require(std::is_sorted(selected.begin(), selected.end(), std::less_equal<>()),
           "devices are selected once each, in order");
 }
 
-Seeds DeviceFilterSeeds() {
+Seeds DeviceSelectorSeeds() {
   const std::string many = absl::StrJoin(std::vector<std::string>(64, "acc"), ",");
   return {many,
           "gpu",
@@ -115,7 +115,7 @@ Seeds ArgumentSeeds() { return {"1/255", "-1e3: inf", "4,-32768,65536", "2.5s", 
 
 std::vector<Target> TextTargets() {
   return {{"arguments", FuzzArguments, ArgumentSeeds},
-          {"device_filter", FuzzDeviceFilter, DeviceFilterSeeds},
+          {"device_selector", FuzzDeviceSelector, DeviceSelectorSeeds},
           {"slice", FuzzSlice, SliceSeeds},
           {"token_file", FuzzTokenFile, TokenFileSeeds}};
 }

@@ -32,7 +32,7 @@ def two_devices(server, start_server):
     return RawStub(start_server("--warm-up=false", env={"POCL_DEVICES": "pthread pthread"}).address)
 
 
-def test_a_large_search_uses_both_devices_and_a_filter_picks_one(two_devices):
+def test_a_large_search_uses_both_devices_and_a_selector_picks_one(two_devices):
     stub = two_devices
     index = stub.CreateIndex(points=floats(POINTS)).index.name
     expected = nearest(POINTS, QUERIES)

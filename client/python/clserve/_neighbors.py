@@ -79,7 +79,7 @@ class NearestNeighbors:
         leaf_size, tree_depth, splitting_type: the tree's shape, by default the server's choice.
         float_type: "float" or "double" converts the points first; by default their type decides.
         target: the server's address, or a Client, for credentials and timeouts.
-        device: a device filter.
+        device: a device selector.
         metric_params: None or empty, since none of these metrics has parameters.
         radius, n_jobs, verbose: accepted, and without effect, as `radius` is on `kneighbors`.
     """

@@ -65,7 +65,7 @@ class CallOptions(TypedDict, total=False):
     """Keywords that every call takes, and that a Client takes as its defaults.
 
     timeout: seconds for the whole call, with its transfers and retries.
-    device: a device filter, such as "gpu:0".
+    device: a device selector, such as "gpu:0".
     lease: how many seconds the call's handles outlive a client that stops renewing them.
     transport: how arrays travel. "auto" goes by size and reach.
     """

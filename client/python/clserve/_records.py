@@ -38,7 +38,7 @@ class Execution:
 
 @dataclass(frozen=True)
 class Device:
-    """`id` is a device filter that picks this device alone."""
+    """`id` is a device selector that picks this device alone."""
 
     id: str
     name: str

@@ -28,7 +28,7 @@ absl::Status IndexCreation::Check(const TensorSpec& points) {
 
 Task<> IndexCreation::Run(ValuePtr points, NewHandles& handles, v1::CreateIndexResponse& response) {
   CO_ASSIGN_OR_RETURN(Job job, MakeIndexJob(std::move(points), ids_, options_));
-  job.device_filter = request_.device();
+  job.device_selector = request_.device();
   CO_RETURN_IF_ERROR(co_await RunForCall(job, call_, services_));
   EncodeExecution(job.execution, *response.mutable_execution());
   BuiltIndex index = IndexFromJob(job, options_);

@@ -13,7 +13,7 @@ constexpr size_t kResultOverheadBytes = 256;
 }  // namespace
 
 absl::Status PipelineCall::Start(const std::string& device, const v1::Delivery& delivery) {
-  job_.device_filter = device;
+  job_.device_selector = device;
   delivery_ = &delivery;
   if (!delivery.has_shared()) return absl::OkStatus();
   const v1::SharedRange& range = delivery.shared();

@@ -42,7 +42,7 @@ spec:
         - name: clserved
           image: {{ required "image.repository is empty; set it to where you pushed the image" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
           args:
-            - {{ printf "--devices=%s" (required "devices is empty; set it to a filter such as gpu" .Values.devices) | quote }}
+            - {{ printf "--devices=%s" (required "devices is empty; set it to a selector such as gpu" .Values.devices) | quote }}
             - --max-connection-age={{ .Values.maxConnectionAgeSeconds }}
             - --drain-timeout={{ .Values.drainSeconds }}
             {{- if $secure }}

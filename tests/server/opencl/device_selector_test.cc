@@ -1,4 +1,4 @@
-#include "server/opencl/device_filter.h"
+#include "server/opencl/device_selector.h"
 
 #include "tests/support/status_matchers.h"
 
@@ -9,7 +9,7 @@ const std::vector<DeviceKind> kMachine = {{"pocl", "cpu"},   {"nvidia", "gpu"},
                                           {"nvidia", "gpu"}, {"intel", "cpu"},
                                           {"intel", "gpu"},  {"opencl", "accelerator"}};
 
-TEST(DeviceFilterTest, SelectsAndPrintsAFormThatParsesBack) {
+TEST(DeviceSelectorTest, SelectsAndPrintsAFormThatParsesBack) {
   const std::vector<std::pair<std::string, std::vector<size_t>>> cases = {
       {"*", {0, 1, 2, 3, 4, 5}},
       {"opencl", {0, 1, 2, 3, 4, 5}},
@@ -29,33 +29,33 @@ TEST(DeviceFilterTest, SelectsAndPrintsAFormThatParsesBack) {
       {"gpu:0,cuda:0,0", {0, 1}}};
   for (const auto& [text, expected] : cases) {
     SCOPED_TRACE(text);
-    ASSERT_OK_AND_ASSIGN(const DeviceFilter filter, DeviceFilter::Parse(text));
-    EXPECT_EQ(filter.Select(kMachine), expected);
-    EXPECT_EQ(DeviceFilter::Parse(filter.ToString()).value(), filter);
+    ASSERT_OK_AND_ASSIGN(const DeviceSelector selector, DeviceSelector::Parse(text));
+    EXPECT_EQ(selector.Select(kMachine), expected);
+    EXPECT_EQ(DeviceSelector::Parse(selector.ToString()).value(), selector);
   }
 }
 
-TEST(DeviceFilterTest, TheLongestFilterParsesBack) {
+TEST(DeviceSelectorTest, TheLongestSelectorParsesBack) {
   std::string text = "acc:4294967295";
   for (int entries = 1; entries < 64; ++entries) text += ",acc:4294967295";
-  ASSERT_OK_AND_ASSIGN(const DeviceFilter filter, DeviceFilter::Parse(text));
-  EXPECT_EQ(DeviceFilter::Parse(filter.ToString()).value(), filter);
-  EXPECT_TRUE(FailsWith(DeviceFilter::Parse(text + ",0"), absl::StatusCode::kInvalidArgument,
+  ASSERT_OK_AND_ASSIGN(const DeviceSelector selector, DeviceSelector::Parse(text));
+  EXPECT_EQ(DeviceSelector::Parse(selector.ToString()).value(), selector);
+  EXPECT_TRUE(FailsWith(DeviceSelector::Parse(text + ",0"), absl::StatusCode::kInvalidArgument,
                         "at most 64"));
 }
 
-TEST(DeviceFilterTest, NamesEachDeviceAlone) {
+TEST(DeviceSelectorTest, NamesEachDeviceAlone) {
   for (size_t position = 0; position < kMachine.size(); ++position) {
-    const std::string name = DeviceFilter::Naming(kMachine, position).ToString();
-    EXPECT_EQ(DeviceFilter::Parse(name).value().Select(kMachine), std::vector{position}) << name;
+    const std::string name = DeviceSelector::Naming(kMachine, position).ToString();
+    EXPECT_EQ(DeviceSelector::Parse(name).value().Select(kMachine), std::vector{position}) << name;
   }
 }
 
-TEST(DeviceFilterTest, RefusesMalformedFilters) {
+TEST(DeviceSelectorTest, RefusesMalformedSelectors) {
   for (const char* text : {"", "gpu,", "fpga", "gpu:nvidia", "0:gpu", "gpu:cpu", "gpu:-1", "gpu:+1",
                            "gpu:1x", "gpu:0:0", "*:*:*:*", "gpu:99999999999"}) {
     EXPECT_TRUE(
-        FailsWith(DeviceFilter::Parse(text), absl::StatusCode::kInvalidArgument, "malformed"))
+        FailsWith(DeviceSelector::Parse(text), absl::StatusCode::kInvalidArgument, "malformed"))
         << text;
   }
 }

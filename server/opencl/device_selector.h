@@ -10,7 +10,7 @@
 
 namespace clserve {
 
-// What a filter can say of a device.
+// What a selector can say of a device.
 struct DeviceKind {
   // "nvidia", "amd", "intel", "pocl", or "opencl" for any other platform.
   std::string backend;
@@ -21,11 +21,11 @@ struct DeviceKind {
 };
 
 // A comma-separated list of backend:type:number, as in SYCL. Any field may be left out or be "*".
-class DeviceFilter {
+class DeviceSelector {
  public:
-  static absl::StatusOr<DeviceFilter> Parse(absl::string_view text);
-  // The filter that picks devices[position] alone.
-  static DeviceFilter Naming(std::span<const DeviceKind> devices, size_t position);
+  static absl::StatusOr<DeviceSelector> Parse(absl::string_view text);
+  // The selector that picks devices[position] alone.
+  static DeviceSelector Naming(std::span<const DeviceKind> devices, size_t position);
 
   // The positions of the devices that match any entry, in increasing order.
   std::vector<size_t> Select(std::span<const DeviceKind> devices) const;
@@ -33,7 +33,7 @@ class DeviceFilter {
   // A form that parses back.
   std::string ToString() const;
 
-  bool operator==(const DeviceFilter&) const = default;
+  bool operator==(const DeviceSelector&) const = default;
 
  private:
   struct Entry {

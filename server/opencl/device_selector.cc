@@ -1,4 +1,4 @@
-#include "server/opencl/device_filter.h"
+#include "server/opencl/device_selector.h"
 
 #include <algorithm>
 
@@ -12,19 +12,19 @@
 namespace clserve {
 namespace {
 
-constexpr size_t kMaxFilterEntries = 64;
+constexpr size_t kMaxSelectorEntries = 64;
 // ToString takes at most 30 characters for an entry.
-constexpr size_t kMaxFilterLength = 32 * kMaxFilterEntries;
+constexpr size_t kMaxSelectorLength = 32 * kMaxSelectorEntries;
 
-enum FilterField { kBackendField, kTypeField, kNumberField, kFilterFields };
+enum SelectorField { kBackendField, kTypeField, kNumberField, kSelectorFields };
 
-struct FilterWord {
+struct SelectorWord {
   absl::string_view spelling;
-  FilterField field;
+  SelectorField field;
   const char* meaning;
 };
 
-constexpr FilterWord kFilterWords[] = {
+constexpr SelectorWord kSelectorWords[] = {
     {"opencl", kBackendField, "opencl"},
     {"nvidia", kBackendField, "nvidia"},
     {"cuda", kBackendField, "nvidia"},
@@ -42,9 +42,9 @@ constexpr FilterWord kFilterWords[] = {
 
 }  // namespace
 
-absl::StatusOr<DeviceFilter::Entry> DeviceFilter::Entry::Parse(absl::string_view text) {
+absl::StatusOr<DeviceSelector::Entry> DeviceSelector::Entry::Parse(absl::string_view text) {
   const auto malformed = [&] {
-    return Invalid("the device filter entry '", absl::CHexEscape(text),
+    return Invalid("the device selector entry '", absl::CHexEscape(text),
                    "' is malformed; write backend:type:number, where backend is opencl, nvidia, "
                    "amd, intel or pocl, type is gpu, cpu or acc, and any part may be left out");
   };
@@ -53,55 +53,55 @@ absl::StatusOr<DeviceFilter::Entry> DeviceFilter::Entry::Parse(absl::string_view
   int next_field = kBackendField;
   for (const absl::string_view part : absl::StrSplit(text, ':')) {
     const std::string word = absl::AsciiStrToLower(absl::StripAsciiWhitespace(part));
-    const auto* known = std::find_if(std::begin(kFilterWords), std::end(kFilterWords),
-                                     [&](const FilterWord& w) { return w.spelling == word; });
+    const auto* known = std::find_if(std::begin(kSelectorWords), std::end(kSelectorWords),
+                                     [&](const SelectorWord& w) { return w.spelling == word; });
     int field = next_field;
     if (uint32_t number = 0; absl::ascii_isdigit(word[0]) && absl::SimpleAtoi(word, &number)) {
       field = kNumberField;
       entry.number = number;
-    } else if (known != std::end(kFilterWords)) {
+    } else if (known != std::end(kSelectorWords)) {
       field = known->field;
       (field == kBackendField ? entry.kind.backend : entry.kind.type) = known->meaning;
     } else if (!word.empty() && word != "*") {
       return malformed();
     }
-    if (field < next_field || field >= kFilterFields) return malformed();
+    if (field < next_field || field >= kSelectorFields) return malformed();
     next_field = field + 1;
   }
   return entry;
 }
 
-bool DeviceFilter::Entry::Admits(const DeviceKind& device) const {
+bool DeviceSelector::Entry::Admits(const DeviceKind& device) const {
   return (kind.backend == "opencl" || kind.backend == device.backend) &&
          (kind.type == "*" || kind.type == device.type);
 }
 
-absl::StatusOr<DeviceFilter> DeviceFilter::Parse(absl::string_view text) {
-  if (text.size() > kMaxFilterLength) {
-    return Invalid("the device filter has ", text.size(), " characters; at most ", kMaxFilterLength,
-                   " are accepted");
+absl::StatusOr<DeviceSelector> DeviceSelector::Parse(absl::string_view text) {
+  if (text.size() > kMaxSelectorLength) {
+    return Invalid("the device selector has ", text.size(), " characters; at most ",
+                   kMaxSelectorLength, " are accepted");
   }
-  DeviceFilter filter;
+  DeviceSelector selector;
   for (const absl::string_view part : absl::StrSplit(text, ',')) {
-    ASSIGN_OR_RETURN(filter.entries_.emplace_back(), Entry::Parse(part));
+    ASSIGN_OR_RETURN(selector.entries_.emplace_back(), Entry::Parse(part));
   }
-  if (filter.entries_.size() > kMaxFilterEntries) {
-    return Invalid("the device filter has ", filter.entries_.size(), " entries; at most ",
-                   kMaxFilterEntries, " are accepted");
+  if (selector.entries_.size() > kMaxSelectorEntries) {
+    return Invalid("the device selector has ", selector.entries_.size(), " entries; at most ",
+                   kMaxSelectorEntries, " are accepted");
   }
-  return filter;
+  return selector;
 }
 
-DeviceFilter DeviceFilter::Naming(std::span<const DeviceKind> devices, size_t position) {
+DeviceSelector DeviceSelector::Naming(std::span<const DeviceKind> devices, size_t position) {
   Entry entry{.kind = devices[position]};
   entry.number = std::count_if(devices.begin(), devices.begin() + position,
                                [&](const DeviceKind& device) { return entry.Admits(device); });
-  DeviceFilter filter;
-  filter.entries_.push_back(entry);
-  return filter;
+  DeviceSelector selector;
+  selector.entries_.push_back(entry);
+  return selector;
 }
 
-std::vector<size_t> DeviceFilter::Select(std::span<const DeviceKind> devices) const {
+std::vector<size_t> DeviceSelector::Select(std::span<const DeviceKind> devices) const {
   std::vector<uint32_t> admitted(entries_.size());
   std::vector<size_t> selected;
   for (size_t position = 0; position < devices.size(); ++position) {
@@ -116,7 +116,7 @@ std::vector<size_t> DeviceFilter::Select(std::span<const DeviceKind> devices) co
   return selected;
 }
 
-std::string DeviceFilter::ToString() const {
+std::string DeviceSelector::ToString() const {
   return absl::StrJoin(entries_, ",", [](std::string* out, const Entry& entry) {
     absl::StrAppend(out, entry.kind.backend, ":", entry.kind.type);
     if (entry.number) absl::StrAppend(out, ":", *entry.number);
