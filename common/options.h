@@ -2,6 +2,7 @@
 // numbers of the enums are those of the wire; docs/api.md gives the rules.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "common/data_type.h"
+#include "common/exact_number.h"
 
 namespace clserve {
 
@@ -21,12 +23,33 @@ struct IntegerBins {
 
 struct RealBins {
   int64_t count = 0;
-  std::optional<double> low;
-  std::optional<double> high;
+  std::optional<ExactNumber> low;
+  std::optional<ExactNumber> high;
 };
 
+// Write Edges{{0, 0.5, 2}} for doubles, and Edges::Of(numbers) for any that may be 64-bit integers.
 struct Edges {
+  template <typename Numbers>
+  static Edges Of(const Numbers& numbers) {
+    Edges edges;
+    bool any_remainder = false;
+    for (const ExactNumber number : numbers) {
+      edges.values.push_back(static_cast<double>(number));
+      edges.remainders.push_back(RemainderOf(number));
+      any_remainder = any_remainder || edges.remainders.back() != 0;
+    }
+    if (!any_remainder) edges.remainders.clear();
+    return edges;
+  }
+
+  ExactNumber operator[](size_t i) const {
+    return remainders.empty() ? values[i] : ExactNumber{values[i]} + remainders[i];
+  }
+
+  // The double nearest to each edge.
   std::vector<double> values;
+  // RemainderOf each edge, or empty if all are 0.
+  std::vector<double> remainders{};
 };
 
 struct HistogramOptions {

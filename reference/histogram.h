@@ -12,7 +12,7 @@ struct HistogramAnswer {
   // uint64 [sizes of per_axis..., bins].
   Tensor counts;
   // Empty unless the bins are real bins.
-  std::vector<double> edges;
+  Edges edges;
   // One entry for each histogram.
   std::vector<uint64_t> below;
   std::vector<uint64_t> above;

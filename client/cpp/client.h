@@ -56,8 +56,15 @@ struct Index {
 };
 
 struct HistogramResult {
+  // Edge i of real bins, also if it is an integer that a double cannot hold.
+  ExactNumber Edge(size_t i) const {
+    return ExactNumber{edges[i]} + (edge_remainders.empty() ? 0 : edge_remainders[i]);
+  }
+
   Output counts;
+  // Of real bins, as in Edges.
   std::vector<double> edges;
+  std::vector<double> edge_remainders;
   std::vector<uint64_t> below;
   std::vector<uint64_t> above;
   std::vector<uint64_t> nan;

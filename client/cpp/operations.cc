@@ -17,11 +17,16 @@ void Encode(const HistogramStep& step, v1::HistogramRequest& request, Exchange& 
     request.mutable_integer_bins()->set_offset(integer->offset);
     request.mutable_integer_bins()->set_range(integer->range);
   } else if (const auto* real = std::get_if<RealBins>(&options.binning)) {
-    request.mutable_real_bins()->set_count(real->count);
-    if (real->low) request.mutable_real_bins()->set_low(*real->low);
-    if (real->high) request.mutable_real_bins()->set_high(*real->high);
+    v1::RealBins& bins = *request.mutable_real_bins();
+    bins.set_count(real->count);
+    if (real->low) bins.set_low(static_cast<double>(*real->low));
+    if (real->high) bins.set_high(static_cast<double>(*real->high));
+    bins.set_low_remainder(RemainderOf(real->low.value_or(0)));
+    bins.set_high_remainder(RemainderOf(real->high.value_or(0)));
   } else if (const auto* edges = std::get_if<Edges>(&options.binning)) {
     request.mutable_edges()->mutable_values()->Add(edges->values.begin(), edges->values.end());
+    request.mutable_edges()->mutable_remainders()->Add(edges->remainders.begin(),
+                                                       edges->remainders.end());
   }
   request.mutable_per_axis()->Add(options.per_axis.begin(), options.per_axis.end());
 }
@@ -87,6 +92,8 @@ void Encode(std::pair<const std::vector<Step>*, const std::vector<int>*> pipelin
 void Decode(v1::HistogramResponse& response, HistogramResult& result, Exchange& exchange) {
   exchange.AddOutput(*response.mutable_counts(), result.counts);
   result.edges.assign(response.edges().begin(), response.edges().end());
+  result.edge_remainders.assign(response.edge_remainders().begin(),
+                                response.edge_remainders().end());
   result.below.assign(response.below().begin(), response.below().end());
   result.above.assign(response.above().begin(), response.above().end());
   result.nan.assign(response.nan().begin(), response.nan().end());

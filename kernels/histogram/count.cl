@@ -14,7 +14,7 @@
 #endif
 
 kernel GROUP_OF(GROUP) void Count(global const Stored* restrict input, ulong first_element,
-                                  Tiling tiling, Rule rule, global const Real* restrict tree,
+                                  Tiling tiling, Rule rule, global const Comparable* restrict tree,
                                   global ulong* counts, global ulong* uncounted,
                                   uint first_histogram, Clearing clearing,
                                   volatile global ulong* signals, SPACE uint* restrict words) {

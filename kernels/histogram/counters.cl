@@ -28,7 +28,7 @@ enum { kAllEntries, kWindow, kCache };
 typedef struct {
   const Tiling* tiling;
   const Rule* rule;
-  global const Real* tree;
+  global const Comparable* tree;
   SPACE uint* words;
   // With LOOKS_UP_SLOTS, the slot of each value.
   local uchar* slots;

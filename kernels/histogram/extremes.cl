@@ -27,6 +27,18 @@
 #endif
 typedef CONCAT(NUMBER, LANES) Vector;
 
+// The 64-bit type that holds every value of T.
+#if T_IS_FLOAT
+#define WIDEST double
+#elif T_IS_SIGNED
+#define WIDEST long
+#else
+#define WIDEST ulong
+#endif
+typedef WIDEST Widest;
+// The least and the greatest.
+typedef CONCAT(WIDEST, 2) Pair;
+
 INLINE void Include(Vector values, Vector* least, Vector* greatest) {
   // An infinity becomes NaN, which loses every comparison.
   if (T_IS_FLOAT) values += values - values;
@@ -34,10 +46,10 @@ INLINE void Include(Vector values, Vector* least, Vector* greatest) {
   *greatest = values > *greatest ? values : *greatest;
 }
 
-INLINE double2 Widest(double2 a, double2 b) { return (double2)(min(a.x, b.x), max(a.y, b.y)); }
+INLINE Pair Union(Pair a, Pair b) { return (Pair)(min(a.x, b.x), max(a.y, b.y)); }
 
 kernel GROUP_OF(GROUP) void Extremes(global const T* restrict input, ulong first_element,
-                                     uint count, global double2* extremes) {
+                                     uint count, global Pair* extremes) {
   input += first_element;
   const uint item = get_local_id(0);
 #if T_IS_FLOAT
@@ -62,17 +74,17 @@ kernel GROUP_OF(GROUP) void Extremes(global const T* restrict input, ulong first
   NUMBER highs[LANES];
   CONCAT(vstore, LANES)(least, 0, lows);
   CONCAT(vstore, LANES)(greatest, 0, highs);
-  double2 own = (double2)(INFINITY, -INFINITY);
+  Pair own = (Pair)((Widest)lows[0], (Widest)highs[0]);
 #pragma unroll
-  for (uint lane = 0; lane < LANES; ++lane) {
-    own = Widest(own, (double2)((double)lows[lane], (double)highs[lane]));
+  for (uint lane = 1; lane < LANES; ++lane) {
+    own = Union(own, (Pair)((Widest)lows[lane], (Widest)highs[lane]));
   }
 
-  local double2 pairs[GROUP];
+  local Pair pairs[GROUP];
   pairs[item] = own;
   for (uint step = GROUP / 2; step > 0; step /= 2) {
     barrier(CLK_LOCAL_MEM_FENCE);
-    if (item < step) pairs[item] = Widest(pairs[item], pairs[item + step]);
+    if (item < step) pairs[item] = Union(pairs[item], pairs[item + step]);
   }
   if (item == 0) extremes[get_group_id(0)] = pairs[0];
 }

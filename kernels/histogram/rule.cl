@@ -13,10 +13,19 @@ typedef uchar Stored;
 #endif
 
 // The narrowest type that holds every value of T; the search tree is of this type.
-#if T_BYTES <= 2 || (T_IS_FLOAT && T_BYTES == 4)
-typedef float Real;
+#define WIDE_INTEGERS (T_BYTES == 8 && !T_IS_FLOAT)
+#if WIDE_INTEGERS
+typedef T Comparable;
+#define LEAST_IN_BINS(rule) ((T)(rule)->least)
+#define GREATEST_IN_BINS(rule) ((T)(rule)->greatest)
+#elif T_BYTES <= 2 || (T_IS_FLOAT && T_BYTES == 4)
+typedef float Comparable;
+#define LEAST_IN_BINS(rule) (rule)->float_low
+#define GREATEST_IN_BINS(rule) (rule)->float_high
 #else
-typedef double Real;
+typedef double Comparable;
+#define LEAST_IN_BINS(rule) (rule)->low
+#define GREATEST_IN_BINS(rule) (rule)->high
 #endif
 
 // A loop over a batch of elements: a few in registers on a GPU, a block to vectorise on a CPU.
@@ -29,7 +38,7 @@ typedef double Real;
 enum { kBelow, kAbove, kNan, kUncountedSlots };
 
 // The twins of these two are in server/ops/histogram/binning.h, which explains the fields.
-enum { kIntegerRule, kUniformRule, kTreeRule };
+enum { kIntegerRule, kUniformRule, kTreeRule, kUniformIntegerRule };
 
 typedef struct {
   uint kind;
@@ -41,20 +50,25 @@ typedef struct {
   ulong fraction;
   double low;
   double high;
-  double step;
-  double scale;
   float float_low;
   float float_high;
+  ulong least;
+  ulong greatest;
+  double step;
+  double scale;
+  uint last_bin;
+  uint slot_under;
+  uint slot_over;
 } Rule;
 
 // Adding this to a small double rounds it to an integer, which lands in the sum's low word.
 #define ROUNDER 0x1.8p52
 
-INLINE Real RealOf(Stored stored) {
+INLINE Comparable ComparableOf(Stored stored) {
 #if T_IS_HALF
   return vload_half(0, (const half*)&stored);
 #else
-  return (Real)CONCAT(as_, T)(stored);
+  return (Comparable)CONCAT(as_, T)(stored);
 #endif
 }
 
@@ -81,40 +95,58 @@ INLINE uint UniformEdgeAtOrBelow(const Rule* rule, double x) {
   return (uint)as_ulong(rounded) - (x < edge ? 1 : 0);
 }
 
+// The same for 64-bit integers, where the answer is distance * bins / range, rounded down. Its
+// estimate is off by far less than a quarter. If that is close to an integer, the exact difference
+// from that integer, times the range, is below 2^63 in magnitude, so its sign survives wrapping.
+INLINE uint UniformIntegerEdgeAtOrBelow(const Rule* rule, ulong value) {
+  const ulong distance = value - rule->least;
+  const double estimate = (double)distance * rule->scale;
+  const double rounded = estimate + ROUNDER;
+  const uint nearest = (uint)as_ulong(rounded);
+  const double beyond = estimate - (rounded - ROUNDER);
+  const long difference = as_long(distance * rule->bins - nearest * (rule->greatest - rule->least));
+  return nearest - ((fabs(beyond) > 0.25 ? beyond < 0 : difference < 0) ? 1 : 0);
+}
+
 // The same for any edges, by descending their search tree. The searches advance together, so that
 // their loads overlap.
-INLINE void TreeEdgesAtOrBelow(const Rule* rule, global const Real* tree, const Stored* values,
-                               uint count, uint* found) {
+INLINE void TreeEdgesAtOrBelow(const Rule* rule, global const Comparable* tree,
+                               const Stored* values, uint count, uint* found) {
   FOR_EACH(i, count) found[i] = 1;
   uint first_of_level = 1;
 #pragma unroll 1
   for (; first_of_level < rule->bins; first_of_level *= 2) {
-    FOR_EACH(i, count) found[i] = 2 * found[i] + (tree[found[i]] <= RealOf(values[i]) ? 1 : 0);
+    FOR_EACH(i, count)
+    found[i] = 2 * found[i] + (tree[found[i]] <= ComparableOf(values[i]) ? 1 : 0);
   }
   FOR_EACH(i, count) found[i] -= first_of_level;
 }
 
-INLINE uint RealSlot(const Rule* rule, Real x, uint edge_at_or_below) {
-  const bool narrow = sizeof(Real) == sizeof(float);
-  uint slot = min(edge_at_or_below, rule->bins - 1);
-  if (narrow ? x < rule->float_low : x < rule->low) slot = rule->bins + kBelow;
-  if (narrow ? x > rule->float_high : x > rule->high) slot = rule->bins + kAbove;
+INLINE uint SlotAmongEdges(const Rule* rule, Comparable x, uint edge_at_or_below) {
+  uint slot = min(edge_at_or_below, rule->last_bin);
+  if (x < LEAST_IN_BINS(rule)) slot = rule->slot_under;
+  if (x > GREATEST_IN_BINS(rule)) slot = rule->slot_over;
   if (T_IS_FLOAT && x != x) slot = rule->bins + kNan;
   return slot;
 }
 
 // `kind` is rule->kind; as a constant, it lets the compiler drop the other rules.
-INLINE void FindSlots(uint kind, const Rule* rule, global const Real* tree, const Stored* values,
-                      uint count, uint* slots) {
+INLINE void FindSlots(uint kind, const Rule* rule, global const Comparable* tree,
+                      const Stored* values, uint count, uint* slots) {
   if (kind == kIntegerRule && !T_IS_FLOAT && T_BYTES <= 4) {
     FOR_EACH(i, count) slots[i] = IntegerSlot(rule, CONCAT(as_, T)(values[i]));
   } else if (kind == kUniformRule) {
     FOR_EACH(i, count) {
-      const Real x = RealOf(values[i]);
-      slots[i] = RealSlot(rule, x, UniformEdgeAtOrBelow(rule, x));
+      const Comparable x = ComparableOf(values[i]);
+      slots[i] = SlotAmongEdges(rule, x, UniformEdgeAtOrBelow(rule, x));
+    }
+  } else if (kind == kUniformIntegerRule && WIDE_INTEGERS) {
+    FOR_EACH(i, count) {
+      slots[i] = SlotAmongEdges(rule, ComparableOf(values[i]),
+                                UniformIntegerEdgeAtOrBelow(rule, values[i]));
     }
   } else {
     TreeEdgesAtOrBelow(rule, tree, values, count, slots);
-    FOR_EACH(i, count) slots[i] = RealSlot(rule, RealOf(values[i]), slots[i]);
+    FOR_EACH(i, count) slots[i] = SlotAmongEdges(rule, ComparableOf(values[i]), slots[i]);
   }
 }

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 #include <string>
+#include <vector>
 
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
@@ -15,7 +16,17 @@ namespace {
 constexpr int64_t kMaxIntegerRange = int64_t{1} << 32;
 constexpr int64_t kDefaultRealBins = 256;
 
-std::string Exact(double value) { return absl::StrFormat("%.17g", value); }
+// A double holds every integer up to this magnitude.
+constexpr ExactNumber kLastDenseDouble = 0x1p53L;
+// No 64-bit integer is larger in magnitude.
+constexpr ExactNumber kIntegerLimit = 0x1p64L;
+
+std::string Exact(ExactNumber value) {
+  const bool large = std::fabs(value) > kLastDenseDouble && std::fabs(value) <= kIntegerLimit;
+  return large ? absl::StrFormat("%.0f", value) : absl::StrFormat("%.17g", value);
+}
+
+bool IsWideInteger(DataType type) { return !IsFloat(type) && SizeOf(type) == 8; }
 
 bool TakesIntegerBins(DataType type) { return !IsFloat(type) && SizeOf(type) <= 4; }
 
@@ -28,8 +39,11 @@ IntegerBins EachValueOf(DataType type) {
 // numpy.linspace, one edge at a time.
 class EvenEdges {
  public:
-  EvenEdges(double low, double high, int64_t bins)
-      : low_(low), high_(high), bins_(bins), step_((high - low) / static_cast<double>(bins)) {}
+  EvenEdges(ExactNumber low, ExactNumber high, int64_t bins)
+      : low_(static_cast<double>(low)),
+        high_(static_cast<double>(high)),
+        bins_(bins),
+        step_((high_ - low_) / static_cast<double>(bins)) {}
 
   double step() const { return step_; }
   double operator[](int64_t i) const {
@@ -43,20 +57,58 @@ class EvenEdges {
   double step_;
 };
 
-absl::StatusOr<EvenEdges> EdgesOf(const RealBins& bins, Extremes data) {
-  const double low = bins.low.value_or(data.least);
-  const double high = bins.high.value_or(data.greatest);
-  const double margin = low == high ? 0.5 : 0;
-  const EvenEdges edges(low - margin, high + margin, bins.count);
-  for (int64_t i = 0; i < bins.count; ++i) {
-    if (edges[i] < edges[i + 1]) continue;
+// Edges from `low` to `high` at the first integer of each equal bin, in exact arithmetic.
+class EvenIntegerEdges {
+ public:
+  EvenIntegerEdges(ExactNumber low, ExactNumber high, int64_t bins)
+      : least_(static_cast<__int128>(std::ceil(low))),
+        range_(static_cast<__int128>(std::floor(high)) - least_),
+        bins_(bins) {}
+
+  ExactNumber operator[](int64_t i) const {
+    const __int128 edge = least_ + (i * range_ + bins_ - 1) / bins_;
+    return static_cast<ExactNumber>(edge);
+  }
+
+ private:
+  __int128 least_;
+  __int128 range_;
+  int64_t bins_;
+};
+
+// The outer edges of real bins, and the kind of edges between them.
+struct Bounds {
+  ExactNumber low;
+  ExactNumber high;
+  bool integer_edges;
+};
+
+bool Increase(const EvenEdges& edges, int64_t bins) {
+  for (int64_t i = 0; i < bins; ++i) {
+    if (!(edges[i] < edges[i + 1])) return false;
+  }
+  return true;
+}
+
+absl::StatusOr<Bounds> BoundsOf(const RealBins& bins, DataType type, Extremes data) {
+  const ExactNumber low = bins.low.value_or(data.least);
+  const ExactNumber high = bins.high.value_or(data.greatest);
+  const auto refusal = [&](absl::string_view reason) {
     return Invalid("real_bins.low is ", Exact(low), bins.low ? "" : " (from the data)",
                    " and real_bins.high is ", Exact(high), bins.high ? "" : " (from the data)",
-                   low > high ? "; low must not be above high"
-                              : absl::StrCat("; float64 cannot hold finite, increasing edges for ",
-                                             bins.count, " bins between them"));
-  }
-  return edges;
+                   "; ", reason);
+  };
+  if (low > high) return refusal("low must not be above high");
+  const ExactNumber largest = std::max(std::fabs(low), std::fabs(high));
+  const bool may_be_integers =
+      MayHaveRemainders(bins, type) && largest <= kIntegerLimit && std::ceil(low) <= high;
+  if (may_be_integers && largest > kLastDenseDouble) return Bounds{low, high, true};
+  Bounds real{low, high, false};
+  if (low == high) real = {static_cast<double>(low) - 0.5, static_cast<double>(high) + 0.5, false};
+  if (Increase(EvenEdges(real.low, real.high, bins.count), bins.count)) return real;
+  if (may_be_integers) return Bounds{low, high, true};
+  return refusal(absl::StrCat("float64 cannot hold finite, increasing edges for ", bins.count,
+                              " bins between them"));
 }
 
 absl::Status CheckCount(absl::string_view field, int64_t bins, int64_t histograms) {
@@ -81,16 +133,16 @@ absl::StatusOr<Binning> Checked(IntegerBins bins, DataType type, int64_t histogr
   return bins;
 }
 
-absl::Status CheckBound(absl::string_view field, std::optional<double> bound) {
+absl::Status CheckBound(absl::string_view field, std::optional<ExactNumber> bound) {
   if (!bound || std::isfinite(*bound)) return absl::OkStatus();
-  return Invalid(field, " is ", *bound, "; it must be finite or left out");
+  return Invalid(field, " is ", Exact(*bound), "; it must be finite or left out");
 }
 
-absl::StatusOr<Binning> Checked(RealBins bins, DataType /*type*/, int64_t histograms) {
+absl::StatusOr<Binning> Checked(RealBins bins, DataType type, int64_t histograms) {
   RETURN_IF_ERROR(CheckBound("real_bins.low", bins.low));
   RETURN_IF_ERROR(CheckBound("real_bins.high", bins.high));
   RETURN_IF_ERROR(CheckCount("real_bins.count", bins.count, histograms));
-  if (bins.low && bins.high) RETURN_IF_ERROR(EdgesOf(bins, {}).status());
+  if (bins.low && bins.high) RETURN_IF_ERROR(BoundsOf(bins, type, {}).status());
   return bins;
 }
 
@@ -99,11 +151,17 @@ absl::StatusOr<Binning> Checked(Edges edges, DataType /*type*/, int64_t histogra
   if (values.size() < 2) {
     return Invalid("edges.values has ", values.size(), " entries; at least 2 are needed");
   }
+  if (!edges.remainders.empty() && edges.remainders.size() != values.size()) {
+    return Invalid("edges.remainders has ", edges.remainders.size(), " entries for ", values.size(),
+                   " values; give one for each, or none");
+  }
+  for (size_t i = 0; i < edges.remainders.size(); ++i) {
+    RETURN_IF_ERROR(WithRemainder(values[i], edges.remainders[i], "edges.remainders").status());
+  }
   for (size_t i = 0; i < values.size(); ++i) {
-    if (std::isfinite(values[i]) && (i == 0 || values[i - 1] < values[i])) continue;
-    return Invalid("edges.values[", i, "] is ", Exact(values[i]),
-                   i > 0 ? " after " + Exact(values[i - 1]) : "",
-                   "; edges must be finite and increasing");
+    if (i == 0 ? !std::isnan(values[i]) : edges[i - 1] < edges[i]) continue;
+    return Invalid("edges.values[", i, "] is ", Exact(edges[i]),
+                   i > 0 ? " after " + Exact(edges[i - 1]) : "", "; edges must increase");
   }
   RETURN_IF_ERROR(CheckCount("the number of bins in edges", std::ssize(values) - 1, histograms));
   return edges;
@@ -116,23 +174,78 @@ absl::StatusOr<Binning> Checked(std::monostate /*none*/, DataType type, int64_t 
   return binning;
 }
 
-// The least Real that is not below `value`.
-template <typename Real>
-Real RoundedUp(double value) {
-  using Limits = std::numeric_limits<Real>;
-  const auto near = static_cast<Real>(std::clamp<double>(value, Limits::lowest(), Limits::max()));
-  return near < value ? std::nextafter(near, Limits::infinity()) : near;
+// The least T that is not below `value`, or the greatest if all are.
+template <typename T>
+T RoundedUp(ExactNumber value) {
+  using Limits = std::numeric_limits<T>;
+  const ExactNumber within = std::clamp<ExactNumber>(value, Limits::lowest(), Limits::max());
+  const auto near = static_cast<T>(within);
+  if constexpr (Limits::is_integer) {
+    return near < within ? near + 1 : near;
+  } else {
+    if (std::isinf(value)) return static_cast<T>(value);
+    return near < value ? std::nextafter(near, Limits::infinity()) : near;
+  }
 }
 
-template <typename Real>
-Bytes SearchTreeOf(std::span<const double> edges) {
-  const size_t bins = edges.size() - 1;
+template <typename T>
+Bytes SearchTreeOf(const Edges& edges) {
+  const size_t bins = edges.values.size() - 1;
   const size_t leaves = std::bit_ceil(bins);
-  std::vector<Real> tree(leaves, std::numeric_limits<Real>::infinity());
+  std::vector<T> tree(leaves, RoundedUp<T>(std::numeric_limits<ExactNumber>::infinity()));
   for (size_t i = 1; i < bins; ++i) {
-    tree[(leaves + i) >> (std::countr_zero(i) + 1)] = RoundedUp<Real>(edges[i]);
+    tree[(leaves + i) >> (std::countr_zero(i) + 1)] = RoundedUp<T>(edges[i]);
   }
   return Bytes::Own(std::move(tree));
+}
+
+// Whether the kernel's arithmetic in float64 finds the bin of every float64.
+bool IsUniform(const Edges& edges, const Rule& rule) {
+  if (!edges.remainders.empty()) return false;
+  const EvenEdges even(rule.low, rule.high, rule.bins);
+  // The kernel's estimate never falls as x grows, so if it is right at each edge, it names one of
+  // the two neighbours everywhere between.
+  for (int64_t i = 0; i <= rule.bins; ++i) {
+    const double edge = edges.values[i];
+    const double error = std::fma(edge - rule.low, rule.scale, -static_cast<double>(i));
+    if (!(edge == even[i] && std::fabs(error) < 0.5)) return false;
+  }
+  return true;
+}
+
+// Whether the edges are EvenIntegerEdges from `least` to `greatest`.
+bool IsUniformInteger(const Edges& edges, ExactNumber least, ExactNumber greatest) {
+  const int64_t bins = std::ssize(edges.values) - 1;
+  const EvenIntegerEdges even(least, greatest, bins);
+  for (int64_t i = 1; i < bins; ++i) {
+    if (edges[i] != even[i]) return false;
+  }
+  return least < greatest;
+}
+
+// Completes `rule` for the 64-bit integer type T, whose values float64 may round.
+template <typename T>
+void CompareAsIntegers(const Edges& edges, Rule& rule) {
+  using Limits = std::numeric_limits<T>;
+  const ExactNumber low = edges[0];
+  const ExactNumber high = edges[rule.bins];
+  if (low > Limits::max() || high < Limits::lowest()) {
+    // Every value is under 1 or over 0, and both lead to the same side.
+    rule.least = 1;
+    rule.slot_under = rule.slot_over = low > Limits::max() ? rule.slot_under : rule.slot_over;
+    return;
+  }
+  const T least = RoundedUp<T>(low);
+  const T greatest = RoundedUp<T>(std::floor(high));
+  rule.least = least;
+  rule.greatest = greatest;
+  while (edges[rule.last_bin] > Limits::max()) --rule.last_bin;
+  if (std::max(std::fabs(low), std::fabs(high)) <= kLastDenseDouble) return;
+  rule.kind = Rule::kTree;
+  if (IsUniformInteger(edges, least, greatest)) {
+    rule.kind = Rule::kUniformInteger;
+    rule.scale = rule.bins / static_cast<double>(rule.greatest - rule.least);
+  }
 }
 
 }  // namespace
@@ -149,14 +262,47 @@ int64_t BinCount(const Binning& binning) {
   return std::ssize(std::get<Edges>(binning).values) - 1;
 }
 
-absl::StatusOr<std::vector<double>> RealEdges(const RealBins& bins, Extremes data) {
-  ASSIGN_OR_RETURN(const EvenEdges even, EdgesOf(bins, data));
-  std::vector<double> edges(bins.count + 1);
-  for (int64_t i = 0; i <= bins.count; ++i) edges[i] = even[i];
+absl::StatusOr<ExactNumber> WithRemainder(double nearest, double remainder,
+                                          absl::string_view field) {
+  if (remainder == 0) return nearest;
+  const ExactNumber sum = ExactNumber{nearest} + remainder;
+  if (std::fabs(sum) <= kIntegerLimit && sum == std::floor(sum) && RemainderOf(sum) == remainder &&
+      static_cast<double>(sum) == nearest) {
+    return sum;
+  }
+  return Invalid(field, " has ", Exact(remainder), " for ", Exact(nearest),
+                 "; a remainder is 0, or a 64-bit integer minus the double nearest to it");
+}
+
+absl::StatusOr<Edges> RealEdges(const RealBins& bins, DataType type, Extremes data) {
+  ASSIGN_OR_RETURN(const Bounds bounds, BoundsOf(bins, type, data));
+  Edges edges{std::vector<double>(bins.count + 1)};
+  const auto set_exactly = [&](int64_t i, ExactNumber edge) {
+    edges.values[i] = static_cast<double>(edge);
+    if (RemainderOf(edge) == 0) return;
+    edges.remainders.resize(edges.values.size());
+    edges.remainders[i] = RemainderOf(edge);
+  };
+  if (bounds.integer_edges) {
+    const EvenIntegerEdges even(bounds.low, bounds.high, bins.count);
+    for (int64_t i = 1; i < bins.count; ++i) set_exactly(i, even[i]);
+  } else {
+    const EvenEdges even(bounds.low, bounds.high, bins.count);
+    for (int64_t i = 1; i < bins.count; ++i) edges.values[i] = even[i];
+  }
+  set_exactly(0, bounds.low);
+  set_exactly(bins.count, bounds.high);
   return edges;
 }
 
-Bytes SearchTree(std::span<const double> edges, DataType type) {
+bool MayHaveRemainders(const RealBins& bins, DataType type) {
+  return IsWideInteger(type) || RemainderOf(bins.low.value_or(0)) != 0 ||
+         RemainderOf(bins.high.value_or(0)) != 0;
+}
+
+Bytes SearchTree(const Edges& edges, DataType type) {
+  if (type == DataType::kInt64) return SearchTreeOf<int64_t>(edges);
+  if (type == DataType::kUint64) return SearchTreeOf<uint64_t>(edges);
   return SizeOf(type) <= 2 || type == DataType::kFloat32 ? SearchTreeOf<float>(edges)
                                                          : SearchTreeOf<double>(edges);
 }
@@ -176,23 +322,22 @@ Rule Rule::Of(const IntegerBins& bins, DataType type) {
           .fraction = static_cast<uint64_t>(((rest << 64) + bins.range - 1) / bins.range)};
 }
 
-Rule Rule::Of(std::span<const double> edges) {
-  const int64_t bins = std::ssize(edges) - 1;
-  const EvenEdges even(edges.front(), edges.back(), bins);
-  Rule rule{.kind = kUniform,
-            .bins = static_cast<uint32_t>(bins),
-            .low = edges.front(),
-            .high = edges.back(),
-            .step = even.step(),
-            .scale = 1 / even.step(),
-            .float_low = RoundedUp<float>(edges.front()),
-            .float_high = -RoundedUp<float>(-edges.back())};
-  // The kernel's estimate never falls as x grows, so if it is right at each edge, it names one of
-  // the two neighbours everywhere between.
-  for (int64_t i = 0; i <= bins && rule.kind == kUniform; ++i) {
-    const double error = std::fma(edges[i] - rule.low, rule.scale, -static_cast<double>(i));
-    if (!(edges[i] == even[i] && std::fabs(error) < 0.5)) rule.kind = kTree;
-  }
+Rule Rule::Of(const Edges& edges, DataType type) {
+  const auto bins = static_cast<uint32_t>(edges.values.size() - 1);
+  const double step = EvenEdges(edges[0], edges[bins], bins).step();
+  Rule rule{.bins = bins,
+            .low = RoundedUp<double>(edges[0]),
+            .high = -RoundedUp<double>(-edges[bins]),
+            .float_low = RoundedUp<float>(edges[0]),
+            .float_high = -RoundedUp<float>(-edges[bins]),
+            .step = step,
+            .scale = 1 / step,
+            .last_bin = bins - 1,
+            .slot_under = bins,
+            .slot_over = bins + 1};
+  rule.kind = IsUniform(edges, rule) ? kUniform : kTree;
+  if (type == DataType::kInt64) CompareAsIntegers<int64_t>(edges, rule);
+  if (type == DataType::kUint64) CompareAsIntegers<uint64_t>(edges, rule);
   return rule;
 }
 

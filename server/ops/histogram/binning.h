@@ -2,9 +2,7 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <variant>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/bytes.h"
@@ -25,20 +23,29 @@ absl::StatusOr<Binning> CheckBinning(decltype(HistogramOptions::binning) request
 
 int64_t BinCount(const Binning& binning);
 
+// A bound or an edge from its two parts on the wire, if RemainderOf could have given them.
+absl::StatusOr<ExactNumber> WithRemainder(double nearest, double remainder,
+                                          absl::string_view field);
+
 // The least and greatest finite values of some data.
 struct Extremes {
-  double least = 0;
-  double greatest = 1;
+  ExactNumber least = 0;
+  ExactNumber greatest = 1;
 };
 
-// The edges of numpy.histogram. `data` stands in for the bounds that `bins` leaves out.
-absl::StatusOr<std::vector<double>> RealEdges(const RealBins& bins, Extremes data);
+// The edges of real bins for elements of `type`, with `data` for the bounds that `bins` leaves out.
+// They are those of numpy.histogram, unless float64 would round a bound or the elements near it.
+// Then each inner edge is the first integer of its bin, and neighbouring edges may be equal.
+absl::StatusOr<Edges> RealEdges(const RealBins& bins, DataType type, Extremes data);
+
+// False if RealEdges gives no remainders, whatever the data.
+bool MayHaveRemainders(const RealBins& bins, DataType type);
 
 // The inner edges as a complete binary tree: the root is at 1, and the children of i at 2i and
 // 2i + 1. The nodes of one level lie together, so searches side by side touch few cache lines.
-// If float32 holds every value of `type`, the nodes are rounded up to that, which changes no
-// comparison with such a value.
-Bytes SearchTree(std::span<const double> edges, DataType type);
+// The nodes are rounded up to the kernel's type Comparable, which holds every value of `type`, so
+// that no comparison with such a value changes.
+Bytes SearchTree(const Edges& edges, DataType type);
 
 // The twin of the struct in kernels/histogram/rule.cl.
 struct Rule {
@@ -48,10 +55,12 @@ struct Rule {
     kUniform,
     // Any edges. The kernel descends their SearchTree.
     kTree,
+    // For 64-bit integers: edge i is least + i * (greatest - least) / bins, rounded up.
+    kUniformInteger,
   };
 
   static Rule Of(const IntegerBins& bins, DataType type);
-  static Rule Of(std::span<const double> edges);
+  static Rule Of(const Edges& edges, DataType type);
 
   // Whether every value of `type` falls in a bin.
   bool Covers(DataType type) const;
@@ -68,14 +77,23 @@ struct Rule {
   uint32_t whole = 0;
   uint64_t fraction = 0;
 
-  // The others.
+  // The others. The least and the greatest float64 from the first edge to the last.
   double low = 0;
   double high = 0;
-  double step = 0;
-  double scale = 0;
-  // The least and the greatest float32 from `low` to `high`.
+  // The same in float32.
   float float_low = 0;
   float float_high = 0;
+  // The same in the input's type, as bits, if that is a 64-bit integer.
+  uint64_t least = 0;
+  uint64_t greatest = 0;
+  // The width of a bin, and its inverse.
+  double step = 0;
+  double scale = 0;
+  // The last bin that a value can be in, and the slots of values under the least and over the
+  // greatest. They are unusual only where edges lie outside a 64-bit integer type.
+  uint32_t last_bin = 0;
+  uint32_t slot_under = 0;
+  uint32_t slot_over = 0;
 };
 
 }  // namespace clserve::histogram

@@ -83,8 +83,7 @@ class HistogramOperation final : public Operation {
         uncounted_{DataType::kUint64, {histograms, kUncountedSlots}} {}
 
   std::vector<TensorSpec> OutputSpecs() const override {
-    const auto* real = std::get_if<RealBins>(&binning_);
-    return {counts_, uncounted_, {DataType::kFloat64, {real != nullptr ? real->count + 1 : 0}}};
+    return {counts_, uncounted_, EdgesSpec()};
   }
 
   absl::StatusOr<Outcome> Run(CommandQueue& queue,
@@ -117,13 +116,26 @@ class HistogramOperation final : public Operation {
   }
 
  private:
+  TensorSpec EdgesSpec() const {
+    const auto* real = std::get_if<RealBins>(&binning_);
+    if (real == nullptr) return {DataType::kFloat64, {1, 0}};
+    return {DataType::kFloat64, {MayHaveRemainders(*real, input_.dtype) ? 2 : 1, real->count + 1}};
+  }
+
+  Tensor EdgesOutput(Edges edges) const {
+    const TensorSpec spec = EdgesSpec();
+    edges.values.insert(edges.values.end(), edges.remainders.begin(), edges.remainders.end());
+    edges.values.resize(spec.elements());
+    return Tensor::Of(spec.shape, std::move(edges.values));
+  }
+
   ValuePtr NoneUncounted() const {
     return Value::Borrowing(
         Tensor::Of(uncounted_.shape, std::vector<uint64_t>(uncounted_.elements())));
   }
 
-  absl::Status UseEdges(CommandQueue& queue, std::span<const double> edges, Bins& bins) const {
-    bins.rule = Rule::Of(edges);
+  absl::Status UseEdges(CommandQueue& queue, const Edges& edges, Bins& bins) const {
+    bins.rule = Rule::Of(edges, input_.dtype);
     if (bins.rule.kind != Rule::kTree) return absl::OkStatus();
     const Bytes tree = SearchTree(edges, input_.dtype);
     ASSIGN_OR_RETURN(bins.tree, queue.Allocate(tree.size()));
@@ -131,20 +143,20 @@ class HistogramOperation final : public Operation {
   }
 
   absl::StatusOr<Bins> MakeBins(CommandQueue& queue, const BoxReader& reader) const {
-    Bins bins{.real_edges = {.spec = {DataType::kFloat64, {0}}}};
+    Bins bins{.real_edges = {.spec = EdgesSpec()}};
     if (const auto* integer = std::get_if<IntegerBins>(&binning_)) {
       bins.rule = Rule::Of(*integer, input_.dtype);
     } else if (const auto* given = std::get_if<Edges>(&binning_)) {
-      RETURN_IF_ERROR(UseEdges(queue, given->values, bins));
+      RETURN_IF_ERROR(UseEdges(queue, *given, bins));
     } else {
       const auto& real = std::get<RealBins>(binning_);
       Extremes extremes;
       if (!(real.low && real.high) && input_.elements() > 0) {
         ASSIGN_OR_RETURN(extremes, FindExtremes(queue, input_, reader));
       }
-      ASSIGN_OR_RETURN(std::vector<double> edges, RealEdges(real, extremes));
+      ASSIGN_OR_RETURN(Edges edges, RealEdges(real, input_.dtype, extremes));
       RETURN_IF_ERROR(UseEdges(queue, edges, bins));
-      bins.real_edges = Tensor::Of({real.count + 1}, std::move(edges));
+      bins.real_edges = EdgesOutput(std::move(edges));
       bins.cover_input = !real.low && !real.high && !IsFloat(input_.dtype);
     }
     bins.cover_input = bins.cover_input || bins.rule.Covers(input_.dtype);

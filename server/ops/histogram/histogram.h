@@ -11,7 +11,7 @@ enum HistogramOutput {
   kHistogramCounts,
   // uint64 [histograms, 3]: below, above, NaN.
   kHistogramUncounted,
-  // float64 [bins + 1] for real bins, else [0].
+  // For real bins, float64 [1, bins + 1], or [2, bins + 1] with the edges' remainders; else [1, 0].
   kHistogramEdges,
 };
 

@@ -7,17 +7,39 @@
 namespace clserve {
 namespace {
 
-HistogramOptions DecodeOptions(const v1::HistogramRequest& request) {
+absl::StatusOr<RealBins> DecodeBins(const v1::RealBins& message) {
+  RealBins bins{message.count()};
+  if (message.has_low() || message.low_remainder() != 0) {
+    ASSIGN_OR_RETURN(bins.low, histogram::WithRemainder(message.low(), message.low_remainder(),
+                                                        "real_bins.low_remainder"));
+  }
+  if (message.has_high() || message.high_remainder() != 0) {
+    ASSIGN_OR_RETURN(bins.high, histogram::WithRemainder(message.high(), message.high_remainder(),
+                                                         "real_bins.high_remainder"));
+  }
+  return bins;
+}
+
+// From the operation's output kHistogramEdges.
+void EncodeEdges(const Tensor& edges, v1::HistogramResponse& response) {
+  const std::span<const double> values = edges.As<double>().first(edges.spec.shape[1]);
+  const std::span<const double> remainders = edges.As<double>().subspan(values.size());
+  response.mutable_edges()->Assign(values.begin(), values.end());
+  if (std::any_of(remainders.begin(), remainders.end(), [](double rest) { return rest != 0; })) {
+    response.mutable_edge_remainders()->Assign(remainders.begin(), remainders.end());
+  }
+}
+
+absl::StatusOr<HistogramOptions> DecodeOptions(const v1::HistogramRequest& request) {
   HistogramOptions options{.per_axis = ToVector(request.per_axis())};
   if (request.has_integer_bins()) {
     const v1::IntegerBins& bins = request.integer_bins();
     options.binning = IntegerBins{bins.count(), bins.offset(), bins.range()};
   } else if (request.has_real_bins()) {
-    const v1::RealBins& bins = request.real_bins();
-    options.binning = RealBins{bins.count(), IfPresent(bins.has_low(), bins.low()),
-                               IfPresent(bins.has_high(), bins.high())};
+    ASSIGN_OR_RETURN(options.binning, DecodeBins(request.real_bins()));
   } else if (request.has_edges()) {
-    options.binning = Edges{ToVector(request.edges().values())};
+    options.binning =
+        Edges{ToVector(request.edges().values()), ToVector(request.edges().remainders())};
   }
   return options;
 }
@@ -38,7 +60,8 @@ absl::Status CheckBinsOfAllSteps(PipelineCall& pipeline) {
 absl::Status AddHistogramStep(const v1::HistogramRequest& request, v1::HistogramResponse& response,
                               PipelineCall& pipeline) {
   ASSIGN_OR_RETURN(const TensorSpec input, pipeline.AddInput(request.input(), "input"));
-  RETURN_IF_ERROR(pipeline.SetOperation(MakeHistogram(input, DecodeOptions(request))));
+  ASSIGN_OR_RETURN(HistogramOptions options, DecodeOptions(request));
+  RETURN_IF_ERROR(pipeline.SetOperation(MakeHistogram(input, std::move(options))));
   RETURN_IF_ERROR(CheckBinsOfAllSteps(pipeline));
   RETURN_IF_ERROR(pipeline.ReturnValue(*response.mutable_counts()));
 
@@ -56,10 +79,7 @@ absl::Status AddHistogramStep(const v1::HistogramRequest& request, v1::Histogram
         }
       });
   pipeline.ReturnFields(kHistogramEdges, pipeline.OutputSpec(kHistogramEdges).bytes(),
-                        [&response](const Tensor& tensor) {
-                          const std::span<const double> edges = tensor.As<double>();
-                          response.mutable_edges()->Assign(edges.begin(), edges.end());
-                        });
+                        [&response](const Tensor& tensor) { EncodeEdges(tensor, response); });
   return absl::OkStatus();
 }
 

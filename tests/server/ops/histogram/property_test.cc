@@ -26,7 +26,8 @@ void ExpectReferenceAnswer(const Client& client, const Tensor& input,
   const reference::HistogramAnswer expected = reference::Histogram(input, options);
   ASSERT_OK_AND_ASSIGN(const HistogramResult result, client.Histogram(input, options));
   EXPECT_TRUE(SameTensor(result.counts.tensor(), expected.counts));
-  EXPECT_EQ(result.edges, expected.edges);
+  EXPECT_EQ(result.edges, expected.edges.values);
+  EXPECT_EQ(result.edge_remainders, expected.edges.remainders);
   EXPECT_EQ(result.below, expected.below);
   EXPECT_EQ(result.above, expected.above);
   EXPECT_EQ(result.nan, expected.nan);
@@ -56,6 +57,23 @@ Tensor AroundEdges(const std::vector<double>& edges) {
   const Shape shape = {std::ssize(values)};
   return Tensor::Of(shape, std::move(values));
 }
+
+// The 64-bit integers of type T on and beside each edge, at the ends of the type, and anywhere.
+template <typename T>
+Tensor IntegersAround(Random& random, const Edges& edges) {
+  using Limits = std::numeric_limits<T>;
+  std::vector<T> values = {Limits::min(), Limits::max(), 0, 1};
+  for (size_t i = 0; i < edges.values.size(); ++i) {
+    const T edge = static_cast<T>(std::clamp<ExactNumber>(edges[i], Limits::min(), Limits::max()));
+    for (const uint64_t step : {~uint64_t{0}, uint64_t{0}, uint64_t{1}, random() >> i % 64}) {
+      values.push_back(static_cast<T>(edge + step));
+    }
+  }
+  const Shape shape = {std::ssize(values)};
+  return Tensor::Of(shape, std::move(values));
+}
+
+Edges ExactEdges(const std::vector<ExactNumber>& edges) { return Edges::Of(edges); }
 
 Edges UnevenEdges(Random& random, int64_t bins) {
   Edges edges{{-2}};
@@ -173,7 +191,7 @@ TEST_P(HistogramPropertyTest, ValuesOnAndBesideEachEdge) {
        {RealBins{400, 0.9, 1.1}, RealBins{1000, -1e-3, 7e5}, RealBins{777, 1e6, 1e6 + 1},
         RealBins{500, -8e307, 8e307}, RealBins{400, 1, 1 + 411 * kUlp},
         RealBins{350, 0, 720 * kTiniest}}) {
-    const auto edges = reference::Histogram(Tensor::Of<double>({0}, {}), {bins}).edges;
+    const auto edges = reference::Histogram(Tensor::Of<double>({0}, {}), {bins}).edges.values;
     Check(AroundEdges<double>(edges), {bins});
     Check(AroundEdges<double>(edges), {Edges{edges}});
   }
@@ -184,13 +202,48 @@ TEST_P(HistogramPropertyTest, ValuesOnAndBesideEachEdge) {
 TEST_P(HistogramPropertyTest, Float32BesideEdgesThatItCannotHold) {
   constexpr double kLargest = std::numeric_limits<float>::max();
   const Edges even{
-      reference::Histogram(Tensor::Of<double>({0}, {}), {RealBins{7, 0.1, 0.7}}).edges};
+      reference::Histogram(Tensor::Of<double>({0}, {}), {RealBins{7, 0.1, 0.7}}).edges.values};
   const Edges uneven{{-kLargest, -0.1, -1e-60, 1e-60, 0.1, 0.1 + 1e-12, 0.7, kLargest}};
   Check(AroundEdges<float>(even.values), {even});
   for (const Edges& edges : {uneven, Edges{{-1e300, -1e200, 0.1, 1e200, 1e300}},
                              Edges{{1e200, 2e200, 1e300}}, Edges{{-1e300, -2e200, -1e200}}}) {
     Check(AroundEdges<float>(uneven.values), {edges});
   }
+}
+
+TEST_P(HistogramPropertyTest, SixtyFourBitIntegersBesideEachEdge) {
+  constexpr ExactNumber kTime = 1700000000000000001;
+  constexpr ExactNumber kInfinity = std::numeric_limits<double>::infinity();
+  const auto check = [&](const Edges& edges, const HistogramOptions& options) {
+    Check(IntegersAround<int64_t>(random_, edges), options);
+    Check(IntegersAround<uint64_t>(random_, edges), options);
+  };
+  for (const RealBins& bins :
+       {RealBins{300, kTime, kTime + 1000003}, RealBins{300, kTime, kTime + 7},
+        RealBins{3, kTime, kTime}, RealBins{299, INT64_MIN, INT64_MAX}, RealBins{7, 0, UINT64_MAX},
+        RealBins{300, INT64_MIN, 0x1p64}, RealBins{300, 0.5, kTime}, RealBins{300, -kTime, 1e30},
+        RealBins{256, 0, 0x1p53}, RealBins{300, 1.7e15, 1.7e15 + 3}}) {
+    check(reference::Histogram(Tensor::Of<int64_t>({0}, {}), {bins}).edges, {bins});
+  }
+  for (const Edges& edges :
+       {ExactEdges({-kInfinity, -kTime, -0.5, 0.5, kTime, kTime + 1, kTime + 3, kInfinity}),
+        ExactEdges({-1e30, -1e20, INT64_MIN, INT64_MAX, 0x1p63, UINT64_MAX, 1e20, 1e30}),
+        ExactEdges({0x1p64, 1e20, 1e30}), ExactEdges({-1e30, -1e20}), ExactEdges({0.25, 0.75})}) {
+    check(edges, {edges});
+    check(edges, {RealBins{300}});
+  }
+}
+
+TEST_P(HistogramPropertyTest, FloatsBesideInfiniteAndIntegerEdges) {
+  constexpr ExactNumber kTime = 1700000000000000001;
+  constexpr ExactNumber kInfinity = std::numeric_limits<double>::infinity();
+  const Edges open = ExactEdges({-kInfinity, -1e300, -kTime, kTime, kTime + 1, 1e300, kInfinity});
+  for (const Edges& edges :
+       {open, ExactEdges({-kTime, 0, kTime}), ExactEdges({-kInfinity, kInfinity})}) {
+    Check(AroundEdges<float>(open.values), {edges});
+    Check(AroundEdges<double>(open.values), {edges});
+  }
+  Check(AroundEdges<double>(open.values), {RealBins{2, -kTime - 254, kTime}});
 }
 
 TEST_P(HistogramPropertyTest, SixteenBitValuesByDefault) {

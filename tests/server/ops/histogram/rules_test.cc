@@ -92,6 +92,31 @@ TEST(HistogramRules, CountsFollowTheOrderOfPerAxis) {
   EXPECT_THAT(result.above, ElementsAre(0, 1, 0, 0, 1, 1));
 }
 
+TEST(HistogramRules, NanosecondsAreNotRounded) {
+  constexpr int64_t kTime = 1700000000000000000;
+  constexpr int64_t kSecond = 1000000000;
+  const std::vector<int64_t> times = {kTime + kSecond - 1, kTime + kSecond,
+                                      kTime + 2 * kSecond + 1};
+  const Edges edges = Edges::Of(std::vector{kTime, kTime + kSecond, kTime + 2 * kSecond});
+  for (const HistogramOptions& options :
+       {HistogramOptions{edges}, HistogramOptions{RealBins{2, kTime, kTime + 2 * kSecond}}}) {
+    ASSERT_OK_AND_ASSIGN(const auto result, HistogramOf(times, options));
+    EXPECT_THAT(CountsOf(result), ElementsAre(1, 1));
+    EXPECT_THAT(result.above, ElementsAre(1));
+  }
+  ASSERT_OK_AND_ASSIGN(const auto found, HistogramOf(times, {RealBins{2}}));
+  EXPECT_THAT(CountsOf(found), ElementsAre(2, 1));
+  EXPECT_EQ(found.Edge(0), times[0]);
+  EXPECT_EQ(found.Edge(1), times[0] + kSecond / 2 + 1);
+  EXPECT_EQ(found.Edge(2), times[2]);
+}
+
+TEST(HistogramRules, InfiniteEdgesHoldInfinities) {
+  ASSERT_OK_AND_ASSIGN(const auto result,
+                       HistogramOf<double>({-kInf, -1, 0, 5, kInf}, {Edges{{-kInf, 0, kInf}}}));
+  EXPECT_THAT(CountsOf(result), ElementsAre(2, 3));
+}
+
 TEST(HistogramRules, Refusals) {
   constexpr auto kLimit = absl::StatusCode::kResourceExhausted;
   constexpr int64_t kMostBins = 1 << 24;
@@ -120,7 +145,12 @@ TEST(HistogramRules, Refusals) {
       {bytes, {Edges{{1}}}, "at least 2"},
       {bytes, {Edges{{0, 1, 1}}}, "edges.values[2] is 1 after 1"},
       {bytes, {Edges{{kNan, 1}}}, "edges.values[0] is nan"},
-      {bytes, {Edges{{0, kInf}}}, "edges.values[1] is inf"},
+      {bytes, {Edges{{0, kInf, kInf}}}, "edges.values[2] is inf after inf"},
+      {bytes, {Edges{{0, 0x1p60}, {1}}}, "edges.remainders has 1 entries for 2 values"},
+      {bytes, {Edges{{0, 8}, {0, 1}}}, "edges.remainders has 1 for 8"},
+      {bytes, {Edges{{0, 0x1p60}, {0, 0.5}}}, "edges.remainders has 0.5"},
+      {bytes, {Edges{{0x1p60, 0x1p60}, {1, 1}}}, "1152921504606846977 after 1152921504606846977"},
+      {bytes, {RealBins{4, 0.1L, 1}}, "real_bins.low_remainder has"},
       {bytes, {.per_axis = {2}}, "per_axis has 2"},
       {bytes, {.per_axis = {-3}}, "per_axis has -3"},
       {bytes, {.per_axis = {1, -1}}, "axis 1 twice"},
