@@ -46,16 +46,34 @@ double BroadcastElement(const Tensor& input, const Shape& shape, int64_t positio
   return input.At(source);
 }
 
-// value * factor, rounded once, for |value| <= 2^62 and a factor of at most 24 significant bits.
-// Results beyond 2^32 keep only their sign, their low 32 bits and the fact that they are beyond.
-Int128 RoundedProduct(Int128 value, double factor, Rounding rounding) {
-  int exponent = 0;
-  const Int128 numerator =
-      value * static_cast<int64_t>(std::ldexp(std::frexp(factor, &exponent), 24));
-  exponent = std::clamp(exponent - 24, -100, 33);
-  if (exponent >= 0) return numerator * (Int128{1} << exponent);
+struct Fraction {
+  Int128 numerator;
+  Int128 denominator;
+};
 
-  const Int128 denominator = Int128{1} << -exponent;
+// For magnitudes below 2^53. One too small to move any product from 0 only stays that small.
+Fraction Exactly(double value) {
+  int exponent = 0;
+  const auto bits = static_cast<int64_t>(std::ldexp(std::frexp(value, &exponent), 53));
+  return {bits, Int128{1} << std::min(53 - exponent, 120)};
+}
+
+// The number that `scale` means in a product of integers.
+Fraction MeaningOf(double scale) {
+  // Such a scale gives the same low 32 bits, and also saturates every product but 0.
+  if (scale >= 0x1p37) return Exactly(std::fmod(scale, 0x1p32) + 0x1p32);
+  if (std::fmod(scale * 32768, 1) == 0) return Exactly(scale);
+  for (int q = 1; q <= 65535; ++q) {
+    const int64_t p = std::llround(static_cast<long double>(scale) * q);
+    if (static_cast<double>(p) / q == scale) return {p, q};
+  }
+  return Exactly(scale);
+}
+
+// value * factor, rounded once, for |value| <= 2^62.
+Int128 RoundedProduct(Int128 value, Fraction factor, Rounding rounding) {
+  const Int128 numerator = value * factor.numerator;
+  const Int128 denominator = factor.denominator;
   if (rounding == Rounding::kToZero) return numerator / denominator;
   const Int128 remainder = (numerator % denominator + denominator) % denominator;
   const Int128 below = (numerator - remainder) / denominator;
@@ -70,9 +88,10 @@ T FitInteger(Int128 value, Overflow overflow) {
       std::clamp<Int128>(value, std::numeric_limits<T>::min(), std::numeric_limits<T>::max()));
 }
 
-// `a` and `b` are exact. `gain` says that one of them is a float32 though T is an integer.
+// `a` and `b` are exact. `gain` says that one of them is a float32 though T is an integer. Two
+// integers are scaled by `factor`.
 template <typename T>
-T ProductElement(double a, double b, const MultiplyOptions& options, int fraction_bits, bool gain) {
+T ProductElement(double a, double b, const MultiplyOptions& options, Fraction factor, bool gain) {
   const auto scale = static_cast<float>(options.scale);
   const float single = static_cast<float>(a) * static_cast<float>(b) * scale;
   if constexpr (std::is_same_v<T, double>) {
@@ -83,10 +102,9 @@ T ProductElement(double a, double b, const MultiplyOptions& options, int fractio
     return Half(static_cast<float>(static_cast<double>(Half(a * b))) * scale);
   } else if (gain) {
     const float finite = std::isnan(single) ? 0 : std::clamp(single, -1e9F, 1e9F);
-    return FitInteger<T>(RoundedProduct(1, finite, options.rounding), Overflow::kSaturate);
+    return FitInteger<T>(RoundedProduct(1, Exactly(finite), options.rounding), Overflow::kSaturate);
   } else {
     const Int128 product = static_cast<int64_t>(a) * static_cast<int64_t>(b);
-    const double factor = std::ldexp(static_cast<double>(scale), -fraction_bits);
     return FitInteger<T>(RoundedProduct(product, factor, options.rounding), options.overflow);
   }
 }
@@ -97,12 +115,13 @@ Tensor Multiply(const Tensor& a, const Tensor& b, const MultiplyOptions& options
   Tensor product = Tensor::Allocate(ProductSpec(a.spec, b.spec, options));
   const TensorSpec& spec = product.spec;
   const bool gain = IsFloat(a.spec.dtype) != IsFloat(b.spec.dtype);
+  Fraction factor = MeaningOf(options.scale);
+  factor.denominator <<= spec.fraction_bits;
   VisitDataType(spec.dtype, [&]<typename T>(T /*zero*/) {
     int64_t position = 0;
     for (T& element : product.As<T>()) {
       element = ProductElement<T>(BroadcastElement(a, spec.shape, position),
-                                  BroadcastElement(b, spec.shape, position), options,
-                                  spec.fraction_bits, gain);
+                                  BroadcastElement(b, spec.shape, position), options, factor, gain);
       ++position;
     }
   });

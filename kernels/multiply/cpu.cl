@@ -57,9 +57,9 @@ INLINE void MultiplyBlock(const uchar* a, const uchar* b, Rule rule, long count,
   for (int rounding = kToNearestEven; rounding <= (ROUNDS ? kToZero : kToNearestEven); ++rounding) {
     if (ROUNDS && rounding != rule.rounding) continue;
     if (B_IS_FLOAT || rule.saturates) {
-      MultiplyVectors(a, b, Fixed(rule, rounding, true), count, streams, products);
+      MultiplyVectors(a, b, WithModes(rule, rounding, true), count, streams, products);
     } else {
-      MultiplyVectors(a, b, Fixed(rule, rounding, false), count, streams, products);
+      MultiplyVectors(a, b, WithModes(rule, rounding, false), count, streams, products);
     }
   }
 }

@@ -82,10 +82,10 @@ INLINE Packet MultiplyLanes(const Packet* a, const Packet* b, Rule rule) {
 // With the rounding a constant, no lane has to branch on it.
 INLINE Packet MultiplyPackets(const Packet* a, const Packet* b, Rule rule) {
   if (!ROUNDS || rule.rounding == kToNearestEven) {
-    return MultiplyLanes(a, b, Fixed(rule, kToNearestEven, rule.saturates));
+    return MultiplyLanes(a, b, WithModes(rule, kToNearestEven, rule.saturates));
   }
   if (rule.rounding == kToNearestUp) {
-    return MultiplyLanes(a, b, Fixed(rule, kToNearestUp, rule.saturates));
+    return MultiplyLanes(a, b, WithModes(rule, kToNearestUp, rule.saturates));
   }
-  return MultiplyLanes(a, b, Fixed(rule, kToZero, rule.saturates));
+  return MultiplyLanes(a, b, WithModes(rule, kToZero, rule.saturates));
 }

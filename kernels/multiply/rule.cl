@@ -3,6 +3,13 @@
 //
 // An integer result is first an int that saturates, or wraps, to the same OUT as the true result
 // does. METHOD is the quickest way to it that is exact for this call's types and scale.
+// server/ops/multiply/rule.cc proves that, and defines these macros where they apply:
+//
+//   SNAPS_TO_TIES    The scale is a fraction that gives ties, which its rounded value would miss.
+//   MAY_EXCEED_INT   With BY_DOUBLE, a result may not fit an int.
+//   SCALES_A_FACTOR  With BY_DOUBLE, a double holds a factor times the scale, but not the product.
+
+#include "kernels/multiply/rule.h"
 
 #define UNSCALED 0
 #define BY_FLOAT 1
@@ -18,21 +25,8 @@
 // The numbers are those of the wire.
 enum { kToNearestEven = 1, kToNearestUp, kToZero };
 
-// Mirrors Rule in server/ops/multiply/rule.h, which describes the fields.
-typedef struct {
-  double scale;
-  long product_limit;
-  uint whole;
-  uint fraction;
-  int shift;
-  int rounding;
-  int saturates;
-  int is_exact;
-  float single_scale;
-} Rule;
-
 // Callers pass what they know as constants, which takes the branches out of the functions below.
-INLINE Rule Fixed(Rule rule, int rounding, bool saturates) {
+INLINE Rule WithModes(Rule rule, int rounding, bool saturates) {
   rule.rounding = rounding;
   rule.saturates = saturates;
   return rule;
@@ -66,46 +60,60 @@ INLINE WIDE(int) TruncateReal(WIDE(REAL) x, WIDE(REAL) y, Rule rule) {
 // the ties. A product too large for this still saturates: floats are in the order of their bits.
 INLINE WIDE(int) RoundReal(WIDE(REAL) x, WIDE(REAL) y, Rule rule) {
   if (rule.rounding == kToZero) return TruncateReal(x, y, rule);
+#ifdef SNAPS_TO_TIES
+  x = fma(x, y, (WIDE(REAL))(REAL)rule.snap) - (REAL)rule.snap;
+  y = 1;
+#endif
   WIDE(REAL) sum = fma(x, y, (WIDE(REAL))UNITS_ONLY);
   if (rule.rounding == kToNearestUp) {
     sum += fma(x, y, UNITS_ONLY - sum - (REAL)0.5f) == 0 ? (WIDE(REAL))1 : 0;
   }
 #if METHOD == BY_DOUBLE
-  // For narrower outputs, floats serve unless the scale is small enough for results to fit an int.
-  if (OUT_BYTES == 4 && rule.saturates) {
-    sum = min(max(sum, UNITS_ONLY + INT_MIN), UNITS_ONLY + INT_MAX);
-  }
+#ifdef MAY_EXCEED_INT
+  if (rule.saturates) sum = min(max(sum, UNITS_ONLY + INT_MIN), UNITS_ONLY + INT_MAX);
+#endif
   return TO(int, AS(long, sum));
 #else
   return (MAY_BE_NEGATIVE ? max(AS(int, sum), 0) : AS(int, sum)) - as_int(UNITS_ONLY);
 #endif
 }
 
-// The same for any product, with scale = (whole + fraction / 2^32) / 2^shift. Bits of the result
-// above the 64th are dropped: a wrapped one does not need them, and a saturated one has none once
-// the product is limited.
+// The same for any product and scale, by long multiplication in base 2^32. Bits of the result above
+// the 64th are dropped: a wrapped one does not need them, and a saturated one has none once the
+// product is limited.
 INLINE WIDE(int) RoundLong(WIDE(long) product, Rule rule) {
-  if (rule.saturates) product = clamp(product, -rule.product_limit, rule.product_limit);
-  const WIDE(ulong) low = (AS(ulong, product) & UINT_MAX) * rule.fraction;
-  const WIDE(ulong) high =
-      AS(ulong, product) * rule.whole + AS(ulong, product >> 32) * rule.fraction + (low >> 32);
-  const WIDE(long) below = AS(long, high) >> rule.shift;
-  // What lies below the point, out of 2^64. Bits that do not fit set the last one.
-  WIDE(ulong) rest = low << 32;
-  if (rule.shift != 0) rest = high << (64 - rule.shift) | min(rest, (ulong)1);
-
-  const ulong tie = (ulong)1 << 63;
-  WIDE(long) goes_up = rest >= tie;
-  if (rule.rounding == kToNearestEven) goes_up = rest > tie - AS(ulong, below & 1);
-  if (rule.rounding == kToZero) goes_up = (product < 0) & (rest != 0);
-  WIDE(long) result = AS(long, AS(ulong, below) + AS(ulong, goes_up & 1));
+  const WIDE(ulong) sign = AS(ulong, product >> 63);
+  WIDE(ulong) size = (AS(ulong, product) ^ sign) - sign;
+  if (rule.saturates) size = min(size, rule.product_limit);
+  // `carry` ends as the whole part of the size times the scale's fraction, and `first` as the first
+  // digit after the point. `later` is 0 only if all the digits after that are.
+  WIDE(ulong) carry = 0;
+  WIDE(ulong) first = 0;
+  WIDE(ulong) later = 0;
+#pragma unroll
+  for (int i = kFractionDigits - 1; i >= 0; --i) {
+    if (i >= rule.digits) continue;
+    const WIDE(ulong) low = (size & UINT_MAX) * rule.fraction[i] + (carry & UINT_MAX);
+    carry = (size >> 32) * rule.fraction[i] + (carry >> 32) + (low >> 32);
+    later |= first;
+    first = low & UINT_MAX;
+  }
+  size = size * rule.whole + carry;
+  if (rule.rounding != kToZero) {
+    // What lies after the point, out of 2^64, is rounded up if it is above a half. At a half, any
+    // low bit tips it.
+    const WIDE(ulong) tips = (rule.rounding == kToNearestEven ? size : ~sign) & 1;
+    const WIDE(ulong) rest = first << 32 | (later & (rule.is_rounded ? 0 : ULONG_MAX)) | tips;
+    size += AS(ulong, TO(long, rest > (ulong)1 << 63)) & 1;
+  }
+  WIDE(long) result = AS(long, (size ^ sign) - sign);
   if (rule.saturates) result = clamp(result, (long)INT_MIN, (long)INT_MAX);
   return TO(int, result);
 }
 
 // For any METHOD but BY_LONG.
 INLINE WIDE(int) ScaleProduct(WIDE(int) product, Rule rule) {
-#if defined(NVIDIA_PTX) && METHOD == BY_FLOAT && !MAY_BE_NEGATIVE
+#if defined(NVIDIA_PTX) && METHOD == BY_FLOAT && !MAY_BE_NEGATIVE && !defined(SNAPS_TO_TIES)
   // The bits of a number below 2^24 are that many of the least float, so one multiplication scales
   // and rounds it. NVIDIA takes no longer over subnormals, as processors may.
   if (rule.rounding == kToNearestEven) return as_int(as_float(product) * rule.single_scale);
@@ -134,6 +142,8 @@ INLINE WIDE(int) IntegerProduct(WIDE(A) a, WIDE(B) b, Rule rule) {
   const ulong8 pairs = as_ulong8(TO(uint, a) * TO(uint, b));
   const ulong16 bits = (ulong16)(pairs & UINT_MAX, pairs >> 32) | as_ulong(0x1p52);
   return RoundReal(as_double16(bits) - 0x1p52, rule.scale, rule).s08192a3b4c5d6e7f;
+#elif !defined(SCALES_A_FACTOR)
+  return RoundReal(TO(double, a) * TO(double, b), rule.scale, rule);
 #else
   // A factor of up to 29 bits leaves room in a double for those of the scale.
   const WIDE(int) x = TO(int, a);

@@ -5,6 +5,7 @@
 
 #include "common/arithmetic.h"
 #include "server/ops/multiply/rule.h"
+#include "server/ops/multiply/types.h"
 #include "server/ops/view/cpu.h"
 #include "server/ops/view/gpu.h"
 

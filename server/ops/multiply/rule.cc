@@ -4,162 +4,181 @@
 #include <bit>
 #include <cmath>
 #include <limits>
-#include <vector>
 
-#include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
-#include "common/status_macros.h"
+#include "server/ops/multiply/scale.h"
 
 namespace clserve::multiply {
 namespace {
 
-using enum DataType;
-
-// Narrowest first.
-constexpr DataType kIntegerTypes[] = {kUint8, kInt8, kUint16, kInt16, kInt32};
-
-// Of an integer type.
+// Of an integer type: how many values it has, and the largest magnitude among them.
 double Span(DataType type) { return std::ldexp(1.0, 8 * static_cast<int>(SizeOf(type))); }
-double Lowest(DataType type) { return IsSigned(type) ? -Span(type) / 2 : 0; }
-double Highest(DataType type) { return Lowest(type) + Span(type) - 1; }
-double Magnitude(DataType type) { return std::max(-Lowest(type), Highest(type)); }
+double Magnitude(DataType type) { return IsSigned(type) ? Span(type) / 2 : Span(type) - 1; }
 
-bool Holds(DataType wide, DataType narrow) {
-  return Lowest(wide) <= Lowest(narrow) && Highest(narrow) <= Highest(wide);
-}
-
-absl::Status CheckInputType(absl::string_view field, DataType type) {
-  if (IsFloat(type) || std::ranges::count(kIntegerTypes, type) != 0) return absl::OkStatus();
-  return Invalid(field, ".dtype is ", NameOf(type),
-                 "; multiply accepts uint8, int8, uint16, int16, int32 and the floats");
-}
-
-// The types that the product may have, the default first.
-absl::StatusOr<std::vector<DataType>> OutputTypes(const TensorSpec& a, const TensorSpec& b) {
-  RETURN_IF_ERROR(CheckInputType("a", a.dtype));
-  RETURN_IF_ERROR(CheckInputType("b", b.dtype));
-  if (a.fraction_bits != 0 || b.fraction_bits != 0) {
-    if (a.dtype == b.dtype && a.fraction_bits == b.fraction_bits) return std::vector{a.dtype};
-    return Invalid("a is ", a.ToString(), " and b is ", b.ToString(),
-                   "; fixed-point inputs must have the same dtype and fraction_bits");
-  }
-  if (!IsFloat(a.dtype) && !IsFloat(b.dtype)) {
-    std::vector<DataType> types;
-    for (const DataType type : kIntegerTypes) {
-      if (Holds(type, a.dtype) && Holds(type, b.dtype)) types.push_back(type);
-    }
-    return types;
-  }
-  if (a.dtype == b.dtype) return std::vector{a.dtype};
-  const auto [pixel, gain] = std::minmax(a.dtype, b.dtype);
-  if (gain == kFloat32 && !IsFloat(pixel) && SizeOf(pixel) <= 2) return std::vector{gain, pixel};
-  return Invalid("a.dtype is ", NameOf(a.dtype), " and b.dtype is ", NameOf(b.dtype),
-                 "; a float needs the same type on the other side, or for float32 an 8-bit or "
-                 "16-bit integer");
-}
-
-bool IsPowerOfTwo(float scale) {
+bool IsPowerOfTwo(double value) {
   int exponent = 0;
-  return std::frexp(scale, &exponent) == 0.5F;
+  return std::frexp(value, &exponent) == 0.5;
 }
 
-bool IsFixedPointScale(float scale) {
-  return scale == 1.0F / 255 || (IsPowerOfTwo(scale) && scale >= 0x1p-15F && scale <= 1);
-}
-
-absl::Status CheckScale(double scale, const TensorSpec& a) {
-  if (!std::isfinite(scale) || scale < 0) {
-    return Invalid("scale is ", scale, "; it must be finite and not negative");
-  }
-  if (a.dtype != kFloat64 && std::isinf(static_cast<float>(scale))) {
-    return Invalid("scale is ", scale, "; except for float64 it must fit a float32, at most ",
-                   std::numeric_limits<float>::max());
-  }
-  if (a.fraction_bits != 0 && !IsFixedPointScale(static_cast<float>(scale))) {
-    return Invalid("scale is ", absl::StrFormat("%.9g", scale),
-                   "; fixed point accepts 1/255, or 2^-n with n from 0 to 15");
-  }
-  return absl::OkStatus();
-}
-
-// Writes a scale of 24 significant bits as the integers of `rule`.
-void SplitScale(Rule& rule) {
+// The least scale that gives the same results as the one in `options`.
+Scale ReducedScale(const TensorSpec& output, const MultiplyOptions& options) {
+  const Scale scale = Scale::MeantBy(options.scale).OverPowerOfTwo(output.fraction_bits);
   // Below this, every product is nearer to 0 than to a half.
-  if (rule.scale < 0x1p-64) return;
-  rule.shift = std::max(0, -std::ilogb(rule.scale) + 23 - 32);
-  const double shifted = std::ldexp(rule.scale, rule.shift);
-  rule.whole = static_cast<uint32_t>(shifted);
-  rule.fraction = static_cast<uint32_t>(std::fmod(shifted, 1) * 0x1p32);
-  rule.product_limit = static_cast<int64_t>(std::min(std::ceil(0x1p32 / rule.scale), 0x1p62));
-}
-
-// Completes the rule for two integers, from its `single_scale`.
-void FitScale(const TensorSpec& output, Rule& rule) {
-  const double scale = std::ldexp(rule.single_scale, -output.fraction_bits);
+  if (scale.value < 0x1p-64) return {};
   // At a scale of the output's magnitude, every product but zero saturates already; and a multiple
   // of its span in the scale changes no wrapped result.
-  rule.scale = rule.saturates != 0 ? std::min(scale, Magnitude(output.dtype))
-                                   : std::fmod(scale, Span(output.dtype));
-  rule.single_scale = static_cast<float>(rule.scale);
-  SplitScale(rule);
+  return options.overflow == Overflow::kSaturate ? scale.AtMost(Magnitude(output.dtype))
+                                                 : scale.Modulo(Span(output.dtype));
 }
 
-// The largest magnitude of a product whose exact result matters: beyond it, all saturate.
-double LargestProduct(DataType a, DataType b, DataType output, const Rule& rule) {
-  const double product = Magnitude(a) * Magnitude(b);
-  if (rule.saturates == 0 || rule.scale == 0) return product;
-  return std::min(product, (Magnitude(output) + 1) / rule.scale);
-}
+// Completes the rule and the program for two integers.
+class IntegerPlanner {
+ public:
+  IntegerPlanner(DataType a, DataType b, const TensorSpec& output, const MultiplyOptions& options,
+                 Rule& rule, Program& program)
+      : scale_(ReducedScale(output, options)),
+        saturates_(options.overflow == Overflow::kSaturate),
+        largest_product_(Magnitude(a) * Magnitude(b)),
+        product_(saturates_ && scale_.value > 0
+                     ? std::min(largest_product_,
+                                std::ceil((Magnitude(output.dtype) + 1) / scale_.value))
+                     : largest_product_),
+        rounding_(QuickestRounding(options.rounding)),
+        rule_(rule),
+        program_(program) {}
 
-// Rounding to even is the quickest, so it stands in wherever it gives the same results: if the
-// scale is whole, or for rounding up if no product has the factors of two that a tie needs.
-Rounding QuickestRounding(const Rule& rule, double product) {
-  const bool has_ties = std::fmod(rule.scale * std::exp2(std::ilogb(product) + 1), 1) == 0;
-  const bool differs =
-      std::fmod(rule.scale, 1) != 0 && (rule.rounding == Rounding::kToZero || has_ties);
-  return differs ? rule.rounding : Rounding::kToNearestEven;
-}
+  // Returns METHOD of kernels/multiply/rule.cl. A float type must hold the product and, with bits
+  // to spare, the result.
+  const char* ChooseMethod() {
+    rule_.rounding = static_cast<int>(rounding_);
+    if (scale_.value == 1) return "UNSCALED";
+    const double result = product_ * scale_.value;
+    if (product_ < 0x1p24 && result < 0x1p21 && TryScaleIn<float>()) return "BY_FLOAT";
+    // Truncation converts to an int, which cannot wrap.
+    const bool result_fits = result < (Truncates() && !saturates_ ? 0x1p31 : 0x1p50);
+    if (result_fits && (product_ <= 0x1p53 || FactorTimesScaleFits()) && TryScaleIn<double>()) {
+      if (product_ > 0x1p53) program_.Define("SCALES_A_FACTOR", 1);
+      if (largest_product_ * scale_.value >= 0x1p31 - 1) program_.Define("MAY_EXCEED_INT", 1);
+      return "BY_DOUBLE";
+    }
+    WriteDigits();
+    return "BY_LONG";
+  }
 
-// METHOD in kernels/multiply/rule.cl. A float type must hold what is multiplied before the one
-// rounding and, with bits to spare, the results.
-const char* QuickestMethod(const Rule& rule, double product) {
-  if (rule.scale == 1) return "UNSCALED";
-  if (product < 0x1p24 && product * rule.scale < 0x1p21) return "BY_FLOAT";
-  // A double holds the smaller factor, of up to 29 bits, times a scale of 24; or 31 times 22.
-  const bool is_short_scale = std::bit_cast<uint32_t>(rule.single_scale) % 4 == 0;
-  const bool fits_double = product <= 0x1p58 || is_short_scale;
-  // Truncation converts to an int, which cannot wrap.
-  const double most = rule.rounding == Rounding::kToZero && rule.saturates == 0 ? 0x1p31 : 0x1p50;
-  return fits_double && product * rule.scale < most ? "BY_DOUBLE" : "BY_LONG";
-}
+ private:
+  bool Truncates() const { return rounding_ == Rounding::kToZero; }
+
+  // False only if no scaled product is half-way between two integers.
+  bool MayTie() const {
+    if (scale_.is_fraction()) return scale_.denominator % 2 == 0;
+    // A product must cancel all but one of the twos in the scale's denominator.
+    return std::fmod(std::ldexp(scale_.value, std::ilogb(product_) + 1), 1) == 0;
+  }
+
+  // Rounding to even is the quickest, so it stands in wherever it gives the same results.
+  Rounding QuickestRounding(Rounding wanted) const {
+    const bool differs =
+        std::fmod(scale_.value, 1) != 0 && (wanted == Rounding::kToZero || MayTie());
+    return differs ? wanted : Rounding::kToNearestEven;
+  }
+
+  // Whether a double holds the smaller factor times the scale: 29 bits and 24, or 31 and 22.
+  bool FactorTimesScaleFits() const {
+    const int scale_bits = std::numeric_limits<double>::digits -
+                           std::countr_zero(std::bit_cast<uint64_t>(scale_.value));
+    return !scale_.is_fraction() && scale_bits <= (product_ <= 0x1p58 ? 24 : 22);
+  }
+
+  // Puts a number of type Real in the scale's place, if that provably changes no result.
+  template <typename Real>
+  bool TryScaleIn() {
+    auto substitute = static_cast<Real>(scale_.value);
+    if (scale_.is_fraction()) {
+      // A whole result must not be truncated from just below itself.
+      if (Truncates() && Excess(substitute) < 0) {
+        substitute = std::nextafter(substitute, std::numeric_limits<Real>::infinity());
+      }
+      if (!(!Truncates() && MayTie() ? TrySnapping<Real>() : IsCloseToFraction(substitute))) {
+        return false;
+      }
+    } else if (substitute != scale_.value) {
+      // The result for a product n changes only where the scale passes a multiple of 1 / n, if it
+      // is truncated, or of 1 / 2n.
+      const double denominator = LeastDenominatorBetween(substitute, scale_.value);
+      if (denominator <= (Truncates() ? 1 : 2) * product_) return false;
+    }
+    rule_.scale = substitute;
+    rule_.single_scale = static_cast<float>(substitute);
+    rule_.is_exact = IsPowerOfTwo(substitute) && product_ <= 0x1p53 ? 1 : 0;
+    return true;
+  }
+
+  // How far `substitute` is above the fraction p/q, in units of 1 / q.
+  double Excess(double substitute) const {
+    return std::fma(substitute, static_cast<double>(scale_.denominator),
+                    -static_cast<double>(scale_.numerator));
+  }
+
+  // True results are multiples of 1 / q. They lie at least that far below the next integer and, as
+  // q is odd if they are rounded to the nearest, half as far from any tie. The limits allow for the
+  // rounding of this test.
+  bool IsCloseToFraction(double substitute) const {
+    return product_ * std::fabs(Excess(substitute)) < (Truncates() ? 0.999 : 0.499);
+  }
+
+  // With an even q, a true result is a tie or at least 1 / q from one. Added to `snap`, a result is
+  // rounded to a multiple of `step`, which is four times the most that the scale's error can add.
+  // So a tie becomes exact, and nothing moves by as much as a step.
+  template <typename Real>
+  bool TrySnapping() {
+    const int exponent = std::ilogb(product_ * scale_.value + 1) + 2;
+    const double step = std::ldexp(std::numeric_limits<Real>::epsilon(), exponent);
+    if (step * static_cast<double>(scale_.denominator) > 1) return false;
+    rule_.snap = std::ldexp(1.5, exponent);
+    program_.Define("SNAPS_TO_TIES", 1);
+    return true;
+  }
+
+  void WriteDigits() {
+    rule_.product_limit = static_cast<uint64_t>(product_);
+    if (scale_.is_fraction()) {
+      // Times a product of up to 2^62, the excess of three digits stays below 2^-34.
+      const unsigned __int128 rest = scale_.numerator % scale_.denominator;
+      const unsigned __int128 digits = (rest << 96) / scale_.denominator + 1;
+      rule_.whole = static_cast<uint32_t>(scale_.numerator / scale_.denominator);
+      for (; rule_.digits < 3; ++rule_.digits) {
+        rule_.fraction[rule_.digits] = static_cast<uint32_t>(digits >> (64 - 32 * rule_.digits));
+      }
+      rule_.is_rounded = 1;
+      return;
+    }
+    // The last bit of a scale of 2^-64 or more lies within kFractionDigits.
+    rule_.whole = static_cast<uint32_t>(scale_.value);
+    for (double rest = std::fmod(scale_.value, 1); rest != 0; rest = std::fmod(rest * 0x1p32, 1)) {
+      rule_.fraction[rule_.digits++] = static_cast<uint32_t>(rest * 0x1p32);
+    }
+  }
+
+  const Scale scale_;
+  const bool saturates_;
+  // The largest magnitude that the input types can give, and the largest whose exact result
+  // matters. All beyond that saturate, since no method's result ever falls as the product grows.
+  const double largest_product_;
+  const double product_;
+  const Rounding rounding_;
+  Rule& rule_;
+  Program& program_;
+};
 
 }  // namespace
-
-absl::StatusOr<DataType> ProductType(const TensorSpec& a, const TensorSpec& b,
-                                     const MultiplyOptions& options) {
-  ASSIGN_OR_RETURN(const std::vector<DataType> types, OutputTypes(a, b));
-  RETURN_IF_ERROR(CheckScale(options.scale, a));
-  const DataType type = options.output_dtype.value_or(types.front());
-  if (std::ranges::count(types, type) != 0) return type;
-  const auto name = [](std::string* out, DataType each) { absl::StrAppend(out, NameOf(each)); };
-  return Invalid("output_dtype is ", NameOf(type), "; ", NameOf(a.dtype), " times ",
-                 NameOf(b.dtype), " may give ", absl::StrJoin(types, " or ", name));
-}
 
 Rule DefineRule(DataType a, DataType b, const TensorSpec& output, const MultiplyOptions& options,
                 Program& program) {
   Rule rule = {.scale = options.scale,
-               .rounding = options.rounding,
-               .saturates = IsFloat(b) || options.overflow == Overflow::kSaturate ? 1 : 0,
-               .single_scale = static_cast<float>(options.scale)};
-  const char* method = "BY_FLOAT";
-  if (!IsFloat(b)) {
-    FitScale(output, rule);
-    const double product = LargestProduct(a, b, output.dtype, rule);
-    rule.rounding = QuickestRounding(rule, product);
-    rule.is_exact = IsPowerOfTwo(rule.single_scale) && product <= 0x1p53 ? 1 : 0;
-    method = QuickestMethod(rule, product);
-  }
+               .single_scale = static_cast<float>(options.scale),
+               .rounding = static_cast<int>(options.rounding),
+               .saturates = IsFloat(b) || options.overflow == Overflow::kSaturate ? 1 : 0};
+  const char* method =
+      IsFloat(b) ? "BY_FLOAT" : IntegerPlanner(a, b, output, options, rule, program).ChooseMethod();
   program.DefineType("A", a).DefineType("B", b).DefineType("OUT", output.dtype);
   program.Define("METHOD", method);
   return rule;

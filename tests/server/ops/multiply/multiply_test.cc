@@ -1,5 +1,6 @@
 #include "reference/multiply.h"
 
+#include <array>
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -50,11 +51,24 @@ Tensor Awkward(Random& random, const TensorSpec& spec) {
   return tensor;
 }
 
-// 24 random bits, or only a few, at a random size from 2^lowest to 2^highest.
+// As many random bits as a float64 or a float32 has, or only two, at a random size from 2^lowest to
+// 2^highest.
 double RandomScale(Random& random, int lowest, int highest) {
-  const int bits = RandomInt(random, 0, 1) == 0 ? 24 : 2;
-  return std::ldexp(RandomInt(random, 1 << (bits - 1), (1 << bits) - 1),
+  const int bits = std::array{53, 24, 2}[RandomInt(random, 0, 2)];
+  return std::ldexp(RandomInt(random, int64_t{1} << (bits - 1), (int64_t{1} << bits) - 1),
                     static_cast<int>(RandomInt(random, lowest, highest)) - bits);
+}
+
+// A fraction with a numerator and a denominator of any length, or the float64 next to one, which
+// puts many results just beside a tie or a whole number.
+double RandomFraction(Random& random, int numerator_bits) {
+  const auto of_bits = [&](int most) {
+    return static_cast<double>(RandomInt(random, 1, int64_t{1} << RandomInt(random, 1, most)));
+  };
+  const double numerator = of_bits(numerator_bits);
+  const double fraction = numerator / of_bits(16);
+  const int64_t side = RandomInt(random, 0, 5);
+  return side > 1 ? fraction : std::nextafter(fraction, side == 0 ? 0 : kInfinity);
 }
 
 // `shape` with some sizes set to 1 and some of the first axes left out.
@@ -90,8 +104,10 @@ class MultiplyTest : public testing::TestWithParam<KernelVariant> {
 
   // The usual scales and random ones, up to 2^highest.
   std::vector<double> Scales(int highest) {
-    std::vector<double> scales = {0,     1,       0.5,     0.04,    1.0 / 255,
-                                  65537, 0x1p-15, 0x1p-31, 0x1p-63, 0x1p-149};
+    std::vector<double> scales = {0,          1,           0.5,         0.04,  1.0 / 255,
+                                  1.0F / 255, 1.0 / 65535, 1.0 / 65537, 65537, 0x1p-15,
+                                  0x1p-31,    0x1p-63,     0x1p-149};
+    for (int i = 0; i < 24; ++i) scales.push_back(RandomFraction(random_, i < 18 ? 8 : 50));
     for (int i = 0; i < 12; ++i) scales.push_back(RandomScale(random_, -12, std::min(highest, 3)));
     for (int i = 0; i < 20; ++i) scales.push_back(RandomScale(random_, -66, std::min(highest, 40)));
     scales.push_back(RandomScale(random_, highest, highest));
@@ -131,7 +147,6 @@ TEST_P(MultiplyTest, RoundsNegativeProducts) {
   }
 }
 
-// The float32 nearest to 1/255 is a little above it, but not by enough to show.
 TEST_P(MultiplyTest, ScaleOf255thsDividesEveryPairOfBytes) {
   std::vector<uint8_t> bytes(256);
   std::iota(bytes.begin(), bytes.end(), 0);
@@ -147,6 +162,38 @@ TEST_P(MultiplyTest, ScaleOf255thsDividesEveryPairOfBytes) {
   }
 }
 
+TEST_P(MultiplyTest, ScaleOf255thsDividesEveryUint16TimesAByte) {
+  std::vector<uint16_t> words(65536);
+  std::iota(words.begin(), words.end(), 0);
+  std::vector<uint8_t> bytes(256);
+  std::iota(bytes.begin(), bytes.end(), 0);
+  for (const Rounding rounding : kRoundings) {
+    ASSERT_OK_AND_ASSIGN(const TensorResult result,
+                         client().Multiply(Tensor::Of({256, 1}, bytes), Tensor::Of({65536}, words),
+                                           {1.0 / 255, kSaturate, rounding}));
+    const uint16_t* product = result.output.tensor().As<uint16_t>().data();
+    const int half = rounding == kToZero ? 0 : 127;
+    int wrong = 0;
+    for (int a = 0; a < 256; ++a) {
+      for (int b = 0; b < 65536; ++b) wrong += *product++ != (a * b + half) / 255 ? 1 : 0;
+    }
+    EXPECT_EQ(wrong, 0);
+  }
+}
+
+TEST_P(MultiplyTest, AScaleMeansTheFractionThatItIsNearestTo) {
+  using testing::ElementsAre;
+  EXPECT_THAT(ProductOf<int32_t>(1000000000, 1, {0.1}), ElementsAre(100000000));
+  EXPECT_THAT(ProductOf<int32_t>(25, 1, {0.04, kSaturate, kToZero}), ElementsAre(1));
+  EXPECT_THAT(ProductOf<int32_t>(10, 1, {0.7, kSaturate, kToZero}), ElementsAre(7));
+  EXPECT_THAT(ProductOf<uint8_t>(5, 5, {0.1}), ElementsAre(2));
+  EXPECT_THAT(ProductOf<uint8_t>(5, 5, {0.1, kSaturate, kToNearestUp}), ElementsAre(3));
+  EXPECT_THAT(ProductOf<int32_t>(65535, 1, {1.0 / 65535, kSaturate, kToZero}), ElementsAre(1));
+  // These are taken exactly: the first is above 0.1, and the second below 1 / 65539.
+  EXPECT_THAT(ProductOf<uint8_t>(5, 5, {std::nextafter(0.1, 1)}), ElementsAre(3));
+  EXPECT_THAT(ProductOf<int32_t>(65539, 1, {1.0 / 65539, kSaturate, kToZero}), ElementsAre(0));
+}
+
 // The scales have ties up to the largest product and just beyond, or products just short of a whole
 // number that a float rounds up to it.
 TEST_P(MultiplyTest, EveryPairOfBytesRoundsExactly) {
@@ -156,7 +203,9 @@ TEST_P(MultiplyTest, EveryPairOfBytesRoundsExactly) {
   Tensor row = Tensor::Of({256}, bytes);
   for (const DataType type : {kUint8, kInt8}) {
     column.spec.dtype = row.spec.dtype = type;
-    for (const double scale : {0x5p-14, 0x5p-15, 0x5p-16, 0.04, 1.0 / 77, 0.7}) {
+    for (const double scale :
+         {0x5p-14, 0x5p-15, 0x5p-16, 0.04, 1.0 / 77, 0.7, 0.1, 1.0 / 510, 1.0 / 65534,
+          std::nextafter(0.1, 1), std::nextafter(1.0 / 3, 0), std::sqrt(2e-5)}) {
       for (const Rounding rounding : kRoundings) {
         ExpectAsReference(column, row, {scale, kSaturate, rounding});
       }
@@ -169,6 +218,8 @@ TEST_P(MultiplyTest, IntegersAreExact) {
     CheckArithmetic({type, type}, kSaturate, Scales(127));
     CheckArithmetic({type, type}, kWrap, Scales(type == kInt32 ? 60 : 6));
   }
+  CheckArithmetic({kInt32, kInt32}, kSaturate, {1e300});
+  CheckArithmetic({kInt32, kInt32}, kWrap, {1e300});
 }
 
 TEST_P(MultiplyTest, FixedPointIsExact) {
@@ -215,6 +266,12 @@ TEST_P(MultiplyTest, LayoutOfEmptyAndSingleResults) {
   CheckShapes({kUint8, kUint8}, {3, 1, 1}, {0, 5});
 }
 
+TEST_P(MultiplyTest, LayoutOfTheRuleForEachMethod) {
+  CheckArithmetic({kUint8, kUint8}, kSaturate, {0.1});
+  CheckArithmetic({kInt32, kInt32}, kSaturate, {0.1});
+  CheckArithmetic({kInt32, kInt32}, kWrap, {0.1, std::sqrt(1e-25)});
+}
+
 TEST_P(MultiplyTest, LayoutAroundTheSizesOfPacketsAndGroups) {
   for (const int64_t size : {15, 16, 17, 1919, 1920, 1921, 8191, 8192, 8193}) {
     CheckShapes({kUint8, kUint8}, {size}, {size});
@@ -248,6 +305,16 @@ TEST_P(MultiplyLongTest, EveryIntegerPairAndOutput) {
         CheckArithmetic({a, b, output}, kWrap, Scales(127));
       }
     }
+  }
+}
+
+TEST_P(MultiplyLongTest, ManyFractions) {
+  for (const Types types : {Types{kUint8, kUint8}, Types{kInt8, kInt8}, Types{kUint8, kUint16},
+                            Types{kInt16, kInt16}, Types{kInt32, kInt32}}) {
+    std::vector<double> scales(1000);
+    for (double& scale : scales) scale = RandomFraction(random_, 12);
+    CheckArithmetic(types, kSaturate, scales);
+    CheckArithmetic(types, kWrap, scales);
   }
 }
 
