@@ -186,11 +186,7 @@ def make_inputs(words, contents):
 
 
 def peer_milliseconds(bench, work):
-    """Importing is not timed."""
-    for module in cv2, faiss, csv:
-        with contextlib.suppress(ModuleNotFoundError):
-            importlib.import_module(module.name)
-    return 1e3 * bench.wall(work, warm_up=0, runs=1)
+    return 1e3 * bench.wall(work)
 
 
 def run(bench):
@@ -202,7 +198,7 @@ def run(bench):
             try:
                 make_inputs(case.split(), contents)
             except ModuleNotFoundError as missing:
-                print(f"{case}: skipped, with no {missing.name}")
+                print(f"{case}: skipped, with no {missing.name}", file=sys.stderr)
                 continue
             command = [BIN / "clserve", "--server", bench.server.address, *case.split()]
             peak = int(subprocess.check_output([sys.executable, "-Sc", PEAK, *command]))

@@ -1,24 +1,31 @@
 """Timers and the table of results for the benchmarks. See runner.py for how a module is written."""
 
+import importlib.util
 import json
 import math
 import re
 import statistics
 import subprocess
+import sys
 import time
 import traceback
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import clserve
 from launcher import BIN
 
 # In these units less is better; in any other, more.
-TIME_UNITS = ("s", "ms", "us")
+LESS_IS_BETTER = ("s", "ms", "us", "bytes")
 
 
 @dataclass
 class Row:
-    """A peer's entry is its figure, or a few words on why there is none."""
+    """A peer's entry is its figure, or a few words on why there is none.
+
+    A peer is timed around its whole call. If `ours` is the time in the server, `whole_call` is our
+    figure on the peers' terms, and only that is compared with theirs.
+    """
 
     case: str
     unit: str
@@ -26,12 +33,13 @@ class Row:
     peers: dict = field(default_factory=dict)
     target: float | None = None
     note: str = ""
+    whole_call: float | None = None
 
     @property
     def met(self):
         if self.target is None:
             return None
-        return self.ours <= self.target if self.unit in TIME_UNITS else self.ours >= self.target
+        return self.ours <= self.target if self.unit in LESS_IS_BETTER else self.ours >= self.target
 
     @property
     def lead(self):
@@ -39,17 +47,19 @@ class Row:
         figures = [figure for figure in self.peers.values() if not isinstance(figure, str)]
         if not figures:
             return None
-        return min(figures) / self.ours if self.unit in TIME_UNITS else self.ours / max(figures)
+        ours = self.whole_call or self.ours
+        return min(figures) / ours if self.unit in LESS_IS_BETTER else ours / max(figures)
 
     def cells(self):
-        peers = "; ".join(f"{name} {_figure(value)}" for name, value in self.peers.items())
+        peers = "; ".join(f"{name} {format_figure(value)}" for name, value in self.peers.items())
         verdict = {None: "", True: " met", False: " MISSED"}[self.met]
-        target = _figure(self.target) + verdict
-        lead = "" if self.lead is None else f"{_figure(self.lead)}x"
-        return [self.case, self.unit, _figure(self.ours), peers, lead, target, self.note]
+        target = format_figure(self.target) + verdict
+        lead = "" if self.lead is None else f"{format_figure(self.lead)}x"
+        ours = map(format_figure, [self.ours, self.whole_call])
+        return [self.case, self.unit, *ours, peers, lead, target, self.note]
 
 
-def _figure(value):
+def format_figure(value):
     if value is None:
         return ""
     if isinstance(value, str):
@@ -60,10 +70,14 @@ def _figure(value):
 def format_table(rows):
     """As Markdown, from the worst lead to the best, and then the rows without a peer."""
     ranked = sorted(rows, key=lambda row: math.inf if row.lead is None else row.lead)
-    lines = [["Case", "Unit", "clserve", "Peers", "Lead", "Target", "Note"]]
-    lines += [row.cells() for row in ranked]
+    lines = [["Case", "Unit", "clserve", "Whole call", "Peers", "Lead", "Target", "Note"]]
+    return markdown(lines + [row.cells() for row in ranked])
+
+
+def markdown(lines):
+    """A table whose first line is its header."""
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, ["-" * width for width in widths])
+    lines = [lines[0], ["-" * width for width in widths], *lines[1:]]
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
@@ -72,9 +86,13 @@ class Bench:
 
     `server` is a launcher.Server and `client` a Client of it. `gpu` says whether its first `device`
     is a GPU, `quick` asks for tiny inputs, and `peers` is false when they are to be skipped.
+    `server_flags` are those of the command line. `turns` is set while another build runs beside
+    this one: whatever is timed must then run in a `with bench.alone()`, as the timers here do.
     """
 
-    def __init__(self, server, *, cases="", peers=True, quick=False, seconds=0.3):
+    def __init__(
+        self, server, *, cases="", peers=True, quick=False, seconds=0.3, server_flags=(), turns=None
+    ):
         self.server = server
         self.client = clserve.Client(server.address)
         self.device = self.client.devices()[0]
@@ -82,6 +100,10 @@ class Bench:
         self.peers = peers
         self.quick = quick
         self.seconds = seconds
+        self.server_flags = server_flags
+        self.alone = turns.alone if turns else nullcontext
+        # With two turns for each figure, each build goes first once.
+        self._rounds = 2 if turns else 1
         self.rows = []
         self.failures = []
         self._cases = re.compile(cases, re.IGNORECASE)
@@ -90,14 +112,27 @@ class Bench:
         """Whether any of these was asked for. Ask before making a case's input."""
         return any(self._cases.search(case) for case in cases)
 
+    def wants_slow(self, case):
+        """Whether the pattern asks for this case by the word "slow"."""
+        return self.wants(f"{case}, slow") and not self.wants(case)
+
+    def has(self, module, case):
+        """Whether a module is installed that makes the input of `case`. If not, says so."""
+        found = importlib.util.find_spec(module) is not None
+        if not found:
+            print(f"{case}: skipped, with no {module}", file=sys.stderr)
+        return found
+
     def median(self, measure, *, warm_up=1, runs=3):
         """The median of what `measure()` returns over `runs` calls, or `seconds` if longer."""
         for _ in range(warm_up):
             measure()
         samples = []
-        end = time.perf_counter() + self.seconds
-        while len(samples) < runs or time.perf_counter() < end:
-            samples.append(measure())
+        for turn in range(1, self._rounds + 1):
+            with self.alone():
+                end = time.perf_counter() + self.seconds / self._rounds
+                while len(samples) < runs * turn / self._rounds or time.perf_counter() < end:
+                    samples.append(measure())
         return statistics.median(samples)
 
     def wall(self, work, **repeats):
@@ -150,23 +185,32 @@ class Bench:
 
     def load(self, **flags):
         """The report of that command, in which no call may fail."""
-        return json.loads(subprocess.check_output(self.load_command(max_error_rate=0, **flags)))
+        with self.alone():
+            return json.loads(subprocess.check_output(self.load_command(max_error_rate=0, **flags)))
 
-    def report(self, case, unit, ours, *, peers=None, target=None, speedup=None, note=""):
+    def report(
+        self, case, unit, ours, *, peers=None, whole_call=None, target=None, speedup=None, note=""
+    ):
         """Measures the peers, then prints and records a row, which it returns.
 
         `peers` maps names to functions that import the peer and return its figure in `unit`.
+        `whole_call` is such a function for clserve, which is needed if `ours` leaves out the RPC.
         `target` is a figure to reach, and `speedup` a ratio to the best peer; the harder counts.
         """
         asked = peers if peers and self.peers else {}
         figures = {name: self._measure_peer(case, name, peer) for name, peer in asked.items()}
-        is_time = unit in TIME_UNITS
+        whole = float(whole_call()) if figures and whole_call else None
+        is_time = unit in LESS_IS_BETTER
         targets = [] if target is None else [target]
         if speedup is not None:
-            measured = [figure for figure in figures.values() if not isinstance(figure, str)]
+            # The target is for `ours`, so the peers' figures are brought to its terms.
+            terms = ours / whole if whole else 1
+            measured = [
+                terms * figure for figure in figures.values() if not isinstance(figure, str)
+            ]
             targets += [figure / speedup if is_time else figure * speedup for figure in measured]
         hardest = (min if is_time else max)(targets, default=None)
-        row = Row(case, unit, float(ours), figures, hardest, note)
+        row = Row(case, unit, float(ours), figures, hardest, note, whole)
         self.rows.append(row)
         print("  ".join(filter(None, row.cells())), flush=True)
         return row

@@ -1,6 +1,7 @@
 """Histograms of resident data, beside CUB, CuPy and PyTorch, or OpenCV and NumPy on a CPU.
 
-Times are those of the kernels. On a GPU each is the mean of calls in a row, for the peers too.
+Our figure is the time in the kernels, and the peers are compared with our whole call. On a GPU each
+time is the mean of calls in a row, for the peers too.
 """
 
 import ctypes
@@ -14,7 +15,7 @@ import numpy as np
 
 import clserve
 from launcher import BIN
-from multiply import GPU_REPEATS, cuda_seconds
+from multiply import GPU_REPEATS, RepeatedStep, cuda_seconds, report
 
 SERVER_FLAGS = ["--profile"]
 FRAME = (2160, 3840)
@@ -187,7 +188,7 @@ def opencv_seconds(bench, case, values):
 def numpy_seconds(bench, case, values):
     bins = case.edge_values() if case.edges == "uneven" else case.bins
     bounds = (0, case.high) if case.edges == "even" else None
-    return bench.wall(lambda: np.histogram(values, bins, bounds), warm_up=0, runs=1)
+    return bench.wall(lambda: np.histogram(values, bins, bounds))
 
 
 def peers_of(bench, case):
@@ -213,41 +214,40 @@ def peers_of(bench, case):
     return {name: seconds for name, (seconds, can) in able.items() if can}
 
 
-def kernel_seconds(bench, case, values):
+def repeated_step(bench, case, values):
     """Also checks that each value is counted once."""
     resident, arguments = bench.client.upload(values), case.arguments()
     result = bench.client.histogram(resident, per_axis=case.per_axis, **arguments)
     assert result.counts.sum() == values.size, case.name
-    repeats = min(GPU_REPEATS if bench.gpu else 1, MAX_BINS_IN_REQUEST // result.counts.size)
-    pipeline = clserve.Pipeline()
-    for _ in range(repeats):
-        pipeline.histogram(resident, per_axis=case.per_axis, **arguments)
-    return bench.compute(partial(bench.client.run, pipeline, keep=True)) / repeats
+    return RepeatedStep(
+        bench,
+        lambda pipeline: pipeline.histogram(resident, per_axis=case.per_axis, **arguments),
+        repeats=min(GPU_REPEATS, MAX_BINS_IN_REQUEST // result.counts.size),
+        warm_up=1,
+    )
 
 
 def time_throughput(bench, case):
     values = case.make_input(
         min(case.size, 2**20 if bench.quick else 2**40 if bench.gpu else 2**25)
     )
-
-    def rate(seconds):
-        return values.nbytes / seconds(bench, case, values) / 1e9
-
     peers = peers_of(bench, case) if bench.peers else {}
-    bench.report(
-        case.name,
-        "GB/s",
-        rate(kernel_seconds),
-        peers={name: partial(rate, seconds) for name, seconds in peers.items()},
-        target=case.target if bench.gpu else None,
-        note=f"{values.nbytes / 2**20:,.4g} MiB",
-    )
+    timers = {name: partial(seconds, bench, case, values) for name, seconds in peers.items()}
+    step, note = repeated_step(bench, case, values), f"{values.nbytes / 2**20:,.4g} MiB"
+    report(bench, case.name, values.nbytes / 1e9, step, timers, case.target, note)
 
 
 def time_frame(bench, case):
     values = case.make_input(0)
-    peers = {"OpenCV": lambda: opencv_seconds(bench, case, values) * 1e3}
-    bench.report(case.name, "ms", kernel_seconds(bench, case, values) * 1e3, peers=peers, speedup=1)
+    step = repeated_step(bench, case, values)
+    bench.report(
+        case.name,
+        "ms",
+        step.in_kernels() * 1e3,
+        peers={"OpenCV": lambda: opencv_seconds(bench, case, values) * 1e3},
+        whole_call=lambda: step.whole_call() * 1e3,
+        speedup=1,
+    )
 
 
 def run(bench):

@@ -28,11 +28,11 @@ from clserve._wire import pb
 from interface_operations import Histogram, Knn, Multiply, Slice
 from launcher import BIN, Process
 from raw_stub import RawStub, array_of, inline, spec
+from service import STRIPES
 
 MIB = 1 << 20
 # Over TCP the libraries send larger inputs in streams, and so do the stubs here.
 INLINE_BYTES = 2 * MIB
-STRIPES = 8
 LARGE_BYTES = 10**8
 SIZES = {"1 KB": 10**3, "1 MB": 10**6, "100 MB": 10**8, "1 GB": 10**9, "10 GB": 10**10}
 # The rest are slow at the largest size.
@@ -149,7 +149,7 @@ class Case:
     def _run_watched(self, command):
         """The peak is polled, since the one that `wait` gives includes the parent's."""
         self.client_bytes = 0
-        with tempfile.TemporaryFile() as output:
+        with self.bench.alone(), tempfile.TemporaryFile() as output:
             process = subprocess.Popen(command, stdout=output, cwd=self.folder)
             while process.poll() is None:
                 self.client_bytes = max(self.client_bytes, resident_bytes(process.pid, "VmHWM"))
@@ -231,7 +231,8 @@ def peers_of(bench, operation):
 
     def peer(prepare):
         def milliseconds():
-            return bench.wall(prepare(*operation.inputs.values()), runs=1) * 1e3
+            inputs = list(operation.inputs.values())
+            return bench.wall(prepare(*inputs), runs=runs_for(inputs[0].nbytes)) * 1e3
 
         return functools.cache(milliseconds)
 
@@ -266,7 +267,7 @@ def wanted_cases(bench, operation, label, largest):
             continue
         if not largest or interface in LARGEST_BY_DEFAULT.get(operation, ()):
             names |= {interface: name} if bench.wants(name) else {}
-        elif bench.wants(f"{name}, slow") and not bench.wants(name):
+        elif bench.wants_slow(name):
             names[interface] = f"{name}, slow"
     return names
 

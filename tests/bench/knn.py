@@ -4,7 +4,7 @@ One case at a time varies n, d, k, the batch, the data, the metric or the type. 
 PyTorch on a GPU, and Faiss and scikit-learn on a CPU; they too keep their points between calls.
 A row times the whole call, from queries in shared memory to results on the host. A short call has
 a second row, "resident", with the server's own time for queries and results that stay on the
-device, beside the peer's on the same terms.
+device. The peer's are then on the device too, and it is compared with our whole call.
 """
 
 import gzip
@@ -12,7 +12,7 @@ import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,7 +20,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import clserve
-from knn_peers import as_searched, peers_for
+from knn_check import BLOCK_ROWS, check_neighbours
+from knn_peers import peers_for
 from launcher import BIN
 
 # By Zalando Research, under the MIT licence.
@@ -28,7 +29,6 @@ FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 # By the Sentence Transformers project, under the Apache 2.0 licence. Its token embeddings come from
 # the Hugging Face hub or its cache, or from the .npy file that $KNN_EMBEDDINGS names.
 EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-BLOCK_ROWS = 1 << 14
 # Calls of up to this many pairs are short.
 SHORT_PAIRS = 2e8
 
@@ -157,20 +157,7 @@ def of_kind(case, rows):
 
 
 def check_one_query(case, points, query, indices):
-    """The neighbours must be those of a float64 scan, but for swaps within rounding."""
-    query = as_searched(query[None].astype(np.float64), case.metric)[0]
-
-    def measure(first):
-        block = as_searched(points[first : first + BLOCK_ROWS].astype(np.float64), case.metric)
-        if case.metric == "inner_product":
-            return -np.einsum("ij,j->i", block, query)
-        block -= query
-        return np.einsum("ij,ij->i", block, block)
-
-    with ThreadPoolExecutor() as pool:
-        sums = np.concatenate(list(pool.map(measure, range(0, len(points), BLOCK_ROWS))))
-    nearest = np.sort(np.partition(sums, case.k - 1)[: case.k])
-    np.testing.assert_allclose(sums[indices], nearest, rtol=1e-5, err_msg=str(case))
+    check_neighbours(str(case), points, query, indices, metric=case.metric)
 
 
 def time_case(bench, name, case, points, uploaded, queries):
@@ -211,8 +198,13 @@ def time_case(bench, name, case, points, uploaded, queries):
     report(name, seconds, resident=False, target=case.target, speedup=case.speedup, note=note)
     if case.m * case.n <= SHORT_PAIRS and (bench.gpu or case.m == 1):
         on_device = bench.client.upload(queries)
-        seconds = bench.compute(lambda: ours(on_device, keep=True))
-        report(f"{name}, resident", seconds, resident=True)
+        kept = partial(ours, on_device, keep=True)
+        report(
+            f"{name}, resident",
+            bench.compute(kept),
+            resident=True,
+            whole_call=lambda: 1e3 * bench.wall(kept),
+        )
     if index is not None:
         index.release()
     return result.indices

@@ -2,9 +2,7 @@
 
 import numpy as np
 
-
-def as_searched(rows, metric):
-    return rows / np.linalg.norm(rows, axis=1, keepdims=True) if metric == "cosine" else rows
+from knn_check import as_searched
 
 
 def pytorch(bench, case, points):
@@ -31,6 +29,8 @@ def pytorch(bench, case, points):
             part = part.to(rows)
             taken = bench.wall(lambda: (search(part), torch.cuda.synchronize()))
         else:
+            # Like our queries in shared memory, these need no staging on their way to the device.
+            part = part.pin_memory()
             taken = bench.wall(lambda: [result.cpu() for result in search(part)])
         # It is as fast on part of a large batch.
         return taken * len(queries) / len(part)
@@ -44,7 +44,7 @@ def faiss_flat(bench, case, points):
     metric = faiss.METRIC_L2 if case.metric == "euclidean" else faiss.METRIC_INNER_PRODUCT
     rows = as_searched(points.astype(np.float32, copy=False), case.metric)
     return lambda queries, resident: bench.wall(
-        lambda: faiss.knn(queries.astype(np.float32), rows, case.k, metric), runs=2
+        lambda: faiss.knn(queries.astype(np.float32), rows, case.k, metric)
     )
 
 
@@ -55,7 +55,7 @@ def scikit_learn(bench, case, points):
 
     def seconds(queries, resident):
         part = queries[:256]
-        return bench.wall(lambda: model.kneighbors(part), runs=1) * len(queries) / len(part)
+        return bench.wall(lambda: model.kneighbors(part)) * len(queries) / len(part)
 
     return seconds
 

@@ -1,17 +1,19 @@
 """Searches in few dimensions, and the k-d tree's build, beside other k-d trees.
 
-The server chooses the algorithm. Inputs and results stay on the device, for the peers too.
+The server chooses the algorithm. Inputs and results stay on the device, for the peers too. Each
+is timed around its whole call, after a warm-up, and our answers are checked against a scan.
 """
 
 import functools
-import timeit
 from dataclasses import dataclass
 
 import numpy as np
 
 import clserve
+from knn_check import check_neighbours
 
 TREE = clserve.IndexOptions(algorithm="kd_tree")
+CHECKED_QUERIES = 4
 
 
 @dataclass(frozen=True)
@@ -143,12 +145,6 @@ def scipy_tree(points):
     )
 
 
-def best_seconds(work):
-    """Of one run if that is long, else the best of four."""
-    first = timeit.timeit(work, number=1)
-    return first if first > 0.03 else min(timeit.repeat(work, number=1, repeat=3))
-
-
 class Peer:
     """A library on one case. `build` takes points, and returns a function that searches them."""
 
@@ -163,22 +159,24 @@ class Peer:
 
         return cupy.asarray(array)
 
-    @functools.cached_property
-    def built(self):
-        """The search function, and the seconds that it took to build."""
-        points, searches = self.place(self.points), []
-        self.build(points[:100])(points[:1], 1, None)
-        seconds = best_seconds(lambda: searches.append(self.build(points)))
-        return searches[-1], seconds
-
     def build_ms(self):
-        return 1e3 * self.built[1]
+        points = self.place(self.points)
+        return 1e3 * self.bench.wall(lambda: self.build(points))
 
     def rate(self):
-        search, build_seconds = self.built
-        queries, case = self.place(self.queries), self.case
-        seconds = best_seconds(lambda: search(queries, case.k, case.max_distance))
-        return case.m / (seconds + case.one_off * build_seconds)
+        case, points, queries = self.case, self.place(self.points), self.place(self.queries)
+        built = None if case.one_off else self.build(points)
+        return case.m / self.bench.wall(
+            lambda: (built or self.build(points))(queries, case.k, case.max_distance)
+        )
+
+
+def check_answers(client, case, points, queries, result):
+    """Of the last query, and of a few more from all over the batch."""
+    every = np.s_[:: -(case.m // CHECKED_QUERIES + 1)]
+    found = client.slice(result.indices, every, keep=False)
+    for query, indices in zip(queries[every], found, strict=True):
+        check_neighbours(case.name(), points, query, indices, max_distance=case.max_distance)
 
 
 def measure(bench, case):
@@ -197,7 +195,10 @@ def measure(bench, case):
         return client.knn(index, our_queries, case.k, max_distance=case.max_distance, keep=True)
 
     seconds = bench.wall(search)
-    used = search().algorithm
+    result = search()
+    note = f"{result.algorithm}, {result.execution.compute_seconds * 1e3:.2f} ms on the device"
+    check_answers(client, case, points, queries, result)
+    del result
     bench.report(
         f"{name}: search",
         "queries/s",
@@ -205,7 +206,7 @@ def measure(bench, case):
         peers={peer: each.rate for peer, each in peers.items()},
         target=case.target,
         speedup=1,
-        note=f"{used}, {client.last_execution.compute_seconds * 1e3:.2f} ms on the device",
+        note=note,
     )
     if case.builds or case.build_target:
         bench.report(
@@ -220,6 +221,9 @@ def measure(bench, case):
 
 def run(bench):
     quick = [Case(2003, 3, 601, builds=True), Case(2003, 3, 7, kind="sphere", one_off=True)]
+    quick.append(Case(2003, 3, 7, max_distance=0.2))
     for case in quick if bench.quick else cases(bench.gpu):
-        if bench.wants(case.name()):
+        if bench.wants(case.name()) and (
+            case.kind != "pixels" or bench.has("skimage", case.name())
+        ):
             measure(bench, case)

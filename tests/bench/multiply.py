@@ -3,6 +3,8 @@
 On a GPU the inputs are ten 4K frames or more, and on a CPU one. PyTorch and NumPy have no scale or
 saturation, so they get the bare product. CuPy gets one fused kernel, which like OpenCV rounds to
 nearest through a float, whatever the case asks for.
+
+Our figure is the time in the kernels. The peers are compared with our whole call.
 """
 
 import math
@@ -107,13 +109,22 @@ def random_array(dtype, shape, sizes):
     return _values[dtype][:count].reshape(shape)
 
 
-def kernel_seconds(bench, add_step):
-    """The time of the step that `add_step(pipeline)` adds."""
-    repeats = GPU_REPEATS if bench.gpu else 1
-    pipeline = clserve.Pipeline()
-    for _ in range(repeats):
-        add_step(pipeline)
-    return bench.compute(lambda: bench.client.run(pipeline, keep=True), warm_up=3) / repeats
+class RepeatedStep:
+    """Times the step that `add_step(pipeline)` adds, as the mean of `repeats` in one pipeline."""
+
+    def __init__(self, bench, add_step, repeats=GPU_REPEATS, warm_up=3):
+        self._bench, self._warm_up = bench, warm_up
+        self._repeats = repeats if bench.gpu else 1
+        pipeline = clserve.Pipeline()
+        for _ in range(self._repeats):
+            add_step(pipeline)
+        self._run = lambda: bench.client.run(pipeline, keep=True)
+
+    def in_kernels(self):
+        return self._bench.compute(self._run, warm_up=self._warm_up) / self._repeats
+
+    def whole_call(self):
+        return self._bench.wall(self._run) / self._repeats
 
 
 def cuda_seconds(bench, work):
@@ -169,11 +180,19 @@ def cpu_peers(bench, case, a, b, output):
     return {"OpenCV": opencv} if fits_opencv else {"NumPy": numpy}
 
 
-def report(bench, name, gigabytes, seconds, timers, target=None):
-    """`timers` maps the peers' names to functions that return their seconds."""
+def report(bench, name, gigabytes, step, timers, target=None, note=""):
+    """`step` is a RepeatedStep, and `timers` has a function for each peer that gives its seconds."""
     peers = {peer: lambda timer=timer: gigabytes / timer() for peer, timer in timers.items()}
     target = target if bench.gpu else None
-    bench.report(name, "GB/s", gigabytes / seconds, peers=peers, target=target)
+    bench.report(
+        name,
+        "GB/s",
+        gigabytes / step.in_kernels(),
+        peers=peers,
+        whole_call=lambda: gigabytes / step.whole_call(),
+        target=target,
+        note=note,
+    )
 
 
 def measure(bench, name, case, a, b, target=None):
@@ -182,11 +201,11 @@ def measure(bench, name, case, a, b, target=None):
     output = product.dtype
     gigabytes = (a.nbytes + b.nbytes + math.prod(product.shape) * output.itemsize) / 1e9
     product.release()
-    seconds = kernel_seconds(bench, lambda pipeline: case.run(pipeline, x, y))
+    step = RepeatedStep(bench, lambda pipeline: case.run(pipeline, x, y))
+    timers = (gpu_peers if bench.gpu else cpu_peers)(bench, case, a, b, output)
+    report(bench, name, gigabytes, step, timers, target)
     x.release()
     y.release()
-    timers = (gpu_peers if bench.gpu else cpu_peers)(bench, case, a, b, output)
-    report(bench, name, gigabytes, seconds, timers, target)
 
 
 def run(bench):

@@ -54,10 +54,11 @@ def run(bench):
     if not bench.wants(case := f"at {OVERLOAD} times capacity"):
         return
     seconds = 1.5 if bench.gpu else 8
-    capacity = json.load(start_load(bench, seconds, concurrency=4).stdout)["throughput"]
-    load = start_load(bench, seconds, concurrency=64, rate=OVERLOAD * capacity)
-    refusals, small_calls = probe(bench, load)
-    report = json.load(load.stdout)
+    with bench.alone():
+        capacity = json.load(start_load(bench, seconds, concurrency=4).stdout)["throughput"]
+        load = start_load(bench, seconds, concurrency=64, rate=OVERLOAD * capacity)
+        refusals, small_calls = probe(bench, load)
+        report = json.load(load.stdout)
     note = f"of {capacity:.0f} calls/s; refused: {report['errors_by_code']}"
     bench.report(
         f"{case}, throughput kept", "%", 100 * report["throughput"] / capacity, target=90, note=note

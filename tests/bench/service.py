@@ -20,6 +20,8 @@ PEERS = Path(__file__).with_name("service_peers")
 SMALL_BYTES = 4096
 MANY_CLIENTS = 64
 MIB = 1 << 20
+# The most connections over which the libraries spread one transfer, by default.
+STRIPES = 8
 SHARE_OF_BARE_GRPC = 0.9
 SHARE_OF_CPP = 0.8
 
@@ -49,10 +51,17 @@ class Service:
         arrays = importlib.import_module("cupy" if self.bench.gpu else "numpy")
         return self._start(sys.executable, PEERS / "histogram_server.py", arrays.__name__)
 
-    def flight_client(self, size):
+    def flight_rate(self, direction, streams):
+        """Of `large_bytes` in all, over that many connections at once."""
         from service_peers import arrow_flight
 
-        return arrow_flight.Client(self._start(sys.executable, arrow_flight.__file__), size)
+        address = self._start(sys.executable, arrow_flight.__file__)
+        clients = [
+            arrow_flight.Client(address, self.large_bytes // streams) for _ in range(streams)
+        ]
+        move = getattr(arrow_flight.Client, direction)
+        with ThreadPoolExecutor(streams) as threads:
+            return self.rate(self.large_bytes, lambda: list(threads.map(move, clients)))
 
     def load(self, op, shape, data, clients=1, server=None):
         """The report of clserve-load, on clserved unless `server` is a peer's address."""
@@ -106,10 +115,8 @@ def one_transfer(service, direction):
         return
     ours = service.load_rate(direction, size, "stream")
 
-    def flight():
-        return service.rate(size, getattr(service.flight_client(size), direction))
-
-    bench.report(case, "GB/s", ours, peers={"Arrow Flight": flight}, target=service.on_gpu(5))
+    peers = {f"Arrow Flight in {STRIPES} streams": lambda: service.flight_rate(direction, STRIPES)}
+    bench.report(case, "GB/s", ours, peers=peers, target=service.on_gpu(5))
     python_transfer(service, case, direction, "stream", ours)
 
 
@@ -126,20 +133,8 @@ def eight_clients(service):
         return
     clients, size = 8, service.large_bytes // 8
 
-    def flight():
-        connections = [service.flight_client(size) for _ in range(clients)]
-        with ThreadPoolExecutor(clients) as threads:
-            return service.rate(
-                clients * size, lambda: list(threads.map(lambda c: c.upload(), connections))
-            )
-
-    def python_server():
-        # It has no Upload, so it is sent histograms of large messages.
-        server = service.python_server()
-        return service.load_rate("histogram", min(size, 8 * MIB), "inline", clients, server)
-
     ours = service.load_rate("upload", size, "inline", clients)
-    peers = {"Arrow Flight": flight, service.python_server_name: python_server}
+    peers = {"Arrow Flight": lambda: service.flight_rate("upload", clients)}
     service.bench.report(case, "GB/s", ours, peers=peers, target=service.on_gpu(10))
 
 
@@ -188,7 +183,8 @@ def frame_histogram(service):
 def photograph(service):
     """A retina, 1411 pixels square and in colour: crop, darken towards the edges, count."""
     bench, client = service.bench, service.bench.client
-    if not bench.wants(case := "photograph through slice, multiply and histogram, Python"):
+    case = "photograph through slice, multiply and histogram, Python"
+    if not bench.wants(case) or not bench.has("skimage", case):
         return
     from skimage import data
 

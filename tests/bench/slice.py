@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from multiply import cuda_seconds, kernel_seconds, random_array, report, sizes_for
+from multiply import RepeatedStep, cuda_seconds, random_array, report, sizes_for
 
 SERVER_FLAGS = ["--profile"]
 # Type, shape (see multiply.py), index, and the target on an H100.
@@ -98,10 +98,10 @@ def cpu_peers(bench, values, index):
 
 def measure(bench, name, values, index, target=None):
     resident = bench.client.upload(values)
-    seconds = kernel_seconds(bench, lambda pipeline: pipeline.slice(resident, index))
-    resident.release()
+    step = RepeatedStep(bench, lambda pipeline: pipeline.slice(resident, index))
     timers = (gpu_peers if bench.gpu else cpu_peers)(bench, values, index)
-    report(bench, name, values[index].nbytes / 1e9, seconds, timers, target)
+    report(bench, name, values[index].nbytes / 1e9, step, timers, target)
+    resident.release()
 
 
 def run(bench):

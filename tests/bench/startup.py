@@ -14,10 +14,11 @@ from launcher import Server
 SERVER_FLAGS = ["--warm-up=false"]
 
 
-def timed(work):
-    start = time.perf_counter()
-    result = work()
-    return time.perf_counter() - start, result
+def timed(bench, work):
+    with bench.alone():
+        start = time.perf_counter()
+        result = work()
+        return time.perf_counter() - start, result
 
 
 def first_calls(client):
@@ -40,11 +41,11 @@ def start_and_first_calls(bench):
     with tempfile.TemporaryDirectory() as cache:
         env = {"POCL_CACHE_DIR": cache, "CUDA_CACHE_PATH": cache}
         for state in "cold", "cached":
-            seconds, server = timed(lambda: Server(env=env))
+            seconds, server = timed(bench, lambda: Server(env=env))
             with server, clserve.Client(server.address) as client:
                 bench.report(f"start, {state}", "s", seconds)
                 for name, call in first_calls(client).items():
-                    first, _ = timed(call)
+                    first, _ = timed(bench, call)
                     note = f"then {1e3 * bench.wall(call):.3g}"
                     bench.report(f"first {name}, {state}", "ms", 1e3 * first, note=note)
 
@@ -62,7 +63,7 @@ def stored_index(bench):
         Server("--data-dir", bench.server.data_dir) as server,
         clserve.Client(server.address) as client,
     ):
-        seconds, _ = timed(lambda: client.knn("stored", points[:1], k=10))
+        seconds, _ = timed(bench, lambda: client.knn("stored", points[:1], k=10))
         bench.report(f"{case}, loaded for its first search", "ms", 1e3 * seconds)
 
 

@@ -4,19 +4,24 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
+from baseline import compare, format_comparison
 from harness import Bench
-from launcher import ROOT
+from knn_check import check_neighbours
+from launcher import BIN, ROOT
+
+
+def quick_rows(folder, *arguments):
+    options = ["--quick", "--seconds=0.05", "--server-flags=--warm-up=false"]
+    command = [sys.executable, ROOT / "tests/bench/runner.py", *options, *arguments]
+    subprocess.run([*command, "--json", folder / "rows"], check=True)
+    return json.loads((folder / "rows").read_text())["rows"]
 
 
 def test_runs_the_cases_asked_for(tmp_path):
-    options = ["--quick", "--no-peers", "--seconds=0.05", "--server-flags=--warm-up=false"]
-    selection = ["service", "-k", "one client|download over TCP", "--json", tmp_path / "rows"]
-    subprocess.run(
-        [sys.executable, ROOT / "tests/bench/runner.py", *options, *selection], check=True
-    )
-    rows = json.loads((tmp_path / "rows").read_text())["rows"]
+    rows = quick_rows(tmp_path, "service", "--no-peers", "-k", "one client|download over TCP")
     assert [(row["case"], row["unit"]) for row in rows] == [
         ("4 KiB histogram, one client", "us"),
         ("4 KiB histogram, one client, Python", "us"),
@@ -34,3 +39,41 @@ def test_a_speedup_is_over_the_best_peer(server, unit, target, met, lead):
     row = bench.report("case", unit, 9, peers=peers, target=5, speedup=2)
     assert (row.target, row.met, row.peers["absent"]) == (target, met, "no no_such_peer")
     assert row.lead == lead
+
+
+def test_a_time_in_the_server_is_never_set_against_a_peer(server):
+    peers = {"peer": lambda: 4}
+    row = Bench(server).report("case", "ms", 1, peers=peers, whole_call=lambda: 8, speedup=1)
+    assert (row.ours, row.lead, row.met) == (1, 0.5, False)
+
+
+def test_compares_two_builds(tmp_path):
+    other = ["--baseline", BIN, "--baseline-python", ROOT / "client/python"]
+    rows = quick_rows(tmp_path, "service", "-k", "one client", *other)
+    assert [row["speed"] for row in rows] == [row["baseline"] / row["ours"] for row in rows]
+    assert len(rows) == 2
+
+
+def test_a_comparison_starts_with_what_is_missing_or_slower():
+    def rows(**figures):
+        return [{"case": case, "unit": case, "ours": figure} for case, figure in figures.items()]
+
+    records = compare(rows(rate=4, ms=4, s=1), rows(rate=2, ms=2, us=1, s=1))
+    lines = format_comparison(records).splitlines()[2:]
+    assert [line.replace("|", " ").split()[-1] for line in lines] == [
+        "MISSING",
+        "SLOWER",
+        "1.00x",
+        "2.00x",
+    ]
+
+
+@pytest.mark.parametrize("wrong", [[0, 2, -1], [1, 0, -1], [0, 0, -1], [0, -1, -1], [0, 1, 2]])
+def test_wrong_neighbours_are_noticed(wrong):
+    def check(indices):
+        points = np.array([[1.0], [2.0], [3.0]])
+        check_neighbours("case", points, np.zeros(1), np.array(indices), max_distance=2.5)
+
+    check([0, 1, -1])
+    with pytest.raises(AssertionError):
+        check(wrong)
