@@ -2,6 +2,7 @@
 
 import pkgutil
 
+from ._arrays import ConversionError
 from ._client import Client
 from ._errors import (
     AbortedError,
@@ -20,7 +21,7 @@ from ._errors import (
 from ._neighbors import NearestNeighbors
 from ._options import IndexOptions, IntegerBins
 from ._pipeline import Pipeline
-from ._records import Device, Execution, ServerInfo
+from ._records import Device, Execution, Residence, ServerInfo
 from ._results import HistogramResult, KnnResult
 from ._values import DeviceArray, FixedPoint, Index, StepOutput
 
@@ -31,6 +32,7 @@ __all__ = [
     "AbortedError",
     "AlreadyExistsError",
     "Client",
+    "ConversionError",
     "DataLossError",
     "DeadlineExceededError",
     "Device",
@@ -49,6 +51,7 @@ __all__ = [
     "NotFoundError",
     "PermissionDeniedError",
     "Pipeline",
+    "Residence",
     "ResourceExhaustedError",
     "ServerInfo",
     "StepOutput",

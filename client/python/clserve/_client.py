@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-import operator
+import dataclasses
+import math
 import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
-from . import _changes, _steps, _transfer
+from . import _batches, _changes, _steps, _transfer
+from ._arrays import convert, whole_number
+from ._binning import Bins, Range
 from ._connection import Connection
 from ._credentials import PemFile, load_credentials
 from ._exchange import Exchange
@@ -22,16 +25,17 @@ from ._options import (
     IndexOptions,
     Overflow,
     Rounding,
+    check_keywords,
     decode_index_options,
     encode_index_options,
 )
 from ._pipeline import Pipeline, check_outputs_belong
-from ._records import Device, Execution, ServerInfo, from_message
+from ._records import Device, Execution, Residence, ServerInfo, from_message
 from ._results import HistogramResult, KnnResult
 from ._session import Session
-from ._steps import Axes, Bins, Range, Step
-from ._values import DeviceArray, FixedPoint, Index, Input, Key, StepOutput, host_tensor, operand
-from ._wire import DTYPES, HostArray, HostTensor, Message, Spec, dtype_number, embed, pb
+from ._steps import Axes, Columns, Step
+from ._values import DeviceArray, Index, Input, Key, StepOutput, host_tensor, operand
+from ._wire import DTYPES, SENT_AS, HostArray, Message, embed, pb
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -40,6 +44,38 @@ if TYPE_CHECKING:
 Output: TypeAlias = Any
 
 _DEFAULT_TARGET = "localhost:50051"
+_INDEXES_PER_PAGE = 1000
+
+
+def _name_of(index: str | Index) -> str:
+    return index.name if isinstance(index, Index) else index
+
+
+def _is_unnamed(name: str) -> bool:
+    return name.startswith("@")
+
+
+def _condition(if_generation: int | None) -> Message:
+    if if_generation is None:
+        return None
+    return pb.Change(if_generation=whole_number(if_generation, "if_generation", range(2**64)))
+
+
+def _read_index(index: Message) -> Index:
+    return Index(
+        index.name,
+        index.generation,
+        DTYPES.get(index.dtype),
+        index.rows,
+        index.dimensions,
+        decode_index_options(index.options),
+        index.has_ids,
+        index.error,
+        tuple(index.columns),
+        tuple(from_message(Residence, residence) for residence in index.residences),
+        index.host_bytes,
+        index.disk_bytes,
+    )
 
 
 class Client:
@@ -76,13 +112,31 @@ class Client:
     ) -> None:
         if retries < 0 or stripes < 1:
             raise ValueError(f"retries is {retries} and stripes {stripes}; the least are 0 and 1")
+        check_keywords("Client", defaults)
         Call(**defaults)
         self.target = target or os.environ.get("CLSERVE_SERVER") or _DEFAULT_TARGET
         credentials = load_credentials(self.target, token, tls, tls_ca, tls_cert, tls_key, insecure)
         self._defaults = defaults
-        self._session = Session(Connection(self.target, credentials, retries), stripes)
+        target = self.target
+        self._connect: Callable[[], Session] = lambda: Session(
+            Connection(target, credentials, retries), stripes
+        )
+        self._open()
+
+    def _open(self) -> None:
+        self._process = os.getpid()
+        self._session = self._connect()
         self._this_thread = threading.local()
         weakref.finalize(self, self._session.leases.stop)
+
+    def _for_this_process(self) -> Client:
+        """This Client or, after a fork, a new one with the same settings."""
+        if self._process == os.getpid():
+            return self
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__)
+        twin._open()
+        return twin
 
     def close(self) -> None:
         """Releases every DeviceArray and unnamed Index of this client, and disconnects."""
@@ -125,7 +179,7 @@ class Client:
         There is one histogram for each index of the axes in `per_axis`.
         """
         step = _steps.histogram(values, bins, range, per_axis)
-        result: HistogramResult[Output] = self._run_step(step, keep, call)
+        result: HistogramResult[Output] = self._run_step(step, keep, self._start("histogram", call))
         return result
 
     def multiply(
@@ -141,13 +195,14 @@ class Client:
         **call: Unpack[CallOptions],
     ) -> Output:
         """`a * b * scale`, broadcast. By default a DeviceArray comes out if one went in."""
-        return self._run_step(_steps.multiply(a, b, scale, dtype, overflow, rounding), keep, call)
+        step = _steps.multiply(a, b, scale, dtype, overflow, rounding)
+        return self._run_step(step, keep, self._start("multiply", call))
 
     def slice(
         self, values: Input, key: Key, *, keep: bool | None = None, **call: Unpack[CallOptions]
     ) -> Output:
         """`values[key]` by basic indexing. By default a DeviceArray comes out if one went in."""
-        return self._run_step(_steps.strided_slice(values, key), keep, call)
+        return self._run_step(_steps.strided_slice(values, key), keep, self._start("slice", call))
 
     def knn(
         self,
@@ -157,15 +212,19 @@ class Client:
         *,
         max_distance: float | None = None,
         options: IndexOptions | None = None,
+        query_columns: Columns = None,
+        point_columns: Columns = None,
         keep: bool = False,
         **call: Unpack[CallOptions],
     ) -> KnnResult[Output]:
         """The exact `k` nearest of `points`: an Index, its name, or an array with `options`.
 
-        Neighbours beyond `max_distance` come back as index -1 at infinite distance.
+        Places with no neighbour, or none within `max_distance`, have index -1 at infinite distance.
+        Coordinates are matched by name if both sides have names, and otherwise by position.
+        `query_columns` and `point_columns` give names to an array, or replace a frame's.
         """
-        step = _steps.knn(points, queries, k, max_distance, options)
-        result: KnnResult[Output] = self._run_step(step, keep, call)
+        step = _steps.knn(points, queries, k, max_distance, options, query_columns, point_columns)
+        result: KnnResult[Output] = self._run_step(step, keep, self._start("knn", call))
         return result
 
     def run(
@@ -180,14 +239,14 @@ class Client:
 
         `returns` picks another step by one of its outputs, or several, which gives a list.
         """
-        steps = pipeline.steps
+        steps = pipeline.current_steps()
         if not steps:
             raise ValueError("the pipeline has no steps")
         outputs = [returns] if isinstance(returns, StepOutput) else list(returns or ())
         check_outputs_belong(pipeline, outputs)
         wanted = [output.step for output in outputs] or [len(steps) - 1]
         distinct = list(dict.fromkeys(wanted))
-        options = self._start(call)
+        options = self._start("run", call)
 
         def attempt() -> dict[int, Any]:
             exchange = Exchange(self, self._session, options)
@@ -210,15 +269,19 @@ class Client:
             return [results[output.step] for output in outputs]
         return results[wanted[0]]
 
-    def upload(self, values: ArrayLike | FixedPoint, **call: Unpack[CallOptions]) -> DeviceArray:
+    def upload(self, values: Input, **call: Unpack[CallOptions]) -> DeviceArray:
         """Copies an array to the server, where it stays for as long as the result lives."""
-        tensor, session, options = host_tensor(values, "values"), self._session, self._start(call)
+        tensor, session, options = (
+            host_tensor(values, "values"),
+            self._session,
+            self._start("upload", call),
+        )
         lease = session.with_fallback(options, _transfer.upload, session, tensor, options)
         return DeviceArray(self, lease, tensor.spec)
 
     def download(self, values: DeviceArray, **call: Unpack[CallOptions]) -> HostArray:
         """`numpy.asarray(values)`, with a call's options."""
-        session, options = self._session, self._start(call)
+        session, options = self._session, self._start("download", call)
         return session.with_fallback(
             options, _transfer.download, session, values.handle, values.spec, options
         )
@@ -228,14 +291,25 @@ class Client:
     ) -> HostArray:
         """An uninitialised array that the server reads with no copy, as it does contiguous views.
 
-        Raises FailedPreconditionError if the server is on another host.
+        A structured `dtype` whose fields have one type gives it column names. Raises
+        FailedPreconditionError if the server is on another host.
         """
-        sizes = tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
-        if any(size < 0 for size in sizes):
-            raise ValueError(f"shape is {shape}; no size may be negative")
-        spec = Spec(DTYPES[dtype_number(dtype, "the array")], sizes)
-        session, options = self._session, self._start(call)
-        return spec.view(np.asarray(session.lend(spec.nbytes, options)))
+        return self._lend(shape, np.dtype(dtype), self._start("shared_array", call))
+
+    def share(self, values: Input, **call: Unpack[CallOptions]) -> HostArray:
+        """A `shared_array` that holds a copy of `values`.
+
+        A table with column names gives a structured array, which keeps them.
+        """
+        options = self._start("share", call)
+        array, columns, _ = convert(values, "values")
+        dtype = SENT_AS[array.dtype]
+        if columns:
+            shared = self._lend(array.shape[:-1], np.dtype([(c, dtype) for c in columns]), options)
+        else:
+            shared = self._lend(array.shape, dtype, options)
+        shared.reshape(-1).view(dtype).reshape(array.shape)[...] = array
+        return shared
 
     def create_index(
         self,
@@ -244,56 +318,101 @@ class Client:
         *,
         options: IndexOptions | None = None,
         ids: Input | None = None,
+        columns: Columns = None,
         replace: bool = False,
+        if_generation: int | None = None,
         **call: Unpack[CallOptions],
     ) -> Index:
-        """Prepares `points`, of shape `[n, d]`, for searches, which return `ids` in place of rows.
+        """Prepares `points`, of shape `[n, d]`, for searches. It is made whole or not at all.
 
-        A named index is stored durably; an unnamed one lives as long as the result.
+        Args:
+            points: an array, or an iterator of batches of rows, which is read once.
+            name: stores the index durably. Without one, it lives as long as the result.
+            ids: what searches return in place of rows. With batches, one array or an iterator.
+            columns: a name for each coordinate, by default those of a table of points.
+            replace: take the place of an index that has the name.
+            if_generation: raise AbortedError unless that index is at this generation, where 0
+                means that there is none.
         """
-        source, settings = operand(points, "points"), self._start(call)
-        keys = None if ids is None else operand(ids, "ids")
-        if isinstance(keys, HostTensor) and np.can_cast(keys.spec.dtype, np.int64):
-            keys = host_tensor(keys.array.astype(np.int64, copy=False), "ids")
+        session, settings = self._session, self._start("create_index", call)
         request = pb.CreateIndexRequest(
-            name=name, options=encode_index_options(options), replace=replace
+            name=name,
+            options=encode_index_options(options),
+            replace=replace,
+            change=_condition(if_generation),
         )
-        response = _changes.create_index(self, self._session, settings, request, source, keys)
+        if isinstance(points, Iterator):
+            first, batches = _batches.read(points, ids)
+            request.columns.extend(_steps.columns_of(first, columns, "columns"))
+            return self._index(
+                _changes.create_index_from_batches(session, settings, request, batches)
+            )
+        source = operand(points, "points")
+        request.columns.extend(_steps.columns_of(source, columns, "columns"))
+        keys = None if ids is None else _batches.whole_ids(ids)
+        response = _changes.create_index(self, session, settings, request, source, keys)
         execution = self._record(response) if response.HasField("execution") else None
         return self._index(response.index, execution)
 
-    def delete_index(self, name: str | Index, **call: Unpack[CallOptions]) -> None:
-        name = name.name if isinstance(name, Index) else name
-        _changes.delete_index(self._session, self._start(call), pb.DeleteIndexRequest(name=name))
+    def get_index(self, name: str | Index, **call: Unpack[CallOptions]) -> Index:
+        """The index as it is now: its rows, generation, options, where it resides and its cost."""
+        session, request = self._session, pb.GetIndexRequest(name=_name_of(name))
+        ask = session.ask_home if _is_unnamed(request.name) else session.ask
+        index = _read_index(ask("GetIndex", request, self._start("get_index", call)).index)
+        if isinstance(name, Index):
+            return dataclasses.replace(index, _lease=name._lease, _client=name._client)
+        return index
 
-    def list_indexes(self, **call: Unpack[CallOptions]) -> list[Index]:
-        """Every named index, by name."""
-        options, request, indexes = self._start(call), pb.ListIndexesRequest(), []
+    def delete_index(
+        self, name: str | Index, *, if_generation: int | None = None, **call: Unpack[CallOptions]
+    ) -> None:
+        """With `if_generation`, raises AbortedError unless the index is at that generation."""
+        request = pb.DeleteIndexRequest(name=_name_of(name), change=_condition(if_generation))
+        _changes.delete_index(self._session, self._start("delete_index", call), request)
+
+    def list_indexes(self, prefix: str = "", **call: Unpack[CallOptions]) -> list[Index]:
+        """Every named index whose name starts with `prefix`, by name."""
+        options, indexes = self._start("list_indexes", call), []
+        request = pb.ListIndexesRequest(prefix=prefix, page_size=_INDEXES_PER_PAGE)
         while True:
             page = self._session.ask("ListIndexes", request, options)
-            indexes += [self._index(index) for index in page.indexes]
+            indexes += [_read_index(index) for index in page.indexes]
             if not page.next_page_token:
                 return indexes
             request.page_token = page.next_page_token
 
     def devices(self, **call: Unpack[CallOptions]) -> list[Device]:
-        response = self._session.ask_home("ListDevices", pb.ListDevicesRequest(), self._start(call))
+        options = self._start("devices", call)
+        response = self._session.ask_home("ListDevices", pb.ListDevicesRequest(), options)
         return [from_message(Device, device) for device in response.devices]
 
     def server_info(self, **call: Unpack[CallOptions]) -> ServerInfo:
-        return from_message(ServerInfo, self._session.server_info(self._start(call)))
+        return from_message(ServerInfo, self._session.server_info(self._start("server_info", call)))
 
-    def _start(self, call: CallOptions) -> Call:
+    def _start(self, method: str, call: CallOptions) -> Call:
+        if call:
+            check_keywords(f"Client.{method}", call)
         self._session.connection.check_usable()
         return Call(**self._defaults | call)
+
+    def _lend(self, shape: object, dtype: np.dtype[Any], options: Call) -> HostArray:
+        given = convert(shape, "shape").array.ravel().tolist()
+        sizes = [whole_number(size, "a size in shape") for size in given]
+        if any(size < 0 for size in sizes):
+            raise ValueError(f"shape is {shape}; no size may be negative")
+        fields = {dtype[name] for name in dtype.names or ()} or {dtype}
+        if len(fields) > 1 or not fields <= SENT_AS.keys():
+            raise TypeError(f"dtype is {dtype}; it must be one type of booleans or numbers")
+        memory = self._session.lend(math.prod(sizes) * dtype.itemsize, options)
+        little_endian = SENT_AS.get(dtype, dtype.newbyteorder("<"))
+        return np.ndarray(sizes, little_endian, np.asarray(memory))
 
     def _record(self, response: Message) -> Execution:
         execution = from_message(Execution, response.execution)
         self._this_thread.execution = execution
         return execution
 
-    def _run_step(self, step: Step, keep: bool | None, call: CallOptions) -> Any:
-        options = self._start(call)
+    def _run_step(self, step: Step, keep: bool | None, options: Call) -> Any:
         if keep is None:
             keep = DeviceArray in map(type, step.inputs.values())
 
@@ -306,18 +425,10 @@ class Client:
 
         return self._session.with_fallback(options, attempt)
 
-    def _index(self, index: Message, execution: Execution | None = None) -> Index:
-        leased = index.name.startswith("@")
-        return Index(
-            index.name,
-            index.generation,
-            DTYPES.get(index.dtype),
-            index.rows,
-            index.dimensions,
-            decode_index_options(index.options),
-            index.has_ids,
-            index.error,
-            execution,
-            self._session.leases.hold(index.name, index.lease_seconds) if leased else None,
-            self if leased else None,
-        )
+    def _index(self, created: Message, execution: Execution | None = None) -> Index:
+        """An index that this client has just made, and so must renew if it is unnamed."""
+        index = dataclasses.replace(_read_index(created), execution=execution)
+        if not _is_unnamed(index.name):
+            return index
+        lease = self._session.leases.hold(index.name, created.lease_seconds)
+        return dataclasses.replace(index, _lease=lease, _client=self)

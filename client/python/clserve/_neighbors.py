@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
-from typing import Any, Literal
+import os
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
+from ._arrays import whole_number
 from ._client import Client
+from ._errors import FailedPreconditionError, NotFoundError
 from ._options import Algorithm, CallOptions, IndexOptions, Metric, Splitting
-from ._values import Index
-from ._wire import HostArray
+from ._values import Index, Input, host_tensor
+from ._wire import HostArray, HostTensor
 
 # scikit-learn's and bufferkdtree's names. Every algorithm gives the same answer.
 _ALGORITHMS: dict[str, Algorithm | None] = {
@@ -49,28 +52,27 @@ def _choose(field: str, value: str | None, accepted: dict[Any, Any]) -> Any:
     return accepted[value]
 
 
-def _matrix(values: ArrayLike) -> HostArray:
-    if hasattr(values, "toarray"):
-        raise TypeError("X is sparse; it must be dense, such as X.toarray()")
-    array = np.asarray(values)
-    if array.dtype.kind in "bO":
-        array = array.astype(np.float64)
-    if array.ndim != 2:
-        raise ValueError(f"X has shape {array.shape}; it must be [samples, features]")
-    return array
+def _matrix(values: Input) -> HostTensor:
+    matrix = host_tensor(values, "X")
+    if matrix.array.ndim != 2:
+        raise ValueError(f"X has shape {matrix.array.shape}; it must be [samples, features]")
+    return matrix
 
 
-def _column_names(values: object) -> list[str] | None:
-    """Those of a data frame, unless they are only its default numbers."""
-    names = list(getattr(values, "columns", ()))
-    return names if names and all(isinstance(name, str) for name in names) else None
+class _Remote(NamedTuple):
+    """The fitted points' index, and the process that can use it."""
+
+    client: Client
+    points: Index
+    process: int
 
 
 class NearestNeighbors:
     """Exact nearest neighbours, with the interface of `sklearn.neighbors.NearestNeighbors`.
 
     It is also a transformer like `KNeighborsTransformer`, so it can feed an estimator that has
-    `metric="precomputed"`. Like theirs, it keeps a reference to the array given to `fit`.
+    `metric="precomputed"`. It keeps a copy of the fitted points, and builds its index again from
+    that after a restart of the server, a fork or unpickling.
 
     Args:
         n_neighbors: the default for searches.
@@ -117,7 +119,7 @@ class NearestNeighbors:
         self.n_jobs = n_jobs
         self.verbose = verbose
 
-    def fit(self, X: ArrayLike, y: object = None) -> NearestNeighbors:
+    def fit(self, X: Input, y: object = None) -> NearestNeighbors:
         """Builds an index of the rows of `X` on the server. `y` is ignored."""
         if self.metric == "minkowski" and self.p != 2:
             raise ValueError(f"p is {self.p}; the only Minkowski metric supported is p=2")
@@ -131,16 +133,23 @@ class NearestNeighbors:
             self.tree_depth,
         )
         dtype = _choose("float_type", self.float_type, {None: None, "float": "f4", "double": "f8"})
-        points = np.asarray(_matrix(X), dtype)
-        self._remote: tuple[Client, Index] | None = self._build(points, options)
-        self._points, self._options, self._columns = points, options, _column_names(X)
+        spec, given = _matrix(X)
+        if not len(given):
+            raise ValueError(f"X has shape {given.shape}; it must have at least 1 sample")
+        # scikit-learn gives float64 distances between booleans.
+        points = np.array(given, dtype or ("f8" if given.dtype == bool else None), order="C")
+        self._remote: _Remote | None = self._build(points, options, spec.columns)
+        self._points, self._options, self._columns = points, options, spec.columns
+        self.__dict__.pop("feature_names_in_", None)
+        if spec.columns:
+            self.feature_names_in_ = np.array(spec.columns, object)
         self.n_samples_fit_, self.n_features_in_ = points.shape
         self.effective_metric_ = options.metric
         return self
 
     def kneighbors(
         self,
-        X: ArrayLike | None = None,
+        X: Input | None = None,
         n_neighbors: int | None = None,
         return_distance: bool = True,
     ) -> Any:
@@ -148,26 +157,17 @@ class NearestNeighbors:
 
         Without `X`, each fitted point's neighbours other than itself.
         """
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError("this NearestNeighbors is not fitted yet; call fit first")
-        k = self.n_neighbors if n_neighbors is None else n_neighbors
-        most = self.n_samples_fit_ - (X is None)
-        if not 1 <= k <= most:
-            raise ValueError(f"n_neighbors is {k}; it must be from 1 to {most}")
-        columns = _column_names(X)
-        if columns and self._columns and columns != self._columns:
-            raise ValueError(
-                f"X has the columns {columns}; they must be {self._columns}, as in fit"
-            )
+        k = self._checked_count(n_neighbors, without_self=X is None)
         if X is None:
             indices, distances = self._search_without_self(k)
         else:
-            indices, distances = self._search(_matrix(X), k)
+            spec, queries = _matrix(X)
+            indices, distances = self._search(queries, spec.columns, k)
         return (distances, indices) if return_distance else indices
 
     def kneighbors_graph(
         self,
-        X: ArrayLike | None = None,
+        X: Input | None = None,
         n_neighbors: int | None = None,
         mode: Literal["connectivity", "distance"] = "connectivity",
     ) -> Any:
@@ -175,18 +175,23 @@ class NearestNeighbors:
         from scipy.sparse import csr_matrix
 
         weighted = _choose("mode", mode, {"connectivity": False, "distance": True})
+        if weighted and getattr(self, "effective_metric_", None) == "inner_product":
+            raise ValueError(
+                "metric is 'inner_product', for which larger means nearer, so a graph of distances "
+                "would rank neighbours backwards; use metric='cosine' or mode='connectivity'"
+            )
         distances, indices = self.kneighbors(X, n_neighbors)
         rows, k = indices.shape
         weights = distances.ravel() if weighted else np.ones(indices.size)
         starts = np.arange(0, indices.size + 1, k)
         return csr_matrix((weights, indices.ravel(), starts), shape=(rows, self.n_samples_fit_))
 
-    def transform(self, X: ArrayLike) -> Any:
+    def transform(self, X: Input) -> Any:
         """The graph of distances, with one more neighbour since a fitted point finds itself."""
-        k = min(self.n_neighbors + 1, getattr(self, "n_samples_fit_", 1))
+        k = min(self._checked_count(None, without_self=False) + 1, self.n_samples_fit_)
         return self.kneighbors_graph(X, k, mode="distance")
 
-    def fit_transform(self, X: ArrayLike, y: object = None) -> Any:
+    def fit_transform(self, X: Input, y: object = None) -> Any:
         return self.fit(X).transform(X)
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -222,18 +227,48 @@ class NearestNeighbors:
     def _call_options(self) -> CallOptions:
         return {} if self.device is None else {"device": self.device}
 
-    def _build(self, points: HostArray, options: IndexOptions) -> tuple[Client, Index]:
-        client = self.target if isinstance(self.target, Client) else Client(self.target)
-        return client, client.create_index(points, options=options, **self._call_options())
+    def _checked_count(self, n_neighbors: int | None, without_self: bool) -> int:
+        """The server would pad a longer list with -1, which scikit-learn takes for the last row."""
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError("this NearestNeighbors is not fitted yet; call fit first")
+        k = whole_number(self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors")
+        most = self.n_samples_fit_ - without_self
+        if k < 1:
+            raise ValueError(f"Expected n_neighbors > 0. Got {k}")
+        if k > most:
+            raise ValueError(
+                f"Expected n_neighbors {'<' if without_self else '<='} n_samples_fit, but "
+                f"n_neighbors = {k}, n_samples_fit = {self.n_samples_fit_}; "
+                f"it must be from 1 to {most}"
+            )
+        return k
 
-    def _search(self, queries: HostArray, k: int) -> tuple[HostArray, HostArray]:
-        self._remote = self._remote or self._build(self._points, self._options)
-        client, index = self._remote
-        result = client.knn(index, queries, k, **self._call_options())
-        return result.indices, result.distances
+    def _build(self, points: HostArray, options: IndexOptions, columns: tuple[str, ...]) -> _Remote:
+        target = self.target
+        client = target._for_this_process() if isinstance(target, Client) else Client(target)
+        index = client.create_index(
+            points, options=options, columns=columns, **self._call_options()
+        )
+        return _Remote(client, index, os.getpid())
+
+    def _search(
+        self, queries: HostArray, columns: tuple[str, ...], k: int
+    ) -> tuple[HostArray, HostArray]:
+        def search(remote: _Remote) -> tuple[HostArray, HostArray]:
+            call = self._call_options()
+            found = remote.client.knn(remote.points, queries, k, query_columns=columns, **call)
+            return found.indices, found.distances
+
+        remote = self._remote
+        if remote and remote.process == os.getpid():
+            # These mean that the index is gone: the server has restarted, or the lease ran out.
+            with contextlib.suppress(FailedPreconditionError, NotFoundError):
+                return search(remote)
+        self._remote = remote = self._build(self._points, self._options, self._columns)
+        return search(remote)
 
     def _search_without_self(self, k: int) -> tuple[HostArray, HostArray]:
-        indices, distances = self._search(self._points, k + 1)
+        indices, distances = self._search(self._points, self._columns, k + 1)
         is_self = indices == np.arange(len(indices))[:, None]
         # Enough duplicates crowd a point out of its own list; the farthest entry goes instead.
         is_self[~is_self.any(axis=1), -1] = True

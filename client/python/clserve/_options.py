@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import time
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias, TypedDict, get_args
+from typing import Literal, NamedTuple, TypeAlias, TypedDict, cast, get_args
 
+from ._arrays import whole_number
 from ._errors import DeadlineExceededError
 from ._wire import ALGORITHM, METRIC, SPLITTING, Message, pb
 
@@ -18,6 +19,7 @@ Splitting: TypeAlias = Literal["longest_box", "cyclic"]
 Transport: TypeAlias = Literal["auto", "inline", "stream", "shared"]
 
 _TRANSPORTS = get_args(Transport)
+_INT32 = range(-(2**31), 2**31)
 
 
 class IntegerBins(NamedTuple):
@@ -28,11 +30,15 @@ class IntegerBins(NamedTuple):
     range: int
 
 
+class _DefaultMetric(str):
+    """Reads as the default metric, but is not sent, so the server knows that nobody chose it."""
+
+
 @dataclass(frozen=True)
 class IndexOptions:
     """How points are searched. None leaves the choice to the server."""
 
-    metric: Metric = "euclidean"
+    metric: Metric = cast(Metric, _DefaultMetric("euclidean"))  # noqa: RUF009
     algorithm: Algorithm | None = None
     splitting: Splitting | None = None
     leaf_size: int | None = None
@@ -42,12 +48,15 @@ class IndexOptions:
 def encode_index_options(options: IndexOptions | None) -> Message:
     if options is None:
         return None
+    if not isinstance(options, IndexOptions):
+        raise TypeError(f"options is {options!r}; it must be a clserve.IndexOptions")
+    is_chosen = not isinstance(options.metric, _DefaultMetric)
     return pb.IndexOptions(
-        metric=METRIC.number(options.metric),
+        metric=METRIC.number(options.metric if is_chosen else None),
         algorithm=ALGORITHM.number(options.algorithm),
         splitting=SPLITTING.number(options.splitting),
-        leaf_size=options.leaf_size,
-        tree_depth=options.tree_depth,
+        leaf_size=whole_number(options.leaf_size or 0, "leaf_size", _INT32),
+        tree_depth=whole_number(options.tree_depth or 0, "tree_depth", _INT32),
     )
 
 
@@ -74,6 +83,13 @@ class CallOptions(TypedDict, total=False):
     device: str
     lease: float
     transport: Transport
+
+
+def check_keywords(function: str, keywords: CallOptions) -> None:
+    """Raises what Python would for a keyword that is no call option."""
+    for keyword in keywords:
+        if keyword not in CallOptions.__optional_keys__:
+            raise TypeError(f"{function}() got an unexpected keyword argument {keyword!r}")
 
 
 class Call:

@@ -2,30 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import copy
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _steps
+from ._binning import Bins, Range
 from ._options import IndexOptions, Overflow, Rounding
-from ._steps import Axes, Bins, Range, Step
-from ._values import Index, Input, Key, StepOutput
+from ._steps import Axes, Columns, Step
+from ._values import DeviceArray, FixedPoint, Index, Input, Key, StepOutput
+from ._wire import DTYPES
 
 
 class Pipeline:
     """Steps that feed each other on one device, for `Client.run`.
 
-    Each method adds a step, and takes the arguments of the Client's method of the same name. NumPy
-    arrays are read at each run, so a pipeline can be run again after they have been refilled.
+    Each method adds a step, and takes the arguments of the Client's method of the same name.
+    Arrays, tensors and frames are read at each run, so they can be refilled between runs.
     """
 
     def __init__(self) -> None:
-        self.steps: list[Step] = []
+        # What makes each step, with the values that its inputs have at that moment.
+        self._makers: list[Callable[[], Step]] = []
+
+    def current_steps(self) -> list[Step]:
+        return [make() for make in self._makers]
 
     def histogram(
         self, values: Input, bins: Bins = None, range: Range = None, *, per_axis: Axes = ()
     ) -> StepOutput:
-        return self._add(_steps.histogram(values, bins, range, per_axis))[0]
+        return self._add(_steps.histogram, [values], bins, range, per_axis)[0]
 
     def multiply(
         self,
@@ -37,10 +47,10 @@ class Pipeline:
         overflow: Overflow | None = None,
         rounding: Rounding | None = None,
     ) -> StepOutput:
-        return self._add(_steps.multiply(a, b, scale, dtype, overflow, rounding))[0]
+        return self._add(_steps.multiply, [a, b], scale, dtype, overflow, rounding)[0]
 
     def slice(self, values: Input, key: Key) -> StepOutput:
-        return self._add(_steps.strided_slice(values, key))[0]
+        return self._add(_steps.strided_slice, [values], key)[0]
 
     def knn(
         self,
@@ -50,16 +60,41 @@ class Pipeline:
         *,
         max_distance: float | None = None,
         options: IndexOptions | None = None,
+        query_columns: Columns = None,
+        point_columns: Columns = None,
     ) -> tuple[StepOutput, StepOutput]:
         """Returns the indices and the distances."""
-        indices, distances = self._add(_steps.knn(points, queries, k, max_distance, options))
+        indices, distances = self._add(
+            _steps.knn, [points, queries], k, max_distance, options, query_columns, point_columns
+        )
         return indices, distances
 
-    def _add(self, step: Step) -> list[StepOutput]:
-        check_outputs_belong(self, step.inputs.values())
-        self.steps.append(step)
+    def _add(
+        self, make: Callable[..., Step], inputs: list[Input], *settings: Any
+    ) -> list[StepOutput]:
+        check_outputs_belong(self, inputs)
+        step = make(*inputs, *settings)
+        if any(map(_needs_reading_again, inputs)):
+            # Lists and settings keep the values that they have now.
+            inputs = [
+                copy.deepcopy(value) if isinstance(value, list) else value for value in inputs
+            ]
+            self._makers.append(functools.partial(make, *inputs, *copy.deepcopy(settings)))
+        else:
+            self._makers.append(lambda: step)
         specs = enumerate(step.outputs.values())
-        return [StepOutput(self, len(self.steps) - 1, output, spec) for output, spec in specs]
+        return [StepOutput(self, len(self._makers) - 1, output, spec) for output, spec in specs]
+
+
+def _needs_reading_again(value: Input) -> bool:
+    """Whether a step may hold only a copy of `value`, or a check of it, that a refill outdates."""
+    if isinstance(value, FixedPoint):
+        return _needs_reading_again(value.array)
+    if type(value) is np.ndarray:
+        return value.dtype not in DTYPES.values()
+    return not isinstance(value, (DeviceArray, Index, StepOutput, list, tuple)) and not np.isscalar(
+        value
+    )
 
 
 def check_outputs_belong(pipeline: Pipeline, values: Iterable[object]) -> None:

@@ -49,6 +49,18 @@ class Device:
 
 
 @dataclass(frozen=True)
+class Residence:
+    """What one device holds of an index, and the bytes that this takes there."""
+
+    device: str
+    # The rows whose screen or tree is on the device. Each search streams the others through it.
+    searchable_rows: int
+    # The rows that are on the device in full.
+    full_rows: int
+    bytes: int
+
+
+@dataclass(frozen=True)
 class ServerInfo:
     server_id: str
     version: str

@@ -28,35 +28,34 @@ class HistogramResult(Generic[ArrayT]):
         self,
         counts: ArrayT,
         response: Message,
-        implied_edges: Callable[[], HostArray],
+        read_edges: Callable[[Message], HostArray],
         execution: Execution,
     ) -> None:
         self.counts = counts
         self.execution = execution
         # The rest is made into arrays only when it is asked for.
         self._response = response
-        self._implied_edges = implied_edges
+        self._read_edges = read_edges
 
     @cached_property
     def edges(self) -> HostArray:
         """Bin `i` holds `edges[i] <= v < edges[i + 1]`. Real bins also count the last edge."""
-        edges = self._response.edges[:]
-        return np.array(edges, np.float64) if edges else self._implied_edges()
+        return self._read_edges(self._response)
 
     @cached_property
-    def below(self) -> NDArray[np.uint64]:
+    def below(self) -> NDArray[np.int64]:
         return self._one_for_each(self._response.below)
 
     @cached_property
-    def above(self) -> NDArray[np.uint64]:
+    def above(self) -> NDArray[np.int64]:
         return self._one_for_each(self._response.above)
 
     @cached_property
-    def nan(self) -> NDArray[np.uint64]:
+    def nan(self) -> NDArray[np.int64]:
         return self._one_for_each(self._response.nan)
 
-    def _one_for_each(self, counts: Message) -> NDArray[np.uint64]:
-        return np.array(counts[:], np.uint64).reshape(self.counts.shape[:-1])
+    def _one_for_each(self, counts: Message) -> NDArray[np.int64]:
+        return np.array(counts[:], np.int64).reshape(self.counts.shape[:-1])
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves out the response, which cannot be pickled."""

@@ -7,34 +7,58 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
-from ._options import IndexOptions, IntegerBins, Overflow, Rounding, encode_index_options
+from ._arrays import ConversionError, Converted, column_names, convert, real_number, whole_number
+from ._binning import Bins, Range, ask_for_bins
+from ._factors import factors
+from ._options import IndexOptions, Overflow, Rounding, encode_index_options
 from ._records import Execution
 from ._results import HistogramResult, KnnResult
-from ._values import Index, Input, Key, Operand, operand
-from ._wire import ALGORITHM, OVERFLOW, ROUNDING, HostArray, Message, Spec, dtype_number, pb
+from ._values import (
+    DeviceArray,
+    FixedPoint,
+    Index,
+    Input,
+    Key,
+    Operand,
+    StepOutput,
+    operand,
+    tensor_of,
+)
+from ._wire import ALGORITHM, OVERFLOW, ROUNDING, SENT_AS, Message, Spec, dtype_number, pb
 
-Bins: TypeAlias = "int | IntegerBins | ArrayLike | None"
-Range: TypeAlias = tuple[float | None, float | None] | None
 Axes: TypeAlias = int | Sequence[int]
+# A name for each coordinate.
+Columns: TypeAlias = Iterable[object] | None
 
-_DEFAULT_BINS = 256
 _INT64_MAX = 2**63 - 1
-# Exactly these types: NumPy's float64 is a subclass of float.
-_NUMBERS = (int, float)
 _SLICE_MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
-_INTEGERS = (int, np.integer)
-_UINT64, _INT64, _FLOAT64 = np.dtype("<u8"), np.dtype("<i8"), np.dtype("<f8")
+_INT64, _UINT8, _FLOAT32, _FLOAT64 = map(np.dtype, ("<i8", "u1", "<f4", "<f8"))
+# The server has counts as uint64, whose differences would wrap, and booleans as uint8.
+_READ_AS = {(np.dtype("<u8"), _INT64), (_UINT8, np.dtype(np.bool_))}
+_AXES = range(-(2**31), 2**31)
 
 
-def _only_output(outputs: list[Any], _response: Message, _execution: Execution) -> Any:
-    return outputs[0]
+def _as_foreseen(output: Any, foreseen: Spec | None) -> Any:
+    """Restores what only the client knows of an output: its column names, and how to read it."""
+    if foreseen is None:
+        return output
+    dtype = foreseen.dtype if (output.dtype, foreseen.dtype) in _READ_AS else output.dtype
+    if isinstance(output, DeviceArray):
+        output.spec = output.spec._replace(dtype=dtype, columns=foreseen.columns)
+        return output
+    return output if dtype is output.dtype else output.view(dtype)
+
+
+def _only_output(foreseen: Spec | None, outputs: list[Any], *_: object) -> Any:
+    return _as_foreseen(outputs[0], foreseen)
 
 
 @dataclass(slots=True)
@@ -45,64 +69,47 @@ class Step:
     request: Message
     inputs: dict[str, Operand]
     outputs: dict[str, Spec | None]
-    finish: Callable[[list[Any], Message, Execution], Any] = _only_output
+    finish: Callable[[list[Any], Message, Execution], Any]
     # The unnamed index that the step searches, which must outlive it.
     leased_index: Index | str | None = None
 
 
-def _integer_edges(bins: IntegerBins) -> HostArray:
-    count, offset, width = map(int, bins)
-    # Past int64, the edges are Python's own integers.
-    steps = np.arange(count + 1, dtype=np.int64 if offset + width <= _INT64_MAX else object)
-    return np.asarray(offset - (-steps * width // count))
-
-
-@functools.cache
-def _default_binning(dtype: np.dtype[Any]) -> IntegerBins | None:
-    if dtype.kind == "f" or dtype.itemsize > 2:
-        return None
-    values = 1 << (8 * dtype.itemsize)
-    return IntegerBins(values, -values // 2 if dtype.kind == "i" else 0, values)
+def _axes(per_axis: Axes) -> list[int]:
+    if isinstance(per_axis, tuple) and not per_axis:
+        return []
+    given = convert(per_axis, "per_axis").array.ravel().tolist()
+    return [whole_number(axis, "per_axis", _AXES) for axis in given]
 
 
 def histogram(values: Input, bins: Bins, bounds: Range, per_axis: Axes) -> Step:
-    source = operand(values, "input")
-    spec = source.spec
-    axes = (per_axis,) if isinstance(per_axis, _INTEGERS) else tuple(per_axis)
+    axes = _axes(per_axis)
     request = pb.HistogramRequest(per_axis=axes)
-    integer_bins = None
-    edges: HostArray | None = None
-    if bins is None and bounds is None:
-        integer_bins = _default_binning(spec.dtype) if spec else None
-        count = integer_bins.bins if integer_bins else _DEFAULT_BINS
-    elif bins is None or isinstance(bins, _INTEGERS):
-        count = _DEFAULT_BINS if bins is None else int(bins)
-        low, high = (None, None) if bounds is None else bounds
-        request.real_bins.CopyFrom(pb.RealBins(count=count, low=low, high=high))
-    elif bounds is not None:
-        raise ValueError(f"range is {bounds}, but bins sets the edges; give range with a count")
-    elif isinstance(bins, IntegerBins):
-        integer_bins, count = bins, bins.bins
-        message = pb.IntegerBins(count=count, offset=bins.offset, range=bins.range)
-        request.integer_bins.CopyFrom(message)
-    elif isinstance(bins, str) or np.ndim(bins) != 1:
-        raise ValueError(f"bins is {bins!r}; it must be a count, a list of edges or IntegerBins")
+    if isinstance(values, (DeviceArray, FixedPoint, StepOutput)):
+        source = operand(values, "values")
+        empty = np.empty(0, source.spec.dtype if source.spec else _FLOAT64)
+        binning, _ = ask_for_bins(request, Converted(empty), bins, bounds)
     else:
-        edges = np.array(bins, np.float64)
-        count = edges.size - 1
-        request.edges.CopyFrom(pb.Edges(values=edges.tolist()))
+        binning, array = ask_for_bins(request, convert(values, "values", times=True), bins, bounds)
+        source = tensor_of(Converted(array))
 
-    counts = None
-    if spec and count > 0 and all(-len(spec.shape) <= axis < len(spec.shape) for axis in axes):
-        counts = Spec(_UINT64, (*[spec.shape[axis] for axis in axes], int(count)))
-
-    def implied_edges() -> HostArray:
-        return _integer_edges(integer_bins) if integer_bins else np.asarray(edges)
+    spec, counts = source.spec, None
+    if spec and binning.bins > 0 and all(-len(spec.shape) <= a < len(spec.shape) for a in axes):
+        counts = Spec(_INT64, (*[spec.shape[axis] for axis in axes], binning.bins))
 
     def finish(outputs: list[Any], response: Message, execution: Execution) -> Any:
-        return HistogramResult(outputs[0], response, implied_edges, execution)
+        return HistogramResult(_as_foreseen(outputs[0], counts), response, binning.edges, execution)
 
     return Step("Histogram", request, {"input": source}, {"counts": counts}, finish)
+
+
+def _product_columns(a: Spec, b: Spec, shape: tuple[int, ...]) -> tuple[str, ...]:
+    """The factors' names, unless they differ. Those of a single column that is broadcast go."""
+    if a.columns != b.columns and sorted(a.columns) == sorted(b.columns):
+        raise ConversionError(
+            f"a has the columns {list(a.columns)} and b has {list(b.columns)}; give them one order"
+        )
+    names = {spec.columns for spec in (a, b) if (len(spec.columns),) == shape[-1:]}
+    return names.pop() if len(names) == 1 else ()
 
 
 def _product(a: Spec | None, b: Spec | None, dtype: DTypeLike | None) -> Spec | None:
@@ -112,21 +119,11 @@ def _product(a: Spec | None, b: Spec | None, dtype: DTypeLike | None) -> Spec | 
         shape = a.shape if a.shape == b.shape else np.broadcast_shapes(a.shape, b.shape)
     except ValueError:
         return None
-    return Spec(np.promote_types(a.dtype, b.dtype) if dtype is None else np.dtype(dtype), shape)
-
-
-def _factor(value: Input, given: Operand, other: Operand) -> Operand:
-    """A Python number has no type of its own, and takes one that suits the other factor."""
-    if type(value) not in _NUMBERS or other.spec is None:
-        return given
-    dtype = other.spec.dtype
-    if dtype.kind != "f" and isinstance(value, float):
-        dtype = np.dtype(np.float32)
-    elif isinstance(value, int) and dtype.kind != "f":
-        limits = np.iinfo(dtype)
-        if not limits.min <= value <= limits.max:
-            raise ValueError(f"the factor {value} does not fit {dtype}; give it a wider NumPy type")
-    return operand(np.asarray(value, dtype), "the factor")
+    if dtype is None:
+        a_type, b_type = (_UINT8 if spec.dtype.kind == "b" else spec.dtype for spec in (a, b))
+        dtype = np.promote_types(a_type, b_type)
+    columns = _product_columns(a, b, shape) if a.columns or b.columns else ()
+    return Spec(SENT_AS[np.dtype(dtype)], shape, 0, columns)
 
 
 def multiply(
@@ -137,17 +134,19 @@ def multiply(
     overflow: Overflow | None,
     rounding: Rounding | None,
 ) -> Step:
-    left, right = operand(a, "a"), operand(b, "b")
-    if not (type(a) in _NUMBERS and type(b) in _NUMBERS):
-        left, right = _factor(a, left, right), _factor(b, right, left)
+    if scale is not None:
+        # To the server, the float64 that is nearest to a simple fraction means that fraction.
+        scale = real_number(float(scale) if isinstance(scale, Fraction) else scale, "scale")
+    left, right = factors(a, b, scale)
     request = pb.MultiplyRequest(
         scale=scale,
         overflow=OVERFLOW.number(overflow),
         rounding=ROUNDING.number(rounding),
-        output_dtype=None if dtype is None else dtype_number(dtype, "the output"),
+        output_dtype=None if dtype is None else dtype_number(dtype, "dtype"),
     )
     product = _product(left.spec, right.spec, dtype)
-    return Step("Multiply", request, {"a": left, "b": right}, {"product": product})
+    finish = functools.partial(_only_output, product)
+    return Step("Multiply", request, {"a": left, "b": right}, {"product": product}, finish)
 
 
 def _position(value: Any, absent: int) -> int:
@@ -164,7 +163,7 @@ def _slice_request(entries: tuple[Any, ...]) -> Message:
             begin, end, stride = entry.start, entry.stop, entry.step
             masks["begin_mask"] |= (begin is None) << place
             masks["end_mask"] |= (end is None) << place
-        elif isinstance(entry, _INTEGERS) and not isinstance(entry, bool):
+        elif isinstance(entry, (int, np.integer)) and not isinstance(entry, bool):
             begin = entry
             masks["shrink_axis_mask"] |= 1 << place
         elif entry is None or entry is Ellipsis:
@@ -178,16 +177,37 @@ def _slice_request(entries: tuple[Any, ...]) -> Message:
     return pb.SliceRequest(begin=ranges[0::3], end=ranges[1::3], strides=ranges[2::3], **masks)
 
 
+def _sliced_columns(spec: Spec, entries: tuple[Any, ...]) -> tuple[str, ...]:
+    """The names along the result's last axis, if that is what remains of the source's."""
+    axes_indexed = sum(entry is not None and entry is not Ellipsis for entry in entries)
+    whole_axes = (slice(None),) * (len(spec.shape) - axes_indexed)
+    place = entries.index(Ellipsis) if Ellipsis in entries else len(entries)
+    last = (*entries[:place], *whole_axes, *entries[place + 1 :])[-1]
+    return spec.columns[last] if isinstance(last, slice) else ()
+
+
 def strided_slice(values: Input, key: Key) -> Step:
-    source = operand(values, "input")
+    source = operand(values, "values")
     entries = key if isinstance(key, tuple) else (key,)
     request = _slice_request(entries)
     output = source.spec
     if output:
         # An array that takes no memory. Its IndexError is what ends a loop over a DeviceArray.
         hollow = np.ndarray(output.shape, np.uint8, b"0", strides=(0,) * len(output.shape))
-        output = Spec(output.dtype, hollow[entries].shape, output.fraction_bits)
-    return Step("Slice", request, {"input": source}, {"output": output})
+        shape = hollow[entries].shape
+        columns = _sliced_columns(output, entries) if output.columns else ()
+        output = output._replace(shape=shape, columns=columns)
+    finish = functools.partial(_only_output, output)
+    return Step("Slice", request, {"input": source}, {"output": output}, finish)
+
+
+def columns_of(source: Operand, given: Columns, name: str) -> tuple[str, ...]:
+    """The names given by hand as the argument `name`, or else the array's own."""
+    if given is None:
+        return source.spec.columns if source.spec else ()
+    if isinstance(given, (str, set, frozenset)):
+        raise TypeError(f"{name} is {given!r}; it must be a list, with a name for each coordinate")
+    return column_names(given)
 
 
 def _knn_result(outputs: list[Any], response: Message, execution: Execution) -> Any:
@@ -198,29 +218,49 @@ def _knn_result(outputs: list[Any], response: Message, execution: Execution) -> 
     )
 
 
+def _distance_type(points: np.dtype[Any] | None) -> np.dtype[Any]:
+    """If the points' type is not known, the wider type, whose room holds either."""
+    is_narrow = points is not None and (points.itemsize <= 2 or points == _FLOAT32)
+    return _FLOAT32 if is_narrow else _FLOAT64
+
+
 def knn(
     points: Index | str | Input,
     queries: Input,
     k: int,
     max_distance: float | None,
     options: IndexOptions | None,
+    query_columns: Columns,
+    point_columns: Columns,
 ) -> Step:
-    k = operator.index(k)
-    request = pb.KnnRequest(k=k, max_distance=max_distance, options=encode_index_options(options))
+    k = whole_number(k, "k")
     inputs = {"queries": operand(queries, "queries")}
+    request = pb.KnnRequest(
+        k=k,
+        max_distance=None if max_distance is None else real_number(max_distance, "max_distance"),
+        options=encode_index_options(options),
+        query_columns=columns_of(inputs["queries"], query_columns, "query_columns") or None,
+    )
     leased_index = None
     if isinstance(points, (Index, str)):
         request.index = points if isinstance(points, str) else points.name
         if not request.index:
             raise ValueError("the index's name is empty")
+        if point_columns is not None:
+            raise ValueError("point_columns is for an array of points; an index has its own names")
+        point_type = points.dtype if isinstance(points, Index) else None
         leased_index = points if request.index.startswith("@") else None
     else:
-        inputs["points"] = operand(points, "points")
+        inputs["points"] = source = operand(points, "points")
+        point_type = source.spec.dtype if source.spec else None
+        request.point_columns.extend(columns_of(source, point_columns, "point_columns"))
 
     outputs: dict[str, Spec | None] = {"indices": None, "distances": None}
     spec = inputs["queries"].spec
     if spec and len(spec.shape) == 2 and k > 0:
-        # The distances may turn out to be float32; room for the wider type holds either.
         shape = (spec.shape[0], k)
-        outputs = {"indices": Spec(_INT64, shape), "distances": Spec(_FLOAT64, shape)}
+        outputs = {
+            "indices": Spec(_INT64, shape),
+            "distances": Spec(_distance_type(point_type), shape),
+        }
     return Step("Knn", request, inputs, outputs, _knn_result, leased_index)

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import DTypeLike
 
+from ._arrays import ConversionError, Converted, convert, whole_number
 from ._leases import Lease
 from ._options import IndexOptions
-from ._records import Execution
-from ._wire import DTYPES, HostArray, HostTensor, Spec, dtype_number
+from ._records import Execution, Residence
+from ._wire import SENT_AS, HostArray, HostTensor, Spec
 
 if TYPE_CHECKING:
     from types import EllipsisType
@@ -39,7 +40,7 @@ class StepOwner(Protocol):
 class FixedPoint:
     """An int8 or int16 array whose elements stand for `element / 2**fraction_bits`."""
 
-    array: ArrayLike
+    array: object
     fraction_bits: int
 
 
@@ -73,6 +74,11 @@ class DeviceArray:
     @property
     def fraction_bits(self) -> int:
         return self.spec.fraction_bits
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names along the last axis, if it came from a table that has any."""
+        return self.spec.columns
 
     @property
     def ndim(self) -> int:
@@ -112,10 +118,10 @@ class DeviceArray:
 
     # Python would otherwise compare identities, and find `array[0] == 0` false whatever it holds.
     def __eq__(self, other: object) -> Any:
-        return np.asarray(self) == other
+        return np.asarray(self) == _comparable(other)
 
     def __ne__(self, other: object) -> Any:
-        return np.asarray(self) != other
+        return np.asarray(self) != _comparable(other)
 
     def __getitem__(self, key: Key) -> DeviceArray:
         output: DeviceArray = self._client.slice(self, key, keep=True)
@@ -133,11 +139,19 @@ class DeviceArray:
         return f"DeviceArray(shape={self.shape}, dtype={self.dtype})"
 
 
+def _comparable(other: object) -> object:
+    """Python's own scalars are left for NumPy to compare, as it does with any array."""
+    if other is None or isinstance(other, (int, float, str)):
+        return other
+    return host_tensor(other, "the other side of the comparison").array
+
+
 @dataclass(frozen=True)
 class Index:
     """Points prepared for searching. One made without a name lives as long as this object.
 
     In a listing, `error` says why an index's file cannot be read; only `name` is set beside it.
+    `residences` and the counts of bytes are as of the call that gave this object.
     """
 
     name: str
@@ -148,6 +162,12 @@ class Index:
     options: IndexOptions
     has_ids: bool
     error: str = ""
+    # The names of the coordinates, if it was given any.
+    columns: tuple[str, ...] = ()
+    # What each device holds of it. Empty in a listing, as `host_bytes` is 0.
+    residences: tuple[Residence, ...] = field(default=(), compare=False)
+    host_bytes: int = field(default=0, compare=False)
+    disk_bytes: int = field(default=0, compare=False)
     execution: Execution | None = field(default=None, compare=False, repr=False)
     _lease: Lease | None = field(default=None, compare=False, repr=False)
     # The Client, which renews the lease only while something refers to it.
@@ -176,20 +196,30 @@ class StepOutput:
     __iter__ = None
 
 
-Input: TypeAlias = "ArrayLike | FixedPoint | DeviceArray | StepOutput"
+# Whatever `convert` takes, or a FixedPoint, a DeviceArray or a StepOutput.
+Input: TypeAlias = object
 Operand: TypeAlias = HostTensor | DeviceArray | StepOutput
 
 
-def host_tensor(value: ArrayLike | FixedPoint, name: str) -> HostTensor:
+def tensor_of(converted: Converted) -> HostTensor:
+    array = converted.array
+    return HostTensor(Spec(SENT_AS[array.dtype], array.shape, 0, converted.columns), array)
+
+
+def host_tensor(value: Input, name: str) -> HostTensor:
+    """For an argument that must be on this host. A DeviceArray is fetched."""
     if isinstance(value, FixedPoint):
         spec, array = host_tensor(value.array, name)
-        return HostTensor(spec._replace(fraction_bits=value.fraction_bits), array)
-    # Merely naming numpy.ma imports it, which takes longer than a hundred calls.
-    if hasattr(value, "mask") and np.ma.is_masked(value):
-        raise TypeError(f"{name} has masked elements; pass its compressed() or filled() instead")
-    array = np.asarray(value)
-    return HostTensor(Spec(DTYPES[dtype_number(array.dtype, name)], array.shape), array)
+        bits = whole_number(value.fraction_bits, "fraction_bits", range(2**31))
+        return HostTensor(spec._replace(fraction_bits=bits), array)
+    if isinstance(value, DeviceArray):
+        return HostTensor(value.spec, np.asarray(value))
+    if isinstance(value, StepOutput):
+        raise ConversionError(f"{name} is a step's output; pass what Client.run gives for it")
+    return tensor_of(convert(value, name))
 
 
 def operand(value: Input, name: str) -> Operand:
-    return value if isinstance(value, (DeviceArray, StepOutput)) else host_tensor(value, name)
+    if isinstance(value, (DeviceArray, StepOutput)):
+        return value
+    return host_tensor(value, name)

@@ -63,18 +63,21 @@ DTYPES: dict[int, np.dtype[Any]] = {
     number: np.dtype(np.dtype(name).newbyteorder("<").str)
     for number, name in Enum("DataType", "DATA_TYPE").names.items()
 }
-_DTYPE_NUMBERS = {
-    dtype.newbyteorder(order): number for number, dtype in DTYPES.items() for order in ("<", ">")
-}
+_BOOL = np.dtype(np.bool_)
+# A boolean is one byte, 0 or 1, so the server takes it as uint8.
+_DTYPE_NUMBERS = {dtype: number for number, dtype in DTYPES.items()}
+_DTYPE_NUMBERS[_BOOL] = _DTYPE_NUMBERS[np.dtype(np.uint8)]
+# The little-endian form of each type that can be sent, in either byte order.
+SENT_AS = {dtype.newbyteorder(order): dtype for dtype in _DTYPE_NUMBERS for order in ("<", ">")}
 
 
-def dtype_number(dtype: DTypeLike, field: str) -> int:
-    """The DataType of a NumPy type in either byte order."""
-    number = _DTYPE_NUMBERS.get(np.dtype(dtype))
-    if number is None:
+def dtype_number(dtype: DTypeLike, name: str) -> int:
+    """The DataType of a NumPy type of numbers, in either byte order."""
+    given = np.dtype(dtype)
+    if given not in SENT_AS or given == _BOOL:
         accepted = ", ".join(known.name for known in DTYPES.values())
-        raise TypeError(f"{field} has dtype {np.dtype(dtype)}; it must be one of {accepted}")
-    return number
+        raise TypeError(f"{name} is {given}; it must be one of {accepted}")
+    return _DTYPE_NUMBERS[SENT_AS[given]]
 
 
 class Spec(NamedTuple):
@@ -83,6 +86,8 @@ class Spec(NamedTuple):
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     fraction_bits: int = 0
+    # The names along the last axis, if it has any. Only the client knows them.
+    columns: tuple[str, ...] = ()
 
     @classmethod
     def read(cls, message: Message) -> Spec:

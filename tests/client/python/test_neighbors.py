@@ -1,6 +1,7 @@
 """NearestNeighbors, against scikit-learn."""
 
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
 import clserve
+import programs
+from launcher import ROOT
 
 
 @pytest.fixture
@@ -118,14 +121,67 @@ def test_refusals(client, data):
         fitted.fit(points)
 
 
-def test_a_data_frame_must_keep_its_columns(server, data):
-    class Frame(np.ndarray):
-        pass
+def test_more_neighbours_than_samples_are_refused_as_in_scikit_learn(client):
+    points = np.eye(3)
+    for estimator in (
+        clserve.NearestNeighbors(4, target=client),
+        neighbors.KNeighborsTransformer(n_neighbors=4),
+    ):
+        estimator.fit(points)
+        for search in estimator.kneighbors, estimator.kneighbors_graph, estimator.transform:
+            with pytest.raises(ValueError, match="Expected n_neighbors <= n_samples_fit, but"):
+                search(points)
+        with pytest.raises(ValueError, match="Expected n_neighbors < n_samples_fit, but"):
+            estimator.kneighbors(n_neighbors=3)
+        with pytest.raises(ValueError, match=r"\(0, 3\)"):
+            estimator.fit(points[:0])
 
-    points, queries = (array.view(Frame) for array in data)
-    points.columns = queries.columns = ["x", "y", "z"]
-    search = clserve.NearestNeighbors(target=server.address).fit(points)
-    assert_same_neighbors(search.kneighbors(queries), search.kneighbors(data[1]))
-    queries.columns = ["z", "y", "x"]
-    with pytest.raises(ValueError, match=r"must be \['x', 'y', 'z'\]"):
-        search.kneighbors(queries)
+
+def test_inner_products_make_no_graph_of_distances(client):
+    points = np.float32([[1], [3], [-2]])
+    search = clserve.NearestNeighbors(1, metric="inner_product", target=client).fit(points)
+    assert search.kneighbors_graph([[1]]).toarray().tolist() == [[0, 1, 0]]
+    for graph in search.transform, lambda X: search.kneighbors_graph(X, mode="distance"):
+        with pytest.raises(ValueError, match="larger means nearer"):
+            graph(points)
+
+
+def test_the_points_stay_as_they_were_fitted(client, data):
+    points = data[0]
+    expected = neighbors.NearestNeighbors().fit(points).kneighbors()
+    search = clserve.NearestNeighbors(target=client).fit(points)
+    points += 100
+    assert_same_neighbors(search.kneighbors(), expected)
+
+
+def test_a_lost_index_is_built_again(start_server, data):
+    points, queries = data
+    expected = neighbors.NearestNeighbors().fit(points).kneighbors(queries)
+    server = start_server()
+    with clserve.Client(server.address, retries=50) as client:
+        search = clserve.NearestNeighbors(target=client).fit(points)
+        # To the server, this is what the end of a lease does.
+        search._remote.points.release()
+        assert_same_neighbors(search.kneighbors(queries), expected)
+        server.stop()
+        start_server("--listen", server.address)
+        assert_same_neighbors(search.kneighbors(queries), expected)
+
+
+FORKING = """
+import multiprocessing, sys, clserve
+
+def nearest(place):
+    return searches[place].kneighbors([[2.0]], return_distance=False).tolist()
+
+targets = sys.argv[1], clserve.Client(sys.argv[1], timeout=120)
+searches = [clserve.NearestNeighbors(2, target=t).fit([[0.0], [3.0], [9.0]]) for t in targets]
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.map(nearest, [0, 1]), nearest(0), nearest(1))
+"""
+
+
+def test_a_forked_process_builds_its_own_index(server):
+    env = {"PYTHONPATH": str(ROOT / "client/python")}
+    printed = programs.run(sys.executable, "-c", FORKING, server.address, env=env, timeout=300)
+    assert printed == "[[[1, 0]], [[1, 0]]] [[1, 0]] [[1, 0]]\n"

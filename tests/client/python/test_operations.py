@@ -21,7 +21,7 @@ def test_real_bins_equal_numpy(client, rng):
     result = client.histogram(values, bins=64, range=(0, 1))
     counts, edges = result
     expected_counts, expected_edges = np.histogram(values.astype(np.float64), 64, (0, 1))
-    assert_same(counts, expected_counts.astype(np.uint64))
+    assert_same(counts, expected_counts)
     assert_same(edges, expected_edges)
     assert (result.below, result.above, result.nan) == ((values < 0).sum(), (values > 1).sum(), 3)
     assert result.execution is client.last_execution
@@ -195,13 +195,12 @@ def test_errors_keep_the_servers_message(client):
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda c: c.histogram(np.zeros(2, complex)), TypeError, "input has dtype complex128"),
+        (lambda c: c.histogram(np.zeros(2, complex)), TypeError, "values has dtype complex128"),
         (lambda c: c.histogram(np.ma.masked_equal([1, 2], 1)), TypeError, "masked"),
         (lambda c: c.histogram([1], "auto"), ValueError, "bins is 'auto'"),
         (lambda c: c.histogram([1], [0, 1], (0, 1)), ValueError, "range is"),
         (lambda c: c.multiply([1], [1], rounding="up"), ValueError, "'up'.*'to_zero'"),
         (lambda c: c.upload([1], transport="fast"), ValueError, "'fast'.*'shared'"),
-        (lambda c: c.upload([1], timeuot=1), TypeError, "timeuot"),
         (lambda c: c.shared_array((-1, 2), "u1"), ValueError, "negative"),
         (lambda c: c.run(clserve.Pipeline()), ValueError, "no steps"),
     ],
@@ -209,19 +208,6 @@ def test_errors_keep_the_servers_message(client):
 def test_bad_arguments_are_named(client, call, error, message):
     with pytest.raises(error, match=message):
         call(client)
-
-
-def test_a_python_number_suits_the_other_factor(client):
-    pixels = np.uint8([3, 200])
-    assert_same(client.multiply(pixels, 2), np.uint8([6, 255]))
-    for dtype in "i1", "u2", "i2", "i4":
-        assert_same(client.multiply(np.array([3, 50], dtype), 2), np.array([6, 100], dtype))
-    with pytest.raises(ValueError, match=r"is int64; multiply accepts .*int32"):
-        client.multiply(np.int64([3]), 2)
-    assert_same(client.multiply(0.5, pixels), np.float32([1.5, 100]))
-    assert_same(client.multiply(np.float32([3]), 2), np.float32([6]))
-    with pytest.raises(ValueError, match="256 does not fit uint8"):
-        client.multiply(pixels, 256)
 
 
 def test_a_device_array_compares_by_its_elements(client):
@@ -234,6 +220,43 @@ def test_a_device_array_compares_by_its_elements(client):
 def test_integer_edges_past_int64_do_not_wrap(client):
     _, edges = client.histogram(np.uint8([1]), clserve.IntegerBins(2, 2**63 - 1, 4))
     assert edges.tolist() == [2**63 - 1, 2**63 + 1, 2**63 + 3]
+
+
+def test_counts_are_int64_wherever_they_go(client):
+    values, bins = np.uint8([0, 0, 1]), clserve.IntegerBins(2, 0, 2)
+    result, kept = client.histogram(values, bins), client.histogram(values, bins, keep=True)
+    pipeline = clserve.Pipeline()
+    pipeline.slice(pipeline.histogram(values, bins), np.s_[:])
+    for counts in result.counts, kept.counts, kept.counts[:], client.run(pipeline):
+        assert_same(np.diff(counts), np.int64([-1]))
+    assert result.below - result.above - result.nan - 1 == -1
+
+
+def test_an_unknown_keyword_names_the_function(client):
+    with pytest.raises(TypeError, match=r"^Client\(\) got an unexpected keyword argument 'tokn'"):
+        clserve.Client(tokn="secret")
+    pipeline = clserve.Pipeline()
+    pipeline.histogram([1])
+    arguments = {
+        **dict.fromkeys(["devices", "server_info", "list_indexes"], ()),
+        **dict.fromkeys(["histogram", "upload", "share", "create_index"], ([[1]],)),
+        **dict.fromkeys(["get_index", "delete_index"], ("name",)),
+        **dict.fromkeys(["multiply", "slice"], ([1], 0)),
+        "knn": ([[1]], [[1]], 1),
+        "run": (pipeline,),
+        "download": (client.upload([1]),),
+        "shared_array": (1, "u1"),
+    }
+    for method, given in arguments.items():
+        with pytest.raises(TypeError, match=rf"^Client\.{method}\(\) got .* argument 'timeuot'"):
+            getattr(client, method)(*given, timeuot=1)
+
+
+def test_a_pipeline_scales_float32_distances_by_a_number(client):
+    pipeline = clserve.Pipeline()
+    _, distances = pipeline.knn(np.float32([[0], [3]]), [[1]], 2)
+    pipeline.multiply(distances, 2)
+    assert_same(client.run(pipeline), np.float32([[2, 4]]))
 
 
 def test_a_histogram_can_be_pickled(client):

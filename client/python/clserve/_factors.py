@@ -1,0 +1,105 @@
+"""Gives a type to a factor of a product that has none of its own, such as a number or a list."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ._arrays import ConversionError
+from ._exact import cast_exactly
+from ._values import Input, Operand, operand
+from ._wire import HostArray, HostTensor
+
+_FLOAT32, _FLOAT64, _INT32, _UINT8 = map(np.dtype, ("<f4", "<f8", "<i4", "u1"))
+# How firmly a factor holds to its type. The less firm of the two gives way.
+_PYTHON_NUMBER, _NUMPY_SCALAR, _LIST, _ARRAY = range(4)
+
+
+def _firmness(value: object) -> int:
+    if type(value) is np.ndarray:
+        return _ARRAY
+    if isinstance(value, np.generic):
+        return _NUMPY_SCALAR
+    if isinstance(value, (int, float)):
+        return _PYTHON_NUMBER
+    return _LIST if isinstance(value, (list, tuple, range)) else _ARRAY
+
+
+def _server_multiplies(a: np.dtype[Any], b: np.dtype[Any]) -> bool:
+    """Whether the table of types in docs/multiply.md has this pair. Booleans go as uint8."""
+    if a.kind == b.kind == "f":
+        return a == b
+    if "f" in (a.kind, b.kind):
+        return _FLOAT32 in (a, b) and min(a.itemsize, b.itemsize) <= 2
+    return np.can_cast(a, _INT32) and np.can_cast(b, _INT32)
+
+
+def _cast(factor: HostTensor, dtype: np.dtype[Any], name: str) -> HostTensor:
+    """Only a float type may round, as it does in NumPy, and never to zero or infinity."""
+    array = factor.array
+    cast = cast_exactly(array, dtype)
+    if cast is None and dtype.kind == "f":
+        with np.errstate(all="ignore"):
+            rounded = array.astype(dtype)
+        if np.all((np.isinf(rounded) == np.isinf(array)) & ((rounded == 0) == (array == 0))):
+            cast = rounded
+    if cast is None:
+        raise ConversionError(
+            f"{name} = {np.array2string(array, threshold=6)} does not fit {dtype}; "
+            "give it a wider NumPy type, or pass it as scale"
+        )
+    return HostTensor(factor.spec._replace(dtype=dtype), cast)
+
+
+def _to_suit(factor: Operand, firmness: int, other: np.dtype[Any], name: str) -> Operand:
+    """The factor in a type that suits the other one's."""
+    if not isinstance(factor, HostTensor):
+        return factor
+    own = factor.spec.dtype
+    if own.kind == "b":
+        # The server reads it as uint8, which would widen an int8 product.
+        is_suited = other != np.int8 and _server_multiplies(own, other)
+    else:
+        is_suited = firmness == _ARRAY or (
+            firmness == _NUMPY_SCALAR and _server_multiplies(own, other)
+        )
+    if is_suited:
+        return factor
+    if own.kind == "f" and other.kind != "f":
+        return _cast(factor, _FLOAT32, name)
+    return _cast(factor, _UINT8 if other.kind == "b" else other, name)
+
+
+def _type_for_both(a: HostArray, b: HostArray, scale: float) -> np.dtype[Any]:
+    """For factors whose type the caller did not choose, one in which no product saturates."""
+    if "f" in (a.dtype.kind, b.dtype.kind):
+        return _FLOAT64
+    largest = [max(-int(array.min(initial=0)), int(array.max(initial=1))) for array in (a, b)]
+    if largest[0] * largest[1] * max(scale, 1) > np.iinfo(_INT32).max:
+        raise ConversionError(
+            "the products of a and b may not fit int32; pass NumPy arrays of the type you want"
+        )
+    return _INT32
+
+
+def factors(a: Input, b: Input, scale: float | None) -> tuple[Operand, Operand]:
+    left, right = operand(a, "a"), operand(b, "b")
+    if left.spec is None or right.spec is None:
+        return left, right
+    a_type, b_type = left.spec.dtype, right.spec.dtype
+    a_firmness, b_firmness = _firmness(a), _firmness(b)
+    if a_firmness == b_firmness == _ARRAY and "b" not in (a_type.kind, b_type.kind):
+        return left, right
+    if max(a_firmness, b_firmness) < _ARRAY:
+        assert isinstance(left, HostTensor) and isinstance(right, HostTensor)
+        if a_firmness == b_firmness and _server_multiplies(a_type, b_type):
+            return left, right
+        firmer_type = a_type if a_firmness > b_firmness else b_type
+        if a_firmness == b_firmness or firmer_type.kind == "b" or firmer_type.itemsize == 8:
+            dtype = _type_for_both(left.array, right.array, scale or 1)
+            return _cast(left, dtype, "a"), _cast(right, dtype, "b")
+    return (
+        _to_suit(left, a_firmness, b_type, "a") if a_firmness <= b_firmness else left,
+        _to_suit(right, b_firmness, a_type, "b") if b_firmness <= a_firmness else right,
+    )
