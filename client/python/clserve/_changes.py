@@ -13,20 +13,17 @@ from typing import TypeAlias
 
 import numpy as np
 
-from . import _transfer
-from ._connection import BALANCED, DIRECT
-from ._errors import UnavailableError
+from . import _policy, _transfer
+from ._connection import Connection
 from ._exchange import Exchange
 from ._options import Call
+from ._replicas import server_id_of
 from ._session import Session
 from ._values import ArrayOwner, Operand
 from ._wire import HostTensor, Message, embed, pb
 
 # Points of shape [n, d], and either None or their ids, as int64 [n].
 Batch: TypeAlias = tuple[HostTensor, HostTensor | None]
-
-# An upload of batches can be tried again until it has sent this much.
-_REPLAY_BYTES = 16 << 20
 
 
 class _Change:
@@ -52,6 +49,12 @@ def _creation(request: Message, call: Call) -> _Change:
     return _Change(request)
 
 
+def _note_owner(session: Session, index: Message, via: Connection) -> None:
+    """Lets the lease of an unnamed index find the replica that has it."""
+    if server_id := server_id_of(index.name):
+        session.replicas.meet(server_id, via)
+
+
 def create_index(
     owner: ArrayOwner,
     session: Session,
@@ -63,19 +66,25 @@ def create_index(
     """Returns a CreateIndexResponse. It has no `execution` if the points went in one stream."""
     change = _creation(request, call)
 
-    def attempt() -> Message:
-        exchange, request = Exchange(owner, session, call), change.next_try()
-        if ids is not None:
-            request.ids.MergeFromString(b"".join(exchange.encode(ids)))
-        if isinstance(points, HostTensor) and exchange.needs_one_stream(points):
-            index = _transfer.upload_as_index(session, points, request, call)
-            return pb.CreateIndexResponse(index=index)
-        parts = embed(pb.CreateIndexRequest, "points", exchange.encode(points))
-        if not request.name:
-            exchange.route = DIRECT
-        return exchange.send("CreateIndex", request, parts)
+    operands = [points] if ids is None else [points, ids]
 
-    return session.with_fallback(call, attempt)
+    def attempt() -> Message:
+        exchange = Exchange(owner, session, call, operands, keep=not request.name)
+        sent = change.next_try()
+        if ids is not None:
+            sent.ids.MergeFromString(b"".join(exchange.encode(ids)))
+        if isinstance(points, HostTensor) and exchange.needs_one_stream(points):
+            start = _transfer.announce(points.spec, call, create_index=sent)
+            transfer = exchange.transfer(points.array.nbytes)
+            index = transfer.stream(start, points.array, exchange.connection).index
+            response = pb.CreateIndexResponse(index=index)
+        else:
+            parts = embed(pb.CreateIndexRequest, "points", exchange.encode(points))
+            response = exchange.send("CreateIndex", sent, parts)
+        _note_owner(session, response.index, exchange.connection)
+        return response
+
+    return session.retry(call, attempt)
 
 
 def _check_batch(number: int, batch: Batch, first: Batch) -> None:
@@ -112,26 +121,31 @@ def _encode_batches(first: Batch, rest: Iterator[Batch], chunk_bytes: int) -> It
 
 
 class _Replay:
-    """Messages from a source that gives each only once. The first few can be sent again."""
+    """The messages of batches, whose source gives each only once. The first few are kept.
 
-    def __init__(self, source: Iterator[bytes]) -> None:
-        self._source = source
+    So an upload that fails early, as one that the server refuses does, can start again.
+    """
+
+    def __init__(self, first: Batch, rest: Iterator[Batch], call: Call) -> None:
+        self._batches = first, rest
+        self._call = call
+        self._source: Iterator[bytes] | None = None
         self._kept: list[bytes] = []
         self._bytes = 0
-        # False once a message has been forgotten, or the source has failed.
-        self.can_restart = True
 
-    def from_start(self, header: bytes) -> Iterator[bytes]:
+    def from_start(self, header: bytes, chunk_bytes: int) -> Iterator[bytes]:
+        self._source = self._source or _encode_batches(*self._batches, chunk_bytes)
         yield header
         yield from self._kept
         while True:
-            self.can_restart = False
+            # A source that raises cannot go on.
+            self._call.repeatable = False
             message = next(self._source, None)
             self._bytes += len(message or b"")
-            self.can_restart = self._bytes <= _REPLAY_BYTES
+            self._call.repeatable = self._bytes <= _policy.REPLAY_BYTES
             if message is None:
                 return
-            if self.can_restart:
+            if self._call.repeatable:
                 self._kept.append(message)
             else:
                 self._kept.clear()
@@ -152,31 +166,28 @@ def create_index_from_batches(
         raise ValueError("there are no batches; for an empty index give points of shape [0, d]")
     _check_batch(0, first, first)
     spec = first[0].spec._replace(shape=(0, first[0].spec.shape[1]))
-    change, chunk_bytes = _creation(request, call), _transfer.chunk_bytes(session, call)
-    replay = _Replay(_encode_batches(first, batches, chunk_bytes))
-    route = BALANCED if request.name else DIRECT
+    change, replay = _creation(request, call), _Replay(first, batches, call)
 
-    def attempt() -> Message | UnavailableError:
+    def attempt() -> Message:
+        # An unnamed index belongs with the client's other handles.
+        replica = session.replicas.pick(call) if request.name else session.home(call)
+        connection = session.connection if request.name else replica.connection
+        chunk_bytes = _transfer.Transfer(session, replica, call).chunk_bytes
         start = _transfer.announce(spec, call, create_index=change.next_try(), open_ended=True)
-        largest = start.ByteSize() + chunk_bytes + _transfer.FRAMING_BYTES
-        messages = replay.from_start(start.SerializeToString())
-        try:
-            return session.connection.upload_from_this_thread(messages, largest, call, route).index
-        except UnavailableError as failure:
-            if replay.can_restart:
-                raise
-            return failure
+        largest = max(start.ByteSize(), chunk_bytes + _transfer.FRAMING_BYTES)
+        messages = replay.from_start(start.SerializeToString(), chunk_bytes)
+        index = connection.upload_from_this_thread(messages, largest, call).index
+        _note_owner(session, index, connection)
+        return index
 
-    outcome = session.connection.retrying(call, attempt)
-    if isinstance(outcome, UnavailableError):
-        raise outcome
-    return outcome
+    return session.retry(call, attempt)
 
 
 def delete_index(session: Session, call: Call, request: Message) -> None:
     """Deletes a named index, or frees an unnamed one."""
-    change, connection = _Change(request), session.connection
-    route = DIRECT if request.name.startswith("@") else BALANCED
-    connection.retrying(
-        call, lambda: connection.unary_once("DeleteIndex", change.next_try(), call, route)
-    )
+    change = _Change(request)
+
+    def attempt() -> None:
+        session.connection_for(request.name, call).unary("DeleteIndex", change.next_try(), call)
+
+    session.retry(call, attempt)

@@ -93,6 +93,8 @@ class Client:
         insecure: send the token without TLS even to another host, which is otherwise refused.
         retries: how often a call that finds the server unavailable is tried again.
         stripes: the most connections that one large transfer uses.
+        keepalive: a connection that is silent for this many seconds is pinged, and dropped if it
+            stays so as long again.
         defaults: `timeout`, `device`, `lease` and `transport` for calls that give none.
     """
 
@@ -108,6 +110,7 @@ class Client:
         insecure: bool = False,
         retries: int = 5,
         stripes: int = 8,
+        keepalive: float = 10.0,
         **defaults: Unpack[CallOptions],
     ) -> None:
         if retries < 0 or stripes < 1:
@@ -119,7 +122,7 @@ class Client:
         self._defaults = defaults
         target = self.target
         self._connect: Callable[[], Session] = lambda: Session(
-            Connection(target, credentials, retries), stripes
+            Connection(target, credentials, keepalive), retries, stripes
         )
         self._open()
 
@@ -249,22 +252,22 @@ class Client:
         options = self._start("run", call)
 
         def attempt() -> dict[int, Any]:
-            exchange = Exchange(self, self._session, options)
+            exchange = Exchange.of_steps(self, self._session, options, steps, keep)
             request, parts = pb.RunRequest(return_steps=distinct), []
             for step in steps:
                 operation = embed(pb.Step, step.method.lower(), exchange.encode_step(step))
                 parts += embed(pb.RunRequest, "steps", operation)
-            exchange.expect(request, (steps[index] for index in distinct), keep)
+            exchange.expect(request, (steps[index] for index in distinct))
             response = exchange.send("Run", request, parts)
             execution = self._record(response)
             return {
                 index: exchange.result(
-                    steps[index], getattr(result, steps[index].method.lower()), execution, keep
+                    steps[index], getattr(result, steps[index].method.lower()), execution
                 )
                 for index, result in zip(distinct, response.results, strict=True)
             }
 
-        results = self._session.with_fallback(options, attempt)
+        results = self._session.retry(options, attempt)
         if isinstance(returns, Sequence):
             return [results[output.step] for output in outputs]
         return results[wanted[0]]
@@ -276,13 +279,13 @@ class Client:
             self._session,
             self._start("upload", call),
         )
-        lease = session.with_fallback(options, _transfer.upload, session, tensor, options)
+        lease = session.retry(options, _transfer.upload, session, tensor, options)
         return DeviceArray(self, lease, tensor.spec)
 
     def download(self, values: DeviceArray, **call: Unpack[CallOptions]) -> HostArray:
         """`numpy.asarray(values)`, with a call's options."""
         session, options = self._session, self._start("download", call)
-        return session.with_fallback(
+        return session.retry(
             options, _transfer.download, session, values.handle, values.spec, options
         )
 
@@ -383,11 +386,13 @@ class Client:
 
     def devices(self, **call: Unpack[CallOptions]) -> list[Device]:
         options = self._start("devices", call)
-        response = self._session.ask_home("ListDevices", pb.ListDevicesRequest(), options)
+        response = self._session.ask_usage("ListDevices", options)
         return [from_message(Device, device) for device in response.devices]
 
     def server_info(self, **call: Unpack[CallOptions]) -> ServerInfo:
-        return from_message(ServerInfo, self._session.server_info(self._start("server_info", call)))
+        return from_message(
+            ServerInfo, self._session.ask_usage("GetServerInfo", self._start("server_info", call))
+        )
 
     def _start(self, method: str, call: CallOptions) -> Call:
         if call:
@@ -417,13 +422,13 @@ class Client:
             keep = DeviceArray in map(type, step.inputs.values())
 
         def attempt() -> Any:
-            exchange = Exchange(self, self._session, options)
+            exchange = Exchange.of_steps(self, self._session, options, (step,), keep)
             request, parts = type(step.request)(), exchange.encode_step(step)
-            exchange.expect(request, (step,), keep)
+            exchange.expect(request, (step,))
             response = exchange.send(step.method, request, parts)
-            return exchange.result(step, response, self._record(response), keep)
+            return exchange.result(step, response, self._record(response))
 
-        return self._session.with_fallback(options, attempt)
+        return self._session.retry(options, attempt)
 
     def _index(self, created: Message, execution: Execution | None = None) -> Index:
         """An index that this client has just made, and so must renew if it is unnamed."""

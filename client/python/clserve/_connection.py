@@ -1,70 +1,92 @@
-"""gRPC channels to one target, with credentials, deadlines and retries."""
+"""One gRPC channel with its credentials. It makes single tries, and raises the package's errors."""
 
 from __future__ import annotations
 
 import os
 import queue
-import random
 import threading
-import time
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import Any
 
 import grpc
 
+from . import _policy
 from ._credentials import Credentials
 from ._errors import Error, UnavailableError, error_for
 from ._options import Call
+from ._target import authority_of, is_on_this_host
 from ._wire import Message, pb
 
-T = TypeVar("T")
-
-# A route names a channel. BALANCED spreads calls over every address of the target. DIRECT stays
-# with one server, as handles and shared memory need; higher numbers are more connections like it.
-BALANCED = -1
-DIRECT = 0
-
-_FIRST_BACKOFF_SECONDS = 0.1
-_MAX_BACKOFF_SECONDS = 2.0
-# How a server that is starting or draining ends its refusal. A balancer may send the next try
-# elsewhere, so that many tries follow with no pause.
-_TRY_ANOTHER_REPLICA = "or try another replica"
-_MAX_TRIES_ELSEWHERE = 16
+# The server's trailing metadata that says whether to try later or elsewhere.
+_RETRY_KEY = "clserve-retry"
 # What gRPC gives when a server that is stopping, or a proxy that has lost its server, drops a call.
 _DROPPED = (grpc.StatusCode.CANCELLED, grpc.StatusCode.UNKNOWN)
-_CHANNEL_OPTIONS = (
-    ("grpc.max_receive_message_length", -1),
-    # Channels with equal settings would otherwise share one connection.
-    ("grpc.use_local_subchannel_pool", 1),
-    ("grpc.enable_retries", 0),
-    # A download is read by the thread that asks for it.
-    ("SingleThreadedUnaryStream", 1),
-    ("grpc.initial_reconnect_backoff_ms", int(_FIRST_BACKOFF_SECONDS * 1000)),
-    ("grpc.max_reconnect_backoff_ms", int(_MAX_BACKOFF_SECONDS * 1000)),
-)
+_SHORTEST_KEEPALIVE_SECONDS = 1
+_LONGEST_KEEPALIVE_SECONDS = 24 * 3600
+
+
+def _channel_options(keepalive: float) -> dict[str, int | str]:
+    times = {
+        "grpc.initial_reconnect_backoff_ms": _policy.FIRST_RECONNECT_SECONDS,
+        "grpc.max_reconnect_backoff_ms": _policy.LONGEST_RECONNECT_SECONDS,
+        "grpc.dns_min_time_between_resolutions_ms": _policy.LONGEST_RECONNECT_SECONDS,
+        # Despite its name, this is how long an attempt to connect may take.
+        "grpc.min_reconnect_backoff_ms": keepalive / 2,
+        "grpc.keepalive_time_ms": keepalive,
+        # How long a ping may go unanswered. Which of the two counts depends on grpcio's version.
+        "grpc.keepalive_timeout_ms": keepalive,
+        "grpc.http2.ping_timeout_ms": keepalive,
+    }
+    return {
+        **{key: int(seconds * 1000) for key, seconds in times.items()},
+        "grpc.http2.max_pings_without_data": 0,
+        # Idle connections ping too. A retry would otherwise wait anew on each to a frozen server.
+        "grpc.keepalive_permit_without_calls": 1,
+        "grpc.lb_policy_name": "round_robin",
+        "grpc.max_receive_message_length": -1,
+        # Channels with equal settings would otherwise share one connection.
+        "grpc.use_local_subchannel_pool": 1,
+        # Retries are made above, where they can take in a call's transfers.
+        "grpc.enable_retries": 0,
+        # A download is read by the thread that asks for it.
+        "SingleThreadedUnaryStream": 1,
+    }
 
 
 class Connection:
-    """Thread-safe. Each channel is opened by the first call that takes its route."""
+    """Spreads calls over the addresses of `target`, or sends them all to `address`, one of those.
 
-    def __init__(self, target: str, credentials: Credentials, retries: int) -> None:
+    Thread-safe. The first call opens the channel, whose sockets no other shares.
+    """
+
+    def __init__(
+        self, target: str, credentials: Credentials, keepalive: float, address: str = ""
+    ) -> None:
+        if not _SHORTEST_KEEPALIVE_SECONDS <= keepalive <= _LONGEST_KEEPALIVE_SECONDS:
+            raise ValueError(f"keepalive is {keepalive} seconds; it must be from 1 second to a day")
         self.target = target
-        self._credentials = credentials.tls
+        self.address = address or target
+        self.keepalive = keepalive
+        self._credentials = credentials
         token = credentials.token
-        self._metadata = (("authorization", f"Bearer {token}"),) if token else ()
-        self._retries = retries
+        self._authorization = (("authorization", f"Bearer {token}"),) if token else ()
         self._process = os.getpid()
         self._lock = threading.Lock()
         self._closed = False
-        self._channels: dict[int, Any] = {}
-        self._methods: dict[tuple[str, str, int], Any] = {}
+        self._channel: Any = None
+        self._methods: dict[tuple[str, str], Any] = {}
+
+    def to(self, address: str) -> Connection:
+        """A new connection with the same credentials."""
+        self.check_usable()
+        return Connection(self.target, self._credentials, self.keepalive, address)
 
     def close(self) -> None:
         with self._lock:
             self._closed = True
             self._methods.clear()
-            while self._channels:
-                self._channels.popitem()[1].close()
+            if self._channel is not None:
+                self._channel.close()
 
     def check_usable(self) -> None:
         if self._closed:
@@ -72,41 +94,23 @@ class Connection:
         if os.getpid() != self._process:
             raise RuntimeError("a Client cannot cross a fork; make a new one in each process")
 
-    def retrying(self, call: Call, attempt: Callable[..., T], *arguments: object) -> T:
-        """Repeats `attempt`, with backoff, while the server is unavailable and time is left."""
-        backoff = _FIRST_BACKOFF_SECONDS
-        retries, tries_elsewhere = self._retries, _MAX_TRIES_ELSEWHERE
-        while retries > 0:
-            try:
-                return attempt(*arguments)
-            except UnavailableError as refusal:
-                if tries_elsewhere > 0 and str(refusal).endswith(_TRY_ANOTHER_REPLICA):
-                    tries_elsewhere -= 1
-                    continue
-                retries -= 1
-                pause = backoff * random.uniform(0.5, 1.0)
-                left = call.seconds_left()
-                if left is not None and left <= pause:
-                    raise
-            time.sleep(pause)
-            backoff = min(2 * backoff, _MAX_BACKOFF_SECONDS)
-        return attempt(*arguments)
-
-    def unary(self, method: str, request: Message | bytes, call: Call, route: int) -> Message:
-        return self.retrying(call, self.unary_once, method, request, call, route)
-
-    def unary_once(self, method: str, request: Message | bytes, call: Call, route: int) -> Message:
+    def unary(self, method: str, request: Message | bytes, call: Call) -> Message:
         """Also for a stream of one message, which grpcio would otherwise give a thread."""
         encoded = request if isinstance(request, bytes) else request.SerializeToString()
-        response = self._invoke("unary_unary", method, encoded, len(encoded), call, route)
+        response = self._invoke(self._method("unary_unary", method), encoded, len(encoded), call)
         return getattr(pb, f"{method}Response").FromString(response)
 
-    def upload(self, messages: Iterator[bytes], largest: int, call: Call, route: int) -> Message:
-        response = self._invoke("stream_unary", "Upload", messages, largest, call, route)
+    def start_unary(self, method: str, request: Message, call: Call) -> Any:
+        """Returns a grpc.Future of the encoded response."""
+        encoded = request.SerializeToString()
+        return self._invoke(self._method("unary_unary", method).future, encoded, len(encoded), call)
+
+    def upload(self, messages: Iterator[bytes], largest: int, call: Call) -> Message:
+        response = self._invoke(self._method("stream_unary", "Upload"), messages, largest, call)
         return pb.UploadResponse.FromString(response)
 
     def upload_from_this_thread(
-        self, messages: Iterator[bytes], largest: int, call: Call, route: int
+        self, messages: Iterator[bytes], largest: int, call: Call
     ) -> Message:
         """Like `upload`, for messages that come from the caller's code.
 
@@ -120,28 +124,25 @@ class Connection:
             wanted.release()
             return outbox.get()
 
-        start = self._bind("stream_unary", "Upload", route).future
-        metadata = (*self._metadata, ("clserve-message-bytes", str(largest)))
-        response = start(iter(next_message, None), timeout=call.seconds_left(), metadata=metadata)
-        response.add_done_callback(lambda _: wanted.release())
+        start = self._method("stream_unary", "Upload").future
+        response = self._invoke(start, iter(next_message, None), largest, call)
         try:
+            response.add_done_callback(lambda _: wanted.release())
             while wanted.acquire() and not response.done():
                 outbox.put(message := next(messages, None))
                 if message is None:
                     break
+            if failure := response.exception():
+                raise self._error(failure)
             return pb.UploadResponse.FromString(response.result())
-        except grpc.RpcError as failure:
-            if failure is not response:
-                raise
-            raise self._error(failure) from None
         finally:
             # In this order: the server takes the end of a stream to mean that it has every row.
             response.cancel()
             outbox.put(None)
 
-    def download(self, request: Message, call: Call, route: int) -> Iterator[bytes]:
+    def download(self, request: Message, call: Call) -> Iterator[bytes]:
         encoded = request.SerializeToString()
-        stream = self._invoke("unary_stream", "Download", encoded, len(encoded), call, route)
+        stream = self._invoke(self._method("unary_stream", "Download"), encoded, len(encoded), call)
         try:
             yield from stream
         except grpc.RpcError as failure:
@@ -149,39 +150,45 @@ class Connection:
         finally:
             stream.cancel()
 
-    def _invoke(
-        self, kind: str, method: str, request: object, largest: int, call: Call, route: int
-    ) -> Any:
-        invoke = self._methods.get((kind, method, route)) or self._bind(kind, method, route)
-        metadata = (*self._metadata, ("clserve-message-bytes", str(largest)))
+    def _invoke(self, method: Any, request: object, largest: int, call: Call) -> Any:
+        metadata = (*self._authorization, ("clserve-message-bytes", str(largest)))
         try:
-            return invoke(request, timeout=call.seconds_left(), metadata=metadata)
+            return method(request, timeout=call.seconds_left(), metadata=metadata)
         except BaseException as failure:
             call.failures += 1
             if isinstance(failure, grpc.RpcError):
                 raise self._error(failure) from None
             raise
 
-    def _bind(self, kind: str, method: str, route: int) -> Any:
+    def _method(self, kind: str, name: str) -> Any:
+        if method := self._methods.get((kind, name)):
+            return method
         with self._lock:
             self.check_usable()
-            if route not in self._channels:
-                self._channels[route] = self._open(route)
-            invoke = getattr(self._channels[route], kind)(f"/clserve.v1.Compute/{method}")
-            self._methods[kind, method, route] = invoke
-            return invoke
+            if self._channel is None:
+                self._channel = self._open()
+            method = getattr(self._channel, kind)(f"/clserve.v1.Compute/{name}")
+            self._methods[kind, name] = method
+            return method
 
-    def _open(self, route: int) -> Any:
-        policy = "round_robin" if route == BALANCED else "pick_first"
-        options = (*_CHANNEL_OPTIONS, ("grpc.lb_policy_name", policy))
-        if self._credentials is None:
-            return grpc.insecure_channel(self.target, options)
-        return grpc.secure_channel(self.target, self._credentials, options)
+    def _open(self) -> Any:
+        options = _channel_options(self.keepalive)
+        is_direct = self.address != self.target
+        if is_direct and (authority := authority_of(self.target)):
+            options["grpc.default_authority"] = authority
+        # no_proxy lists names, and would not match the address that one stands for.
+        if is_direct or is_on_this_host(self.target):
+            options["grpc.enable_http_proxy"] = 0
+        if self._credentials.tls is None:
+            return grpc.insecure_channel(self.address, list(options.items()))
+        return grpc.secure_channel(self.address, self._credentials.tls, list(options.items()))
 
     def _error(self, failure: Any) -> Error:
         code, message = failure.code(), failure.details()
         if code in _DROPPED and not self._closed:
-            code, message = grpc.StatusCode.UNAVAILABLE, f"it dropped the call: {message}"
-        if code == grpc.StatusCode.UNAVAILABLE:
-            message = f"clserved at {self.target} is unavailable: {message}"
-        return error_for(code.name, message)
+            message = f"it dropped the call: {message}"
+        elif code != grpc.StatusCode.UNAVAILABLE:
+            return error_for(code.name, message)
+        error = UnavailableError(f"clserved at {self.target} is unavailable: {message}")
+        error.advice = dict(failure.trailing_metadata() or ()).get(_RETRY_KEY)
+        return error

@@ -49,6 +49,9 @@ class UnavailableError(Error):
     """The server is busy, starting, draining or out of reach, and stayed so through the retries."""
 
     code = "UNAVAILABLE"
+    # "later" if a busy server refused the call, "elsewhere" if one that is not serving did, and
+    # None if the call was lost on its way.
+    advice: str | None = None
 
 
 class DeadlineExceededError(Error):

@@ -1,62 +1,130 @@
-"""One attempt at one call: chooses how each input and result travels, and moves it."""
+"""One try at one call: chooses its replica and how each input and result travels, and moves it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from . import _transfer
-from ._connection import BALANCED, DIRECT
+from . import _policy
 from ._options import Call
 from ._records import Execution
-from ._session import SMALL_BYTES, Session
-from ._shared_memory import Loan
+from ._replicas import Replica, server_id_of
+from ._session import Session
+from ._shared_memory import Loan, loan_of
 from ._steps import Step
+from ._transfer import Transfer
 from ._values import ArrayOwner, DeviceArray, Operand, StepOutput
 from ._wire import DTYPES, HostArray, HostTensor, Message, Parts, Spec, embed, pb
 
-# Above this, a stream saves more in copies than its extra calls cost.
-_STREAM_BYTES = 2 << 20
-# The share of a message that tensors may fill; the rest is for other fields.
-_MESSAGE_SHARE = 0.9
+# The server starts each result in shared memory at a multiple of this.
 _RESULT_ALIGNMENT = 64
+# With no other way to go, tensors may fill this share of a message. The rest is for other fields.
+_MESSAGE_SHARE = 0.9
 
 
 class Exchange:
-    """Holds the call's temporary handles and regions until it is dropped."""
+    """Holds the call's temporary handles and regions until it is dropped.
 
-    def __init__(self, client: ArrayOwner, session: Session, call: Call) -> None:
-        self._client = client
+    `operands` are all the inputs, `keep` says that the call leaves the caller with handles, and
+    `index` is the name or handle of an index that it uses.
+    """
+
+    def __init__(
+        self,
+        owner: ArrayOwner,
+        session: Session,
+        call: Call,
+        operands: Sequence[Operand],
+        keep: bool,
+        index: str = "",
+    ) -> None:
+        self._owner = owner
         self._session = session
         self._call = call
-        # DIRECT once the call names a handle or a region, or makes one.
-        self.route = BALANCED
+        self._operands = operands
+        self._keep = keep
+        # Balanced, until the call names a handle or a region, or makes one.
+        self.connection = session.connection
+        # None while no replica has been chosen.
+        self._transfer: Transfer | None = None
         self._inline_bytes = 0
         # For each array that travels outside the message, its Value and what keeps it there.
         self._placed: dict[tuple[int, Spec], tuple[Parts, object]] = {}
         self._results: Loan | None = None
 
-    def _fits_inline(self, size: int) -> bool:
+        for operand in operands:
+            if isinstance(operand, DeviceArray):
+                index = operand.handle
+        self._has_callers_handle = index.startswith("@")
+        if self._has_callers_handle:
+            self._go_to(session.replicas.search(server_id_of(index), call))
+        elif keep:
+            self._go_to(session.home(call))
+
+    @classmethod
+    def of_steps(
+        cls, owner: ArrayOwner, session: Session, call: Call, steps: Iterable[Step], keep: bool
+    ) -> Exchange:
+        operands: list[Operand] = []
+        index = ""
+        for step in steps:
+            operands += step.inputs.values()
+            if step.leased_index is not None:
+                index = step.request.index
+        return cls(owner, session, call, operands, keep, index)
+
+    def transfer(self, size: int) -> Transfer:
+        """To the call's replica, which is chosen now if need be, for a tensor of `size` bytes."""
+        if self._transfer is None:
+            call = self._call
+            fits_a_message = call.transport == "auto" and size < _policy.MIN_STREAM_BYTES
+            replica = self._replica_sharing() or self._session.replicas.pick(call, fits_a_message)
+            self._transfer = Transfer(self._session, replica, call)
+        return self._transfer
+
+    def _replica_sharing(self) -> Replica | None:
+        """The one in whose shared memory an input lies, unless it may be the one that failed."""
+        for operand in () if self._call.has_failed_over else self._operands:
+            if isinstance(operand, HostTensor) and (loan := loan_of(operand.array)):
+                return self._session.replicas.find(loan.pool.server_id)
+        return None
+
+    def _go_to(self, replica: Replica) -> None:
+        self._transfer = Transfer(self._session, replica, self._call)
+        self.connection = replica.connection
+
+    def _rely_on(self, transfer: Transfer) -> None:
+        """Sends the call to the replica that has, or is about to have, some of its data."""
+        self.connection = transfer.replica.connection
+        # A call with the caller's own handles has no other replica or way to fall back on.
+        if not self._has_callers_handle:
+            self._call.relies_on = transfer.replica.id
+
+    def _surely_inline(self, size: int) -> bool:
+        """Whether `size` bytes go in the message, with nothing known of the server."""
+        transport = self._call.transport
+        return transport == "inline" or (transport == "auto" and size < _policy.MIN_SHARED_BYTES)
+
+    def _fits_inline(self, transfer: Transfer, size: int, others: int) -> bool:
+        """Whether a tensor that shared memory has not taken goes in a message beside `others`."""
         call = self._call
-        if call.transport != "auto":
-            return call.transport == "inline"
-        if size < SMALL_BYTES:
-            return True
-        limit = self._session.server(call).max_message_bytes * _MESSAGE_SHARE
-        return size <= (min(limit, _STREAM_BYTES) if call.direct else limit)
+        limit = transfer.replica.facilities(call).max_message_bytes
+        if not call.direct:
+            return size + others <= limit * _MESSAGE_SHARE
+        is_small = call.transport == "auto" and size < _policy.MIN_STREAM_BYTES
+        return is_small and size + others <= limit // 2
 
     def needs_one_stream(self, points: HostTensor) -> bool:
         """Whether an index of `points` must be made by a single Upload, with no handle between."""
-        return not self._call.direct and self._inline_bytes + points.array.nbytes >= SMALL_BYTES
+        size = self._inline_bytes + points.array.nbytes
+        return not self._call.direct and size >= _policy.MIN_SHARED_BYTES
 
     def encode_step(self, step: Step) -> Parts:
         parts = [step.request.SerializeToString()]
         for name, source in step.inputs.items():
             parts += embed(type(step.request), name, self.encode(source))
-        if step.leased_index is not None:
-            self.route = DIRECT
         return parts
 
     def encode(self, source: Operand) -> Parts:
@@ -67,67 +135,79 @@ class Exchange:
             value = pb.Value(step={"index": source.step, "output": source.output})
         else:
             value = pb.Value(handle=source.handle)
-            self.route = DIRECT
         return [value.SerializeToString()]
 
     def _place(self, tensor: HostTensor) -> Parts:
-        spec, array = tensor
-        if self._placed and (earlier := self._placed.get((id(array), spec))):
+        array = tensor.array
+        if self._placed and (earlier := self._placed.get((id(array), tensor.spec))):
             return earlier[0]
-        if shared := _transfer.share(self._session, tensor, self._call):
-            value = pb.Value()
-            place = spec.write(value.shared)
-            place.region, place.offset, keeper = shared
-        elif self._fits_inline(self._inline_bytes + array.nbytes):
-            self._inline_bytes += array.nbytes
-            return tensor.encode()
-        else:
-            keeper = _transfer.upload_unshared(self._session, tensor, self._call)
-            value = pb.Value(handle=keeper.handle)
-        parts = [value.SerializeToString()]
-        self._placed[id(array), spec] = parts, keeper
-        self.route = DIRECT
-        return parts
+        if not self._surely_inline(self._inline_bytes + array.nbytes):
+            placed = self._place_outside(tensor)
+            if placed:
+                self._placed[id(array), tensor.spec] = placed
+                return placed[0]
+        self._inline_bytes += array.nbytes
+        return tensor.encode()
 
-    def expect(self, request: Message, steps: Iterable[Step], keep: bool) -> None:
+    def _place_outside(self, tensor: HostTensor) -> tuple[Parts, object] | None:
+        """The Value and what keeps its data on the server, or None if a message suits it best."""
+        size = tensor.array.nbytes
+        transfer = self.transfer(size)
+        if shared := transfer.share(tensor):
+            self._rely_on(transfer)
+            value = pb.Value()
+            place = tensor.spec.write(value.shared)
+            place.region, place.offset, keeper = shared
+            return [value.SerializeToString()], keeper
+        if self._fits_inline(transfer, size, self._inline_bytes):
+            return None
+        self._rely_on(transfer)
+        lease = transfer.upload_unshared(tensor)
+        return [pb.Value(handle=lease.handle).SerializeToString()], lease
+
+    def expect(self, request: Message, steps: Iterable[Step]) -> None:
         """Tells the server where the results of `steps` go."""
-        if keep:
+        if self._keep:
             request.keep = True
-            self.route = DIRECT
             return
         size = 0
         for step in steps:
             for spec in step.outputs.values():
                 size += spec.nbytes + _RESULT_ALIGNMENT if spec else 0
-        self._results = _transfer.borrow_for_results(self._session, size, self._call)
+        if self._surely_inline(size):
+            return
+        transfer = self.transfer(size)
+        self._results = transfer.borrow_for_results(size)
         if self._results:
             self._results.describe(request.delivery.shared, size)
-        elif self._fits_inline(size):
+        elif self._fits_inline(transfer, size, 0):
             return
         request.delivery.keep_above_bytes = 0
-        self.route = DIRECT
+        self._rely_on(transfer)
 
     def send(self, method: str, request: Message, parts: Parts) -> Message:
         """Sends the fields of `request` and those in `parts` as one message."""
         request.device = self._call.device
         request.lease_seconds = self._call.lease
         encoded = b"".join([*parts, request.SerializeToString()])
-        return self._session.connection.unary(method, encoded, self._call, self.route)
+        return self.connection.unary(method, encoded, self._call)
 
-    def result(self, step: Step, response: Message, execution: Execution, keep: bool) -> Any:
-        outputs = [self._take(getattr(response, name), execution, keep) for name in step.outputs]
+    def result(self, step: Step, response: Message, execution: Execution) -> Any:
+        outputs = [self._take(getattr(response, name), execution) for name in step.outputs]
         return step.finish(outputs, response, execution)
 
-    def _take(self, value: Message, execution: Execution, keep: bool) -> HostArray | DeviceArray:
+    def _take(self, value: Message, execution: Execution) -> HostArray | DeviceArray:
         kind = value.WhichOneof("kind")
         if kind == "tensor":
             tensor = value.tensor
             return np.ndarray(tensor.shape[:], DTYPES[tensor.dtype], tensor.data).copy()
         if kind == "shared" and self._results:
             spec = Spec.read(value.shared)
-            return _transfer.shared_result(self._session, self._results, spec, value.shared.offset)
+            return self.transfer(spec.nbytes).shared_result(
+                self._results, spec, value.shared.offset
+            )
         spec = Spec.read(value.info)
-        lease = self._session.leases.hold(value.handle, value.info.lease_seconds)
-        if keep:
-            return DeviceArray(self._client, lease, spec, execution)
-        return _transfer.download_in_pieces(self._session, lease.handle, spec, self._call)
+        lease = self._session.adopt(value.handle, value.info.lease_seconds, self.connection)
+        if self._keep:
+            return DeviceArray(self._owner, lease, spec, execution)
+        return self.transfer(spec.nbytes).download_in_pieces(lease.handle, spec)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias, TypedDict, cast, get_args
@@ -20,6 +19,8 @@ Transport: TypeAlias = Literal["auto", "inline", "stream", "shared"]
 
 _TRANSPORTS = get_args(Transport)
 _INT32 = range(-(2**31), 2**31)
+# A century. grpcio takes a deadline that its clock cannot hold for one that has passed.
+_FOREVER_SECONDS = 3.2e9
 
 
 class IntegerBins(NamedTuple):
@@ -95,7 +96,16 @@ def check_keywords(function: str, keywords: CallOptions) -> None:
 class Call:
     """A call in progress, with its options. Its clock starts when it is made."""
 
-    __slots__ = ("_deadline", "_timeout", "device", "direct", "failures", "lease", "transport")
+    # The most connections for one transfer.
+    stripes = 1
+    # How many of its requests have failed. The server may still be using their regions.
+    failures = 0
+    # The id of the server that this try chose itself and must reach again, if there is one.
+    relies_on = ""
+    # Whether an earlier try found a server gone, or another in its place.
+    has_failed_over = False
+    # Cleared by a try that has used up input which it cannot send again.
+    repeatable = True
 
     def __init__(
         self,
@@ -110,15 +120,13 @@ class Call:
             raise ValueError(f"timeout is {timeout}; it must be None or at least 0 seconds")
         self._timeout = timeout
         self._deadline = (
-            None if timeout is None or timeout == math.inf else time.monotonic() + timeout
+            None if timeout is None or timeout >= _FOREVER_SECONDS else time.monotonic() + timeout
         )
         self.device = device
         self.lease = lease
         self.transport = transport
         # Whether it may use stripes, regions and handles of its own where one message would do.
         self.direct = transport != "inline"
-        # How many of its requests have failed. The server may still be using their regions.
-        self.failures = 0
 
     def seconds_left(self) -> float | None:
         """None if there is no limit. Raises once the time is up."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import mmap
 import os
 import socket
@@ -15,11 +16,11 @@ from contextlib import ExitStack
 
 import numpy as np
 
+from . import _policy
 from ._errors import FailedPreconditionError, ResourceExhaustedError
 from ._options import Call
 from ._wire import HostArray, Message
 
-_GREETING_SECONDS = 2.0
 _MAX_LINE_BYTES = 1024
 _MIN_REGION_BYTES = 1 << 20
 _IDLE_SECONDS = 10.0
@@ -41,6 +42,10 @@ def _map_over(memory: HostArray, descriptor: int, flags: int) -> None:
     mapped = libc_mmap(address, size, access, flags | _MAP_FIXED, descriptor, ctypes.c_long(0))
     if mapped != address.value:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def _limit_waits(connection: socket.socket, seconds: float, call: Call) -> None:
+    connection.settimeout(min(seconds, call.seconds_left() or seconds))
 
 
 def _read_line(connection: socket.socket, descriptors: list[int]) -> str:
@@ -65,11 +70,12 @@ class Region:
         descriptors: list[int] = []
         try:
             connection = self._cleanup.enter_context(socket.socket(socket.AF_UNIX))
-            connection.settimeout(_GREETING_SECONDS)
+            _limit_waits(connection, _policy.GREETING_SECONDS, call)
             connection.connect(path)
             if _read_line(connection, descriptors) != f"clserve {server_id}":
                 raise ConnectionError("it leads to another server")
-            connection.settimeout(call.seconds_left())
+            seconds = _policy.REGION_SECONDS + size / _policy.REGION_BYTES_PER_SECOND
+            _limit_waits(connection, seconds, call)
             connection.sendall(b"%d\n" % size)
             verdict, _, self.id = _read_line(connection, descriptors).partition(" ")
             if verdict != "ok":
@@ -156,6 +162,14 @@ class Loan:
         self.pool.take_back(self.region, reusable=undisturbed)
 
 
+def loan_of(array: HostArray) -> Loan | None:
+    """The loan in whose region an array lies, if any."""
+    owner: object = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    return owner if isinstance(owner, Loan) else None
+
+
 def _size_class(size: int) -> int:
     """Rounds up by at most an eighth, so that similar sizes share regions."""
     step = max(_MIN_REGION_BYTES, 1 << max(size.bit_length() - 4, 0))
@@ -169,13 +183,22 @@ class RegionPool:
         self._path = path
         self.server_id = server_id
         self._max_bytes = host_budget_bytes * _BUDGET_SHARE
-        self.out_of_reach = None if sys.platform == "linux" else "shared memory needs Linux"
+        self._reached = False
+        # Why the socket led nowhere, and until when that is believed.
+        self._obstacle, self._obstacle_until = "", 0.0
+        if sys.platform != "linux":
+            self._obstacle, self._obstacle_until = "shared memory needs Linux", math.inf
         self._closed = False
         self._lock = threading.Lock()
         self._idle: list[Region] = []
         # The garbage collector fills and drains these two at any moment, so they take no lock.
         self._returned: deque[Region] = deque()
         self._held_results: dict[str, int] = {}
+
+    @property
+    def out_of_reach(self) -> str | None:
+        """Why the server is taken to be on another host, if it is."""
+        return self._obstacle if time.monotonic() < self._obstacle_until else None
 
     def lend(self, size: int, call: Call) -> Loan:
         """Raises FailedPreconditionError on another host, and ResourceExhaustedError if refused."""
@@ -195,10 +218,8 @@ class RegionPool:
 
     def locate(self, array: HostArray) -> tuple[str, int] | None:
         """The region and offset of an array that this server can read in place."""
-        owner: object = array
-        while isinstance(owner, np.ndarray):
-            owner = owner.base
-        if not isinstance(owner, Loan) or owner.pool.server_id != self.server_id:
+        owner = loan_of(array)
+        if owner is None or owner.pool.server_id != self.server_id:
             return None
         if owner.region.is_private or not (array.flags.c_contiguous and array.flags.aligned):
             return None
@@ -238,10 +259,14 @@ class RegionPool:
 
     def _create(self, size: int, call: Call) -> Region:
         try:
-            return Region(self._path, self.server_id, size, call)
+            region = Region(self._path, self.server_id, size, call)
         except FailedPreconditionError as error:
-            self.out_of_reach = str(error)
+            if not self._reached:
+                self._obstacle = str(error)
+                self._obstacle_until = time.monotonic() + _policy.DISTANT_SECONDS
             raise
         except ResourceExhaustedError:
             self.trim(0)
             raise
+        self._reached = True
+        return region

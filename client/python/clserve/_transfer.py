@@ -10,15 +10,25 @@ import itertools
 import math
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import numpy as np
 
-from ._connection import BALANCED, DIRECT
-from ._errors import DataLossError, InvalidArgumentError, NotFoundError, UnavailableError
+from . import _policy
+from ._connection import Connection
+from ._errors import (
+    DataLossError,
+    Error,
+    FailedPreconditionError,
+    NotFoundError,
+    ResourceExhaustedError,
+    UnavailableError,
+)
 from ._leases import Lease
 from ._options import Call
-from ._session import SMALL_BYTES, Session
-from ._shared_memory import Loan
+from ._replicas import Replica, ask_server_info, server_id_of
+from ._session import Session
+from ._shared_memory import Loan, RegionPool
 from ._wire import HostArray, HostTensor, Message, Spec, decode_chunk, encode_upload, pb
 
 # On a host of 16 Xeon cores, a region for the whole tensor is no slower than pieces, which take a
@@ -26,7 +36,6 @@ from ._wire import HostArray, HostTensor, Message, Spec, decode_chunk, encode_up
 _WHOLE_BYTES = 256 << 20
 _PIECE_BYTES = 16 << 20
 _MIN_STRIPE_BYTES = 4 << 20
-_UPLOAD_CHUNK_BYTES = 1 << 20
 # What the server sends.
 _DOWNLOAD_CHUNK_BYTES = 2 << 20
 FRAMING_BYTES = 16
@@ -57,172 +66,202 @@ def _copy(session: Session, to: HostArray, source: HostArray) -> None:
     session.in_parallel(lambda pair, _: np.copyto(*pair), pairs, range(threads))
 
 
-def share(session: Session, tensor: HostTensor, call: Call) -> tuple[str, int, object] | None:
-    """Finds or puts a whole tensor in shared memory: its region, its offset and their keeper."""
-    spec, array = tensor
-    regions = session.regions_for(array.nbytes, call)
-    if regions and array.dtype == spec.dtype and (place := regions.locate(array)):
-        return *place, array
-    if regions and array.nbytes <= _WHOLE_BYTES and (loan := session.borrow(array.nbytes, call)):
-        _copy(session, spec.view(loan.region.raw), array)
-        return loan.region.id, 0, loan
-    return None
-
-
-def borrow_for_results(session: Session, size: int, call: Call) -> Loan | None:
-    """A region for the server to write in, unless the results are to travel another way."""
-    regions = session.regions_for(size, call)
-    if regions and (size <= _WHOLE_BYTES or regions.has_room_for_result(size)):
-        return session.borrow(size, call)
-    return None
-
-
-def shared_result(session: Session, loan: Loan, spec: Spec, offset: int) -> HostArray:
-    """The caller's own array for a result that the server wrote in a region."""
-    result = spec.view(np.asarray(loan), offset)
-    if result.nbytes >= _MIN_LENT_RESULT_BYTES and loan.pool.has_room_for_result(loan.region.size):
-        loan.pool.hold_result(loan)
-        return result
-    copy = np.empty_like(result)
-    _copy(session, copy, result)
-    return copy
-
-
-def _in_pieces(
-    session: Session, array: HostArray, call: Call, move: Callable[[int, HostArray, int], None]
-) -> None:
-    """Calls `move(offset, piece, route)` on each piece, with a thread for each route."""
-    if session.borrow(_PIECE_BYTES, call):
-        routes, limit = [DIRECT] * _COPY_THREADS, _PIECE_BYTES
-    else:
-        routes = session.stripe_routes(array.nbytes // _MIN_STRIPE_BYTES, call)
-        limit = math.ceil(array.size / len(routes)) * array.itemsize
-    views = list(blocks(array.reshape(-1) if array.flags.c_contiguous else array, limit))
-    offsets = itertools.accumulate((block.nbytes for block in views), initial=0)
-    pieces = list(zip(offsets, views, strict=False))
-    session.in_parallel(lambda piece, route: move(*piece, route), pieces, routes)
-
-
-def _takes_pieces(array: HostArray, call: Call) -> bool:
-    return call.direct and array.nbytes >= 2 * _MIN_STRIPE_BYTES
-
-
 def announce(spec: Spec, call: Call, **fields: object) -> Message:
+    """The first message of an upload."""
     header = pb.UploadHeader(device=call.device, lease_seconds=call.lease, **fields)
     return pb.UploadRequest(header=spec.write(header))
 
 
-def chunk_bytes(session: Session, call: Call) -> int:
-    """How much data each message of an upload carries."""
-    return min(_UPLOAD_CHUNK_BYTES, session.server(call).max_message_bytes // 2)
+class Transfer:
+    """Moves tensors between this process and one replica, for one try of one call."""
 
+    def __init__(self, session: Session, replica: Replica, call: Call) -> None:
+        self._session = session
+        self.replica = replica
+        self._call = call
 
-def _stream(session: Session, start: Message, array: HostArray, call: Call, route: int) -> Message:
-    """One Upload stream, which passes through any balancer."""
-    connection, limit = session.connection, _UPLOAD_CHUNK_BYTES
-    if array.nbytes >= SMALL_BYTES:
-        limit = chunk_bytes(session, call)
+    @property
+    def chunk_bytes(self) -> int:
+        """How much data each message of an upload carries."""
+        return min(_policy.CHUNK_BYTES, self.replica.facilities(self._call).max_message_bytes // 2)
 
-    def attempt() -> Message:
+    def share(self, tensor: HostTensor) -> tuple[str, int, object] | None:
+        """Finds or puts a whole tensor in shared memory: its region, offset and their keeper."""
+        spec, array = tensor.spec, tensor.array
+        regions = self._regions_for(array.nbytes)
+        if regions and array.dtype == spec.dtype and (place := regions.locate(array)):
+            return *place, array
+        if regions and array.nbytes <= _WHOLE_BYTES and (loan := self._borrow(array.nbytes)):
+            _copy(self._session, spec.view(loan.region.raw), array)
+            return loan.region.id, 0, loan
+        return None
+
+    def borrow_for_results(self, size: int) -> Loan | None:
+        """A region for the server to write in, unless the results are to travel another way."""
+        regions = self._regions_for(size)
+        if regions and (size <= _WHOLE_BYTES or regions.has_room_for_result(size)):
+            return self._borrow(size)
+        return None
+
+    def shared_result(self, loan: Loan, spec: Spec, offset: int) -> HostArray:
+        """The caller's own array for a result that the server wrote in a region."""
+        result, pool = spec.view(np.asarray(loan), offset), loan.pool
+        if result.nbytes >= _MIN_LENT_RESULT_BYTES and pool.has_room_for_result(loan.region.size):
+            pool.hold_result(loan)
+            return result
+        copy = np.empty_like(result)
+        _copy(self._session, copy, result)
+        return copy
+
+    def stream(self, start: Message, array: HostArray, connection: Connection) -> Message:
+        """One Upload stream, which passes through any balancer."""
+        is_small = array.nbytes < _policy.MIN_SHARED_BYTES
+        limit = _policy.MIN_SHARED_BYTES if is_small else self.chunk_bytes
         messages = encode_upload(start, blocks(array, limit))
         if array.nbytes <= limit:
-            return connection.unary_once("Upload", next(messages), call, route)
-        return connection.upload(messages, start.ByteSize() + limit + FRAMING_BYTES, call, route)
+            return connection.unary("Upload", next(messages), self._call)
+        return connection.upload(messages, start.ByteSize() + limit + FRAMING_BYTES, self._call)
 
-    return connection.retrying(call, attempt)
+    def upload(self, tensor: HostTensor) -> Lease:
+        shared = self.share(tensor)
+        if shared is None:
+            return self.upload_unshared(tensor)
+        source = pb.SharedRange(region=shared[0], offset=shared[1], size=tensor.spec.nbytes)
+        return self._send_header(announce(tensor.spec, self._call, shared=source))
 
+    def upload_unshared(self, tensor: HostTensor) -> Lease:
+        """For a tensor that `share` has passed over."""
+        if self._takes_pieces(tensor.array):
+            return self._upload_in_stripes(tensor)
+        start = announce(tensor.spec, self._call)
+        return self._adopt(self.stream(start, tensor.array, self.replica.connection))
 
-def _hold(session: Session, response: Message) -> Lease:
-    return session.leases.hold(response.handle, response.info.lease_seconds)
+    def download(self, handle: str, spec: Spec) -> HostArray:
+        loan = self.borrow_for_results(spec.nbytes)
+        if loan is None:
+            return self.download_in_pieces(handle, spec)
+        self._fetch(pb.DownloadRequest(handle=handle, size=spec.nbytes), loan)
+        return self.shared_result(loan, spec, 0)
 
+    def download_in_pieces(self, handle: str, spec: Spec) -> HostArray:
+        def receive(offset: int, piece: HostArray, connection: Connection) -> None:
+            request = pb.DownloadRequest(handle=handle, offset=offset, size=piece.size)
+            if loan := self._borrow(piece.size):
+                self._fetch(request, loan)
+                piece[:] = loan.region.raw[: piece.size]
+                return
+            for message in connection.download(request, self._call):
+                chunk = decode_chunk(message, min(piece.size, _DOWNLOAD_CHUNK_BYTES))
+                piece[: chunk.size] = chunk
+                piece = piece[chunk.size :]
+            if piece.size:
+                raise DataLossError(f"the download ended {piece.size} bytes early")
 
-def _upload_in_stripes(session: Session, tensor: HostTensor, call: Call) -> Lease:
-    connection, start = session.connection, announce(tensor.spec, call, striped=True)
-    lease = _hold(session, connection.unary_once("Upload", start, call, DIRECT))
+        result = np.empty(spec.shape, spec.dtype)
+        raw = result.reshape(-1).view(np.uint8)
+        if self._takes_pieces(raw):
+            self._in_pieces(raw, receive)
+        else:
+            receive(0, raw, self.replica.connection)
+        return result
 
-    def send(offset: int, piece: HostArray, route: int) -> None:
-        stripe = {"handle": lease.handle, "offset": offset, "size": piece.nbytes}
-        request = pb.UploadRequest(stripe=stripe)
+    def _regions_for(self, size: int) -> RegionPool | None:
+        """The pool, if `size` bytes of this call should travel by shared memory."""
+        call = self._call
+        automatic = size >= _policy.MIN_SHARED_BYTES and call.transport == "auto" and call.direct
+        if automatic or call.transport == "shared":
+            return self.replica.facilities(call).regions
+        return None
+
+    def _borrow(self, size: int) -> Loan | None:
+        """A region for `size` bytes, or None if they are to travel another way."""
+        regions = self._regions_for(size)
+        if regions and self._call.transport == "shared":
+            # If the server has restarted, its socket leads to another, and a new choice mends that.
+            self._call.relies_on = self.replica.id
+            return regions.lend(size, self._call)
+        if regions and not regions.out_of_reach:
+            with suppress(FailedPreconditionError, ResourceExhaustedError):
+                return regions.lend(size, self._call)
+        return None
+
+    def _fetch(self, request: Message, loan: Loan) -> None:
+        loan.describe(request.shared, request.size)
+        self.replica.connection.unary("Download", request, self._call)
+
+    def _adopt(self, response: Message) -> Lease:
+        lease_seconds = response.info.lease_seconds
+        return self._session.adopt(response.handle, lease_seconds, self.replica.connection)
+
+    def _send_header(self, start: Message) -> Lease:
+        return self._adopt(self.replica.connection.unary("Upload", start, self._call))
+
+    def _takes_pieces(self, array: HostArray) -> bool:
+        return self._call.direct and array.nbytes >= 2 * _MIN_STRIPE_BYTES
+
+    def _stripe_connections(self, wanted: int) -> list[Connection]:
+        """Between one and `wanted` connections that all lead to the replica.
+
+        Behind a balancer that routes each connection, some lead to other servers.
+        """
+        replica = self.replica
+        further = replica.further_connections(min(wanted, self._call.stripes) - 1)
+
+        def probe(connection: Connection, _: object) -> None:
+            with suppress(Error):
+                server_id = ask_server_info(connection, self._call).server_id
+                replica.leads_here[connection] = server_id == replica.id
+
+        untried = [connection for connection in further if connection not in replica.leads_here]
+        self._session.in_parallel(probe, untried, untried)
+        return [replica.connection, *filter(replica.leads_here.get, further)]
+
+    def _in_pieces(
+        self, array: HostArray, move: Callable[[int, HostArray, Connection], None]
+    ) -> None:
+        """Calls `move(offset, piece, connection)` on each piece, with several threads."""
+        if self._borrow(_PIECE_BYTES):
+            connections, limit = [self.replica.connection] * _COPY_THREADS, _PIECE_BYTES
+        else:
+            connections = self._stripe_connections(array.nbytes // _MIN_STRIPE_BYTES)
+            limit = math.ceil(array.size / len(connections)) * array.itemsize
+        views = list(blocks(array.reshape(-1) if array.flags.c_contiguous else array, limit))
+        offsets = itertools.accumulate((view.nbytes for view in views), initial=0)
+        pieces = list(zip(offsets, views, strict=False))
+        self._session.in_parallel(lambda piece, via: move(*piece, via), pieces, connections)
+
+    def _upload_in_stripes(self, tensor: HostTensor) -> Lease:
+        lease = self._send_header(announce(tensor.spec, self._call, striped=True))
+
+        def send(offset: int, piece: HostArray, connection: Connection) -> None:
+            stripe = {"handle": lease.handle, "offset": offset, "size": piece.nbytes}
+            request = pb.UploadRequest(stripe=stripe)
+            try:
+                if loan := self._borrow(piece.nbytes):
+                    Spec(tensor.spec.dtype, piece.shape).view(loan.region.raw)[...] = piece
+                    loan.describe(request.stripe.shared, piece.nbytes)
+                    connection.unary("Upload", request, self._call)
+                else:
+                    self.stream(request, piece, connection)
+            except NotFoundError as error:
+                # Another stripe has broken off, which ends the whole upload.
+                raise UnavailableError(f"the upload broke off: {error}") from None
+
         try:
-            if loan := session.borrow(piece.nbytes, call):
-                Spec(tensor.spec.dtype, piece.shape).view(loan.region.raw)[...] = piece
-                loan.describe(request.stripe.shared, piece.nbytes)
-                connection.unary("Upload", request, call, route)
-            else:
-                _stream(session, request, piece, call, route)
-        except (NotFoundError, InvalidArgumentError) as error:
-            # A stripe that is refused can be sent again, but one that breaks off ends the upload.
-            raise UnavailableError(f"the upload broke off: {error}") from None
-
-    try:
-        _in_pieces(session, tensor.array, call, send)
-    except BaseException:
-        # The traceback would keep the lease, and so the server's memory.
-        session.leases.release_soon(lease.handle)
-        raise
-    return lease
-
-
-def upload_unshared(session: Session, tensor: HostTensor, call: Call) -> Lease:
-    """For a tensor that `share` has passed over."""
-    spec, array = tensor
-    if _takes_pieces(array, call):
-        return session.connection.retrying(call, _upload_in_stripes, session, tensor, call)
-    return _hold(session, _stream(session, announce(spec, call), array, call, DIRECT))
+            self._in_pieces(tensor.array, send)
+        except BaseException:
+            # The traceback would keep the lease, and so the server's memory.
+            self._session.leases.release_soon(lease.handle)
+            raise
+        return lease
 
 
 def upload(session: Session, tensor: HostTensor, call: Call) -> Lease:
-    shared = share(session, tensor, call)
-    if shared is None:
-        return upload_unshared(session, tensor, call)
-    source = pb.SharedRange(region=shared[0], offset=shared[1], size=tensor.spec.nbytes)
-    start = announce(tensor.spec, call, shared=source)
-    return _hold(session, session.connection.unary("Upload", start, call, DIRECT))
-
-
-def upload_as_index(session: Session, points: HostTensor, request: Message, call: Call) -> Message:
-    """Makes an index in one stream, and returns its Index."""
-    start = announce(points.spec, call, create_index=request)
-    route = BALANCED if request.name and request.ids.WhichOneof("kind") != "handle" else DIRECT
-    return _stream(session, start, points.array, call, route).index
-
-
-def _fetch(session: Session, request: Message, loan: Loan, call: Call) -> None:
-    loan.describe(request.shared, request.size)
-    session.connection.unary("Download", request, call, DIRECT)
-
-
-def download_in_pieces(session: Session, handle: str, spec: Spec, call: Call) -> HostArray:
-    connection = session.connection
-
-    def stream(request: Message, left: HostArray, route: int) -> None:
-        for message in connection.download(request, call, route):
-            chunk = decode_chunk(message, min(left.size, _DOWNLOAD_CHUNK_BYTES))
-            left[: chunk.size] = chunk
-            left = left[chunk.size :]
-        if left.size:
-            raise DataLossError(f"the download ended {left.size} bytes early")
-
-    def receive(offset: int, piece: HostArray, route: int) -> None:
-        request = pb.DownloadRequest(handle=handle, offset=offset, size=piece.size)
-        if loan := session.borrow(piece.size, call):
-            _fetch(session, request, loan, call)
-            piece[:] = loan.region.raw[: piece.size]
-        else:
-            connection.retrying(call, stream, request, piece, route)
-
-    result = np.empty(spec.shape, spec.dtype)
-    raw = result.reshape(-1).view(np.uint8)
-    if _takes_pieces(raw, call):
-        _in_pieces(session, raw, call, receive)
-    else:
-        receive(0, raw, DIRECT)
-    return result
+    """One try at copying a tensor to the client's home replica."""
+    return Transfer(session, session.home(call), call).upload(tensor)
 
 
 def download(session: Session, handle: str, spec: Spec, call: Call) -> HostArray:
-    loan = borrow_for_results(session, spec.nbytes, call)
-    if loan is None:
-        return download_in_pieces(session, handle, spec, call)
-    _fetch(session, pb.DownloadRequest(handle=handle, size=spec.nbytes), loan, call)
-    return shared_result(session, loan, spec, 0)
+    """One try at fetching the tensor of a handle."""
+    replica = session.replicas.search(server_id_of(handle), call)
+    return Transfer(session, replica, call).download(handle, spec)

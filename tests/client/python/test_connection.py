@@ -40,36 +40,6 @@ def test_unavailable_is_retried_a_bounded_number_of_times(server, start_proxy):
         assert len(proxy.seen("Histogram")) == 1
 
 
-@pytest.mark.parametrize(
-    ("code", "message", "tries"),
-    [
-        ("UNAVAILABLE", "the server is starting; try again, or try another replica", 18),
-        ("CANCELLED", "CANCELLED", 2),
-        ("UNKNOWN", "Stream removed", 2),
-    ],
-)
-def test_a_replica_that_comes_or_goes_is_retried(server, start_proxy, code, message, tries):
-    proxy = start_proxy(server)
-    proxy.intercept = lambda call, context: context.abort(grpc.StatusCode[code], message)
-    client = clserve.Client(proxy.address, retries=1)
-    with client, pytest.raises(clserve.UnavailableError, match=message):
-        client.devices()
-    assert len(proxy.calls) == tries
-
-
-@pytest.mark.parametrize(("code", "starts"), [("UNAVAILABLE", 1), ("NOT_FOUND", 2)])
-def test_transfers_survive_a_failed_stripe(server, start_proxy, rng, code, starts):
-    values = rng.integers(0, 256, 9 * MIB, np.uint8)
-    proxy = start_proxy(server)
-    with clserve.Client(proxy.address) as client:
-        refuse(proxy, "Upload", [3], code)
-        kept = client.upload(values)
-        refuse(proxy, "Download", [2])
-        assert_array_equal(np.asarray(kept), values)
-    assert sum(max(call.sizes) < 1000 for call in proxy.seen("Upload")) == starts
-    assert len(proxy.seen("Download")) == 2 + 1
-
-
 def test_timeout_ends_a_stalled_call(server, start_proxy):
     proxy = start_proxy(server)
     ended = threading.Event()

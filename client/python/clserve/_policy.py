@@ -1,0 +1,47 @@
+"""The numbers of the policy in docs/clients.md. The C++ library has the same ones in policy.h."""
+
+# Pauses between tries double from the first to the longest, and vary by a quarter either way.
+FIRST_PAUSE_SECONDS = 0.1
+LONGEST_PAUSE_SECONDS = 2.0
+# How many refusals by replicas that are not serving cost neither a retry nor a pause.
+MAX_TRIES_ELSEWHERE = 16
+
+# gRPC's own pauses before it connects again, of up to two minutes, would outlast a restart by far.
+FIRST_RECONNECT_SECONDS = 0.1
+LONGEST_RECONNECT_SECONDS = 1.0
+
+# Missing the chosen replica once may be a restart, which a new choice mends. Twice is a proxy.
+MISSES_BEFORE_INLINE = 2
+# For how long automatic calls then go inline from the start.
+INLINE_SECONDS = 60.0
+
+# Asking the balancer costs a round trip, so its answer is used again for this long, unless it has
+# named several replicas lately.
+REUSE_PICK_SECONDS = 1.0
+SEVERAL_REPLICAS_SECONDS = 10.0
+# How often the balancer is asked in the search for the replica of a handle.
+SEARCH_TRIES = 32
+# After this, a replica that nothing uses is forgotten, with its connections.
+FORGET_REPLICA_SECONDS = 60.0
+
+# Two renewals in a row may fail before a lease runs out.
+RENEWALS_PER_LEASE = 4
+# The timeout of each renewal and release.
+UPKEEP_SECONDS = 2.0
+
+# The socket for shared memory may belong to another program, which need never speak.
+GREETING_SECONDS = 5.0
+# A server has this long to make a region, and more at this rate for a large one.
+REGION_SECONDS = 20.0
+REGION_BYTES_PER_SECOND = 128 << 20
+# For how long a server whose socket has never led to it is taken to be on another host.
+DISTANT_SECONDS = 30.0
+
+# From this size on, shared memory beats a message.
+MIN_SHARED_BYTES = 64 << 10
+# From this size on, a stream beats a message, its further round trips included.
+MIN_STREAM_BYTES = 2 << 20
+# The data in each message of an upload, unless the server's limit asks for less.
+CHUNK_BYTES = 1 << 20
+# An upload of batches can be tried again until it has taken this much from its source.
+REPLAY_BYTES = 16 << 20
