@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._containers import Labelled, Lists, Missing, Table, Zoned, open_container
+from ._containers import Labelled, Lists, Missing, Table, Zoned, labels_as_a_row, open_container
 from ._exact import FLOAT64_INTEGERS, cast_to_common_type, cast_to_first_exact, widest_types
 from ._wire import SENT_AS, HostArray
 
@@ -32,6 +32,7 @@ _CURES = {
     "M": "only histogram takes dates; pass their astype('int64')",
     "m": "only histogram takes durations; pass their astype('int64')",
     "S": "pass numbers, or numpy.frombuffer() of raw bytes",
+    "U": "convert the text to numbers or dates first",
 }
 
 
@@ -97,13 +98,24 @@ def column_names(labels: Iterable[object]) -> tuple[str, ...]:
     return () if given == list(range(len(given))) else tuple(map(str, given))
 
 
+def common_columns(names: Iterable[tuple[str, ...]], owners: str) -> tuple[str, ...]:
+    """The names for arrays that are combined by position: none, if those that have any differ."""
+    distinct = sorted(set(names) - {()})
+    if len(distinct) > 1 and len(set(map(frozenset, distinct))) == 1:
+        raise ConversionError(
+            f"{owners} have the columns {list(distinct[0])} and {list(distinct[1])}; "
+            "give them one order"
+        )
+    return distinct[0] if len(distinct) == 1 else ()
+
+
 def _unsupported(dtype: np.dtype[Any], name: str) -> ConversionError:
     cure = _CURES.get(dtype.kind, "pass numbers")
     return ConversionError(f"{name} has dtype {dtype}; {cure}")
 
 
-def _missing(name: str, cure: str = "dropping or filling them") -> ConversionError:
-    return ConversionError(f"{name} has missing values; remove them with {cure}")
+def _missing(name: str, cure: str = "drop or fill them") -> ConversionError:
+    return ConversionError(f"{name} has missing values; {cure}")
 
 
 def _uneven(name: str) -> ConversionError:
@@ -112,6 +124,8 @@ def _uneven(name: str) -> ConversionError:
 
 def _read(value: Any, name: str, mixed: bool = False) -> Converted:
     """Opens containers, layer by layer, until it reaches a NumPy array."""
+    if value is None:
+        raise ConversionError(f"{name} is None; pass numbers")
     if _is_list(value):
         return _read_list(value, name, mixed)
     if hasattr(value, "toarray"):
@@ -185,8 +199,6 @@ def _stack(parts: Sequence[Converted], name: str, kind: str, axis: int) -> Conve
     arrays = [part.array for part in parts]
     if len({array.shape for array in arrays}) > 1:
         raise _uneven(name)
-    if len({part.columns for part in parts} - {()}) > 1:
-        raise ConversionError(f"{name} has {kind} with different column names; give them one order")
     casts = cast_to_common_type(arrays)
     if casts is None:
         dtypes = " and ".join(sorted({str(array.dtype) for array in arrays}))
@@ -196,7 +208,7 @@ def _stack(parts: Sequence[Converted], name: str, kind: str, axis: int) -> Conve
         )
     if len({part.zoned for part in parts}) > 1:
         raise ConversionError(f"{name} has dates with and without a time zone; give all one")
-    columns = max(part.columns for part in parts)
+    columns = common_columns([part.columns for part in parts], f"the {kind} of {name}")
     return Converted(np.moveaxis(np.array(casts), 0, axis), columns, parts[0].zoned)
 
 
@@ -274,7 +286,8 @@ def _read_item(item: Any, name: str) -> Converted:
     if isinstance(item, str):
         raise ConversionError(f"{name} holds text, such as {item[:40]!r}; pass numbers only")
     if isinstance(item, (numbers.Number, Sequence)) or hasattr(item, "__array__"):
-        return _read(item, name)
+        row = _read(item, name)
+        return row._replace(columns=row.columns or column_names(labels_as_a_row(item)))
     raise ConversionError(
         f"{name} holds an object of class {type(item).__name__}; pass numbers only"
     )
@@ -288,4 +301,9 @@ def _read_time(time: Any, name: str) -> Converted:
     elif zoned:
         time = time.astimezone(datetime.timezone.utc).replace(tzinfo=None)
     kind = "M8" if isinstance(time, (datetime.date, np.datetime64)) else "m8"
-    return _read_array(np.array(time, kind), name, mixed=False)._replace(zoned=zoned)
+    array = np.array(time, kind)
+    if isinstance(time, datetime.timedelta) and array.item() != time:
+        raise ConversionError(
+            f"{name} has {time}, which timedelta64 cannot hold; pass a shorter one"
+        )
+    return _read_array(array, name, mixed=False)._replace(zoned=zoned)

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
+import sys
 from fractions import Fraction
 from typing import Any, NamedTuple, TypeAlias
 
@@ -61,15 +62,23 @@ def _real_edges(response: Message) -> HostArray:
     return (cast_to_first_exact([exact], widest_types(has_floats=False)) or [exact])[0]
 
 
-def _split(number: Any, name: str) -> tuple[float, float]:
-    """The nearest float64 and the remainder, whose sum is exactly `number`."""
-    if isinstance(number, float):
-        return number, 0
-    if isinstance(number, int) and abs(number) < 2**1023:
-        remainder = number - int(float(number))
-        if float(remainder) == remainder:
-            return float(number), float(remainder)
-    raise ConversionError(f"{name} has {number}; to accept rounding, give it as a float")
+def _split(edge: Any, name: str, is_last: bool) -> tuple[float, float]:
+    """A float64 and a remainder, whose sum divides all values exactly as `edge` does."""
+    if type(edge) is float:
+        return edge, 0
+    if abs(edge) > sys.float_info.max:
+        raise ConversionError(f"{name} has {edge}, which is beyond float64; use an infinite edge")
+    nearest = float(edge)
+    if nearest == edge:
+        return nearest, 0
+    if not isinstance(edge, int):
+        raise ConversionError(f"{name} has {edge}; to accept rounding, give it as a float")
+    if -(2**63) <= edge < 2**64:
+        return nearest, edge - int(nearest)
+    # Only floats are this large, so the next float inside the edge's bin does as well as the edge.
+    if (nearest > edge) == is_last:
+        return math.nextafter(nearest, -math.inf if is_last else math.inf), 0
+    return nearest, 0
 
 
 @functools.cache
@@ -119,7 +128,10 @@ def _ask_for_edges(request: Message, edges: HostArray) -> Binning:
     if edges.dtype.kind == "f" or surely_holds(np.dtype(float), edges):
         request.edges.CopyFrom(pb.Edges(values=numbers))
     else:
-        values, remainders = zip(*(_split(edge, "bins") for edge in numbers), strict=True)
+        pairs = [
+            _split(edge, "bins", place == len(numbers)) for place, edge in enumerate(numbers, 1)
+        ]
+        values, remainders = zip(*pairs, strict=True)
         request.edges.CopyFrom(pb.Edges(values=values, remainders=remainders))
     return Binning(len(numbers) - 1, edges)
 
@@ -128,7 +140,7 @@ def _ask_for_equal_bins(request: Message, count: int, bounds: dict[str, Any]) ->
     message = request.real_bins
     message.count = count
     for side, bound in bounds.items():
-        value, remainder = _split(bound, "range")
+        value, remainder = _split(bound, "range", side == "high")
         setattr(message, side, value)
         if remainder:
             setattr(message, f"{side}_remainder", remainder)

@@ -48,7 +48,10 @@ _INDEXES_PER_PAGE = 1000
 
 
 def _name_of(index: str | Index) -> str:
-    return index.name if isinstance(index, Index) else index
+    name = index.name if isinstance(index, Index) else index
+    if not isinstance(name, str):
+        raise TypeError(f"name is a {type(name).__name__}; it must be a string or an Index")
+    return name
 
 
 def _is_unnamed(name: str) -> bool:
@@ -284,6 +287,8 @@ class Client:
 
     def download(self, values: DeviceArray, **call: Unpack[CallOptions]) -> HostArray:
         """`numpy.asarray(values)`, with a call's options."""
+        if not isinstance(values, DeviceArray):
+            raise TypeError(f"values is a {type(values).__name__}; it must be a DeviceArray")
         session, options = self._session, self._start("download", call)
         return session.retry(
             options, _transfer.download, session, values.handle, values.spec, options
@@ -308,7 +313,11 @@ class Client:
         array, columns, _ = convert(values, "values")
         dtype = SENT_AS[array.dtype]
         if columns:
-            shared = self._lend(array.shape[:-1], np.dtype([(c, dtype) for c in columns]), options)
+            shared = self._lend(
+                array.shape[:-1],
+                np.dtype({"names": columns, "formats": [dtype] * len(columns)}),
+                options,
+            )
         else:
             shared = self._lend(array.shape, dtype, options)
         shared.reshape(-1).view(dtype).reshape(array.shape)[...] = array
@@ -339,7 +348,7 @@ class Client:
         """
         session, settings = self._session, self._start("create_index", call)
         request = pb.CreateIndexRequest(
-            name=name,
+            name=_name_of(name),
             options=encode_index_options(options),
             replace=replace,
             change=_condition(if_generation),

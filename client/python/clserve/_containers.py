@@ -5,7 +5,6 @@ None of these libraries is imported here: a program that holds one of their obje
 
 from __future__ import annotations
 
-import inspect
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -63,7 +62,7 @@ def _pandas_column(column: Any, pandas: Any) -> object:
     if isinstance(dtype, (np.dtype, pandas.SparseDtype)):
         return np.asarray(column)
     if column.isna().any():
-        return Missing("dropna() or fillna()")
+        return Missing("use dropna() or fillna()")
     if hasattr(dtype, "pyarrow_dtype"):
         return getattr(column, "array", column).__arrow_array__()
     if isinstance(dtype, pandas.DatetimeTZDtype):
@@ -84,13 +83,15 @@ def _arrow_chunks(chunks: Any, _arrow: Any) -> object:
 
 def _arrow_array(array: Any, arrow: Any) -> object:
     if array.null_count:
-        return Missing("drop_null() or fill_null()")
+        return Missing("use drop_null() or fill_null()")
     if isinstance(array, arrow.ExtensionArray):
         if not hasattr(array, "to_numpy_ndarray") or array.storage.flatten().null_count:
             return array.storage
         return array.to_numpy_ndarray()
     if isinstance(array, arrow.DictionaryArray):
         return array.dictionary_decode()
+    if str(array.type).startswith("run_end_encoded"):
+        return array.to_pylist()
     if isinstance(array, arrow.StructArray):
         return Table([field.name for field in array.type], array.flatten())
     if isinstance(array, arrow.FixedSizeListArray):
@@ -104,7 +105,7 @@ def _arrow_array(array: Any, arrow: Any) -> object:
 def _polars_column(column: Any, polars: Any) -> object:
     dtype = column.dtype
     if column.null_count():
-        return Missing("drop_nulls() or fill_null()")
+        return Missing("use drop_nulls() or fill_null()")
     if dtype == polars.Struct:
         return column.struct.unnest()
     if dtype == polars.Array or dtype == polars.List:
@@ -148,7 +149,7 @@ def _numpy_array(array: HostArray) -> object:
     # This is where numpy.ma looks. Importing that takes longer than a hundred calls.
     mask = getattr(array, "_mask", None)
     if mask is not None and np.ascontiguousarray(mask).view(np.uint8).any():
-        return Missing("compressed() or filled(), as they are masked")
+        return Missing("they are masked, so use compressed() or filled()")
     plain = np.asarray(array)
     if labels := plain.dtype.names:
         first = plain.dtype[0]
@@ -157,8 +158,24 @@ def _numpy_array(array: HostArray) -> object:
         if is_packed and type(array) is np.ndarray:
             return Labelled(labels, plain.view((first, (len(labels),))))
         return _by_label(array, labels)
-    labels = getattr(array, "columns", None)
-    return plain if labels is None else Labelled(labels, plain)
+    names = _column_labels(array)
+    return plain if names is None else Labelled(names, plain)
+
+
+def _column_labels(value: object) -> list[object] | None:
+    for attribute in "colnames", "columns":
+        # A plain getattr would take a coordinate of an xarray for such an attribute.
+        if hasattr(type(value), attribute) or attribute in getattr(value, "__dict__", ()):
+            return list(getattr(value, attribute))
+    return None
+
+
+def labels_as_a_row(value: object) -> list[object]:
+    """The labels of a pandas Series that has text for them, as one row of a frame does."""
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(value, pandas.Series) and value.index.inferred_type == "string":
+        return list(value.index)
+    return []
 
 
 def open_container(value: Any) -> object:
@@ -171,11 +188,12 @@ def open_container(value: Any) -> object:
         module = sys.modules.get(module_name)
         if module and isinstance(value, tuple(getattr(module, name) for name in classes)):
             return opener(value, module)
-    # Any other table is read a column at a time, because its own conversion may round.
-    for attribute in "colnames", "columns":
-        # A plain getattr would take a coordinate of an xarray for such an attribute.
-        if inspect.getattr_static(value, attribute, None) is not None:
-            return _by_label(value, list(getattr(value, attribute)))
+    if (labels := _column_labels(value)) is not None:
+        dtype = getattr(value, "dtype", None)
+        if isinstance(dtype, np.dtype) and not dtype.names:
+            return Labelled(labels, np.asarray(value))
+        # Any other table is read a column at a time, because its own conversion may round.
+        return _by_label(value, labels)
     if hasattr(value, "__dlpack_device__"):
         on_host = value.__dlpack_device__()[0] == _DLPACK_CPU
         if not on_host:

@@ -33,6 +33,10 @@ def cast_exactly(array: HostArray, dtype: DTypeLike) -> HostArray | None:
     dtype = np.dtype(dtype)
     if array.dtype == dtype or surely_holds(dtype, array):
         return array.astype(dtype, copy=False)
+    if array.ndim == 0 and array.dtype.kind in "iu" and dtype.kind in "iu":
+        # The usual factor of a small product, for which NumPy's comparisons would be slow.
+        cast = array.astype(dtype)
+        return cast if cast.item() == array.item() else None
     try:
         with np.errstate(all="ignore"):
             cast = array.astype(dtype)

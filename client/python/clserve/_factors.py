@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import numbers
 from typing import Any
 
 import numpy as np
 
-from ._arrays import ConversionError
+from ._arrays import ConversionError, column_names, common_columns
+from ._containers import labels_as_a_row
 from ._exact import cast_exactly
 from ._values import Input, Operand, operand
-from ._wire import HostArray, HostTensor
+from ._wire import HostArray, HostTensor, Spec
 
 _FLOAT32, _FLOAT64, _INT32, _UINT8 = map(np.dtype, ("<f4", "<f8", "<i4", "u1"))
 # How firmly a factor holds to its type. The less firm of the two gives way.
@@ -21,7 +23,7 @@ def _firmness(value: object) -> int:
         return _ARRAY
     if isinstance(value, np.generic):
         return _NUMPY_SCALAR
-    if isinstance(value, (int, float)):
+    if isinstance(value, (int, float, numbers.Number)):
         return _PYTHON_NUMBER
     return _LIST if isinstance(value, (list, tuple, range)) else _ARRAY
 
@@ -49,7 +51,7 @@ def _cast(factor: HostTensor, dtype: np.dtype[Any], name: str) -> HostTensor:
             f"{name} = {np.array2string(array, threshold=6)} does not fit {dtype}; "
             "give it a wider NumPy type, or pass it as scale"
         )
-    return HostTensor(factor.spec._replace(dtype=dtype), cast)
+    return HostTensor(Spec(dtype, *factor.spec[1:]), cast)
 
 
 def _to_suit(factor: Operand, firmness: int, other: np.dtype[Any], name: str) -> Operand:
@@ -87,6 +89,9 @@ def factors(a: Input, b: Input, scale: float | None) -> tuple[Operand, Operand]:
     left, right = operand(a, "a"), operand(b, "b")
     if left.spec is None or right.spec is None:
         return left, right
+    for table, other in (left.spec, b), (right.spec, a):
+        if table.columns:
+            common_columns([table.columns, column_names(labels_as_a_row(other))], "a and b")
     a_type, b_type = left.spec.dtype, right.spec.dtype
     a_firmness, b_firmness = _firmness(a), _firmness(b)
     if a_firmness == b_firmness == _ARRAY and "b" not in (a_type.kind, b_type.kind):

@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ._arrays import ConversionError, Converted, column_names, convert, real_number, whole_number
+from ._arrays import Converted, column_names, common_columns, convert, real_number, whole_number
 from ._binning import Bins, Range, ask_for_bins
 from ._factors import factors
 from ._options import IndexOptions, Overflow, Rounding, encode_index_options
@@ -39,6 +39,7 @@ Axes: TypeAlias = int | Sequence[int]
 Columns: TypeAlias = Iterable[object] | None
 
 _INT64_MAX = 2**63 - 1
+_MAX_SCALE_DENOMINATOR = 65_535
 _SLICE_MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 _INT64, _UINT8, _FLOAT32, _FLOAT64 = map(np.dtype, ("<i8", "u1", "<f4", "<f8"))
 # The server has counts as uint64, whose differences would wrap, and booleans as uint8.
@@ -102,16 +103,6 @@ def histogram(values: Input, bins: Bins, bounds: Range, per_axis: Axes) -> Step:
     return Step("Histogram", request, {"input": source}, {"counts": counts}, finish)
 
 
-def _product_columns(a: Spec, b: Spec, shape: tuple[int, ...]) -> tuple[str, ...]:
-    """The factors' names, unless they differ. Those of a single column that is broadcast go."""
-    if a.columns != b.columns and sorted(a.columns) == sorted(b.columns):
-        raise ConversionError(
-            f"a has the columns {list(a.columns)} and b has {list(b.columns)}; give them one order"
-        )
-    names = {spec.columns for spec in (a, b) if (len(spec.columns),) == shape[-1:]}
-    return names.pop() if len(names) == 1 else ()
-
-
 def _product(a: Spec | None, b: Spec | None, dtype: DTypeLike | None) -> Spec | None:
     if a is None or b is None:
         return None
@@ -122,8 +113,19 @@ def _product(a: Spec | None, b: Spec | None, dtype: DTypeLike | None) -> Spec | 
     if dtype is None:
         a_type, b_type = (_UINT8 if spec.dtype.kind == "b" else spec.dtype for spec in (a, b))
         dtype = np.promote_types(a_type, b_type)
-    columns = _product_columns(a, b, shape) if a.columns or b.columns else ()
+    columns: tuple[str, ...] = ()
+    if a.columns or b.columns:
+        # The name of a single column that is broadcast does not name the product's.
+        names = [spec.columns for spec in (a, b) if spec.shape[-1:] == shape[-1:]]
+        columns = common_columns(names, "a and b")
     return Spec(SENT_AS[np.dtype(dtype)], shape, 0, columns)
+
+
+def _scale(scale: object) -> float:
+    # To the server, the float64 that is nearest to a simple fraction means that fraction.
+    if type(scale) is Fraction and scale.denominator <= _MAX_SCALE_DENOMINATOR:
+        return float(scale)
+    return real_number(scale, "scale")
 
 
 def multiply(
@@ -135,8 +137,7 @@ def multiply(
     rounding: Rounding | None,
 ) -> Step:
     if scale is not None:
-        # To the server, the float64 that is nearest to a simple fraction means that fraction.
-        scale = real_number(float(scale) if isinstance(scale, Fraction) else scale, "scale")
+        scale = _scale(scale)
     left, right = factors(a, b, scale)
     request = pb.MultiplyRequest(
         scale=scale,
@@ -196,7 +197,7 @@ def strided_slice(values: Input, key: Key) -> Step:
         hollow = np.ndarray(output.shape, np.uint8, b"0", strides=(0,) * len(output.shape))
         shape = hollow[entries].shape
         columns = _sliced_columns(output, entries) if output.columns else ()
-        output = output._replace(shape=shape, columns=columns)
+        output = Spec(output.dtype, shape, output.fraction_bits, columns)
     finish = functools.partial(_only_output, output)
     return Step("Slice", request, {"input": source}, {"output": output}, finish)
 

@@ -1,6 +1,7 @@
 """A histogram's edges stay exact: big integers, infinities, dates and durations."""
 
 import datetime
+import math
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,13 @@ def test_integers_beyond_float64(client, dtype):
         result = client.histogram(values, *arguments)
         assert (result.counts.tolist(), result.above) == ([1, 1], 1)
         assert result.edges.tolist() == edges
+
+
+@pytest.mark.parametrize("edge", [10**30, 10**31, -(10**30), -(10**31)])
+def test_integers_beyond_64_bits_divide_floats_exactly(client, edge):
+    values = [math.nextafter(edge, -math.inf), float(edge), math.nextafter(edge, math.inf)]
+    assert client.histogram(values, [edge, math.inf]).below == sum(v < edge for v in values)
+    assert client.histogram(values, [-math.inf, edge]).above == sum(v > edge for v in values)
 
 
 def test_infinite_outer_edges(client):
@@ -92,6 +100,7 @@ def test_durations(client):
         (np.array(["3000"], "M8[Y]"), [MONTHS.astype("M8[ns]")], "no one unit of time"),
         (DAYS, [clserve.IntegerBins(2, 0, 2)], "IntegerBins"),
         ([1], [2, (0, 1, 2)], "range is .* a pair"),
+        (DAYS - DAYS[0], [[datetime.timedelta(0), datetime.timedelta.max]], "cannot hold"),
         ([1], [2.5], "bins is 2.5"),
         ([1], [[0, 10**400]], "bins has 1000"),
     ],

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
@@ -160,6 +161,7 @@ REFUSED = {
     "pandas, NA in a list": (pd.Series([[1, pd.NA]]), "missing"),
     "pandas, no category": (pd.Series([1, None], dtype="category"), "missing"),
     "Arrow, null": (pa.array([1.0, None]), r"fill_null\(\)"),
+    "Arrow, null in a run": (pc.run_end_encode(pa.array([1, None])), "missing"),
     "Arrow, a null list": (pa.array([[1, 2], None], FIXED_LISTS), "missing"),
     "Arrow, null in a list": (pa.array([[1.0, None]], FIXED_LISTS), "missing"),
     "Polars, null": (pl.DataFrame({"x": [1.0, None]}), r"column 'x' .*fill_null\(\)"),
@@ -242,6 +244,11 @@ def test_every_entry_point_refuses_alike(client):
             call(bad)
 
 
+def test_device_arrays_are_fetched_where_only_the_host_can_use_them(client):
+    edges = client.upload([0, 2, 4])
+    assert client.histogram([edges, edges], edges).counts.tolist() == [2, 4]
+
+
 def test_scalars_of_any_type(client):
     points, options = np.float32([[0], [1], [5]]), clserve.IndexOptions(leaf_size=np.uint8(2))
     found = client.knn(points, [[0]], np.uint8(3), max_distance=Decimal(2), options=options)
@@ -267,6 +274,7 @@ def test_scalars_of_any_type(client):
         (np.uint8([3, 200]), [0.5, 2], np.float32([1.5, 400])),
         (np.float32([3]), np.float64(0.1), np.float32([3]) * np.float32(0.1)),
         (np.float64([3]), np.float32(0.5), np.float64([1.5])),
+        (np.float32([3]), Fraction(1, 2), np.float32([1.5])),
         (np.float16([3]), 2, np.float16([6])),
         ([100, 200], np.uint8(2), np.int32([200, 400])),
         ([100, 200], [True, False], np.int32([100, 0])),
