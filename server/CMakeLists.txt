@@ -1,12 +1,10 @@
 find_package(OpenCL REQUIRED)
 find_package(OpenSSL REQUIRED)
 find_package(prometheus-cpp REQUIRED)
-find_package(spdlog REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 # Each folder may include only those above it here.
-clserve_library(clserve_base base clserve_common spdlog::spdlog absl::flat_hash_map
-                OpenSSL::Crypto)
+clserve_library(clserve_base base clserve_common absl::flat_hash_map absl::time OpenSSL::Crypto)
 target_compile_definitions(clserve_base PUBLIC CLSERVE_VERSION="${PROJECT_VERSION}")
 clserve_library(clserve_metrics metrics clserve_base prometheus-cpp::pull)
 clserve_library(clserve_opencl opencl clserve_base clserve_kernels OpenCL::OpenCL)
@@ -21,7 +19,7 @@ clserve_library(clserve_rpc rpc clserve_handles clserve_shm clserve_metrics clse
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
 add_library(clserve_server STATIC ${sources})
-target_link_libraries(clserve_server PUBLIC clserve_rpc)
+target_link_libraries(clserve_server PUBLIC clserve_rpc PRIVATE CLI11::CLI11)
 
 add_executable(clserved main.cc)
-target_link_libraries(clserved PRIVATE clserve_server CLI11::CLI11 absl::synchronization absl::time)
+target_link_libraries(clserved PRIVATE clserve_server absl::synchronization)

@@ -4,6 +4,9 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
+#include <cstring>
+#include <set>
+
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "common/credential_file.h"
@@ -43,20 +46,53 @@ bool IsLoopback(const AddressList& addresses) {
   return true;
 }
 
-// Neither gRPC nor the metrics endpoint says why it could not listen, and gRPC is content with one
-// of a name's addresses.
-absl::Status CheckPortIsFree(const char* flag, const std::string& address) {
-  ASSIGN_OR_RETURN(const AddressList addresses, ResolveListenAddress(flag, address));
-  for (const addrinfo* entry = addresses.get(); entry != nullptr; entry = entry->ai_next) {
-    const FileDescriptor probe(socket(entry->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    const int on = 1;
-    setsockopt(probe.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
-    if (bind(probe.get(), entry->ai_addr, entry->ai_addrlen) != 0 && errno == EADDRINUSE) {
-      return absl::UnavailableError(absl::StrCat(
-          address, " is already in use; stop the program that has it, or choose another ", flag));
-    }
+// Sets `port` if it is 0. The result is not open, and errno says why, if the address is unusable.
+FileDescriptor BindOne(const sockaddr* address, socklen_t size, uint16_t& port) {
+  // Both families have the port at the same place.
+  sockaddr_in6 bound{};
+  std::memcpy(&bound, address, size);
+  bound.sin6_port = htons(port);
+  FileDescriptor socket(
+      ::socket(address->sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  const int on = 1;
+  const int off = 0;
+  setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+  setsockopt(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off));
+  auto* generic = reinterpret_cast<sockaddr*>(&bound);
+  if (bind(socket.get(), generic, size) != 0 || getsockname(socket.get(), generic, &size) != 0) {
+    return FileDescriptor(-1);
   }
-  return absl::OkStatus();
+  port = ntohs(bound.sin6_port);
+  return socket;
+}
+
+// Binds each of the name's addresses that this machine has. As in gRPC, both "0.0.0.0" and "[::]"
+// mean every address of both families.
+absl::StatusOr<BoundPort> Bind(const char* flag, const std::string& address) {
+  const size_t colon = address.rfind(':');
+  const bool everywhere = address.starts_with("0.0.0.0:") || address.starts_with("[::]:");
+  std::vector<std::string> attempts = {address};
+  if (everywhere) attempts = {"[::]" + address.substr(colon), "0.0.0.0" + address.substr(colon)};
+  BoundPort bound;
+  for (const std::string& attempt : attempts) {
+    ASSIGN_OR_RETURN(const AddressList addresses, ResolveListenAddress(flag, attempt));
+    bound.number = ntohs(reinterpret_cast<const sockaddr_in*>(addresses->ai_addr)->sin_port);
+    std::set<std::string> seen;
+    for (const addrinfo* entry = addresses.get(); entry != nullptr; entry = entry->ai_next) {
+      // /etc/hosts may list an address twice.
+      if (!seen.emplace(reinterpret_cast<const char*>(entry->ai_addr), entry->ai_addrlen).second)
+        continue;
+      FileDescriptor socket = BindOne(entry->ai_addr, entry->ai_addrlen, bound.number);
+      if (socket.get() >= 0) {
+        bound.sockets.push_back(std::move(socket));
+      } else if (errno == EADDRINUSE) {
+        return absl::UnavailableError(absl::StrCat(
+            address, " is already in use; stop the program that has it, or choose another ", flag));
+      }
+    }
+    if (!bound.sockets.empty()) return bound;
+  }
+  return absl::ErrnoToStatus(errno, absl::StrCat("cannot listen on ", flag, " ", address));
 }
 
 absl::Status CheckExposure(const ServerOptions& options) {
@@ -76,16 +112,18 @@ absl::Status CheckExposure(const ServerOptions& options) {
 
 absl::StatusOr<Dispatcher::Options> PrepareListening(const ServerOptions& options) {
   RETURN_IF_ERROR(CheckExposure(options));
-  RETURN_IF_ERROR(CheckPortIsFree("--listen", options.listen));
+  ASSIGN_OR_RETURN(BoundPort port, Bind("--listen", options.listen));
   if (!options.metrics_listen.empty()) {
-    RETURN_IF_ERROR(CheckPortIsFree("--metrics-listen", options.metrics_listen));
+    // The metrics endpoint binds its own socket later, but does not say why that fails.
+    RETURN_IF_ERROR(Bind("--metrics-listen", options.metrics_listen).status());
   }
-  Dispatcher::Options prepared{.address = options.listen,
+  Dispatcher::Options prepared{.port = std::move(port),
                                .max_calls = static_cast<size_t>(options.max_calls),
+                               .message_timeout = options.message_timeout,
                                .max_connection_age = options.max_connection_age};
-  ASSIGN_OR_RETURN(prepared.tls_cert, ReadCredentialFile("--tls-cert", options.tls_cert));
-  ASSIGN_OR_RETURN(prepared.tls_key, ReadCredentialFile("--tls-key", options.tls_key));
-  ASSIGN_OR_RETURN(prepared.tls_client_ca,
+  ASSIGN_OR_RETURN(prepared.tls.cert, ReadCredentialFile("--tls-cert", options.tls_cert));
+  ASSIGN_OR_RETURN(prepared.tls.key, ReadCredentialFile("--tls-key", options.tls_key));
+  ASSIGN_OR_RETURN(prepared.tls.client_ca,
                    ReadCredentialFile("--tls-client-ca", options.tls_client_ca));
   if (!options.token_file.empty()) {
     ASSIGN_OR_RETURN(const std::string tokens,

@@ -27,9 +27,9 @@ absl::StatusOr<MemoryPlan> MemoryPlan::Make(const ServerOptions& options,
   MemoryPlan plan;
   plan.max_message_bytes = std::min(options.max_message_bytes, host / 12);
   plan.known_message_bytes = std::max(host / 8, 3 * plan.max_message_bytes);
-  plan.message_turns = std::max<size_t>(host / 12 / plan.max_message_bytes, 1);
+  plan.message_permits = std::max<size_t>(host / 12 / plan.max_message_bytes, 1);
   const size_t after_messages =
-      host - plan.known_message_bytes - plan.message_turns * plan.max_message_bytes;
+      host - plan.known_message_bytes - plan.message_permits * plan.max_message_bytes;
 
   const auto is_cpu = [](const FoundDevice& device) { return device.kind.type == "cpu"; };
   const size_t cpus = std::count_if(devices.begin(), devices.end(), is_cpu);

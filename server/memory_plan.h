@@ -18,7 +18,7 @@ struct MemoryPlan {
   // See MessageMemory.
   size_t max_message_bytes = 0;
   size_t known_message_bytes = 0;
-  size_t message_turns = 0;
+  size_t message_permits = 0;
   // Values off the devices, and shared regions.
   size_t host_value_bytes = 0;
   // For each device. A CPU device's is host memory.

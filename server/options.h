@@ -25,6 +25,8 @@ struct ServerOptions {
   std::string shm_group;
 
   std::string token_file;
+  // With several tokens, how much each may use of the limits that they share.
+  double token_share = 0.75;
   std::string tls_cert;
   std::string tls_key;
   std::string tls_client_ca;
@@ -35,7 +37,8 @@ struct ServerOptions {
   int max_calls = 1024;
   int max_queue = 128;
   std::chrono::duration<double> default_lease{300};
-  // How long a client may take over one message.
+  std::chrono::duration<double> max_lease{7 * 24 * 3600};
+  // How long a client may take over one message, or leave a striped upload without data.
   std::chrono::duration<double> message_timeout{60};
   // How long one command may take before its device counts as hung.
   std::chrono::duration<double> device_timeout{120};

@@ -1,8 +1,5 @@
 #include "server/server.h"
 
-#include <malloc.h>
-
-#include <condition_variable>
 #include <cstdlib>
 #include <filesystem>
 
@@ -10,15 +7,14 @@
 #include "server/base/log.h"
 #include "server/listening.h"
 #include "server/memory_plan.h"
+#include "server/readings.h"
 #include "server/shm/region_socket.h"
+#include "server/upkeep.h"
 #include "server/warm_up.h"
 
 namespace clserve {
 namespace {
 
-constexpr std::chrono::milliseconds kUpkeepPeriod(500);
-// Free memory that a load has not wanted for this long goes back to the driver and the system.
-constexpr std::chrono::seconds kKeepFreeMemoryFor(30);
 constexpr size_t kMaxBlockingThreads = 128;
 
 absl::StatusOr<std::filesystem::path> DataDirectory(const ServerOptions& options) {
@@ -44,18 +40,14 @@ class Server::Parts {
   Parts(ServerOptions server_options, const MemoryPlan& plan)
       : options(std::move(server_options)),
         host_budget("the share of --host-memory for values and regions", plan.host_value_bytes),
-        handles(ids, options.default_lease),
+        handles(ids, host_budget,
+                {options.default_lease, options.max_lease, options.message_timeout}),
         metrics(Dispatcher::OperationNames()),
-        messages(plan.max_message_bytes, plan.known_message_bytes, plan.message_turns, pool) {}
+        messages(plan.max_message_bytes, plan.known_message_bytes, plan.message_permits, pool) {}
 
   ~Parts() {
     health.Advance(Health::State::kDraining);
     if (dispatcher != nullptr) dispatcher->WaitForCalls(options.drain_timeout);
-    // Upkeep goes on while the dispatcher stops, since some calls wait for it.
-    std::unique_lock lock(mutex);
-    std::unique_ptr<Dispatcher> stopping = std::move(dispatcher);
-    lock.unlock();
-    stopping.reset();
     metrics.StopServing();
   }
 
@@ -84,22 +76,32 @@ class Server::Parts {
     return absl::OkStatus();
   }
 
+  Account::Limits TokenLimits() const {
+    const auto share_of = [this](size_t whole) {
+      return std::max<size_t>(static_cast<size_t>(options.token_share * whole), 1);
+    };
+    // A caller may put all its values on one device, from which they overflow to the host.
+    size_t least_device_bytes = SIZE_MAX;
+    for (const auto& device : devices) {
+      least_device_bytes = std::min(least_device_bytes, device->facts().budget_bytes);
+    }
+    return {.calls = share_of(options.max_calls),
+            .jobs = share_of(options.max_queue),
+            .message_bytes = share_of(messages.budget().limit()),
+            .handles = share_of(handles.max_handles()),
+            .value_bytes = share_of(least_device_bytes + host_budget.limit())};
+  }
+
   absl::Status Listen(Dispatcher::Options listening) {
-    const Services services{*scheduler,
-                            handles,
-                            *regions,
-                            *indexes,
-                            health,
-                            host_budget,
-                            pool,
-                            ids.server_id(),
-                            region_socket->path(),
-                            messages.max_message_bytes()};
+    services.emplace(Services{*scheduler, handles, *regions, *indexes, health, host_budget, pool,
+                              ids.server_id(), region_socket->path(),
+                              messages.max_message_bytes()});
+    upkeep.emplace(*services, devices, options.device_timeout);
+    if (options.token_share < 1) listening.authenticator.LimitEachToken(TokenLimits());
     ASSIGN_OR_RETURN(dispatcher,
-                     Dispatcher::Start(std::move(listening), services, messages, metrics));
+                     Dispatcher::Start(std::move(listening), *services, messages, metrics));
     address =
         absl::StrCat(options.listen.substr(0, options.listen.rfind(':') + 1), dispatcher->port());
-    upkeep = std::jthread([this](const std::stop_token& stop) { KeepUp(stop); });
     if (!options.metrics_listen.empty()) {
       ASSIGN_OR_RETURN(metrics_port,
                        metrics.Serve(options.metrics_listen, [this] { return Readings(); }));
@@ -114,50 +116,7 @@ class Server::Parts {
     return absl::OkStatus();
   }
 
-  void KeepUp(const std::stop_token& stop) {
-    std::condition_variable_any stopping;
-    for (int64_t round = 1; !stop.stop_requested(); ++round) {
-      {
-        std::unique_lock lock(mutex);
-        stopping.wait_for(lock, stop, kUpkeepPeriod, [] { return false; });
-        if (dispatcher != nullptr) dispatcher->CancelStalledCalls(options.message_timeout);
-        for (const auto& device : devices) failure.Update(device->Health(options.device_timeout));
-        if (!failure.ok()) health.Advance(Health::State::kBroken);
-      }
-      health.WakeWatchers();
-      messages.RefuseLongWaits();
-      for (const auto& queue : scheduler->queues()) queue->DropUnwanted();
-      // Freeing memory can wait for the device, which a hung one must not make this thread do.
-      pool.Post([this] { handles.ReleaseExpired(); });
-      if (round % (kKeepFreeMemoryFor / kUpkeepPeriod) == 0)
-        pool.Post([this] { GiveBackMemory(); });
-    }
-  }
-
-  void GiveBackMemory() {
-    for (const auto& device : devices) device->TrimBuffers(kKeepFreeMemoryFor);
-    malloc_trim(0);
-  }
-
-  ServerReadings Readings() {
-    const std::lock_guard lock(mutex);
-    ServerReadings now{.serving = health.state() == Health::State::kServing,
-                       .calls = dispatcher == nullptr ? 0 : dispatcher->calls(),
-                       .message_bytes = messages.reserved_bytes(),
-                       .host_budget_bytes = host_budget.limit(),
-                       .host_used_bytes = host_budget.used(),
-                       .handles = handles.size(),
-                       .regions = regions->size(),
-                       .loaded_indexes = indexes->loaded()};
-    for (const auto& queue : scheduler->queues()) {
-      const DeviceFacts& facts = queue->device().facts();
-      const Device::Counters counters = queue->device().counters();
-      now.devices.push_back({facts.id, facts.budget_bytes, counters.used_bytes, queue->waiting(),
-                             counters.compiles, counters.driver_allocations,
-                             counters.busy_seconds});
-    }
-    return now;
-  }
+  ServerReadings Readings() const { return TakeReadings(*services, *dispatcher, messages); }
 
   const ServerOptions options;
   const IdIssuer ids;
@@ -174,12 +133,10 @@ class Server::Parts {
   MessageMemory messages;
   std::string address;
   int metrics_port = 0;
-
-  // Guards `failure`, and `dispatcher` against the upkeep and the metrics.
-  std::mutex mutex;
-  absl::Status failure;
+  std::optional<Services> services;
+  // It goes on while the dispatcher stops, since some calls wait for it.
+  std::optional<Upkeep> upkeep;
   std::unique_ptr<Dispatcher> dispatcher;
-  std::jthread upkeep;
 };
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Create(const ServerOptions& options) {
@@ -211,9 +168,6 @@ std::string Server::address() const { return parts_->address; }
 
 ServerReadings Server::Readings() const { return parts_->Readings(); }
 
-absl::Status Server::DeviceFailure() const {
-  const std::lock_guard lock(parts_->mutex);
-  return parts_->failure;
-}
+absl::Status Server::DeviceFailure() const { return parts_->upkeep->DeviceFailure(); }
 
 }  // namespace clserve

@@ -4,6 +4,7 @@
 
 #include <stdexcept>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -28,6 +29,22 @@ IdIssuer::IdIssuer() : server_id_(SecretHex(kServerIdBytes)) {}
 
 std::string IdIssuer::NewId() const {
   return absl::StrCat("@", server_id_, ":", SecretHex(kSecretBytes));
+}
+
+std::string IdIssuer::HideSecrets(absl::string_view text) {
+  std::string shown;
+  // The hexadecimal digits that `shown` ends with.
+  int digits = 0;
+  for (size_t i = 0; i < text.size(); ++i) {
+    shown += text[i];
+    if (text[i] == ':' && digits >= 2 * kServerIdBytes) {
+      const size_t colon = i;
+      while (i + 1 < text.size() && absl::ascii_isalnum(text[i + 1])) ++i;
+      if (i > colon) shown += "...";
+    }
+    digits = absl::ascii_isxdigit(shown.back()) ? digits + 1 : 0;
+  }
+  return shown;
 }
 
 absl::Status IdIssuer::Unknown(absl::string_view noun, absl::string_view id) const {

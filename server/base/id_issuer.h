@@ -14,6 +14,8 @@ class IdIssuer {
   IdIssuer();
 
   static bool LooksLikeId(absl::string_view text) { return !text.empty() && text.front() == '@'; }
+  // `text` with "..." for the secret of each id in it, even of one that is mistyped or cut short.
+  static std::string HideSecrets(absl::string_view text);
 
   const std::string& server_id() const { return server_id_; }
   std::string NewId() const;

@@ -15,7 +15,8 @@ void SetLogLevel(LogLevel level);
 bool IsLogged(LogLevel level);
 
 // Writes one logfmt line to standard error. Values are quoted, escaped and cut to a few KiB, so
-// they may come from clients.
+// they may come from clients, and the secret of any handle or region in them is left out. While
+// nobody reads standard error, lines are dropped and counted.
 void Log(LogLevel level, absl::string_view event,
          std::initializer_list<std::pair<absl::string_view, absl::string_view>> fields = {});
 

@@ -3,17 +3,20 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
-#include <mutex>
 #include <thread>
 #include <vector>
+
+#include "server/base/mutex.h"
 
 namespace clserve {
 
 // Threads for work that may block. It starts another whenever none is idle, up to a limit, so that
-// one slow task does not hold up the rest. The destructor runs what is still queued.
+// one slow task does not hold up the rest. When the system will not start one, the task waits for
+// those that there are. The destructor runs what is still queued.
 class ThreadPool {
  public:
-  explicit ThreadPool(size_t max_threads) : max_threads_(max_threads) {}
+  // Starts the first thread, or throws std::system_error.
+  explicit ThreadPool(size_t max_threads);
   ~ThreadPool();
 
   void Post(std::function<void()> task);
@@ -22,12 +25,12 @@ class ThreadPool {
   void Work();
 
   const size_t max_threads_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable changed_;
-  std::deque<std::function<void()>> tasks_;
-  size_t idle_ = 0;
-  bool stopping_ = false;
-  std::vector<std::jthread> threads_;
+  std::deque<std::function<void()>> tasks_ ABSL_GUARDED_BY(mutex_);
+  size_t idle_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::vector<std::jthread> threads_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace clserve

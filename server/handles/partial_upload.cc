@@ -22,7 +22,7 @@ absl::Status PartialUpload::Claim(uint64_t offset, uint64_t size) {
                    spec().bytes(), " bytes of ", spec().ToString());
   }
   if (size == 0) return absl::OkStatus();
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (claimed_.size() >= kMaxStripes) {
     return absl::ResourceExhaustedError(
         absl::StrCat("an upload may have at most ", kMaxStripes, " stripes"));
@@ -49,7 +49,7 @@ absl::Status PartialUpload::Write(size_t offset, std::span<const Bytes> pieces) 
 
 absl::StatusOr<ValuePtr> PartialUpload::EndStripe(size_t size) {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     missing_ -= size;
     if (missing_ > 0) return nullptr;
   }

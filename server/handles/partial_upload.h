@@ -2,10 +2,10 @@
 
 #include <atomic>
 #include <map>
-#include <mutex>
 #include <optional>
 #include <shared_mutex>
 
+#include "server/base/mutex.h"
 #include "server/opencl/device.h"
 #include "server/values/value_builder.h"
 
@@ -46,10 +46,10 @@ class PartialUpload final : public Evictable {
   // Empty once the value is built.
   std::optional<ValueBuilder> builder_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   // The end of each claimed range, by its start.
-  std::map<uint64_t, uint64_t> claimed_;
-  size_t missing_;
+  std::map<uint64_t, uint64_t> claimed_ ABSL_GUARDED_BY(mutex_);
+  size_t missing_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace clserve

@@ -194,8 +194,12 @@ void Metrics::Record(const CallRecord& call) {
 
 absl::StatusOr<int> Metrics::Serve(const std::string& address,
                                    std::function<ServerReadings()> read) {
+  // A connection holds a thread until it has sent its request, so there are many threads, and a
+  // connection that is silent for a second is closed.
+  const std::vector<std::string> options = {"listening_ports",    address, "num_threads", "32",
+                                            "request_timeout_ms", "1000"};
   try {
-    state_->exposer = std::make_unique<prometheus::Exposer>(address);
+    state_->exposer = std::make_unique<prometheus::Exposer>(options);
   } catch (const std::exception&) {
     return absl::UnavailableError(absl::StrCat("cannot listen on --metrics-listen ", address));
   }

@@ -1,6 +1,7 @@
 #include "server/rpc/call_support.h"
 
 #include "proto/wire.h"
+#include "server/base/refusal.h"
 
 namespace clserve {
 
@@ -35,6 +36,11 @@ absl::StatusOr<ValuePtr> DecodeValue(const v1::Value& message, absl::string_view
 }
 
 Task<> RunForCall(Job& job, Call& call, Services& services) {
+  Budget& jobs = call.permissions().account->jobs;
+  const std::optional<Budget::Lease> counted = jobs.TryReserve(1);
+  if (!counted) {
+    co_return Busy("this token is at its share of ", jobs.limit(), " queued calls (--token-share)");
+  }
   job.interrupt = [&call] { return call.Interrupt(); };
   Signal<absl::Status> ended;
   services.scheduler.Submit(job, [&ended](absl::Status status) { ended.Set(std::move(status)); });
@@ -48,8 +54,15 @@ NewHandles::~NewHandles() {
   for (const std::string& handle : handles_) table_.Release(handle).IgnoreError();
 }
 
+absl::Status NewHandles::Expect(size_t bytes) {
+  ASSIGN_OR_RETURN(Budget::Lease lease, account_->value_bytes.Reserve(bytes));
+  expected_.push_back(std::move(lease));
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::string> NewHandles::Add(HandleTable::Entry entry) {
-  ASSIGN_OR_RETURN(std::string handle, table_.Add(std::move(entry)));
+  if (!expected_.empty()) expected_.erase(expected_.begin());
+  ASSIGN_OR_RETURN(std::string handle, table_.Add(std::move(entry), account_));
   Adopt(handle);
   return handle;
 }

@@ -19,11 +19,15 @@ Task<> RunForCall(Job& job, Call& call, Services& services);
 // The handles that a call makes. They are released again unless its client learns of them.
 class NewHandles {
  public:
-  explicit NewHandles(HandleTable& table) : table_(table) {}
+  NewHandles(const Call& call, Services& services)
+      : account_(call.permissions().account), table_(services.handles) {}
   NewHandles(const NewHandles&) = delete;
   NewHandles& operator=(const NewHandles&) = delete;
   ~NewHandles();
 
+  // Counts the bytes of a handle that is yet to be added against the caller's token, so that a call
+  // beyond the token's share is refused before it takes the memory.
+  absl::Status Expect(size_t bytes);
   absl::StatusOr<std::string> Add(HandleTable::Entry entry);
   // Treats an existing handle as one of these.
   void Adopt(std::string handle) { handles_.push_back(std::move(handle)); }
@@ -31,7 +35,10 @@ class NewHandles {
   Task<> Reply(Call& call, const Message& response);
 
  private:
+  const std::shared_ptr<Account>& account_;
   HandleTable& table_;
+  // In the order of the handles to come.
+  std::vector<Budget::Lease> expected_;
   std::vector<std::string> handles_;
 };
 

@@ -71,20 +71,20 @@ absl::StatusOr<RegionTable::Created> RegionTable::Create(size_t bytes) {
   }
 
   std::string id = ids_.NewId();
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   regions_[id] = memory.Sub(0, bytes);
   return Created{std::move(id), std::move(file)};
 }
 
 void RegionTable::Remove(absl::string_view id) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const auto removed = regions_.extract(id);
-  lock.unlock();
+  lock.Unlock();
 }
 
 absl::StatusOr<Bytes> RegionTable::Find(absl::string_view id, uint64_t offset, uint64_t size,
                                         absl::string_view field) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = regions_.find(id);
   if (found == regions_.end()) return ids_.Unknown("region", id);
   if (!RangeFits(offset, size, found->second.size())) {
@@ -95,7 +95,7 @@ absl::StatusOr<Bytes> RegionTable::Find(absl::string_view id, uint64_t offset, u
 }
 
 size_t RegionTable::size() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return regions_.size();
 }
 

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <mutex>
 #include <span>
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
 #include "common/file_descriptor.h"
 #include "server/base/id_issuer.h"
+#include "server/base/mutex.h"
 #include "server/opencl/device.h"
 
 namespace clserve {
@@ -38,8 +38,8 @@ class RegionTable {
   const IdIssuer& ids_;
   Budget& host_budget_;
   const std::span<const std::unique_ptr<Device>> devices_;
-  mutable std::mutex mutex_;
-  absl::flat_hash_map<std::string, Bytes> regions_;
+  mutable Mutex mutex_;
+  absl::flat_hash_map<std::string, Bytes> regions_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace clserve

@@ -130,7 +130,7 @@ Detached Start(const Method& method, Call& call, Services& services,
 
 // Makes the call with a tensor and a striped upload already under handles.
 void MakeCall(ServerWithoutKernels& server, const Method& method, absl::string_view input) {
-  HandleTable handles(server.ids, Duration(3600));
+  HandleTable handles(server.ids, server.host_budget, {});
   const auto add = [&](HandleTable::Content content) {
     return handles.Add({std::move(content), Duration(3600)}).value();
   };

@@ -19,7 +19,7 @@ Task<> CreateIndex(Call& call, Services& services) {
   co_await ResumeOn(services.pool);
   IndexCreation creation(request, call, services);
   CO_RETURN_IF_ERROR(creation.Check(points->spec()));
-  NewHandles handles(services.handles);
+  NewHandles handles(call, services);
   v1::CreateIndexResponse response;
   CO_RETURN_IF_ERROR(co_await creation.Run(points, handles, response));
   co_return co_await handles.Reply(call, response);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "server/rpc/services.h"
+#include "server/rpc/transport/call_kind.h"
 
 namespace clserve {
 
@@ -12,8 +13,7 @@ struct Method {
   // Such as "/clserve.v1.Compute/Histogram".
   std::string path;
   std::function<Task<>(Call& call, Services& services)> handler;
-  // Needs no token, and is answered whatever the server's state and load.
-  bool is_health = false;
+  CallKind kind = CallKind::kWork;
 
   // The last part of the path; the `operation` label of the metrics.
   absl::string_view name() const { return absl::string_view(path).substr(path.rfind('/') + 1); }

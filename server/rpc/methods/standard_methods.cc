@@ -122,8 +122,8 @@ Task<> ServeReflection(Call& call, Services& /*services*/) {
 std::vector<Method> StandardMethods() {
   return {
       {"/grpc.health.v1.Health/Check",
-       AnswerAtOnce<HealthCheckRequest, HealthCheckResponse, CheckHealth>, /*is_health=*/true},
-      {"/grpc.health.v1.Health/Watch", WatchHealth, /*is_health=*/true},
+       AnswerAtOnce<HealthCheckRequest, HealthCheckResponse, CheckHealth>, CallKind::kHealthCheck},
+      {"/grpc.health.v1.Health/Watch", WatchHealth, CallKind::kHealthWatch},
       // The two versions have the same messages.
       {"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", ServeReflection},
       {"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", ServeReflection},

@@ -23,7 +23,7 @@ absl::StatusOr<Bytes> FindSharedRange(const v1::SharedRange& range, size_t neede
 class UploadCall {
  public:
   UploadCall(Call& call, Services& services)
-      : call_(call), services_(services), handles_(services.handles) {}
+      : call_(call), services_(services), handles_(call, services) {}
 
   Task<> Run() {
     CO_ASSIGN_OR_RETURN(const bool started, co_await call_.ReadNext(first_, data_));
@@ -53,6 +53,7 @@ class UploadCall {
     if (header.has_create_index()) CO_RETURN_IF_ERROR(creation.Check(spec));
     if (header.has_shared()) CO_RETURN_IF_ERROR(AddShared(header.shared(), spec.bytes()));
     CO_ASSIGN_OR_RETURN(Device* const device, services_.scheduler.RoomiestDevice(header.device()));
+    CO_RETURN_IF_ERROR(handles_.Expect(spec.bytes()));
     CO_ASSIGN_OR_RETURN(upload_, PartialUpload::Create(*device, spec));
     if (header.striped() && spec.bytes() > 0) co_return AddHandle({upload_, lease});
 
@@ -90,7 +91,7 @@ class UploadCall {
       }
       // A stripe renews its handle as it goes, and stops if that is gone.
       if (first_.has_stripe()) {
-        CO_RETURN_IF_ERROR(services_.handles.Find(first_.stripe().handle()).status());
+        CO_RETURN_IF_ERROR(services_.handles.RenewUpload(first_.stripe().handle()));
       }
       if (!data_.empty()) CO_RETURN_IF_ERROR(upload_->Write(offset + start, data_));
       CO_ASSIGN_OR_RETURN(more, co_await call_.ReadNext(next, data_));
@@ -196,8 +197,10 @@ std::vector<Method> TransferMethods() {
   return {
       {ComputePath("Upload"), Upload},
       {ComputePath("Download"), Download},
-      {ComputePath("Describe"), AnswerAtOnce<v1::DescribeRequest, v1::DescribeResponse, Describe>},
-      {ComputePath("Release"), AnswerAtOnce<v1::ReleaseRequest, v1::ReleaseResponse, Release>},
+      {ComputePath("Describe"), AnswerAtOnce<v1::DescribeRequest, v1::DescribeResponse, Describe>,
+       CallKind::kLease},
+      {ComputePath("Release"), AnswerAtOnce<v1::ReleaseRequest, v1::ReleaseResponse, Release>,
+       CallKind::kLease},
   };
 }
 

@@ -101,6 +101,7 @@ absl::Status PipelineCall::ReturnValue(v1::Value& message) {
 
   if (step.terms.keep ||
       (delivery_->has_keep_above_bytes() && bytes > delivery_->keep_above_bytes())) {
+    RETURN_IF_ERROR(handles_.Expect(bytes));
     encoders_.emplace_back([this, result, &message, lease = step.lease]() -> absl::Status {
       const HandleTable::Entry entry{job_.results[result].kept, lease};
       ASSIGN_OR_RETURN(*message.mutable_handle(), handles_.Add(entry));

@@ -21,7 +21,7 @@ class PipelineCall {
 
   // `may_block` says whether the steps are added on a thread that may block.
   PipelineCall(Call& call, Services& services, bool may_block)
-      : call_(call), services_(services), may_block_(may_block), handles_(services.handles) {}
+      : call_(call), services_(services), may_block_(may_block), handles_(call, services) {}
 
   absl::Status Start(const std::string& device, const v1::Delivery& delivery);
   absl::Status BeginStep(const StepTerms& terms);

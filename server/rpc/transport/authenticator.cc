@@ -72,6 +72,11 @@ absl::StatusOr<Authenticator> Authenticator::Parse(absl::string_view text) {
   return authenticator;
 }
 
+void Authenticator::LimitEachToken(const Account::Limits& limits) {
+  if (tokens_.size() < 2) return;
+  for (Token& token : tokens_) token.permissions.account = std::make_shared<Account>(limits);
+}
+
 absl::StatusOr<const Permissions*> Authenticator::Authenticate(absl::string_view header) const {
   if (tokens_.empty()) return &everyone_;
   if (!absl::StartsWithIgnoreCase(header, kBearerPrefix)) {

@@ -4,25 +4,30 @@
 #include <string>
 #include <vector>
 
+#include "common/file_descriptor.h"
 #include "server/metrics/metrics.h"
 #include "server/rpc/services.h"
-#include "server/rpc/transport/message_memory.h"
+#include "server/rpc/transport/grpc_setup.h"
 
 namespace clserve {
+
+// A TCP port, with a bound socket for each of its addresses.
+struct BoundPort {
+  uint16_t number = 0;
+  std::vector<FileDescriptor> sockets;
+};
 
 // The gRPC server, and the part of a call's path that every method shares: authenticate, admit,
 // hand over to the method, send the status, count.
 class Dispatcher {
  public:
   struct Options {
-    // host:port; port 0 takes a free one.
-    std::string address;
-    // PEM text. TLS is off without a certificate.
-    std::string tls_cert;
-    std::string tls_key;
-    std::string tls_client_ca;
+    BoundPort port;
+    TlsSettings tls;
     Authenticator authenticator;
     size_t max_calls = 0;
+    // A call whose client spends longer than this over one message is cancelled.
+    Duration message_timeout{0};
     // 0 is no limit.
     Duration max_connection_age{0};
   };
@@ -36,12 +41,10 @@ class Dispatcher {
   virtual ~Dispatcher() = default;
 
   virtual int port() const = 0;
-  // Admitted and not yet ended, leaving out health checks.
+  // Admitted and not yet ended, leaving out health checks and renewals.
   virtual size_t calls() const = 0;
   // Returns when no such call is left, or after `timeout`.
   virtual void WaitForCalls(Duration timeout) = 0;
-  // Cancels calls whose client has spent longer than `timeout` over one message.
-  virtual void CancelStalledCalls(Duration timeout) = 0;
 };
 
 }  // namespace clserve

@@ -1,17 +1,16 @@
 #include "server/rpc/transport/field_count.h"
 
 #include <google/protobuf/io/coded_stream.h>
-#include <google/protobuf/wire_format_lite.h>
 #include <grpcpp/support/proto_buffer_reader.h>
 
 #include "common/status_macros.h"
+#include "proto/wire_format.h"
 
 namespace clserve {
 namespace {
 
 using google::protobuf::Descriptor;
 using google::protobuf::FieldDescriptor;
-using google::protobuf::internal::WireFormatLite;
 
 constexpr int64_t kMaxFields = 65536;
 
@@ -21,16 +20,13 @@ bool CountFields(google::protobuf::io::CodedInputStream& input, const Descriptor
                  int64_t& count) {
   while (const uint32_t tag = input.ReadTag()) {
     if (++count > kMaxFields) return false;
-    const WireFormatLite::WireType wire_type = WireFormatLite::GetTagWireType(tag);
-    if (wire_type != WireFormatLite::WIRETYPE_LENGTH_DELIMITED) {
-      // A group would hide its fields from the count, and proto3 has none.
-      if (wire_type == WireFormatLite::WIRETYPE_START_GROUP) return false;
-      if (!WireFormatLite::SkipField(&input, tag)) return false;
+    if (WireTypeOf(tag) != WireType::kLengthDelimited) {
+      if (!SkipFieldValue(input, tag)) return false;
       continue;
     }
     int length = 0;
     if (!input.ReadVarintSizeAsInt(&length)) return false;
-    const FieldDescriptor* field = type.FindFieldByNumber(WireFormatLite::GetTagFieldNumber(tag));
+    const FieldDescriptor* field = type.FindFieldByNumber(FieldNumberOf(tag));
     if (field != nullptr && field->message_type() != nullptr) {
       const auto outer = input.PushLimit(length);
       if (!CountFields(input, *field->message_type(), count)) return false;

@@ -4,14 +4,23 @@
 
 #include "server/metrics/metrics.h"
 #include "server/rpc/transport/call.h"
-#include "server/rpc/transport/message_memory.h"
+#include "server/rpc/transport/read_monitor.h"
 
 namespace clserve {
 
 // A Call over gRPC's generic API. Every tag that it gives to gRPC is a Signal<bool>.
 class GrpcCall final : public Call {
  public:
-  GrpcCall(MessageMemory& memory, ThreadPool& pool);
+  // What all the calls of a server share.
+  struct Shared {
+    MessageMemory& memory;
+    ReadMonitor& reads;
+    const ConnectionTable& connections;
+    ThreadPool& pool;
+  };
+
+  explicit GrpcCall(const Shared& shared);
+  ~GrpcCall() override;
 
   // Waits for a client. An error means that the server has shut down, and nothing else may follow.
   Task<> Accept(grpc::AsyncGenericService& service, grpc::ServerCompletionQueue& queue);
@@ -20,14 +29,16 @@ class GrpcCall final : public Call {
   absl::string_view Header(const char* key) const;
   std::string peer() const { return context_.peer(); }
 
-  // Lets the handler run. Without this, as for health checks, messages must be tiny and never wait
-  // for memory.
-  absl::Status Admit(const Permissions& permissions);
+  // Says who is calling. Without this, as for health checks, messages must be tiny. With
+  // `small_request`, a request of unknown size is read at once, and counted only if it is large.
+  absl::Status SetCaller(const Permissions& permissions, bool small_request);
   // Sends `status` unless the call has replied, and waits until gRPC has let go of it.
   Task<> End(absl::Status status);
 
-  // Cancels the call if one message has been on its way for longer than `timeout`. Thread-safe.
-  void CancelIfStalled(Duration timeout);
+  // Cancels the call if one message has been on its way for longer than `timeout`, and says whether
+  // it just did. If that does not end the call, a later use closes its connection. Any one thread
+  // at a time may call this.
+  bool CancelIfStalled(Duration timeout);
   // The bytes and the execution so far.
   CallRecord record() const;
 
@@ -41,26 +52,37 @@ class GrpcCall final : public Call {
   void Report(const Execution& execution) override { execution_ = execution; }
 
  private:
-  // Reads a message into `buffer`, with memory reserved first for `expected_bytes` or, if that is
-  // empty, for the largest message. False after the last one.
-  Task<absl::StatusOr<bool>> Receive(grpc::ByteBuffer& buffer,
-                                     std::optional<size_t> expected_bytes);
+  // Reads a message into `buffer`, with memory reserved for it first. False after the last one.
+  Task<absl::StatusOr<bool>> Receive(grpc::ByteBuffer& buffer, bool is_chunk);
+  // Ends the call while a read is pending. The monitor's thread calls this.
+  void RefuseRead(ReadMonitor::Reason reason);
+  absl::Status CheckRequestSize(size_t bytes) const;
+  absl::Status ReserveRequest(size_t bytes);
+  // Starts to send the call's status, and sets `status_sent_` when that ends.
+  void SendStatus(absl::Status status);
   // Awaits the outcome of a read or a write.
   Task<> Transfer(Signal<bool>& ended);
 
-  MessageMemory& memory_;
-  ThreadPool& pool_;
+  const Shared& shared_;
   grpc::GenericServerContext context_;
   grpc::GenericServerAsyncReaderWriter stream_{&context_};
+  std::shared_ptr<Connection> connection_;
   // Set before the call has finished only if it was cancelled.
   Signal<bool> done_;
-  bool finished_ = false;
+  bool replied_ = false;
+  // An error if RefuseRead has sent it.
+  absl::Status read_refusal_;
+  Signal<bool> status_sent_;
   std::atomic<Clock::time_point> transfer_start_ = Clock::time_point::max();
+  std::optional<Clock::time_point> cancelled_at_;
 
-  const Permissions* permissions_ = nullptr;
+  const Permissions* permissions_;
   std::optional<size_t> announced_bytes_;
-  Budget::Lease request_memory_;
-  Budget::Lease reply_memory_;
+  bool small_request_ = false;
+  // Whether the client may have sent bytes that the call has not read.
+  bool more_to_read_ = true;
+  MessageMemory::Reservation request_memory_;
+  MessageMemory::Reservation reply_memory_;
 
   size_t received_bytes_ = 0;
   size_t sent_bytes_ = 0;

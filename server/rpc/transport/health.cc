@@ -8,7 +8,7 @@ namespace clserve {
 
 void Health::Advance(State state) {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     state_ = std::max(state_.load(), state);
   }
   WakeWatchers();
@@ -29,14 +29,14 @@ absl::Status Health::CheckServing() const {
 }
 
 void Health::Watch(Signal<bool>& signal) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   watchers_.push_back(&signal);
 }
 
 void Health::WakeWatchers() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const std::vector<Signal<bool>*> woken = std::exchange(watchers_, {});
-  lock.unlock();
+  lock.Unlock();
   for (Signal<bool>* watcher : woken) watcher->Set(true);
 }
 

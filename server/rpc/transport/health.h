@@ -1,9 +1,9 @@
 #pragma once
 
 #include <atomic>
-#include <mutex>
 #include <vector>
 
+#include "server/base/mutex.h"
 #include "server/base/task.h"
 
 namespace clserve {
@@ -25,8 +25,8 @@ class Health {
 
  private:
   std::atomic<State> state_ = State::kStarting;
-  std::mutex mutex_;
-  std::vector<Signal<bool>*> watchers_;
+  Mutex mutex_;
+  std::vector<Signal<bool>*> watchers_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace clserve

@@ -19,12 +19,14 @@ void InThreads(int count, Work work) {
 
 TEST(HandleTableTest, EachThreadSeesItsOwnHandlesWhileOthersExpire) {
   const IdIssuer ids;
-  HandleTable table(ids, Duration(3600));
+  Budget host("the host", kGiB);
+  const auto account = std::make_shared<Account>();
+  HandleTable table(ids, host, {});
   InThreads(4, [&](int /*thread*/) {
     for (int i = 0; i < 500; ++i) {
       const ValuePtr value = Value::OnHost(PatternTensor(3, i));
-      ASSERT_OK(table.Add({value, Duration(-1)}));
-      ASSERT_OK_AND_ASSIGN(const std::string handle, table.Add({value, Duration(3600)}));
+      ASSERT_OK(table.Add({value, Duration(-1)}, account));
+      ASSERT_OK_AND_ASSIGN(const std::string handle, table.Add({value, Duration(3600)}, account));
       table.ReleaseExpired();
       EXPECT_EQ(table.FindValue(handle).value(), value);
       EXPECT_OK(table.Release(handle));

@@ -1,0 +1,24 @@
+#include "server/readings.h"
+
+namespace clserve {
+
+ServerReadings TakeReadings(const Services& services, const Dispatcher& dispatcher,
+                            const MessageMemory& messages) {
+  ServerReadings now{.serving = services.health.state() == Health::State::kServing,
+                     .calls = dispatcher.calls(),
+                     .message_bytes = messages.reserved_bytes(),
+                     .host_budget_bytes = services.host_budget.limit(),
+                     .host_used_bytes = services.host_budget.used(),
+                     .handles = services.handles.size(),
+                     .regions = services.regions.size(),
+                     .loaded_indexes = services.indexes.loaded()};
+  for (const auto& queue : services.scheduler.queues()) {
+    const DeviceFacts& facts = queue->device().facts();
+    const Device::Counters counters = queue->device().counters();
+    now.devices.push_back({facts.id, facts.budget_bytes, counters.used_bytes, queue->waiting(),
+                           counters.compiles, counters.driver_allocations, counters.busy_seconds});
+  }
+  return now;
+}
+
+}  // namespace clserve

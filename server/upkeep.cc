@@ -1,0 +1,45 @@
+#include "server/upkeep.h"
+
+#include <malloc.h>
+
+namespace clserve {
+namespace {
+
+constexpr std::chrono::milliseconds kUpkeepPeriod(500);
+// Free memory that a load has not wanted for this long goes back to the driver and the system.
+constexpr std::chrono::seconds kKeepFreeMemoryFor(30);
+
+}  // namespace
+
+Upkeep::Upkeep(const Services& services, std::span<const std::unique_ptr<Device>> devices,
+               Duration device_timeout)
+    : services_(services),
+      devices_(devices),
+      device_timeout_(device_timeout),
+      thread_(kUpkeepPeriod, [this] { RunRound(); }) {}
+
+absl::Status Upkeep::DeviceFailure() const {
+  const MutexLock lock(mutex_);
+  return failure_;
+}
+
+void Upkeep::RunRound() {
+  CheckDevices();
+  services_.health.WakeWatchers();
+  for (const auto& queue : services_.scheduler.queues()) queue->DropUnwanted();
+  // Freeing memory can wait for a device, and this thread must stay free to notice a hung one.
+  services_.pool.Post([&handles = services_.handles] { handles.ReleaseExpired(); });
+  if (++rounds_ % (kKeepFreeMemoryFor / kUpkeepPeriod) != 0) return;
+  services_.pool.Post([devices = devices_] {
+    for (const auto& device : devices) device->TrimBuffers(kKeepFreeMemoryFor);
+    malloc_trim(0);
+  });
+}
+
+void Upkeep::CheckDevices() {
+  const MutexLock lock(mutex_);
+  for (const auto& device : devices_) failure_.Update(device->Health(device_timeout_));
+  if (!failure_.ok()) services_.health.Advance(Health::State::kBroken);
+}
+
+}  // namespace clserve

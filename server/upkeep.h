@@ -1,0 +1,35 @@
+#pragma once
+
+#include <span>
+
+#include "server/base/mutex.h"
+#include "server/base/periodic.h"
+#include "server/rpc/services.h"
+
+namespace clserve {
+
+// The work that no call asks for, done twice a second: it checks the devices, ends what has expired
+// and gives free memory back. Thread-safe.
+class Upkeep {
+ public:
+  // The pool of `services` may still use the other services and `devices` after this is destroyed.
+  Upkeep(const Services& services, std::span<const std::unique_ptr<Device>> devices,
+         Duration device_timeout);
+
+  // An error once a device is lost or hung.
+  absl::Status DeviceFailure() const;
+
+ private:
+  void RunRound();
+  void CheckDevices();
+
+  const Services& services_;
+  const std::span<const std::unique_ptr<Device>> devices_;
+  const Duration device_timeout_;
+  int64_t rounds_ = 0;
+  mutable Mutex mutex_;
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);
+  Periodic thread_;
+};
+
+}  // namespace clserve
