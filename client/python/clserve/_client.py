@@ -368,9 +368,8 @@ class Client:
 
     def get_index(self, name: str | Index, **call: Unpack[CallOptions]) -> Index:
         """The index as it is now: its rows, generation, options, where it resides and its cost."""
-        session, request = self._session, pb.GetIndexRequest(name=_name_of(name))
-        ask = session.ask_home if _is_unnamed(request.name) else session.ask
-        index = _read_index(ask("GetIndex", request, self._start("get_index", call)).index)
+        request, options = pb.GetIndexRequest(name=_name_of(name)), self._start("get_index", call)
+        index = _read_index(self._session.ask("GetIndex", request, options, request.name).index)
         if isinstance(name, Index):
             return dataclasses.replace(index, _lease=name._lease, _client=name._client)
         return index
