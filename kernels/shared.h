@@ -24,6 +24,7 @@
 
 #else
 
+#define uint8_t uchar
 #define int32_t int
 #define uint32_t uint
 #define int64_t long

@@ -1,21 +1,12 @@
 // Lets the launch that counts also set the outputs to zero, which saves two fills and leaves the
 // outputs in the cache.
 //
-// The first group of each tile clears the tile's outputs. If the tile has other groups, which is
-// allowed only with NVIDIA_PTX, it then writes the launch's token to the tile's signal, and they
+// The first group of each band clears the band's outputs. If the band has other groups, which is
+// allowed only with NVIDIA_PTX, it then writes the launch's token to the band's signal, and they
 // wait for that before they add to the outputs. They cannot wait for ever, because NVIDIA's GPUs
 // start groups in order.
 
 #include "histogram/counters.cl"
-
-// The twin of the struct in server/ops/histogram/histogram.cc.
-typedef struct {
-  // 0 if the outputs are clear already.
-  uint needed;
-  Divisor slots;
-  // A number that no signal has ever held.
-  ulong token;
-} Clearing;
 
 // Orders this work-item's accesses, and those that a barrier put before them, for other groups.
 INLINE void DeviceFence() {

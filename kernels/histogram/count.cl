@@ -2,7 +2,7 @@
 //
 // `counts` is [histograms, bins] and `uncounted` [histograms, 3]; the box starts at element
 // `first_element` and histogram `first_histogram`. Each work-group counts one part of the box
-// (tiling.cl) in counters of its own (counters.cl), reading it as suits the device (walk_gpu.cl,
+// (partition.h) in counters of its own (counters.cl), reading it as suits the device (walk_gpu.cl,
 // walk_cpu.cl), and then adds its counters to the outputs.
 
 #include "histogram/clearing.cl"
@@ -14,9 +14,9 @@
 #endif
 
 kernel GROUP_OF(GROUP) void Count(global const Stored* restrict input, ulong first_element,
-                                  Tiling tiling, Rule rule, global const Comparable* restrict tree,
-                                  global ulong* counts, global ulong* uncounted,
-                                  uint first_histogram, Clearing clearing,
+                                  Partition partition, Rule rule,
+                                  global const Comparable* restrict tree, global ulong* counts,
+                                  global ulong* uncounted, uint first_histogram, Clearing clearing,
                                   volatile global ulong* signals, SPACE uint* restrict words) {
 #if DECLARED_WORDS
   local uint declared_words[DECLARED_WORDS];
@@ -28,20 +28,20 @@ kernel GROUP_OF(GROUP) void Count(global const Stored* restrict input, ulong fir
   local uchar* const slots = 0;
 #endif
 #if GPU_SHAPE
-  PrefetchFirstBatch(&tiling, input + first_element);
+  PrefetchFirstBatch(&partition, input + first_element);
 #endif
-  const Task task = TaskOf(&tiling, get_group_id(0), STORAGE == kCache);
+  const Task task = TaskOf(&partition, get_group_id(0), STORAGE == kCache);
   const uint histogram = first_histogram + task.histogram;
-  const uint first_entry = STORAGE == kAllEntries ? 0 : task.window * tiling.window_size;
-  const Counters counters = {.tiling = &tiling,
+  const uint first_entry = STORAGE == kAllEntries ? 0 : task.window * partition.window_size;
+  const Counters counters = {.partition = &partition,
                              .rule = &rule,
                              .tree = tree,
-                             .words = words + (size_t)get_group_id(0) * tiling.group_stride,
+                             .words = words + (size_t)get_group_id(0) * partition.group_stride,
                              .slots = slots,
                              .first_entry = first_entry,
-                             .entries = STORAGE == kAllEntries ? task.width * tiling.pitch.value
-                                        : STORAGE == kWindow   ? tiling.window_size
-                                                               : tiling.cache_size,
+                             .entries = STORAGE == kAllEntries ? task.width * partition.pitch.value
+                                        : STORAGE == kWindow   ? partition.window_size
+                                                               : partition.cache_size,
                              .counts = counts + histogram * rule.bins,
                              .uncounted = uncounted ? uncounted + histogram * kUncountedSlots : 0};
 
@@ -50,9 +50,9 @@ kernel GROUP_OF(GROUP) void Count(global const Stored* restrict input, ulong fir
   ClearCounters(&counters);
   if (LOOKS_UP_SLOTS) TabulateSlots(&counters);
   barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
-  if (signals && clears) AnnounceCleared(signals + task.tile, clearing.token);
+  if (signals && clears) AnnounceCleared(signals + task.band, clearing.token);
   CountPart(&counters, &task, input + first_element + task.offset);
-  if (signals) AwaitCleared(signals + task.tile, clearing.token);
+  if (signals) AwaitCleared(signals + task.band, clearing.token);
   barrier(CLK_LOCAL_MEM_FENCE);
 #if GPU_SHAPE && BY_VALUE && T_BYTES == 1
   MergeValuesOfEachSlot(&counters);

@@ -3,7 +3,7 @@
 // array.
 //
 // An element's key is its slot under RULE or, with BY_VALUE, stands for its 8-bit or 16-bit value;
-// then the rule is applied only once for each key, at the end. Key k of the tile's histogram h is
+// then the rule is applied only once for each key, at the end. Key k of the band's histogram h is
 // entry h * pitch + k. STORAGE says where the entries are:
 //
 //   kAllEntries  Each entry has `copies` counters. On a GPU they lie side by side, so neighbouring
@@ -14,10 +14,8 @@
 //                asks for it. The others are counted in the output itself. Frequent keys come
 //                early, so few work-items fight over one address there.
 
+#include "histogram/partition.cl"
 #include "histogram/rule.cl"
-#include "histogram/tiling.cl"
-
-enum { kAllEntries, kWindow, kCache };
 
 // Quicker than any rule, where there are fewer slots than values.
 #define LOOKS_UP_SLOTS (GPU_SHAPE && T_BYTES == 1 && !BY_VALUE)
@@ -26,7 +24,7 @@ enum { kAllEntries, kWindow, kCache };
 #define SIGN_FLIP (T_IS_SIGNED && T_BYTES == 1 ? 0x80 : 0)
 
 typedef struct {
-  const Tiling* tiling;
+  const Partition* partition;
   const Rule* rule;
   global const Comparable* tree;
   SPACE uint* words;
@@ -34,7 +32,7 @@ typedef struct {
   local uchar* slots;
   uint first_entry;
   uint entries;
-  // From the tile's first histogram on. `uncounted` is null if nothing can fall outside the bins.
+  // From the band's first histogram on. `uncounted` is null if nothing can fall outside the bins.
   global ulong* counts;
   global ulong* uncounted;
 } Counters;
@@ -63,7 +61,7 @@ INLINE void TabulateSlots(const Counters* counters) {
 }
 
 INLINE uint CopiesOf(const Counters* counters) {
-  return STORAGE == kAllEntries ? counters->tiling->copies : 1;
+  return STORAGE == kAllEntries ? counters->partition->copies : 1;
 }
 
 // Any number picks a copy.
@@ -73,9 +71,9 @@ INLINE uint CounterOf(const Counters* counters, uint entry, uint copy) {
   return GPU_SHAPE ? entry * copies + copy : copy * counters->entries + entry;
 }
 
-// The counter of key 0 for one of the tile's histograms.
+// The counter of key 0 for one of the band's histograms.
 INLINE uint BaseOf(const Counters* counters, uint histogram, uint copy) {
-  return CounterOf(counters, histogram * counters->tiling->pitch.value, copy) -
+  return CounterOf(counters, histogram * counters->partition->pitch.value, copy) -
          counters->first_entry;
 }
 
@@ -95,13 +93,13 @@ INLINE void FindCounters(const Counters* counters, const Stored* values, const u
 // Null for a slot that has no output.
 INLINE global ulong* OutputOfSlot(const Counters* counters, uint histogram, uint slot) {
   const uint bins = counters->rule->bins;
-  histogram *= counters->tiling->histogram_stride;
+  histogram *= counters->partition->histogram_stride;
   if (slot < bins) return counters->counts + histogram * bins + slot;
   return counters->uncounted ? counters->uncounted + histogram * kUncountedSlots + slot - bins : 0;
 }
 
 INLINE global ulong* OutputOf(const Counters* counters, uint entry) {
-  const Divisor pitch = counters->tiling->pitch;
+  const Divisor pitch = counters->partition->pitch;
   return OutputOfSlot(counters, Quotient(entry, pitch),
                       SlotOfKey(counters, Remainder(entry, pitch)));
 }
@@ -112,8 +110,8 @@ INLINE void AddToOutput(const Counters* counters, global ulong* output, ulong co
   // In a kernel with a fence, atom_add would fetch the old value though nothing uses it.
   __asm__ volatile("red.global.add.u64 [%0], %1;" ::"l"(output), "l"(count) : "memory");
 #else
-  // A lone work-item that has the whole tile shares its outputs with nobody.
-  if (CPU_SHAPE && counters->tiling->parts.value == 1) {
+  // A lone work-item that has the whole band shares its outputs with nobody.
+  if (CPU_SHAPE && counters->partition->parts.value == 1) {
     *output += count;
   } else {
     atom_add(output, count);
@@ -144,7 +142,7 @@ INLINE uint SpareCounter(const Counters* counters) {
 
 INLINE void Increment(const Counters* counters, uint counter) {
   if (STORAGE == kCache) {
-    if (counter >= counters->tiling->window_size) return;
+    if (counter >= counters->partition->window_size) return;
     // Fibonacci hashing spreads runs of neighbouring keys evenly.
     const uint place = mul_hi(counter * 0x9e3779b1u, counters->entries);
     const uint owner = Claim(OwnersOf(counters) + place, counter);
@@ -192,7 +190,7 @@ INLINE void MergeValuesOfEachSlot(const Counters* counters) {
   if (own_bin_for_each_value) return;
   const uint copies = CopiesOf(counters);
   for (uint entry = get_local_id(0); entry < counters->entries; entry += GROUP) {
-    const uint key = Remainder(entry, counters->tiling->pitch);
+    const uint key = Remainder(entry, counters->partition->pitch);
     if (key == 0 || key > UCHAR_MAX) continue;
     const uint slot = SlotOfKey(counters, key);
     if (SlotOfKey(counters, key - 1) != slot) continue;

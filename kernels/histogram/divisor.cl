@@ -1,11 +1,6 @@
-// Division of numbers below 2^31 by a multiplication. server/ops/histogram/divisor.h makes the
-// divisor.
+// Division of numbers below 2^31 by a multiplication.
 
-typedef struct {
-  uint value;
-  uint multiplier;
-  uint shift;
-} Divisor;
+#include "kernels/histogram/partition.h"
 
 INLINE uint Quotient(uint number, Divisor divisor) {
   return (mul_hi(number, divisor.multiplier) + number) >> divisor.shift;

@@ -2,6 +2,8 @@
 //
 // T is the element type, and Stored the unsigned integer with the same bits.
 
+#include "kernels/histogram/rule.h"
+
 #if T_BYTES == 8
 typedef ulong Stored;
 #elif T_BYTES == 4
@@ -12,8 +14,9 @@ typedef ushort Stored;
 typedef uchar Stored;
 #endif
 
-// The narrowest type that holds every value of T; the search tree is of this type.
 #define WIDE_INTEGERS (T_BYTES == 8 && !T_IS_FLOAT)
+
+// Values and edges are compared in this type, which holds every value of T.
 #if WIDE_INTEGERS
 typedef T Comparable;
 #define LEAST_IN_BINS(rule) ((T)(rule)->least)
@@ -34,32 +37,6 @@ typedef double Comparable;
 #else
 #define FOR_EACH(i, count) for (uint i = 0; i < (count); ++i)
 #endif
-
-enum { kBelow, kAbove, kNan, kUncountedSlots };
-
-// The twins of these two are in server/ops/histogram/binning.h, which explains the fields.
-enum { kIntegerRule, kUniformRule, kTreeRule, kUniformIntegerRule };
-
-typedef struct {
-  uint kind;
-  uint bins;
-  long begin;
-  long end;
-  uint offset;
-  uint whole;
-  ulong fraction;
-  double low;
-  double high;
-  float float_low;
-  float float_high;
-  ulong least;
-  ulong greatest;
-  double step;
-  double scale;
-  uint last_bin;
-  uint slot_under;
-  uint slot_over;
-} Rule;
 
 // Adding this to a small double rounds it to an integer, which lands in the sum's low word.
 #define ROUNDER 0x1.8p52

@@ -1,5 +1,5 @@
 // How a group of the GPU shape reads its part. Neighbouring work-items read neighbouring aligned
-// vectors of 16 bytes, several at a time. With LONG_SEGMENTS the group goes through one segment
+// vectors of 16 bytes, several at a time. With LONG_SPANS the group goes through one span
 // after another; otherwise each vector is located by itself.
 
 #include "histogram/counters.cl"
@@ -32,7 +32,7 @@ INLINE Stored LaneOf(uint4 vector, uint lane) {
 }
 
 INLINE uint BaseAt(const Counters* counters, uint position, uint lane) {
-  return BaseOf(counters, HistogramAt(counters->tiling, position, lane), get_local_id(0));
+  return BaseOf(counters, HistogramAt(counters->partition, position, lane), get_local_id(0));
 }
 
 // Counts the lanes of `vector` from `begin` up to `end`.
@@ -52,16 +52,16 @@ INLINE uint4 VectorOrZero(global const uint4* vectors, uint index, uint count) {
   return index < count ? LoadOnce(vectors + index) : 0;
 }
 
-// The readers together cover whole turns of the tile's histograms, so each lane of a reader
+// The readers together cover whole cycles of the band's histograms, so each lane of a reader
 // belongs to the same histogram in every vector that it reads. `sharers` groups take batches in
 // rotation. The next batch is on its way while this one is counted.
 INLINE void CountVectors(const Counters* counters, global const uint4* vectors, uint count,
                          uint position, uint sharer, uint sharers) {
   const uint item = get_local_id(0);
-  const uint readers = counters->tiling->readers;
+  const uint readers = counters->partition->readers;
   if (item >= readers) return;
   uint bases[LANES];
-  if (counters->tiling->width == 1) {
+  if (counters->partition->width == 1) {
     FOR_EACH(lane, LANES) bases[lane] = BaseOf(counters, 0, item);
   } else {
     FOR_EACH(lane, LANES) bases[lane] = BaseAt(counters, position + item * LANES, lane);
@@ -80,71 +80,69 @@ INLINE void CountVectors(const Counters* counters, global const uint4* vectors, 
   }
 }
 
-// Where all groups read one segment together, asks for this group's first batch, so that memory is
+// Where all groups read one span together, asks for this group's first batch, so that memory is
 // busy while the group sets up its counters.
-INLINE void PrefetchFirstBatch(const Tiling* tiling, global const Stored* box) {
+INLINE void PrefetchFirstBatch(const Partition* partition, global const Stored* box) {
 #ifdef NVIDIA_PTX
-  if (!LONG_SEGMENTS || get_num_groups(0) != tiling->parts.value || tiling->segment_rank > 0)
+  if (!LONG_SPANS || get_num_groups(0) != partition->parts.value || partition->span_rank > 0)
     return;
   const uint first = get_global_id(0) * VECTORS_IN_FLIGHT * LANES;
-  if (first < tiling->extent) __asm__ volatile("prefetch.global.L2 [%0];" ::"l"(box + first));
+  if (first < partition->extent) __asm__ volatile("prefetch.global.L2 [%0];" ::"l"(box + first));
 #endif
 }
 
-// Positions [begin, end) of one segment.
-INLINE void CountSegment(const Counters* counters, global const Stored* segment, uint begin,
-                         uint end, uint sharer, uint sharers) {
-  const uint head = min(end - begin, (uint)(-(size_t)(segment + begin) % 16 / T_BYTES));
+// Positions [begin, end) of one span.
+INLINE void CountSpan(const Counters* counters, global const Stored* span, uint begin, uint end,
+                      uint sharer, uint sharers) {
+  const uint head = min(end - begin, (uint)(-(size_t)(span + begin) % 16 / T_BYTES));
   const uint vectors = (end - begin - head) / LANES;
-  CountVectors(counters, (global const uint4*)(segment + begin + head), vectors, begin + head,
-               sharer, sharers);
+  CountVectors(counters, (global const uint4*)(span + begin + head), vectors, begin + head, sharer,
+               sharers);
   const uint item = get_local_id(0);
   const uint position = begin + item + (item < head ? 0 : vectors * LANES);
   if (sharer == 0 && position < end) {
-    CountOne(counters, segment[position], BaseAt(counters, position, 0));
+    CountOne(counters, span[position], BaseAt(counters, position, 0));
   }
 }
 
-// The groups of a tile that is a single segment read it together, from front to back, which memory
+// The groups of a band that is a single span read it together, from front to back, which memory
 // serves a little faster than a separate stream for each.
-INLINE void CountLongSegments(const Counters* counters, const Task* task,
-                              global const Stored* tile) {
-  const Tiling* tiling = counters->tiling;
-  const bool together = tiling->segment_rank == 0;
-  const uint end = together ? tiling->extent : task->end;
+INLINE void CountLongSpans(const Counters* counters, const Task* task, global const Stored* band) {
+  const Partition* partition = counters->partition;
+  const bool together = partition->span_rank == 0;
+  const uint end = together ? partition->extent : task->end;
   for (uint index = together ? 0 : task->begin; index < end;) {
-    const uint position = Remainder(index, tiling->length);
+    const uint position = Remainder(index, partition->length);
     const uint count = min(task->length - position, end - index);
-    CountSegment(counters, tile + SegmentOffset(tiling, Quotient(index, tiling->length)), position,
-                 position + count, together ? task->part : 0, together ? tiling->parts.value : 1);
+    CountSpan(counters, band + SpanOffset(partition, Quotient(index, partition->length)), position,
+              position + count, together ? task->part : 0, together ? partition->parts.value : 1);
     index += count;
   }
 }
 
-// The groups of a tile take batches of its vectors in rotation. A vector may stick out of its
-// segment at either end.
-INLINE void CountShortSegments(const Counters* counters, const Task* task,
-                               global const Stored* tile) {
-  const Tiling* tiling = counters->tiling;
+// The groups of a band take batches of its vectors in rotation. A vector may stick out of its
+// span at either end.
+INLINE void CountShortSpans(const Counters* counters, const Task* task, global const Stored* band) {
+  const Partition* partition = counters->partition;
   const int length = task->length;
-  const uint count = Quotient(tiling->extent, tiling->length) * tiling->vectors.value;
+  const uint count = Quotient(partition->extent, partition->length) * partition->vectors.value;
   const uint batch = VECTORS_IN_FLIGHT * GROUP;
   for (uint first = task->part * batch + get_local_id(0); first < count;
-       first += tiling->parts.value * batch) {
+       first += partition->parts.value * batch) {
     int positions[VECTORS_IN_FLIGHT];
     uint4 loaded[VECTORS_IN_FLIGHT];
     FOR_EACH(i, VECTORS_IN_FLIGHT) {
       const uint index = first + i * GROUP;
-      global const Stored* segment = tile + SegmentOffset(tiling, Quotient(index, tiling->vectors));
+      global const Stored* span = band + SpanOffset(partition, Quotient(index, partition->vectors));
       const int position =
-          Remainder(index, tiling->vectors) * LANES - (uint)(size_t)segment % 16 / T_BYTES;
+          Remainder(index, partition->vectors) * LANES - (uint)(size_t)span % 16 / T_BYTES;
       positions[i] = index < count ? position : length;
-      loaded[i] = positions[i] < length ? *(global const uint4*)(segment + position) : 0;
+      loaded[i] = positions[i] < length ? *(global const uint4*)(span + position) : 0;
     }
     FOR_EACH(i, VECTORS_IN_FLIGHT) {
       if (positions[i] >= length) continue;
-      // Whole turns later, so that it is not negative.
-      const uint position = positions[i] + LANES * tiling->turn.value;
+      // Whole cycles later, so that it is not negative.
+      const uint position = positions[i] + LANES * partition->cycle.value;
       uint bases[LANES];
       FOR_EACH(lane, LANES) bases[lane] = BaseAt(counters, position, lane);
       CountLanes(counters, loaded[i], bases, -positions[i], length - positions[i]);
@@ -152,10 +150,10 @@ INLINE void CountShortSegments(const Counters* counters, const Task* task,
   }
 }
 
-INLINE void CountPart(const Counters* counters, const Task* task, global const Stored* tile) {
-  if (LONG_SEGMENTS) {
-    CountLongSegments(counters, task, tile);
+INLINE void CountPart(const Counters* counters, const Task* task, global const Stored* band) {
+  if (LONG_SPANS) {
+    CountLongSpans(counters, task, band);
   } else {
-    CountShortSegments(counters, task, tile);
+    CountShortSpans(counters, task, band);
   }
 }

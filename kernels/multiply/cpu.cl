@@ -14,7 +14,7 @@ typedef WIDE(OUT) Products;
 // An input, and the last block read from it.
 typedef struct {
   const uchar* data;
-  const View* view;
+  const CpuView* view;
   const uchar* block;
   // Blocks that end by this position have the same elements.
   long good_until;
@@ -79,8 +79,8 @@ OUT_OF_LINE void MultiplyRange(Input a, Input b, Rule rule, long first, long las
   }
 }
 
-kernel GROUP_OF(1) void Multiply(global const uchar* a, View a_view, global const uchar* b,
-                                 View b_view, Rule rule, global OUT* output, Tile tile) {
+kernel GROUP_OF(1) void Multiply(global const uchar* a, CpuView a_view, global const uchar* b,
+                                 CpuView b_view, Rule rule, global OUT* output, CpuTile tile) {
   MultiplyRange((Input){PLAIN(a), &a_view}, (Input){PLAIN(b), &b_view}, rule,
                 StartOf(&tile, get_global_id(0)), StartOf(&tile, get_global_id(0) + 1),
                 tile.streams, (OUT*)PLAIN(output));

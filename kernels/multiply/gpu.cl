@@ -11,7 +11,7 @@ typedef struct {
   Index good_until;
 } Latest;
 
-INLINE void Advance(Latest* latest, global const uchar* data, int bytes, const View* view,
+INLINE void Advance(Latest* latest, global const uchar* data, int bytes, const GpuView* view,
                     Index position, Index end) {
   if (position + LANES <= latest->good_until) return;
   latest->packet = ReadView(data, bytes, view, position, end);
@@ -19,8 +19,8 @@ INLINE void Advance(Latest* latest, global const uchar* data, int bytes, const V
 }
 
 // Unless the packets after number `first` repeat it, each would wait for memory in its turn.
-INLINE void PrefetchLater(global const uchar* data, int bytes, const View* view, const Tile* tile,
-                          int first) {
+INLINE void PrefetchLater(global const uchar* data, int bytes, const GpuView* view,
+                          const GpuTile* tile, int first) {
   if (view->repeat.period > tile->spacing.period) return;
 #pragma unroll
   for (int i = 1; i < PACKETS; ++i) {
@@ -28,9 +28,9 @@ INLINE void PrefetchLater(global const uchar* data, int bytes, const View* view,
   }
 }
 
-kernel GROUP_OF(GROUP_SIZE) void Multiply(global const uchar* a, View a_view, global const uchar* b,
-                                          View b_view, Rule rule, global uchar* restrict output,
-                                          Tile tile) {
+kernel GROUP_OF(GROUP_SIZE) void Multiply(global const uchar* a, GpuView a_view,
+                                          global const uchar* b, GpuView b_view, Rule rule,
+                                          global uchar* restrict output, GpuTile tile) {
   Latest a_latest = {.good_until = 0};
   Latest b_latest = {.good_until = 0};
   const int depth = A_IS_DENSE && B_IS_DENSE ? PACKETS : tile.depth;

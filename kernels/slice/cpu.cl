@@ -3,7 +3,7 @@
 
 #include "view/cpu.cl"
 
-OUT_OF_LINE void CopyByBlocks(const uchar* input, const View* view, long first, long last,
+OUT_OF_LINE void CopyByBlocks(const uchar* input, const CpuView* view, long first, long last,
                               bool streams, uchar* output) {
   BLOCK_BUFFER(buffer, uchar);
   for (long start = first; start < last; start += BLOCK) {
@@ -22,18 +22,18 @@ OUT_OF_LINE void CopyByBlocks(const uchar* input, const View* view, long first, 
   }
 }
 
-kernel GROUP_OF(1) void Slice(global const uchar* input, View view, global uchar* output,
-                              Tile tile) {
+kernel GROUP_OF(1) void Slice(global const uchar* input, CpuView view, global uchar* output,
+                              CpuTile tile) {
   const long first = StartOf(&tile, get_global_id(0));
   const long last = StartOf(&tile, get_global_id(0) + 1);
-  const long inside = last - first - 2 * WINDOW;
+  const long inside = last - first - 2 * kWindowBytes;
   if (tile.streams || inside <= 0) {
     CopyByBlocks(PLAIN(input), &view, first, last, tile.streams, PLAIN(output));
     FinishStores(&tile);
     return;
   }
   // The range itself serves as the buffer for all but its ends, over which the pieces spill.
-  ReadBlock(PLAIN(input), &view, first + WINDOW, inside, false, PLAIN(output) + first);
-  CopyByBlocks(PLAIN(input), &view, first, first + WINDOW, false, PLAIN(output));
-  CopyByBlocks(PLAIN(input), &view, last - WINDOW, last, false, PLAIN(output));
+  ReadBlock(PLAIN(input), &view, first + kWindowBytes, inside, false, PLAIN(output) + first);
+  CopyByBlocks(PLAIN(input), &view, first, first + kWindowBytes, false, PLAIN(output));
+  CopyByBlocks(PLAIN(input), &view, last - kWindowBytes, last, false, PLAIN(output));
 }

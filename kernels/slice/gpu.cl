@@ -4,8 +4,8 @@
 
 #include "view/gpu.cl"
 
-kernel GROUP_OF(GROUP_SIZE) void Slice(global const uchar* restrict input, View view,
-                                       global uchar* restrict output, Tile tile) {
+kernel GROUP_OF(GROUP_SIZE) void Slice(global const uchar* restrict input, GpuView view,
+                                       global uchar* restrict output, GpuTile tile) {
   // No load waits for another: all come before the first store, and none is skipped.
   Packet packets[PACKETS];
   Offsets offsets[PACKETS];

@@ -5,40 +5,10 @@
 // as one shuffle can pick from a window of 16 bytes of the input. A CPU has one address space, so
 // the functions here take global memory by plain pointers.
 
-#define MAX_AXES 8
-#define WINDOW 16
+#include "kernels/view/cpu.h"
 
-// These mirror CpuView in server/ops/view/cpu.h, which describes the fields.
-enum { kPicked, kLongRuns, kSparse };
-
-typedef struct {
-  uchar picks[WINDOW];
-  long origin;
-  long last_window;
-  long piece_bytes;
-  long piece_stride;
-  long row_bytes;
-  long lookahead;
-  long rows;
-  long repeat_length;
-  long rank;
-  struct {
-    long size;
-    long stride;
-  } axes[MAX_AXES];
-} View;
-
-// The positions [begin, end) that one launch fills, `length` of them in each work-item.
-typedef struct {
-  long begin;
-  long end;
-  long length;
-  // Whether stores go around the cache.
-  long streams;
-} Tile;
-
-// Room for a block of `type`, which starts at WINDOW: pieces spill over both of its ends.
-#define BLOCK_BUFFER(name, type) uchar name[BLOCK * sizeof(type) + 2 * WINDOW]
+// Room for a block of `type`, which starts at kWindowBytes: pieces spill over both of its ends.
+#define BLOCK_BUFFER(name, type) uchar name[BLOCK * sizeof(type) + 2 * kWindowBytes]
 
 // PoCL compiles three copies of a kernel's own body, but only one of a function marked so.
 #define OUT_OF_LINE static __attribute__((noinline))
@@ -46,18 +16,18 @@ typedef struct {
 #define PLAIN(pointer) ((uchar*)(size_t)(pointer))
 
 // The first position of a work-item, or the end of the tile.
-INLINE long StartOf(const Tile* tile, size_t work_item) {
+INLINE long StartOf(const CpuTile* tile, size_t work_item) {
   return min(tile->begin + (long)work_item * tile->length, tile->end);
 }
 
 // Streamed stores reach other cores only after a fence.
-INLINE void FinishStores(const Tile* tile) {
+INLINE void FinishStores(const CpuTile* tile) {
   if (tile->streams) __sync_synchronize();
 }
 
 INLINE uchar16 LoadWindow(const uchar* address) {
   uchar16 window;
-  __builtin_memcpy(&window, address, WINDOW);
+  __builtin_memcpy(&window, address, kWindowBytes);
   return window;
 }
 
@@ -70,12 +40,12 @@ INLINE void CopyPiece(const uchar* data, long offset, long last_window, uchar16 
     offset = inside;
   }
   const uchar16 piece = __builtin_shufflevector(LoadWindow(data + offset), picks);
-  __builtin_memcpy(target, &piece, WINDOW);
+  __builtin_memcpy(target, &piece, kWindowBytes);
 }
 
 // Copies `size` bytes of a row, or up to a window more, from the piece at `offset` on.
-INLINE void CopyRow(const uchar* data, const View* view, long offset, uchar* target, long size) {
-  if (view->rows == kPicked) {
+INLINE void CopyRow(const uchar* data, const CpuView* view, long offset, uchar* target, long size) {
+  if (view->rows == kPickedRows) {
     for (long done = 0; done < size; done += view->piece_bytes, offset += view->piece_stride) {
       CopyPiece(data, offset, view->last_window, LoadWindow(view->picks), target + done);
       __builtin_prefetch(data + offset + view->lookahead);
@@ -84,7 +54,7 @@ INLINE void CopyRow(const uchar* data, const View* view, long offset, uchar* tar
     __builtin_memcpy(target, data + offset, size);
   } else {
 #pragma unroll
-    for (int bytes = 1; bytes < WINDOW; bytes *= 2) {
+    for (int bytes = 1; bytes < kWindowBytes; bytes *= 2) {
       if (bytes != view->piece_bytes) continue;
 #pragma unroll 4
       for (long done = 0; done < size; done += bytes, offset += view->piece_stride) {
@@ -96,9 +66,9 @@ INLINE void CopyRow(const uchar* data, const View* view, long offset, uchar* tar
 
 // The bytes [start, start + size) of the view: in `data` if they lie there as they are and
 // `in_place` allows it, or else copied to `buffer`, a BLOCK_BUFFER.
-OUT_OF_LINE const uchar* ReadBlock(const uchar* data, const View* restrict view, long start,
+OUT_OF_LINE const uchar* ReadBlock(const uchar* data, const CpuView* restrict view, long start,
                                    long size, bool in_place, uchar* restrict buffer) {
-  long index[MAX_AXES];
+  long index[kMaxCpuAxes];
   long row_offset = view->origin;
   ulong row = (ulong)start / view->row_bytes;
   const long skipped = start - row * view->row_bytes;
@@ -111,7 +81,7 @@ OUT_OF_LINE const uchar* ReadBlock(const uchar* data, const View* restrict view,
     return data + row_offset + skipped;
   }
 
-  uchar* const block = buffer + WINDOW;
+  uchar* const block = buffer + kWindowBytes;
   const long pieces_skipped = (ulong)skipped / view->piece_bytes;
   long offset = row_offset + pieces_skipped * view->piece_stride;
   long done = pieces_skipped * view->piece_bytes - skipped;

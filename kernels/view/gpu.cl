@@ -1,9 +1,9 @@
-// Reads views in the GPU shape. A work-item's pieces are packets of LANES consecutive positions,
+// Reads views in the GPU shape. A work-item fills packets of LANES consecutive positions,
 // and it has PACKETS of them in flight at once. Neighbouring work-items take neighbouring packets.
 
 #include "view/offsets.cl"
 
-#define MAX_WORDS 8
+#define MAX_WORDS (kMaxPacketBytes / 4)
 // With elements repeated this often, most warps meet no carry. Measured on an H100.
 #define LONG_STRETCH (64 * LANES)
 
@@ -13,7 +13,7 @@ typedef struct {
 } Packet;
 
 // Where this work-item's packet number `packet` starts. It may be past the end.
-INLINE Index PositionOf(const Tile* tile, int packet) {
+INLINE Index PositionOf(const GpuTile* tile, int packet) {
   const Index flat = (Index)get_global_id(0) * LANES;
   return (Index)tile->begin + flat +
          CarriesBefore(tile->spacing, flat) * (Index)tile->spacing.jump +
@@ -21,7 +21,7 @@ INLINE Index PositionOf(const Tile* tile, int packet) {
 }
 
 // The same, or a position that is safe to read if that is past the end.
-INLINE Index ReadablePosition(const Tile* tile, int packet) {
+INLINE Index ReadablePosition(const GpuTile* tile, int packet) {
   const Index position = PositionOf(tile, packet);
   return position < (Index)tile->end ? position : (Index)tile->begin;
 }
@@ -124,12 +124,12 @@ typedef struct {
 } Offsets;
 
 // The offsets of a packet's lanes, given that of the first. Lanes past `end` repeat the first.
-INLINE Offsets OffsetsFrom(Index first, const View* view, Index position, Index end) {
+INLINE Offsets OffsetsFrom(Index first, const GpuView* view, Index position, Index end) {
   Offsets offsets;
 #pragma unroll
   for (int lane = 0; lane < LANES; ++lane) offsets.of[lane] = first + lane * (Index)view->step;
 #pragma unroll
-  for (int i = 0; i < MAX_CARRIES; ++i) {
+  for (int i = 0; i < kMaxCarries; ++i) {
     if (i == (int)view->carries) break;
     const ulong counts = CarriesByLane(view->carry[i], position);
     if (counts == 0) break;
@@ -157,7 +157,7 @@ INLINE Packet Gather(global const uchar* data, int bytes, const Offsets* offsets
 }
 
 // The packet at `position`, which is before `end`, in as few loads as its layout allows.
-INLINE Packet ReadView(global const uchar* data, int bytes, const View* view, Index position,
+INLINE Packet ReadView(global const uchar* data, int bytes, const GpuView* view, Index position,
                        Index end) {
   const Index first = OffsetOf(view, position);
   const Index step = view->step;
@@ -174,7 +174,7 @@ INLINE Packet ReadView(global const uchar* data, int bytes, const View* view, In
 }
 
 // Starts the first element of the packet at `position` on its way from far memory.
-INLINE void PrefetchView(global const uchar* data, int bytes, const View* view, Index position) {
+INLINE void PrefetchView(global const uchar* data, int bytes, const GpuView* view, Index position) {
   global const uchar* address = data + (size_t)OffsetOf(view, position) * bytes;
 #ifdef NVIDIA_PTX
   __asm__ volatile("prefetch.global.L2 [%0];" : : "l"(address));

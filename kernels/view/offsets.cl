@@ -9,43 +9,13 @@
 // The arithmetic wraps around, so negative strides need no care. Index is INDEX_BITS wide, and
 // positions are below half its range.
 
+#include "kernels/view/gpu.h"
+
 #if INDEX_BITS == 32
 typedef uint Index;
 #else
 typedef ulong Index;
 #endif
-
-#define MAX_CARRIES 7
-
-typedef struct {
-  // The number of positions between carries: at least 2.
-  ulong period;
-  ulong jump;
-  // position / period is mul_hi(position, reciprocal) >> shift.
-  ulong reciprocal;
-  ulong shift;
-  // Hexadecimal digit i is i / period + 1: the count of carries i positions after one.
-  ulong ramp;
-} Carry;
-
-typedef struct {
-  ulong origin;
-  ulong step;
-  ulong carries;
-  // Innermost first, so each period is a multiple of the last. If `step` is 0, the first jump is 1.
-  Carry carry[MAX_CARRIES];
-  // Between two of these, positions that are a tile's spacing apart have the same offset.
-  Carry repeat;
-} View;
-
-// The positions [begin, end) that one launch fills. A work-item fills `depth` pieces, which start
-// `spacing.period` positions apart.
-typedef struct {
-  ulong begin;
-  ulong end;
-  ulong depth;
-  Carry spacing;
-} Tile;
 
 INLINE Index CarriesBefore(Carry carry, Index position) {
   return mul_hi(position, (Index)carry.reciprocal) >> (uint)carry.shift;
@@ -56,11 +26,11 @@ INLINE Index PositionsUntil(Carry carry, Index position) {
   return (CarriesBefore(carry, position) + 1) * (Index)carry.period - position;
 }
 
-INLINE Index OffsetOf(const View* view, Index position) {
+INLINE Index OffsetOf(const GpuView* view, Index position) {
   Index offset = (Index)view->origin + position * (Index)view->step;
   // With constant subscripts, a GPU reads the view straight from the kernel's parameters.
 #pragma unroll
-  for (int i = 0; i < MAX_CARRIES; ++i) {
+  for (int i = 0; i < kMaxCarries; ++i) {
     if (i == (int)view->carries) break;
     offset += CarriesBefore(view->carry[i], position) * (Index)view->carry[i].jump;
   }
@@ -68,13 +38,13 @@ INLINE Index OffsetOf(const View* view, Index position) {
 }
 
 // How many positions come before `end` and before the next carry of number `level` or above.
-INLINE Index RunLength(const View* view, int level, Index position, Index end) {
+INLINE Index RunLength(const GpuView* view, int level, Index position, Index end) {
   if (level == (int)view->carries) return end - position;
   return min(end - position, PositionsUntil(view->carry[level], position));
 }
 
-// Up to this position, a work-item's later pieces have the elements of its piece at `position`.
-INLINE Index RepeatsUntil(const View* view, Index position) {
+// Up to this position, a work-item's later packets have the elements of the one at `position`.
+INLINE Index RepeatsUntil(const GpuView* view, Index position) {
   return position + PositionsUntil(view->repeat, position);
 }
 

@@ -1,14 +1,13 @@
 #include "server/ops/histogram/binning.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
-#include <limits>
 #include <string>
 #include <vector>
 
 #include "absl/strings/str_format.h"
 #include "common/status_macros.h"
+#include "server/ops/histogram/even_edges.h"
 
 namespace clserve::histogram {
 namespace {
@@ -16,8 +15,6 @@ namespace {
 constexpr int64_t kMaxIntegerRange = int64_t{1} << 32;
 constexpr int64_t kDefaultRealBins = 256;
 
-// A double holds every integer up to this magnitude.
-constexpr ExactNumber kLastDenseDouble = 0x1p53L;
 // No 64-bit integer is larger in magnitude.
 constexpr ExactNumber kIntegerLimit = 0x1p64L;
 
@@ -27,54 +24,6 @@ std::string Exact(ExactNumber value) {
 }
 
 bool IsWideInteger(DataType type) { return !IsFloat(type) && SizeOf(type) == 8; }
-
-bool TakesIntegerBins(DataType type) { return !IsFloat(type) && SizeOf(type) <= 4; }
-
-// One bin for each value of a type that takes integer bins.
-IntegerBins EachValueOf(DataType type) {
-  const int64_t values = int64_t{1} << (8 * SizeOf(type));
-  return {.count = values, .offset = IsSigned(type) ? -values / 2 : 0, .range = values};
-}
-
-// numpy.linspace, one edge at a time.
-class EvenEdges {
- public:
-  EvenEdges(ExactNumber low, ExactNumber high, int64_t bins)
-      : low_(static_cast<double>(low)),
-        high_(static_cast<double>(high)),
-        bins_(bins),
-        step_((high_ - low_) / static_cast<double>(bins)) {}
-
-  double step() const { return step_; }
-  double operator[](int64_t i) const {
-    return i == bins_ ? high_ : static_cast<double>(i) * step_ + low_;
-  }
-
- private:
-  double low_;
-  double high_;
-  int64_t bins_;
-  double step_;
-};
-
-// Edges from `low` to `high` at the first integer of each equal bin, in exact arithmetic.
-class EvenIntegerEdges {
- public:
-  EvenIntegerEdges(ExactNumber low, ExactNumber high, int64_t bins)
-      : least_(static_cast<__int128>(std::ceil(low))),
-        range_(static_cast<__int128>(std::floor(high)) - least_),
-        bins_(bins) {}
-
-  ExactNumber operator[](int64_t i) const {
-    const __int128 edge = least_ + (i * range_ + bins_ - 1) / bins_;
-    return static_cast<ExactNumber>(edge);
-  }
-
- private:
-  __int128 least_;
-  __int128 range_;
-  int64_t bins_;
-};
 
 // The outer edges of real bins, and the kind of edges between them.
 struct Bounds {
@@ -174,81 +123,14 @@ absl::StatusOr<Binning> Checked(std::monostate /*none*/, DataType type, int64_t 
   return binning;
 }
 
-// The least T that is not below `value`, or the greatest if all are.
-template <typename T>
-T RoundedUp(ExactNumber value) {
-  using Limits = std::numeric_limits<T>;
-  const ExactNumber within = std::clamp<ExactNumber>(value, Limits::lowest(), Limits::max());
-  const auto near = static_cast<T>(within);
-  if constexpr (Limits::is_integer) {
-    return near < within ? near + 1 : near;
-  } else {
-    if (std::isinf(value)) return static_cast<T>(value);
-    return near < value ? std::nextafter(near, Limits::infinity()) : near;
-  }
-}
-
-template <typename T>
-Bytes SearchTreeOf(const Edges& edges) {
-  const size_t bins = edges.values.size() - 1;
-  const size_t leaves = std::bit_ceil(bins);
-  std::vector<T> tree(leaves, RoundedUp<T>(std::numeric_limits<ExactNumber>::infinity()));
-  for (size_t i = 1; i < bins; ++i) {
-    tree[(leaves + i) >> (std::countr_zero(i) + 1)] = RoundedUp<T>(edges[i]);
-  }
-  return Bytes::Own(std::move(tree));
-}
-
-// Whether the kernel's arithmetic in float64 finds the bin of every float64.
-bool IsUniform(const Edges& edges, const Rule& rule) {
-  if (!edges.remainders.empty()) return false;
-  const EvenEdges even(rule.low, rule.high, rule.bins);
-  // The kernel's estimate never falls as x grows, so if it is right at each edge, it names one of
-  // the two neighbours everywhere between.
-  for (int64_t i = 0; i <= rule.bins; ++i) {
-    const double edge = edges.values[i];
-    const double error = std::fma(edge - rule.low, rule.scale, -static_cast<double>(i));
-    if (!(edge == even[i] && std::fabs(error) < 0.5)) return false;
-  }
-  return true;
-}
-
-// Whether the edges are EvenIntegerEdges from `least` to `greatest`.
-bool IsUniformInteger(const Edges& edges, ExactNumber least, ExactNumber greatest) {
-  const int64_t bins = std::ssize(edges.values) - 1;
-  const EvenIntegerEdges even(least, greatest, bins);
-  for (int64_t i = 1; i < bins; ++i) {
-    if (edges[i] != even[i]) return false;
-  }
-  return least < greatest;
-}
-
-// Completes `rule` for the 64-bit integer type T, whose values float64 may round.
-template <typename T>
-void CompareAsIntegers(const Edges& edges, Rule& rule) {
-  using Limits = std::numeric_limits<T>;
-  const ExactNumber low = edges[0];
-  const ExactNumber high = edges[rule.bins];
-  if (low > Limits::max() || high < Limits::lowest()) {
-    // Every value is under 1 or over 0, and both lead to the same side.
-    rule.least = 1;
-    rule.slot_under = rule.slot_over = low > Limits::max() ? rule.slot_under : rule.slot_over;
-    return;
-  }
-  const T least = RoundedUp<T>(low);
-  const T greatest = RoundedUp<T>(std::floor(high));
-  rule.least = least;
-  rule.greatest = greatest;
-  while (edges[rule.last_bin] > Limits::max()) --rule.last_bin;
-  if (std::max(std::fabs(low), std::fabs(high)) <= kLastDenseDouble) return;
-  rule.kind = Rule::kTree;
-  if (IsUniformInteger(edges, least, greatest)) {
-    rule.kind = Rule::kUniformInteger;
-    rule.scale = rule.bins / static_cast<double>(rule.greatest - rule.least);
-  }
-}
-
 }  // namespace
+
+bool TakesIntegerBins(DataType type) { return !IsFloat(type) && SizeOf(type) <= 4; }
+
+IntegerBins EachValueOf(DataType type) {
+  const int64_t values = int64_t{1} << (8 * SizeOf(type));
+  return {.count = values, .offset = IsSigned(type) ? -values / 2 : 0, .range = values};
+}
 
 absl::StatusOr<Binning> CheckBinning(decltype(HistogramOptions::binning) requested, DataType type,
                                      int64_t histograms) {
@@ -298,55 +180,6 @@ absl::StatusOr<Edges> RealEdges(const RealBins& bins, DataType type, Extremes da
 bool MayHaveRemainders(const RealBins& bins, DataType type) {
   return IsWideInteger(type) || RemainderOf(bins.low.value_or(0)) != 0 ||
          RemainderOf(bins.high.value_or(0)) != 0;
-}
-
-Bytes SearchTree(const Edges& edges, DataType type) {
-  if (type == DataType::kInt64) return SearchTreeOf<int64_t>(edges);
-  if (type == DataType::kUint64) return SearchTreeOf<uint64_t>(edges);
-  return SizeOf(type) <= 2 || type == DataType::kFloat32 ? SearchTreeOf<float>(edges)
-                                                         : SearchTreeOf<double>(edges);
-}
-
-Rule Rule::Of(const IntegerBins& bins, DataType type) {
-  const IntegerBins values = EachValueOf(type);
-  const auto within_type = [&](__int128 value) -> int64_t {
-    return std::clamp<__int128>(value, values.offset, values.offset + values.range);
-  };
-  const unsigned __int128 rest = bins.count % bins.range;
-  return {.kind = kInteger,
-          .bins = static_cast<uint32_t>(bins.count),
-          .begin = within_type(bins.offset),
-          .end = within_type(static_cast<__int128>(bins.offset) + bins.range),
-          .offset = static_cast<uint32_t>(bins.offset),
-          .whole = static_cast<uint32_t>(bins.count / bins.range),
-          .fraction = static_cast<uint64_t>(((rest << 64) + bins.range - 1) / bins.range)};
-}
-
-Rule Rule::Of(const Edges& edges, DataType type) {
-  const auto bins = static_cast<uint32_t>(edges.values.size() - 1);
-  const double step = EvenEdges(edges[0], edges[bins], bins).step();
-  Rule rule{.bins = bins,
-            .low = RoundedUp<double>(edges[0]),
-            .high = -RoundedUp<double>(-edges[bins]),
-            .float_low = RoundedUp<float>(edges[0]),
-            .float_high = -RoundedUp<float>(-edges[bins]),
-            .step = step,
-            .scale = 1 / step,
-            .last_bin = bins - 1,
-            .slot_under = bins,
-            .slot_over = bins + 1};
-  rule.kind = IsUniform(edges, rule) ? kUniform : kTree;
-  if (type == DataType::kInt64) CompareAsIntegers<int64_t>(edges, rule);
-  if (type == DataType::kUint64) CompareAsIntegers<uint64_t>(edges, rule);
-  return rule;
-}
-
-bool Rule::Covers(DataType type) const {
-  if (!TakesIntegerBins(type)) return false;
-  const IntegerBins values = EachValueOf(type);
-  const int64_t last = values.offset + values.range - 1;
-  if (kind == kInteger) return end - begin == values.range;
-  return low <= static_cast<double>(values.offset) && static_cast<double>(last) <= high;
 }
 
 }  // namespace clserve::histogram

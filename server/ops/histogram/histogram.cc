@@ -10,6 +10,7 @@
 #include "server/ops/histogram/box.h"
 #include "server/ops/histogram/extremes.h"
 #include "server/ops/histogram/plan.h"
+#include "server/ops/histogram/rule.h"
 
 namespace clserve {
 namespace histogram {
@@ -44,13 +45,6 @@ absl::StatusOr<std::vector<int>> CheckAxes(const std::vector<int>& per_axis,
   return axes;
 }
 
-// The twin of the struct in kernels/histogram/clearing.cl.
-struct Clearing {
-  uint32_t needed = 0;
-  Divisor slots;
-  uint64_t token = 0;
-};
-
 // Never the same twice. The start is random, so that no client can leave one in a buffer.
 uint64_t NewToken() {
   static std::atomic<uint64_t> next = [] {
@@ -62,8 +56,8 @@ uint64_t NewToken() {
 
 // The bins of one run.
 struct Bins {
-  Rule rule;
-  // For Rule::kTree.
+  Rule rule{};
+  // For kTreeRule.
   Buffer tree;
   // Empty unless the bins are real bins.
   Tensor real_edges;
@@ -135,8 +129,8 @@ class HistogramOperation final : public Operation {
   }
 
   absl::Status UseEdges(CommandQueue& queue, const Edges& edges, Bins& bins) const {
-    bins.rule = Rule::Of(edges, input_.dtype);
-    if (bins.rule.kind != Rule::kTree) return absl::OkStatus();
+    bins.rule = MakeRule(edges, input_.dtype);
+    if (bins.rule.kind != kTreeRule) return absl::OkStatus();
     const Bytes tree = SearchTree(edges, input_.dtype);
     ASSIGN_OR_RETURN(bins.tree, queue.Allocate(tree.size()));
     return queue.Write(tree, bins.tree);
@@ -145,7 +139,7 @@ class HistogramOperation final : public Operation {
   absl::StatusOr<Bins> MakeBins(CommandQueue& queue, const BoxReader& reader) const {
     Bins bins{.real_edges = {.spec = EdgesSpec()}};
     if (const auto* integer = std::get_if<IntegerBins>(&binning_)) {
-      bins.rule = Rule::Of(*integer, input_.dtype);
+      bins.rule = MakeRule(*integer, input_.dtype);
     } else if (const auto* given = std::get_if<Edges>(&binning_)) {
       RETURN_IF_ERROR(UseEdges(queue, *given, bins));
     } else {
@@ -159,7 +153,7 @@ class HistogramOperation final : public Operation {
       bins.real_edges = EdgesOutput(std::move(edges));
       bins.cover_input = !real.low && !real.high && !IsFloat(input_.dtype);
     }
-    bins.cover_input = bins.cover_input || bins.rule.Covers(input_.dtype);
+    bins.cover_input = bins.cover_input || Covers(bins.rule, input_.dtype);
     return bins;
   }
 
@@ -179,7 +173,7 @@ class HistogramOperation final : public Operation {
       const Plan plan = PlanCount(queue.facts(), input_.dtype, bins.rule, box);
       const bool clears = !in_pieces && plan.can_clear;
       if (!in_pieces && !clears) RETURN_IF_ERROR(fill());
-      const Clearing clearing{clears ? 1U : 0U, Divisor(bins.rule.bins + kUncountedSlots),
+      const Clearing clearing{clears ? 1U : 0U, DivisorOf(bins.rule.bins + kUncountedSlots),
                               NewToken()};
       Buffer signals;
       if (clears && plan.signals > 0) {
@@ -190,7 +184,7 @@ class HistogramOperation final : public Operation {
         ASSIGN_OR_RETURN(counters, queue.Allocate(plan.global_counter_bytes));
       }
       return queue.Launch(
-          plan.program, "Count", plan.grid, buffer, box.first_element, plan.tiling, bins.rule,
+          plan.program, "Count", plan.grid, buffer, box.first_element, plan.partition, bins.rule,
           bins.tree, counts, uncounted, static_cast<uint32_t>(box.first_histogram), clearing,
           signals, counters ? KernelArgument(counters) : KernelArgument(plan.local_counters));
     });

@@ -9,6 +9,8 @@
 namespace clserve::histogram {
 namespace {
 
+static_assert(kMaxBandAxes == kMaxRank && kMaxSpanAxes == kMaxRank / 2);
+
 // Measured on an H100.
 constexpr Tuning kGpuTuning = {.group_size = 256,
                                .groups_per_unit = 4,
@@ -33,15 +35,15 @@ constexpr Tuning kLargeGpuTuning = {.group_size = 1024,
 // stretch.
 constexpr int64_t kMinWideStretch = 1 << 23;
 constexpr int64_t kMinLargeStretch = 1 << 18;
-// Several segments are long if each has this many vectors for each work-item.
-constexpr int64_t kMinLongSegment = 2;
+// Several spans are long if each has this many vectors for each work-item.
+constexpr int64_t kMinLongSpan = 2;
 // The least that a GPU reads from its memory.
 constexpr int64_t kSectorBytes = 32;
 // Shorter runs are put side by side.
 constexpr int64_t kMinLoneRun = 1024;
-// The fewest elements that a tile should have in one segment, and in all.
-constexpr int64_t kWantedGpuSegment = 128;
-constexpr int64_t kWantedGpuTile = 16384;
+// The fewest elements that a band should have in one span, and in all.
+constexpr int64_t kWantedGpuSpan = 128;
+constexpr int64_t kWantedGpuBand = 16384;
 // Reading more than this for each element, once for each window, costs more than the cache's
 // misses.
 constexpr int64_t kMaxBytesInWindows = 36;
@@ -57,7 +59,7 @@ constexpr Tuning kCpuTuning = {.group_size = 1,
                                .max_copied_counters = 10000,
                                .cache_entries = 16384};
 constexpr int64_t kCpuBlock = 1024;
-// A tile may be this wide even if its counters then outgrow the first-level cache.
+// A band may be this wide even if its counters then outgrow the first-level cache.
 constexpr int64_t kMinCpuWidth = 16;
 // More groups than cores even out their loads, but only pay with this many elements for a counter.
 constexpr int64_t kElementsPerExtraCounter = 128;
@@ -77,15 +79,12 @@ constexpr int64_t kSpareCounters = 1;
 // For the spare counter, the table of 8-bit values, and what drivers keep for themselves.
 constexpr int64_t kReservedLocalBytes = 512;
 
-// The numbers are those of counters.cl.
-enum class Storage { kAllEntries, kWindow, kCache };
-
 int64_t CountersIn(int64_t local_bytes) {
   return (local_bytes - kReservedLocalBytes) / sizeof(uint32_t);
 }
 
 WalkedAxis Walked(uint32_t size, uint32_t stride, uint32_t histogram_stride) {
-  return {Divisor(size), stride, histogram_stride};
+  return {DivisorOf(size), stride, histogram_stride};
 }
 
 // Makes the choices in order; each uses the ones before it.
@@ -112,22 +111,22 @@ class Planner {
     ChooseKeys();
     if (may_be_large_) ChooseGroups();
     ChooseStorageAndWidth();
-    LayOutTiles();
+    LayOutBands();
     if (gpu_) ChooseReading();
     ChooseShare();
     const size_t words = LayOutCounters() + kSpareCounters;
-    const size_t groups_per_tile = tiling_.parts.value * windows_;
-    const size_t groups = groups_per_tile * tiling_.tiles.value;
-    tiling_.group_stride = in_global_memory_ ? words : 0;
+    const size_t groups_per_band = partition_.parts.value * windows_;
+    const size_t groups = groups_per_band * partition_.bands.value;
+    partition_.group_stride = in_global_memory_ ? words : 0;
     return {.program = MakeProgram(),
             .grid = tuning_->GridOf(groups),
-            .tiling = tiling_,
+            .partition = partition_,
             // A large group declares its own counters, but a local argument cannot be empty.
             .local_counters = {(large_ ? 1 : words) * sizeof(uint32_t)},
-            .global_counter_bytes = groups * tiling_.group_stride * sizeof(uint32_t),
+            .global_counter_bytes = groups * partition_.group_stride * sizeof(uint32_t),
             .can_clear = width_ * rule_.bins <= kMaxCountsClearedByGroup &&
-                         (groups_per_tile == 1 || facts_.has_ptx),
-            .signals = groups_per_tile == 1 ? 0 : tiling_.tiles.value};
+                         (groups_per_band == 1 || facts_.has_ptx),
+            .signals = groups_per_band == 1 ? 0 : partition_.bands.value};
   }
 
  private:
@@ -137,10 +136,10 @@ class Planner {
     program.DefineType("T", type_)
         .Define("BY_VALUE", by_value_ ? 1 : 0)
         .Define("RULE", rule_is_in_loop ? static_cast<int>(rule_.kind) : 0)
-        .Define("STORAGE", static_cast<int>(storage_))
+        .Define("STORAGE", storage_)
         .Define("SPACE", in_global_memory_ ? "global" : "local")
         .Define("DECLARED_WORDS", large_ ? capacity_ + kSpareCounters : 0)
-        .Define("LONG_SEGMENTS", long_segments_ ? 1 : 0)
+        .Define("LONG_SPANS", long_spans_ ? 1 : 0)
         .Define("GROUP", tuning_->group_size)
         .Define("BLOCK", kCpuBlock);
     return program;
@@ -173,7 +172,7 @@ class Planner {
     if (SizeOf(type_) == 1) {
       by_value_ = many_elements || slots >= values;
     } else if (SizeOf(type_) == 2 && many_elements && (!gpu_ || SuitsWindows(values))) {
-      by_value_ = 2 * slots > values || (!gpu_ && rule_.kind != Rule::kInteger);
+      by_value_ = 2 * slots > values || (!gpu_ && rule_.kind != kIntegerRule);
     }
     keys_ = by_value_ ? values : slots;
   }
@@ -183,7 +182,7 @@ class Planner {
     const int64_t stretch = width == 1 ? run_ : width * per_histogram_;
     // A search tree has more use for the cache than the counters have for copies.
     const bool wants_copies =
-        width * keys_ * tuning_->max_copies > capacity_ && (by_value_ || rule_.kind != Rule::kTree);
+        width * keys_ * tuning_->max_copies > capacity_ && (by_value_ || rule_.kind != kTreeRule);
     large_ = keys_ >= capacity_ ? SuitsWindows(keys_) : wants_copies && stretch >= kMinLargeStretch;
     if (large_) {
       tuning_ = &kLargeGpuTuning;
@@ -193,20 +192,20 @@ class Planner {
     }
   }
 
-  // Where the counters fit, a tile is this many histograms wide.
+  // Where the counters fit, a band is this many histograms wide.
   int64_t WantedWidth(int64_t keys) const {
     int64_t wanted = 1;
     if (!gpu_) {
       wanted =
           std::min(kCpuBlock / run_, std::max(kMinCpuWidth, tuning_->max_copied_counters / keys));
     } else if (run_ < kMinLoneRun) {
-      wanted = std::max(CeilDiv(kWantedGpuSegment, run_), kWantedGpuTile / per_histogram_);
+      wanted = std::max(CeilDiv(kWantedGpuSpan, run_), kWantedGpuBand / per_histogram_);
     }
     return std::clamp<int64_t>(wanted, 1, across_.size);
   }
 
   bool SuitsGlobalMemory(int64_t pitch) const {
-    // The tiles have up to twice the box's histograms, and ChooseShare bounds further parts.
+    // The bands have up to twice the box's histograms, and ChooseShare bounds further parts.
     const int64_t most =
         std::max(2 * (elements_ / per_histogram_) * pitch, 2 * elements_ / kElementsPerCounter);
     return pitch <= kMaxCountersPerElement * per_histogram_ &&
@@ -217,10 +216,10 @@ class Planner {
     // An odd pitch spreads equal keys of neighbouring tables over banks and cache sets.
     const int64_t pitch = keys_ | 1;
     width_ = WantedWidth(keys_);
-    // Narrower tiles would each read all the sectors, as windows do, and use less of each vector.
+    // Narrower bands would each read all the sectors, as windows do, and use less of each vector.
     const bool indivisible = width_ * run_ * SizeOf(type_) <= kSectorBytes;
     if ((indivisible ? width_ * pitch : pitch) > capacity_ && SuitsWindows(keys_)) {
-      storage_ = Storage::kWindow;
+      storage_ = kWindow;
       windows_ = WindowsFor(keys_, capacity_);
     } else if (pitch <= capacity_) {
       width_ = std::min(width_, capacity_ / pitch);
@@ -228,57 +227,57 @@ class Planner {
     } else if (!gpu_ && SuitsGlobalMemory(pitch)) {
       in_global_memory_ = true;
     } else {
-      storage_ = Storage::kCache;
+      storage_ = kCache;
       if (gpu_) windows_ = CeilDiv(width_ * pitch, kMaxCachedWindow);
     }
-    tiling_.pitch = Divisor(gpu_ && width_ == 1 ? keys_ : pitch);
-    tiling_.windows = Divisor(windows_);
+    partition_.pitch = DivisorOf(gpu_ && width_ == 1 ? keys_ : pitch);
+    partition_.windows = DivisorOf(windows_);
   }
 
-  void LayOutTiles() {
+  void LayOutBands() {
     int64_t length = width_ * run_;
     int64_t stride = across_.size * run_;
-    int64_t tiles = CeilDiv(across_.size, width_);
-    int64_t segments = 1;
-    tiling_.tile_axes[tiling_.tile_rank++] =
-        Walked(tiles, length, width_ * across_.histogram_stride);
-    // The segments of a tile that goes all the way across lie end to end.
-    if (tiles == 1 && !outer_.empty() && !outer_.back().kept()) {
+    int64_t bands = CeilDiv(across_.size, width_);
+    int64_t spans = 1;
+    partition_.band_axes[partition_.band_rank++] =
+        Walked(bands, length, width_ * across_.histogram_stride);
+    // The spans of a band that goes all the way across lie end to end.
+    if (bands == 1 && !outer_.empty() && !outer_.back().kept()) {
       length = stride = length * TakeInnermost().size;
     }
     while (!outer_.empty()) {
       const Axis axis = TakeInnermost();
-      (axis.kept() ? tiling_.tile_axes[tiling_.tile_rank++]
-                   : tiling_.segment_axes[tiling_.segment_rank++]) =
+      (axis.kept() ? partition_.band_axes[partition_.band_rank++]
+                   : partition_.span_axes[partition_.span_rank++]) =
           Walked(axis.size, stride, axis.histogram_stride);
-      (axis.kept() ? tiles : segments) *= axis.size;
+      (axis.kept() ? bands : spans) *= axis.size;
       stride *= axis.size;
     }
-    tiling_.tiles = Divisor(tiles);
-    tiling_.across = across_.size;
-    tiling_.histogram_stride = across_.histogram_stride;
-    tiling_.width = width_;
-    tiling_.run = run_;
-    tiling_.turn = Divisor(Turn());
-    tiling_.turn_step = CeilDiv(int64_t{1} << 32, Turn());
-    tiling_.length = Divisor(length);
-    tiling_.extent = segments * length;
+    partition_.bands = DivisorOf(bands);
+    partition_.across = across_.size;
+    partition_.histogram_stride = across_.histogram_stride;
+    partition_.width = width_;
+    partition_.run = run_;
+    partition_.cycle = DivisorOf(Cycle());
+    partition_.cycle_step = CeilDiv(int64_t{1} << 32, Cycle());
+    partition_.length = DivisorOf(length);
+    partition_.extent = spans * length;
   }
 
-  // The elements after which the tile's histograms repeat.
-  int64_t Turn() const { return width_ == 1 ? 1 : width_ * run_; }
+  // The elements after which the band's histograms repeat.
+  int64_t Cycle() const { return width_ == 1 ? 1 : width_ * run_; }
 
   void ChooseReading() {
     const int64_t group = tuning_->group_size;
-    const int64_t length = tiling_.length.value;
+    const int64_t length = partition_.length.value;
     const int64_t lanes = kVectorBytes / SizeOf(type_);
-    // The fewest vectors that hold whole turns.
-    const int64_t vectors = Turn() / std::gcd(Turn(), lanes);
-    const bool whole_turns = (width_ == 1 || width_ == across_.size) && vectors <= group;
-    long_segments_ =
-        whole_turns && (tiling_.segment_rank == 0 || length >= kMinLongSegment * group * lanes);
-    tiling_.readers = group / vectors * vectors;
-    tiling_.vectors = Divisor(CeilDiv(length + lanes - 1, lanes));
+    // The fewest vectors that hold whole cycles.
+    const int64_t vectors = Cycle() / std::gcd(Cycle(), lanes);
+    const bool whole_cycles = (width_ == 1 || width_ == across_.size) && vectors <= group;
+    long_spans_ =
+        whole_cycles && (partition_.span_rank == 0 || length >= kMinLongSpan * group * lanes);
+    partition_.readers = group / vectors * vectors;
+    partition_.vectors = DivisorOf(CeilDiv(length + lanes - 1, lanes));
   }
 
   // Best is one wave of groups that nearly fills the device; else several, so that the last is
@@ -289,39 +288,39 @@ class Planner {
         std::max<int64_t>(elements_ / (units * entries * kElementsPerExtraCounter), 1);
     const int64_t wave =
         units * (gpu_ ? tuning_->groups_per_unit : std::min(paid, tuning_->groups_per_unit));
-    if (storage_ == Storage::kCache) return wave;
-    const int64_t groups_per_part = tiling_.tiles.value * windows_;
+    if (storage_ == kCache) return wave;
+    const int64_t groups_per_part = partition_.bands.value * windows_;
     return wave % groups_per_part <= wave / 8 ? wave / groups_per_part
                                               : CeilDiv(4 * wave, groups_per_part);
   }
 
   void ChooseShare() {
-    const int64_t extent = tiling_.extent;
-    const int64_t entries = storage_ == Storage::kCache ? tuning_->cache_entries : width_ * keys_;
+    const int64_t extent = partition_.extent;
+    const int64_t entries = storage_ == kCache ? tuning_->cache_entries : width_ * keys_;
     const int64_t worth =
         extent / std::max(tuning_->min_share_bytes / static_cast<int64_t>(SizeOf(type_)),
                           kElementsPerCounter * entries);
     const int64_t parts = std::clamp<int64_t>(worth, 1, WantedParts(entries));
-    // A CPU's parts are of whole short segments, or of whole turns.
-    const int64_t length = tiling_.length.value;
-    tiling_.share = RoundUp(CeilDiv(extent, parts), length <= kCpuBlock ? length : Turn());
-    tiling_.parts = Divisor(CeilDiv(extent, tiling_.share));
+    // A CPU's parts are of whole short spans, or of whole cycles.
+    const int64_t length = partition_.length.value;
+    partition_.share = RoundUp(CeilDiv(extent, parts), length <= kCpuBlock ? length : Cycle());
+    partition_.parts = DivisorOf(CeilDiv(extent, partition_.share));
   }
 
   // Returns the words that a group needs.
   int64_t LayOutCounters() {
-    const int64_t entries = width_ * tiling_.pitch.value;
-    tiling_.window_size = CeilDiv(entries, windows_);
-    if (storage_ == Storage::kWindow) return tiling_.window_size;
-    if (storage_ == Storage::kCache) {
-      tiling_.cache_size = std::min(tuning_->cache_entries, capacity_ / 2);
-      return 2 * tiling_.cache_size;
+    const int64_t entries = width_ * partition_.pitch.value;
+    partition_.window_size = CeilDiv(entries, windows_);
+    if (storage_ == kWindow) return partition_.window_size;
+    if (storage_ == kCache) {
+      partition_.cache_size = std::min(tuning_->cache_entries, capacity_ / 2);
+      return 2 * partition_.cache_size;
     }
     const int64_t room =
-        std::min({capacity_, tuning_->max_copied_counters, tiling_.share / kElementsPerCounter});
-    tiling_.copies =
+        std::min({capacity_, tuning_->max_copied_counters, partition_.share / kElementsPerCounter});
+    partition_.copies =
         std::bit_floor<uint64_t>(std::clamp<int64_t>(room / entries, 1, tuning_->max_copies));
-    return entries * tiling_.copies;
+    return entries * partition_.copies;
   }
 
   const DeviceFacts& facts_;
@@ -343,18 +342,24 @@ class Planner {
   bool by_value_ = false;
   int64_t keys_ = 0;
   bool large_ = false;
-  Storage storage_ = Storage::kAllEntries;
+  int storage_ = kAllEntries;
   bool in_global_memory_ = false;
-  bool long_segments_ = false;
+  bool long_spans_ = false;
   int64_t width_ = 1;
   int64_t windows_ = 1;
-  Tiling tiling_;
+  Partition partition_{.copies = 1};
 };
 
 }  // namespace
 
 const Tuning& TuningFor(const DeviceFacts& facts) {
   return facts.shape == LaunchShape::kGpu ? kGpuTuning : kCpuTuning;
+}
+
+Divisor DivisorOf(uint32_t value) {
+  const auto shift = static_cast<uint32_t>(std::bit_width(value - 1));
+  return {value, static_cast<uint32_t>((((uint64_t{1} << shift) - value) << 32) / value + 1),
+          shift};
 }
 
 Plan PlanCount(const DeviceFacts& facts, DataType type, const Rule& rule, const Box& box) {

@@ -1,13 +1,13 @@
-// How to count one box: kernels/histogram/tiling.cl and counters.cl explain the terms.
+// How to count one box: kernels/histogram/partition.h and counters.cl explain the terms.
 #pragma once
 
 #include <cstdint>
 
+#include "kernels/histogram/partition.h"
+#include "kernels/histogram/rule.h"
 #include "server/opencl/device_facts.h"
 #include "server/opencl/kernel.h"
-#include "server/ops/histogram/binning.h"
 #include "server/ops/histogram/box.h"
-#include "server/ops/histogram/divisor.h"
 
 namespace clserve::histogram {
 
@@ -26,43 +26,13 @@ struct Tuning {
 
 const Tuning& TuningFor(const DeviceFacts& facts);
 
-// These two are the twins of the structs in tiling.cl.
-struct WalkedAxis {
-  Divisor size;
-  uint32_t stride = 0;
-  uint32_t histogram_stride = 0;
-};
-
-struct Tiling {
-  WalkedAxis tile_axes[kMaxRank];
-  WalkedAxis segment_axes[kMaxRank / 2];
-  uint32_t tile_rank = 0;
-  uint32_t segment_rank = 0;
-  Divisor tiles;
-  uint32_t across = 1;
-  uint32_t histogram_stride = 0;
-  uint32_t width = 1;
-  uint32_t run = 1;
-  Divisor turn;
-  uint32_t turn_step = 0;
-  Divisor length;
-  uint32_t extent = 0;
-  uint32_t share = 0;
-  Divisor parts;
-  uint32_t readers = 0;
-  Divisor vectors;
-  Divisor pitch;
-  uint32_t copies = 1;
-  Divisor windows;
-  uint32_t window_size = 0;
-  uint32_t cache_size = 0;
-  uint32_t group_stride = 0;
-};
+// For a `value` from 1 to 2^31.
+Divisor DivisorOf(uint32_t value);
 
 struct Plan {
   Program program;
   Grid grid;
-  Tiling tiling;
+  Partition partition;
   // The counters are in global memory if they have any bytes there.
   LocalBytes local_counters;
   size_t global_counter_bytes;

@@ -13,8 +13,6 @@ namespace clserve {
 namespace multiply {
 namespace {
 
-// MAX_WORDS in kernels/view/gpu.cl.
-constexpr int kMaxPacketBytes = 32;
 // What a work-item should be loading at any time. Measured on an H100.
 constexpr int kDenseBytesInFlight = 32;
 constexpr int kPacketsBesideBroadcast = 4;

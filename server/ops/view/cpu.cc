@@ -7,6 +7,8 @@
 namespace clserve {
 namespace {
 
+static_assert(kMaxCpuAxes == kMaxRank);
+
 // Measured on PoCL with two Zen 3 cores. A block is a whole number of vectors, and of pixels of 1
 // to 6 channels.
 constexpr int64_t kCpuBlock = 1920;
@@ -18,11 +20,10 @@ constexpr int64_t kCpuItemsPerUnit = 16;
 constexpr int64_t kMostCachedBytes = 8 * kMiB;
 
 // For pieces of consecutive bytes.
-CpuView::Rows ChooseRows(const CpuView& view) {
-  using enum CpuView::Rows;
+int64_t ChooseRows(const CpuView& view) {
   if (view.piece_stride == view.piece_bytes && view.row_bytes >= kLongRunBytes) return kLongRuns;
   const bool is_word = 8 % view.piece_bytes == 0;
-  return is_word && std::abs(view.piece_stride) >= kCacheLineBytes ? kSparse : kPicked;
+  return is_word && std::abs(view.piece_stride) >= kCacheLineBytes ? kSparseRows : kPickedRows;
 }
 
 // Takes the innermost of `axes` that fit a window together, and as much of the next as fits, which
@@ -34,9 +35,9 @@ CpuView CutPieces(std::vector<Axis>& axes) {
     const Axis row = axes.back();
     axes.pop_back();
     const int64_t unit = std::ssize(offsets);
-    int64_t count = std::min(row.size, CpuView::kWindow / unit);
+    int64_t count = std::min(row.size, kWindowBytes / unit);
     if (row.stride != 0) {
-      count = std::min(count, (CpuView::kWindow - 1 - span) / std::abs(row.stride) + 1);
+      count = std::min(count, (kWindowBytes - 1 - span) / std::abs(row.stride) + 1);
     }
     span += (count - 1) * std::abs(row.stride);
     for (int64_t i = 0; i < (count - 1) * unit; ++i) offsets.push_back(offsets[i] + row.stride);
@@ -58,7 +59,7 @@ CpuView CutPieces(std::vector<Axis>& axes) {
 
 // Goes along the innermost axis that is long enough for most prefetches to stay on it.
 int64_t ChooseLookahead(const CpuView& view) {
-  Axis axis = {CeilDiv(view.row_bytes, view.piece_bytes), view.piece_stride};
+  CpuAxis axis = {CeilDiv(view.row_bytes, view.piece_bytes), view.piece_stride};
   int64_t steps = kPiecesAhead;
   for (int i = 0; i < view.rank && axis.size < 4 * steps; ++i) {
     steps = CeilDiv(steps, axis.size);
@@ -77,10 +78,12 @@ CpuView CpuLaunch::MakeView(const View& view, const TensorSpec& input) const {
   View bytes = view.OfBytes(static_cast<int>(SizeOf(input.dtype)));
   CpuView result = CutPieces(bytes.axes);
   result.origin += bytes.origin;
-  result.last_window = RoundUp<int64_t>(input.bytes(), CpuView::kWindow) - CpuView::kWindow;
+  result.last_window = RoundUp<int64_t>(input.bytes(), kWindowBytes) - kWindowBytes;
   result.repeat_length = RepeatLength(view, kCpuBlock);
   result.rank = std::ssize(bytes.axes);
-  std::ranges::reverse_copy(bytes.axes, result.axes);
+  std::transform(bytes.axes.rbegin(), bytes.axes.rend(), result.axes, [](const Axis& axis) {
+    return CpuAxis{axis.size, axis.stride};
+  });
   result.lookahead = ChooseLookahead(result);
   return result;
 }

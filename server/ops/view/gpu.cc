@@ -10,6 +10,8 @@
 namespace clserve {
 namespace {
 
+static_assert(kMaxCarries == kMaxRank - 1);
+
 // Measured on an H100. A work-item goes deeper only while each compute unit has enough of them.
 constexpr int kViewGroupSize = 256;
 constexpr int kViewUsualDepth = 8;

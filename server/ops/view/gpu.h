@@ -2,33 +2,10 @@
 
 #include <cstdint>
 
+#include "kernels/view/gpu.h"
 #include "server/ops/view/view.h"
 
 namespace clserve {
-
-// These three mirror the structs of kernels/view/offsets.cl, which describes the fields.
-struct Carry {
-  uint64_t period;
-  int64_t jump;
-  uint64_t reciprocal;
-  uint64_t shift;
-  uint64_t ramp;
-};
-
-struct GpuView {
-  int64_t origin;
-  int64_t step;
-  int64_t carries;
-  Carry carry[kMaxRank - 1];
-  Carry repeat;
-};
-
-struct GpuTile {
-  int64_t begin;
-  int64_t end;
-  int64_t depth;
-  Carry spacing;
-};
 
 struct Packing {
   // The elements in a packet, and the packets that a work-item has in flight.

@@ -127,7 +127,13 @@ TEST_P(HistogramKernelTest, CountsValuesAndFoldsThemIntoBins) {
   Check(Sample(random_, {kUint8, {2, 2, 1029}}), {UnevenEdges(random_, 260), {1}});
 }
 
-TEST_P(HistogramKernelTest, ShortAndRaggedSegments) {
+TEST_P(HistogramKernelTest, SixtyFourBitIntegers) {
+  const Tensor input = RandomBits(random_, {kInt64, {1031}});
+  Check(input, {RealBins{37}});
+  Check(input, {ExactEdges({INT64_MIN + 1, -1, 0.5, 1700000000000000001})});
+}
+
+TEST_P(HistogramKernelTest, ShortAndRaggedSpans) {
   Check(Sample(random_, {kFloat32, {9, 67}}), {RealBins{200, 0, 100}, {1}});
   Check(Sample(random_, {kFloat32, {67, 9}}), {RealBins{200, 0, 100}, {0}});
   Check(Sample(random_, {kFloat32, {3, 2, 5, 7, 3}}), {RealBins{4, 0, 100}, {3, 1}});
