@@ -3,6 +3,8 @@
 set(debian ${PROJECT_SOURCE_DIR}/deploy/debian)
 install(FILES ${debian}/clserved.service DESTINATION /lib/systemd/system
         COMPONENT service EXCLUDE_FROM_ALL)
+install(PROGRAMS ${debian}/make-nvidia-devices DESTINATION /usr/libexec/clserve
+        COMPONENT service EXCLUDE_FROM_ALL)
 install(FILES ${debian}/clserved.conf DESTINATION /etc/clserve COMPONENT service EXCLUDE_FROM_ALL)
 
 set(CPACK_GENERATOR DEB)

@@ -18,7 +18,8 @@ COPY --from=build /clserve.deb /tmp/
 # library the entry is ignored, and PoCL serves.
 RUN groupadd --gid 10001 clserve \
  && useradd --uid 10001 --gid clserve --home-dir /var/lib/clserve --shell /usr/sbin/nologin clserve \
- && install -d -o clserve -g clserve /var/lib/clserve /var/cache/clserve /run/clserve \
+ && install -d -o clserve -g clserve -m 0750 /var/lib/clserve /var/cache/clserve \
+ && install -d -o clserve -g clserve /run/clserve \
  && apt-get update \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
       ca-certificates pocl-opencl-icd /tmp/clserve.deb \
@@ -36,5 +37,5 @@ USER 10001:10001
 VOLUME /var/lib/clserve
 EXPOSE 50051 9464
 HEALTHCHECK --interval=10s --timeout=5s --start-period=5m CMD ["clserve", "health"]
-# It refuses to start until it is given credentials or --insecure.
+# It refuses to start until it is given credentials, --insecure, or a loopback address to listen on.
 ENTRYPOINT ["clserved"]

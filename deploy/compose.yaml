@@ -1,8 +1,12 @@
 # docker compose -f deploy/compose.yaml up
-# Nothing here asks for credentials, so every port is published on loopback only.
+#
+# Nothing here asks for credentials, so each service listens on the host's own loopback interface.
+# Do not publish ports in its place: Docker before 28 lets the local network reach a published port,
+# even one that is published on 127.0.0.1.
 name: clserve
 
 x-locked-down: &locked-down
+  network_mode: host
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 
@@ -15,8 +19,7 @@ x-clserve: &clserve
 services:
   server:
     <<: *clserve
-    command: [--insecure]
-    ports: ["127.0.0.1:50051:50051"]
+    command: [--listen=127.0.0.1:50051, --metrics-listen=127.0.0.1:9464]
     volumes:
       - indexes:/var/lib/clserve
       - kernels:/var/cache/clserve
@@ -26,7 +29,10 @@ services:
   prometheus:
     <<: *locked-down
     image: docker.io/prom/prometheus:v3.5.0
-    ports: ["127.0.0.1:9090:9090"]
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      - --web.listen-address=127.0.0.1:9090
     volumes:
       - ./prometheus:/etc/prometheus:ro
       - metrics:/prometheus
@@ -35,8 +41,10 @@ services:
   grafana:
     <<: *locked-down
     image: docker.io/grafana/grafana:12.1.0
-    ports: ["127.0.0.1:3000:3000"]
     environment:
+      GF_SERVER_HTTP_ADDR: 127.0.0.1
+      # It answers only as localhost, so a web page cannot reach it through a name of its own.
+      GF_SERVER_ENFORCE_DOMAIN: "true"
       GF_AUTH_ANONYMOUS_ENABLED: "true"
       GF_AUTH_DISABLE_LOGIN_FORM: "true"
       GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
@@ -53,8 +61,6 @@ services:
     profiles: [load]
     entrypoint: [clserve-load]
     command: [--op, "histogram=2,multiply=1,slice=1,knn=1", --concurrency, "8", --duration, 120s]
-    environment:
-      CLSERVE_SERVER: server:50051
     healthcheck:
       disable: true
     depends_on:

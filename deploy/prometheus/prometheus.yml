@@ -6,4 +6,4 @@ rule_files: [alerts.yml]
 scrape_configs:
   - job_name: clserve
     static_configs:
-      - targets: ["server:9464"]
+      - targets: ["127.0.0.1:9464"]

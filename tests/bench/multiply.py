@@ -181,7 +181,7 @@ def cpu_peers(bench, case, a, b, output):
 
 
 def report(bench, name, gigabytes, step, timers, target=None, note=""):
-    """`step` is a RepeatedStep, and `timers` has a function for each peer that gives its seconds."""
+    """`step` is a RepeatedStep, and `timers` has for each peer a function giving its seconds."""
     peers = {peer: lambda timer=timer: gigabytes / timer() for peer, timer in timers.items()}
     target = target if bench.gpu else None
     bench.report(

@@ -154,6 +154,19 @@ def test_existing_secrets_and_claims_are_used(cluster):
     assert objects["ServiceMonitor"]["metadata"]["labels"]["release"] == "p"
 
 
+@pytest.mark.parametrize(
+    ("namespace", "name", "path"),
+    [("added", "OTHER", "/usr/local/nvidia/lib64"), ("replaced", "LD_LIBRARY_PATH", "/a: b")],
+)
+def test_extra_variables_and_the_drivers_path(cluster, namespace, name, path):
+    secret = {"name": "SECRET", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}}
+    extra = [{"name": name, "value": "/a: b"}, secret]
+    flags = ["--set=credentials.mode=insecure", f"--set-json=extraEnv={json.dumps(extra)}"]
+    env = install(cluster, namespace, *flags)["Pod"]["spec"]["containers"][0]["env"]
+    assert env[:2] == extra
+    assert [entry["value"] for entry in env if entry["name"] == "LD_LIBRARY_PATH"] == [path]
+
+
 @pytest.mark.parametrize("mode", ["token", "mutual", "insecure"])
 def test_the_pods_flags_and_probes_work(mode, cluster, credential_flags, start_server, tmp_path):
     settings = f"--set=credentials.mode={mode},credentials.serverName=localhost,devices=*"

@@ -114,6 +114,7 @@ def test_the_deb_serves_in_a_clean_root(base_image, container_of, in_network, wo
     def setting(name):
         return re.findall(rf"^{name}=(.*)$", unit, re.MULTILINE)
 
+    run(*inside(), setting("ExecStartPre")[0].lstrip("-+"))
     (user,) = setting("User")
     parents = {"State": "/var/lib", "Cache": "/var/cache", "Runtime": "/run"}
     for kind, parent in parents.items():
@@ -138,6 +139,7 @@ def test_the_image_builds_starts_and_answers(base_image, container_of, in_networ
 
     inside = [*in_network, *container_of("clserve")()]
     assert run(*inside, "id", "-u").strip() == "10001"
+    assert run(*inside, "stat", "--format=%a", "/var/lib/clserve").strip() == "750"
     assert run(*inside, "cat", "/etc/OpenCL/vendors/nvidia.icd") == "libnvidia-opencl.so.1\n"
     unprotected = attempt(*inside, *config["Entrypoint"], timeout=120)
     assert unprotected.returncode != 0

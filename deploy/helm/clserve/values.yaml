@@ -11,6 +11,8 @@ replicas: 2
 devices: gpu
 # Further flags of clserved, such as --preload=products.
 extraArgs: []
+# Further variables, as in a container's `env`. One that is named LD_LIBRARY_PATH replaces the chart's.
+extraEnv: []
 # Clients look for new replicas only when a connection ends.
 maxConnectionAgeSeconds: 60
 drainSeconds: 30

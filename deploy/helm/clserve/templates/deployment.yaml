@@ -59,16 +59,25 @@ spec:
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
-          {{- if $secure }}
-          # For the probes, which run a program because Kubernetes' own gRPC probes have no TLS.
           env:
+            {{- $given := list }}
+            {{- range .Values.extraEnv }}
+            {{- $given = append $given .name }}
+            - {{ toJson . }}
+            {{- end }}
+            {{- if not (has "LD_LIBRARY_PATH" $given) }}
+            # GKE mounts NVIDIA's driver here, and does not tell the loader.
+            - {name: LD_LIBRARY_PATH, value: /usr/local/nvidia/lib64}
+            {{- end }}
+            {{- if $secure }}
+            # For the probes, which run a program because Kubernetes' own gRPC probes have no TLS.
             - {name: CLSERVE_SERVER, value: "{{ include "clserve.serverName" . }}:50051"}
             - {name: CLSERVE_TLS_CA, value: /etc/clserve/credentials/ca.crt}
             {{- if eq $mode "mutual" }}
             - {name: CLSERVE_CLIENT_CERT, value: /etc/clserve/credentials/tls.crt}
             - {name: CLSERVE_CLIENT_KEY, value: /etc/clserve/credentials/tls.key}
             {{- end }}
-          {{- end }}
+            {{- end }}
           ports:
             - {name: grpc, containerPort: 50051}
             - {name: metrics, containerPort: 9464}
