@@ -71,7 +71,7 @@ def test_sigterm_lets_an_upload_finish_and_tells_watchers(start_server):
 
     server.process.send_signal(signal.SIGTERM)
     assert next(watch) == b"\x08\x02"
-    with refused("UNAVAILABLE", "shutting down"):
+    with refused("UNAVAILABLE", "shutting down", retry="elsewhere"):
         stub.ListDevices()
     messages.put({"data": points.tobytes()})
     messages.put(None)

@@ -85,8 +85,11 @@ def array_of(value):
 
 
 @contextmanager
-def refused(code, text=""):
+def refused(code, text="", retry=None):
+    """`retry`, if given, is what the trailing metadata must say of trying again."""
     with pytest.raises(grpc.RpcError) as raised:
         yield
     assert raised.value.code().name == code, raised.value.details()
     assert text in raised.value.details()
+    if retry:
+        assert dict(raised.value.trailing_metadata())["clserve-retry"] == retry

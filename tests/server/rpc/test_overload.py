@@ -3,8 +3,10 @@
 import queue
 import re
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import grpc
 import numpy as np
 import pytest
 
@@ -57,7 +59,7 @@ def test_a_message_over_the_limit_is_refused(start_server):
         stub.Histogram(input=inline(np.zeros(1 << 20, np.uint8)))
 
 
-def test_a_client_that_stalls_loses_its_turn(start_server):
+def test_a_client_that_stalls_is_cancelled(start_server):
     flags = "--warm-up=false", "--host-memory=1GiB", "--message-timeout=0.5s"
     stub = RawStub(start_server(*flags).address)
     never = queue.Queue()
@@ -68,3 +70,43 @@ def test_a_client_that_stalls_loses_its_turn(start_server):
     assert stalled.code().name == "CANCELLED"
     assert stub.ListDevices().devices
     never.put(None)
+
+
+def test_a_handle_counts_with_its_overhead(start_server):
+    server = start_server("--host-memory=64MiB")
+    stub = RawStub(server.address)
+    steps = [{"slice": {"input": SMALL}}] * 64
+    with refused("RESOURCE_EXHAUSTED", "handles; release some"):
+        for _ in range(100):
+            stub.Run(steps=steps, return_steps=range(64), keep=True)
+    info = stub.GetServerInfo()
+    assert 1000 * 2400 < info.handles * 2400 < info.host_used_bytes < info.host_budget_bytes
+
+
+@pytest.mark.parametrize(
+    ("host_mebibytes", "calls"), [(256, 160), pytest.param(1024, 1600, marks=pytest.mark.long)]
+)
+def test_calls_of_random_sizes_stay_in_bounds(start_server, host_mebibytes, calls):
+    server = start_server(f"--host-memory={host_mebibytes}MiB")
+    stub = RawStub(server.address)
+    data = np.ones(host_mebibytes * 30 << 10, np.uint8)
+
+    def multiply(size):
+        try:
+            return stub.Multiply(
+                a=inline(data[:size]), b=inline(data[0]), output_dtype=1
+            ).ByteSize()
+        except grpc.RpcError as error:
+            assert error.code().name in ("UNAVAILABLE", "RESOURCE_EXHAUSTED")
+            return 0
+
+    assert multiply(1000)
+    before = peak_memory(server)
+    for _ in range(20):
+        stub.upload(data)
+    sizes = np.random.default_rng(4).integers(1, data.size, calls)
+    with ThreadPoolExecutor(8) as callers:
+        assert np.count_nonzero(list(callers.map(multiply, sizes))) > calls / 10
+    print(before >> 20, peak_memory(server) >> 20)
+    # The documented bound: --host-memory, a quarter more that is free, and staging for each call.
+    assert peak_memory(server) - before < (host_mebibytes * 5 // 4 + 8 * 8) << 20

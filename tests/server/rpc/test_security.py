@@ -4,7 +4,7 @@ import pytest
 
 from clserve._wire import _FILES
 from programs import make_certificate
-from raw_stub import RawStub, inline, refused
+from raw_stub import RawStub, Region, inline, refused
 
 POINTS = inline(np.eye(2, dtype=np.float32))
 TOKENS = (
@@ -97,3 +97,48 @@ def test_mutual_tls_turns_away_callers_without_a_certificate(start_server, tmp_p
     for credentials in (None, grpc.ssl_channel_credentials(trusted)):
         with refused("UNAVAILABLE"):
             RawStub(address, credentials).ListDevices()
+
+
+@pytest.mark.parametrize("name", ["token-file", "tls-cert", "tls-key", "tls-client-ca"])
+def test_an_empty_credential_setting_stops_the_server(start_server, tmp_path, name):
+    variable = "CLSERVE_" + name.upper().replace("-", "_")
+    (tmp_path / "clserved.toml").write_text(f'{name} = ""\n')
+    with pytest.raises(RuntimeError, match=f"--{name} is empty"):
+        start_server(f"--{name}", "")
+    with pytest.raises(RuntimeError, match=f"--{name} is empty"):
+        start_server("--config", tmp_path / "clserved.toml")
+    with pytest.raises(RuntimeError, match=f"{variable} is empty"):
+        start_server(env={variable: ""})
+
+
+def test_an_empty_config_setting_stops_the_server(start_server):
+    with pytest.raises(RuntimeError, match="--config is empty"):
+        start_server("--config", "")
+
+
+def test_a_key_of_another_certificate_stops_the_server(start_server, tmp_path):
+    cert, _ = make_certificate(tmp_path, "one")
+    _, key = make_certificate(tmp_path, "other")
+    with pytest.raises(RuntimeError, match="matching PEM pair"):
+        start_server("--tls-cert", cert, "--tls-key", key)
+
+
+def test_the_log_never_has_the_secret_of_a_handle_or_a_region(start_server):
+    server = start_server("--log-level=debug")
+    stub = RawStub(server.address)
+    handle = stub.upload(np.eye(2, dtype=np.float32))
+    region = Region(stub.GetServerInfo().shm_socket, 4096)
+    mistakes = [
+        lambda: stub.Knn(index=handle, queries=POINTS, k=1),
+        lambda: stub.Knn(index=handle[1:], queries=POINTS, k=1),
+        lambda: stub.Describe(handles=[handle[:-1]]),
+        lambda: stub.Describe(handles=[region.id]),
+        lambda: stub.download(handle, shared={"region": handle, "size": 16}),
+        lambda: stub.Histogram(input=POINTS, device=handle),
+    ]
+    for mistake in mistakes:
+        with pytest.raises(grpc.RpcError):
+            mistake()
+    assert server.log().count("event=call_failed") == len(mistakes)
+    for secret in (handle, region.id):
+        assert secret.partition(":")[2][:8] not in server.log()

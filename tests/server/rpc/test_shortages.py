@@ -1,0 +1,103 @@
+"""The server when the system withholds something: descriptors, threads, a reader for its log."""
+
+import re
+import resource
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+import grpc
+import numpy as np
+import pytest
+
+from launcher import BIN, Process
+from programs import environment, eventually, make_certificate
+from raw_http2 import RawConnection
+from raw_stub import RawStub, inline, refused
+
+POINTS = inline(np.eye(3, dtype=np.float32))
+
+
+def command(folder, *flags):
+    quiet = ["--listen=127.0.0.1:0", "--metrics-listen", "", "--warm-up=false"]
+    return [BIN / "clserved", *quiet, "--data-dir", folder / "data", *flags]
+
+
+def test_idle_connections_leave_descriptors_for_callers_and_files(start_server):
+    server = start_server()
+    RawStub(server.address).CreateIndex(name="before", points=POINTS)
+    resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (256, 256))
+    with ExitStack() as stack:
+        for _ in range(306):
+            stack.enter_context(RawConnection(server.address, reads=False))
+        assert RawStub(server.address).CreateIndex(name="during", points=POINTS).index.rows == 3
+    assert len(RawStub(server.address).ListIndexes().indexes) == 2
+    assert "event=descriptors_low" in server.log()
+
+
+def test_it_accepts_again_after_having_no_descriptor_at_all(start_server):
+    server = start_server()
+    limits = resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+    with RawConnection(server.address, reads=False):
+        eventually(lambda: "event=descriptors_low" in server.log())
+    resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, limits)
+    assert RawStub(server.address).ListDevices().devices
+
+
+def test_calls_wait_when_no_thread_can_be_started(tmp_path):
+    # Each thread's stack takes 1 GiB of address space, so a limit on that stops only new threads.
+    flags = command(tmp_path, "--log-level=debug")
+    with Process(["prlimit", f"--stack={1 << 30}", *flags]) as server:
+        stub = RawStub(server.address)
+        data = np.arange(4 << 20, dtype=np.uint8)
+        handle = stub.upload(data)
+        status = Path(f"/proc/{server.process.pid}/status").read_text()
+        limit = (int(re.search(r"VmSize:\s*(\d+)", status)[1]) << 10) + (900 << 20)
+        resource.prlimit(server.process.pid, resource.RLIMIT_AS, (limit, limit))
+
+        def download_in_a_crowd():
+            with ThreadPoolExecutor(16) as callers:
+                assert set(callers.map(stub.download, [handle] * 32)) == {data.tobytes()}
+            return "event=thread_not_started" in server.log()
+
+        eventually(download_in_a_crowd)
+        assert server.stop() == 0
+
+
+def test_it_serves_while_nobody_reads_its_log(tmp_path):
+    cert, key = make_certificate(tmp_path, "server")
+    flags = command(tmp_path, "--log-level=debug", "--tls-cert", cert, "--tls-key", key)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(flags, env=environment(), **pipes) as server:
+        try:
+            address = server.stdout.readline().split()[-1]
+            stub = RawStub(address, grpc.ssl_channel_credentials(cert.read_bytes()))
+            stub.CreateIndex(name="first", points=POINTS)
+            for _ in range(600):
+                with refused("NOT_FOUND"):
+                    stub.Describe(handles=["x" * 100])
+            # gRPC logs a failed handshake.
+            with refused("UNAVAILABLE"):
+                RawStub(address).ListDevices()
+            assert stub.CreateIndex(name="second", points=POINTS).index.rows == 3
+            for _ in range(100):
+                server.stderr.readline()
+        finally:
+            server.terminate()
+        assert "event=log_lines_dropped" in server.stderr.read()
+        assert server.wait(60) == 0
+
+
+def test_scrapes_pass_idle_connections(start_with_metrics):
+    server = start_with_metrics()
+    with ExitStack() as stack:
+        address = ("127.0.0.1", server.metrics_port)
+        idle = [stack.enter_context(socket.create_connection(address)) for _ in range(40)]
+        assert server.metric("serving") == 1
+        # The scrape did not have to outwait all of them.
+        idle[-1].setblocking(False)
+        with pytest.raises(BlockingIOError):
+            idle[-1].recv(1)
