@@ -8,6 +8,8 @@
 
 namespace clserve {
 
+inline constexpr int kMaxMallocArenas = 16;
+
 // Fits the whole process for heavy gRPC traffic. For a program's main, never for a library.
 inline void TuneProcessForTraffic() {
   // Debian's Abseil checks every lock of gRPC's for deadlocks, at five times the cost.
@@ -16,7 +18,7 @@ inline void TuneProcessForTraffic() {
   mallopt(M_MMAP_THRESHOLD, 32 * kMiB);
   mallopt(M_TRIM_THRESHOLD, 64 * kMiB);
   mallopt(M_TOP_PAD, 16 * kMiB);
-  mallopt(M_ARENA_MAX, 16);
+  mallopt(M_ARENA_MAX, kMaxMallocArenas);
   // Each connection and each shared region takes a descriptor.
   if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;

@@ -4,7 +4,7 @@ find_package(prometheus-cpp REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 # Each folder may include only those above it here.
-clserve_library(clserve_base base clserve_common absl::flat_hash_map absl::time OpenSSL::Crypto)
+clserve_library(clserve_base base clserve_common absl::flat_hash_map absl::time absl::synchronization OpenSSL::Crypto)
 target_compile_definitions(clserve_base PUBLIC CLSERVE_VERSION="${PROJECT_VERSION}")
 clserve_library(clserve_metrics metrics clserve_base prometheus-cpp::pull)
 clserve_library(clserve_opencl opencl clserve_base clserve_kernels OpenCL::OpenCL)
@@ -22,4 +22,4 @@ add_library(clserve_server STATIC ${sources})
 target_link_libraries(clserve_server PUBLIC clserve_rpc PRIVATE CLI11::CLI11)
 
 add_executable(clserved main.cc)
-target_link_libraries(clserved PRIVATE clserve_server absl::synchronization)
+target_link_libraries(clserved PRIVATE clserve_server)

@@ -5,7 +5,9 @@
 #include <iostream>
 #include <thread>
 
+#include "common/host_limits.h"
 #include "common/process_tuning.h"
+#include "server/base/heap.h"
 #include "server/base/log.h"
 #include "server/flags.h"
 #include "server/server.h"
@@ -18,8 +20,9 @@ constexpr std::chrono::seconds kLingerWhenBroken(2);
 // Added to the drain timeout before the process gives up on an orderly stop.
 constexpr unsigned kStopGraceSeconds = 10;
 
-void TuneProcess() {
+void TuneProcess(const ServerOptions& options) {
   TuneProcessForTraffic();
+  LimitArenasFor(options.host_memory.value_or(HostMemoryLimit()));
   // A closed pipe or a file size limit fails one write, not the server.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
@@ -63,7 +66,7 @@ int Serve(const ServerOptions& options) {
 int main(int argc, char** argv) try {
   clserve::ServerOptions options;
   if (const std::optional<int> status = clserve::ParseFlags(argc, argv, options)) return *status;
-  clserve::TuneProcess();
+  clserve::TuneProcess(options);
   return clserve::Serve(options);
 } catch (const std::exception& error) {
   std::cerr << "clserved: " << error.what() << '\n';

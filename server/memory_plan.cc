@@ -24,7 +24,7 @@ absl::StatusOr<MemoryPlan> MemoryPlan::Make(const ServerOptions& options,
                    FormatBytes(kLeastHostBytes));
   }
   // Messages take a third at most. One call needs its request, and its reply twice.
-  MemoryPlan plan;
+  MemoryPlan plan{.host_bytes = host};
   plan.max_message_bytes = std::min(options.max_message_bytes, host / 12);
   plan.known_message_bytes = std::max(host / 8, 3 * plan.max_message_bytes);
   plan.message_permits = std::max<size_t>(host / 12 / plan.max_message_bytes, 1);

@@ -15,6 +15,8 @@ struct MemoryPlan {
                                          std::span<const FoundDevice> devices,
                                          size_t machine_bytes);
 
+  // --host-memory, or its default.
+  size_t host_bytes = 0;
   // See MessageMemory.
   size_t max_message_bytes = 0;
   size_t known_message_bytes = 0;

@@ -80,23 +80,19 @@ class Server::Parts {
     const auto share_of = [this](size_t whole) {
       return std::max<size_t>(static_cast<size_t>(options.token_share * whole), 1);
     };
-    // A caller may put all its values on one device, from which they overflow to the host.
-    size_t least_device_bytes = SIZE_MAX;
-    for (const auto& device : devices) {
-      least_device_bytes = std::min(least_device_bytes, device->facts().budget_bytes);
-    }
     return {.calls = share_of(options.max_calls),
             .jobs = share_of(options.max_queue),
             .message_bytes = share_of(messages.budget().limit()),
             .handles = share_of(handles.max_handles()),
-            .value_bytes = share_of(least_device_bytes + host_budget.limit())};
+            // Values leave a device for the host when others need the room, so all must fit there.
+            .value_bytes = share_of(host_budget.limit())};
   }
 
-  absl::Status Listen(Dispatcher::Options listening) {
+  absl::Status Listen(Dispatcher::Options listening, const MemoryPlan& plan) {
     services.emplace(Services{*scheduler, handles, *regions, *indexes, health, host_budget, pool,
                               ids.server_id(), region_socket->path(),
                               messages.max_message_bytes()});
-    upkeep.emplace(*services, devices, options.device_timeout);
+    upkeep.emplace(*services, devices, options.device_timeout, plan.host_bytes);
     if (options.token_share < 1) listening.authenticator.LimitEachToken(TokenLimits());
     ASSIGN_OR_RETURN(dispatcher,
                      Dispatcher::Start(std::move(listening), *services, messages, metrics));
@@ -150,7 +146,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Create(const ServerOptions& opti
   auto parts = std::make_unique<Parts>(options, plan);
   RETURN_IF_ERROR(parts->OpenDevices(found, plan));
   RETURN_IF_ERROR(parts->OpenStores());
-  RETURN_IF_ERROR(parts->Listen(std::move(listening)));
+  RETURN_IF_ERROR(parts->Listen(std::move(listening), plan));
   RETURN_IF_ERROR(parts->GetReady());
   Log(LogLevel::kInfo, "serving",
       {{"address", parts->address},

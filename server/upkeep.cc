@@ -6,17 +6,20 @@ namespace clserve {
 namespace {
 
 constexpr std::chrono::milliseconds kUpkeepPeriod(500);
+constexpr std::chrono::milliseconds kHeapCheckPeriod(100);
 // Free memory that a load has not wanted for this long goes back to the driver and the system.
 constexpr std::chrono::seconds kKeepFreeMemoryFor(30);
 
 }  // namespace
 
 Upkeep::Upkeep(const Services& services, std::span<const std::unique_ptr<Device>> devices,
-               Duration device_timeout)
+               Duration device_timeout, size_t host_bytes)
     : services_(services),
       devices_(devices),
       device_timeout_(device_timeout),
-      thread_(kUpkeepPeriod, [this] { RunRound(); }) {}
+      thread_(kUpkeepPeriod, [this] { RunRound(); }),
+      heap_(host_bytes),
+      heap_thread_(kHeapCheckPeriod, [this] { heap_.TrimIfOverBudget(); }) {}
 
 absl::Status Upkeep::DeviceFailure() const {
   const MutexLock lock(mutex_);

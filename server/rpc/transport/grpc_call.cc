@@ -142,7 +142,8 @@ Task<absl::StatusOr<bool>> GrpcCall::Receive(grpc::ByteBuffer& buffer, bool is_c
                          .refuse = [this](ReadMonitor::Reason reason) { RefuseRead(reason); }};
   if (announced_bytes_ || is_chunk) {
     read.covered_bytes = announced_bytes_.value_or(kExpectedChunkBytes);
-    read.keeps_reservation = is_chunk && read.covered_bytes <= kExpectedChunkBytes;
+    read.keeps_reservation = is_chunk && read.covered_bytes <= kExpectedChunkBytes &&
+                             received_bytes_ > MessageMemory::kUncountedBytes;
     CO_RETURN_IF_ERROR(ReserveRequest(kCopiesWhileParsing * read.covered_bytes));
   } else if (!small_request_) {
     read.covered_bytes = read.max_bytes;
@@ -160,7 +161,10 @@ Task<absl::StatusOr<bool>> GrpcCall::Receive(grpc::ByteBuffer& buffer, bool is_c
   CO_RETURN_IF_ERROR(read_refusal_);
   CO_RETURN_IF_ERROR(interrupted);
   more_to_read_ = is_chunk && transferred.ok();
-  if (!transferred.ok()) co_return false;
+  if (!transferred.ok()) {
+    request_memory_.ShrinkTo(received_bytes_);
+    co_return false;
+  }
 
   const size_t bytes = buffer.Length();
   received_bytes_ += bytes;

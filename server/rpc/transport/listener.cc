@@ -1,5 +1,6 @@
 #include "server/rpc/transport/listener.h"
 
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -75,15 +76,16 @@ void Listener::Run() {
 void Listener::AcceptOne(int listening) {
   sockaddr_storage peer{};
   socklen_t peer_size = sizeof(peer);
-  const int socket = accept4(listening, reinterpret_cast<sockaddr*>(&peer), &peer_size,
-                             SOCK_NONBLOCK | SOCK_CLOEXEC);
+  int socket = accept4(listening, reinterpret_cast<sockaddr*>(&peer), &peer_size,
+                       SOCK_NONBLOCK | SOCK_CLOEXEC);
   if (socket < 0) {
     if (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM) MakeRoom();
     return;
   }
-  if (IsInLastEighth(socket) && !MakeRoom()) {
-    close(socket);
-    return;
+  while (IsInLastEighth(socket)) {
+    const int moved = MakeRoom() ? fcntl(socket, F_DUPFD_CLOEXEC, 0) : -1;
+    close(std::exchange(socket, moved));
+    if (socket < 0) return;
   }
   TuneSocket(socket);
   connections_.Add(socket, peer);

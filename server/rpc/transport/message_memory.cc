@@ -16,6 +16,7 @@ absl::Status MessageMemoryBusy() { return Busy("the server's memory for messages
 }  // namespace
 
 void MessageMemory::Reservation::ShrinkTo(size_t bytes) {
+  if (bytes <= kUncountedBytes) bytes = 0;
   of_budget.ShrinkTo(bytes);
   of_account.ShrinkTo(bytes);
 }

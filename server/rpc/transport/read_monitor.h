@@ -35,7 +35,7 @@ class ReadMonitor {
     size_t covered_bytes = 0;
     MessageMemory::Reservation& reservation;
     MessageMemory::Permit permit = MessageMemory::NoPermit();
-    // For a stream of ordinary chunks, which must not fail halfway for want of memory.
+    // For a stream that is under way, which must not fail halfway for want of memory.
     bool keeps_reservation = false;
     // Ends the call, which makes gRPC give up the read. It is called at most once.
     std::function<void(Reason)> refuse;

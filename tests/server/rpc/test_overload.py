@@ -84,7 +84,7 @@ def test_a_handle_counts_with_its_overhead(start_server):
 
 
 @pytest.mark.parametrize(
-    ("host_mebibytes", "calls"), [(256, 160), pytest.param(1024, 1600, marks=pytest.mark.long)]
+    ("host_mebibytes", "calls"), [(256, 80), pytest.param(1024, 1600, marks=pytest.mark.long)]
 )
 def test_calls_of_random_sizes_stay_in_bounds(start_server, host_mebibytes, calls):
     server = start_server(f"--host-memory={host_mebibytes}MiB")

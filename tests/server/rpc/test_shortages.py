@@ -4,7 +4,6 @@ import re
 import resource
 import socket
 import subprocess
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -52,18 +51,17 @@ def test_calls_wait_when_no_thread_can_be_started(tmp_path):
     flags = command(tmp_path, "--log-level=debug")
     with Process(["prlimit", f"--stack={1 << 30}", *flags]) as server:
         stub = RawStub(server.address)
-        data = np.arange(4 << 20, dtype=np.uint8)
-        handle = stub.upload(data)
+        stub.CreateIndex(name="kept", points=POINTS)
         status = Path(f"/proc/{server.process.pid}/status").read_text()
         limit = (int(re.search(r"VmSize:\s*(\d+)", status)[1]) << 10) + (900 << 20)
         resource.prlimit(server.process.pid, resource.RLIMIT_AS, (limit, limit))
 
-        def download_in_a_crowd():
-            with ThreadPoolExecutor(16) as callers:
-                assert set(callers.map(stub.download, [handle] * 32)) == {data.tobytes()}
+        def list_in_a_crowd():
+            calls = [stub.method("ListIndexes").future({}, timeout=120) for _ in range(32)]
+            assert {call.result().indexes[0].name for call in calls} == {"kept"}
             return "event=thread_not_started" in server.log()
 
-        eventually(download_in_a_crowd)
+        eventually(list_in_a_crowd)
         assert server.stop() == 0
 
 

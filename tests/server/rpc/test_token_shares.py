@@ -43,7 +43,7 @@ def test_memory(shared, hold):
     with refused("RESOURCE_EXHAUSTED", "--token-share"):
         for _ in range(96):
             held.append(hold(greedy))
-    assert len(held) > 32
+    assert len(held) > 16
     points = {"handle": other.upload(POINTS)}
     assert array_of(other.Knn(points=points, queries=inline(POINTS[5:6]), k=1).indices) == [[5]]
     greedy.Release(handles=held[:1])
