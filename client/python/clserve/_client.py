@@ -19,6 +19,7 @@ from ._binning import Bins, Range
 from ._connection import Connection
 from ._credentials import PemFile, load_credentials
 from ._exchange import Exchange
+from ._indexes import condition, is_unnamed, name_of, read_index
 from ._options import (
     Call,
     CallOptions,
@@ -26,16 +27,15 @@ from ._options import (
     Overflow,
     Rounding,
     check_keywords,
-    decode_index_options,
     encode_index_options,
 )
 from ._pipeline import Pipeline, check_outputs_belong
-from ._records import Device, Execution, Residence, ServerInfo, from_message
+from ._records import Device, Execution, ServerInfo, from_message
 from ._results import HistogramResult, KnnResult
 from ._session import Session
 from ._steps import Axes, Columns, Step
 from ._values import DeviceArray, Index, Input, Key, StepOutput, host_tensor, operand
-from ._wire import DTYPES, SENT_AS, HostArray, Message, embed, pb
+from ._wire import SENT_AS, HostArray, Message, embed, pb
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -45,40 +45,6 @@ Output: TypeAlias = Any
 
 _DEFAULT_TARGET = "localhost:50051"
 _INDEXES_PER_PAGE = 1000
-
-
-def _name_of(index: str | Index) -> str:
-    name = index.name if isinstance(index, Index) else index
-    if not isinstance(name, str):
-        raise TypeError(f"name is a {type(name).__name__}; it must be a string or an Index")
-    return name
-
-
-def _is_unnamed(name: str) -> bool:
-    return name.startswith("@")
-
-
-def _condition(if_generation: int | None) -> Message:
-    if if_generation is None:
-        return None
-    return pb.Change(if_generation=whole_number(if_generation, "if_generation", range(2**64)))
-
-
-def _read_index(index: Message) -> Index:
-    return Index(
-        index.name,
-        index.generation,
-        DTYPES.get(index.dtype),
-        index.rows,
-        index.dimensions,
-        decode_index_options(index.options),
-        index.has_ids,
-        index.error,
-        tuple(index.columns),
-        tuple(from_message(Residence, residence) for residence in index.residences),
-        index.host_bytes,
-        index.disk_bytes,
-    )
 
 
 class Client:
@@ -348,10 +314,10 @@ class Client:
         """
         session, settings = self._session, self._start("create_index", call)
         request = pb.CreateIndexRequest(
-            name=_name_of(name),
+            name=name_of(name),
             options=encode_index_options(options),
             replace=replace,
-            change=_condition(if_generation),
+            change=condition(if_generation),
         )
         if isinstance(points, Iterator):
             first, batches = _batches.read(points, ids)
@@ -368,8 +334,8 @@ class Client:
 
     def get_index(self, name: str | Index, **call: Unpack[CallOptions]) -> Index:
         """The index as it is now: its rows, generation, options, where it resides and its cost."""
-        request, options = pb.GetIndexRequest(name=_name_of(name)), self._start("get_index", call)
-        index = _read_index(self._session.ask("GetIndex", request, options, request.name).index)
+        request, options = pb.GetIndexRequest(name=name_of(name)), self._start("get_index", call)
+        index = read_index(self._session.ask("GetIndex", request, options, request.name).index)
         if isinstance(name, Index):
             return dataclasses.replace(index, _lease=name._lease, _client=name._client)
         return index
@@ -378,7 +344,7 @@ class Client:
         self, name: str | Index, *, if_generation: int | None = None, **call: Unpack[CallOptions]
     ) -> None:
         """With `if_generation`, raises AbortedError unless the index is at that generation."""
-        request = pb.DeleteIndexRequest(name=_name_of(name), change=_condition(if_generation))
+        request = pb.DeleteIndexRequest(name=name_of(name), change=condition(if_generation))
         _changes.delete_index(self._session, self._start("delete_index", call), request)
 
     def list_indexes(self, prefix: str = "", **call: Unpack[CallOptions]) -> list[Index]:
@@ -387,7 +353,7 @@ class Client:
         request = pb.ListIndexesRequest(prefix=prefix, page_size=_INDEXES_PER_PAGE)
         while True:
             page = self._session.ask("ListIndexes", request, options)
-            indexes += [_read_index(index) for index in page.indexes]
+            indexes += [read_index(index) for index in page.indexes]
             if not page.next_page_token:
                 return indexes
             request.page_token = page.next_page_token
@@ -440,8 +406,8 @@ class Client:
 
     def _index(self, created: Message, execution: Execution | None = None) -> Index:
         """An index that this client has just made, and so must renew if it is unnamed."""
-        index = dataclasses.replace(_read_index(created), execution=execution)
-        if not _is_unnamed(index.name):
+        index = dataclasses.replace(read_index(created), execution=execution)
+        if not is_unnamed(index.name):
             return index
         lease = self._session.leases.hold(index.name, created.lease_seconds)
         return dataclasses.replace(index, _lease=lease, _client=self)

@@ -17,6 +17,8 @@ from ._steps import Axes, Columns, Step
 from ._values import DeviceArray, FixedPoint, Index, Input, Key, StepOutput
 from ._wire import DTYPES
 
+_READ_ONCE = (DeviceArray, Index, StepOutput, list, tuple)
+
 
 class Pipeline:
     """Steps that feed each other on one device, for `Client.run`.
@@ -76,14 +78,24 @@ class Pipeline:
         step = make(*inputs, *settings)
         if any(map(_needs_reading_again, inputs)):
             # Lists and settings keep the values that they have now.
-            inputs = [
-                copy.deepcopy(value) if isinstance(value, list) else value for value in inputs
-            ]
-            self._makers.append(functools.partial(make, *inputs, *copy.deepcopy(settings)))
+            inputs = [copy.deepcopy(v) if isinstance(v, list) else v for v in inputs]
+            again = functools.partial(make, *inputs, *copy.deepcopy(settings))
+            self._makers.append(functools.partial(_make_again, again, step.outputs))
         else:
             self._makers.append(lambda: step)
         specs = enumerate(step.outputs.values())
         return [StepOutput(self, len(self._makers) - 1, output, spec) for output, spec in specs]
+
+
+def _make_again(make: Callable[[], Step], outputs: object) -> Step:
+    step = make()
+    # Later steps were made for these outputs, column names included.
+    if step.outputs != outputs:
+        raise ValueError(
+            f"an input of a {step.method} step has changed its type, shape or columns since the "
+            "step was added; make a new Pipeline"
+        )
+    return step
 
 
 def _needs_reading_again(value: Input) -> bool:
@@ -92,9 +104,7 @@ def _needs_reading_again(value: Input) -> bool:
         return _needs_reading_again(value.array)
     if type(value) is np.ndarray:
         return value.dtype not in DTYPES.values()
-    return not isinstance(value, (DeviceArray, Index, StepOutput, list, tuple)) and not np.isscalar(
-        value
-    )
+    return not (np.isscalar(value) or isinstance(value, _READ_ONCE))
 
 
 def check_outputs_belong(pipeline: Pipeline, values: Iterable[object]) -> None:

@@ -18,6 +18,7 @@ from numpy.typing import DTypeLike
 from ._arrays import Converted, column_names, common_columns, convert, real_number, whole_number
 from ._binning import Bins, Range, ask_for_bins
 from ._factors import factors
+from ._indexes import is_unnamed
 from ._options import IndexOptions, Overflow, Rounding, encode_index_options
 from ._records import Execution
 from ._results import HistogramResult, KnnResult
@@ -250,7 +251,7 @@ def knn(
         if point_columns is not None:
             raise ValueError("point_columns is for an array of points; an index has its own names")
         point_type = points.dtype if isinstance(points, Index) else None
-        leased_index = points if request.index.startswith("@") else None
+        leased_index = points if is_unnamed(request.index) else None
     else:
         inputs["points"] = source = operand(points, "points")
         point_type = source.spec.dtype if source.spec else None
