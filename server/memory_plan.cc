@@ -31,20 +31,24 @@ absl::StatusOr<MemoryPlan> MemoryPlan::Make(const ServerOptions& options,
   const size_t after_messages =
       host - plan.known_message_bytes - plan.message_permits * plan.max_message_bytes;
 
-  const auto is_cpu = [](const FoundDevice& device) { return device.kind.type == "cpu"; };
-  const size_t cpus = std::count_if(devices.begin(), devices.end(), is_cpu);
+  const size_t sharing =
+      std::count_if(devices.begin(), devices.end(),
+                    [](const FoundDevice& device) { return device.shares_host_memory; });
   plan.host_value_bytes = after_messages;
   for (const FoundDevice& device : devices) {
+    const size_t available = std::min(device.memory_bytes, device.free_bytes.value_or(SIZE_MAX));
     const size_t most =
-        std::min(device.memory_bytes, is_cpu(device) ? after_messages / cpus : SIZE_MAX);
-    const size_t usual = is_cpu(device) ? most / 3 * 2 : static_cast<size_t>(most * kShareOfDevice);
+        device.shares_host_memory ? std::min(available, after_messages / sharing) : available;
+    const size_t usual =
+        device.shares_host_memory ? most / 3 * 2 : static_cast<size_t>(most * kShareOfDevice);
     const size_t budget = options.device.budget_bytes.value_or(usual);
     if (budget < kLeastDeviceBytes || budget > most) {
       return Invalid("--device-memory is ", FormatBytes(budget), "; ", device.id, " can have ",
-                     FormatBytes(kLeastDeviceBytes), " to ", FormatBytes(most));
+                     FormatBytes(kLeastDeviceBytes), " to ", FormatBytes(most), ", of its ",
+                     FormatBytes(device.memory_bytes));
     }
     plan.device_bytes.push_back(budget);
-    if (is_cpu(device)) plan.host_value_bytes -= budget;
+    if (device.shares_host_memory) plan.host_value_bytes -= budget;
   }
   return plan;
 }

@@ -23,7 +23,7 @@ struct MemoryPlan {
   size_t message_permits = 0;
   // Values off the devices, and shared regions.
   size_t host_value_bytes = 0;
-  // For each device. A CPU device's is host memory.
+  // For each device. That of a CPU or an integrated GPU is host memory.
   std::vector<size_t> device_bytes;
 };
 

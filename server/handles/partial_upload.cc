@@ -9,7 +9,8 @@ absl::StatusOr<std::shared_ptr<PartialUpload>> PartialUpload::Create(Device& dev
   ASSIGN_OR_RETURN(const Device::QueueLoan queue, device.BorrowQueue());
   ASSIGN_OR_RETURN(ValueBuilder builder,
                    ValueBuilder::Create(*queue, std::move(spec),
-                                        device.reserved() ? 0 : device.facts().max_buffer_bytes));
+                                        std::min(device.facts().max_buffer_bytes,
+                                                 device.reservations().UnreservedBytes())));
   auto upload = std::make_shared<PartialUpload>(device, std::move(builder));
   if (upload->on_device_ && upload->spec_.bytes() > 0) RegisterEvictable(device, upload);
   return upload;

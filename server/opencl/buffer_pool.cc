@@ -27,12 +27,12 @@ size_t BufferPool::CapacityFor(size_t bytes) const {
   return std::min(RoundUp(LeastCapacity(bytes), step), device_.facts().max_buffer_bytes);
 }
 
-absl::StatusOr<Buffer> BufferPool::TryAllocate(size_t bytes) {
+absl::StatusOr<Buffer> BufferPool::TryAllocate(size_t bytes, bool exact) {
   const size_t budget = device_.facts().budget_bytes;
-  size_t capacity = CapacityFor(bytes);
+  size_t capacity = exact ? LeastCapacity(bytes) : CapacityFor(bytes);
   std::vector<BlockPtr> dropped;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     // The most recently freed is the likeliest to be in a cache.
     if (auto found = free_.upper_bound(capacity);
         found != free_.begin() && (--found)->first == capacity) {
@@ -49,7 +49,13 @@ absl::StatusOr<Buffer> BufferPool::TryAllocate(size_t bytes) {
     }
   }
   dropped.clear();
-  absl::StatusOr<BlockPtr> block = CatchExceptions([&] { return AllocateFromDriver(capacity); });
+  const auto allocate = [&] { return AllocateFromDriver(capacity); };
+  absl::StatusOr<BlockPtr> block = CatchExceptions(allocate);
+  if (absl::IsResourceExhausted(block.status())) {
+    // The free blocks may be what the driver is short of.
+    Trim(Clock::now());
+    block = CatchExceptions(allocate);
+  }
   if (!block.ok()) {
     used_ -= capacity;
     return block.status();
@@ -81,7 +87,7 @@ Buffer BufferPool::Lease(BlockPtr block, size_t bytes) {
     if (const Reservations::Account account = std::move(freed->account)) {
       *account -= freed->charged_bytes;
     }
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     freed->freed_at = Clock::now();
     used_ -= freed->capacity;
     free_bytes_ += freed->capacity;
@@ -92,7 +98,7 @@ Buffer BufferPool::Lease(BlockPtr block, size_t bytes) {
 
 void BufferPool::Trim(Clock::time_point time) {
   std::vector<BlockPtr> dropped;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (auto entry = free_.begin(); entry != free_.end();) {
     const auto here = entry++;
     if (here->second->freed_at > time) continue;

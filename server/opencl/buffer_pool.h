@@ -2,10 +2,10 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 
 #include "common/bytes.h"
 #include "server/base/clock.h"
+#include "server/base/mutex.h"
 #include "server/opencl/buffer.h"
 #include "server/opencl/cl.h"
 #include "server/opencl/reservations.h"
@@ -35,8 +35,9 @@ class BufferPool {
  public:
   BufferPool(Device& device, cl::Context context) : device_(device), context_(std::move(context)) {}
 
-  // A null Buffer if the budget has no room.
-  absl::StatusOr<Buffer> TryAllocate(size_t bytes);
+  // A null Buffer if the budget has no room. Unless `exact`, the block is rounded up to a size that
+  // is likely to be reused.
+  absl::StatusOr<Buffer> TryAllocate(size_t bytes, bool exact = false);
   // Gives the driver back what has been free since before `time`.
   void Trim(Clock::time_point time);
 
@@ -52,9 +53,10 @@ class BufferPool {
 
   Device& device_;
   const cl::Context context_;
-  std::mutex mutex_;
-  std::multimap<size_t, BlockPtr> free_;
-  size_t free_bytes_ = 0;
+  Mutex mutex_;
+  // By capacity.
+  std::multimap<size_t, BlockPtr> free_ ABSL_GUARDED_BY(mutex_);
+  size_t free_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
   std::atomic<size_t> used_ = 0;
   std::atomic<int64_t> driver_allocations_ = 0;
 };

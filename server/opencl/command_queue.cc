@@ -73,8 +73,29 @@ class CommandQueue::Impl {
     });
   }
 
+  absl::Status Fill(const cl::CommandQueue& on, const Buffer& target, uint32_t word) {
+    if (target.size() == 0) return absl::OkStatus();
+    return pending.Add(
+        "fill a buffer", {&QueueTimes::compute, {target.block()}, on() != in_order()},
+        [&](cl::Event* event) {
+          return on.enqueueFillBuffer(target.block()->memory, word, 0,
+                                      RoundUp(target.size(), sizeof(word)), nullptr, event);
+        });
+  }
+
+  // Makes the commands that follow wait for those on the side queue.
+  absl::Status JoinSideQueue() {
+    if (side_queue() == in_order()) return absl::OkStatus();
+    return pending.Add("order a copy", {}, [&](cl::Event* event) {
+      std::vector<cl::Event> written(1);
+      cl_int error = side_queue.enqueueMarkerWithWaitList(nullptr, written.data());
+      if (error == CL_SUCCESS) error = side_queue.flush();
+      return error != CL_SUCCESS ? error : in_order.enqueueBarrierWithWaitList(&written, event);
+    });
+  }
+
   bool ReachesDirectly(const Bytes& memory) const {
-    return device.facts().is_cpu || driver.IsPinned(memory);
+    return !device.CopiesOverBus() || driver.IsPinned(memory);
   }
 
   // Setting arguments is not thread-safe, so each queue has kernel objects of its own.
@@ -97,13 +118,13 @@ class CommandQueue::Impl {
   PendingCommands pending;
   Staging staging;
   absl::flat_hash_map<std::string, cl::Kernel> kernels;
-  std::function<absl::Status()> interrupt;
+  std::function<absl::Status()> between_tiles;
   Reservation* reservation = nullptr;
 };
 
 absl::StatusOr<std::unique_ptr<CommandQueue>> CommandQueue::Create(Device& device) {
   ASSIGN_OR_RETURN(cl::CommandQueue queue, device.driver().NewQueue());
-  ASSIGN_OR_RETURN(cl::CommandQueue side_queue, device.driver().NewQueue());
+  ASSIGN_OR_RETURN(cl::CommandQueue side_queue, device.driver().NewCopyQueue());
   return std::unique_ptr<CommandQueue>(
       new CommandQueue(std::make_unique<Impl>(device, std::move(queue), std::move(side_queue))));
 }
@@ -123,16 +144,22 @@ absl::StatusOr<Buffer> CommandQueue::Allocate(size_t bytes) {
                      ", whose largest is ", FormatBytes(facts().max_buffer_bytes)));
   }
   RETURN_IF_ERROR(impl_->driver.InjectedFault(DriverCall::kAllocate));
+  const Reservation* const reservation = impl_->reservation;
+  if (reservation != nullptr) RETURN_IF_ERROR(FitInReservation(bytes));
   BufferPool& pool = impl_->driver.buffers();
-  ASSIGN_OR_RETURN(Buffer buffer, pool.TryAllocate(bytes));
+  const auto allocate = [&] {
+    return pool.TryAllocate(bytes, reservation != nullptr && reservation->fills_device());
+  };
+  ASSIGN_OR_RETURN(Buffer buffer, allocate());
   if (!buffer) {
     // This queue's own commands may be all that holds some buffers.
     RETURN_IF_ERROR(Finish());
-    ASSIGN_OR_RETURN(buffer, pool.TryAllocate(bytes));
+    ASSIGN_OR_RETURN(buffer, allocate());
   }
   if (!buffer) {
-    ASSIGN_OR_RETURN(buffer, device().EvictUntil(*this, EvictionRank::kOrdinary,
-                                                 [&] { return pool.TryAllocate(bytes); }));
+    ASSIGN_OR_RETURN(buffer, reservation != nullptr
+                                 ? device().EvictForReservation(*this, allocate)
+                                 : device().EvictUntil(*this, EvictionRank::kOrdinary, allocate));
   }
   if (!buffer) {
     return absl::ResourceExhaustedError(absl::StrCat(
@@ -141,6 +168,24 @@ absl::StatusOr<Buffer> CommandQueue::Allocate(size_t bytes) {
         " is in use or has no room in host memory; release handles or raise --device-memory"));
   }
   return HandOut(std::move(buffer));
+}
+
+absl::Status CommandQueue::FitInReservation(size_t bytes) {
+  Reservation& reservation = *impl_->reservation;
+  const size_t excess = reservation.Excess(bytes);
+  if (excess == 0) return absl::OkStatus();
+  // Plans leave out the buffers that only queued commands hold. If the device has room for those
+  // too, that saves waiting for the commands.
+  const bool enforced = device().options().enforce_plans && !reservation.need().is_rough;
+  if (!enforced &&
+      reservation.TryAdd({.device_bytes = excess}, LongJobBytes(facts().budget_bytes))) {
+    return absl::OkStatus();
+  }
+  RETURN_IF_ERROR(Finish());
+  if (!enforced || reservation.Excess(bytes) == 0) return absl::OkStatus();
+  return absl::InternalError(
+      absl::StrCat("a buffer of ", bytes, " bytes exceeds the job's plan of ",
+                   reservation.need().TotalDeviceBytes(), " bytes by ", reservation.Excess(bytes)));
 }
 
 absl::StatusOr<Buffer> CommandQueue::TryAllocate(size_t bytes, std::optional<EvictionRank> max_rank,
@@ -180,8 +225,10 @@ absl::StatusOr<Buffer> CommandQueue::HandOut(Buffer buffer) {
   if (impl_->reservation != nullptr)
     buffer.block()->Charge(impl_->reservation->account(), buffer.size());
   if (device().options().poison_buffers) {
-    RETURN_IF_ERROR(Fill(buffer, kPoisonWord));
-    RETURN_IF_ERROR(Finish());
+    // On the side queue, it precedes a write that goes ahead, and makes nothing wait for earlier
+    // commands, which would hide faults of ordering.
+    RETURN_IF_ERROR(impl_->Fill(impl_->side_queue, buffer, kPoisonWord));
+    RETURN_IF_ERROR(impl_->JoinSideQueue());
   }
   return buffer;
 }
@@ -218,20 +265,13 @@ absl::Status CommandQueue::LaunchWith(const Program& program, const char* kernel
 absl::Status CommandQueue::Write(const Bytes& source, const Buffer& target, size_t target_offset,
                                  Order order) {
   if (source.size() == 0) return absl::OkStatus();
-  const bool ahead = order == Order::kAhead && !facts().is_cpu;
+  const bool ahead = order == Order::kAhead;
   const cl::CommandQueue& queue = ahead ? impl_->side_queue : impl_->in_order;
   absl::Status status = source.size() <= kInlineWriteBytes || impl_->ReachesDirectly(source)
                             ? impl_->WriteDirectly(queue, source, target, target_offset)
                             : impl_->WriteStaged(queue, {&source, 1}, target, target_offset);
-  if (!ahead) return status;
   // Also after a failure, since some pieces may be on their way.
-  status.Update(impl_->pending.Add("order a copy", {}, [&](cl::Event* event) {
-    std::vector<cl::Event> written(1);
-    cl_int error = queue.enqueueMarkerWithWaitList(nullptr, written.data());
-    if (error == CL_SUCCESS) error = queue.flush();
-    return error != CL_SUCCESS ? error
-                               : impl_->in_order.enqueueBarrierWithWaitList(&written, event);
-  }));
+  if (ahead) status.Update(impl_->JoinSideQueue());
   return status;
 }
 
@@ -265,17 +305,12 @@ absl::Status CommandQueue::Copy(const Buffer& source, size_t source_offset, cons
 }
 
 absl::Status CommandQueue::Fill(const Buffer& target, uint32_t word) {
-  if (target.size() == 0) return absl::OkStatus();
-  return impl_->pending.Add(
-      "fill a buffer", {&QueueTimes::compute, {target.block()}}, [&](cl::Event* event) {
-        return impl_->in_order.enqueueFillBuffer(
-            target.block()->memory, word, 0, RoundUp(target.size(), sizeof(word)), nullptr, event);
-      });
+  return impl_->Fill(impl_->in_order, target, word);
 }
 
 absl::Status CommandQueue::EndTile() {
   RETURN_IF_ERROR(impl_->pending.EndTile());
-  return impl_->interrupt ? impl_->interrupt() : absl::OkStatus();
+  return impl_->between_tiles ? impl_->between_tiles() : absl::OkStatus();
 }
 
 absl::Status CommandQueue::Finish() {
@@ -286,8 +321,8 @@ absl::Status CommandQueue::Finish() {
   return status;
 }
 
-void CommandQueue::set_interrupt(std::function<absl::Status()> interrupt) {
-  impl_->interrupt = std::move(interrupt);
+void CommandQueue::set_between_tiles(std::function<absl::Status()> between_tiles) {
+  impl_->between_tiles = std::move(between_tiles);
 }
 
 void CommandQueue::set_reservation(Reservation* reservation) { impl_->reservation = reservation; }

@@ -96,15 +96,15 @@ class CommandQueue {
   }
 
   // Ends a tile of long work; a tile should take 5 to 20 ms. Waits for the tile before this one,
-  // so that the device stays busy while other queues get their turn, and fails if the call was
+  // so that the device stays busy, and then for the job's next turn. It fails if the call was
   // cancelled or is past its deadline.
   absl::Status EndTile();
 
   // Waits for everything queued, without spinning for long.
   absl::Status Finish();
 
-  // `interrupt` is what EndTile asks. May be null.
-  void set_interrupt(std::function<absl::Status()> interrupt);
+  // EndTile calls `between_tiles`, which may block, and returns its status. May be null.
+  void set_between_tiles(std::function<absl::Status()> between_tiles);
   // What allocations are charged to. Null for work that is not a job, such as a transfer.
   void set_reservation(Reservation* reservation);
   // The times of the commands that have finished since the last call.
@@ -113,6 +113,8 @@ class CommandQueue {
  private:
   class Impl;
   explicit CommandQueue(std::unique_ptr<Impl> impl);
+  // Makes room for `bytes` more in the job's reservation, if it can.
+  absl::Status FitInReservation(size_t bytes);
   // Charges a new buffer to the job, and poisons it if the options say so.
   absl::StatusOr<Buffer> HandOut(Buffer buffer);
   absl::Status LaunchWith(const Program& program, const char* kernel, Grid grid,

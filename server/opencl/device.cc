@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <thread>
 
+#include "absl/cleanup/cleanup.h"
+#include "server/base/log.h"
 #include "server/opencl/driver.h"
 
 namespace clserve {
@@ -13,10 +15,13 @@ constexpr size_t kGpuLocalBytes = 48 * kKiB;
 // mma.sync with 16 x 8 x 16 float16 operands arrived with Ampere.
 constexpr cl_uint kFirstTensorCoreGeneration = 8;
 // NVIDIA's driver reports 48 KiB of local memory and holds arguments to that, but lets a kernel
-// declare all that the hardware has. Seen on Hopper with this version.
+// declare all that the hardware has. Seen on Hopper with this version. No document promises it,
+// so it is tried at the start.
 constexpr cl_uint kHopperGeneration = 9;
 constexpr int kFirstDriverWithAllLocalMemory = 580;
 constexpr size_t kHopperLocalBytes = 227 * kKiB;
+// Drivers keep a few words of it for themselves.
+constexpr size_t kLocalBytesForDriver = kKiB;
 constexpr std::chrono::seconds kLongestWaitForTransfers(1);
 
 DeviceFacts FactsOf(const FoundDevice& found, const cl::Device& device, size_t budget_bytes,
@@ -36,17 +41,18 @@ DeviceFacts FactsOf(const FoundDevice& found, const cl::Device& device, size_t b
   if (facts.shape == LaunchShape::kGpu) {
     facts.local_bytes = std::min(facts.local_bytes, kGpuLocalBytes);
   }
-  if (facts.has_ptx &&
-      device.getInfo<CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV>() == kHopperGeneration &&
-      std::stoi(device.getInfo<CL_DRIVER_VERSION>()) >= kFirstDriverWithAllLocalMemory) {
-    facts.declared_local_bytes = kHopperLocalBytes;
-  }
   facts.memory_bytes = found.memory_bytes;
   facts.budget_bytes = budget_bytes;
   const size_t largest = std::min({budget_bytes, options.max_buffer_bytes.value_or(budget_bytes),
                                    size_t{device.getInfo<CL_DEVICE_MAX_MEM_ALLOC_SIZE>()}});
   facts.max_buffer_bytes = largest / 256 * 256;
   return facts;
+}
+
+bool MayHaveHopperLocalMemory(const cl::Device& device, const DeviceFacts& facts) {
+  return facts.has_ptx &&
+         device.getInfo<CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV>() == kHopperGeneration &&
+         std::stoi(device.getInfo<CL_DRIVER_VERSION>()) >= kFirstDriverWithAllLocalMemory;
 }
 
 std::string BuildOptions(const FoundDevice& found, const cl::Device& device,
@@ -89,7 +95,28 @@ absl::StatusOr<std::unique_ptr<Device>> Device::Open(const FoundDevice& found, s
   std::unique_ptr<Device> device(new Device(found.kind, facts, std::move(options), host_budget));
   device->driver_ = std::make_unique<Driver>(*device, context, std::move(queue),
                                              BuildOptions(found, handle, facts));
+  if (MayHaveHopperLocalMemory(handle, facts)) {
+    if (device->CanDeclareLocalMemory(kHopperLocalBytes - kLocalBytesForDriver)) {
+      device->facts_.declared_local_bytes = kHopperLocalBytes;
+    } else {
+      Log(LogLevel::kWarning, "local_memory_limited",
+          {{"id", facts.id}, {"limit", FormatBytes(facts.declared_local_bytes)}});
+    }
+  }
   return device;
+}
+
+bool Device::CanDeclareLocalMemory(size_t bytes) {
+  const auto words = static_cast<uint32_t>(bytes / sizeof(uint32_t));
+  const auto read_last_word = [&]() -> absl::StatusOr<std::vector<uint32_t>> {
+    ASSIGN_OR_RETURN(const QueueLoan queue, BorrowQueue());
+    ASSIGN_OR_RETURN(const Buffer word, queue->Upload(std::vector{words - 1}));
+    RETURN_IF_ERROR(queue->Launch(Program("try_local_memory.cl").Define("WORDS", words),
+                                  "TryLocalMemory", {.group_size = 256}, word));
+    return queue->Fetch<uint32_t>(word, 1);
+  };
+  const absl::StatusOr<std::vector<uint32_t>> last = read_last_word();
+  return last.ok() && last->front() == words;
 }
 
 Device::Counters Device::counters() const {
@@ -101,7 +128,7 @@ Device::Counters Device::counters() const {
 
 absl::StatusOr<Device::QueueLoan> Device::BorrowQueue() {
   std::unique_ptr<CommandQueue> queue;
-  if (const std::lock_guard lock(mutex_); !idle_queues_.empty()) {
+  if (const MutexLock lock(mutex_); !idle_queues_.empty()) {
     queue = std::move(idle_queues_.back());
     idle_queues_.pop_back();
   }
@@ -112,18 +139,18 @@ absl::StatusOr<Device::QueueLoan> Device::BorrowQueue() {
   return QueueLoan(queue.release(), [](CommandQueue* returned) {
     // A borrower that cares how its commands ended has finished the queue itself.
     returned->Finish().IgnoreError();
-    returned->set_interrupt(nullptr);
+    returned->set_between_tiles(nullptr);
     returned->set_reservation(nullptr);
     returned->TakeTimes();
     Device& device = returned->device();
     --device.queues_on_loan_;
-    const std::lock_guard lock(device.mutex_);
+    const MutexLock lock(device.mutex_);
     device.idle_queues_.emplace_back(returned);
   });
 }
 
 absl::StatusOr<Bytes> Device::Pin(const Bytes& memory) {
-  if (facts_.is_cpu) return memory;
+  if (!CopiesOverBus()) return memory;
   return driver_->Pin(memory);
 }
 
@@ -134,17 +161,18 @@ void Device::Probe() {
     return queue->Fetch<uint32_t>(word, 1).status();
   };
   if (const absl::Status status = round_trip(); absl::IsInternal(status)) {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     lost_.Update(absl::UnavailableError(absl::StrCat(facts_.id, " is lost: ", status.message())));
   }
 }
 
-absl::Status Device::Health(Duration timeout) const {
-  if (driver_->LongestWait() > timeout) {
+absl::Status Device::Health(Duration timeout) {
+  const std::optional<Clock::time_point> oldest_wait = driver_->OldestWait();
+  const MutexLock lock(mutex_);
+  if (hang_detector_.Observe(oldest_wait, Clock::now()) > timeout) {
     return absl::UnavailableError(
         absl::StrCat(facts_.id, " is hung: a command has not ended in ", timeout.count(), " s"));
   }
-  const std::lock_guard lock(mutex_);
   return lost_;
 }
 
@@ -177,21 +205,37 @@ void RegisterEvictable(Device& device, const std::shared_ptr<Evictable>& holder)
 
 absl::StatusOr<Buffer> Device::EvictUntil(CommandQueue& queue, EvictionRank max_rank,
                                           absl::FunctionRef<absl::StatusOr<Buffer>()> allocate) {
-  const Clock::time_point give_up = Clock::now() + kLongestWaitForTransfers;
-  while (true) {
-    const bool others_hold_buffers = queues_on_loan_ > 1;
-    for (EvictionList& list : std::span(evictables_).first(static_cast<int>(max_rank) + 1)) {
-      // The first pass uses what is left of an earlier sort.
-      for (const bool sort : {false, true}) {
-        if (sort) list.Sort();
-        while (const std::shared_ptr<Evictable> holder = list.Next()) {
-          holder->Evict(queue);
-          ASSIGN_OR_RETURN(Buffer buffer, allocate());
-          if (buffer) return buffer;
-        }
+  ++evicting_;
+  const absl::Cleanup done = [this] { --evicting_; };
+  for (EvictionList& list : std::span(evictables_).first(static_cast<int>(max_rank) + 1)) {
+    // The first pass uses what is left of an earlier sort.
+    for (const bool sort : {false, true}) {
+      if (sort) list.Sort();
+      while (const std::shared_ptr<Evictable> holder = list.Next()) {
+        holder->Evict(queue);
+        ASSIGN_OR_RETURN(Buffer buffer, allocate());
+        if (buffer) return buffer;
       }
     }
-    if (!reserved_ || !others_hold_buffers || Clock::now() > give_up) return allocate();
+  }
+  return allocate();
+}
+
+absl::StatusOr<Buffer> Device::EvictForReservation(
+    CommandQueue& queue, absl::FunctionRef<absl::StatusOr<Buffer>()> allocate) {
+  // What another job was using when it was asked may be idle a moment later.
+  constexpr int kLeastTries = 3;
+  // An upload, a download or an eviction holds a buffer that no reservation covers.
+  const auto others_are_copying = [this] {
+    return evicting_ > 0 || queues_on_loan_ > reservations_.count();
+  };
+  const Clock::time_point give_up = Clock::now() + kLongestWaitForTransfers;
+  for (int tries = 1;; ++tries) {
+    const bool were_copying = others_are_copying();
+    ASSIGN_OR_RETURN(Buffer buffer, EvictUntil(queue, EvictionRank::kOrdinary, allocate));
+    const bool may_succeed =
+        were_copying || others_are_copying() || (tries < kLeastTries && queues_on_loan_ > 1);
+    if (buffer || !may_succeed || Clock::now() > give_up) return buffer;
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
 }

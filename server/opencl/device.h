@@ -2,16 +2,17 @@
 
 #include <array>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "server/base/budget.h"
 #include "server/base/clock.h"
+#include "server/base/mutex.h"
 #include "server/opencl/command_queue.h"
 #include "server/opencl/device_options.h"
 #include "server/opencl/discovery.h"
 #include "server/opencl/eviction_list.h"
+#include "server/opencl/hang_detector.h"
 
 namespace clserve {
 
@@ -52,15 +53,16 @@ class Device {
   // The same memory, which queues copy at the bus's full speed while the result lives.
   absl::StatusOr<Bytes> Pin(const Bytes& memory);
 
-  // While one job has the device to itself, its allocations outwait the transfers that hold buffers
-  // for a moment, and new uploads should go to the host.
-  void set_reserved(bool reserved) { reserved_ = reserved; }
-  bool reserved() const { return reserved_; }
+  // Whether copies are staged in pinned memory and may overlap kernels.
+  bool CopiesOverBus() const { return !facts_.is_cpu || options_.copy_as_gpu; }
+  // Runs a kernel that declares this much local memory, and says whether that worked.
+  bool CanDeclareLocalMemory(size_t bytes);
 
   // After a driver error: finds out whether the device still works, and remembers if not.
   void Probe();
   // An error once the device is lost, or a wait for it has lasted longer than `timeout`.
-  absl::Status Health(Duration timeout) const;
+  // Call it about twice a second: see HangDetector.
+  absl::Status Health(Duration timeout);
   // Gives the driver back the buffers that have been free for `age`.
   void TrimBuffers(Duration age);
 
@@ -74,12 +76,17 @@ class Device {
   // been asked.
   absl::StatusOr<Buffer> EvictUntil(CommandQueue& queue, EvictionRank max_rank,
                                     absl::FunctionRef<absl::StatusOr<Buffer>()> allocate);
+  // The same for all ranks and for room that a job has reserved, which it tries again to make while
+  // other threads hold memory for a moment.
+  absl::StatusOr<Buffer> EvictForReservation(CommandQueue& queue,
+                                             absl::FunctionRef<absl::StatusOr<Buffer>()> allocate);
   // The bytes that no buffer uses and that no running job has yet to allocate, if `freed_bytes`
   // were freed first.
   size_t UnclaimedBytes(size_t freed_bytes = 0) const;
 
   const DeviceKind kind_;
-  const DeviceFacts facts_;
+  // Constant once Open has returned.
+  DeviceFacts facts_;
   const DeviceOptions options_;
   Budget& host_budget_;
   std::unique_ptr<Driver> driver_;
@@ -87,11 +94,14 @@ class Device {
   // By rank.
   std::array<EvictionList, 2> evictables_;
 
-  mutable std::mutex mutex_;
-  std::vector<std::unique_ptr<CommandQueue>> idle_queues_;
-  std::atomic<int> queues_on_loan_ = 0;
-  std::atomic<bool> reserved_ = false;
-  absl::Status lost_;
+  std::atomic<size_t> queues_on_loan_ = 0;
+  // The threads that are in EvictUntil.
+  std::atomic<int> evicting_ = 0;
+
+  Mutex mutex_;
+  std::vector<std::unique_ptr<CommandQueue>> idle_queues_ ABSL_GUARDED_BY(mutex_);
+  HangDetector hang_detector_ ABSL_GUARDED_BY(mutex_);
+  absl::Status lost_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace clserve

@@ -37,6 +37,7 @@ struct DeviceFacts {
   size_t local_bytes = 0;
   // The most for local arrays that a kernel declares itself. At least `local_bytes`.
   size_t declared_local_bytes = 0;
+  // All that the device has, and what the server may use of that.
   size_t memory_bytes = 0;
   size_t budget_bytes = 0;
   // At most `budget_bytes`.

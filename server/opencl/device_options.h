@@ -25,6 +25,10 @@ struct DeviceOptions {
   // Buffers are not rounded up to a size class and start out as garbage, so that a kernel that
   // strays or leaves a byte unwritten is caught.
   bool poison_buffers = false;
+  // Allocating beyond a job's reservation is an error, so that a plan that is too small is caught.
+  bool enforce_plans = false;
+  // A CPU device copies as a GPU does: through pinned memory, and ahead on a second queue.
+  bool copy_as_gpu = false;
   // Runs before each such call, and can fail it or block it. Called from any thread.
   std::function<absl::Status(DriverCall)> inject_fault;
 };

@@ -11,6 +11,7 @@
 #include "common/host_limits.h"
 #include "server/base/log.h"
 #include "server/opencl/cl.h"
+#include "server/opencl/free_memory.h"
 
 namespace clserve {
 namespace {
@@ -33,15 +34,21 @@ FoundDevice DescribeDevice(const cl::Platform& platform, const cl::Device& devic
       .memory_bytes = device.getInfo<CL_DEVICE_GLOBAL_MEM_SIZE>(),
       .handle = device(),
   };
-  for (const char* extension : {"cl_khr_fp64", "cl_khr_int64_base_atomics"}) {
-    if (!absl::StrContains(device.getInfo<CL_DEVICE_EXTENSIONS>(), extension)) {
-      found.missing_extension = extension;
-    }
-  }
+  const bool is_cpu = found.kind.type == "cpu";
+  found.shares_host_memory = is_cpu || device.getInfo<CL_DEVICE_HOST_UNIFIED_MEMORY>() != CL_FALSE;
+  const cl_device_fp_config floats = device.getInfo<CL_DEVICE_SINGLE_FP_CONFIG>();
+  found.defect = FindDefect({
+      .is_cpu = is_cpu,
+      .language_version = device.getInfo<CL_DEVICE_OPENCL_C_VERSION>(),
+      .extensions = device.getInfo<CL_DEVICE_EXTENSIONS>(),
+      .has_compiler = device.getInfo<CL_DEVICE_COMPILER_AVAILABLE>() != CL_FALSE,
+      .has_subnormals = (floats & CL_FP_DENORM) != 0,
+      .rounds_roots_correctly = (floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0,
+  });
   return found;
 }
 
-std::vector<DeviceKind> KindsOf(const std::vector<FoundDevice>& devices) {
+std::vector<DeviceKind> KindsOf(std::span<const FoundDevice> devices) {
   std::vector<DeviceKind> kinds;
   kinds.reserve(devices.size());
   for (const FoundDevice& device : devices) kinds.push_back(device.kind);
@@ -77,9 +84,9 @@ std::vector<FoundDevice> AskDrivers() {
 }
 
 // Most containers have NVIDIA's driver but no ICD file to say so. Empty if that is not the case.
-std::string UnlistedNvidiaHint() {
+std::string UnlistedNvidiaHint(std::span<const FoundDevice> found) {
   const auto is_nvidia = [](const FoundDevice& device) { return device.kind.backend == "nvidia"; };
-  if (std::any_of(FoundDevices().begin(), FoundDevices().end(), is_nvidia) ||
+  if (std::any_of(found.begin(), found.end(), is_nvidia) ||
       dlopen("libnvidia-opencl.so.1", RTLD_LAZY) == nullptr) {
     return "";
   }
@@ -89,34 +96,66 @@ std::string UnlistedNvidiaHint() {
          "names)";
 }
 
-absl::Status SelectionError(absl::string_view problem) {
+absl::Status SelectionError(absl::string_view problem, std::span<const FoundDevice> found) {
   std::string message = absl::StrCat(problem, ". Devices found:");
-  for (const FoundDevice& device : FoundDevices()) {
+  for (const FoundDevice& device : found) {
     absl::StrAppend(&message, "\n  ", device.id, "  ", device.name,
-                    device.missing_extension.empty() ? "" : ", which lacks ",
-                    device.missing_extension);
+                    device.defect.empty() ? "" : ", which ", device.defect);
   }
-  if (FoundDevices().empty()) message += " none. For the CPU, install pocl-opencl-icd.";
-  const std::string hint = UnlistedNvidiaHint();
+  if (found.empty()) message += " none. For the CPU, install pocl-opencl-icd.";
+  const std::string hint = UnlistedNvidiaHint(found);
   return Invalid(message, hint.empty() ? "" : "\n", hint);
 }
 
-absl::StatusOr<std::vector<FoundDevice>> DefaultDevices() {
+std::vector<FoundDevice> UsableMatches(const DeviceSelector& selector,
+                                       std::span<const FoundDevice> found) {
+  std::vector<FoundDevice> usable;
+  for (const size_t position : selector.Select(KindsOf(found))) {
+    const FoundDevice& device = found[position];
+    if (device.defect.empty()) {
+      usable.push_back(device);
+      usable.back().free_bytes = FreeDeviceBytes(device);
+    } else {
+      Log(LogLevel::kWarning, "device_skipped",
+          {{"id", device.id}, {"name", device.name}, {"reason", "it " + device.defect}});
+    }
+  }
+  return usable;
+}
+
+absl::StatusOr<std::vector<FoundDevice>> DefaultDevices(std::span<const FoundDevice> found) {
   for (const char* type : {"gpu", "cpu"}) {
-    std::vector<FoundDevice> chosen = FoundDevices();
-    std::erase_if(chosen, [&](const FoundDevice& device) {
-      return device.kind.type != type || !device.missing_extension.empty();
-    });
+    ASSIGN_OR_RETURN(const DeviceSelector selector, DeviceSelector::Parse(type));
+    std::vector<FoundDevice> chosen = UsableMatches(selector, found);
     if (chosen.empty()) continue;
-    if (const std::string hint = UnlistedNvidiaHint(); !hint.empty()) {
+    if (const std::string hint = UnlistedNvidiaHint(found); !hint.empty()) {
       Log(LogLevel::kWarning, "gpu_unused", {{"hint", hint}});
     }
     return chosen;
   }
-  return SelectionError("there is no usable OpenCL device");
+  return SelectionError("there is no usable OpenCL device", found);
 }
 
 }  // namespace
+
+std::string FindDefect(const DeviceAbilities& abilities) {
+  for (const char* old_version : {"OpenCL C 1.0", "OpenCL C 1.1"}) {
+    if (abilities.language_version.starts_with(old_version)) {
+      return absl::StrCat("has ", old_version, ", not 1.2");
+    }
+  }
+  if (!abilities.has_compiler) return "has no compiler";
+  for (const char* extension : {"cl_khr_fp64", "cl_khr_int64_base_atomics"}) {
+    if (!absl::StrContains(abilities.extensions, extension)) {
+      return absl::StrCat("lacks ", extension);
+    }
+  }
+  // A CPU's own instructions have both, whether or not its driver says so.
+  if (abilities.is_cpu) return "";
+  if (!abilities.has_subnormals) return "flushes subnormal float32 numbers to zero";
+  if (!abilities.rounds_roots_correctly) return "lacks a correctly rounded float32 square root";
+  return "";
+}
 
 const std::vector<FoundDevice>& FoundDevices() {
   static const std::vector<FoundDevice> found = AskDrivers();
@@ -127,22 +166,16 @@ std::vector<size_t> MatchFoundDevices(const DeviceSelector& selector) {
   return selector.Select(KindsOf(FoundDevices()));
 }
 
-absl::StatusOr<std::vector<FoundDevice>> SelectDevices(absl::string_view selector) {
-  if (selector.empty()) return DefaultDevices();
+absl::StatusOr<std::vector<FoundDevice>> SelectDevices(absl::string_view selector,
+                                                       std::span<const FoundDevice> found) {
+  if (selector.empty()) return DefaultDevices(found);
   const absl::StatusOr<DeviceSelector> parsed = DeviceSelector::Parse(selector);
-  if (!parsed.ok()) return SelectionError(parsed.status().message());
-  std::vector<FoundDevice> chosen;
-  for (const size_t position : MatchFoundDevices(*parsed)) {
-    const FoundDevice& device = FoundDevices()[position];
-    if (!device.missing_extension.empty()) {
-      return SelectionError(absl::StrCat(device.id, " cannot run the kernels"));
-    }
-    chosen.push_back(device);
-  }
-  if (chosen.empty()) {
-    return SelectionError(absl::StrCat("no device matches '", parsed->ToString(), "'"));
-  }
-  return chosen;
+  if (!parsed.ok()) return SelectionError(parsed.status().message(), found);
+  std::vector<FoundDevice> chosen = UsableMatches(*parsed, found);
+  if (!chosen.empty()) return chosen;
+  const char* usable = parsed->Select(KindsOf(found)).empty() ? "" : "usable ";
+  return SelectionError(absl::StrCat("no ", usable, "device matches '", parsed->ToString(), "'"),
+                        found);
 }
 
 }  // namespace clserve

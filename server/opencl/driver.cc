@@ -56,7 +56,14 @@ Driver::Driver(Device& device, const cl::Context& context, cl::CommandQueue queu
       programs_(context, std::move(build_options)) {}
 
 absl::StatusOr<cl::CommandQueue> Driver::NewQueue() const {
-  if (device_.facts().is_cpu) return queue_;
+  return device_.facts().is_cpu ? queue_ : MakeQueue();
+}
+
+absl::StatusOr<cl::CommandQueue> Driver::NewCopyQueue() const {
+  return device_.CopiesOverBus() ? MakeQueue() : queue_;
+}
+
+absl::StatusOr<cl::CommandQueue> Driver::MakeQueue() const {
   cl_int error = CL_SUCCESS;
   cl::CommandQueue queue(context_, profiles() ? CL_QUEUE_PROFILING_ENABLE : 0, &error);
   RETURN_IF_ERROR(CheckCl(error, "make a queue"));
@@ -67,22 +74,22 @@ bool Driver::profiles() const { return device_.facts().is_cpu || device_.options
 
 absl::Status Driver::Wait(const cl::Event& event) {
   const Clock::time_point start = Clock::now();
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   // Waking from a sleep can take as long as a short job, so one waiter at a time spins through it.
   const microseconds spin(waits_.empty() ? 2000 : 100);
   const auto entry = waits_.insert(start);
-  lock.unlock();
+  lock.Unlock();
   absl::Status status = InjectedFault(DriverCall::kWait);
   status.Update(CheckCl(device_.facts().is_cpu ? event.wait() : PollUntilDone(event, start, spin),
                         "run a command"));
-  lock.lock();
+  lock.Lock();
   waits_.erase(entry);
   return status;
 }
 
-Duration Driver::LongestWait() const {
-  const std::lock_guard lock(mutex_);
-  return waits_.empty() ? Duration(0) : Clock::now() - *waits_.begin();
+std::optional<Clock::time_point> Driver::OldestWait() const {
+  const MutexLock lock(mutex_);
+  return waits_.empty() ? std::nullopt : std::optional(*waits_.begin());
 }
 
 absl::StatusOr<Bytes> Driver::Pin(const Bytes& memory) {
@@ -98,17 +105,17 @@ absl::StatusOr<Bytes> Driver::Pin(const Bytes& memory) {
   auto unpin = [this, memory, buffers = std::move(buffers)](std::byte* start) mutable {
     // The driver must let go before `memory` does.
     buffers.clear();
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     pinned_.erase(start);
   };
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   pinned_[memory.data()] = memory.size();
   return Bytes(std::shared_ptr<std::byte>(memory.data(), std::move(unpin)), memory.data(),
                memory.size());
 }
 
 bool Driver::IsPinned(const Bytes& memory) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   auto range = pinned_.upper_bound(memory.data());
   if (range == pinned_.begin()) return false;
   --range;

@@ -2,9 +2,10 @@
 
 #include <atomic>
 #include <map>
-#include <mutex>
+#include <optional>
 #include <set>
 
+#include "server/base/mutex.h"
 #include "server/opencl/buffer_pool.h"
 #include "server/opencl/device.h"
 #include "server/opencl/program_cache.h"
@@ -27,13 +28,16 @@ class Driver {
   // The driver's queue for one CommandQueue. On PoCL all get the same one: before version 7 it
   // aborts when several queues run one kernel at once.
   absl::StatusOr<cl::CommandQueue> NewQueue() const;
+  // A second one, for copies that go ahead of the first. It runs no kernels.
+  absl::StatusOr<cl::CommandQueue> NewCopyQueue() const;
 
   // Whether the queues record when each command starts and ends.
   bool profiles() const;
 
   // Blocks until the command of `event`, whose queue has been flushed, has ended.
   absl::Status Wait(const cl::Event& event);
-  Duration LongestWait() const;
+  // When the oldest call of Wait that is in progress began.
+  std::optional<Clock::time_point> OldestWait() const;
 
   // See Device::Pin.
   absl::StatusOr<Bytes> Pin(const Bytes& memory);
@@ -45,16 +49,18 @@ class Driver {
   std::atomic<double> busy_seconds = 0;
 
  private:
+  absl::StatusOr<cl::CommandQueue> MakeQueue() const;
+
   Device& device_;
   const cl::Context context_;
   const cl::CommandQueue queue_;
   BufferPool buffers_;
   ProgramCache programs_;
 
-  mutable std::mutex mutex_;
-  std::multiset<Clock::time_point> waits_;
+  mutable Mutex mutex_;
+  std::multiset<Clock::time_point> waits_ ABSL_GUARDED_BY(mutex_);
   // The size of each pinned range, by its start.
-  std::map<const std::byte*, size_t> pinned_;
+  std::map<const std::byte*, size_t> pinned_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace clserve

@@ -35,4 +35,14 @@ size_t MemoryNeed::TotalDeviceBytes() const {
   return total;
 }
 
+size_t MemoryNeed::TotalDeviceBytesWith(const MemoryNeed& other) const {
+  size_t total = TotalDeviceBytes() + other.TotalDeviceBytes();
+  for (const Shared& mine : shared) {
+    for (const Shared& theirs : other.shared) {
+      if (mine.key == theirs.key) total -= std::min(mine.bytes, theirs.bytes);
+    }
+  }
+  return total;
+}
+
 }  // namespace clserve

@@ -33,6 +33,8 @@ struct MemoryNeed {
 
   // `device_bytes` and all that is shared.
   size_t TotalDeviceBytes() const;
+  // What that would be after Add(other).
+  size_t TotalDeviceBytesWith(const MemoryNeed& other) const;
 };
 
 // The most of a device's budget that long jobs hold together. The rest lets shorter ones pass, so

@@ -40,10 +40,10 @@ absl::Status PasteKernelFile(absl::string_view file, std::set<std::string>& past
 }  // namespace
 
 absl::StatusOr<cl::Program> ProgramCache::Get(const Program& program) {
-  std::unique_lock lookup(mutex_);
+  MutexLock lookup(mutex_);
   Entry& entry = entries_[program.file() + program.defines()];
-  lookup.unlock();
-  const std::lock_guard building(entry.building);
+  lookup.Unlock();
+  const MutexLock building(entry.building);
   if (entry.built() == nullptr) {
     ASSIGN_OR_RETURN(entry.built, Build(program));
   }

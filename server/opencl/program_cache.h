@@ -2,9 +2,9 @@
 
 #include <atomic>
 #include <map>
-#include <mutex>
 #include <string>
 
+#include "server/base/mutex.h"
 #include "server/opencl/cl.h"
 #include "server/opencl/kernel.h"
 
@@ -23,16 +23,16 @@ class ProgramCache {
 
  private:
   struct Entry {
-    std::mutex building;
-    cl::Program built;
+    Mutex building;
+    cl::Program built ABSL_GUARDED_BY(building);
   };
 
   absl::StatusOr<cl::Program> Build(const Program& program);
 
   const cl::Context context_;
   const std::string options_;
-  std::mutex mutex_;
-  std::map<std::string, Entry> entries_;
+  Mutex mutex_;
+  std::map<std::string, Entry> entries_ ABSL_GUARDED_BY(mutex_);
   std::atomic<int64_t> compiles_ = 0;
 };
 

@@ -41,15 +41,17 @@ bool Reservation::TryGrow(void (MemoryNeed::*grow)(const MemoryNeed&), const Mem
 
 std::unique_ptr<Reservation> Reservations::TryReserve(const MemoryNeed& need) {
   const MutexLock lock(mutex_);
-  if (!held_.empty()) {
-    MemoryNeed total = TotalLocked();
-    total.Add(need);
-    if (total.TotalDeviceBytes() > limit()) return nullptr;
-  }
+  if (!held_.empty() && TotalLocked().TotalDeviceBytesWith(need) > limit()) return nullptr;
   auto reservation = std::make_unique<Reservation>(*this);
   reservation->need_ = need;
+  reservation->fills_device_ = need.TotalDeviceBytes() > limit();
   held_.push_back(reservation.get());
   return reservation;
+}
+
+size_t Reservations::count() const {
+  const MutexLock lock(mutex_);
+  return held_.size();
 }
 
 MemoryNeed Reservations::Total() const {
@@ -61,6 +63,10 @@ MemoryNeed Reservations::TotalLocked() const {
   MemoryNeed total;
   for (const Reservation* reservation : held_) total.Add(reservation->need_);
   return total;
+}
+
+size_t Reservations::UnreservedBytes() const {
+  return budget_bytes_ - std::min(budget_bytes_, Total().TotalDeviceBytes());
 }
 
 size_t Reservations::UnspentBytes() const {

@@ -25,6 +25,8 @@ class Reservations {
 
     MemoryNeed need() const;
     const Account& account() const { return account_; }
+    // The need is so near the budget that buffers must not be rounded up.
+    bool fills_device() const { return fills_device_; }
     // How far an allocation of `bytes` would take the job beyond its need.
     size_t Excess(size_t bytes) const;
 
@@ -40,6 +42,7 @@ class Reservations {
 
     Reservations& all_;
     const Account account_ = std::make_shared<std::atomic<size_t>>(0);
+    bool fills_device_ = false;
     // Guarded by `all_.mutex_`, which the lock analysis cannot follow through `held_`.
     MemoryNeed need_;
   };
@@ -52,8 +55,11 @@ class Reservations {
   // Null if `need` does not fit beside the other reservations. It always fits where there are none.
   std::unique_ptr<Reservation> TryReserve(const MemoryNeed& need);
 
+  size_t count() const;
   // The sum of all reservations.
   MemoryNeed Total() const;
+  // The budget less that sum.
+  size_t UnreservedBytes() const;
   // What jobs have reserved for themselves and not yet allocated.
   size_t UnspentBytes() const;
 

@@ -55,9 +55,9 @@ class JobPlanner {
     TensorSpec spec;
     // The last step that needs it, or the number of steps if it is a result.
     int last_use;
-    // Whether its step planned enough memory to have left it there.
-    bool on_device;
-    bool on_host;
+    // The most that it may take in each place, given what its step planned there.
+    size_t device_bytes;
+    size_t host_bytes;
   };
 
   absl::Status PlanStep(int position) {
@@ -76,8 +76,8 @@ class JobPlanner {
     MemoryNeed need = own;
     for (const Output& alive : outputs_) {
       if (alive.last_use < position) continue;
-      need.device_bytes += alive.on_device ? alive.spec.bytes() : 0;
-      need.host_bytes += alive.on_host ? alive.spec.bytes() : 0;
+      need.device_bytes += alive.device_bytes;
+      need.host_bytes += alive.host_bytes;
     }
     RETURN_IF_ERROR(CheckFits(need, device_));
     Include(need);
@@ -89,8 +89,8 @@ class JobPlanner {
       outputs_.push_back({{position, i},
                           std::move(outputs[i].spec),
                           last_uses[i],
-                          bytes <= own.device_bytes,
-                          bytes <= own.host_bytes});
+                          bytes <= own.device_bytes ? bytes : 0,
+                          bytes <= own.host_bytes ? bytes : 0});
     }
     return absl::OkStatus();
   }
@@ -116,7 +116,7 @@ class JobPlanner {
       } else {
         const Output& output =
             *std::ranges::find(outputs_, std::get<OutputRef>(input), &Output::source);
-        inputs.push_back({output.spec, output.on_device});
+        inputs.push_back({output.spec, output.device_bytes > 0});
       }
       touched_bytes_ += inputs.back().spec.bytes();
       copied_bytes_ += inputs.back().on_device ? 0 : inputs.back().spec.bytes();
@@ -155,6 +155,23 @@ class JobPlanner {
 
 absl::StatusOr<JobCost> PlanJob(const Job& job, const Device& device) {
   return JobPlanner(job, device).Plan();
+}
+
+absl::StatusOr<MemoryNeed> PlanRows(const Operation& operation, std::span<const ValuePtr> inputs,
+                                    int64_t rows, const Device& device) {
+  const TensorSpec last = WithRows(inputs.back()->spec(), rows);
+  std::vector<StepInput> described;
+  for (const ValuePtr& input : inputs.first(inputs.size() - 1)) {
+    described.push_back({input->spec(), input->IsOn(device), input.get()});
+  }
+  described.push_back({last});
+  std::vector<StepOutput> outputs;
+  for (TensorSpec& spec : operation.OutputSpecs()) {
+    outputs.push_back({.spec = WithRows(std::move(spec), rows), .returned = true});
+  }
+  ASSIGN_OR_RETURN(MemoryNeed need, operation.PlanMemory(device, described, outputs));
+  RETURN_IF_ERROR(CheckFits(need, device));
+  return need;
 }
 
 }  // namespace clserve

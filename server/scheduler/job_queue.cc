@@ -1,239 +1,252 @@
 #include "server/scheduler/job_queue.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "server/base/exceptions.h"
-#include "server/base/refusal.h"
 #include "server/scheduler/run_job.h"
 
 namespace clserve {
 namespace {
 
-enum LineKind { kTinyLine, kShortLine, kMediumLine, kLongLine };
-
-struct LineRule {
-  double below_seconds;
-  // Batches at once.
-  size_t places;
-};
-
-// Measured on an H100. Tiny jobs are all driver time, which threads cannot share. With two short
-// ones, one is queued while the other runs, and the rest wait and merge. Longer ones overlap each
-// other's copies.
-constexpr LineRule kLineRules[] = {{20e-6, 1}, {2e-3, 2}, {0.25, 3}, {HUGE_VAL, 2}};
 constexpr size_t kMaxTinyBatch = 16;
-
-int LineFor(double estimated_seconds) {
-  int kind = kTinyLine;
-  while (kind < kLongLine && estimated_seconds >= kLineRules[kind].below_seconds) ++kind;
-  return kind;
-}
+// Several times as long as a tile should take.
+constexpr std::chrono::milliseconds kLongestTurn(100);
 
 }  // namespace
 
 JobQueue::JobQueue(Device& device, size_t max_waiting, std::atomic_flag& running_on_caller)
-    : device_(device), max_waiting_(max_waiting), running_on_caller_(running_on_caller) {
-  for (const LineKind kind : {kTinyLine, kShortLine, kMediumLine, kLongLine}) {
-    lines_[kind].places = kLineRules[kind].places;
-    for (size_t i = 0; i < kLineRules[kind].places; ++i) {
-      workers_.emplace_back([this, kind] { Work(lines_[kind]); });
+    : device_(device),
+      max_waiting_(max_waiting),
+      running_on_caller_(running_on_caller),
+      long_turns_(kLongTurnsAtOnce, kLongestTurn),
+      running_(device) {
+  for (const Line line : kLines) {
+    for (size_t i = 0; i < kLineRules[line].places + kLineRules[line].places_for_shorter; ++i) {
+      workers_.emplace_back([this, line] { Work(line); });
     }
   }
 }
 
 JobQueue::~JobQueue() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   stopping_ = true;
-  for (Line& line : lines_) line.startable.notify_all();
+  for (std::condition_variable& startable : startable_) startable.notify_all();
 }
 
 void JobQueue::Submit(Ticket ticket) {
-  Batch batch;
-  batch.push_back({std::move(ticket)});
-  Entry& entry = batch.front();
-  entry.merge = MergeTermsOf(*entry.job);
-  entry.arrived = Clock::now();
-  Line& line = lines_[LineFor(entry.estimated_seconds)];
+  const Line line = LineFor(ticket.cost.seconds);
+  Entries arrival;
+  arrival.push_back({{std::move(ticket.cost), line},
+                     ticket.job,
+                     std::move(ticket.done),
+                     std::move(ticket.other_queues),
+                     MergeTermsOf(*ticket.job),
+                     Clock::now()});
+  Entry& entry = arrival.front();
 
-  std::unique_lock lock(mutex_);
-  if (line.waiting.size() >= max_waiting_) {
-    lock.unlock();
-    entry.done(Busy("the queue of ", device_.facts().id, " is full at ", max_waiting_, " calls"));
+  MutexLock lock(mutex_);
+  if (waiting_[line].size() >= max_waiting_) {
+    lock.Unlock();
+    entry.done(absl::UnavailableError(absl::StrCat(
+        "the queue of ", device_.facts().id, " is full at ", max_waiting_, " calls; try again")));
     return;
   }
-  backlog_seconds_ += entry.estimated_seconds;
-  // On a CPU even a short job waits for the tile that a long one has queued.
-  const bool device_is_prompt = !device_.facts().is_cpu || !LengthyJobRuns();
-  if (!IsLengthy(line) && device_is_prompt && line.waiting.empty() && line.running == 0 &&
-      alone_ == 0 && !running_on_caller_.test_and_set()) {
-    RunBatch(line, std::move(batch), std::move(lock), /*on_worker=*/false);
-    return;
+  entry.arrival = running_.NextNumber();
+  backlog_seconds_ += entry.cost.seconds;
+  const bool line_is_idle = waiting_[line].empty() && running_.CountIn(line) == 0;
+  waiting_[line].splice(waiting_[line].end(), arrival);
+
+  // On a CPU even a short job waits for the tile that a longer one has queued.
+  const bool device_is_prompt =
+      !device_.facts().is_cpu || running_.CountIn(kMediumLine) + running_.CountIn(kLongLine) == 0;
+  if (line <= kShortLine && line_is_idle && device_is_prompt &&
+      !running_on_caller_.test_and_set()) {
+    if (std::optional<Batch> batch = TryStartBatch(line)) {
+      lock.Unlock();
+      RunBatch(*std::move(batch), /*on_worker=*/false);
+      return;
+    }
+    running_on_caller_.clear();
   }
-  line.waiting.splice(line.waiting.end(), batch);
-  WakeWorkers();
+  if (FindStartable(line) != waiting_[line].end()) startable_[line].notify_one();
 }
 
-void JobQueue::SetCompany(Line& line, Entry& entry, Company company) {
-  if (entry.company == Company::kShorterJobs) --line.exclusive;
-  if (entry.company == Company::kNone) --alone_;
-  entry.company = company;
-  if (company == Company::kShorterJobs) ++line.exclusive;
-  if (company == Company::kNone) ++alone_;
-}
-
-bool JobQueue::CanStart(const Line& line) const {
-  if (line.waiting.empty()) return false;
-  if (alone_ == 0) return line.running < (line.exclusive > 0 ? 1 : line.places);
-  if (line.waiting.front().company == Company::kNone) return running_ == 0;
-  // A job that needs the device to itself loses little to quick ones while it waits for a slow one.
-  return !IsLengthy(line) && LengthyJobRuns() && !device_.reserved() && line.running < line.places;
-}
-
-bool JobQueue::IsLengthy(const Line& line) const { return &line >= &lines_[kMediumLine]; }
-
-bool JobQueue::LengthyJobRuns() const {
-  return lines_[kMediumLine].running + lines_[kLongLine].running > 0;
-}
-
-void JobQueue::WakeWorkers() {
-  for (Line& line : lines_) {
-    if (CanStart(line)) line.startable.notify_one();
+JobQueue::Entries::iterator JobQueue::FindStartable(Line line) {
+  Entries& waiting = waiting_[line];
+  if (waiting.empty() || !running_.HasPlace(line, /*seconds=*/0)) return waiting.end();
+  const RunningJobs::Load load = running_.CurrentLoad();
+  const Entry* oldest_starved = OldestStarved();
+  for (auto entry = waiting.begin(); entry != waiting.end(); ++entry) {
+    if (!running_.HasPlace(line, entry->cost.seconds)) continue;
+    if (running_.Fits(*entry, load)) {
+      if (oldest_starved == nullptr || entry->arrival <= oldest_starved->arrival ||
+          !running_.WouldStarve(*entry, *oldest_starved)) {
+        return entry;
+      }
+    } else if (!std::exchange(entry->starved, true)) {
+      ++starved_count_;
+      if (oldest_starved == nullptr) oldest_starved = &*entry;
+    }
   }
+  return waiting.end();
 }
 
-JobQueue::Batch JobQueue::TakeBatch(Line& line) {
-  Batch batch;
-  batch.splice(batch.end(), line.waiting, line.waiting.begin());
-  const Entry& first = batch.front();
-  const bool side_by_side = first.merge.key.empty();
-  if (first.company != Company::kAny || (side_by_side && &line != &lines_[kTinyLine])) return batch;
-  size_t bytes = first.merge.bytes;
-  for (auto next = line.waiting.begin(); next != line.waiting.end();) {
+const JobQueue::Entry* JobQueue::OldestStarved() const {
+  const Entry* oldest = nullptr;
+  if (starved_count_ == 0) return oldest;
+  for (const Entries& waiting : waiting_) {
+    const auto first = std::find_if(waiting.begin(), waiting.end(),
+                                    [](const Entry& entry) { return entry.starved; });
+    if (first != waiting.end() && (oldest == nullptr || first->arrival < oldest->arrival)) {
+      oldest = &*first;
+    }
+  }
+  return oldest;
+}
+
+std::optional<JobQueue::Batch> JobQueue::TryStartBatch(Line line) {
+  Entries& waiting = waiting_[line];
+  const auto first = FindStartable(line);
+  if (first == waiting.end()) return std::nullopt;
+  const std::optional<RunningJobs::Position> started = running_.TryStart(*first);
+  if (!started) return std::nullopt;
+  Batch batch{.started = *started};
+  auto next = std::next(first);
+  TakeFromLine(first, batch.entries);
+
+  // Tiny jobs that cannot merge run side by side, each with its own memory. Merged jobs need enough
+  // for the largest of them here, and RunMerged asks for the rest.
+  const bool side_by_side = first->merge.key.empty();
+  if (side_by_side && line != kTinyLine) return batch;
+  Reservation& reservation = *batch.started->reservation;
+  const size_t limit = device_.reservations().limit();
+  size_t bytes = first->merge.bytes;
+  while (next != waiting.end()) {
     const auto entry = next++;
-    if (entry->merge.key != first.merge.key) continue;
+    if (entry->merge.key != first->merge.key) continue;
     bytes += entry->merge.bytes;
-    if (side_by_side ? batch.size() == kMaxTinyBatch : bytes > kMaxMergedBytes) break;
-    batch.splice(batch.end(), line.waiting, entry);
+    if (side_by_side ? batch.entries.size() == kMaxTinyBatch : bytes > kMaxMergedBytes) break;
+    const MemoryNeed& need = entry->cost.memory;
+    if (side_by_side ? reservation.TryAdd(need, limit) : reservation.TryCover(need, limit)) {
+      TakeFromLine(entry, batch.entries);
+    }
   }
   return batch;
 }
 
-void JobQueue::Work(Line& line) {
-  while (true) {
-    std::unique_lock lock(mutex_);
-    line.startable.wait(lock, [&] { return stopping_ || CanStart(line); });
-    if (stopping_) return;
-    Batch batch = TakeBatch(line);
-    RunBatch(line, std::move(batch), std::move(lock), /*on_worker=*/true);
+void JobQueue::TakeFromLine(Entries::iterator entry, Entries& target) {
+  if (entry->starved) --starved_count_;
+  target.splice(target.end(), waiting_[entry->line], entry);
+}
+
+void JobQueue::WakeWorkers(std::optional<Line> awake) {
+  for (const Line line : kLines) {
+    if (line != awake && FindStartable(line) != waiting_[line].end()) startable_[line].notify_one();
   }
 }
 
-void JobQueue::RunBatch(Line& line, Batch batch, std::unique_lock<std::mutex> lock,
-                        bool on_worker) {
-  const bool was_retry = batch.front().company != Company::kAny;
-  const bool was_alone = batch.front().company == Company::kNone;
-  if (was_alone) device_.set_reserved(true);
-  ++line.running;
-  ++running_;
-  WakeWorkers();
-  lock.unlock();
+void JobQueue::Work(Line line) {
+  MutexLock lock(mutex_);
+  while (!stopping_) {
+    std::optional<Batch> batch = TryStartBatch(line);
+    if (!batch) {
+      lock.Wait(startable_[line]);
+      continue;
+    }
+    WakeWorkers();
+    lock.Unlock();
+    RunBatch(*std::move(batch), /*on_worker=*/true);
+    lock.Lock();
+  }
+}
 
+void JobQueue::RunBatch(Batch batch, bool on_worker) {
+  const Line line = batch.started->line;
   const Clock::time_point started = Clock::now();
   std::vector<Entry*> wanted;
-  for (Entry& entry : batch) {
+  for (Entry& entry : batch.entries) {
     entry.status = entry.job->interrupt();
     if (entry.status.ok()) wanted.push_back(&entry);
   }
-  if (!wanted.empty()) Execute(wanted);
-  const auto met_driver_error = [](const Entry* entry) { return absl::IsInternal(entry->status); };
-  if (std::any_of(wanted.begin(), wanted.end(), met_driver_error)) device_.Probe();
+  if (!wanted.empty()) Execute(wanted, *batch.started->reservation);
+  const auto any_failed_with = [&](absl::StatusCode code) {
+    return std::any_of(wanted.begin(), wanted.end(),
+                       [code](const Entry* entry) { return entry->status.code() == code; });
+  };
+  if (any_failed_with(absl::StatusCode::kInternal)) device_.Probe();
+  // A driver may allocate a buffer only at its first use, and be short of what the pool keeps free.
+  if (any_failed_with(absl::StatusCode::kResourceExhausted)) device_.TrimBuffers(Duration(0));
 
-  lock.lock();
-  if (was_alone) device_.set_reserved(false);
-  --line.running;
-  --running_;
-  for (auto next = batch.begin(); next != batch.end();) {
-    const auto entry = next++;
-    if (absl::IsResourceExhausted(entry->status) && entry->company != Company::kNone &&
-        !entry->job->delivering) {
-      // A long job that had the device to itself would stop every call for as long as it ran.
-      const bool spare_others = IsLengthy(line) && !was_retry;
-      SetCompany(line, *entry, spare_others ? Company::kShorterJobs : Company::kNone);
-      line.waiting.splice(line.waiting.begin(), batch, entry);
-      continue;
-    }
-    SetCompany(line, *entry, Company::kAny);
-    backlog_seconds_ -= entry->estimated_seconds;
-  }
+  MutexLock lock(mutex_);
+  running_.End(batch.started);
+  for (const Entry& entry : batch.entries) backlog_seconds_ -= entry.cost.seconds;
   if (!on_worker) running_on_caller_.clear();
-  const bool more_to_do = CanStart(line);
-  // A worker takes the next batch itself.
-  if (!on_worker || alone_ > 0 || was_retry) WakeWorkers();
-  lock.unlock();
+  // A worker takes the next batch of its line itself.
+  const bool more_to_do = on_worker && FindStartable(line) != waiting_[line].end();
+  WakeWorkers(on_worker ? std::optional(line) : std::nullopt);
+  lock.Unlock();
 
-  for (Entry& entry : batch) {
+  for (Entry& entry : batch.entries) {
     entry.job->execution.queue_seconds = Duration(started - entry.arrived).count();
   }
-  const auto reply = [ended = std::make_shared<Batch>(std::move(batch))] {
+  const auto reply = [ended = std::make_shared<Entries>(std::move(batch.entries))] {
     for (Entry& entry : *ended) entry.done(std::move(entry.status));
   };
-  if (on_worker && more_to_do) {
+  if (more_to_do) {
     repliers_.Post(reply);
   } else {
     reply();
   }
 }
 
-void JobQueue::Execute(std::span<Entry* const> entries) {
+void JobQueue::Execute(std::span<Entry* const> entries, Reservation& reservation) {
   const Entry& first = *entries.front();
   std::vector<Job*> jobs;
   for (const Entry* entry : entries) jobs.push_back(entry->job);
-  // Free memory that the pool keeps may be what the driver was short of.
-  if (first.company != Company::kAny) device_.TrimBuffers(Duration(0));
+  RunContext context{device_, reservation};
+  if (first.line == kLongLine) context.turns = &long_turns_;
+  if (jobs.size() == 1) context.other_queues = first.other_queues;
   const absl::Status status = CatchExceptions([&] {
-    if (jobs.size() == 1) return RunJobs(jobs, device_, first.helpers);
-    return first.merge.key.empty() ? RunJobs(jobs, device_) : RunMerged(jobs, device_);
+    const bool merged = jobs.size() > 1 && !first.merge.key.empty();
+    return merged ? RunMerged(jobs, context) : RunJobs(jobs, context);
   });
+  if (context.turns != nullptr) context.turns->Leave(&context);
   if (status.ok() || jobs.size() == 1 || first.job->delivering) {
     for (Entry* entry : entries) entry->status = status;
   } else {
     // Halving finds the job at fault, and the others still get their answers.
-    Execute(entries.first(entries.size() / 2));
-    Execute(entries.subspan(entries.size() / 2));
+    Execute(entries.first(entries.size() / 2), reservation);
+    Execute(entries.subspan(entries.size() / 2), reservation);
   }
 }
 
 void JobQueue::DropUnwanted() {
-  Batch dropped;
-  {
-    const std::lock_guard lock(mutex_);
-    for (Line& line : lines_) {
-      for (auto next = line.waiting.begin(); next != line.waiting.end();) {
-        const auto entry = next++;
-        entry->status = entry->job->interrupt();
-        if (entry->status.ok() || entry->company != Company::kAny) continue;
-        backlog_seconds_ -= entry->estimated_seconds;
-        dropped.splice(dropped.end(), line.waiting, entry);
-      }
+  Entries dropped;
+  MutexLock lock(mutex_);
+  for (Entries& waiting : waiting_) {
+    for (auto next = waiting.begin(); next != waiting.end();) {
+      const auto entry = next++;
+      entry->status = entry->job->interrupt();
+      if (entry->status.ok()) continue;
+      backlog_seconds_ -= entry->cost.seconds;
+      TakeFromLine(entry, dropped);
     }
   }
+  // Jobs may have been held back for one that is now gone, or for host memory that is now free.
+  WakeWorkers();
+  lock.Unlock();
   for (Entry& entry : dropped) entry.done(std::move(entry.status));
 }
 
-size_t JobQueue::places(double estimated_seconds) const {
-  return lines_[LineFor(estimated_seconds)].places;
-}
-
 size_t JobQueue::waiting() const {
-  const std::lock_guard lock(mutex_);
-  size_t waiting = 0;
-  for (const Line& line : lines_) waiting += line.waiting.size();
-  return waiting;
+  const MutexLock lock(mutex_);
+  size_t count = 0;
+  for (const Entries& waiting : waiting_) count += waiting.size();
+  return count;
 }
 
 double JobQueue::backlog_seconds() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return backlog_seconds_;
 }
 

@@ -2,28 +2,29 @@
 
 #include <array>
 #include <condition_variable>
-#include <deque>
 #include <list>
-#include <mutex>
 #include <thread>
 
+#include "server/base/mutex.h"
 #include "server/base/thread_pool.h"
-#include "server/opencl/device.h"
 #include "server/scheduler/job.h"
 #include "server/scheduler/merge_rows.h"
+#include "server/scheduler/running_jobs.h"
+#include "server/scheduler/turns.h"
 
 namespace clserve {
 
-// The jobs of one device. Jobs of four lengths wait apart and have their own places to run, so
-// no kind starves another; the device interleaves their commands. Thread-safe.
+// The jobs of one device. A job waits in the line for its length, with no thread, until that line
+// has a place and the job's memory can be reserved. Jobs that fit pass those that do not. The
+// device interleaves the commands of the jobs that run. Thread-safe.
 class JobQueue {
  public:
   struct Ticket {
     Job* job;
     std::function<void(absl::Status)> done;
-    double estimated_seconds = 0;
-    // Other devices that the job may use.
-    std::vector<Device*> helpers;
+    JobCost cost;
+    // The queues of other devices that may take a part of the job.
+    std::vector<JobQueue*> other_queues;
   };
 
   // All queues share `running_on_caller`, so that at most one of the callers' threads is held up.
@@ -33,63 +34,65 @@ class JobQueue {
 
   Device& device() const { return device_; }
 
-  // Calls `done` once, from any thread. A short job that finds its line idle runs before this
-  // returns, since waking a worker would take as long as the job.
+  // Calls `done` once, from any thread. A tiny or short job that finds its line idle runs before
+  // this returns, since waking a worker would take as long as the job.
   void Submit(Ticket ticket);
   // Fails the waiting jobs that nobody wants any more.
   void DropUnwanted();
 
-  // How many jobs of this length run at once.
-  size_t places(double estimated_seconds) const;
   size_t waiting() const;
   // The estimates of all jobs that wait or run.
   double backlog_seconds() const;
 
  private:
-  // What may run beside a job. Each time it runs out of memory, it is tried again with less.
-  enum class Company { kAny, kShorterJobs, kNone };
-
-  struct Entry : Ticket {
+  struct Entry : RunningJobs::Candidate {
+    Job* job;
+    std::function<void(absl::Status)> done;
+    std::vector<JobQueue*> other_queues;
     MergeTerms merge;
     Clock::time_point arrived;
-    Company company = Company::kAny;
+    // It has had a place but no memory, so later jobs must not keep it waiting for ever.
+    bool starved = false;
     absl::Status status;
   };
-  using Batch = std::list<Entry>;
+  using Entries = std::list<Entry>;
 
-  // The jobs of one kind.
-  struct Line {
-    size_t places = 0;
-    size_t running = 0;
-    // Jobs that wait or run with Company::kShorterJobs. The line has one place meanwhile.
-    size_t exclusive = 0;
-    Batch waiting;
-    std::condition_variable startable;
+  // Jobs that run together, in one place of their line and under one reservation.
+  struct Batch {
+    Entries entries;
+    RunningJobs::Position started;
   };
 
-  void SetCompany(Line& line, Entry& entry, Company company);
-  bool CanStart(const Line& line) const;
-  // Medium or long.
-  bool IsLengthy(const Line& line) const;
-  bool LengthyJobRuns() const;
-  // The first waiting job, and those that can run with it.
-  Batch TakeBatch(Line& line);
-  void Work(Line& line);
-  // Takes one of the line's places, and runs the batch with `lock` released.
-  void RunBatch(Line& line, Batch batch, std::unique_lock<std::mutex> lock, bool on_worker);
-  void Execute(std::span<Entry* const> entries);
-  void WakeWorkers();
+  // The first job of the line that may start now, or the end.
+  Entries::iterator FindStartable(Line line) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // The starved job that came first, or null.
+  const Entry* OldestStarved() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Starts the first job that may start, with those that can run with it.
+  std::optional<Batch> TryStartBatch(Line line) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Moves a job from its line to the end of `target`.
+  void TakeFromLine(Entries::iterator entry, Entries& target) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Wakes a worker of each line where a job may start, except for the line `awake`.
+  void WakeWorkers(std::optional<Line> awake = {}) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  void Work(Line line) ABSL_LOCKS_EXCLUDED(mutex_);
+  // Runs the batch, gives up its place and its memory, and replies.
+  void RunBatch(Batch batch, bool on_worker) ABSL_LOCKS_EXCLUDED(mutex_);
+  // Sets the status of each entry.
+  void Execute(std::span<Entry* const> entries, Reservation& reservation);
 
   Device& device_;
   const size_t max_waiting_;
   std::atomic_flag& running_on_caller_;
-  mutable std::mutex mutex_;
-  std::array<Line, 4> lines_;
-  // Jobs that wait or run with Company::kNone. Once the lengthy ones have ended, no other starts.
-  size_t alone_ = 0;
-  size_t running_ = 0;
-  double backlog_seconds_ = 0;
-  bool stopping_ = false;
+  Turns long_turns_;
+
+  mutable Mutex mutex_;
+  std::array<Entries, kLines.size()> waiting_ ABSL_GUARDED_BY(mutex_);
+  std::array<std::condition_variable, kLines.size()> startable_;
+  RunningJobs running_ ABSL_GUARDED_BY(mutex_);
+  size_t starved_count_ ABSL_GUARDED_BY(mutex_) = 0;
+  double backlog_seconds_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+
   // A reply costs as much as a tiny job, so a worker with more to do hands its replies over.
   ThreadPool repliers_{8};
   std::vector<std::jthread> workers_;

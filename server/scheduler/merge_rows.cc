@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "server/opencl/device.h"
+#include "server/scheduler/job_cost.h"
 #include "server/scheduler/run_job.h"
-#include "server/scheduler/split_rows.h"
 
 namespace clserve {
 namespace {
@@ -42,9 +41,16 @@ MergeTerms MergeTermsOf(const Job& job) {
   return terms.bytes <= kMaxMergedBytes / 2 ? terms : MergeTerms{};
 }
 
-absl::Status RunMerged(std::span<Job* const> jobs, Device& device) {
-  ASSIGN_OR_RETURN(const Tensor input, StackInputs(jobs, device));
-  Job merged{.steps = {{jobs[0]->steps[0].operation, {Value::Borrowing(input)}}}};
+absl::Status RunMerged(std::span<Job* const> jobs, const RunContext& context) {
+  const OperationPtr& operation = jobs[0]->steps[0].operation;
+  ASSIGN_OR_RETURN(const Tensor stacked, StackInputs(jobs, context.device));
+  const ValuePtr input = Value::Borrowing(stacked);
+  ASSIGN_OR_RETURN(const MemoryNeed need,
+                   PlanRows(*operation, {&input, 1}, stacked.spec.shape[0], context.device));
+  if (!context.reservation.TryCover(need, context.device.reservations().limit())) {
+    return absl::ResourceExhaustedError("there is no room to run these jobs as one");
+  }
+  Job merged{.steps = {{operation, {input}}}};
   for (size_t i = 0; i < jobs[0]->results.size(); ++i) {
     size_t bytes = 0;
     for (const Job* job : jobs) bytes += job->results[i].target->size();
@@ -55,7 +61,7 @@ absl::Status RunMerged(std::span<Job* const> jobs, Device& device) {
         std::any_of(jobs.begin(), jobs.end(), [](const Job* job) { return job->interrupt().ok(); });
     return wanted ? absl::OkStatus() : jobs[0]->interrupt();
   };
-  RETURN_IF_ERROR(RunJobs(std::array{&merged}, device));
+  RETURN_IF_ERROR(RunJobs(std::array{&merged}, context));
 
   for (size_t i = 0; i < merged.results.size(); ++i) {
     const std::byte* next = merged.results[i].target->data();

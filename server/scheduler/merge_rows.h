@@ -4,6 +4,7 @@
 #include <string>
 
 #include "server/scheduler/job.h"
+#include "server/scheduler/run_context.h"
 
 namespace clserve {
 
@@ -19,7 +20,7 @@ struct MergeTerms {
 MergeTerms MergeTermsOf(const Job& job);
 
 // Runs jobs with equal keys in one pass, for as long as any of them is wanted. An error may be the
-// fault of just one.
-absl::Status RunMerged(std::span<Job* const> jobs, Device& device);
+// fault of just one, or mean that the reservation could not grow to hold them all.
+absl::Status RunMerged(std::span<Job* const> jobs, const RunContext& context);
 
 }  // namespace clserve

@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "server/opencl/device.h"
 #include "server/scheduler/split_rows.h"
+#include "server/scheduler/turns.h"
 
 namespace clserve {
 namespace {
@@ -47,9 +47,12 @@ struct Delivery {
 };
 
 // Queues the steps and keeps the results that have no target. The others go on `deliveries`.
-absl::Status QueueJob(Job& job, CommandQueue& queue, std::span<Device* const> helpers,
+absl::Status QueueJob(Job& job, CommandQueue& queue, const RunContext& context,
                       std::vector<Delivery>& deliveries) {
-  queue.set_interrupt(job.interrupt);
+  queue.set_between_tiles([&job, &context] {
+    if (context.turns != nullptr) context.turns->AwaitNext(&context);
+    return job.interrupt();
+  });
   job.execution.device = queue.facts().id;
   LiveOutputs outputs(job);
   for (int position = 0; position < std::ssize(job.steps); ++position) {
@@ -61,7 +64,7 @@ absl::Status QueueJob(Job& job, CommandQueue& queue, std::span<Device* const> he
       inputs.push_back(value != nullptr ? *value : outputs.Use(std::get<OutputRef>(input)));
     }
     absl::StatusOr<Outcome> outcome =
-        RunSplittingRows(job, *step.operation, inputs, queue, helpers);
+        RunSplittingRows(job, *step.operation, inputs, queue, context);
     RETURN_IF_ERROR(InStep(position, job.steps.size(), outcome.status()));
     step.details = std::move(outcome->details);
     outputs.Add(position, std::move(outcome->outputs));
@@ -79,10 +82,11 @@ absl::Status QueueJob(Job& job, CommandQueue& queue, std::span<Device* const> he
 
 }  // namespace
 
-absl::Status RunJobs(std::span<Job* const> jobs, Device& device, std::span<Device* const> helpers) {
-  ASSIGN_OR_RETURN(const Device::QueueLoan queue, device.BorrowQueue());
+absl::Status RunJobs(std::span<Job* const> jobs, const RunContext& context) {
+  ASSIGN_OR_RETURN(const Device::QueueLoan queue, context.device.BorrowQueue());
+  queue->set_reservation(&context.reservation);
   std::vector<Delivery> deliveries;
-  for (Job* job : jobs) RETURN_IF_ERROR(QueueJob(*job, *queue, helpers, deliveries));
+  for (Job* job : jobs) RETURN_IF_ERROR(QueueJob(*job, *queue, context, deliveries));
   for (Job* job : jobs) job->delivering = true;
   for (const auto& [value, target] : deliveries)
     RETURN_IF_ERROR(value->ReadInto(*queue, 0, target));

@@ -35,27 +35,26 @@ absl::StatusOr<std::vector<JobQueue*>> Scheduler::Allowed(absl::string_view sele
 }
 
 absl::StatusOr<JobQueue*> Scheduler::Place(JobQueue::Ticket& ticket) const {
-  ASSIGN_OR_RETURN(const std::vector<JobQueue*> allowed, Allowed(ticket.job->device_selector));
+  ASSIGN_OR_RETURN(std::vector<JobQueue*> allowed, Allowed(ticket.job->device_selector));
   absl::Status refusal;
   JobQueue* best = nullptr;
   double best_finish = 0;
   for (JobQueue* queue : allowed) {
-    const absl::StatusOr<JobCost> cost = PlanJob(*ticket.job, queue->device());
+    absl::StatusOr<JobCost> cost = PlanJob(*ticket.job, queue->device());
     if (!cost.ok()) {
       refusal = cost.status();
       continue;
     }
-    ticket.helpers.push_back(&queue->device());
-    const double seconds = cost->seconds;
-    const double finish = queue->backlog_seconds() + seconds;
+    const double finish = cost->seconds + (allowed.size() > 1 ? queue->backlog_seconds() : 0);
     if (best == nullptr || finish < best_finish) {
       best = queue;
       best_finish = finish;
-      ticket.estimated_seconds = seconds;
+      ticket.cost = *std::move(cost);
     }
   }
   if (best == nullptr) return refusal;
-  std::erase(ticket.helpers, &best->device());
+  std::erase(allowed, best);
+  ticket.other_queues = std::move(allowed);
   return best;
 }
 

@@ -8,7 +8,8 @@
 
 namespace clserve {
 
-// Admits jobs and gives each to the device that should finish it first. Thread-safe.
+// Plans each job on every device that it may use, refuses it if it can fit none, and else gives it
+// to the queue of the device that should finish it first. Thread-safe.
 class Scheduler {
  public:
   Scheduler(std::span<const std::unique_ptr<Device>> devices, size_t max_waiting);
@@ -26,9 +27,9 @@ class Scheduler {
   std::span<const std::unique_ptr<JobQueue>> queues() const { return queues_; }
 
  private:
-  // Not empty.
+  // The queues of the devices that `selector` picks. Fails if there are none.
   absl::StatusOr<std::vector<JobQueue*>> Allowed(absl::string_view selector) const;
-  // Fills in the rest of `ticket`.
+  // Chooses the job's queue, and fills in the ticket's cost and other queues.
   absl::StatusOr<JobQueue*> Place(JobQueue::Ticket& ticket) const;
 
   std::atomic_flag running_on_caller_;

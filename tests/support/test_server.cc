@@ -53,7 +53,7 @@ ServerOptions TestOptions() {
   return {.listen = "127.0.0.1:0",
           .metrics_listen = "",
           .devices = DevicesFromEnvironment(),
-          .device = {.poison_buffers = true},
+          .device = {.poison_buffers = true, .enforce_plans = true},
           .data_dir = shared_state.scratch / std::to_string(servers++),
           .drain_timeout = std::chrono::seconds(10),
           .warm_up = false};
@@ -72,13 +72,20 @@ std::vector<KernelVariant> KernelVariants(bool with_tensor_cores) {
   const bool is_cpu = device.kind.type == "cpu";
   std::vector<KernelVariant> variants;
   if (!absl::StrContains(device.name, "Oclgrind")) {
-    variants.push_back({is_cpu ? "cpu" : "native", {.poison_buffers = true}});
-  }
-  variants.push_back({"gpu", {.shape = LaunchShape::kGpu, .poison_buffers = true}});
-  if (with_tensor_cores && is_cpu) {
     variants.push_back(
-        {"emulated_tensor_cores",
-         {.shape = LaunchShape::kGpu, .emulate_tensor_cores = true, .poison_buffers = true}});
+        {is_cpu ? "cpu" : "native", {.poison_buffers = true, .enforce_plans = true}});
+  }
+  variants.push_back({"gpu",
+                      {.shape = LaunchShape::kGpu,
+                       .poison_buffers = true,
+                       .enforce_plans = true,
+                       .copy_as_gpu = true}});
+  if (with_tensor_cores && is_cpu) {
+    variants.push_back({"emulated_tensor_cores",
+                        {.shape = LaunchShape::kGpu,
+                         .emulate_tensor_cores = true,
+                         .poison_buffers = true,
+                         .enforce_plans = true}});
   }
   return variants;
 }

@@ -13,7 +13,8 @@ namespace clserve {
 class Server;
 
 // Options for a server on free loopback ports, with a data directory of its own, whose new
-// buffers are poisoned. CLSERVE_DEVICES picks its devices, as it does for clserved.
+// buffers are poisoned and whose jobs must keep to their plans. CLSERVE_DEVICES picks its devices,
+// as it does for clserved.
 ServerOptions TestOptions();
 
 // A real server in this process, and a client of it. Aborts if it cannot start.

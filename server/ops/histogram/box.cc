@@ -13,6 +13,14 @@ constexpr int64_t kBoxElementsPerCore = int64_t{1} << 23;
 constexpr size_t kMinStreamedElements = 16;
 constexpr size_t kMaxStreamedBytes = 256 * kMiB;
 
+// The elements of each box if the input is too large to be copied to the device whole, else 0.
+size_t StreamedElements(const DeviceFacts& facts, const TensorSpec& input, size_t output_bytes) {
+  const size_t room = facts.budget_bytes - output_bytes;
+  if (input.bytes() <= std::min(facts.max_buffer_bytes, room / 2)) return 0;
+  const size_t bytes = std::min({facts.max_buffer_bytes, room / 8, kMaxStreamedBytes});
+  return std::bit_floor(std::max(bytes / SizeOf(input.dtype), kMinStreamedElements));
+}
+
 }  // namespace
 
 Box Box::Of(const Shape& shape, const std::vector<int>& per_axis) {
@@ -50,16 +58,23 @@ absl::StatusOr<BoxReader> BoxReader::Create(CommandQueue& queue, const ValuePtr&
   reader.max_elements_ = facts.is_cpu
                              ? std::min(kBoxElementsPerCore * facts.compute_units, kMaxBoxElements)
                              : kMaxBoxElements;
-  const size_t room = facts.budget_bytes - output_bytes;
-  if (spec.bytes() <= std::min(facts.max_buffer_bytes, room / 2) || input->IsOn(queue.device())) {
+  const size_t streamed = StreamedElements(facts, spec, output_bytes);
+  // A large input that is on the device anyway is read in place, if the job may hold it there.
+  if (streamed == 0 || (input->IsOn(queue.device()) &&
+                        (!input->IsKept() || queue.TryHold(input.get(), spec.bytes())))) {
     ASSIGN_OR_RETURN(reader.resident_, input->On(queue));
   } else {
-    const size_t bytes = std::min({facts.max_buffer_bytes, room / 8, kMaxStreamedBytes});
-    reader.max_elements_ = std::min<int64_t>(
-        reader.max_elements_,
-        std::bit_floor(std::max(bytes / SizeOf(spec.dtype), kMinStreamedElements)));
+    reader.max_elements_ = std::min<int64_t>(reader.max_elements_, streamed);
   }
   return reader;
+}
+
+void BoxReader::PlanMemory(const DeviceFacts& facts, const StepInput& input, size_t output_bytes,
+                           MemoryNeed& need) {
+  const size_t streamed = StreamedElements(facts, input.spec, output_bytes);
+  if (streamed == 0) input.AddWholeTo(need);
+  // One box is copied while the two before it are in flight.
+  need.device_bytes += 3 * streamed * SizeOf(input.spec.dtype);
 }
 
 absl::Status BoxReader::ForEach(const Box& whole, BoxVisitor visit) const {

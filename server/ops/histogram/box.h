@@ -6,7 +6,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/functional/function_ref.h"
-#include "server/values/value.h"
+#include "server/ops/operation.h"
 
 namespace clserve::histogram {
 
@@ -40,6 +40,10 @@ class BoxReader {
   // The outputs already take `output_bytes` of the device's budget.
   static absl::StatusOr<BoxReader> Create(CommandQueue& queue, const ValuePtr& input,
                                           size_t output_bytes);
+
+  // Adds to `need` what a reader made with the same arguments holds.
+  static void PlanMemory(const DeviceFacts& facts, const StepInput& input, size_t output_bytes,
+                         MemoryNeed& need);
 
   // Whether ForEach leaves `box` in one piece.
   bool TakesWhole(const Box& box) const { return box.elements() <= max_elements_; }

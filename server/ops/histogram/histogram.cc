@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <random>
 #include <utility>
 
@@ -103,9 +104,18 @@ class HistogramOperation final : public Operation {
 
   absl::StatusOr<MemoryNeed> PlanMemory(const Device& device, std::span<const StepInput> inputs,
                                         std::span<const StepOutput> /*outputs*/) const override {
-    RETURN_IF_ERROR(CheckFitsOneBuffer(counts_, device.facts()));
-    MemoryNeed need{.device_bytes = counts_.bytes() + uncounted_.bytes(), .is_rough = true};
-    if (input_.bytes() <= device.facts().budget_bytes / 2) inputs[0].AddWholeTo(need);
+    const DeviceFacts& facts = device.facts();
+    RETURN_IF_ERROR(CheckFitsOneBuffer(counts_, facts));
+    const int64_t bins = BinCount(binning_);
+    MemoryNeed need{.device_bytes = counts_.bytes() + uncounted_.bytes() +
+                                    MostScratchBytes(facts, input_, bins, histograms_)};
+    if (!std::holds_alternative<IntegerBins>(binning_)) {
+      need.device_bytes += std::bit_ceil<size_t>(bins) * sizeof(double);
+    }
+    BoxReader::PlanMemory(facts, inputs[0], counts_.bytes(), need);
+    // Only the counts are certain to be needed, so the other bounds are no reason to refuse.
+    const size_t total = need.TotalDeviceBytes();
+    need.device_bytes -= total - std::min(total, facts.budget_bytes);
     return need;
   }
 

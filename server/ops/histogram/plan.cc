@@ -362,6 +362,21 @@ Divisor DivisorOf(uint32_t value) {
           shift};
 }
 
+size_t MostScratchBytes(const DeviceFacts& facts, const TensorSpec& input, int64_t bins,
+                        int64_t histograms) {
+  // A signal for each tile, or a pair of extremes for each work-group.
+  const size_t groups = TuningFor(facts).groups_per_unit * facts.compute_units;
+  const size_t words = (histograms + 2 * groups) * sizeof(uint64_t);
+  const int64_t values = SizeOf(input.dtype) <= 2 ? int64_t{1} << (8 * SizeOf(input.dtype)) : 0;
+  const int64_t pitch = std::max(bins + kUncountedSlots, values) | 1;
+  if (facts.shape == LaunchShape::kGpu || pitch <= CountersIn(facts.local_bytes)) return words;
+  // As in SuitsGlobalMemory, and a spare counter for each work-group.
+  const size_t counters =
+      std::max(2 * histograms * pitch, 2 * input.elements() / kElementsPerCounter);
+  return words + std::min(counters * sizeof(uint32_t), facts.budget_bytes / kGlobalCountersShare) +
+         (histograms + 8 * groups) * kSpareCounters * sizeof(uint32_t);
+}
+
 Plan PlanCount(const DeviceFacts& facts, DataType type, const Rule& rule, const Box& box) {
   return Planner(facts, type, rule, box).Make();
 }

@@ -42,6 +42,10 @@ struct Plan {
   size_t signals;
 };
 
+// A bound on the signals and global counters of any box of `input`, and on what FindExtremes needs.
+size_t MostScratchBytes(const DeviceFacts& facts, const TensorSpec& input, int64_t bins,
+                        int64_t histograms);
+
 Plan PlanCount(const DeviceFacts& facts, DataType type, const Rule& rule, const Box& box);
 
 }  // namespace clserve::histogram

@@ -1,4 +1,4 @@
-// Lanes, the buffer pool, and values that move between devices and the host.
+// Command queues, the buffer pool, and values that move between devices and the host.
 #include <future>
 #include <thread>
 
@@ -12,8 +12,12 @@ ValuePtr KeepPattern(CommandQueue& queue, int64_t size, uint32_t seed) {
   return Value::Borrowing(PatternTensor(size, seed))->Keep(queue).value();
 }
 
-TEST(LaneTest, CopiesOfAnySizeArriveInOrder) {
-  const TestDevices machine(64 * kMiB);
+// The parameter is DeviceOptions::copy_as_gpu.
+using CommandQueueTest = testing::TestWithParam<bool>;
+INSTANTIATE_TEST_SUITE_P(, CommandQueueTest, testing::Bool());
+
+TEST_P(CommandQueueTest, CopiesOfAnySizeArriveInOrder) {
+  const TestDevices machine(64 * kMiB, 0, 1, {.copy_as_gpu = GetParam()});
   const Device::QueueLoan queue = machine.Borrow();
   std::mt19937 random(1);
   std::string model(24 * kMiB, '\0');
@@ -38,13 +42,101 @@ TEST(LaneTest, CopiesOfAnySizeArriveInOrder) {
   for (const auto& [read, expected] : reads) EXPECT_TRUE(read.view() == expected);
 }
 
-TEST(LaneTest, LaterCommandsWaitForAWriteThatWentAhead) {
-  const TestDevices machine(64 * kMiB);
+TEST_P(CommandQueueTest, LaterCommandsWaitForAWriteThatWentAhead) {
+  const TestDevices machine(64 * kMiB, 0, 1, {.poison_buffers = true, .copy_as_gpu = GetParam()});
   const Device::QueueLoan queue = machine.Borrow();
   const Bytes data = Pattern(20 * kMiB, 1);
   ASSERT_OK_AND_ASSIGN(const Buffer buffer, queue->Allocate(data.size()));
   ASSERT_OK(queue->Write(data, buffer, 0, CommandQueue::Order::kAhead));
   EXPECT_TRUE(Holds(*Value::OnDevice({DataType::kUint8, {20 * kMiB}}, buffer), *queue, data));
+}
+
+TEST_P(CommandQueueTest, PinnedMemoryIsCopiedBothWays) {
+  const TestDevices machine(64 * kMiB, 0, 1, {.copy_as_gpu = GetParam()});
+  const Device::QueueLoan queue = machine.Borrow();
+  ASSERT_OK_AND_ASSIGN(const Bytes source, queue->device().Pin(Pattern(3 * kMiB, 1)));
+  ASSERT_OK_AND_ASSIGN(const Bytes target, queue->device().Pin(Pattern(3 * kMiB, 2)));
+  ASSERT_OK_AND_ASSIGN(const Buffer buffer, queue->Allocate(source.size()));
+  ASSERT_OK(queue->Write(source, buffer, 0, CommandQueue::Order::kAhead));
+  ASSERT_OK(queue->Read(buffer, 0, target));
+  ASSERT_OK(queue->Finish());
+  EXPECT_TRUE(source.view() == target.view());
+}
+
+TEST_P(CommandQueueTest, PoisoningABufferWaitsForNothing) {
+  int waits = 0;
+  const auto count_waits = [&](DriverCall call) {
+    waits += call == DriverCall::kWait ? 1 : 0;
+    return absl::OkStatus();
+  };
+  const TestDevices machine(
+      kMiB, 0, 1, {.poison_buffers = true, .copy_as_gpu = GetParam(), .inject_fault = count_waits});
+  const Device::QueueLoan queue = machine.Borrow();
+  ASSERT_OK_AND_ASSIGN(const Buffer buffer, queue->Allocate(8));
+  EXPECT_EQ(waits, 0);
+  EXPECT_THAT(queue->Fetch<uint32_t>(buffer, 2).value(), testing::Each(0x7badc0de));
+}
+
+// A buffer of rank kOptional.
+struct OptionalBuffer final : Evictable {
+  void Evict(CommandQueue& /*queue*/) override { buffer = Buffer(); }
+  EvictionRank rank() const override { return EvictionRank::kOptional; }
+  size_t IdleBytes(const Device& /*device*/) const override { return buffer.size(); }
+
+  Buffer buffer;
+};
+
+// A device of 8 MiB that holds a value of 3 MiB and, used more recently, an optional 3 MiB.
+class EvictionTest : public testing::Test {
+ protected:
+  EvictionTest() {
+    optional_->buffer = queue_->Allocate(3 * kMiB).value();
+    RegisterEvictable(device_, optional_);
+  }
+
+  bool Gets(size_t bytes, std::optional<EvictionRank> max_rank) {
+    return static_cast<bool>(queue_->TryAllocate(bytes, max_rank).value());
+  }
+
+  const TestDevices machine_{8 * kMiB};
+  Device& device_ = *machine_.devices[0];
+  const Device::QueueLoan queue_ = machine_.Borrow();
+  const ValuePtr value_ = KeepPattern(*queue_, 3 * kMiB, 0);
+  const std::shared_ptr<OptionalBuffer> optional_ = std::make_shared<OptionalBuffer>();
+};
+
+TEST_F(EvictionTest, ALowerRankGoesFirstThoughItIsNewer) {
+  ASSERT_OK(queue_->Allocate(4 * kMiB));
+  EXPECT_FALSE(optional_->buffer);
+  EXPECT_TRUE(value_->IsOn(device_));
+}
+
+TEST_F(EvictionTest, AnOptionalAllocationEvictsNoMoreThanItMayAndNothingInVain) {
+  EXPECT_EQ(queue_->SpareBytes(std::nullopt), 2 * kMiB);
+  EXPECT_EQ(queue_->SpareBytes(EvictionRank::kOptional), 5 * kMiB);
+  EXPECT_EQ(queue_->SpareBytes(EvictionRank::kOrdinary), 7 * kMiB);
+  EXPECT_TRUE(Gets(2 * kMiB, std::nullopt));
+  EXPECT_FALSE(Gets(3 * kMiB, std::nullopt));
+  EXPECT_FALSE(Gets(6 * kMiB, EvictionRank::kOptional));
+  EXPECT_TRUE(optional_->buffer);
+  EXPECT_TRUE(Gets(5 * kMiB, EvictionRank::kOptional));
+  EXPECT_TRUE(value_->IsOn(device_));
+  EXPECT_TRUE(Gets(6 * kMiB, EvictionRank::kOrdinary));
+  EXPECT_FALSE(value_->IsOn(device_));
+}
+
+TEST_F(EvictionTest, AnOptionalAllocationLeavesWhatJobsHaveReservedAndIsReservedItself) {
+  const auto other_job = device_.reservations().TryReserve({.device_bytes = 2 * kMiB});
+  const auto this_job = device_.reservations().TryReserve({});
+  queue_->set_reservation(this_job.get());
+  EXPECT_FALSE(Gets(kMiB, std::nullopt));
+  EXPECT_FALSE(Gets(6 * kMiB, EvictionRank::kOrdinary));
+  EXPECT_TRUE(Gets(3 * kMiB, EvictionRank::kOptional));
+  EXPECT_EQ(this_job->need().device_bytes, 3 * kMiB);
+  EXPECT_FALSE(queue_->TryHold(value_.get(), 3 * kMiB));
+  EXPECT_TRUE(queue_->TryHold(value_.get(), 2 * kMiB));
+  EXPECT_TRUE(queue_->TryHold(value_.get(), 2 * kMiB));
+  queue_->set_reservation(nullptr);
 }
 
 TEST(BufferPoolTest, MixedSizesLeaveRoomForLargeValuesAndThenAllocateNothing) {
@@ -90,14 +182,15 @@ TEST(ValueTest, TheLeastRecentlyUsedIdleValueMovesToTheHostAndComesBack) {
   for (uint32_t i = 0; i < 5; ++i) EXPECT_TRUE(Holds(*values[i], *queue, Pattern(kMiB, i)));
 }
 
-TEST(ValueTest, AReservedDeviceOutwaitsATransfer) {
+TEST(ValueTest, AJobWithAReservationOutwaitsATransfer) {
   const TestDevices machine(2 * kMiB);
   const Device::QueueLoan queue = machine.Borrow();
   const ValuePtr value = KeepPattern(*queue, 2 * kMiB, 0);
   Device::QueueLoan transfer = machine.Borrow();
   ASSERT_OK(value->ReadInto(*transfer, 0, Bytes::Allocate(1)));
   EXPECT_TRUE(FailsWith(queue->Allocate(kMiB), absl::StatusCode::kResourceExhausted));
-  machine.devices[0]->set_reserved(true);
+  const auto reservation = machine.devices[0]->reservations().TryReserve({.device_bytes = kMiB});
+  queue->set_reservation(reservation.get());
   const std::jthread ending([&] { transfer.reset(); });
   EXPECT_OK(queue->Allocate(kMiB));
 }

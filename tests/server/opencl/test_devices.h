@@ -10,12 +10,13 @@ namespace clserve {
 
 // `count` devices with small budgets. A machine with fewer opens one of its own again.
 struct TestDevices {
-  explicit TestDevices(size_t device_bytes, size_t host_bytes = 256 * kMiB, int count = 1)
+  explicit TestDevices(size_t device_bytes, size_t host_bytes = 256 * kMiB, int count = 1,
+                       const DeviceOptions& options = {})
       : host("the host", host_bytes) {
     for (int i = 0; i < count; ++i) {
       const std::vector<FoundDevice> found = SelectDevices("").value();
 
-      devices.push_back(Device::Open(found[i % found.size()], device_bytes, {}, host).value());
+      devices.push_back(Device::Open(found[i % found.size()], device_bytes, options, host).value());
     }
   }
 

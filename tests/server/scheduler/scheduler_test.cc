@@ -12,6 +12,7 @@ namespace clserve {
 namespace {
 
 constexpr double kShort = 1e-3;
+constexpr double kMedium = 0.1;
 constexpr double kLong = 1;
 
 // Returns its input, after `before` has had its say.
@@ -19,6 +20,12 @@ struct Echo final : Operation {
   std::vector<TensorSpec> OutputSpecs() const override { return {spec}; }
   double ExtraSeconds(const DeviceFacts& /*facts*/) const override { return seconds; }
   std::string RowwiseKey() const override { return key; }
+  absl::StatusOr<MemoryNeed> PlanMemory(const Device& device, std::span<const StepInput> inputs,
+                                        std::span<const StepOutput> outputs) const override {
+    ASSIGN_OR_RETURN(MemoryNeed need, Operation::PlanMemory(device, inputs, outputs));
+    need.Add(extra);
+    return need;
+  }
   absl::StatusOr<Outcome> Run(CommandQueue& queue,
                               std::span<const ValuePtr> inputs) const override {
     ASSIGN_OR_RETURN(const Buffer buffer, inputs[0]->On(queue));
@@ -29,6 +36,7 @@ struct Echo final : Operation {
   TensorSpec spec;
   double seconds = 0;
   std::string key;
+  MemoryNeed extra;
   std::function<absl::Status(CommandQueue&, const Buffer&)> before;
 };
 
@@ -36,6 +44,7 @@ class SchedulerTest : public testing::Test {
  protected:
   struct Submitted {
     absl::Status Wait() const { return ended.get(); }
+    bool HasEnded() const { return ended.wait_for(Duration(0)) == std::future_status::ready; }
     bool Echoed() const { return Wait().ok() && job.results[0].target->view() == input.view(); }
 
     Bytes input;
@@ -46,23 +55,25 @@ class SchedulerTest : public testing::Test {
   };
 
   void Start(int devices = 1, size_t max_waiting = 32) {
-    machine_.emplace(4 * kMiB, 256 * kMiB, devices);
+    machine_.emplace(4 * kMiB, 256 * kMiB, devices, DeviceOptions{.enforce_plans = true});
     scheduler_.emplace(machine_->devices, max_waiting);
   }
 
   ~SchedulerTest() override {
     gate_.Open();
+    for (Submitted& submitted : submitted_) submitted.cancelled = true;
     for (const Submitted& submitted : submitted_) submitted.Wait().IgnoreError();
   }
 
   Submitted& Submit(double seconds, decltype(Echo::before) before = nullptr, int64_t rows = 7,
-                    std::string key = "") {
+                    std::string key = "", MemoryNeed extra = {}) {
     Submitted& submitted = submitted_.emplace_back();
     const Tensor input = PatternTensor(rows, submitted_.size());
     auto echo = std::make_shared<Echo>();
     echo->spec = input.spec;
     echo->seconds = seconds;
     echo->key = std::move(key);
+    echo->extra = std::move(extra);
     echo->before = std::move(before);
     submitted.input = input.data;
     submitted.job = {.steps = {{echo, {Value::Borrowing(input)}}},
@@ -76,6 +87,32 @@ class SchedulerTest : public testing::Test {
     return submitted;
   }
 
+  // A job that plans `need` besides its input and output.
+  Submitted& SubmitNeeding(double seconds, MemoryNeed need,
+                           decltype(Echo::before) before = nullptr) {
+    return Submit(seconds, std::move(before), 7, "", std::move(need));
+  }
+
+  // The same, returning once it has started. It runs tile after tile until it is cancelled.
+  Submitted& StartEndless(double seconds, MemoryNeed need = {}) {
+    const auto started = std::make_shared<std::atomic<bool>>(false);
+    Submitted& endless = SubmitNeeding(
+        seconds, std::move(need), [started](CommandQueue& queue, const Buffer&) -> absl::Status {
+          for (*started = true;; std::this_thread::sleep_for(std::chrono::milliseconds(1))) {
+            RETURN_IF_ERROR(queue.EndTile());
+          }
+        });
+    EXPECT_TRUE(Eventually([&] { return started->load(); }));
+    return endless;
+  }
+
+  static void Cancel(Submitted& submitted) {
+    submitted.cancelled = true;
+    EXPECT_TRUE(absl::IsCancelled(submitted.Wait()));
+  }
+
+  size_t Waiting(int device = 0) const { return scheduler_->queues()[device]->waiting(); }
+
   // Makes a job wait until the gate opens.
   decltype(Echo::before) PassGate() {
     gate_.Close();
@@ -87,8 +124,7 @@ class SchedulerTest : public testing::Test {
 
   // Takes every place for jobs of this length until the gate opens.
   void Occupy(double seconds) {
-    const JobQueue& queue = *scheduler_->queues()[0];
-    const int places = static_cast<int>(queue.places(seconds));
+    const int places = static_cast<int>(kLineRules[LineFor(seconds)].places);
     for (int i = 0; i < places; ++i) {
       // The first may run on the thread that submits it.
       occupiers_.emplace_back([this, seconds] { Submit(seconds, PassGate()); });
@@ -179,7 +215,18 @@ TEST_F(SchedulerTest, ABadOrCancelledJobDoesNotTouchThoseMergedWithIt) {
   for (const int i : {1, 2, 3, 5, 6}) EXPECT_TRUE(jobs[i]->Echoed()) << i;
 }
 
-TEST_F(SchedulerTest, WaitingTinyJobsRunTogetherAndFailOneByOne) {
+TEST_F(SchedulerTest, WaitingTinyJobsRunTogether) {
+  Start();
+  Occupy(0);
+  const Submitted* jobs[] = {&Submit(0), &Submit(0), &Submit(0)};
+  gate_.Open();
+  for (const Submitted* submitted : jobs) {
+    EXPECT_TRUE(submitted->Echoed());
+    EXPECT_EQ(submitted->job.execution.batch_size, 3);
+  }
+}
+
+TEST_F(SchedulerTest, TinyJobsThatRunTogetherFailOneByOne) {
   Start();
   Occupy(0);
   const auto refuse = [](CommandQueue&, const Buffer&) { return Invalid("bad"); };
@@ -210,73 +257,152 @@ TEST_F(SchedulerTest, AJobThatOverwritesItsInputNeverReadsItsOwnResult) {
   EXPECT_EQ(*reinterpret_cast<const uint32_t*>(in_place.input.data()), seen.at(0) + 1);
 }
 
-TEST_F(SchedulerTest, AJobThatLacksMemoryBesideOthersRunsAgainAlone) {
+TEST_F(SchedulerTest, JobsThatFitOnlyAloneEachRunOnce) {
   Start();
-  gate_.Close();
-  std::atomic<int> attempts = 0;
-  const auto take_most = [&](CommandQueue& queue, const Buffer&) -> absl::Status {
-    const absl::StatusOr<Buffer> workspace = queue.Allocate(3 * kMiB);
-    ++attempts;
-    if (workspace.ok()) gate_.Pass();
-    return workspace.status();
+  std::atomic<int> runs = 0;
+  const auto take_most = [&](CommandQueue& queue, const Buffer&) {
+    ++runs;
+    return queue.Allocate(3 * kMiB).status();
   };
-  const Submitted& first = Submit(kLong, take_most);
-  const Submitted& second = Submit(kLong, take_most);
-  ASSERT_TRUE(Eventually([&] { return attempts == 2; }));
-  gate_.Open();
-  EXPECT_TRUE(first.Echoed());
-  EXPECT_TRUE(second.Echoed());
-  EXPECT_EQ(attempts, 3);
+  for (const double seconds : {kLong, kLong, kMedium, kShort, kLong, 0.0}) {
+    SubmitNeeding(seconds, {.device_bytes = 3 * kMiB}, take_most);
+  }
+  for (const Submitted& submitted : submitted_) EXPECT_TRUE(submitted.Echoed());
+  EXPECT_EQ(runs, 6);
 }
 
-TEST_F(SchedulerTest, ShortJobsPassALongOneThatRunsAgain) {
+TEST_F(SchedulerTest, AJobThatWaitsForMemoryHoldsUpNoneAndLeavesNothingWhenItExpires) {
   Start();
-  gate_.Close();
-  std::atomic<int> attempts = 0;
-  const Submitted& retried = Submit(kLong, [&](CommandQueue&, const Buffer&) {
-    if (++attempts == 1) return absl::ResourceExhaustedError("full");
-    gate_.Pass();
+  StartEndless(kLong, {.device_bytes = 2 * kMiB});
+  Submitted& needy = SubmitNeeding(kMedium, {.device_bytes = 3 * kMiB});
+  const auto expect_others_to_pass = [&] {
+    for (const double seconds : {0.0, kShort, kMedium, kLong}) {
+      EXPECT_TRUE(SubmitNeeding(seconds, {.device_bytes = kMiB}).Echoed());
+    }
+  };
+  expect_others_to_pass();
+  EXPECT_EQ(Waiting(), 1);
+  needy.cancelled = true;
+  scheduler_->queues()[0]->DropUnwanted();
+  EXPECT_TRUE(absl::IsCancelled(needy.Wait()));
+  EXPECT_EQ(Waiting(), 0);
+  expect_others_to_pass();
+}
+
+TEST_F(SchedulerTest, LaterJobsCannotKeepAJobFromItsMemoryForEver) {
+  Start();
+  const MemoryNeed third{.device_bytes = 1400 * kKiB};
+  Submitted& earlier = StartEndless(kLong, third);
+  const Submitted& needy = SubmitNeeding(kMedium, {.device_bytes = 3 * kMiB});
+  Submitted& later = StartEndless(kLong, third);
+  Cancel(earlier);
+  // This one fits beside `later`, but such jobs could follow each other without end.
+  bool needy_came_first = false;
+  const Submitted& held_back = SubmitNeeding(kLong, third, [&](CommandQueue&, const Buffer&) {
+    needy_came_first = needy.job.delivering;
     return absl::OkStatus();
   });
-  ASSERT_TRUE(Eventually([&] { return gate_.waiting() == 1; }));
-  const Submitted& next_long = Submit(kLong);
-  for (const double seconds : {0.0, kShort}) {
-    const Submitted& shorter = Submit(seconds);
-    EXPECT_TRUE(Eventually(
-        [&] { return shorter.ended.wait_for(Duration(0)) == std::future_status::ready; }));
-  }
-  EXPECT_EQ(scheduler_->queues()[0]->waiting(), 1);
-  gate_.Open();
-  EXPECT_TRUE(retried.Echoed());
-  EXPECT_TRUE(next_long.Echoed());
-}
-
-TEST_F(SchedulerTest, ALongJobThatLacksMemoryBesideAShortOneWaitsForIt) {
-  Start();
-  Occupy(kShort);
-  std::atomic<int> attempts = 0;
-  const Submitted& retried = Submit(kLong, [&](CommandQueue&, const Buffer&) {
-    const bool crowded = gate_.waiting() > 0;
-    ++attempts;
-    return crowded ? absl::ResourceExhaustedError("full") : absl::OkStatus();
-  });
-  ASSERT_TRUE(Eventually([&] { return attempts == 2; }));
-  gate_.Open();
-  EXPECT_TRUE(retried.Echoed());
-  EXPECT_EQ(attempts, 3);
-}
-
-TEST_F(SchedulerTest, TinyJobsGoOnWhileAShortOneWaitsForTheWholeDevice) {
-  Start();
-  Occupy(kLong);
-  std::atomic<int> attempts = 0;
-  const Submitted& needy = Submit(kShort, [&](CommandQueue&, const Buffer&) {
-    return ++attempts == 1 ? absl::ResourceExhaustedError("full") : absl::OkStatus();
-  });
-  ASSERT_TRUE(Eventually([&] { return attempts == 1 && scheduler_->queues()[0]->waiting() == 1; }));
-  EXPECT_TRUE(Submit(0).Echoed());
-  gate_.Open();
+  // A shorter job delays nobody while the long one runs.
+  EXPECT_TRUE(SubmitNeeding(kShort, third).Echoed());
+  EXPECT_EQ(Waiting(), 2);
+  Cancel(later);
   EXPECT_TRUE(needy.Echoed());
+  EXPECT_TRUE(held_back.Echoed());
+  EXPECT_TRUE(needy_came_first);
+}
+
+TEST_F(SchedulerTest, WhatJobsShareIsReservedOnce) {
+  Start();
+  const int index = 0;
+  const int other_index = 0;
+  StartEndless(kLong, {.shared = {{&index, 3 * kMiB}}});
+  const Submitted& other = SubmitNeeding(kMedium, {.shared = {{&other_index, 3 * kMiB}}});
+  EXPECT_TRUE(SubmitNeeding(kLong, {.shared = {{&index, 3 * kMiB}}}).Echoed());
+  EXPECT_FALSE(other.HasEnded());
+}
+
+TEST_F(SchedulerTest, LongJobsLeaveAShareOfTheMemoryToShorterOnes) {
+  Start();
+  StartEndless(kLong, {.device_bytes = 3400 * kKiB});
+  const Submitted& next_long = SubmitNeeding(kLong, {.device_bytes = 300 * kKiB});
+  EXPECT_TRUE(SubmitNeeding(kShort, {.device_bytes = 300 * kKiB}).Echoed());
+  EXPECT_FALSE(next_long.HasEnded());
+}
+
+TEST_F(SchedulerTest, AJobWaitsForTheHostMemoryOfOthersButIsRefusedMoreThanThereIs) {
+  Start();
+  Submitted& first = StartEndless(kLong, {.host_bytes = 200 * kMiB});
+  const Submitted& second = SubmitNeeding(kLong, {.host_bytes = 200 * kMiB});
+  EXPECT_TRUE(FailsWith(SubmitNeeding(kLong, {.host_bytes = 300 * kMiB}).Wait(),
+                        absl::StatusCode::kResourceExhausted, "--host-memory"));
+  EXPECT_EQ(Waiting(), 1);
+  Cancel(first);
+  EXPECT_TRUE(second.Echoed());
+}
+
+TEST_F(SchedulerTest, AJobFailsClearlyWhenKeptValuesCanGoNowhere) {
+  Start();
+  StartEndless(kLong);
+  const ValuePtr kept =
+      Value::Borrowing(PatternTensor(3 * kMiB, 0))->Keep(*machine_->Borrow()).value();
+  ASSERT_OK_AND_ASSIGN(const Budget::Lease all, machine_->host.Reserve(machine_->host.limit()));
+  EXPECT_TRUE(FailsWith(Submit(0, nullptr, 3 * kMiB / 2).Wait(),
+                        absl::StatusCode::kResourceExhausted, "release handles"));
+  EXPECT_TRUE(Submit(0).Echoed());
+}
+
+TEST_F(SchedulerTest, AllocatingBeyondThePlanIsAnErrorWherePlansAreEnforced) {
+  Start();
+  const auto allocate = [](CommandQueue& queue, const Buffer&) {
+    return queue.Allocate(kMiB).status();
+  };
+  EXPECT_TRUE(
+      FailsWith(SubmitNeeding(0, {}, allocate).Wait(), absl::StatusCode::kInternal, "plan"));
+  EXPECT_TRUE(SubmitNeeding(0, {.device_bytes = kMiB}, allocate).Echoed());
+}
+
+TEST_F(SchedulerTest, LongJobsTakeTurnsAndAShorterOneStartsBesideAnyNumberOfThem) {
+  Start();
+  for (size_t i = 0; i < kLineRules[kLongLine].places; ++i) StartEndless(60);
+  const Submitted& as_long = Submit(60);
+  const auto run_tiles = [](CommandQueue& queue, const Buffer&) -> absl::Status {
+    for (int tile = 0; tile < 20; ++tile) RETURN_IF_ERROR(queue.EndTile());
+    return absl::OkStatus();
+  };
+  EXPECT_TRUE(Submit(kLong, run_tiles).Echoed());
+  EXPECT_FALSE(as_long.HasEnded());
+}
+
+TEST(TurnsTest, OnlySoManyJobsHaveATurnAtOnce) {
+  Turns turns(2, std::chrono::hours(1));
+  std::atomic<int> running = 0;
+  std::vector<std::jthread> jobs(5);
+  for (std::jthread& job : jobs) {
+    job = std::jthread([&, name = &job] {
+      for (int tile = 0; tile < 20; ++tile) {
+        turns.AwaitNext(name);
+        EXPECT_LE(++running, 2);
+        std::this_thread::sleep_for(std::chrono::microseconds(200));
+        --running;
+      }
+      turns.Leave(name);
+    });
+  }
+}
+
+TEST_F(SchedulerTest, JobsThatWaitForALockDoNotKeepItsHolderFromItsTurn) {
+  Start();
+  std::mutex building;
+  std::atomic<int> with_turns = 0;
+  const auto build = [&](CommandQueue& queue, const Buffer&) -> absl::Status {
+    RETURN_IF_ERROR(queue.EndTile());
+    ++with_turns;
+    const std::lock_guard lock(building);
+    while (with_turns < 4) RETURN_IF_ERROR(queue.EndTile());
+    return queue.EndTile();
+  };
+  for (int i = 0; i < 4; ++i) Submit(kLong, build);
+  for (const Submitted& submitted : submitted_) EXPECT_TRUE(submitted.Echoed());
 }
 
 TEST_F(SchedulerTest, AJobThatCanNeverFitIsRefusedBeforeItRuns) {
@@ -310,6 +436,17 @@ TEST_F(SchedulerTest, AFasterDeviceTakesMoreOfASplitJob) {
   EXPECT_TRUE(split.Echoed());
   EXPECT_EQ(slow_rows, 1000);
   EXPECT_THAT(split.job.execution.device, testing::HasSubstr(","));
+}
+
+TEST_F(SchedulerTest, APartThatFindsNoRoomOnItsDeviceIsWithdrawn) {
+  Start(2);
+  const auto crowding = machine_->devices[1]->reservations().TryReserve({.device_bytes = 4 * kMiB});
+  const Submitted& split = Submit(kLong, nullptr, 8000, "a");
+  EXPECT_TRUE(split.Echoed());
+  EXPECT_EQ(split.job.execution.device, machine_->devices[0]->facts().id);
+  EXPECT_EQ(Waiting(1), 0);
+  EXPECT_EQ(machine_->devices[1]->counters().driver_allocations, 0);
+  EXPECT_EQ(machine_->host.used(), 0);
 }
 
 TEST_F(SchedulerTest, ManyJobsOfEveryKindAllEnd) {

@@ -4,7 +4,7 @@
 
 #include "reference/knn.h"
 #include "server/ops/knn/knn.h"
-#include "server/scheduler/split_rows.h"
+#include "server/scheduler/scheduler.h"
 #include "tests/server/opencl/test_devices.h"
 #include "tests/support/knn_data.h"
 #include "tests/support/status_matchers.h"
@@ -17,6 +17,10 @@ struct LongSearch final : Operation {
   std::vector<TensorSpec> OutputSpecs() const override { return search->OutputSpecs(); }
   double ExtraSeconds(const DeviceFacts& /*facts*/) const override { return 1; }
   std::string RowwiseKey() const override { return search->RowwiseKey(); }
+  absl::StatusOr<MemoryNeed> PlanMemory(const Device& device, std::span<const StepInput> inputs,
+                                        std::span<const StepOutput> outputs) const override {
+    return search->PlanMemory(device, inputs, outputs);
+  }
   absl::StatusOr<Outcome> Run(CommandQueue& queue,
                               std::span<const ValuePtr> inputs) const override {
     ASSIGN_OR_RETURN(Outcome outcome, search->Run(queue, inputs));
@@ -34,16 +38,14 @@ class KnnSplitTest : public testing::Test {
  protected:
   // Checks the neighbours, and returns the number of parts.
   int64_t RunSplit(OperationPtr search, std::span<const ValuePtr> inputs) {
-    LongSearch operation;
-    operation.search = std::move(search);
-    Job job;
-    const Outcome outcome =
-        RunSplittingRows(job, operation, inputs, *queue_, std::array{machine_.devices[1].get()})
-            .value();
+    const auto operation = std::make_shared<LongSearch>();
+    operation->search = std::move(search);
+    Job job{.steps = {{operation, {inputs.begin(), inputs.end()}}}, .results = {{}}};
+    EXPECT_OK(Scheduler(machine_.devices, /*max_waiting=*/8).Run(job));
     const Tensor expected =
         reference::Knn(data_.points, data_.queries, kOptions, Metric::kEuclidean).indices;
-    EXPECT_TRUE(Holds(*outcome.outputs[0], *queue_, expected.data));
-    return std::any_cast<KnnReport>(outcome.details).rescanned_queries;
+    EXPECT_TRUE(Holds(*job.results[0].kept, *queue_, expected.data));
+    return std::any_cast<KnnReport>(job.steps[0].details).rescanned_queries;
   }
 
   static constexpr KnnOptions kOptions{.k = 3};

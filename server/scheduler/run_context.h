@@ -1,0 +1,22 @@
+#pragma once
+
+#include <span>
+
+#include "server/opencl/device.h"
+
+namespace clserve {
+
+class JobQueue;
+class Turns;
+
+// What a JobQueue gives to the batch that it runs.
+struct RunContext {
+  Device& device;
+  Reservation& reservation;
+  // Null unless the batch must wait for its turn after each tile. This context's address names it.
+  Turns* turns = nullptr;
+  // The queues of other devices that may take a part of a long row-wise step.
+  std::span<JobQueue* const> other_queues;
+};
+
+}  // namespace clserve
