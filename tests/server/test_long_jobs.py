@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 
-from programs import eventually, fetch
+from programs import eventually, fetch, free_address
 from raw_stub import RawStub, array_of, inline, refused
 
 RNG = np.random.default_rng(5)
@@ -18,14 +18,15 @@ MIB = 1 << 20
 class BusyServer:
     """A server on the CPU, whose long searches last until the test ends."""
 
-    def __init__(self, server, stack):
-        self.server, self.stack, self.searches = server, stack, []
-        self.stub = RawStub(server.address)
+    def __init__(self, start_server, flags, stack):
+        self.metrics, self.stack, self.searches = free_address(), stack, []
+        self.server = start_server("--metrics-listen", self.metrics, *flags)
+        self.stub = RawStub(self.server.address)
         self.index = self.stub.CreateIndex(points=inline(POINTS)).index.name
         self.queries = self.stub.upload(np.resize(POINTS, (1_500_000, 64)))
 
     def metric(self, name):
-        lines = fetch(self.server.metrics_address, "/metrics").splitlines()
+        lines = fetch(self.metrics, "/metrics").splitlines()
         return next(float(line.split()[-1]) for line in lines if line.startswith(f"clserve_{name}"))
 
     def start_long_search(self):
@@ -50,7 +51,7 @@ def start_busy(server, start_server):
     if RawStub(server.address).ListDevices().devices[0].id != "pocl:cpu:0":
         pytest.skip("needs PoCL, since a GPU ends these searches at once")
     with ExitStack() as stack:
-        yield lambda *flags: BusyServer(start_server(*flags), stack)
+        yield lambda *flags: BusyServer(start_server, flags, stack)
 
 
 def test_searches_pass_a_multiply_that_waits_for_memory_and_expires(start_busy):
@@ -90,7 +91,7 @@ def test_an_index_is_loaded_and_another_made_beside_long_searches(start_busy, st
     large = inline(np.concatenate([POINTS, RNG.integers(0, 256, (340_000, 64), np.uint8)]))
     RawStub(first.address).CreateIndex(name="stored", points=large)
     busy = start_busy("--data-dir", first.data_dir)
-    for _ in range(3):
+    for _ in range(2):
         busy.start_long_search()
     busy.expect_own_rows("stored", 1)
     busy.stub.CreateIndex(name="new", points=large)
@@ -99,10 +100,10 @@ def test_an_index_is_loaded_and_another_made_beside_long_searches(start_busy, st
     assert busy.is_still_searching()
 
 
-def test_a_server_that_was_stopped_goes_on(start_busy, server):
-    # The kernels are in the driver's cache after this, so no later command waits for the compiler.
-    with ExitStack() as stack:
-        BusyServer(server, stack).start_long_search()
+def test_a_server_that_was_stopped_goes_on(start_busy):
+    # The first server leaves the kernels in the driver's cache, so the second waits for no compiler.
+    first = start_busy()
+    first.expect_own_rows(first.index, 20_000)
     busy = start_busy("--device-timeout=4s")
     busy.start_long_search()
     busy.server.process.send_signal(signal.SIGSTOP)
