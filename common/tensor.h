@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <span>
+#include <stdexcept>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -52,9 +54,15 @@ struct Tensor {
     return {{DataTypeOf<T>(), std::move(shape)}, Bytes::Own(std::move(values))};
   }
 
-  // T must be the type of `spec.dtype`.
+  // Throws std::invalid_argument unless T is the type of `spec.dtype`. `data` has the raw bytes.
   template <typename T>
   std::span<T> As() const {
+    // Types are compared by kind, since `long` and `long long` differ in name alone.
+    const bool matches = VisitDataType(spec.dtype, []<typename Element>(Element) {
+      return sizeof(Element) == sizeof(T) && std::is_integral_v<Element> == std::is_integral_v<T> &&
+             std::is_signed_v<Element> == std::is_signed_v<T>;
+    });
+    if (!matches) throw std::invalid_argument("As<T> names another type than " + spec.ToString());
     return {reinterpret_cast<T*>(data.data()), data.size() / sizeof(T)};
   }
 

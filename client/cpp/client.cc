@@ -23,7 +23,7 @@ absl::StatusOr<Client> Client::Create(const ClientOptions& options) {
     return Invalid("stripes is ", options.stripes, "; it must be from 1 to ", kMaxStripes);
   }
   ASSIGN_OR_RETURN(Connection connection, Connection::Create(options));
-  return Client(std::make_shared<Session>(options, std::move(connection)));
+  return Client(MakeSharedInThisProcess<Session>(options, std::move(connection)));
 }
 
 absl::StatusOr<RemoteTensor> Client::Upload(const Tensor& tensor, const CallOptions& call) const {

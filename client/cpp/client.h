@@ -33,6 +33,8 @@ struct RemoteTensor {
 struct StepOutput {
   int index = 0;
   int output = 0;
+  // Set by the Pipeline, so that another one refuses this and does not take it for its own step.
+  uint64_t step_id = 0;
 };
 
 using Input = std::variant<Tensor, RemoteTensor, StepOutput>;
@@ -140,9 +142,15 @@ class Pipeline {
   friend class Client;
 
   StepOutput Add(client_internal::Step step);
+  Input Checked(Input input);
+
+  // Whether `output` is of a step of this pipeline, or was written out by the caller.
+  bool Owns(const StepOutput& output) const;
 
   std::vector<client_internal::Step> steps_;
+  std::vector<uint64_t> step_ids_;
   std::vector<int> returned_;
+  bool has_foreign_output_ = false;
 };
 
 enum class Transport {
@@ -201,9 +209,9 @@ struct ClientOptions {
   std::string tls_ca;
   std::string tls_cert;
   std::string tls_key;
-  // How often a call that got UNAVAILABLE is tried again, with backoff.
+  // How often a call that got UNAVAILABLE is tried again, after pauses that grow.
   int retries = 5;
-  // Connections for one large transfer.
+  // The most connections that one large transfer uses.
   int stripes = 8;
   // Send the token without TLS even to another host, which is otherwise refused.
   bool insecure = false;

@@ -92,17 +92,17 @@ absl::StatusOr<Connection> Connection::Create(const ClientOptions& options) {
   connection.keepalive_ = std::chrono::ceil<std::chrono::milliseconds>(options.keepalive);
   if (!options.token.empty()) connection.authorization_ = kBearerPrefix + options.token;
   ASSIGN_OR_RETURN(connection.credentials_, LoadCredentials(options));
-  connection.Open(options.server, "");
+  connection.Open(options.server);
   return connection;
 }
 
 Connection Connection::To(const std::string& address) const {
   Connection direct = *this;
-  direct.Open(address, AuthorityOf(server_));
+  direct.Open(address);
   return direct;
 }
 
-void Connection::Open(const std::string& target, const std::string& authority) {
+void Connection::Open(const std::string& target) {
   grpc::ChannelArguments arguments;
   arguments.SetLoadBalancingPolicyName("round_robin");
   arguments.SetMaxReceiveMessageSize(-1);
@@ -122,9 +122,14 @@ void Connection::Open(const std::string& target, const std::string& authority) {
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   // Idle connections ping too. A retry would otherwise wait anew on each one to a frozen server.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
-  if (IsOnThisHost(server_)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   set_time(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, kLongestReconnectPause);
-  if (!authority.empty()) arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, authority);
+  const bool is_direct = target != server_;
+  if (const std::string authority = AuthorityOf(server_); is_direct && !authority.empty()) {
+    arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, authority);
+  }
+  // no_proxy lists names, and would not match the address that one stands for.
+  if (is_direct || IsOnThisHost(server_)) arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  has_answered_ = std::make_shared<std::atomic<bool>>(false);
   channel_ = grpc::CreateCustomChannel(target, credentials_, arguments);
 }
 
@@ -144,10 +149,11 @@ absl::Status Connection::OutcomeOf(const grpc::Status& ended,
     status =
         absl::UnavailableError(absl::StrCat("the other side dropped the call: ", status.message()));
   }
+  if (!has_answered() && (status.ok() || connected())) *has_answered_ = true;
   if (!absl::IsUnavailable(status)) return status;
   const auto& trailers = context.GetServerTrailingMetadata();
   if (const auto advice = trailers.find(kRetryKey); advice != trailers.end()) {
-    if (advice->second == kRetryElsewhere) status.SetPayload(kNotServingMark, absl::Cord());
+    status.SetPayload(advice->second == kRetryElsewhere ? kNotServingMark : kBusyMark, absl::Cord());
     return status;
   }
   if (connected()) return status;

@@ -3,6 +3,7 @@
 #include <google/protobuf/message_lite.h>
 #include <grpcpp/support/byte_buffer.h>
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -26,7 +27,9 @@ using Message = google::protobuf::MessageLite;
 // Gives the next message of a stream, or nothing after the last. An error cancels the call.
 using MessageSource = std::function<absl::StatusOr<std::optional<grpc::ByteBuffer>>()>;
 
-// Marks the UNAVAILABLE of a server that is starting, draining or broken, as opposed to busy.
+// An UNAVAILABLE has one of these payloads if the server refused the call, because it is busy or
+// because it is starting, draining or broken. With neither, the call was lost on its way.
+inline constexpr char kBusyMark[] = "clserve/try-later";
 inline constexpr char kNotServingMark[] = "clserve/try-elsewhere";
 
 // A gRPC channel whose sockets no other shares, with its credentials. Thread-safe; copies share it.
@@ -54,6 +57,8 @@ class Connection {
                        Deadline deadline) const;
 
   bool connected() const;
+  // Whether any call has ever reached a server this way.
+  bool has_answered() const { return *has_answered_; }
 
   // Waits before retry number `retry`, counted from 0, but only until a lost connection is back.
   // False if the deadline passed.
@@ -62,7 +67,7 @@ class Connection {
  private:
   Connection() = default;
 
-  void Open(const std::string& target, const std::string& authority);
+  void Open(const std::string& target);
   void Prepare(grpc::ClientContext& context, size_t message_bytes, Deadline deadline) const;
   absl::Status OutcomeOf(const grpc::Status& ended, const grpc::ClientContext& context) const;
 
@@ -71,6 +76,7 @@ class Connection {
   std::chrono::milliseconds keepalive_{};
   std::shared_ptr<grpc::ChannelCredentials> credentials_;
   std::shared_ptr<grpc::Channel> channel_;
+  std::shared_ptr<std::atomic<bool>> has_answered_;
 };
 
 }  // namespace clserve::client_internal

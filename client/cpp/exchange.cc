@@ -27,10 +27,10 @@ absl::Status BadResult(absl::string_view what) {
 
 void Exchange::AddInput(const Input& input, v1::Value& value, const char* field) {
   if (const auto* tensor = std::get_if<Tensor>(&input)) {
-    Sign(tensor->spec);
+    AddToSignature(tensor->spec);
     inputs_.push_back({tensor, &value, field});
   } else if (const auto* remote = std::get_if<RemoteTensor>(&input)) {
-    Sign(remote->spec);
+    AddToSignature(remote->spec);
     AddHandle(remote->handle);
     value.set_handle(remote->handle);
   } else {
@@ -43,7 +43,7 @@ void Exchange::AddHandle(const std::string& handle) {
   if (server_id_.empty()) server_id_ = ServerIdOf(handle);
 }
 
-void Exchange::Sign(const TensorSpec& spec) {
+void Exchange::AddToSignature(const TensorSpec& spec) {
   signature_ = MixHash(signature_, static_cast<size_t>(spec.dtype));
   for (const int64_t size : spec.shape) signature_ = MixHash(signature_, size);
 }
@@ -60,7 +60,12 @@ absl::Status Exchange::Call(const char* method, const Message& request, Message&
   const bool direct = replica_ && (attempt_.relies_on || !server_id_.empty());
   const Connection& connection = direct ? replica_->connection() : attempt_.session.balanced();
   absl::Status status = connection.Call(method, request, response, attempt_.deadline, &peer_);
-  if (!status.ok() && shared_results_) RegionPool::Retire(*shared_results_);
+  if (!status.ok()) {
+    // The server may still be at work. If the next call refilled an input's region meanwhile, an
+    // index could be stored with that call's data.
+    for (const Bytes& input : shared_inputs_) RegionPool::Retire(input);
+    if (shared_results_) RegionPool::Retire(*shared_results_);
+  }
   shared_inputs_.clear();
   uploaded_inputs_.clear();
   return status;
@@ -72,21 +77,23 @@ absl::Status Exchange::ChooseReplica() {
     ASSIGN_OR_RETURN(replica_, replicas.Search(server_id_, attempt_.deadline));
     return absl::OkStatus();
   }
-  if (attempt_.transport == Transport::kInline) return absl::OkStatus();
   if (keeps_) {
     ASSIGN_OR_RETURN(replica_, replicas.Home(attempt_.deadline));
     RelyOn(replica_);
     return absl::OkStatus();
   }
+  if (attempt_.transport == Transport::kInline) return absl::OkStatus();
   size_t input_bytes = 0;
   for (const InputSlot& input : inputs_) {
-    // After a miss, the server of a region may be the one that has gone.
-    if (!replica_ && !attempt_.missed) replica_ = ReplicaSharing(attempt_, input.tensor->data);
+    // After a failure, the server of a region may be the one that has gone.
+    if (!replica_ && !attempt_.has_failed_over) replica_ = ReplicaSharing(attempt_, input.tensor->data);
     input_bytes += input.tensor->data.size();
   }
-  if (!replica_ && (attempt_.transport != Transport::kAuto ||
-                    std::max(input_bytes, expected_result_bytes_) >= kMinSharedBytes)) {
-    ASSIGN_OR_RETURN(replica_, replicas.Pick(attempt_.deadline));
+  const size_t bytes = std::max(input_bytes, expected_result_bytes_);
+  const bool automatic = attempt_.transport == Transport::kAuto;
+  if (!replica_ && (!automatic || bytes >= kMinSharedBytes)) {
+    ASSIGN_OR_RETURN(replica_,
+                     replicas.Pick(attempt_.deadline, automatic && bytes < kMinStreamBytes));
   }
   return absl::OkStatus();
 }

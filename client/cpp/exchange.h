@@ -45,7 +45,7 @@ class Exchange {
     Output* output;
   };
 
-  void Sign(const TensorSpec& spec);
+  void AddToSignature(const TensorSpec& spec);
   absl::Status ChooseReplica();
   void RelyOn(const std::shared_ptr<Replica>& replica);
   absl::Status Place(const InputSlot& input);

@@ -66,13 +66,32 @@ absl::StatusOr<Index> AdoptIndex(Session& session, const v1::Index& message,
   return index;
 }
 
+// Where a stream that makes an index goes.
+struct Destination {
+  Connection connection;
+  size_t chunk_bytes = 0;
+};
+
+// An unnamed index belongs with the client's other handles. Any replica can store a named one.
+absl::StatusOr<Destination> DestinationOf(Attempt& attempt, const std::string& name) {
+  Replicas& replicas = attempt.session.replicas();
+  ASSIGN_OR_RETURN(const auto replica,
+                   name.empty() ? replicas.Home(attempt.deadline) : replicas.Pick(attempt.deadline));
+  if (name.empty()) attempt.relies_on = replica;
+  // Replicas have the same limits, so any can say what a message may hold.
+  ASSIGN_OR_RETURN(const size_t chunk_bytes, ChunkBytesFor(attempt, *replica));
+  return Destination{name.empty() ? replica->connection() : attempt.session.balanced(), chunk_bytes};
+}
+
 // One stream that ends by making the index passes through any load balancer, at any size.
 absl::StatusOr<Index> CreateIndexByStream(Attempt& attempt, const Tensor& points, const Tensor* ids,
                                           v1::CreateIndexRequest& request) {
   RETURN_IF_ERROR(CheckTensor(points, "points"));
   if (ids != nullptr) EncodeTensor(*ids, *request.mutable_ids()->mutable_tensor());
+  ASSIGN_OR_RETURN(const Destination to, DestinationOf(attempt, request.name()));
   std::string peer;
-  ASSIGN_OR_RETURN(const v1::UploadResponse response, StreamToAny(attempt, points, &request, peer));
+  ASSIGN_OR_RETURN(const v1::UploadResponse response,
+ StreamAsIndex(attempt, to.connection, points, request, to.chunk_bytes, peer));
   return AdoptIndex(attempt.session, response.index(), peer);
 }
 
@@ -97,21 +116,14 @@ absl::StatusOr<Index> TryCreateIndex(Attempt& attempt, const Input& points,
 
 absl::StatusOr<Index> TryUploadBatches(Attempt& attempt, BatchMessages& batches,
                                        const v1::CreateIndexRequest& creation) {
-  Session& session = attempt.session;
-  // An unnamed index belongs with the client's other handles.
-  const bool goes_home = creation.name().empty() && attempt.transport != Transport::kInline;
-  ASSIGN_OR_RETURN(const auto replica, goes_home ? session.replicas().Home(attempt.deadline)
-                                                 : session.replicas().Pick(attempt.deadline));
-  if (goes_home) attempt.relies_on = replica;
-  ASSIGN_OR_RETURN(const size_t chunk_bytes, ChunkBytesFor(attempt, *replica));
-
+  ASSIGN_OR_RETURN(const Destination to, DestinationOf(attempt, creation.name()));
   v1::UploadRequest start = AnnounceTensor(attempt, batches.spec());
   *start.mutable_header()->mutable_create_index() = creation;
   start.mutable_header()->set_open_ended(true);
   batches.Restart();
   size_t sent = 0;
   const auto next = [&] {
-    auto message = batches.Next(chunk_bytes);
+    auto message = batches.Next(to.chunk_bytes);
     if (attempt.call.on_progress && message.ok() && *message) {
       attempt.call.on_progress(sent += (*message)->Length(), 0);
     }
@@ -119,12 +131,11 @@ absl::StatusOr<Index> TryUploadBatches(Attempt& attempt, BatchMessages& batches,
   };
   v1::UploadResponse response;
   std::string peer;
-  const Connection& connection = goes_home ? replica->connection() : session.balanced();
-  const absl::Status status = connection.Send(kUploadMethod, SerializeMessage(start), next,
-                                              chunk_bytes, response, attempt.deadline, &peer);
+  const absl::Status status = to.connection.Send(kUploadMethod, SerializeMessage(start), next,
+                                              to.chunk_bytes, response, attempt.deadline, &peer);
   attempt.repeatable = batches.can_restart();
   RETURN_IF_ERROR(status);
-  return AdoptIndex(session, response.index(), peer);
+  return AdoptIndex(attempt.session, response.index(), peer);
 }
 
 // A call with no tensors. It goes to the index's server if `name` is a handle, and else to any.

@@ -11,7 +11,6 @@ namespace {
 
 constexpr Seconds kShortestPeriod{0.01};
 constexpr Seconds kLongestPeriod{3600};
-constexpr Seconds kUpkeepTimeout{2};
 constexpr int kUpkeepRetries = 3;
 constexpr size_t kHandlesPerCall = 512;
 
@@ -41,8 +40,10 @@ void SendBatches(const char* method, const auto& batches) {
   for (const auto& [replica, handles] : batches) {
     for (size_t first = 0; first < handles.size(); first += kHandlesPerCall) {
       const size_t count = std::min(kHandlesPerCall, handles.size() - first);
-      CallWithHandles<Request, Response>(method, *replica, Handles(handles).subspan(first, count))
-          .IgnoreError();
+      const absl::Status status = CallWithHandles<Request, Response>(
+          method, *replica, Handles(handles).subspan(first, count));
+      // A replica that is out of reach must not hold up the renewals of the others.
+      if (absl::IsUnavailable(status) || absl::IsDeadlineExceeded(status)) break;
     }
   }
 }

@@ -163,32 +163,48 @@ absl::StatusOr<KnnResult> ComputeKnn(Session& session, const KnnStep& step,
 using namespace client_internal;
 
 StepOutput Pipeline::Add(Step step) {
+  static std::atomic<uint64_t> last_step_id = 0;
   steps_.push_back(std::move(step));
-  return {.index = static_cast<int>(steps_.size()) - 1};
+  step_ids_.push_back(++last_step_id);
+  return {.index = static_cast<int>(steps_.size()) - 1, .step_id = step_ids_.back()};
+}
+
+bool Pipeline::Owns(const StepOutput& output) const {
+  return output.step_id == 0 || std::ranges::find(step_ids_, output.step_id) != step_ids_.end();
+}
+
+// The methods that add steps cannot fail, so Client::Run reports what this finds.
+Input Pipeline::Checked(Input input) {
+  const auto* output = std::get_if<StepOutput>(&input);
+  if (output != nullptr && !Owns(*output)) has_foreign_output_ = true;
+  return input;
 }
 
 StepOutput Pipeline::Histogram(Input input, HistogramOptions options) {
-  return Add(HistogramStep{std::move(input), std::move(options)});
+  return Add(HistogramStep{Checked(std::move(input)), std::move(options)});
 }
 
 StepOutput Pipeline::Multiply(Input a, Input b, MultiplyOptions options) {
-  return Add(MultiplyStep{std::move(a), std::move(b), options});
+  return Add(MultiplyStep{Checked(std::move(a)), Checked(std::move(b)), options});
 }
 
 StepOutput Pipeline::Slice(Input input, SliceOptions options) {
-  return Add(SliceStep{std::move(input), std::move(options)});
+  return Add(SliceStep{Checked(std::move(input)), std::move(options)});
 }
 
 StepOutput Pipeline::Knn(Index index, Input queries, KnnOptions options) {
-  return Add(KnnStep{std::move(index), std::nullopt, {}, std::move(queries), std::move(options)});
+  return Add(KnnStep{std::move(index), std::nullopt, {}, Checked(std::move(queries)), std::move(options)});
 }
 
 StepOutput Pipeline::Knn(Input points, IndexOptions index_options, Input queries,
                          KnnOptions options) {
-  return Add(KnnStep{{}, std::move(points), index_options, std::move(queries), std::move(options)});
+  return Add(KnnStep{{}, Checked(std::move(points)), index_options, Checked(std::move(queries)), std::move(options)});
 }
 
-void Pipeline::Return(StepOutput step) { returned_.push_back(step.index); }
+void Pipeline::Return(StepOutput step) {
+  if (!Owns(step)) has_foreign_output_ = true;
+  returned_.push_back(step.index);
+}
 
 absl::StatusOr<HistogramResult> Client::Histogram(Input input, HistogramOptions options,
                                                   const CallOptions& call) const {
@@ -223,6 +239,9 @@ absl::StatusOr<KnnResult> Client::Knn(Input points, IndexOptions index_options, 
 }
 
 absl::StatusOr<RunResult> Client::Run(const Pipeline& pipeline, const CallOptions& call) const {
+  if (pipeline.has_foreign_output_) {
+    return Invalid("a step's output can only be used with the pipeline that has the step");
+  }
   return Compute<v1::RunRequest, v1::RunResponse, RunResult>(
       *session_, kRunMethod, std::pair(&pipeline.steps_, &pipeline.returned_), call);
 }

@@ -23,15 +23,32 @@ inline constexpr int kMissesBeforeInline = 2;
 // For how long automatic calls then go inline from the start.
 inline constexpr std::chrono::seconds kInlineTime{60};
 
+// Asking the balancer costs a round trip, so its answer is used again for this long, unless it has
+// named several replicas lately.
+inline constexpr std::chrono::seconds kReusePickTime{1};
+inline constexpr std::chrono::seconds kSeveralReplicasTime{10};
+// How often the balancer is asked in the search for the replica of a handle.
+inline constexpr int kSearchTries = 32;
+// After this, a replica that nothing uses is forgotten, with its connections.
+inline constexpr std::chrono::seconds kForgetReplicaTime{60};
+
 // Two renewals in a row may fail before a lease runs out.
 inline constexpr int kRenewalsPerLease = 4;
+// The timeout of each renewal and release.
+inline constexpr std::chrono::seconds kUpkeepTimeout{2};
+
+// The socket for shared memory may belong to another program, which need never speak.
+inline constexpr std::chrono::seconds kGreetingTimeout{5};
+// A server has this long to make a region, and more at this rate for a large one.
+inline constexpr std::chrono::seconds kRegionTimeout{20};
+inline constexpr size_t kRegionBytesPerSecond = 128 * kMiB;
+// For how long a server whose socket has never led to it is taken to be on another host.
+inline constexpr std::chrono::seconds kDistantTime{30};
 
 // From this size on, shared memory beats a message.
-inline constexpr size_t kMinSharedBytes = 128 * kKiB;
+inline constexpr size_t kMinSharedBytes = 64 * kKiB;
 // From this size on, a stream beats a message, its further round trips included.
 inline constexpr size_t kMinStreamBytes = 2 * kMiB;
-// A stripe of this size is worth a thread and a connection.
-inline constexpr size_t kMinStripeBytes = 2 * kMiB;
 // The data in each message of an upload, unless the server's limit asks for less.
 inline constexpr size_t kChunkBytes = kMiB;
 // An upload of batches can be tried again until it has taken this much from its source.

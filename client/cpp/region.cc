@@ -10,6 +10,7 @@
 #include <limits>
 
 #include "absl/strings/strip.h"
+#include "client/cpp/policy.h"
 #include "common/bytes.h"
 #include "common/status_macros.h"
 
@@ -17,8 +18,6 @@ namespace clserve::client_internal {
 namespace {
 
 constexpr size_t kMaxLineBytes = 4096;
-// The path may belong to another program on this host, which need never speak.
-constexpr std::chrono::seconds kGreetingTimeout{5};
 
 absl::Status WaitForInput(int socket, Deadline deadline) {
   pollfd input{.fd = socket, .events = POLLIN};
@@ -48,7 +47,13 @@ absl::StatusOr<std::unique_ptr<Region>> Region::Create(const std::string& socket
         absl::StrCat("shared memory needs the server's host and its user or group; its socket '",
                      socket_path, "' gave: ", reached.message()));
   }
-  if (const absl::Status mapped = region->Map(size, deadline); !mapped.ok()) {
+  const Deadline made_by =
+      DeadlineAfter(kRegionTimeout + std::chrono::seconds(size / kRegionBytesPerSecond));
+  if (absl::Status mapped = region->Map(size, std::min(deadline, made_by)); !mapped.ok()) {
+    // It is the server that has stopped answering, unless the caller's own time is up.
+    if (absl::IsDeadlineExceeded(mapped) && made_by < deadline) {
+      mapped = absl::UnavailableError(mapped.message());
+    }
     return absl::Status(mapped.code(), absl::StrCat("cannot get ", FormatBytes(size),
                                                     " of shared memory: ", mapped.message()));
   }

@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "client/cpp/forks.h"
+#include "client/cpp/policy.h"
 #include "common/arithmetic.h"
 #include "common/status_macros.h"
 
@@ -11,7 +13,6 @@ namespace {
 // Idle regions count against the server's host budget, and each holds a socket.
 constexpr std::chrono::seconds kIdleTime{3};
 constexpr size_t kMaxIdleRegions = 128;
-constexpr std::chrono::seconds kOutOfReachTime{30};
 
 // Rounds up by at most a sixteenth, so that similar sizes share regions.
 size_t RegionSizeFor(size_t size) {
@@ -23,9 +24,10 @@ size_t RegionSizeFor(size_t size) {
 // The deleter of lent memory, through which Locate and Retire find its region.
 struct RegionPool::Loan {
   void operator()(const void* /*data*/) {
-    if (const auto lender = pool.lock()) {
+    if (const auto lender = made.in_child() ? nullptr : pool.lock()) {
       --lender->lent_;
-      if (!retired) lender->GiveBack(std::move(region));
+      // A child may go on reading the region for as long as it likes.
+      if (!retired && !made.saw_fork()) lender->GiveBack(std::move(region));
     }
     region.reset();
   }
@@ -33,6 +35,7 @@ struct RegionPool::Loan {
   std::weak_ptr<RegionPool> pool;
   std::unique_ptr<Region> region;
   bool retired = false;
+  ForkWatch made;
 };
 
 absl::StatusOr<Bytes> RegionPool::Allocate(size_t size, Deadline deadline) {
@@ -55,6 +58,11 @@ std::optional<SharedLocation> RegionPool::Locate(const Bytes& bytes) {
 
 void RegionPool::Retire(const Bytes& bytes) {
   if (Loan* loan = std::get_deleter<Loan>(bytes.owner())) loan->retired = true;
+}
+
+bool RegionPool::out_of_reach() {
+  const std::lock_guard lock(mutex_);
+  return Clock::now() < out_of_reach_until_;
 }
 
 // Takes the newest that fits, so that those a burst left behind expire.
@@ -83,7 +91,7 @@ absl::StatusOr<std::unique_ptr<Region>> RegionPool::CreateRegion(size_t size, De
   if (region.ok()) reached_ = true;
   if (absl::IsFailedPrecondition(region.status()) && !reached_) {
     out_of_reach_ = region.status();
-    out_of_reach_until_ = Clock::now() + kOutOfReachTime;
+    out_of_reach_until_ = Clock::now() + kDistantTime;
   }
   return region;
 }

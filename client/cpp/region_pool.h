@@ -32,11 +32,13 @@ class RegionPool : public std::enable_shared_from_this<RegionPool> {
 
   // Empty unless `bytes` came from a pool.
   static std::optional<SharedLocation> Locate(const Bytes& bytes);
-  // Keeps the region of `bytes` from being used again, as the server may yet write to it.
+  // Keeps the region of `bytes` from being used again, as the server may yet read or write it.
   static void Retire(const Bytes& bytes);
 
   // Whether the server has ever given a region.
   bool reached() const { return reached_; }
+  // Whether the server is taken to be on another host.
+  bool out_of_reach();
   // How many regions are in use.
   int lent() const { return lent_; }
 

@@ -1,20 +1,11 @@
 #include "client/cpp/replica.h"
 
 #include "client/cpp/methods.h"
+#include "client/cpp/policy.h"
 #include "clserve/v1/compute.pb.h"
 #include "common/status_macros.h"
 
 namespace clserve::client_internal {
-namespace {
-
-// Asking the balancer costs a round trip, so while it keeps naming one server it is asked rarely.
-constexpr std::chrono::seconds kReusePickTime{1};
-constexpr std::chrono::seconds kSeveralTime{10};
-// After this, a replica that nothing uses is forgotten, with its connections.
-constexpr std::chrono::seconds kForgetTime{60};
-constexpr int kSearchTries = 32;
-
-}  // namespace
 
 std::string ServerIdOf(const std::string& handle) {
   const size_t colon = handle.find(':');
@@ -69,35 +60,51 @@ bool Replica::is_local() {
   return facilities_ && facilities_->regions->reached();
 }
 
-absl::StatusOr<std::shared_ptr<Replica>> Replicas::Pick(Deadline deadline) {
-  if (const std::lock_guard lock(mutex_); Clock::now() < reuse_pick_until_) return last_pick_;
+bool Replica::is_distant() {
+  const std::lock_guard lock(mutex_);
+  return facilities_ && facilities_->regions->out_of_reach();
+}
+
+absl::StatusOr<std::shared_ptr<Replica>> Replicas::Pick(Deadline deadline, bool fits_a_message) {
+  if (const std::lock_guard lock(mutex_); last_pick_ && !last_pick_in_doubt_) {
+    if (Clock::now() < reuse_pick_until_ || (fits_a_message && last_pick_->is_distant())) {
+      return last_pick_;
+    }
+  }
   ASSIGN_OR_RETURN(std::shared_ptr<Replica> replica, AskBalancer(deadline));
   const std::lock_guard lock(mutex_);
   const Clock::time_point now = Clock::now();
-  if (last_pick_ && last_pick_ != replica) several_until_ = now + kSeveralTime;
+  if (last_pick_ && last_pick_ != replica) several_until_ = now + kSeveralReplicasTime;
   // The first pick says nothing of how many there are.
   reuse_pick_until_ = last_pick_ && now >= several_until_ ? now + kReusePickTime : now;
   last_pick_ = replica;
+  last_pick_in_doubt_ = false;
   return replica;
 }
 
-void Replicas::DoubtLastPick() {
-  const std::lock_guard lock(mutex_);
-  reuse_pick_until_ = {};
-}
-
 absl::StatusOr<std::shared_ptr<Replica>> Replicas::Home(Deadline deadline) {
-  if (const std::lock_guard lock(mutex_); home_) return home_;
-  ASSIGN_OR_RETURN(std::shared_ptr<Replica> replica, AskBalancer(deadline));
-  const std::lock_guard lock(mutex_);
-  if (!home_) home_ = std::move(replica);
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<Replica> old_home = home_;
+  if (old_home && !home_in_doubt_) return old_home;
+  lock.unlock();
+  // One lost call is no reason to move, and to part the handles to come from those that exist.
+  std::shared_ptr<Replica> replica = old_home;
+  const absl::Status confirmed = old_home ? old_home->Confirm(deadline) : absl::OkStatus();
+  if (!old_home || (!confirmed.ok() && !confirmed.GetPayload(kBusyMark))) {
+    ASSIGN_OR_RETURN(replica, AskBalancer(deadline));
+  }
+  lock.lock();
+  if (home_ == old_home) {
+    home_ = std::move(replica);
+    home_in_doubt_ = false;
+  }
   return home_;
 }
 
-void Replicas::Missed(const Replica& replica) {
+void Replicas::Doubt(const Replica* relied_on) {
   const std::lock_guard lock(mutex_);
-  reuse_pick_until_ = {};
-  if (home_.get() == &replica) home_ = nullptr;
+  last_pick_in_doubt_ = true;
+  if (relied_on != nullptr && relied_on == home_.get()) home_in_doubt_ = true;
 }
 
 std::shared_ptr<Replica> Replicas::Find(const std::string& id) {
@@ -121,9 +128,11 @@ std::shared_ptr<Replica> Replicas::Meet(const std::string& id, const std::string
   const Clock::time_point now = Clock::now();
   if (!known_.contains(id)) {
     std::erase_if(known_, [&](const auto& entry) {
-      return entry.second.replica.use_count() == 1 && now > entry.second.last_met + kForgetTime;
+      return entry.second.replica.use_count() == 1 && now > entry.second.last_met + kForgetReplicaTime;
     });
     known_[id].replica = std::make_shared<Replica>(balanced_, id, address);
+    // The home has restarted, and its successor is the one to hold the caller's handles.
+    if (home_ && home_->address() == address) home_ = known_[id].replica;
   }
   Known& known = known_[id];
   known.last_met = now;

@@ -22,6 +22,7 @@ absl::StatusOr<ServerInfo> AskServerInfo(const Connection& connection, Deadline 
 // One run of one server. Thread-safe.
 class Replica {
  public:
+  // What the server offers for large transfers.
   struct Facilities {
     size_t max_message_bytes = 0;
     std::shared_ptr<RegionPool> regions;
@@ -31,16 +32,19 @@ class Replica {
       : balanced_(std::move(balanced)), id_(std::move(id)), address_(std::move(address)) {}
 
   const std::string& id() const { return id_; }
+  const std::string& address() const { return address_; }
   // Direct, and a different one for each stripe.
   const Connection& connection(size_t stripe = 0);
 
   // FAILED_PRECONDITION if another server answers at the address.
   absl::Status Confirm(Deadline deadline);
-  // Confirms, unless they are known.
+  // Asks the server the first time, unless Learn has been told its answer.
   absl::StatusOr<Facilities> GetFacilities(Deadline deadline);
   void Learn(const ServerInfo& info);
   // Whether it has given this client shared memory.
   bool is_local();
+  // Whether it was asked for shared memory lately, and could not be reached for that.
+  bool is_distant();
 
  private:
   const Connection balanced_;
@@ -57,15 +61,14 @@ class Replicas {
  public:
   explicit Replicas(Connection balanced) : balanced_(std::move(balanced)) {}
 
-  // The one that the balancer chooses.
-  absl::StatusOr<std::shared_ptr<Replica>> Pick(Deadline deadline);
-  // Makes the next Pick ask the balancer.
-  void DoubtLastPick();
+  // The one that the balancer chooses. A call that `fits_a_message` goes through the balancer
+  // unless it finds shared memory, so for such a call a distant last pick is as good as a new one.
+  absl::StatusOr<std::shared_ptr<Replica>> Pick(Deadline deadline, bool fits_a_message = false);
 
   // The one that holds all the caller's handles and shared memory, so that any can meet in a call.
   absl::StatusOr<std::shared_ptr<Replica>> Home(Deadline deadline);
-  // A call has failed to reach this one, so Pick and Home choose afresh.
-  void Missed(const Replica& replica);
+  // After a failed try, which may have relied on a replica, makes Pick and Home ask anew.
+  void Doubt(const Replica* relied_on);
 
   // Null if it has not been met.
   std::shared_ptr<Replica> Find(const std::string& id);
@@ -88,7 +91,9 @@ class Replicas {
   std::mutex mutex_;
   std::map<std::string, Known> known_;
   std::shared_ptr<Replica> home_;
+  bool home_in_doubt_ = false;
   std::shared_ptr<Replica> last_pick_;
+  bool last_pick_in_doubt_ = false;
   Clock::time_point reuse_pick_until_;
   Clock::time_point several_until_;
 };

@@ -1,71 +1,88 @@
 #include "client/cpp/session.h"
 
+#include <cmath>
+
 #include "client/cpp/policy.h"
+#include "common/status_macros.h"
 
 namespace clserve::client_internal {
 namespace {
 
 constexpr size_t kMaxSignatures = 1024;
 
-bool MissedChosenServer(const Attempt& attempt, const absl::Status& status) {
+// Whether the try failed because the replica that it chose cannot be addressed: another server
+// answered in its place, or its address, which may be a proxy's, has never answered at all.
+bool MissedChosenReplica(const Attempt& attempt, const absl::Status& status) {
   if (!attempt.relies_on || attempt.transport == Transport::kInline) return false;
   return absl::IsFailedPrecondition(status) ||
-         (absl::IsUnavailable(status) && !attempt.relies_on->connection().connected());
+         (absl::IsUnavailable(status) && !attempt.relies_on->connection().has_answered());
+}
+
+absl::Status CheckTimeout(const CallOptions& call) {
+  if (!call.timeout || !std::isnan(call.timeout->count())) return absl::OkStatus();
+  return Invalid("timeout is NaN; give a time, or none");
 }
 
 }  // namespace
 
 absl::Status Session::RetryStatus(const CallOptions& call,
                                   const std::function<absl::Status(Attempt&)>& attempt) {
+  if (made_.in_child()) {
+    return absl::FailedPreconditionError(
+        "a Client cannot cross a fork; fork first, and make one in each process");
+  }
+  RETURN_IF_ERROR(CheckTimeout(call));
   const Deadline deadline = DeadlineAfter(call.timeout);
   const bool automatic = call.transport == Transport::kAuto;
-  bool presume_proxy = automatic && Clock::now() < inline_until_.load();
+  bool presumes_proxy = automatic && Clock::now() < inline_until_.load();
   bool room_is_coming = leases_->releasing();
+  bool has_failed_over = false;
   size_t stripes = stripes_;
   int misses = 0;
   int retry = 0;
-  int tries_elsewhere = retries_ > 0 ? kMaxTriesElsewhere : 0;
+  int tries_elsewhere = 0;
   while (true) {
     const bool found_proxy = misses == kMissesBeforeInline;
-    const Transport transport = presume_proxy || found_proxy ? Transport::kInline : call.transport;
-    Attempt next{*this, call, deadline, transport, stripes, misses > 0};
+    const Transport transport = presumes_proxy || found_proxy ? Transport::kInline : call.transport;
+    Attempt next{*this, call, deadline, transport, stripes, has_failed_over};
     absl::Status status = attempt(next);
     if (status.ok()) {
       if (found_proxy) inline_until_ = Clock::now() + kInlineTime;
       return status;
     }
+    status.ErasePayload(kBusyMark);
     const bool not_serving = status.ErasePayload(kNotServingMark);
-    const bool missed = MissedChosenServer(next, status);
-    if (missed) replicas_.Missed(*next.relies_on);
+    if (absl::IsUnavailable(status) || absl::IsFailedPrecondition(status)) {
+      replicas_.Doubt(next.relies_on.get());
+      has_failed_over = true;
+    }
+
     if (!next.repeatable) return status;
-    if (missed) {
+    if (MissedChosenReplica(next, status)) {
       if (++misses == kMissesBeforeInline && !automatic) return status;
-    } else if (absl::IsResourceExhausted(status) && presume_proxy) {
-      // Too large for a message, perhaps, and the proxy is only presumed.
-      presume_proxy = false;
+    } else if (absl::IsResourceExhausted(status) && presumes_proxy) {
+      // The call may be too large for a message, and the proxy is only presumed.
+      presumes_proxy = false;
     } else if (absl::IsResourceExhausted(status) && std::exchange(room_is_coming, false)) {
       // The call may have overtaken the release of what the caller dropped before it.
       leases_->AwaitReleases(deadline);
-    } else if (absl::IsUnavailable(status) && retry < retries_) {
-      replicas_.DoubtLastPick();
-      if (not_serving && tries_elsewhere-- > 0) continue;
-      // One refused stripe fails a transfer, so a busy server is asked for fewer calls at once.
-      if (balanced_.connected()) stripes = std::max<size_t>(stripes / 2, 1);
-      if (!balanced_.BackOff(retry++, deadline)) {
-        return absl::DeadlineExceededError(
-            "the deadline passed between tries; the last one gave: " +
-            std::string(status.message()));
-      }
-    } else {
+    } else if (!absl::IsUnavailable(status) || retry == retries_) {
       return status;
+    } else if (!not_serving || ++tries_elsewhere > kMaxTriesElsewhere) {
+      // One refused stripe fails a transfer, so the server is asked for fewer calls at once.
+      stripes = std::max<size_t>(stripes / 2, 1);
+      if (!balanced_.BackOff(retry++, deadline)) {
+        return absl::DeadlineExceededError(absl::StrCat(
+            "the deadline passed between tries; the last one gave: ", status.message()));
+      }
     }
   }
 }
 
 std::shared_ptr<HandleLease> Session::Adopt(const std::string& handle, double lease_seconds,
                                             const std::string& address) {
-  return std::make_shared<HandleLease>(leases_, replicas_.Meet(ServerIdOf(handle), address), handle,
-                                       Seconds(lease_seconds));
+  return MakeSharedInThisProcess<HandleLease>(
+      leases_, replicas_.Meet(ServerIdOf(handle), address), handle, Seconds(lease_seconds));
 }
 
 size_t Session::ExpectedResultBytes(size_t signature) {

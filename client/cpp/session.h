@@ -6,6 +6,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "client/cpp/forks.h"
 #include "client/cpp/leases.h"
 #include "client/cpp/replica.h"
 
@@ -22,8 +23,8 @@ struct Attempt {
   Transport transport;
   // The most connections for one transfer.
   size_t stripes;
-  // Whether an earlier try did not reach the server that it relied on.
-  bool missed = false;
+  // Whether an earlier try found a server gone, or another in its place.
+  bool has_failed_over = false;
   // Set while the try needs to reach again a server that it chose itself, for a handle or a region
   // that the caller knows nothing of.
   std::shared_ptr<Replica> relies_on;
@@ -75,6 +76,7 @@ class Session {
   absl::Status RetryStatus(const CallOptions& call,
                            const std::function<absl::Status(Attempt&)>& attempt);
 
+  const ForkWatch made_;
   const int retries_;
   const size_t stripes_;
   const Connection balanced_;

@@ -13,8 +13,11 @@ namespace {
 
 // The shared memory through which a stripe passes on the server's host.
 constexpr size_t kWindowBytes = 4 * kMiB;
+// A stripe must be worth a thread. This was measured over loopback on 16 Xeon cores.
+constexpr size_t kMinStripeBytes = 2 * kMiB;
 
-size_t StripeCount(size_t bytes, size_t most) {
+size_t StripeCount(const Attempt& attempt, size_t bytes) {
+  const size_t most = attempt.transport == Transport::kInline ? 1 : attempt.stripes;
   return std::clamp<size_t>(bytes / kMinStripeBytes, 1, most);
 }
 
@@ -148,10 +151,9 @@ absl::Status ReceiveRange(const Attempt& attempt, const Connection& connection,
 absl::StatusOr<Bytes> StreamFrom(const Attempt& attempt, Replica& replica,
                                  const std::string& handle, size_t bytes) {
   ASSIGN_OR_RETURN(Bytes data, AllocateResult(bytes));
-  const size_t most = attempt.transport == Transport::kInline ? 1 : attempt.stripes;
   Progress progress(attempt.call, bytes);
   RETURN_IF_ERROR(ForEachStripe(
-      bytes, StripeCount(bytes, most), [&](size_t stripe, size_t offset, size_t size) {
+      bytes, StripeCount(attempt, bytes), [&](size_t stripe, size_t offset, size_t size) {
         v1::DownloadRequest request;
         request.set_handle(handle);
         request.set_offset(offset);
@@ -214,26 +216,20 @@ void EncodeTensor(const Tensor& tensor, v1::Tensor& message) {
   message.set_data(std::string(tensor.data.view()));
 }
 
-absl::StatusOr<v1::UploadResponse> StreamToAny(const Attempt& attempt, const Tensor& tensor,
-                                               const v1::CreateIndexRequest* create_index,
-                                               std::string& peer) {
-  size_t chunk_bytes = kMinSharedBytes;
-  if (tensor.data.size() > chunk_bytes) {
-    // Replicas have the same limits, so any can say what a message may hold.
-    ASSIGN_OR_RETURN(const auto replica, attempt.session.replicas().Pick(attempt.deadline));
-    ASSIGN_OR_RETURN(chunk_bytes, ChunkBytesFor(attempt, *replica));
-  }
-  v1::UploadRequest request = AnnounceTensor(attempt, tensor.spec);
-  if (create_index != nullptr) *request.mutable_header()->mutable_create_index() = *create_index;
-  Progress progress(attempt.call, tensor.data.size());
-  return SendUpload(attempt, attempt.session.balanced(), request, tensor.data, chunk_bytes,
-                    progress, &peer);
+absl::StatusOr<v1::UploadResponse> StreamAsIndex(const Attempt& attempt,
+                                                 const Connection& connection, const Tensor& points,
+                                                 const v1::CreateIndexRequest& creation,
+                                                 size_t chunk_bytes, std::string& peer) {
+  v1::UploadRequest request = AnnounceTensor(attempt, points.spec);
+  *request.mutable_header()->mutable_create_index() = creation;
+  Progress progress(attempt.call, points.data.size());
+  return SendUpload(attempt, connection, request, points.data, chunk_bytes, progress, &peer);
 }
 
 absl::StatusOr<RemoteTensor> StreamTo(const Attempt& attempt, Replica& replica,
                                       const Tensor& tensor) {
   ASSIGN_OR_RETURN(const size_t chunk_bytes, ChunkBytesFor(attempt, replica));
-  const size_t stripes = StripeCount(tensor.data.size(), attempt.stripes);
+  const size_t stripes = StripeCount(attempt, tensor.data.size());
   v1::UploadRequest request = AnnounceTensor(attempt, tensor.spec);
   Progress progress(attempt.call, tensor.data.size());
   if (stripes == 1) {
@@ -255,11 +251,6 @@ absl::StatusOr<RemoteTensor> StreamTo(const Attempt& attempt, Replica& replica,
 
 absl::StatusOr<RemoteTensor> UploadTensor(Attempt& attempt, const Tensor& tensor) {
   RETURN_IF_ERROR(CheckTensor(tensor, "tensor"));
-  if (attempt.transport == Transport::kInline) {
-    std::string peer;
-    ASSIGN_OR_RETURN(const auto response, StreamToAny(attempt, tensor, nullptr, peer));
-    return AdoptUpload(attempt, tensor.spec, response, peer);
-  }
   ASSIGN_OR_RETURN(const auto replica, attempt.session.replicas().Home(attempt.deadline));
   attempt.relies_on = replica;
   ASSIGN_OR_RETURN(const std::optional<Bytes> shared, TryShare(attempt, *replica, tensor.data));

@@ -87,7 +87,9 @@ std::string KnnOperation::RemeasureRow(const Tensor& query,
                                        const reference::Neighbours& found) const {
   // In the order of the index, so that ties fall as they do there.
   const std::span<const int64_t> indices = found.indices.As<int64_t>();
-  std::vector<int64_t> rows(indices.begin(), indices.end());
+  // If `k` exceeds the number of points, the last places have no neighbour.
+  const int64_t neighbours = std::min(options_.k, points_.spec.shape[0]);
+  std::vector<int64_t> rows(indices.begin(), indices.begin() + neighbours);
   std::sort(rows.begin(), rows.end());
   if (rows.front() < 0 || rows.back() >= points_.spec.shape[0] ||
       std::adjacent_find(rows.begin(), rows.end()) != rows.end()) {
@@ -98,7 +100,7 @@ std::string KnnOperation::RemeasureRow(const Tensor& query,
   for (const int64_t row : rows) candidates.push_back(RowsOf(points_, row, 1));
   const reference::Neighbours expected =
       reference::Knn(Stack(candidates), query, options_, metric_);
-  for (int64_t& index : expected.indices.As<int64_t>()) index = rows[index];
+  for (int64_t& index : expected.indices.As<int64_t>().first(neighbours)) index = rows[index];
   return CompareNeighbours(found, expected);
 }
 
