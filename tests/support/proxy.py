@@ -26,12 +26,14 @@ class SeenCall:
 class Proxy(grpc.GenericRpcHandler):
     """Forwards each call to the next of `backends`, and records it in `calls`.
 
-    It reports `shm_socket` as the server's. `intercept(call, context)` may abort or delay a call.
+    It reports `shm_socket` as the server's. `intercept(call, context)` may abort or delay a call,
+    and `intercept_reply` may do so once the server has answered it.
     """
 
     def __init__(self, backends, shm_socket):
         self.calls = []
         self.intercept = lambda call, context: None
+        self.intercept_reply = lambda call, context: None
         self._shm_socket = shm_socket
         self._channels = [grpc.insecure_channel(address, UNLIMITED) for address in backends]
         self._turns = itertools.cycle(self._channels)
@@ -60,10 +62,13 @@ class Proxy(grpc.GenericRpcHandler):
         self.intercept(call, context)
         forward = next(self._turns).stream_stream(path)
         try:
-            for response in forward(iter(requests), metadata=tuple(metadata.items())):
-                yield self._relocate(response) if call.method == "GetServerInfo" else response
+            responses = list(forward(iter(requests), metadata=tuple(metadata.items())))
         except grpc.RpcError as error:
+            context.set_trailing_metadata(error.trailing_metadata() or ())
             context.abort(error.code(), error.details())
+        self.intercept_reply(call, context)
+        for response in responses:
+            yield self._relocate(response) if call.method == "GetServerInfo" else response
 
     def _relocate(self, encoded):
         info = pb.GetServerInfoResponse.FromString(encoded)

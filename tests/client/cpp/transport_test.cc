@@ -13,7 +13,7 @@ class EachTransportTest : public testing::TestWithParam<Transport> {};
 TEST_P(EachTransportTest, MovesEverySizeBothWays) {
   const Client client = ClientOf(CommonServer().address());
   const CallOptions call{.transport = GetParam()};
-  for (const size_t size : {0UL, 1UL, 128 * kKiB - 1, 128 * kKiB, kMiB, kMiB + 1, 13 * kMiB + 7}) {
+  for (const size_t size : {0UL, 1UL, 64 * kKiB - 1, 64 * kKiB, kMiB, kMiB + 1, 13 * kMiB + 7}) {
     SCOPED_TRACE(size);
     const Tensor tensor = RandomBytes(size);
     // The second call knows the size of its result.
@@ -53,16 +53,6 @@ TEST_P(EachTransportTest, ReturnsSeveralResultsOfAPipeline) {
 INSTANTIATE_TEST_SUITE_P(All, EachTransportTest,
                          testing::Values(Transport::kAuto, Transport::kInline, Transport::kStream,
                                          Transport::kShared));
-
-TEST(TransportTest, ASmallCallIsOneMessageThatAnnouncesItsSize) {
-  Recorder recorder({CommonServer().address()});
-  const Tensor tensor = RandomBytes(4 * kKiB);
-  EXPECT_TRUE(Echoes(ClientOf(recorder.address()), tensor, tensor));
-  EXPECT_TRUE(recorder.Calls("GetServerInfo").empty());
-  const RelayedCall call = recorder.Calls("Slice").at(0);
-  EXPECT_EQ(call.announced_bytes, call.requests[0].size());
-  EXPECT_TRUE(recorder.LastSlice().input().has_tensor());
-}
 
 TEST(TransportTest, LargeCallsOnThisHostReuseSharedMemory) {
   Recorder recorder({CommonServer().address()});

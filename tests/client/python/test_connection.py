@@ -1,54 +1,15 @@
-"""Deadlines, retries, balancers, restarts and credentials."""
+"""What is particular to Python's connections. ../policy has the tests that it shares with C++."""
 
-import itertools
 import socket
-import threading
 
-import grpc
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import clserve
-from programs import eventually, make_certificate
+from programs import make_certificate
 
 MIB = 1 << 20
-
-
-def refuse(proxy, method, turns, code="UNAVAILABLE"):
-    """Makes those calls of `method` fail, counting from 1."""
-
-    count = itertools.count(1)
-
-    def intercept(call, context):
-        if call.method == method and next(count) in turns:
-            context.abort(grpc.StatusCode[code], "the queue is full")
-
-    proxy.intercept = intercept
-
-
-def test_unavailable_is_retried_a_bounded_number_of_times(server, start_proxy):
-    proxy = start_proxy(server)
-    refuse(proxy, "Slice", [1, 2, 3, 4, 5])
-    with clserve.Client(proxy.address, retries=2) as client:
-        with pytest.raises(clserve.UnavailableError, match="the queue is full"):
-            client.slice(np.uint8([5, 6]), 1)
-        assert len(proxy.calls) == 3
-        assert client.slice(np.uint8([5, 6]), 1) == 6
-        with pytest.raises(clserve.InvalidArgumentError):
-            client.histogram(np.uint8([1]), bins=0)
-        assert len(proxy.seen("Histogram")) == 1
-
-
-def test_timeout_ends_a_stalled_call(server, start_proxy):
-    proxy = start_proxy(server)
-    ended = threading.Event()
-    proxy.intercept = lambda call, context: ended.wait(60)
-    with clserve.Client(proxy.address, timeout=0.2) as client:
-        for call in client.upload, client.histogram:
-            with pytest.raises(clserve.DeadlineExceededError):
-                call(np.uint8([1]))
-    ended.set()
 
 
 def test_an_absent_server_is_named(monkeypatch):
@@ -60,47 +21,7 @@ def test_an_absent_server_is_named(monkeypatch):
             clserve.Client(retries=1).devices()
 
 
-def test_plain_calls_are_balanced_and_handles_stay_put(server, other_server, start_proxy):
-    proxies = [start_proxy(server), start_proxy(other_server)]
-    with clserve.Client("ipv4:" + ",".join(proxy.address for proxy in proxies)) as client:
-
-        def both_get_work():
-            client.histogram(np.uint8([1]))
-            return all(proxy.seen("Histogram") for proxy in proxies)
-
-        eventually(both_get_work)
-        values = np.arange(9 * MIB).astype(np.uint8)
-        kept = client.upload(values)
-        for i in range(6):
-            assert np.asarray(kept[i]) == i
-    assert sorted(len(proxy.seen("Slice")) for proxy in proxies) == [0, 6]
-
-
-def test_large_calls_fall_back_to_inline(server, other_server, start_proxy, rng):
-    proxy = start_proxy(server, other_server)
-    values = rng.integers(0, 256, 9 * MIB, np.uint8)
-    with clserve.Client(proxy.address, lease=2) as client:
-        assert_array_equal(client.slice(values, ...), values)
-        uploads = len(proxy.seen("Upload"))
-        assert_array_equal(client.slice(values, ...), values)
-    assert len(proxy.seen("Upload")) == uploads, "the client remembers"
-
-
-def test_an_index_falls_back_to_one_stream(server, start_proxy, rng):
-    proxy = start_proxy(server)
-    proxy.intercept = lambda call, context: (
-        call.method == "CreateIndex"
-        and context.abort(grpc.StatusCode.FAILED_PRECONDITION, "a handle of another server")
-    )
-    points = rng.random((18_000, 128), np.float32)
-    with clserve.Client(proxy.address) as client:
-        index = client.create_index(points, "python-balanced", ids=np.arange(len(points)))
-        client.delete_index(index.name)
-    assert (index.rows, index.has_ids) == (len(points), True)
-    assert sum(proxy.seen("Upload")[-1].sizes) > points.nbytes
-
-
-def test_a_restart_loses_handles_but_not_the_client(start_server):
+def test_a_shared_array_outlives_a_restart(start_server):
     first = start_server()
     with clserve.Client(first.address, retries=10) as client:
         frame = client.shared_array(MIB, np.uint8)

@@ -3,11 +3,9 @@
 import pickle
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
 
 import clserve
 from launcher import ROOT
@@ -70,14 +68,6 @@ def test_exit_frees(other_server, live_handles):
     done = run_python(program)
     assert (done.returncode, done.stderr) == (0, "")
     assert live_handles() == 0
-
-
-def test_leases_are_renewed_even_beside_a_dead_one(server, client):
-    arrays = [client.upload([i], lease=2) for i in range(4)]
-    with clserve.Client(server.address) as other:
-        other._session.leases.hold(arrays[1].handle, 60).release()
-    time.sleep(4.5)
-    assert_array_equal([np.asarray(arrays[i]) for i in (0, 2, 3)], [[0], [2], [3]])
 
 
 def test_a_forked_child_neither_uses_nor_frees_its_parents_client(server):

@@ -125,14 +125,6 @@ def test_a_distant_server_gets_stripes(server, start_proxy, large):
         assert max(call.sizes) <= int(call.metadata["clserve-message-bytes"]) < 2 * MIB
 
 
-def test_a_small_call_is_one_message(server, start_proxy):
-    proxy = start_proxy(server)
-    with clserve.Client(proxy.address) as client:
-        client.histogram(np.zeros(4096, np.uint8))
-    [call] = proxy.calls
-    assert call.sizes == [int(call.metadata["clserve-message-bytes"])]
-
-
 def test_nothing_is_sent_to_another_servers_socket(server, start_proxy, tmp_path, large):
     def greet(listener):
         connection, _ = listener.accept()

@@ -1,0 +1,120 @@
+"""Makes the calls of the policy's tests with the Python client, as driver.cc does in C++.
+
+Each line of input is a JSON object: `command` names a method of Driver, and the rest are its
+arguments. Each gets a line with the `code` and `message` of its status, and its `value`.
+"""
+
+import json
+import os
+import sys
+
+import numpy as np
+
+import clserve
+from clserve._target import is_on_this_host
+
+
+def pattern(size):
+    return np.arange(size // 4, dtype=np.uint32)
+
+
+def is_pattern(array):
+    return np.array_equal(array, pattern(array.nbytes))
+
+
+def describe(index):
+    return {"name": index.name, "rows": index.rows, "generation": index.generation}
+
+
+class Driver:
+    def __init__(self):
+        self.held = []
+
+    def is_on_this_host(self, target):
+        return is_on_this_host(target)
+
+    def connect(self, target, **options):
+        self.client = clserve.Client(target, **options)
+
+    def server_id(self, **call):
+        return self.client.server_info(**call).server_id
+
+    def echo(self, bytes, **call):
+        """Whether an array of this size comes back as it went."""
+        return is_pattern(self.client.slice(pattern(bytes), ..., **call))
+
+    def upload(self, bytes, **call):
+        """Holds the array, and gives its handle."""
+        self.held.append(self.client.upload(pattern(bytes), **call))
+        return self.held[-1].handle
+
+    def use_held(self, **call):
+        """Whether one call with every held array gives them all back."""
+        pipeline = clserve.Pipeline()
+        outputs = [pipeline.slice(array, ...) for array in self.held]
+        return all(map(is_pattern, self.client.run(pipeline, outputs, **call)))
+
+    def drop_held(self):
+        self.held.clear()
+
+    def fork(self):
+        """Whether a child is refused the client, and ends after dropping all that it inherited."""
+        if os.fork() == 0:
+            try:
+                self.use_held()
+            except RuntimeError:
+                self.held.pop().release()
+                self.held.clear()
+                self.client.close()
+                os._exit(0)
+            finally:
+                os._exit(1)
+        return os.wait()[1] == 0
+
+    def create(self, name, rows, batches=None, fail_at=None, **options):
+        """Row i is at i, with id -i. All `batches`, of `rows` each, are in the same memory."""
+        points, ids = np.empty((rows, 1)), np.empty(rows, np.int64)
+
+        def fill(batch):
+            points[:, 0] = np.arange(batch * rows, (batch + 1) * rows)
+            ids[:] = -points[:, 0]
+
+        def source():
+            for batch in range(batches):
+                if batch == fail_at:
+                    raise ValueError("the source broke")
+                fill(batch)
+                yield points
+
+        fill(0)
+        if batches is None:
+            self.index = self.client.create_index(points, name, ids=ids, **options)
+        else:
+            all_ids = iter([ids] * batches)
+            self.index = self.client.create_index(source(), name, ids=all_ids, **options)
+        return describe(self.index)
+
+    def get(self, name):
+        return describe(self.client.get_index(name))
+
+    def delete(self, name, **options):
+        self.client.delete_index(name, **options)
+
+    def list(self, name):
+        return [index.name for index in self.client.list_indexes(prefix=name)]
+
+
+def main():
+    driver = Driver()
+    for line in sys.stdin:
+        arguments = json.loads(line)
+        reply = {"code": "OK", "message": "", "value": None}
+        try:
+            reply["value"] = getattr(driver, arguments.pop("command"))(**arguments)
+        except (clserve.Error, ValueError) as error:
+            reply |= {"code": getattr(error, "code", "INVALID_ARGUMENT"), "message": str(error)}
+        print(json.dumps(reply), flush=True)
+
+
+if __name__ == "__main__":
+    main()
