@@ -28,7 +28,7 @@ void TuneProcess(const ServerOptions& options) {
   std::signal(SIGXFSZ, SIG_IGN);
 }
 
-// Runs until SIGTERM, SIGINT or the loss of a device.
+// Runs until SIGTERM, SIGINT or a failure that needs a restart.
 int Serve(const ServerOptions& options) {
   sigset_t stop_signals;
   sigemptyset(&stop_signals);
@@ -46,10 +46,10 @@ int Serve(const ServerOptions& options) {
 
   const timespec check_period{.tv_sec = 1};
   while (sigtimedwait(&stop_signals, nullptr, &check_period) < 0) {
-    if (const absl::Status failure = (*server)->DeviceFailure(); !failure.ok()) {
-      Log(LogLevel::kError, "device_failed", {{"error", failure.message()}});
+    if (const absl::Status failure = (*server)->Failure(); !failure.ok()) {
+      Log(LogLevel::kError, "server_failed", {{"error", failure.message()}});
       std::this_thread::sleep_for(kLingerWhenBroken);
-      // Destructors would wait for the device.
+      // Destructors would wait for whatever has failed.
       std::_Exit(1);
     }
   }

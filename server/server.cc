@@ -164,6 +164,6 @@ std::string Server::address() const { return parts_->address; }
 
 ServerReadings Server::Readings() const { return parts_->Readings(); }
 
-absl::Status Server::DeviceFailure() const { return parts_->upkeep->DeviceFailure(); }
+absl::Status Server::Failure() const { return parts_->health.failure(); }
 
 }  // namespace clserve

@@ -23,9 +23,9 @@ class Server {
   // What the metrics endpoint reports of the present state.
   ServerReadings Readings() const;
 
-  // An error once a device is lost or hung. A driver in that state cannot be trusted to start
-  // over, so the process should exit and be restarted.
-  absl::Status DeviceFailure() const;
+  // An error once a device is lost or hung, or gRPC has stopped completing calls. Neither can be
+  // trusted to start over, so the process should exit and be restarted.
+  absl::Status Failure() const;
 
  private:
   class Parts;

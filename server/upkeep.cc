@@ -21,11 +21,6 @@ Upkeep::Upkeep(const Services& services, std::span<const std::unique_ptr<Device>
       heap_(host_bytes),
       heap_thread_(kHeapCheckPeriod, [this] { heap_.TrimIfOverBudget(); }) {}
 
-absl::Status Upkeep::DeviceFailure() const {
-  const MutexLock lock(mutex_);
-  return failure_;
-}
-
 void Upkeep::RunRound() {
   CheckDevices();
   services_.health.WakeWatchers();
@@ -40,9 +35,10 @@ void Upkeep::RunRound() {
 }
 
 void Upkeep::CheckDevices() {
-  const MutexLock lock(mutex_);
-  for (const auto& device : devices_) failure_.Update(device->Health(device_timeout_));
-  if (!failure_.ok()) services_.health.Advance(Health::State::kBroken);
+  for (const auto& device : devices_) {
+    const absl::Status health = device->Health(device_timeout_);
+    if (!health.ok()) services_.health.Break(health);
+  }
 }
 
 }  // namespace clserve

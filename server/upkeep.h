@@ -3,22 +3,18 @@
 #include <span>
 
 #include "server/base/heap.h"
-#include "server/base/mutex.h"
 #include "server/base/periodic.h"
 #include "server/rpc/services.h"
 
 namespace clserve {
 
 // The work that no call asks for: it checks the devices, ends what has expired
-// and gives free memory back. Thread-safe.
+// and gives free memory back.
 class Upkeep {
  public:
   // The pool of `services` may still use the other services and `devices` after this is destroyed.
   Upkeep(const Services& services, std::span<const std::unique_ptr<Device>> devices,
          Duration device_timeout, size_t host_bytes);
-
-  // An error once a device is lost or hung.
-  absl::Status DeviceFailure() const;
 
  private:
   void RunRound();
@@ -28,8 +24,6 @@ class Upkeep {
   const std::span<const std::unique_ptr<Device>> devices_;
   const Duration device_timeout_;
   int64_t rounds_ = 0;
-  mutable Mutex mutex_;
-  absl::Status failure_ ABSL_GUARDED_BY(mutex_);
   Periodic thread_;
   HeapTrimmer heap_;
   Periodic heap_thread_;

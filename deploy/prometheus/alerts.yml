@@ -20,7 +20,7 @@ groups:
         expr: resets(process_cpu_seconds_total{job="clserve"}[30m]) >= 3
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} keeps restarting. Look for device_failed in its log."
+          summary: "{{ $labels.instance }} keeps restarting. Look for server_failed in its log."
 
       - alert: ClserveInternalErrors
         expr: |

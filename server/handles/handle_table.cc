@@ -16,6 +16,18 @@ bool IsUnfinished(const HandleTable::Content& content) {
   return std::holds_alternative<std::shared_ptr<PartialUpload>>(content);
 }
 
+// Makes each copy of the pointer in `content` keep `companion` alive too.
+void TieTo(HandleTable::Content& content, std::shared_ptr<const void> companion) {
+  const auto tie = [&]<typename Pointer>(Pointer& pointer) {
+    if constexpr (requires { pointer.get(); }) {
+      const auto both = std::make_shared<std::pair<std::shared_ptr<const void>, Pointer>>(
+          std::move(companion), pointer);
+      pointer = Pointer(both, pointer.get());
+    }
+  };
+  std::visit(tie, content);
+}
+
 const char* NounFor(const HandleTable::Content& content) {
   constexpr const char* kNouns[] = {"a tensor", "an index", "an upload that still has a gap"};
   return kNouns[content.index()];
@@ -46,7 +58,8 @@ absl::StatusOr<Duration> HandleTable::LeaseFor(double lease_seconds) const {
 }
 
 absl::StatusOr<std::string> HandleTable::Add(Entry entry, const std::shared_ptr<Account>& account) {
-  auto slot = std::make_unique<Slot>(Slot{.entry = std::move(entry), .account = account});
+  auto slot =
+      std::make_unique<Slot>(Slot{std::make_shared<Charge>(Charge{account}), std::move(entry)});
   std::optional<Budget::Lease> counted = account->handles.TryReserve(1);
   if (!counted) {
     return absl::ResourceExhaustedError(absl::StrCat("this token holds its share of ",
@@ -54,7 +67,8 @@ absl::StatusOr<std::string> HandleTable::Add(Entry entry, const std::shared_ptr<
                                                      " handles (--token-share); release some"));
   }
   slot->account_handle = *std::move(counted);
-  ASSIGN_OR_RETURN(slot->account_bytes, account->value_bytes.Reserve(slot->entry.spec().bytes()));
+  ASSIGN_OR_RETURN(slot->charge->bytes, account->value_bytes.Reserve(slot->entry.spec().bytes()));
+  TieTo(slot->entry.content, slot->charge);
   if (account->handles.used() > kUncountedHandles) {
     ASSIGN_OR_RETURN(slot->overhead, host_budget_.Reserve(kOverheadBytes));
   }
@@ -126,6 +140,7 @@ absl::Status HandleTable::CompleteUpload(absl::string_view handle, ValuePtr valu
   const MutexLock lock(mutex_);
   ASSIGN_OR_RETURN(Slot * slot, Use(handle));
   slot->entry.content = std::move(value);
+  TieTo(slot->entry.content, slot->charge);
   Renew(*slot, Clock::now());
   return absl::OkStatus();
 }

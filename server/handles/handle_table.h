@@ -58,12 +58,18 @@ class HandleTable {
   size_t size() const;
 
  private:
+  // A handle's bytes in its account. They count until the last call that uses its content has
+  // ended, which may be long after the handle was released.
+  struct Charge {
+    std::shared_ptr<Account> account;
+    Budget::Lease bytes;
+  };
+
   struct Slot {
+    std::shared_ptr<Charge> charge;
     Entry entry;
     Clock::time_point expiry;
-    std::shared_ptr<Account> account;
     Budget::Lease account_handle;
-    Budget::Lease account_bytes;
     Budget::Lease overhead;
   };
 

@@ -35,7 +35,7 @@ tests:
         eval_time: 6m
         exp_alerts:
           - exp_labels: {severity: warning, job: clserve, instance: a}
-            exp_annotations: {summary: a keeps restarting. Look for device_failed in its log.}
+            exp_annotations: {summary: a keeps restarting. Look for server_failed in its log.}
 
   - name: failed calls, which neither health checks hide nor clients' mistakes add to
     interval: 1m

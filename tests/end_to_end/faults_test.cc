@@ -64,7 +64,7 @@ TEST_F(FaultTest, AFailedAllocationOrLaunchFailsOneCall) {
   bad_launch_ = false;
   EXPECT_TRUE(IsRight(client_->Histogram(image_)));
   EXPECT_OK(client_->CheckHealth());
-  EXPECT_OK(server_->DeviceFailure());
+  EXPECT_OK(server_->Failure());
   EXPECT_EQ(client_->ListDevices().value()[0].used_bytes, 0);
 }
 
@@ -73,7 +73,7 @@ TEST_F(FaultTest, ALostDeviceEndsServing) {
   lost_ = true;
   EXPECT_TRUE(FailsWith(client_->Histogram(image_), absl::StatusCode::kInternal));
   ASSERT_TRUE(Eventually([&] { return !client_->CheckHealth("liveness").ok(); }));
-  EXPECT_TRUE(FailsWith(server_->DeviceFailure(), absl::StatusCode::kUnavailable, "lost"));
+  EXPECT_TRUE(FailsWith(server_->Failure(), absl::StatusCode::kUnavailable, "lost"));
   EXPECT_TRUE(FailsWith(client_->Histogram(image_), absl::StatusCode::kUnavailable));
 }
 
@@ -85,7 +85,7 @@ TEST_F(FaultTest, AHungDeviceEndsServing) {
   Start(options);
   auto call = HeldCall(image_);
   EXPECT_TRUE(Eventually([&] { return !client_->CheckHealth().ok(); }));
-  EXPECT_TRUE(FailsWith(server_->DeviceFailure(), absl::StatusCode::kUnavailable, "hung"));
+  EXPECT_TRUE(FailsWith(server_->Failure(), absl::StatusCode::kUnavailable, "hung"));
   gate_.Open();
 }
 

@@ -21,7 +21,7 @@ class RawConnection:
 
     def __init__(self, address, reads=True):
         host, port = address.rsplit(":", 1)
-        self.socket = socket.create_connection((host, int(port)), timeout=120)
+        self.socket = socket.create_connection((host.strip("[]"), int(port)), timeout=120)
         self.ended = threading.Event()
         self.trailers = b""
         self.pongs = 0

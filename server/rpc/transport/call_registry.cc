@@ -11,6 +11,9 @@ namespace {
 constexpr size_t kMaxLightCalls = 1024;
 // Their messages are tiny, so one that takes this long is not coming.
 constexpr std::chrono::milliseconds kLongestLightMessage(100);
+// gRPC ignores a failure to start one of its own threads, and the work that it gives that thread
+// is never done. Rounds are counted, not seconds, so that a suspended server is not taken for that.
+constexpr int kMostStuckRounds = 40;
 
 }  // namespace
 
@@ -46,6 +49,7 @@ void CallRegistry::Remove(GrpcCall& call, CallKind kind) {
   const MutexLock lock(mutex_);
   Calls& calls = CallsOf(kind);
   calls.erase(&call);
+  if (!stuck_rounds_.empty()) stuck_rounds_.erase(&call);
   if (kind != CallKind::kWork) return;
   pollers_.CountCalls(calls.size());
   if (calls.empty()) emptied_.notify_all();
@@ -63,11 +67,18 @@ void CallRegistry::WaitUntilEmpty(Duration timeout) {
   }
 }
 
-void CallRegistry::CancelStalled(Duration timeout) {
+absl::Status CallRegistry::CancelStalled(Duration timeout) {
   const MutexLock lock(mutex_);
   for (const Calls& calls : calls_) {
-    for (const auto& [call, place] : calls) call->CancelIfStalled(timeout);
+    for (const auto& [call, place] : calls) {
+      call->CancelIfStalled(timeout);
+      if (call->OutlivesConnection() && ++stuck_rounds_[call] > kMostStuckRounds) {
+        return absl::InternalError(
+            "gRPC no longer completes some calls; is the process at its limit of threads?");
+      }
+    }
   }
+  return absl::OkStatus();
 }
 
 }  // namespace clserve

@@ -25,8 +25,9 @@ class CallRegistry {
   size_t size() const;
   void WaitUntilEmpty(Duration timeout);
 
-  // Ends calls whose client has spent longer than `timeout` over one message.
-  void CancelStalled(Duration timeout);
+  // Ends calls whose client has spent longer than `timeout` over one message. Call it twice a
+  // second. An error means that gRPC has stopped completing some calls, and never will again.
+  absl::Status CancelStalled(Duration timeout);
 
  private:
   // Each call, with its place among its account's calls.
@@ -41,6 +42,8 @@ class CallRegistry {
   Pollers& pollers_;
   mutable Mutex mutex_;
   std::condition_variable emptied_;
+  // For each call that outlives its connection, how often CancelStalled has seen it do so.
+  absl::flat_hash_map<GrpcCall*, int> stuck_rounds_ ABSL_GUARDED_BY(mutex_);
   std::array<Calls, static_cast<int>(CallKind::kHealthWatch) + 1> calls_ ABSL_GUARDED_BY(mutex_);
 };
 

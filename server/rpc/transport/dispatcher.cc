@@ -96,7 +96,8 @@ class GrpcDispatcher final : public Dispatcher {
  private:
   void EndStalledCalls() {
     memory_.RefuseLongWaits();
-    calls_.CancelStalled(options_.message_timeout);
+    const absl::Status progress = calls_.CancelStalled(options_.message_timeout);
+    if (!progress.ok()) services_.health.Break(progress);
     // gRPC's shutdown would wait for ever for a write to a client that has stopped reading.
     if (Clock::now() > close_connections_at_.load()) connections_.CloseAll();
   }

@@ -106,6 +106,10 @@ bool GrpcCall::CancelIfStalled(Duration timeout) {
   return true;
 }
 
+bool GrpcCall::OutlivesConnection() const {
+  return connection_->closed() && transfer_start_.load() != Clock::time_point::max();
+}
+
 absl::Status GrpcCall::CheckRequestSize(size_t bytes) const {
   if (announced_bytes_ && bytes > *announced_bytes_) {
     return Invalid("the request has ", bytes, " bytes, but ", kMessageBytesKey, " allows ",

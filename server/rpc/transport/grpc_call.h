@@ -39,6 +39,8 @@ class GrpcCall final : public Call {
   // it just did. If that does not end the call, a later use closes its connection. Any one thread
   // at a time may call this.
   bool CancelIfStalled(Duration timeout);
+  // Whether it is still in a transfer although its connection has been closed. Thread-safe.
+  bool OutlivesConnection() const;
   // The bytes and the execution so far.
   CallRecord record() const;
 

@@ -14,6 +14,19 @@ void Health::Advance(State state) {
   WakeWatchers();
 }
 
+void Health::Break(const absl::Status& reason) {
+  {
+    const MutexLock lock(mutex_);
+    failure_.Update(reason);
+  }
+  Advance(State::kBroken);
+}
+
+absl::Status Health::failure() const {
+  const MutexLock lock(mutex_);
+  return failure_;
+}
+
 absl::Status Health::CheckServing() const {
   switch (state_) {
     case State::kStarting:
@@ -25,7 +38,7 @@ absl::Status Health::CheckServing() const {
     case State::kBroken:
       break;
   }
-  return NotServing("the server has lost a device and is about to exit");
+  return NotServing("the server has failed and is about to exit");
 }
 
 void Health::Watch(Signal<bool>& signal) {

@@ -15,6 +15,10 @@ class Health {
 
   State state() const { return state_; }
   void Advance(State state);
+  // Moves to kBroken, and keeps the first reason.
+  void Break(const absl::Status& reason);
+  // OK unless it is broken.
+  absl::Status failure() const;
   // OK while serving, else UNAVAILABLE with the reason.
   absl::Status CheckServing() const;
 
@@ -25,7 +29,8 @@ class Health {
 
  private:
   std::atomic<State> state_ = State::kStarting;
-  Mutex mutex_;
+  mutable Mutex mutex_;
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);
   std::vector<Signal<bool>*> watchers_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -4,7 +4,8 @@ import re
 import resource
 import socket
 import subprocess
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import grpc
@@ -46,15 +47,20 @@ def test_it_accepts_again_after_having_no_descriptor_at_all(start_server):
     assert RawStub(server.address).ListDevices().devices
 
 
-def test_calls_wait_when_no_thread_can_be_started(tmp_path):
+@contextmanager
+def server_that_can_start_no_thread(folder, *flags):
     # Each thread's stack takes 1 GiB of address space, so a limit on that stops only new threads.
-    flags = command(tmp_path, "--log-level=debug")
-    with Process(["prlimit", f"--stack={1 << 30}", *flags]) as server:
-        stub = RawStub(server.address)
-        stub.CreateIndex(name="kept", points=POINTS)
+    with Process(["prlimit", f"--stack={1 << 30}", *command(folder, *flags)]) as server:
+        RawStub(server.address).CreateIndex(name="kept", points=POINTS)
         status = Path(f"/proc/{server.process.pid}/status").read_text()
         limit = (int(re.search(r"VmSize:\s*(\d+)", status)[1]) << 10) + (900 << 20)
         resource.prlimit(server.process.pid, resource.RLIMIT_AS, (limit, limit))
+        yield server
+
+
+def test_calls_wait_when_no_thread_can_be_started(tmp_path):
+    with server_that_can_start_no_thread(tmp_path, "--log-level=debug") as server:
+        stub = RawStub(server.address)
 
         def list_in_a_crowd():
             calls = [stub.method("ListIndexes").future({}, timeout=120) for _ in range(32)]
@@ -63,6 +69,23 @@ def test_calls_wait_when_no_thread_can_be_started(tmp_path):
 
         eventually(list_in_a_crowd)
         assert server.stop() == 0
+
+
+@pytest.mark.long
+def test_it_serves_or_exits_when_grpc_can_start_no_thread(tmp_path):
+    with server_that_can_start_no_thread(tmp_path, "--message-timeout=2s") as server:
+        stub = RawStub(server.address)
+        data = np.arange(4 << 20, dtype=np.uint8)
+        handle = stub.upload(data)
+        try:
+            with ThreadPoolExecutor(16) as callers:
+                for received in callers.map(stub.download, [handle] * 400):
+                    assert received == data.tobytes()
+        except grpc.RpcError:
+            assert server.process.wait(120) == 1
+            assert "limit of threads" in server.log()
+        else:
+            assert server.stop() == 0
 
 
 def test_it_serves_while_nobody_reads_its_log(tmp_path):

@@ -89,6 +89,18 @@ def test_a_message_too_large_is_cut_off_as_it_arrives(start_server, method, meta
     assert RawStub(server.address).ListDevices().devices
 
 
+@pytest.mark.parametrize("host", ["[::1]", "[::ffff:127.0.0.1]", "localhost"])
+def test_connections_are_measured_in_either_family(start_server, host):
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("this machine has no IPv6")
+    server = start_server(f"--listen={host}:0", "--insecure")
+    with RawConnection(server.address) as connection:
+        connection.start("Histogram", 1024 * MIB, announce(1000))
+        assert not all(connection.send(bytes(MIB)) for _ in range(256))
+
+
 def ask_for_a_large_reply_and_never_read(server):
     column, row = np.ones((6000, 1), np.uint8), np.ones(6000, np.uint8)
     request = pb.MultiplyRequest(a=inline(column), b=inline(row), output_dtype=1)

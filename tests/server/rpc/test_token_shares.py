@@ -50,6 +50,19 @@ def test_memory(shared, hold):
     assert hold(greedy)
 
 
+def test_a_released_value_counts_while_a_call_holds_it(shared):
+    _, greedy, _ = shared("--host-memory=512MiB", "--token-share=0.5")
+    large = np.zeros(greedy.GetServerInfo().host_budget_bytes // 3, np.uint8)
+    chunks = [{"data": chunk.tobytes()} for chunk in np.array_split(large, 64)]
+    handle = greedy.Upload([{"header": spec(large)}, *chunks]).handle
+    unread = greedy.Download(handle=handle)
+    next(unread)
+    greedy.Release(handles=[handle])
+    with refused("RESOURCE_EXHAUSTED", "--token-share"):
+        greedy.Upload([{"header": spec(large) | {"striped": True}}])
+    unread.cancel()
+
+
 def test_a_lone_token_has_no_share(start_server, tmp_path):
     (tmp_path / "tokens").write_text("only\n")
     server = start_server("--token-file", tmp_path / "tokens", "--token-share=0.001")
