@@ -38,7 +38,6 @@ credentials:
 indexes:
   # A ReadWriteMany claim of yours. Without one the chart makes one, which uninstalling keeps.
   existingClaim: ""
-  # For NFS, a class with the mount option lookupcache=none.
   storageClass: ""
   size: 100Gi
 

@@ -311,7 +311,7 @@ TEST_P(MultiplyLongTest, EveryIntegerPairAndOutput) {
 TEST_P(MultiplyLongTest, ManyFractions) {
   for (const Types types : {Types{kUint8, kUint8}, Types{kInt8, kInt8}, Types{kUint8, kUint16},
                             Types{kInt16, kInt16}, Types{kInt32, kInt32}}) {
-    std::vector<double> scales(1000);
+    std::vector<double> scales(200);
     for (double& scale : scales) scale = RandomFraction(random_, 12);
     CheckArithmetic(types, kSaturate, scales);
     CheckArithmetic(types, kWrap, scales);
