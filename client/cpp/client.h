@@ -216,7 +216,7 @@ struct ClientOptions {
   // Send the token without TLS even to another host, which is otherwise refused.
   bool insecure = false;
   // A connection that is silent for this long is pinged, and dropped if it stays so as long again.
-  Seconds keepalive{10};
+  Seconds keepalive{8};
 };
 
 struct DeviceInfo {

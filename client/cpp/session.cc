@@ -71,10 +71,14 @@ absl::Status Session::RetryStatus(const CallOptions& call,
     } else if (!not_serving || ++tries_elsewhere > kMaxTriesElsewhere) {
       // One refused stripe fails a transfer, so the server is asked for fewer calls at once.
       stripes = std::max<size_t>(stripes / 2, 1);
-      if (!balanced_.BackOff(retry++, deadline)) {
-        return absl::DeadlineExceededError(absl::StrCat(
-            "the deadline passed between tries; the last one gave: ", status.message()));
-      }
+      // While no server can be reached, pauses stand in for all tries but the first and the last.
+      // gRPC would hold each for as long as it takes to give up connecting to a frozen server.
+      do {
+        if (!balanced_.BackOff(retry++, deadline)) {
+          return absl::DeadlineExceededError(absl::StrCat(
+              "the deadline passed between tries; the last one gave: ", status.message()));
+        }
+      } while (retry > 1 && retry < retries_ && !balanced_.connected());
     }
   }
 }

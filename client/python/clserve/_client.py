@@ -79,7 +79,7 @@ class Client:
         insecure: bool = False,
         retries: int = 5,
         stripes: int = 8,
-        keepalive: float = 10.0,
+        keepalive: float = 8.0,
         **defaults: Unpack[CallOptions],
     ) -> None:
         if retries < 0 or stripes < 1:
