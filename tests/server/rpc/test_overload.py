@@ -107,6 +107,5 @@ def test_calls_of_random_sizes_stay_in_bounds(start_server, host_mebibytes, call
     sizes = np.random.default_rng(4).integers(1, data.size, calls)
     with ThreadPoolExecutor(8) as callers:
         assert np.count_nonzero(list(callers.map(multiply, sizes))) > calls / 10
-    print(before >> 20, peak_memory(server) >> 20)
     # The documented bound: --host-memory, a quarter more that is free, and staging for each call.
     assert peak_memory(server) - before < (host_mebibytes * 5 // 4 + 8 * 8) << 20
