@@ -3,6 +3,18 @@ find_package(OpenSSL REQUIRED)
 find_package(prometheus-cpp REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
+# The messages that indexes are stored with.
+set(manifest index/storage/manifest)
+add_custom_command(
+  OUTPUT ${manifest}.pb.cc ${manifest}.pb.h
+  COMMAND protobuf::protoc -I${CMAKE_CURRENT_SOURCE_DIR} --cpp_out=. ${manifest}.proto
+  DEPENDS ${manifest}.proto)
+add_library(clserve_manifest STATIC ${manifest}.pb.cc)
+add_dependencies(clserve_generated_headers clserve_manifest)
+set_target_properties(clserve_manifest PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
+target_include_directories(clserve_manifest SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(clserve_manifest PUBLIC protobuf::libprotobuf)
+
 # Each folder may include only those above it here.
 clserve_library(clserve_base base clserve_common absl::flat_hash_map absl::time absl::synchronization OpenSSL::Crypto)
 target_compile_definitions(clserve_base PUBLIC CLSERVE_VERSION="${PROJECT_VERSION}")
@@ -11,7 +23,7 @@ clserve_library(clserve_opencl opencl clserve_base clserve_kernels OpenCL::OpenC
 clserve_library(clserve_values values clserve_opencl)
 clserve_library(clserve_ops ops clserve_values)
 clserve_library(clserve_scheduler scheduler clserve_ops)
-clserve_library(clserve_index index clserve_scheduler PkgConfig::xxhash)
+clserve_library(clserve_index index clserve_scheduler clserve_manifest PkgConfig::xxhash)
 clserve_library(clserve_handles handles clserve_index)
 clserve_library(clserve_shm shm clserve_opencl)
 clserve_library(clserve_rpc rpc clserve_handles clserve_shm clserve_metrics clserve_wire)

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/bytes.h"
+#include "server/index/storage/object_store.h"
 #include "server/opencl/device_options.h"
 
 namespace clserve {
@@ -20,6 +21,8 @@ struct ServerOptions {
   std::optional<size_t> host_memory;
 
   std::string data_dir;
+  // For tests only.
+  ObjectStore::Interceptor intercept_storage;
   std::vector<std::string> preload;
   std::string shm_socket;
   std::string shm_group;

@@ -36,7 +36,7 @@ const char* NounFor(const HandleTable::Content& content) {
 }  // namespace
 
 const TensorSpec& HandleTable::Entry::spec() const {
-  if (const auto* index = std::get_if<BuiltIndex>(&content)) return index->info.points;
+  if (const auto* index = std::get_if<std::shared_ptr<UnnamedIndex>>(&content)) return (*index)->info().points;
   if (const auto* value = std::get_if<ValuePtr>(&content)) return (*value)->spec();
   return std::get<std::shared_ptr<PartialUpload>>(content)->spec();
 }
@@ -121,8 +121,8 @@ absl::StatusOr<ValuePtr> HandleTable::FindValue(absl::string_view handle) {
   return FindAs<ValuePtr>(handle);
 }
 
-absl::StatusOr<BuiltIndex> HandleTable::FindIndex(absl::string_view handle) {
-  return FindAs<BuiltIndex>(handle);
+absl::StatusOr<std::shared_ptr<UnnamedIndex>> HandleTable::FindIndex(absl::string_view handle) {
+  return FindAs<std::shared_ptr<UnnamedIndex>>(handle);
 }
 
 absl::StatusOr<std::shared_ptr<PartialUpload>> HandleTable::FindUpload(absl::string_view handle) {

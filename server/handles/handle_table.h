@@ -9,7 +9,7 @@
 #include "server/base/id_issuer.h"
 #include "server/base/mutex.h"
 #include "server/handles/partial_upload.h"
-#include "server/index/built_index.h"
+#include "server/index/index.h"
 
 namespace clserve {
 
@@ -17,7 +17,7 @@ namespace clserve {
 // it has looked up, so it finishes even if the handle is released meanwhile. Thread-safe.
 class HandleTable {
  public:
-  using Content = std::variant<ValuePtr, BuiltIndex, std::shared_ptr<PartialUpload>>;
+  using Content = std::variant<ValuePtr, std::shared_ptr<UnnamedIndex>, std::shared_ptr<PartialUpload>>;
 
   struct Entry {
     // Of the value, or of an index's points.
@@ -46,7 +46,7 @@ class HandleTable {
   absl::StatusOr<Entry> Find(absl::string_view handle);
   // These fail if the handle holds something else.
   absl::StatusOr<ValuePtr> FindValue(absl::string_view handle);
-  absl::StatusOr<BuiltIndex> FindIndex(absl::string_view handle);
+  absl::StatusOr<std::shared_ptr<UnnamedIndex>> FindIndex(absl::string_view handle);
   absl::StatusOr<std::shared_ptr<PartialUpload>> FindUpload(absl::string_view handle);
   // Notes that data has arrived for an upload. Nothing else renews an unfinished one.
   absl::Status RenewUpload(absl::string_view handle);

@@ -2,128 +2,93 @@
 
 #include <algorithm>
 
-#include "absl/cleanup/cleanup.h"
-#include "server/base/log.h"
+#include "server/base/await.h"
+#include "server/index/index_name.h"
 
 namespace clserve {
-namespace {
 
-constexpr std::chrono::milliseconds kTrustedFor(500);
-
-}  // namespace
-
-template <typename Change>
-auto IndexCatalog::WithFile(absl::string_view name, Change change) {
-  std::shared_ptr<Slot> slot;
-  {
-    const std::lock_guard lock(mutex_);
-    std::shared_ptr<Slot>& found = slots_[std::string(name)];
-    if (found == nullptr) found = std::make_shared<Slot>();
-    slot = found;
-  }
-  // Names that lead nowhere must not pile up.
-  const absl::Cleanup forget_if_empty = [&] {
-    const std::lock_guard lock(mutex_);
-    if (!slot->index && slot.use_count() == 2) slots_.erase(std::string(name));
-    slot.reset();
-  };
-  const std::lock_guard changing(slot->file_mutex);
-  return change(*slot);
-}
-
-std::optional<BuiltIndex> IndexCatalog::Set(Slot& slot, std::optional<BuiltIndex> index,
-                                            Clock::time_point compared) {
-  const std::lock_guard lock(mutex_);
-  slot.compared = compared;
-  return std::exchange(slot.index, std::move(index));
-}
-
-std::optional<BuiltIndex> IndexCatalog::FindLoaded(absl::string_view name) {
-  const std::lock_guard lock(mutex_);
-  const auto found = slots_.find(name);
-  if (found == slots_.end() || Clock::now() - found->second->compared > kTrustedFor) {
-    return std::nullopt;
-  }
-  return found->second->index;
-}
-
-absl::StatusOr<BuiltIndex> IndexCatalog::Load(absl::string_view name) {
+absl::StatusOr<std::shared_ptr<NamedIndex>> IndexCatalog::Find(const std::string& name) {
   RETURN_IF_ERROR(ValidateIndexName(name));
-  return WithFile(name, [&](Slot& slot) -> absl::StatusOr<BuiltIndex> {
-    // A load can outlast the trust in what it read, so it is compared again before it is used.
-    while (true) {
-      if (std::optional<BuiltIndex> trusted = FindLoaded(name)) return *std::move(trusted);
-      Clock::time_point compared = Clock::now();
-      std::optional<BuiltIndex> index = Set(slot, std::nullopt);
-      ASSIGN_OR_RETURN(const IndexInfo on_disk, files_.Describe(name));
-      if (index && index->info.generation == on_disk.generation) {
-        Set(slot, index, compared);
-        return *std::move(index);
-      }
-      index.reset();
-      compared = Clock::now();
-      ASSIGN_OR_RETURN(index, ReadAndBuild(name));
-      Set(slot, std::move(index), compared);
-    }
-  });
-}
-
-absl::StatusOr<BuiltIndex> IndexCatalog::ReadAndBuild(absl::string_view name) {
-  ASSIGN_OR_RETURN(IndexFiles::Contents file, files_.Read(name, host_budget_));
-  ASSIGN_OR_RETURN(Job job, MakeIndexJob(Value::OnHost(std::move(file.points)),
-                                         file.ids ? Value::OnHost(*std::move(file.ids)) : nullptr,
-                                         file.info.options));
-  RETURN_IF_ERROR(scheduler_.Run(job));
-  BuiltIndex index = IndexFromJob(job, file.info.options);
-  index.info = file.info;
-  Log(LogLevel::kInfo, "index_loaded",
-      {{"name", name}, {"generation", absl::StrCat(index.info.generation)}});
+  const MutexLock lock(mutex_);
+  if (const auto found = indexes_.find(name); found != indexes_.end()) return found->second;
+  auto index = std::make_shared<NamedIndex>(name, store_, scheduler_, workers_);
+  indexes_.emplace(name, index);
   return index;
 }
 
-absl::StatusOr<IndexInfo> IndexCatalog::Store(BuiltIndex index, bool replace) {
-  const auto source_of = [this](const ValuePtr& value) {
-    return [this, value](size_t offset, const Bytes& target) {
-      return scheduler_.ReadValue(*value, offset, target);
-    };
+absl::StatusOr<LoadedSnapshotPtr> IndexCatalog::Load(const std::string& name) {
+  ASSIGN_OR_RETURN(const std::shared_ptr<NamedIndex> index, Find(name));
+  return Await(index->Current([] { return absl::OkStatus(); }));
+}
+
+Task<absl::StatusOr<IndexPage>> IndexCatalog::List(std::string prefix, std::string token,
+                                                   size_t size, Interrupt interrupt) {
+  const auto list = [this, prefix = std::move(prefix), token = std::move(token),
+                     size](const Interrupt&) { return listing_.Page(prefix, token, size); };
+  co_return co_await workers_.Get<IndexPage>(DiskWorkers::Kind::kLookUp, list, std::move(interrupt));
+}
+
+Task<absl::StatusOr<std::shared_ptr<SegmentWriter>>> IndexCatalog::NewFile(IndexInfo info,
+                                                                           Interrupt interrupt) {
+  using WriterPtr = std::shared_ptr<SegmentWriter>;
+  const auto create = [this, info = std::move(info)](const Interrupt&) -> absl::StatusOr<WriterPtr> {
+    ASSIGN_OR_RETURN(std::unique_ptr<SegmentWriter> created, store_.NewFile(info));
+    return WriterPtr(created.release(), [this](SegmentWriter* writer) {
+      workers_.Post(DiskWorkers::Kind::kWrite, [writer] { delete writer; });
+    });
   };
-  // Searches go on with the old index while the file is written.
-  ASSIGN_OR_RETURN(index.info.generation, files_.Write(index.info, source_of(index.points),
-                                                       source_of(index.ids), replace));
-  // Not yet trusted: another writer may have won.
-  WithFile(index.info.name, [&](Slot& slot) { return Set(slot, index); });
-  return index.info;
+  co_return co_await workers_.Get<WriterPtr>(DiskWorkers::Kind::kWrite, create, std::move(interrupt));
 }
 
-absl::Status IndexCatalog::Remove(absl::string_view name) {
-  RETURN_IF_ERROR(ValidateIndexName(name));
-  return WithFile(name, [&](Slot& slot) {
-    Set(slot, std::nullopt);
-    return files_.Remove(name);
-  });
-}
-
-bool IndexCatalog::UnloadOne() {
-  std::shared_ptr<Slot> unloaded;
-  const std::lock_guard lock(mutex_);
-  // An index in use is compared twice a second, so that time stands for its last use.
-  auto oldest = slots_.end();
-  for (auto entry = slots_.begin(); entry != slots_.end(); ++entry) {
-    const Slot& slot = *entry->second;
-    const bool idle =
-        entry->second.use_count() == 1 && slot.index && slot.index->index.use_count() == 1;
-    if (idle && (oldest == slots_.end() || slot.compared < oldest->second->compared))
-      oldest = entry;
+std::vector<std::shared_ptr<NamedIndex>> IndexCatalog::ByLastUse() const {
+  std::vector<std::pair<Clock::time_point, std::shared_ptr<NamedIndex>>> timed;
+  {
+    const MutexLock lock(mutex_);
+    for (const auto& [name, index] : indexes_) timed.emplace_back(index->last_use(), index);
   }
-  if (oldest == slots_.end()) return false;
-  unloaded = std::move(slots_.extract(oldest).mapped());
-  return true;
+  std::sort(timed.begin(), timed.end(),
+            [](const auto& one, const auto& other) { return one.first < other.first; });
+  std::vector<std::shared_ptr<NamedIndex>> indexes;
+  indexes.reserve(timed.size());
+  for (auto& [time, index] : timed) indexes.push_back(std::move(index));
+  return indexes;
+}
+
+bool IndexCatalog::UnloadForHostMemory() {
+  const auto holds_host_memory = [](const NamedIndex& index) {
+    const LoadedSnapshotPtr snapshot = index.loaded();
+    return snapshot != nullptr && DescribeWithResidences(*snapshot).host_bytes > 0;
+  };
+  for (const std::shared_ptr<NamedIndex>& index : ByLastUse()) {
+    if (holds_host_memory(*index) && index->UnloadIfIdle() != nullptr) return true;
+  }
+  return false;
+}
+
+void IndexCatalog::KeepUp() {
+  workers_.DismissUnwanted();
+  {
+    const MutexLock lock(mutex_);
+    absl::erase_if(indexes_, [](const auto& entry) {
+      return entry.second.use_count() == 1 && entry.second->loaded() == nullptr;
+    });
+    if (indexes_.size() <= max_loaded_) return;
+  }
+  size_t count = loaded();
+  for (const std::shared_ptr<NamedIndex>& index : ByLastUse()) {
+    if (count > max_loaded_ && index->UnloadIfIdle() != nullptr) --count;
+  }
+}
+
+void IndexCatalog::Sweep() {
+  store_.Sweep();
+  for (const std::shared_ptr<NamedIndex>& index : ByLastUse()) index->UnloadIfOutdated();
 }
 
 size_t IndexCatalog::loaded() const {
-  const std::lock_guard lock(mutex_);
-  return std::count_if(slots_.begin(), slots_.end(),
-                       [](const auto& entry) { return entry.second->index.has_value(); });
+  const MutexLock lock(mutex_);
+  return std::count_if(indexes_.begin(), indexes_.end(),
+                       [](const auto& entry) { return entry.second->loaded() != nullptr; });
 }
 
 }  // namespace clserve

@@ -1,60 +1,61 @@
 #pragma once
 
-#include <map>
-#include <mutex>
-#include <optional>
-
-#include "server/base/clock.h"
-#include "server/index/built_index.h"
-#include "server/index/storage/index_files.h"
-#include "server/scheduler/scheduler.h"
+#include "absl/container/flat_hash_map.h"
+#include "server/base/periodic.h"
+#include "server/index/index_listing.h"
+#include "server/index/named_index.h"
+#include "server/index/recent_outcomes.h"
 
 namespace clserve {
 
-// The named indexes: their files, and those of them that are loaded. Other servers may change the
-// files, so a loaded index is trusted for half a second and then compared with its file again.
-// Thread-safe. Methods block on the disk and the device unless they say otherwise.
+// The named indexes that this server has loaded or is working on, and all that indexes share: the
+// data directory and its threads. Thread-safe. Nothing blocks unless it says so.
 class IndexCatalog {
  public:
-  IndexCatalog(IndexFiles files, Scheduler& scheduler, Budget& host_budget)
-      : files_(std::move(files)), scheduler_(scheduler), host_budget_(host_budget) {}
+  static constexpr size_t kMaxLoadedIndexes = MappedFile::kMaxMappedFiles / 2;
 
-  const IndexFiles& files() const { return files_; }
+  IndexCatalog(IndexStore store, Scheduler& scheduler, size_t max_loaded = kMaxLoadedIndexes)
+      : store_(std::move(store)), scheduler_(scheduler), max_loaded_(max_loaded) {}
 
-  // The index, if it is loaded and still trusted. Never blocks.
-  std::optional<BuiltIndex> FindLoaded(absl::string_view name);
-  absl::StatusOr<BuiltIndex> Load(absl::string_view name);
-  // Stores `index` under `index.info.name`, and returns its info with the new generation.
-  absl::StatusOr<IndexInfo> Store(BuiltIndex index, bool replace);
-  absl::Status Remove(absl::string_view name);
+  // The object for a name, whether or not an index has that name. INVALID_ARGUMENT if none could.
+  absl::StatusOr<std::shared_ptr<NamedIndex>> Find(const std::string& name);
+  // Loads an index. Blocks.
+  absl::StatusOr<LoadedSnapshotPtr> Load(const std::string& name);
+  // See IndexListing::Page.
+  Task<absl::StatusOr<IndexPage>> List(std::string prefix, std::string token, size_t size,
+                                       Interrupt interrupt);
+  // See SegmentWriter::Create. Use the result through `workers`; any thread may let go of it.
+  Task<absl::StatusOr<std::shared_ptr<SegmentWriter>>> NewFile(IndexInfo info, Interrupt interrupt);
 
-  // Unloads the least recently used index that no call is using. False if there is none. Never
-  // blocks.
-  bool UnloadOne();
+  DiskWorkers& workers() { return workers_; }
+  RecentOutcomes& unnamed_outcomes() { return unnamed_outcomes_; }
+
+  // Unloads the least recently used index that holds some of the host budget and that no call is
+  // using. False if there is none.
+  bool UnloadForHostMemory();
   size_t loaded() const;
 
  private:
-  struct Slot {
-    // Held while the name's file is read or changed.
-    std::mutex file_mutex;
-    // The rest is guarded by the catalog's mutex.
-    std::optional<BuiltIndex> index;
-    Clock::time_point compared;
-  };
+  // All of them, least recently used first.
+  std::vector<std::shared_ptr<NamedIndex>> ByLastUse() const;
+  // Ends the waits of calls that have expired, forgets the names that hold nothing, and keeps the
+  // number of loaded indexes within its limit.
+  void KeepUp();
+  // Frees the disk of old files. Blocks.
+  void Sweep();
 
-  // Runs `change(slot)` with the name's file to itself in this server.
-  template <typename Change>
-  auto WithFile(absl::string_view name, Change change);
-  absl::StatusOr<BuiltIndex> ReadAndBuild(absl::string_view name);
-  // Returns what the slot held.
-  std::optional<BuiltIndex> Set(Slot& slot, std::optional<BuiltIndex> index,
-                                Clock::time_point compared = {});
-
-  const IndexFiles files_;
+  const IndexStore store_;
   Scheduler& scheduler_;
-  Budget& host_budget_;
-  mutable std::mutex mutex_;
-  std::map<std::string, std::shared_ptr<Slot>, std::less<>> slots_;
+  const size_t max_loaded_;
+  IndexListing listing_{store_};
+  RecentOutcomes unnamed_outcomes_;
+
+  mutable Mutex mutex_;
+  absl::flat_hash_map<std::string, std::shared_ptr<NamedIndex>> indexes_ ABSL_GUARDED_BY(mutex_);
+  // Last, since their threads use all the rest.
+  DiskWorkers workers_;
+  Periodic upkeep_{std::chrono::milliseconds(500), [this] { KeepUp(); }};
+  Periodic sweeper_{std::chrono::seconds(30), [this] { Sweep(); }};
 };
 
 }  // namespace clserve

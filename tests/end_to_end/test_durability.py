@@ -1,10 +1,12 @@
 """Named indexes through kills, damage and a full disk."""
 
 import itertools
+import os
 import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -61,6 +63,35 @@ def test_a_damaged_index_is_reported_and_the_others_work(start_server, tmp_path)
         assert searched_version(client, "flipped") == 3
 
 
+def test_a_file_that_is_cut_short_under_a_running_server_ends_only_its_index(start_server):
+    server = start_server("--device-memory=4MiB")
+    points = np.random.default_rng(0).standard_normal((200_000, 8), np.float32)
+    with connect(server) as client:
+        client.create_index(points, "cut", options=clserve.IndexOptions(algorithm="brute_force"))
+        store(client, "intact", 1)
+        assert client.knn("cut", points[-1:], 1).indices.item() == len(points) - 1
+        os.truncate(server.data_dir / "cut.npy", 1000)
+        with pytest.raises((clserve.UnavailableError, clserve.DataLossError), match="cut"):
+            client.knn("cut", points[-1:], 1)
+        assert searched_version(client, "intact") == 1
+
+
+def test_indexes_larger_than_the_memory_are_searched_and_replaced(start_server, tmp_path):
+    flags = ("--data-dir", tmp_path, "--host-memory=64MiB", "--device-memory=16MiB")
+    points = np.random.default_rng(0).standard_normal((100_000, 128), np.float32)
+    options = {"options": clserve.IndexOptions(algorithm="brute_force"), "transport": "stream"}
+    with connect(start_server(*flags)) as client:
+        assert client.server_info().host_budget_bytes < points.nbytes
+        client.create_index(points, "large", **options)
+        unnamed = client.create_index(points, **options)
+        assert client.knn(unnamed, points[-1:], 1).indices.item() == len(points) - 1
+    with connect(start_server(*flags, "--preload=large")) as client:
+        assert client.knn("large", points[-1:], 1).indices.item() == len(points) - 1
+        client.create_index(points[::-1], "large", replace=True, **options)
+        assert client.knn("large", points[-1:], 1).indices.item() == 0
+        assert client.get_index("large").host_bytes == 0
+
+
 @pytest.mark.long
 def test_a_full_disk_fails_the_call_and_keeps_the_old_index(tmp_path):
     on_small_disk = 'mount -t tmpfs -o size=1m tmpfs "$0" && exec "$@" --data-dir "$0"'
@@ -73,6 +104,13 @@ def test_a_full_disk_fails_the_call_and_keeps_the_old_index(tmp_path):
         assert [index.generation for index in client.list_indexes()] == [kept.generation]
         assert searched_version(client, "a") == 1
         store(client, "b", 2)
+
+        # Something else fills the disk to its last byte.
+        folder = Path(f"/proc/{server.process.pid}/root{tmp_path}")
+        with pytest.raises(OSError, match="No space left"):
+            (folder / "filler").write_bytes(bytes(1 << 20))
+        client.delete_index("a")
+        assert [index.name for index in client.list_indexes()] == ["b"]
 
 
 class ChangingIndex:

@@ -1,6 +1,4 @@
-// The files that the command line reads, and the server's index files.
-#include <xxhash.h>
-
+// The files that the command line reads.
 #include <array>
 #include <cmath>
 #include <cstring>
@@ -11,7 +9,6 @@
 #include "client/cli/formats/vecs.h"
 #include "common/arithmetic.h"
 #include "common/npy.h"
-#include "server/index/storage/index_format.h"
 #include "tests/fuzz/target.h"
 
 namespace clserve::fuzz {
@@ -136,70 +133,10 @@ Seeds TableSeeds() {
   return seeds;
 }
 
-absl::StatusOr<IndexLayout> LayoutOf(absl::string_view file) {
-  return ParseIndexLayout(file.size(), [&](size_t offset, const Bytes& target) {
-    Require(RangeFits(offset, target.size(), file.size()), "each read lies within the file");
-    file.copy(reinterpret_cast<char*>(target.data()), target.size(), offset);
-    return absl::OkStatus();
-  });
-}
-
-// `file` with checksums that match its header and its record. See docs/index-format.md.
-std::string Resealed(absl::string_view input) {
-  constexpr size_t kTrailerBytes = 88;
-  constexpr size_t kHeaderChecksum = 8;
-  constexpr size_t kHeaderSize = 32;
-  constexpr size_t kRecordChecksum = 72;
-  std::string file(input.begin(), input.end());
-  if (file.size() < kTrailerBytes) return file;
-  char* const trailer = &file[file.size() - kTrailerBytes];
-  const auto seal = [&](size_t field, absl::string_view covered) {
-    const uint64_t checksum = XXH3_64bits(covered.data(), covered.size());
-    std::memcpy(trailer + field, &checksum, sizeof(checksum));
-  };
-  uint32_t header_size = 0;
-  std::memcpy(&header_size, trailer + kHeaderSize, sizeof(header_size));
-  seal(kHeaderChecksum, input.substr(0, header_size));
-  seal(kRecordChecksum, {trailer, kRecordChecksum});
-  return file;
-}
-
-void FuzzIndexFile(absl::string_view input) {
-  const std::string resealed = Resealed(input);
-  for (const absl::string_view file : {input, absl::string_view(resealed)}) {
-    const absl::StatusOr<IndexLayout> layout = LayoutOf(file);
-    if (!layout.ok()) {
-      Require(absl::IsDataLoss(layout.status()) || absl::IsFailedPrecondition(layout.status()),
-              "a file is damaged or of a later version");
-      continue;
-    }
-    const std::string rewritten =
-        absl::StrCat(file.substr(0, layout->trailer_offset()),
-                     FormatIndexTrailer(*layout, file.substr(0, layout->points_offset)));
-    const absl::StatusOr<IndexLayout> again = LayoutOf(rewritten);
-    Require(
-        rewritten.size() == file.size() && again.ok() && again->info.points == layout->info.points,
-        "the parts fill the file, and the trailer that is written reads back");
-  }
-}
-
-Seeds IndexFileSeeds() {
-  Seeds seeds;
-  for (const bool has_ids : {false, true}) {
-    const Tensor points = Counting<int16_t>({2, 3});
-    const IndexLayout layout = {.info = {.points = points.spec, .has_ids = has_ids}};
-    const std::string header = FormatNpyHeader(points.spec);
-    seeds.push_back(absl::StrCat(header, points.data.view(), std::string(layout.ids().bytes(), 'i'),
-                                 FormatIndexTrailer(layout, header)));
-  }
-  return seeds;
-}
-
 }  // namespace
 
 std::vector<Target> FileTargets() {
   return {{"image", FuzzImage, ImageSeeds},
-          {"index_file", FuzzIndexFile, IndexFileSeeds},
           {"npy", FuzzNpy, NpySeeds},
           {"table", FuzzTable, TableSeeds},
           {"vecs", FuzzVecs, VecsSeeds}};

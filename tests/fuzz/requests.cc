@@ -66,6 +66,7 @@ class ScriptedCall final : public Call {
     co_return true;
   }
 
+  Task<> ConfirmEndOfStream() override { co_return absl::OkStatus(); }
   absl::Status ReserveReply(size_t message_bytes, size_t memory_bytes) override {
     if (std::max(message_bytes, memory_bytes) <= kMemoryBytes) return absl::OkStatus();
     return absl::ResourceExhaustedError("the reply is too large");
@@ -113,7 +114,7 @@ struct ServerWithoutKernels {
   Budget host_budget{"the host", kMemoryBytes};
   const std::vector<std::unique_ptr<Device>> devices = OpenDevice(host_budget);
   Scheduler scheduler{devices, 1};
-  IndexCatalog indexes{IndexFiles::Open(directory).value(), scheduler, host_budget};
+  IndexCatalog indexes{IndexStore::Open(directory).value(), scheduler};
   RegionTable regions{ids, host_budget, devices};
   const std::string region = regions.Create(kMemoryBytes / 4).value().id;
   Health health;

@@ -22,6 +22,7 @@ struct Target {
 
 std::vector<Target> FileTargets();
 std::vector<Target> FramingTargets();
+std::vector<Target> IndexFileTargets();
 std::vector<Target> RequestTargets();
 std::vector<Target> TextTargets();
 

@@ -1,8 +1,8 @@
 #include "server/index/storage/disk_file.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -26,6 +26,7 @@ absl::StatusCode CodeOfDiskError(int error) {
     case ESTALE:
     case EMFILE:
     case ENFILE:
+    case EAGAIN:
       return absl::StatusCode::kUnavailable;
     // Not PERMISSION_DENIED, which would blame the caller's credentials.
     case EACCES:
@@ -47,17 +48,14 @@ absl::Status DiskError(int error, absl::string_view action) {
           absl::StrCat("cannot ", action, ": ", std::generic_category().message(error))};
 }
 
-absl::StatusOr<DiskFile> DiskFile::Open(const std::filesystem::path& path, int flags) {
-  const int descriptor = TEMP_FAILURE_RETRY(open(path.c_str(), flags | O_CLOEXEC, 0666));
-  if (descriptor < 0) return DiskError(errno, "open a file");
-  return DiskFile(descriptor);
-}
-
-absl::StatusOr<size_t> DiskFile::Size() const {
+absl::StatusOr<DiskFile::Facts> DiskFile::Examine() const {
   struct stat facts {};
   if (fstat(descriptor_.get(), &facts) != 0) return DiskError(errno, "examine a file");
   if (!S_ISREG(facts.st_mode)) return absl::DataLossError("it is not a regular file");
-  return static_cast<size_t>(facts.st_size);
+  constexpr uint64_t kNanosecondsPerSecond = 1'000'000'000;
+  return Facts{
+      static_cast<size_t>(facts.st_size),
+      static_cast<int64_t>(facts.st_mtim.tv_sec * kNanosecondsPerSecond + facts.st_mtim.tv_nsec)};
 }
 
 absl::Status DiskFile::Read(size_t offset, const Bytes& target) const {
@@ -81,33 +79,22 @@ absl::Status DiskFile::Write(size_t offset, absl::string_view data) const {
   return absl::OkStatus();
 }
 
+void DiskFile::StartSync(size_t offset, size_t size) const {
+  // Sync reports whatever goes wrong.
+  sync_file_range(descriptor_.get(), offset, size, SYNC_FILE_RANGE_WRITE);
+}
+
 absl::Status DiskFile::Sync() const {
   if (TEMP_FAILURE_RETRY(fsync(descriptor_.get())) != 0)
     return DiskError(errno, "sync to the disk");
   return absl::OkStatus();
 }
 
-absl::Status DiskFile::Lock() const {
-  if (TEMP_FAILURE_RETRY(flock(descriptor_.get(), LOCK_EX)) != 0)
-    return DiskError(errno, "lock a file");
-  return absl::OkStatus();
-}
-
-absl::Status SyncDirectory(const std::filesystem::path& directory) {
-  ASSIGN_OR_RETURN(const DiskFile file, DiskFile::Open(directory, O_RDONLY | O_DIRECTORY));
-  return file.Sync();
-}
-
-absl::Status MakeDirectories(const std::filesystem::path& directory) {
-  std::error_code ignored;
-  if (std::filesystem::is_directory(directory, ignored)) return absl::OkStatus();
-  RETURN_IF_ERROR(MakeDirectories(directory.parent_path()));
-  // Another server may be making it too, which this call allows.
-  std::error_code error;
-  std::filesystem::create_directory(directory, error);
-  if (error)
-    return DiskError(error.value() == EEXIST ? ENOTDIR : error.value(), "make a directory");
-  return SyncDirectory(directory.parent_path());
+absl::StatusOr<size_t> DiskFile::FreeBytes() const {
+  struct statvfs facts {};
+  if (fstatvfs(descriptor_.get(), &facts) != 0) return DiskError(errno, "examine the disk");
+  // A file system with no fixed size reports no blocks at all.
+  return facts.f_blocks == 0 ? SIZE_MAX : facts.f_bavail * facts.f_frsize;
 }
 
 }  // namespace clserve

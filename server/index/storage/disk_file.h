@@ -1,6 +1,6 @@
 #pragma once
 
-#include <filesystem>
+#include <cstdint>
 
 #include "absl/status/statusor.h"
 #include "common/bytes.h"
@@ -15,28 +15,29 @@ absl::Status DiskError(int error, absl::string_view action);
 // An open file or directory. Errors come from DiskError and name no path.
 class DiskFile {
  public:
-  // `flags` are those of open(2). A new file's mode is left to the umask.
-  static absl::StatusOr<DiskFile> Open(const std::filesystem::path& path, int flags);
+  struct Facts {
+    size_t size = 0;
+    int64_t modified_nanoseconds = 0;
+  };
+
+  DiskFile() = default;
+  explicit DiskFile(int descriptor) : descriptor_(descriptor) {}
+
+  int descriptor() const { return descriptor_.get(); }
 
   // DATA_LOSS unless it is a regular file.
-  absl::StatusOr<size_t> Size() const;
+  absl::StatusOr<Facts> Examine() const;
   // DATA_LOSS if the file ends before `target` is full.
   absl::Status Read(size_t offset, const Bytes& target) const;
   absl::Status Write(size_t offset, absl::string_view data) const;
+  // Sets the disk to work on a range without waiting for it, so that Sync has less left to do.
+  void StartSync(size_t offset, size_t size) const;
   absl::Status Sync() const;
-  // Waits for an exclusive lock, which ends with this object or its process.
-  absl::Status Lock() const;
+  // What is free on the file system that holds the file.
+  absl::StatusOr<size_t> FreeBytes() const;
 
  private:
-  explicit DiskFile(int descriptor) : descriptor_(descriptor) {}
-
   FileDescriptor descriptor_;
 };
-
-// Makes a change to the names in `directory` durable.
-absl::Status SyncDirectory(const std::filesystem::path& directory);
-
-// Makes `directory`, an absolute path, and its missing parents, durably.
-absl::Status MakeDirectories(const std::filesystem::path& directory);
 
 }  // namespace clserve

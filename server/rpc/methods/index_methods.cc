@@ -1,8 +1,9 @@
-// CreateIndex, DeleteIndex and ListIndexes.
+// CreateIndex, GetIndex, DeleteIndex and ListIndexes.
 #include <algorithm>
 
+#include "absl/strings/match.h"
 #include "proto/wire.h"
-#include "server/base/log.h"
+#include "server/rpc/index_access.h"
 #include "server/rpc/methods/index_creation.h"
 #include "server/rpc/methods/methods.h"
 
@@ -13,54 +14,89 @@ constexpr int kDefaultPageSize = 100;
 constexpr int kMaxPageSize = 1000;
 
 Task<> CreateIndex(Call& call, Services& services) {
-  v1::CreateIndexRequest request;
-  CO_RETURN_IF_ERROR(co_await call.Read(request));
-  CO_ASSIGN_OR_RETURN(const ValuePtr points, DecodeValue(request.points(), "points", services));
-  co_await ResumeOn(services.pool);
+  const auto request = std::make_shared<v1::CreateIndexRequest>();
+  CO_RETURN_IF_ERROR(co_await call.Read(*request));
+  CO_ASSIGN_OR_RETURN(ValuePtr points, DecodeValue(request->points(), "points", services));
   IndexCreation creation(request, call, services);
-  CO_RETURN_IF_ERROR(creation.Check(points->spec()));
-  NewHandles handles(call, services);
+  CO_RETURN_IF_ERROR(co_await creation.Check(points->spec()));
+  if (!creation.is_made()) {
+    CO_RETURN_IF_ERROR(
+        co_await creation.MakeFromValue(std::move(points), request->points().has_handle()));
+  }
   v1::CreateIndexResponse response;
-  CO_RETURN_IF_ERROR(co_await creation.Run(points, handles, response));
-  co_return co_await handles.Reply(call, response);
+  EncodeExecution(creation.execution(), *response.mutable_execution());
+  co_return co_await creation.Reply(response, *response.mutable_index());
 }
 
-absl::Status DeleteIndex(const v1::DeleteIndexRequest& request,
-                         v1::DeleteIndexResponse& /*response*/, Call& call, Services& services) {
+Task<> GetIndex(Call& call, Services& services) {
+  v1::GetIndexRequest request;
+  CO_RETURN_IF_ERROR(co_await call.Read(request));
   const std::string& name = request.name();
+  CO_ASSIGN_OR_RETURN(const std::shared_ptr<Index> index, FindIndexToRead(name, call, services));
+  CO_ASSIGN_OR_RETURN(IndexInfo info, co_await index->Describe(InterruptOf(call)));
+  info.name = name;
+  v1::GetIndexResponse response;
+  EncodeIndexInfo(info, *response.mutable_index());
   if (IdIssuer::LooksLikeId(name)) {
-    RETURN_IF_ERROR(services.handles.FindIndex(name).status());
-    return services.handles.Release(name);
+    CO_ASSIGN_OR_RETURN(const HandleTable::Entry entry, services.handles.Find(name));
+    response.mutable_index()->set_lease_seconds(entry.lease.count());
   }
-  RETURN_IF_ERROR(ValidateIndexName(name));
-  RETURN_IF_ERROR(call.permissions().CheckWrite(name));
-  RETURN_IF_ERROR(services.indexes.Remove(name));
-  Log(LogLevel::kInfo, "index_deleted", {{"name", name}});
+  co_return co_await call.Reply(response);
+}
+
+absl::Status DeleteUnnamedIndex(const std::string& handle, const ChangeTerms& terms, Call& call,
+                                Services& services) {
+  RecentOutcomes& outcomes = services.indexes.unnamed_outcomes();
+  const std::string request = UnnamedRequestKey(call, Change::Kind::kDelete, terms.request_id);
+  const absl::StatusOr<std::shared_ptr<UnnamedIndex>> index = services.handles.FindIndex(handle);
+  if (!index.ok()) return outcomes.Find(request) == handle ? absl::OkStatus() : index.status();
+  RETURN_IF_ERROR(terms.CheckGeneration((*index)->info().generation));
+  // This comes first, so that a retry that finds the handle gone finds the outcome.
+  if (!terms.request_id.empty()) outcomes.Record(request, handle);
+  services.handles.Release(handle).IgnoreError();
   return absl::OkStatus();
 }
 
-absl::Status ListIndexes(const v1::ListIndexesRequest& request, v1::ListIndexesResponse& response,
-                         Call& call, Services& services) {
+Task<> DeleteIndex(Call& call, Services& services) {
+  v1::DeleteIndexRequest request;
+  CO_RETURN_IF_ERROR(co_await call.Read(request));
+  Change change;
+  change.kind = Change::Kind::kDelete;
+  CO_ASSIGN_OR_RETURN(change.terms, DecodeChangeTerms(request.change()));
+  if (IdIssuer::LooksLikeId(request.name())) {
+    // Freeing its memory can wait for a device.
+    co_await ResumeOn(services.pool);
+    CO_RETURN_IF_ERROR(DeleteUnnamedIndex(request.name(), change.terms, call, services));
+  } else {
+    CO_ASSIGN_OR_RETURN(const std::shared_ptr<NamedIndex> index,
+                        FindIndexToChange(request.name(), call, services));
+    const absl::StatusOr<IndexInfo> deleted =
+        co_await index->Commit(change, nullptr, InterruptOf(call));
+    CO_RETURN_IF_ERROR(deleted.status());
+  }
+  const v1::DeleteIndexResponse response;
+  co_return co_await call.Reply(response);
+}
+
+Task<> ListIndexes(Call& call, Services& services) {
+  v1::ListIndexesRequest request;
+  CO_RETURN_IF_ERROR(co_await call.Read(request));
   if (request.page_size() < 0) {
-    return Invalid("page_size is ", request.page_size(), "; it must not be negative");
+    co_return Invalid("page_size is ", request.page_size(), "; it must not be negative");
   }
   const int page_size =
       request.page_size() == 0 ? kDefaultPageSize : std::min(request.page_size(), kMaxPageSize);
-  const IndexFiles& files = services.indexes.files();
-  ASSIGN_OR_RETURN(const std::vector<std::string> names, files.Names());
-  // The token is the last name of the page before.
-  for (const std::string& name : names) {
-    if (name <= request.page_token() || !call.permissions().CheckRead(name).ok()) continue;
-    if (response.indexes_size() == page_size) {
-      response.set_next_page_token(response.indexes(page_size - 1).name());
-      break;
-    }
-    const absl::StatusOr<IndexInfo> info = files.Describe(name);
-    if (absl::IsNotFound(info.status())) continue;
-    EncodeIndexInfo(info.value_or(IndexInfo{.name = name, .error = info.status().ToString()}),
-                    *response.add_indexes());
+  // Names must start with the request's prefix and with the token's, so one must extend the other.
+  const std::string& allowed = call.permissions().prefix;
+  const std::string& prefix = allowed.size() > request.prefix().size() ? allowed : request.prefix();
+  v1::ListIndexesResponse response;
+  if (absl::StartsWith(prefix, allowed) && absl::StartsWith(prefix, request.prefix())) {
+    CO_ASSIGN_OR_RETURN(const IndexPage page, co_await services.indexes.List(prefix, request.page_token(),
+                                                                    page_size, InterruptOf(call)));
+    for (const IndexInfo& info : page.indexes) EncodeIndexInfo(info, *response.add_indexes());
+    response.set_next_page_token(page.next_token);
   }
-  return absl::OkStatus();
+  co_return co_await call.Reply(response);
 }
 
 }  // namespace
@@ -68,10 +104,9 @@ absl::Status ListIndexes(const v1::ListIndexesRequest& request, v1::ListIndexesR
 std::vector<Method> IndexMethods() {
   return {
       {ComputePath("CreateIndex"), CreateIndex},
-      {ComputePath("DeleteIndex"),
-       AnswerInPool<v1::DeleteIndexRequest, v1::DeleteIndexResponse, DeleteIndex>},
-      {ComputePath("ListIndexes"),
-       AnswerInPool<v1::ListIndexesRequest, v1::ListIndexesResponse, ListIndexes>},
+      {ComputePath("GetIndex"), GetIndex},
+      {ComputePath("DeleteIndex"), DeleteIndex},
+      {ComputePath("ListIndexes"), ListIndexes},
   };
 }
 

@@ -39,16 +39,4 @@ Task<> AnswerAtOnce(Call& call, Services& services) {
   co_return co_await call.Reply(response);
 }
 
-// The same, for an answer that blocks.
-template <typename Request, typename Response,
-          absl::Status (*Answer)(const Request&, Response&, Call&, Services&)>
-Task<> AnswerInPool(Call& call, Services& services) {
-  Request request;
-  Response response;
-  CO_RETURN_IF_ERROR(co_await call.Read(request));
-  co_await ResumeOn(services.pool);
-  CO_RETURN_IF_ERROR(Answer(request, response, call, services));
-  co_return co_await call.Reply(response);
-}
-
 }  // namespace clserve

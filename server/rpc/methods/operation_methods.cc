@@ -36,23 +36,19 @@ CommonFields CommonFieldsOf(const Message& request) {
       read.HasField(request, field(Run::kDeliveryFieldNumber))};
 }
 
-// `add_steps` may be called twice.
-Task<> RunPipeline(const CommonFields& common, Message& response,
-                   absl::FunctionRef<absl::Status(PipelineCall&)> add_steps, Call& call,
-                   Services& services) {
-  // Most calls never block. One that must load an index starts over on a thread that may.
-  for (bool may_block = false;; may_block = true) {
-    PipelineCall pipeline(call, services, may_block);
-    CO_RETURN_IF_ERROR(pipeline.Start(common.device, common.delivery));
-    const absl::Status added = add_steps(pipeline);
-    if (!pipeline.must_start_over()) {
-      CO_RETURN_IF_ERROR(added);
-      auto& execution = static_cast<v1::Execution&>(MutableField(response, "execution"));
-      co_return co_await pipeline.Run(response, execution);
-    }
-    response.Clear();
-    co_await ResumeOn(services.pool);
+// `add_steps` decodes `steps`, once their indexes have been looked up.
+Task<> RunPipeline(const CommonFields& common, std::span<const v1::Step* const> steps,
+                   Message& response, absl::FunctionRef<absl::Status(PipelineCall&)> add_steps,
+                   Call& call, Services& services) {
+  PipelineCall pipeline(call, services);
+  CO_RETURN_IF_ERROR(pipeline.Start(common.device, common.delivery));
+  for (const v1::Step* step : steps) {
+    const std::string& index = IndexOfStep(*step);
+    if (!index.empty()) CO_RETURN_IF_ERROR(co_await pipeline.LookUpIndex(index));
   }
+  CO_RETURN_IF_ERROR(add_steps(pipeline));
+  auto& execution = static_cast<v1::Execution&>(MutableField(response, "execution"));
+  co_return co_await pipeline.Run(response, execution);
 }
 
 Task<> RunOneStep(const FieldDescriptor* operation, Call& call, Services& services) {
@@ -66,7 +62,8 @@ Task<> RunOneStep(const FieldDescriptor* operation, Call& call, Services& servic
         pipeline.BeginStep({.keep = common.keep, .lease_seconds = common.lease_seconds}));
     return AddStep(step, result, pipeline);
   };
-  co_return co_await RunPipeline(common, MutableField(result, operation->name()), add_step, call,
+  const v1::Step* const steps[] = {&step};
+  co_return co_await RunPipeline(common, steps, MutableField(result, operation->name()), add_step, call,
                                  services);
 }
 
@@ -91,9 +88,6 @@ absl::Status AddStepOfRun(const v1::RunRequest& run, const v1::Step& step, v1::S
 absl::Status AddStepsOfRun(const v1::RunRequest& request, v1::RunResponse& response,
                            PipelineCall& pipeline) {
   const int steps = request.steps_size();
-  if (steps < 1 || steps > kMaxSteps) {
-    return Invalid("steps has ", steps, " entries; a pipeline has 1 to ", kMaxSteps);
-  }
   std::vector<int> returned(request.return_steps().begin(), request.return_steps().end());
   if (returned.empty()) returned.push_back(steps - 1);
   std::vector<v1::StepResult*> results(steps);
@@ -114,11 +108,15 @@ Task<> RunSteps(Call& call, Services& services) {
   v1::RunRequest request;
   v1::RunResponse response;
   CO_RETURN_IF_ERROR(co_await call.Read(request));
+  const std::span steps(request.steps().data(), request.steps_size());
+  if (steps.empty() || steps.size() > kMaxSteps) {
+    co_return Invalid("steps has ", steps.size(), " entries; a pipeline has 1 to ", kMaxSteps);
+  }
   const CommonFields common = CommonFieldsOf(request);
   const auto add_steps = [&](PipelineCall& pipeline) {
     return AddStepsOfRun(request, response, pipeline);
   };
-  co_return co_await RunPipeline(common, response, add_steps, call, services);
+  co_return co_await RunPipeline(common, steps, response, add_steps, call, services);
 }
 
 }  // namespace

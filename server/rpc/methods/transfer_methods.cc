@@ -2,7 +2,8 @@
 #include "clserve/v1/transfer.pb.h"
 #include "common/arithmetic.h"
 #include "proto/wire.h"
-#include "server/rpc/methods/index_creation.h"
+#include "server/rpc/call_support.h"
+#include "server/rpc/methods/index_upload.h"
 #include "server/rpc/methods/methods.h"
 
 namespace clserve {
@@ -31,11 +32,8 @@ class UploadCall {
       co_return Invalid("the first message of an upload must have a header or a stripe");
     }
     co_await ResumeOn(services_.pool);
-    if (first_.has_header()) {
-      CO_RETURN_IF_ERROR(co_await StartValue(first_.header()));
-    } else {
-      CO_RETURN_IF_ERROR(co_await FillStripe(first_.stripe()));
-    }
+    if (first_.has_header()) co_return co_await StartValue(first_.header());
+    CO_RETURN_IF_ERROR(co_await FillStripe(first_.stripe()));
     co_return co_await handles_.Reply(call_, response_);
   }
 
@@ -46,23 +44,20 @@ class UploadCall {
     if (header.striped() && (header.has_shared() || header.has_create_index() || !data_.empty())) {
       co_return Invalid("header.striped goes without data, shared and create_index");
     }
-    if (header.create_index().has_points()) {
-      co_return Invalid("header.create_index.points is set; the upload itself is the points");
-    }
-    IndexCreation creation(header.create_index(), call_, services_);
-    if (header.has_create_index()) CO_RETURN_IF_ERROR(creation.Check(spec));
     if (header.has_shared()) CO_RETURN_IF_ERROR(AddShared(header.shared(), spec.bytes()));
+    if (header.has_create_index()) {
+      co_return co_await UploadIndex(first_, std::move(data_), call_, services_);
+    }
+    if (header.open_ended()) co_return Invalid("header.open_ended needs header.create_index");
     CO_ASSIGN_OR_RETURN(Device* const device, services_.scheduler.RoomiestDevice(header.device()));
     CO_RETURN_IF_ERROR(handles_.Expect(spec.bytes()));
     CO_ASSIGN_OR_RETURN(upload_, PartialUpload::Create(*device, spec));
-    if (header.striped() && spec.bytes() > 0) co_return AddHandle({upload_, lease});
-
-    CO_ASSIGN_OR_RETURN(const ValuePtr value, co_await Receive(0, spec.bytes()));
-    if (!header.has_create_index()) co_return AddHandle({value, lease});
-    v1::CreateIndexResponse created;
-    CO_RETURN_IF_ERROR(co_await creation.Run(value, handles_, created));
-    *response_.mutable_index() = created.index();
-    co_return absl::OkStatus();
+    HandleTable::Entry entry{upload_, lease};
+    if (!header.striped() || spec.bytes() == 0) {
+      CO_ASSIGN_OR_RETURN(entry.content, co_await Receive(0, spec.bytes()));
+    }
+    CO_RETURN_IF_ERROR(AddHandle(entry));
+    co_return co_await handles_.Reply(call_, response_);
   }
 
   Task<> FillStripe(const v1::UploadStripe& stripe) {
@@ -94,6 +89,9 @@ class UploadCall {
         CO_RETURN_IF_ERROR(services_.handles.RenewUpload(first_.stripe().handle()));
       }
       if (!data_.empty()) CO_RETURN_IF_ERROR(upload_->Write(offset + start, data_));
+      if (!first_.ids().empty() || !next.ids().empty()) {
+        co_return Invalid("ids is set, which needs header.open_ended");
+      }
       CO_ASSIGN_OR_RETURN(more, co_await call_.ReadNext(next, data_));
       if (next.start_case() != v1::UploadRequest::START_NOT_SET) {
         co_return Invalid("only the first message of an upload may have a header or a stripe");

@@ -3,19 +3,6 @@
 #include "server/rpc/pipeline/codecs.h"
 
 namespace clserve {
-namespace {
-
-absl::StatusOr<BuiltIndex> FindIndex(const std::string& name, PipelineCall& pipeline) {
-  Services& services = pipeline.services();
-  if (IdIssuer::LooksLikeId(name)) return services.handles.FindIndex(name);
-  RETURN_IF_ERROR(ValidateIndexName(name));
-  RETURN_IF_ERROR(pipeline.call().permissions().CheckRead(name));
-  if (std::optional<BuiltIndex> loaded = services.indexes.FindLoaded(name)) return *loaded;
-  RETURN_IF_ERROR(pipeline.RequireThreadThatMayBlock());
-  return services.indexes.Load(name);
-}
-
-}  // namespace
 
 absl::Status AddKnnStep(const v1::KnnRequest& request, v1::KnnResponse& response,
                         PipelineCall& pipeline) {
@@ -36,10 +23,10 @@ absl::Status AddKnnStep(const v1::KnnRequest& request, v1::KnnResponse& response
     if (request.options().ByteSizeLong() != 0) {
       return Invalid("options is set beside index; an index keeps the options it was made with");
     }
-    ASSIGN_OR_RETURN(const BuiltIndex index, FindIndex(request.index(), pipeline));
+    ASSIGN_OR_RETURN(const SnapshotPtr index, pipeline.FindIndex(request.index()));
     ASSIGN_OR_RETURN(const TensorSpec queries, pipeline.AddInput(request.queries(), "queries"));
-    RETURN_IF_ERROR(pipeline.SetOperation(MakeIndexSearch(index.index, queries, options)));
-    response.set_generation(index.info.generation);
+    RETURN_IF_ERROR(pipeline.SetOperation(MakeIndexSearch(index, queries, options)));
+    response.set_generation(index->info.generation);
   }
   RETURN_IF_ERROR(pipeline.ReturnValue(*response.mutable_indices()));
   RETURN_IF_ERROR(pipeline.ReturnValue(*response.mutable_distances()));

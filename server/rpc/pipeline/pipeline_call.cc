@@ -2,6 +2,7 @@
 
 #include "common/arithmetic.h"
 #include "proto/wire.h"
+#include "server/rpc/index_access.h"
 
 namespace clserve {
 namespace {
@@ -29,10 +30,16 @@ absl::Status PipelineCall::BeginStep(const StepTerms& terms) {
   return absl::OkStatus();
 }
 
-absl::Status PipelineCall::RequireThreadThatMayBlock() {
-  if (may_block_) return absl::OkStatus();
-  must_start_over_ = true;
-  return absl::UnavailableError("the step needs a thread that may block");
+Task<> PipelineCall::LookUpIndex(const std::string& name) {
+  const auto [entry, is_new] = indexes_.try_emplace(name);
+  if (!is_new) co_return absl::OkStatus();
+  const absl::StatusOr<std::shared_ptr<Index>> index = FindIndexToRead(name, call_, services_);
+  if (index.ok()) {
+    entry->second = co_await (*index)->Current(InterruptOf(call_));
+  } else {
+    entry->second = index.status();
+  }
+  co_return entry->second.ok() ? absl::OkStatus() : call_.Interrupt();
 }
 
 absl::StatusOr<TensorSpec> PipelineCall::AddInput(const v1::Value& message,
@@ -149,11 +156,14 @@ void PipelineCall::ReturnDetails(std::function<void(const std::any&)> encode) {
 Task<> PipelineCall::Run(const Message& response, v1::Execution& execution) {
   CO_RETURN_IF_ERROR(call_.ReserveReply(reply_bytes_, reply_bytes_ + reply_memory_));
   for (const auto& allocate : allocations_) allocate();
-  CO_RETURN_IF_ERROR(co_await RunForCall(job_, call_, services_));
+  const absl::Status ran = co_await RunForCall(job_, call_, services_);
+  for (const auto& [name, snapshot] : indexes_) CO_RETURN_IF_ERROR((*snapshot)->CheckFiles());
+  CO_RETURN_IF_ERROR(ran);
   for (const auto& encode : encoders_) CO_RETURN_IF_ERROR(encode());
   EncodeExecution(job_.execution, execution);
   // The inputs need not wait for a slow client.
   job_ = Job();
+  indexes_.clear();
   co_return co_await handles_.Reply(call_, response);
 }
 

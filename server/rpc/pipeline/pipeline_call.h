@@ -19,14 +19,17 @@ class PipelineCall {
     double lease_seconds = 0;
   };
 
-  // `may_block` says whether the steps are added on a thread that may block.
-  PipelineCall(Call& call, Services& services, bool may_block)
-      : call_(call), services_(services), may_block_(may_block), handles_(call, services) {}
+  PipelineCall(Call& call, Services& services)
+      : call_(call), services_(services), handles_(call, services) {}
 
   absl::Status Start(const std::string& device, const v1::Delivery& delivery);
+  // Takes the snapshot that all the steps will search. It fails only if the call has ended: any
+  // other error belongs to the first step that uses the index, and FindIndex gives it.
+  Task<> LookUpIndex(const std::string& name);
   absl::Status BeginStep(const StepTerms& terms);
 
   // An operation's codec calls these in this order, for the step just begun.
+  absl::StatusOr<SnapshotPtr> FindIndex(const std::string& name) const { return indexes_.at(name); }
   absl::StatusOr<TensorSpec> AddInput(const v1::Value& message, absl::string_view field);
   absl::Status SetOperation(absl::StatusOr<OperationPtr> operation);
   // Its next output, which later steps may use too.
@@ -39,12 +42,6 @@ class PipelineCall {
   // For a limit that holds over all the steps of a request. Adds to the total called `name`, which
   // must be a literal, and returns it.
   int64_t AddToTotal(absl::string_view name, int64_t amount) { return totals_[name] += amount; }
-  Call& call() const { return call_; }
-  Services& services() const { return services_; }
-  // A codec calls this before it blocks, and passes on the error. All the steps are then added
-  // again, to a new pipeline on a thread that may block.
-  absl::Status RequireThreadThatMayBlock();
-  bool must_start_over() const { return must_start_over_; }
 
   // Runs the job, completes `response` and sends it.
   Task<> Run(const Message& response, v1::Execution& execution);
@@ -64,8 +61,8 @@ class PipelineCall {
 
   Call& call_;
   Services& services_;
-  const bool may_block_;
-  bool must_start_over_ = false;
+  // By the name or handle in the request.
+  std::map<absl::string_view, absl::StatusOr<LoadedSnapshotPtr>> indexes_;
   const v1::Delivery* delivery_ = nullptr;
   Bytes shared_;
   size_t shared_used_ = 0;

@@ -13,7 +13,7 @@
 #include "common/status_macros.h"
 #include "proto/wire.h"
 #include "server/base/id_issuer.h"
-#include "server/index/storage/index_files.h"
+#include "server/index/index_name.h"
 
 namespace clserve {
 namespace {

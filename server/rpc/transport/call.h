@@ -29,6 +29,9 @@ class Call {
   virtual Task<> Read(Message& request) = 0;
   // Reads the next message of a stream, and its `data` into `data`. False after the last.
   virtual Task<absl::StatusOr<bool>> ReadNext(Message& request, std::vector<Bytes>& data) = 0;
+  // ReadNext may also give false for a stream that broke off, before Interrupt knows of it. This
+  // fails unless the client did end the stream. Call it at most once, before anything is sent.
+  virtual Task<> ConfirmEndOfStream() = 0;
 
   // Reserves memory for building and sending a reply, or says why there can be none.
   virtual absl::Status ReserveReply(size_t message_bytes, size_t memory_bytes) = 0;

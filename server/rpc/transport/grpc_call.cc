@@ -200,6 +200,13 @@ Task<absl::StatusOr<bool>> GrpcCall::ReadNext(Message& request, std::vector<Byte
   co_return true;
 }
 
+Task<> GrpcCall::ConfirmEndOfStream() {
+  // A stream that broke off is closed in both directions, so nothing can be sent on it.
+  Signal<bool> ended;
+  stream_.SendInitialMetadata(&ended);
+  co_return co_await Transfer(ended);
+}
+
 absl::Status GrpcCall::ReserveReply(size_t message_bytes, size_t memory_bytes) {
   RETURN_IF_ERROR(shared_.memory.CheckSize("the reply", message_bytes));
   ASSIGN_OR_RETURN(reply_memory_, shared_.memory.Reserve(memory_bytes, *permissions_->account,

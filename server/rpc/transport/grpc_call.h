@@ -48,6 +48,7 @@ class GrpcCall final : public Call {
   absl::Status Interrupt() const override;
   Task<> Read(Message& request) override;
   Task<absl::StatusOr<bool>> ReadNext(Message& request, std::vector<Bytes>& data) override;
+  Task<> ConfirmEndOfStream() override;
   absl::Status ReserveReply(size_t message_bytes, size_t memory_bytes) override;
   Task<> Write(const Message& response, Bytes data) override;
   Task<> Reply(const Message& response) override;

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "server/base/task.h"
+#include "server/index/storage/segment_file.h"
+#include "server/ops/knn/segments/snapshot.h"
+#include "server/scheduler/job.h"
+
+namespace clserve {
+
+// A snapshot, with the files that its rows are mapped from.
+struct LoadedSnapshot : Snapshot {
+  // An error if one of the files was lost. Whatever was computed from the snapshot may then be
+  // wrong, so ask this after a search and before using its result.
+  absl::Status CheckFiles() const;
+
+  std::vector<MappedFilePtr> files;
+};
+
+using LoadedSnapshotPtr = std::shared_ptr<const LoadedSnapshot>;
+
+// The snapshot of an index that is made whole from kept values, of which `ids` may be null, or from
+// the rows of a file. They set the type and shape in `info`. Neither reads any data.
+absl::StatusOr<LoadedSnapshotPtr> MakeWholeSnapshot(IndexInfo info, ValuePtr points, ValuePtr ids);
+absl::StatusOr<LoadedSnapshotPtr> MakeWholeSnapshot(IndexInfo info, MappedRows rows);
+
+// Refuses bad points, and builds on a device what searches of the snapshot will need.
+Job MakeLoadJob(SnapshotPtr snapshot);
+
+// An index, named or not, through all its generations. Thread-safe. Its calls hold no thread while
+// they wait, and end early with the error of `interrupt`.
+class Index {
+ public:
+  virtual ~Index() = default;
+
+  // The generation to search, which is loaded if need be.
+  virtual Task<absl::StatusOr<LoadedSnapshotPtr>> Current(Interrupt interrupt) = 0;
+  // The same generation, and where it resides. This loads nothing.
+  virtual Task<absl::StatusOr<IndexInfo>> Describe(Interrupt interrupt) = 0;
+};
+
+// An index that lives under a handle, on one server.
+class UnnamedIndex final : public Index {
+ public:
+  explicit UnnamedIndex(LoadedSnapshotPtr snapshot) : snapshot_(std::move(snapshot)) {}
+
+  const IndexInfo& info() const { return snapshot_->info; }
+
+  Task<absl::StatusOr<LoadedSnapshotPtr>> Current(Interrupt interrupt) override;
+  Task<absl::StatusOr<IndexInfo>> Describe(Interrupt interrupt) override;
+
+ private:
+  const LoadedSnapshotPtr snapshot_;
+};
+
+}  // namespace clserve

@@ -1,0 +1,71 @@
+#include "server/index/storage/housekeeping.h"
+
+#include "absl/strings/str_cat.h"
+#include "server/index/index_name.h"
+
+namespace clserve {
+namespace {
+
+using std::chrono::seconds;
+
+constexpr seconds kRetiredLifetime{60};
+// A younger partial file may be another server's work in progress.
+constexpr seconds kPartialLifetime = std::chrono::hours(1);
+constexpr char kReserveKey[] = ".reserve";
+constexpr size_t kReserveBytes = 128 * kKiB;
+// Ends the index's name in the name of a partial file. No index name has it.
+constexpr char kPartialSeparator = '~';
+
+// Returns the names of the files that it removed.
+std::vector<std::string> RemoveOlder(const ObjectStore& objects, absl::string_view folder,
+                                     seconds limit) {
+  std::vector<std::string> removed;
+  for (const std::string& name : objects.List(folder).value_or(std::vector<std::string>())) {
+    // NFS renames a removed file to .nfsXXXX for as long as its client has it in use.
+    if (name[0] == '.') continue;
+    const std::string key = absl::StrCat(folder, "/", name);
+    const absl::StatusOr<seconds> age = objects.Age(key);
+    if (age.ok() && *age >= limit && objects.Remove(key).ok()) removed.push_back(name);
+  }
+  return removed;
+}
+
+}  // namespace
+
+std::string NewPartialKey(const std::string& name) {
+  return absl::StrCat(kPartialFolder, "/", name + kPartialSeparator, UniqueKeyPart());
+}
+
+void KeepRetiredFile(const ObjectStore& objects, const std::string& name) {
+  const std::string key = absl::StrCat(kRetiredFolder, "/", name);
+  objects.Remove(key).IgnoreError();
+  objects.Link(IndexFileKey(name), key).IgnoreError();
+}
+
+void RemoveRetiredFiles(const ObjectStore& objects) {
+  RemoveOlder(objects, kRetiredFolder, seconds::min());
+}
+
+void SetRoomAside(const ObjectStore& objects) {
+  const absl::StatusOr<DiskFile> file = objects.Create(kReserveKey);
+  if (file.ok() && !file->Write(0, std::string(kReserveBytes, ' ')).ok()) UseAllSpareRoom(objects);
+}
+
+void UseAllSpareRoom(const ObjectStore& objects) {
+  RemoveRetiredFiles(objects);
+  objects.Remove(kReserveKey).IgnoreError();
+}
+
+std::vector<std::string> RemoveExpiredFiles(const ObjectStore& objects, seconds time_ahead) {
+  RemoveOlder(objects, kRetiredFolder, kRetiredLifetime - time_ahead);
+  // The second hour is for retries that take long to arrive, and for clocks that disagree.
+  RemoveOlder(objects, kOutcomeFolder, 2 * kOutcomeLifetime - time_ahead);
+  std::vector<std::string> names;
+  for (const std::string& file : RemoveOlder(objects, kPartialFolder, kPartialLifetime - time_ahead)) {
+    std::string name = file.substr(0, file.find(kPartialSeparator));
+    if (ValidateIndexName(name).ok()) names.push_back(std::move(name));
+  }
+  return names;
+}
+
+}  // namespace clserve

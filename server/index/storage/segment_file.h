@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "server/index/storage/mapped_file.h"
+#include "server/index/storage/segment_format.h"
+
+namespace clserve {
+
+// An error once nobody wants the work that asks it. It may be called from any thread.
+using Interrupt = std::function<absl::Status()>;
+
+// The rows of a segment file. The tensors keep the file mapped.
+struct MappedRows {
+  MappedFilePtr file;
+  Tensor points;
+  std::optional<Tensor> ids;
+};
+
+// An open segment file.
+struct SegmentFile {
+  // Maps the rows, without reading them.
+  absl::StatusOr<MappedRows> Map() const;
+  // The same, but DATA_LOSS unless they have the checksums that the record gives.
+  absl::StatusOr<MappedRows> MapVerified(const Interrupt& interrupt) const;
+
+  DiskFile file;
+  SegmentLayout layout;
+};
+
+// A number, never 0, that changes when a file is replaced or written to, and that is the same on
+// every server. It reads only the file's end. DATA_LOSS unless it is a regular file.
+absl::StatusOr<uint64_t> StampOf(const DiskFile& file);
+
+// The last bytes of a file: as many as a footer has, or all of a shorter one.
+absl::StatusOr<std::string> ReadFileEnd(const DiskFile& file, size_t file_size);
+
+// The error for work that has read a mapping that was lost meanwhile.
+absl::Status LostMappingError();
+
+}  // namespace clserve

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "server/index/storage/checksum.h"
+#include "server/index/storage/object_store.h"
+#include "server/index/storage/segment_file.h"
+
+namespace clserve {
+
+// Writes a segment file as its rows arrive, however many they turn out to be, and holds a fixed
+// amount of memory. The file goes when this does, unless a commit has given it another key or it
+// is still mapped. All methods block, and so does the destructor.
+//
+// Call AppendPoints until EndPoints, AppendIds at any time until Finish, and then Seal.
+class SegmentWriter {
+ public:
+  // `info.points` has the rows that are expected, or 0 if that is not known: a disk that is too
+  // small for them is refused at once. Without `info.name` the file has no key from the start, and
+  // cannot be committed. `objects` must outlive the result.
+  static absl::StatusOr<std::unique_ptr<SegmentWriter>> Create(const ObjectStore& objects,
+                                                               IndexInfo info);
+  ~SegmentWriter();
+
+  // The pieces need not end where a row does.
+  absl::Status AppendPoints(std::span<const Bytes> pieces, const Interrupt& interrupt);
+  // INVALID_ARGUMENT unless the points make whole rows.
+  absl::Status EndPoints();
+  absl::Status AppendIds(const Bytes& piece);
+  // INVALID_ARGUMENT unless there is an id for each row, or there are none and `info.has_ids` was
+  // not set.
+  absl::StatusOr<MappedRows> Finish();
+
+  // Writes the trailer, and makes the file durable. It may be called again with another generation
+  // for as long as the file is not part of an index.
+  absl::Status Seal(uint64_t generation);
+
+  const SegmentFile& segment() const { return segment_; }
+  const std::string& key() const { return key_; }
+
+ private:
+  SegmentWriter(const ObjectStore& objects, IndexInfo info);
+
+  absl::Status CheckRoomFor(size_t bytes) const;
+  // Writes again after freeing what it can, if the disk is full.
+  absl::Status Write(const DiskFile& file, size_t offset, absl::string_view data) const;
+  // Writes at the end of the segment's file.
+  absl::Status Extend(const Bytes& piece);
+
+  const ObjectStore& objects_;
+  const Bytes buffer_;
+  // Empty if the file has none.
+  std::string key_;
+  SegmentFile segment_;
+  size_t size_ = 0;
+  // The disk has been set to work on the bytes before this.
+  size_t syncing_size_ = 0;
+  bool points_ended_ = false;
+  Checksum points_checksum_;
+  Checksum ids_checksum_;
+  size_t ids_bytes_ = 0;
+  // Ids follow the points in the file, so those that arrive earlier wait in a file of their own.
+  std::optional<DiskFile> early_ids_;
+};
+
+}  // namespace clserve

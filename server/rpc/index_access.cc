@@ -1,0 +1,52 @@
+#include "server/rpc/index_access.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "absl/strings/ascii.h"
+#include "server/index/index_name.h"
+#include "server/index/storage/housekeeping.h"
+
+namespace clserve {
+
+absl::StatusOr<std::shared_ptr<Index>> FindIndexToRead(const std::string& name, const Call& call,
+                                                       Services& services) {
+  if (IdIssuer::LooksLikeId(name)) return services.handles.FindIndex(name);
+  RETURN_IF_ERROR(ValidateIndexName(name));
+  RETURN_IF_ERROR(call.permissions().CheckRead(name));
+  return services.indexes.Find(name);
+}
+
+absl::StatusOr<std::shared_ptr<NamedIndex>> FindIndexToChange(const std::string& name,
+                                                              const Call& call, Services& services) {
+  RETURN_IF_ERROR(ValidateIndexName(name));
+  RETURN_IF_ERROR(call.permissions().CheckWrite(name));
+  return services.indexes.Find(name);
+}
+
+absl::StatusOr<ChangeTerms> DecodeChangeTerms(const v1::Change& message) {
+  constexpr size_t kMaxRequestIdLength = 64;
+  const std::string& id = message.request_id();
+  if (id.size() > kMaxRequestIdLength || !std::all_of(id.begin(), id.end(), absl::ascii_isprint)) {
+    return Invalid("change.request_id is ", QuoteForMessage(id), "; it may have up to ",
+                   kMaxRequestIdLength, " printable ASCII characters");
+  }
+  const double age = message.age_seconds();
+  if (!(age >= 0)) return Invalid("change.age_seconds is ", age, "; it must be 0 or more");
+  if (Duration(age) > kOutcomeLifetime) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "change.age_seconds is ", age,
+        ", and outcomes are kept for an hour, so it is unknown whether the first try was applied; "
+        "look at the index before you change it again"));
+  }
+  ChangeTerms terms{.request_id = id};
+  if (message.has_if_generation()) terms.if_generation = message.if_generation();
+  return terms;
+}
+
+std::string UnnamedRequestKey(const Call& call, Change::Kind kind, const std::string& request_id) {
+  return absl::StrCat(std::bit_cast<uintptr_t>(&call.permissions()), " ", static_cast<int>(kind),
+                      " ", request_id);
+}
+
+}  // namespace clserve
