@@ -140,7 +140,9 @@ class SearchedIndex:
         return sum(getattr(residence, field) for residence in residences) / self._points.rows
 
     def row_bytes(self):
-        return self._on_devices("bytes")
+        held = self._on_devices("bytes")
+        assert held > 0, f"no device holds anything of {self._points}"
+        return held
 
     def note(self):
         screens, rows = self._on_devices("searchable_rows"), self._on_devices("full_rows")
