@@ -44,7 +44,8 @@ class Budget {
   // Uninitialised host memory that counts against the budget while it lives.
   absl::StatusOr<Bytes> Allocate(size_t bytes);
 
-  // `reclaim` drops one thing that can be made again, or returns false. Set it before any use.
+  // `reclaim` drops one thing that holds bytes of this budget and can be made again, or returns
+  // false if there is none. Set it before any use.
   void set_reclaimer(std::function<bool()> reclaim) { reclaim_ = std::move(reclaim); }
 
  private:

@@ -167,7 +167,8 @@ void Fork(const std::shared_ptr<SplitStep>& step, int64_t range_rows, JobCost co
 
 absl::StatusOr<Outcome> ForkAndJoin(Job& job, const Operation& operation,
                                     std::span<const ValuePtr> inputs, CommandQueue& queue,
-                                    std::span<JobQueue* const> other_queues) {
+                                    const RunContext& context) {
+  const std::span<JobQueue* const> other_queues = context.other_queues;
   // Shares are fixed first: a device's estimate drops once it has built what it needs.
   const auto speed = [&](const Device& device) {
     return 1 / (operation.ExtraSeconds(device.facts()) + 1e-6);
@@ -177,6 +178,12 @@ absl::StatusOr<Outcome> ForkAndJoin(Job& job, const Operation& operation,
   const double total_speed = std::accumulate(speeds.begin(), speeds.end(), 0.0);
 
   const auto step = std::make_shared<SplitStep>(job, operation, inputs);
+  const int64_t own_range_rows = step->RangeRows(speeds[0] / total_speed);
+  ASSIGN_OR_RETURN(const MemoryNeed own_need,
+                   PlanRows(operation, inputs, own_range_rows, context.device));
+  if (!context.reservation.TryCover(own_need, context.device.reservations().limit())) {
+    return absl::ResourceExhaustedError("there is no room to run the step in ranges");
+  }
   RETURN_IF_ERROR(step->AllocateOutputs(queue.device().host_budget()));
   // An earlier step may still be writing the input.
   RETURN_IF_ERROR(queue.Finish());
@@ -190,7 +197,7 @@ absl::StatusOr<Outcome> ForkAndJoin(Job& job, const Operation& operation,
         Fork(step, range_rows, {*std::move(need), 1 / speeds[i + 1]}, other);
       }
     }
-    step->Work(queue, step->RangeRows(speeds[0] / total_speed));
+    step->Work(queue, own_range_rows);
     return absl::OkStatus();
   });
   std::vector<std::string> devices;
@@ -214,7 +221,7 @@ absl::StatusOr<Outcome> RunSplittingRows(Job& job, const Operation& operation,
   if (!context.other_queues.empty() && !operation.RowwiseKey().empty() &&
       operation.ExtraSeconds(queue.facts()) > kSplitSeconds) {
     absl::StatusOr<Outcome> outcome =
-        ForkAndJoin(job, operation, inputs, queue, context.other_queues);
+        ForkAndJoin(job, operation, inputs, queue, context);
     if (outcome.ok()) return outcome;
     // One device needs no host memory for the ranges, and numbers a bad row as the caller does.
     RETURN_IF_ERROR(job.interrupt());

@@ -101,7 +101,7 @@ def test_an_index_is_loaded_and_another_made_beside_long_searches(start_busy, st
 
 
 def test_a_server_that_was_stopped_goes_on(start_busy):
-    # The first server leaves the kernels in the driver's cache, so the second waits for no compiler.
+    # The first server fills the driver's cache of kernels, so the second waits for no compiler.
     first = start_busy()
     first.expect_own_rows(first.index, 20_000)
     busy = start_busy("--device-timeout=4s")
