@@ -48,13 +48,28 @@ std::vector<Real> SearchedValues(const Tensor& tensor, Metric metric) {
   return values;
 }
 
+// What rounding each value of `tensor` to Real leaves out.
+template <typename Real>
+std::vector<double> Remainders(const Tensor& tensor) {
+  static_assert(std::numeric_limits<long double>::digits >= 64, "it must hold every int64");
+  std::vector<double> remainders;
+  VisitDataType(tensor.spec.dtype, [&]<typename T>(T /*zero*/) {
+    using Exact = std::conditional_t<std::is_same_v<T, Half>, double, T>;
+    for (const T value : tensor.As<T>()) {
+      const auto exact = static_cast<Exact>(value);
+      remainders.push_back(static_cast<long double>(exact) - static_cast<Real>(exact));
+    }
+  });
+  return remainders;
+}
+
 template <typename Real>
 Real ReportedDistance(Real key, Metric metric) {
   switch (metric) {
     case Metric::kEuclidean:
       return std::sqrt(key);
     case Metric::kCosine:
-      return key / 2;
+      return std::min<Real>(key / 2, 2);
     case Metric::kInnerProduct:
       return 0 - key;
     case Metric::kSquaredEuclidean:
@@ -68,6 +83,9 @@ Neighbours ScanAndSort(const Tensor& points, const Tensor& queries, const KnnOpt
                        Metric metric) {
   const std::vector<Real> point_values = SearchedValues<Real>(points, metric);
   const std::vector<Real> query_values = SearchedValues<Real>(queries, metric);
+  const std::vector<double> remainders = metric == Metric::kCosine
+                                             ? std::vector<double>(query_values.size())
+                                             : Remainders<Real>(queries);
   const int64_t n = points.spec.shape[0];
   const int64_t m = queries.spec.shape[0];
   const size_t d = points.spec.shape[1];
@@ -84,17 +102,24 @@ Neighbours ScanAndSort(const Tensor& points, const Tensor& queries, const KnnOpt
       if (metric == Metric::kInnerProduct) {
         keys[row] = {-OrderedProducts(query, point, chains), row};
       } else {
-        for (size_t j = 0; j < d; ++j) difference[j] = query[j] - point[j];
+        for (size_t j = 0; j < d; ++j) {
+          const double of_rounded = static_cast<double>(query[j]) - point[j];
+          difference[j] = static_cast<Real>(of_rounded + remainders[i * d + j]);
+        }
         keys[row] = {OrderedProducts<Real>(difference, difference, chains), row};
       }
     }
-    std::partial_sort(keys.begin(), keys.begin() + options.k, keys.end());
-    for (const auto& [key, row] : std::span(keys).first(options.k)) {
+    const int64_t found = std::min(options.k, n);
+    std::partial_sort(keys.begin(), keys.begin() + found, keys.end());
+    for (const auto& [key, row] : std::span(keys).first(found)) {
       const Real distance = ReportedDistance(key, metric);
-      const bool too_far = options.max_distance && distance > *options.max_distance;
-      indices.push_back(too_far ? -1 : row);
-      distances.push_back(too_far ? std::numeric_limits<Real>::infinity() : distance);
+      if (options.max_distance && distance > *options.max_distance) break;
+      indices.push_back(row);
+      distances.push_back(distance);
     }
+    constexpr Real kInfinity = std::numeric_limits<Real>::infinity();
+    indices.resize((i + 1) * options.k, -1);
+    distances.resize(indices.size(), metric == Metric::kInnerProduct ? -kInfinity : kInfinity);
   }
   return {Tensor::Of({m, options.k}, std::move(indices)),
           Tensor::Of({m, options.k}, std::move(distances))};

@@ -21,7 +21,7 @@ ValuePtr SampleValue(Shape shape) {
 
 absl::StatusOr<std::vector<JobStep>> CommonSteps() {
   const ValuePtr image = SampleValue<uint8_t>({64, 64});
-  // Enough for brute force to use its filter.
+  // Enough for brute force to use its screen.
   const ValuePtr points = SampleValue<float>({16384, 128});
   const ValuePtr queries = SampleValue<float>({256, 128});
   const ValuePtr few_rows = SampleValue<float>({100, 8});

@@ -1,8 +1,8 @@
 // Checks a dense array of SOURCE and rounds it to REAL, the search type. A work-item takes elements
 // one at a time. A bad value becomes 0, so that a search queued behind this kernel is harmless.
 
-#include "knn/elements.cl"
-#include "knn/findings.cl"
+#include "kernels/knn/findings.h"
+#include "primitives/elements.cl"
 
 #if SOURCE_IS_HALF
 typedef float Given;
@@ -31,6 +31,19 @@ INLINE bool IsInexact(Given value) {
 #endif
 }
 
+// What is lost when `value` becomes `rounded`. Every step is exact.
+INLINE double RemainderOf(Given value, REAL rounded) {
+#if SOURCE_BYTES == 8 && !SOURCE_IS_FLOAT
+  const Given low = value & 0xFFFFFFFF;
+  return ((double)(value - low) - rounded) + (double)low;
+#else
+  return (double)value - rounded;
+#endif
+}
+
+// Whether REAL cannot hold every value of SOURCE.
+#define MAY_ROUND (SOURCE_IS_FLOAT ? SOURCE_BYTES > REAL_BYTES : SOURCE_BYTES >= REAL_BYTES)
+
 // `target` is null when the source is used as it is. A lone work-group clears `findings` itself.
 kernel void Convert(global const SOURCE* restrict source, ulong count, uint d, double largest,
                     double sizeable, uint are_points, global REAL* restrict target,
@@ -38,7 +51,7 @@ kernel void Convert(global const SOURCE* restrict source, ulong count, uint d, d
   if (get_num_groups(0) == 1 && get_local_id(0) == 0) *findings = (Findings){0};
   barrier(CLK_GLOBAL_MEM_FENCE);
   // This loop has no branch on the data, so that its turns overlap.
-  uint any_bad = 0, any_nonzero = 0, any_sizeable = 0;
+  uint any_bad = 0, any_nonzero = 0, any_sizeable = 0, any_rounded = 0;
   FOR_EACH_ELEMENT(i, count) {
     const Given given = LOAD_GIVEN(source, i);
     const REAL size = fabs((REAL)given);
@@ -46,20 +59,31 @@ kernel void Convert(global const SOURCE* restrict source, ulong count, uint d, d
     any_bad |= !fits | IsInexact(given);
     any_nonzero |= size > 0;
     any_sizeable |= size >= (REAL)sizeable;
+    if (MAY_ROUND) any_rounded |= RemainderOf(given, (REAL)given) != 0;
     if (target) target[i] = fits ? (REAL)given : 0;
   }
   if (are_points && any_nonzero) findings->any_nonzero = 1;
   if (are_points && any_sizeable) findings->any_sizeable = 1;
+  if (any_rounded) findings->any_rounded = 1;
   if (!any_bad) return;
 
   FOR_EACH_ELEMENT(i, count) {
     const Given given = LOAD_GIVEN(source, i);
     const bool fits = fabs((REAL)given) <= (REAL)largest;
     if (fits && !(are_points && IsInexact(given))) continue;
-    Blame(fits              ? &findings->inexact
-          : IsFinite(given) ? &findings->too_large
-                            : &findings->not_finite,
-          i / d);
+    NoteFault(fits              ? &findings->inexact
+              : IsFinite(given) ? &findings->too_large
+                                : &findings->not_finite,
+              i / d);
     break;
+  }
+}
+
+// Makes each value, which has been checked, a Coordinate of distance.cl with its remainder.
+kernel void SplitValues(global const SOURCE* restrict source, ulong count,
+                        global double2* restrict pairs) {
+  FOR_EACH_ELEMENT(i, count) {
+    const Given given = LOAD_GIVEN(source, i);
+    pairs[i] = (double2)((REAL)given, RemainderOf(given, (REAL)given));
   }
 }

@@ -2,9 +2,8 @@
 
 #include "knn/distance.cl"
 
-// Distances are not negative, which saves some steps.
-#ifndef SIGNED_SUMS
-#define SIGNED_SUMS INNER_PRODUCT
+#ifndef SIGNED_NEIGHBOURS
+#define SIGNED_NEIGHBOURS SIGNED_SUMS
 #endif
 
 // Lists of them are in local memory, unless GLOBAL_LIST is 1.
@@ -20,11 +19,13 @@
 typedef ulong Neighbour;
 
 // Turns a sum's bits into a number in the order of the sums, and back.
-INLINE int FlipIfNegative(int bits) { return SIGNED_SUMS && bits < 0 ? bits ^ INT_MAX : bits; }
+INLINE int FlipIfNegative(int bits) {
+  return SIGNED_NEIGHBOURS && bits < 0 ? bits ^ INT_MAX : bits;
+}
 
 INLINE Neighbour MakeNeighbour(real sum, uint row) {
   // Adding 0 makes -0 equal to it.
-  return upsample((uint)FlipIfNegative(as_int(SIGNED_SUMS ? sum + 0 : sum)), row);
+  return upsample((uint)FlipIfNegative(as_int(SIGNED_NEIGHBOURS ? sum + 0 : sum)), row);
 }
 INLINE real SumOf(Neighbour neighbour) { return as_float(FlipIfNegative(neighbour >> 32)); }
 INLINE uint RowOf(Neighbour neighbour) { return (uint)neighbour; }
@@ -36,10 +37,12 @@ typedef struct __attribute__((aligned(16))) {
   ulong row;
 } Neighbour;
 
-INLINE long FlipIfNegative(long bits) { return SIGNED_SUMS && bits < 0 ? bits ^ LONG_MAX : bits; }
+INLINE long FlipIfNegative(long bits) {
+  return SIGNED_NEIGHBOURS && bits < 0 ? bits ^ LONG_MAX : bits;
+}
 
 INLINE Neighbour MakeNeighbour(real sum, uint row) {
-  return (Neighbour){FlipIfNegative(as_long(SIGNED_SUMS ? sum + 0 : sum)), row};
+  return (Neighbour){FlipIfNegative(as_long(SIGNED_NEIGHBOURS ? sum + 0 : sum)), row};
 }
 INLINE real SumOf(Neighbour neighbour) { return as_double(FlipIfNegative(neighbour.order)); }
 INLINE uint RowOf(Neighbour neighbour) { return (uint)neighbour.row; }

@@ -1,6 +1,6 @@
 // Scales each row of a dense [count, d] array of REAL to unit length, in place. A team takes a row.
 
-#include "knn/findings.cl"
+#include "kernels/knn/findings.h"
 #include "knn/teams.cl"
 
 TEAM_KERNEL void ScaleToUnitLength(global REAL* rows, uint count, uint d,
@@ -19,6 +19,6 @@ TEAM_KERNEL void ScaleToUnitLength(global REAL* rows, uint count, uint d,
   if (peak > 0) {
     for (uint j = Member(); j < length; j += TEAM) row[j] = (REAL)(row[j] * factor / norm);
   } else if (exists && Member() == 0) {
-    Blame(&findings->all_zeros, TeamRow());
+    NoteFault(&findings->all_zeros, TeamRow());
   }
 }

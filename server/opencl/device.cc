@@ -6,6 +6,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "server/base/log.h"
 #include "server/opencl/driver.h"
+#include "server/opencl/measure_rates.h"
 
 namespace clserve {
 namespace {
@@ -102,6 +103,13 @@ absl::StatusOr<std::unique_ptr<Device>> Device::Open(const FoundDevice& found, s
       Log(LogLevel::kWarning, "local_memory_limited",
           {{"id", facts.id}, {"limit", FormatBytes(facts.declared_local_bytes)}});
     }
+  }
+  // The constants that predict times were measured on Hopper, so it needs no correction.
+  if (!facts.is_cpu &&
+      !(found.kind.backend == "nvidia" &&
+        handle.getInfo<CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV>() == kHopperGeneration)) {
+    ASSIGN_OR_RETURN(const QueueLoan timed, device->BorrowQueue());
+    device->facts_.rates = MeasureRates(*timed).value_or(DeviceRates{});
   }
   return device;
 }
@@ -219,6 +227,20 @@ absl::StatusOr<Buffer> Device::EvictUntil(CommandQueue& queue, EvictionRank max_
     }
   }
   return allocate();
+}
+
+void Device::EvictUnusedSince(CommandQueue& queue, Clock::time_point time,
+                              absl::FunctionRef<bool()> enough) {
+  ++evicting_;
+  const absl::Cleanup done = [this] { --evicting_; };
+  for (EvictionList& list : evictables_) {
+    list.Sort();
+    while (const std::shared_ptr<Evictable> holder = list.Next()) {
+      if (holder->last_use() > time) break;
+      holder->Evict(queue);
+      if (enough()) return;
+    }
+  }
 }
 
 absl::StatusOr<Buffer> Device::EvictForReservation(

@@ -47,6 +47,11 @@ class Device {
   // See CommandQueue::SpareBytes.
   size_t SpareBytes(std::optional<EvictionRank> max_rank) const;
 
+  // Evicts holders of any rank that have not been used since `time`, least recently used first,
+  // until there is `enough` room.
+  void EvictUnusedSince(CommandQueue& queue, Clock::time_point time,
+                        absl::FunctionRef<bool()> enough);
+
   // Makes a queue if none is idle, so the callers' threads bound their number.
   absl::StatusOr<QueueLoan> BorrowQueue();
 

@@ -21,6 +21,14 @@ enum class TensorCores {
   kEmulated,
 };
 
+// How much a whole device did in a second, in a short measurement. 0 if it was not measured.
+struct DeviceRates {
+  double float32_fmas = 0;
+  double float64_fmas = 0;
+  // Read and written together.
+  double copied_bytes = 0;
+};
+
 // What operations plan with.
 struct DeviceFacts {
   // A device selector that picks this device alone, such as "nvidia:gpu:0".
@@ -33,6 +41,8 @@ struct DeviceFacts {
   // Kernels are compiled with NVIDIA_PTX defined and may use inline PTX.
   bool has_ptx = false;
   int compute_units = 1;
+  // Only GPUs unlike those that the predictions of time were fitted on are measured.
+  DeviceRates rates;
   // At most 48 KiB in the GPU shape.
   size_t local_bytes = 0;
   // The most for local arrays that a kernel declares itself. At least `local_bytes`.

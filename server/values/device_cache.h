@@ -1,72 +1,80 @@
 #pragma once
 
-#include <map>
 #include <memory>
-#include <mutex>
 
+#include "server/base/mutex.h"
 #include "server/opencl/command_queue.h"
 #include "server/opencl/evictable.h"
 
 namespace clserve {
 
-// One T for each device, where T holds buffers that can be computed again, such as a k-d tree.
-// A device short of room drops its T unless a caller holds it. Thread-safe.
+// A T on one device, where T holds buffers that can be computed again, such as a k-d tree, and says
+// how large they are in `bytes()`. The device drops it when it needs the room, unless a caller
+// holds it. Thread-safe.
 template <typename T>
 class DeviceCache {
  public:
-  // The device's T. If there is none, `build` returns an absl::StatusOr<T> while other callers
-  // for that device wait, and the queue is finished before they see it.
+  explicit DeviceCache(EvictionRank rank = EvictionRank::kOrdinary)
+      : slot_(std::make_shared<Slot>(rank)) {}
+
+  // If there is no T, `build` returns an absl::StatusOr<T> while other callers wait, and the queue
+  // is finished before they see it.
   template <typename Build>
   absl::StatusOr<std::shared_ptr<const T>> GetOrBuild(CommandQueue& queue, Build build) {
-    const std::shared_ptr<Slot> slot = SlotOf(queue.device());
-    const std::lock_guard building(slot->build_mutex);
-    if (std::shared_ptr<const T> found = slot->Get()) return found;
+    if (std::shared_ptr<const T> found = Find()) return found;
+    const MutexLock building(build_mutex_);
+    if (std::shared_ptr<const T> found = Find()) return found;
     ASSIGN_OR_RETURN(T built, build());
     RETURN_IF_ERROR(queue.Finish());
     auto shared = std::make_shared<const T>(std::move(built));
-    slot->Set(shared);
+    slot_->Set(shared);
+    RegisterEvictable(queue.device(), slot_);
     return shared;
   }
 
-  // Null if the device has none now.
-  std::shared_ptr<const T> Find(Device& device) { return SlotOf(device)->Get(); }
+  // Null if there is none now. This counts as a use.
+  std::shared_ptr<const T> Find() const { return slot_->Use(); }
+  // 0 if there is none now.
+  size_t bytes() const { return slot_->bytes(); }
 
  private:
   class Slot final : public Evictable {
    public:
-    std::shared_ptr<const T> Get() {
-      const std::lock_guard lock(mutex_);
+    explicit Slot(EvictionRank rank) : rank_(rank) {}
+
+    std::shared_ptr<const T> Use() {
+      const MutexLock lock(mutex_);
       Touch();
       return content_;
     }
     void Set(std::shared_ptr<const T> content) {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
+      Touch();
       content_ = std::move(content);
     }
+    size_t bytes() const {
+      const MutexLock lock(mutex_);
+      return content_ == nullptr ? 0 : content_->bytes();
+    }
+
     void Evict(CommandQueue& /*queue*/) override {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       if (content_.use_count() == 1) content_.reset();
     }
-
-    std::mutex build_mutex;
+    EvictionRank rank() const override { return rank_; }
+    size_t IdleBytes(const Device& /*device*/) const override {
+      const MutexLock lock(mutex_);
+      return content_.use_count() == 1 ? content_->bytes() : 0;
+    }
 
    private:
-    std::mutex mutex_;
-    std::shared_ptr<const T> content_;
+    const EvictionRank rank_;
+    mutable Mutex mutex_;
+    std::shared_ptr<const T> content_ ABSL_GUARDED_BY(mutex_);
   };
 
-  std::shared_ptr<Slot> SlotOf(Device& device) {
-    const std::lock_guard lock(mutex_);
-    std::shared_ptr<Slot>& slot = slots_[&device];
-    if (slot == nullptr) {
-      slot = std::make_shared<Slot>();
-      RegisterEvictable(device, slot);
-    }
-    return slot;
-  }
-
-  std::mutex mutex_;
-  std::map<const Device*, std::shared_ptr<Slot>> slots_;
+  const std::shared_ptr<Slot> slot_;
+  Mutex build_mutex_;
 };
 
 }  // namespace clserve

@@ -32,57 +32,79 @@ absl::Status ReadFromOtherDevice(const Buffer& source, size_t offset, const Byte
 
 }  // namespace
 
-Value::Value(TensorSpec spec, Places places, bool borrowed)
-    : spec_(std::move(spec)), borrowed_(borrowed), places_(std::move(places)) {}
+Value::Value(TensorSpec spec, Places places, Origin origin)
+    : spec_(std::move(spec)),
+      origin_(origin),
+      places_(std::move(places)),
+      kept_(origin == Origin::kMapped) {}
 
 ValuePtr Value::Borrowing(Tensor tensor) {
-  return ValuePtr(new Value(std::move(tensor.spec), {.host = std::move(tensor.data)}, true));
+  return ValuePtr(
+      new Value(std::move(tensor.spec), {.host = std::move(tensor.data)}, Origin::kBorrowed));
 }
 
 ValuePtr Value::OnHost(Tensor tensor) {
-  return ValuePtr(new Value(std::move(tensor.spec), {.host = std::move(tensor.data)}, false));
+  return ValuePtr(
+      new Value(std::move(tensor.spec), {.host = std::move(tensor.data)}, Origin::kOwned));
 }
 
 ValuePtr Value::Mapped(Tensor tensor) {
-  ValuePtr value = OnHost(std::move(tensor));
-  value->kept_ = value->mapped_ = true;
-  return value;
+  return ValuePtr(
+      new Value(std::move(tensor.spec), {.host = std::move(tensor.data)}, Origin::kMapped));
 }
 
 ValuePtr Value::OnDevice(TensorSpec spec, Buffer buffer) {
-  return ValuePtr(new Value(std::move(spec), {.buffers = {std::move(buffer)}}, false));
+  return ValuePtr(new Value(std::move(spec), {.buffers = {std::move(buffer)}}, Origin::kOwned));
 }
 
 Value::Places Value::places() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return places_;
 }
 
 void Value::PinFor(Device& device) {
-  const std::lock_guard pinning(pin_mutex_);
+  const MutexLock pinning(pin_mutex_);
   const std::optional<Bytes> host = places().host;
   if (!host) return;
   const Bytes pinned = PinnedIfLarge(*host, device);
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (places_.host && places_.host->data() == pinned.data()) places_.host = pinned;
 }
 
+Buffer Value::FindOn(const Device& device) {
+  Touch();
+  const MutexLock lock(mutex_);
+  return FindBufferOn(places_.buffers, device);
+}
+
+std::variant<Bytes, Buffer> Value::NearestTo(const Device& device) {
+  const Places now = places();
+  if (Buffer here = FindBufferOn(now.buffers, device)) return here;
+  if (now.host) return *now.host;
+  return now.buffers.front();
+}
+
+size_t Value::HostBytes() const {
+  const MutexLock lock(mutex_);
+  return places_.host && origin_ == Origin::kOwned ? spec_.bytes() : 0;
+}
+
 bool Value::IsOn(const Device& device) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return static_cast<bool>(FindBufferOn(places_.buffers, device));
 }
 
 bool Value::IsKept() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return kept_;
 }
 
 absl::StatusOr<Buffer> Value::On(CommandQueue& queue) {
   Touch();
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (Buffer found = FindBufferOn(places_.buffers, queue.device())) return found;
   const bool kept = kept_;
-  lock.unlock();
+  lock.Unlock();
 
   ASSIGN_OR_RETURN(Buffer buffer, queue.Allocate(spec_.bytes()));
   RETURN_IF_ERROR(CopyTo(queue, 0, spec_.bytes(), buffer));
@@ -91,17 +113,17 @@ absl::StatusOr<Buffer> Value::On(CommandQueue& queue) {
   // Other queues may use the copy as soon as they see it.
   RETURN_IF_ERROR(queue.Finish());
   RegisterEvictable(queue.device(), shared_from_this());
-  lock.lock();
+  lock.Lock();
   if (Buffer found = FindBufferOn(places_.buffers, queue.device())) return found;
   places_.buffers.push_back(buffer);
-  if (!mapped_) places_.host.reset();
+  if (!IsMapped()) places_.host.reset();
   return buffer;
 }
 
 absl::Status Value::CopyTo(CommandQueue& queue, size_t offset, size_t bytes, const Buffer& target,
                            size_t target_offset, CommandQueue::Order order) {
   Touch();
-  if (!borrowed_ && !mapped_) PinFor(queue.device());
+  if (origin_ == Origin::kOwned) PinFor(queue.device());
   const Places now = places();
   if (const Buffer source = FindBufferOn(now.buffers, queue.device())) {
     return queue.Copy(source, offset, target, target_offset, bytes);
@@ -134,7 +156,7 @@ absl::Status Value::ReadInto(CommandQueue& queue, size_t offset, const Bytes& ta
 }
 
 absl::StatusOr<ValuePtr> Value::Keep(CommandQueue& queue) {
-  if (borrowed_) {
+  if (origin_ == Origin::kBorrowed) {
     ASSIGN_OR_RETURN(const ValueBuilder copy, ValueBuilder::Create(queue, spec_, spec_.bytes()));
     RETURN_IF_ERROR(copy.Write(queue, 0, *places().host));
     ASSIGN_OR_RETURN(const ValuePtr built, copy.Build(queue));
@@ -144,23 +166,23 @@ absl::StatusOr<ValuePtr> Value::Keep(CommandQueue& queue) {
   for (const Buffer& buffer : places().buffers) {
     RegisterEvictable(buffer.device(), shared_from_this());
   }
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   kept_ = true;
   return shared_from_this();
 }
 
 void Value::Evict(CommandQueue& queue) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const Buffer buffer = FindBufferOn(places_.buffers, queue.device());
   // Any holder besides `places_` and this function is using it.
   if (!buffer || buffer.block().use_count() > 2) return;
   if (!places_.host && places_.buffers.size() == 1) {
-    lock.unlock();
+    lock.Unlock();
     absl::StatusOr<Bytes> host = queue.device().host_budget().Allocate(spec_.bytes());
     if (host.ok()) host = PinnedIfLarge(*host, queue.device());
     // With nowhere to go, the value stays.
     if (!host.ok() || !queue.Read(buffer, 0, *host).ok() || !queue.Finish().ok()) return;
-    lock.lock();
+    lock.Lock();
     places_.host = *host;
   }
   std::erase_if(places_.buffers,

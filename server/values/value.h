@@ -1,11 +1,12 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <optional>
+#include <variant>
 #include <vector>
 
 #include "common/tensor.h"
+#include "server/base/mutex.h"
 #include "server/opencl/command_queue.h"
 #include "server/opencl/evictable.h"
 
@@ -36,8 +37,16 @@ class Value final : public Evictable, public std::enable_shared_from_this<Value>
   // The whole value on the queue's device, copied there if need be. It stays there while the
   // buffer is held.
   absl::StatusOr<Buffer> On(CommandQueue& queue);
+  // The same if it is there already, and otherwise null.
+  Buffer FindOn(const Device& device);
   // Whether On would return without copying.
   bool IsOn(const Device& device) const;
+  // The whole value where it is now: on `device` if it is there, else in host memory, else on
+  // another device.
+  std::variant<Bytes, Buffer> NearestTo(const Device& device);
+  // What it takes of the host budget now.
+  size_t HostBytes() const;
+  bool IsMapped() const { return origin_ == Origin::kMapped; }
   // Whether calls share it, and with it the copy that On makes.
   bool IsKept() const;
 
@@ -60,18 +69,19 @@ class Value final : public Evictable, public std::enable_shared_from_this<Value>
     std::vector<Buffer> buffers;
   };
 
-  Value(TensorSpec spec, Places places, bool borrowed);
-  Places places() const;
+  enum class Origin { kBorrowed, kOwned, kMapped };
+
+  Value(TensorSpec spec, Places places, Origin origin);
+  Places places() const ABSL_LOCKS_EXCLUDED(mutex_);
   void PinFor(Device& device);
 
   const TensorSpec spec_;
-  const bool borrowed_;
+  const Origin origin_;
   // Pinning gigabytes takes too long to hold `mutex_` for.
-  std::mutex pin_mutex_;
-  mutable std::mutex mutex_;
-  Places places_;
-  bool kept_ = false;
-  bool mapped_ = false;
+  Mutex pin_mutex_;
+  mutable Mutex mutex_;
+  Places places_ ABSL_GUARDED_BY(mutex_);
+  bool kept_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace clserve

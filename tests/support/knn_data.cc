@@ -86,6 +86,17 @@ KnnData MakeKnnData(Random& random, DataKind kind, DataType type, int64_t n, int
   return {KnnRowsAs(type, d, std::move(points)), KnnRowsAs(type, d, std::move(queries))};
 }
 
+Tensor Converted(const Tensor& rows, DataType type, float scale, float offset) {
+  return VisitDataType(type, [&]<typename T>(T /*zero*/) {
+    std::vector<T> values;
+    for (const float value : rows.As<float>()) {
+      const float moved = value * scale + offset;
+      values.push_back(T(IsFloat(type) ? moved : std::clamp(moved, 0.0F, 255.0F)));
+    }
+    return Tensor::Of(rows.spec.shape, std::move(values));
+  });
+}
+
 testing::AssertionResult MatchesNaiveScan(const KnnResult& result, const KnnData& data,
                                           const KnnOptions& options, Metric metric) {
   const reference::Neighbours expected = reference::Knn(data.points, data.queries, options, metric);

@@ -41,6 +41,9 @@ struct KnnData {
 // `n` points and `m` queries of float32 or float64, none all zeros. Some queries equal a point.
 KnnData MakeKnnData(Random& random, DataKind kind, DataType type, int64_t n, int64_t m, int64_t d);
 
+// Float32 `rows` times `scale` plus `offset`, in another type. Integers are clamped to 0 to 255.
+Tensor Converted(const Tensor& rows, DataType type, float scale, float offset);
+
 // Whether `result` has the indices and the very bits of the naive reference.
 testing::AssertionResult MatchesNaiveScan(const KnnResult& result, const KnnData& data,
                                           const KnnOptions& options,

@@ -4,7 +4,7 @@
 #include "knn/tree/layout.cl"
 
 // `keys` are those of split.cl. Zeros fill the last block, up to `positions`.
-kernel void PlacePoints(Shape shape, global const real* data, global const ulong* keys,
+kernel void PlacePoints(TreeShape shape, global const real* data, global const ulong* keys,
                         global real* points, global uint* rows, uint positions) {
   FOR_EACH_ELEMENT(position, positions) {
     const uint row = position < shape.n ? (uint)keys[position] : NO_ROW;
@@ -17,7 +17,7 @@ kernel void PlacePoints(Shape shape, global const real* data, global const ulong
 }
 
 // An item is one axis of one leaf.
-kernel void FitLeaves(Shape shape, global const real* points, global const uint* rows,
+kernel void FitLeaves(TreeShape shape, global const real* points, global const uint* rows,
                       global real2* boxes, global uint* first_rows) {
   const uint leaves = 1u << shape.depth;
   FOR_EACH_ELEMENT(i, (size_t)shape.d * leaves) {
@@ -40,7 +40,7 @@ kernel void FitLeaves(Shape shape, global const real* points, global const uint*
 }
 
 // A work-group takes one node of `level` and its descendants, `levels` deep, from the bottom up.
-kernel void FitParents(Shape shape, global real2* boxes, global uint* first_rows,
+kernel void FitParents(TreeShape shape, global real2* boxes, global uint* first_rows,
                        global Split* splits, uint level, uint levels) {
   const uint root = (1u << level) + get_group_id(0);
   for (uint below = levels; below-- > 0;) {
@@ -63,7 +63,7 @@ kernel void FitParents(Shape shape, global real2* boxes, global uint* first_rows
 // start, of each node's buffer, and at 1 the space given out so far.
 
 // A ticket is a query's home and its place in that buffer.
-kernel void FindHomes(Shape shape, global const Split* splits, global const real* queries,
+kernel void FindHomes(TreeShape shape, global const Split* splits, global const real* queries,
                       global uint* buffers, global uint2* tickets, uint count, uint level) {
   FOR_EACH_ELEMENT(query, count) {
     uint node = 1;

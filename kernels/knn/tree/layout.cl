@@ -1,4 +1,4 @@
-// The k-d tree in memory; server/ops/knn/tree/tree.h has the same structs.
+// The k-d tree in memory.
 //
 // The root is node 1, node v has the children 2v and 2v + 1, and all leaves are at one depth. The
 // points are reordered so that leaf i holds `leaf_size` positions from i * leaf_size. Nodes that
@@ -15,21 +15,15 @@
 //
 // Searches rely on boxes and first rows alone, so they are exact however the points were divided.
 
+#include "kernels/knn/tree/shape.h"
 #include "knn/distance.cl"
-#include "knn/elements.cl"
+#include "primitives/elements.cl"
 
 #if GPU_SHAPE
 #define LANES 32
 #else
 #define LANES 16
 #endif
-
-typedef struct {
-  uint n;
-  uint d;
-  uint leaf_size;
-  uint depth;
-} Shape;
 
 // Points up to `value` along `axis` are in the left child.
 typedef struct {
@@ -44,10 +38,7 @@ typedef struct {
 
 INLINE uint LevelOf(uint node) { return 31 - clz(node); }
 
-// The number of points in a full node.
-INLINE uint CapacityAt(Shape shape, uint level) { return shape.leaf_size << (shape.depth - level); }
-
-INLINE Range PositionsOf(Shape shape, uint node) {
+INLINE Range PositionsOf(TreeShape shape, uint node) {
   const uint level = LevelOf(node);
   const uint capacity = CapacityAt(shape, level);
   const uint begin = (node - (1u << level)) * capacity;

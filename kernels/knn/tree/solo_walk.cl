@@ -52,15 +52,15 @@ INLINE void Backtrack(Path* path, global const uint* first_rows, Neighbour worst
 }
 
 // Moves to the nearer child, and says whether it is worth a visit.
-INLINE bool Descend(Path* path, const real* query, global const real2* boxes,
+INLINE bool Descend(Path* path, const Coordinate* query, global const real2* boxes,
                     global const uint* first_rows, Neighbour worst) {
   global const real4* pair = (global const real4*)(boxes + SlotOf(2 * path->node, 0, DIMS));
   real2 bounds = 0;
 #pragma unroll
   for (uint axis = 0; axis < DIMS; ++axis) {
     const real4 sides = pair[axis * LANES / 2];
-    const real2 x = query[axis];
-    bounds = ADD_TERM(bounds, x, NEAREST_ON_SIDE(x, sides.even, sides.odd));
+    const real2 x = ROUNDED(query[axis]);
+    bounds = ADD_TERM(2, bounds, query[axis], NEAREST_ON_SIDE(x, sides.even, sides.odd));
   }
   const real farther = max(bounds.x, bounds.y);
   path->stack[LevelOf(path->node) * GROUP] = farther;
@@ -70,7 +70,7 @@ INLINE bool Descend(Path* path, const real* query, global const real2* boxes,
 }
 
 // Which of the RUN points from position `start` have a sum of at most `most`, as bits.
-INLINE uint BitsOfNear(const real* query, global const real* points, uint start, real most) {
+INLINE uint BitsOfNear(const Coordinate* query, global const real* points, uint start, real most) {
   global const real4* fours = (global const real4*)(points + SlotOf(start, 0, DIMS));
   uint beyond = 0;
 #pragma unroll
@@ -78,7 +78,7 @@ INLINE uint BitsOfNear(const real* query, global const real* points, uint start,
     real4 sums = 0;
 #pragma unroll
     for (uint axis = 0; axis < DIMS; ++axis) {
-      sums = ADD_TERM(sums, (real4)query[axis], fours[axis * LANES / 4 + i]);
+      sums = ADD_TERM(4, sums, query[axis], fours[axis * LANES / 4 + i]);
     }
     beyond = AppendIsBeyond(beyond, sums.w, most);
     beyond = AppendIsBeyond(beyond, sums.z, most);
@@ -116,7 +116,7 @@ INLINE void Insert(Neighbour* best, Neighbour candidate) {
 
 // A warp pays for an insertion whenever one of its work-items makes one. Finding the candidates
 // first lets all of them insert at the same time.
-INLINE void ScanLeaf(Range leaf, const real* query, global const real* points,
+INLINE void ScanLeaf(Range leaf, const Coordinate* query, global const real* points,
                      global const uint* rows, Neighbour* best) {
   for (uint start = leaf.begin / RUN * RUN; start < leaf.end; start += RUN) {
     uint bits = BitsOfNear(query, points, start, SumOf(best[0])) & BitsWithin(leaf, start, RUN);
@@ -127,7 +127,7 @@ INLINE void ScanLeaf(Range leaf, const real* query, global const real* points,
       real sum = 0;
 #pragma unroll
       for (uint axis = 0; axis < DIMS; ++axis) {
-        sum = ADD_TERM(sum, query[axis], point[axis * LANES]);
+        sum = ADD_TERM(SCALAR, sum, query[axis], point[axis * LANES]);
       }
       Insert(best, MakeNeighbour(sum, rows[start + bit]));
     }
@@ -145,7 +145,7 @@ kernel GROUP_OF(GROUP) void WalkTree(WALK_PARAMETERS, local real* scratch) {
   const uint number = order ? order[place] : place;
   numbers[me] = number;
 
-  real query[DIMS];
+  Coordinate query[DIMS];
 #pragma unroll
   for (uint axis = 0; axis < DIMS; ++axis) query[axis] = queries[(size_t)number * DIMS + axis];
   Neighbour best[KEPT];

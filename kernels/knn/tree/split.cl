@@ -10,15 +10,15 @@
 // A node's axis is chosen from the box around at most this many of its points.
 #define SAMPLE_SIZE 32
 
-INLINE real CoordinateAt(Shape shape, global const real* data, global const ulong* keys,
+INLINE real CoordinateAt(TreeShape shape, global const real* data, global const ulong* keys,
                          uint position, uint axis) {
   return data[(size_t)(uint)keys[position] * shape.d + axis];
 }
 
 // The width of the sample along `axis`. It is taken in steps of the golden ratio, which unlike a
 // stride do not fall in step with a grid.
-INLINE real MeasureSide(Shape shape, global const real* data, global const ulong* keys, Range range,
-                        uint axis) {
+INLINE real MeasureSide(TreeShape shape, global const real* data, global const ulong* keys,
+                        Range range, uint axis) {
   const uint size = range.end - range.begin;
   // Loads that come first are under way together.
   real sampled[SAMPLE_SIZE];
@@ -40,8 +40,8 @@ INLINE real MeasureSide(Shape shape, global const real* data, global const ulong
 
 // The best score among the axes that fall to one of several `workers`. The best of all goes to the
 // longest side, or if `cyclic` to the next in turn that has any length.
-INLINE ulong ScoreAxes(Shape shape, global const real* data, global const ulong* keys, uint node,
-                       uint cyclic, uint worker, uint workers) {
+INLINE ulong ScoreAxes(TreeShape shape, global const real* data, global const ulong* keys,
+                       uint node, uint cyclic, uint worker, uint workers) {
   const Range range = PositionsOf(shape, node);
   if (range.begin == range.end) return 0;
   ulong best = 0;
@@ -54,8 +54,8 @@ INLINE ulong ScoreAxes(Shape shape, global const real* data, global const ulong*
 }
 
 // Until the boxes are fitted, a split's value is that of a typical point.
-INLINE Split SplitOfScore(Shape shape, global const real* data, global const ulong* keys, uint node,
-                          ulong score) {
+INLINE Split SplitOfScore(TreeShape shape, global const real* data, global const ulong* keys,
+                          uint node, ulong score) {
   Split split = {0, (LevelOf(node) + ~(uint)score) % shape.d};
   const Range range = PositionsOf(shape, node);
   if (range.begin == range.end) return split;
@@ -69,11 +69,11 @@ INLINE Split SplitOfScore(Shape shape, global const real* data, global const ulo
 
 // Measuring from a typical point lets 32 bits tell float64 points apart, however far from the
 // origin they lie.
-INLINE ulong KeyOf(Shape shape, global const real* data, uint row, Split split) {
+INLINE ulong KeyOf(TreeShape shape, global const real* data, uint row, Split split) {
   const uint bits = LeadingBits(data[(size_t)row * shape.d + split.axis] - split.value);
   return upsample(bits >> 31 ? ~bits : bits | 0x80000000u, row);
 }
 
-kernel void NumberRows(Shape shape, global ulong* keys) {
+kernel void NumberRows(TreeShape shape, global ulong* keys) {
   FOR_EACH_ELEMENT(position, shape.n) keys[position] = position;
 }

@@ -33,7 +33,7 @@ INLINE void SelectLeast(global ulong* keys, Range range, uint middle) {
 }
 
 // PoCL compiles what a kernel inlines three times.
-static __attribute__((noinline)) Split SplitNode(Shape shape, global const real* data,
+static __attribute__((noinline)) Split SplitNode(TreeShape shape, global const real* data,
                                                  global ulong* keys, uint node, uint cyclic) {
   const ulong score = ScoreAxes(shape, data, keys, node, cyclic, 0, 1);
   const Split split = SplitOfScore(shape, data, keys, node, score);
@@ -44,7 +44,7 @@ static __attribute__((noinline)) Split SplitNode(Shape shape, global const real*
 }
 
 // Splits each node of `level` and its descendants, `levels` deep.
-kernel void SplitSubtrees(Shape shape, global const real* data, global ulong* keys,
+kernel void SplitSubtrees(TreeShape shape, global const real* data, global ulong* keys,
                           global Split* splits, uint level, uint levels, uint cyclic) {
   const uint root = (1u << level) + get_global_id(0);
   for (uint below = 0; below < levels; ++below) {

@@ -8,11 +8,11 @@
 #include "knn/neighbour.cl"
 #include "knn/tree/layout.cl"
 
-#define WALK_PARAMETERS                                                                   \
-  Shape shape, global const real *restrict points, global const uint *restrict rows,      \
-      global const real2 *restrict boxes, global const uint *restrict first_rows,         \
-      global const real *restrict queries, global const uint *restrict order, uint first, \
-      uint count, uint k, double limit, global const real *limits, global real *sums,     \
+#define WALK_PARAMETERS                                                                         \
+  TreeShape shape, global const real *restrict points, global const uint *restrict rows,        \
+      global const real2 *restrict boxes, global const uint *restrict first_rows,               \
+      global const Coordinate *restrict queries, global const uint *restrict order, uint first, \
+      uint count, uint k, double limit, global const real *limits, global real *sums,           \
       global uint *found, uint budget, global uint *unfinished, global uint *unfinished_count
 
 // Stands for a neighbour not yet found: every point within the limit precedes it.
@@ -22,7 +22,8 @@ INLINE Neighbour Vacancy(double limit, global const real* limits, uint query) {
 
 // The place nearest to `x` on a side of a box, for scalars or vectors. The sum to the nearest place
 // in a box is its "bound": rounded as any other sum, it is at most that of each point inside. An
-// empty box has an infinite bound.
+// empty box has an infinite bound. For a query that the search type cannot hold, `x` is its rounded
+// value, which is the nearest place that any point can have.
 #define NEAREST_ON_SIDE(x, low, high) min(max(low, x), high)
 
 // Whether a node may hold a point that precedes `worst`.

@@ -18,9 +18,11 @@
 #if GPU_SHAPE
 #include "knn/tree/lanes_gpu.cl"
 #define TEAM LANES
+#define LANES_WIDTH SCALAR
 #else
 #include "knn/tree/lanes_cpu.cl"
 #define TEAM 1
+#define LANES_WIDTH LANES
 #endif
 
 #if DIMS
@@ -32,14 +34,14 @@
 // Blocks on the way from the root to a leaf, at the greatest depth.
 #define MAX_TIERS 8
 
-INLINE Lanes AddAxis(Lanes sums, real x, global const real* block, bool of_boxes, uint axis) {
-  const Lanes place = of_boxes ? NearestOnSides(x, block + (size_t)axis * LANES * 2)
+INLINE Lanes AddAxis(Lanes sums, Coordinate x, global const real* block, bool of_boxes, uint axis) {
+  const Lanes place = of_boxes ? NearestOnSides(ROUNDED(x), block + (size_t)axis * LANES * 2)
                                : LoadLanes(block + (size_t)axis * LANES);
-  return ADD_TERM(sums, (Lanes)x, place);
+  return ADD_TERM(LANES_WIDTH, sums, x, place);
 }
 
 // ExactSum for each point of a block, or the bound of each box.
-INLINE Lanes BlockSums(QUERY_SPACE const real* query, global const real* block, bool of_boxes,
+INLINE Lanes BlockSums(QUERY_SPACE const Coordinate* query, global const real* block, bool of_boxes,
                        uint d) {
 #if MANY_CHAINS
   Lanes quarters[4];
@@ -66,17 +68,17 @@ INLINE Lanes BlockSums(QUERY_SPACE const real* query, global const real* block, 
 }
 
 // Returns the number of points visited, which is above `budget` if it gave up.
-INLINE uint Walk(Shape shape, global const real* points, global const uint* rows,
+INLINE uint Walk(TreeShape shape, global const real* points, global const uint* rows,
                  global const real2* boxes, global const uint* first_rows,
-                 global const real* coordinates, Shortlist* best, uint budget) {
+                 global const Coordinate* coordinates, Shortlist* best, uint budget) {
 #if DIMS
   const uint d = DIMS;
-  real query[DIMS];
+  Coordinate query[DIMS];
 #pragma unroll
   for (uint axis = 0; axis < DIMS; ++axis) query[axis] = coordinates[axis];
 #else
   const uint d = shape.d;
-  global const real* query = coordinates;
+  global const Coordinate* query = coordinates;
 #endif
   // Sibling leaves that fit in the lanes together are read as one.
   uint depth = shape.depth;

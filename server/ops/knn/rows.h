@@ -1,58 +1,45 @@
 #pragma once
 
-#include <cfloat>
-#include <cstdint>
-#include <string>
-#include <utility>
-
-#include "common/options.h"
-#include "server/opencl/kernel.h"
+#include "server/opencl/buffer.h"
+#include "server/ops/knn/space.h"
+#include "server/ops/primitives/grids.h"
 
 namespace clserve::knn {
 
-// Up to this many coordinates are summed in one chain, as in kernels/knn/distance.cl.
-inline constexpr int64_t kMaxOneChain = 32;
+// The type in which a device holds points that were given in another. Scaling to unit length is too
+// slow to repeat whenever a point is measured, so such rows are held already scaled.
+inline DataType HeldType(const Space& space, DataType given) {
+  return space.rule().unit_length ? space.type : given;
+}
 
-// What the points and the queries of a search have in common.
-struct Space {
-  size_t real_bytes() const { return SizeOf(type); }
-  size_t row_bytes() const { return static_cast<size_t>(d) * real_bytes(); }
-  // Of a Neighbour in kernels/knn/neighbour.cl.
-  size_t neighbour_bytes() const { return 2 * real_bytes(); }
-  bool inner_product() const { return metric == Metric::kInnerProduct; }
-
-  // The search type's largest finite value, and its smallest normal one.
-  double largest_real() const { return type == DataType::kFloat32 ? FLT_MAX : DBL_MAX; }
-  double smallest_real() const { return type == DataType::kFloat32 ? FLT_MIN : DBL_MIN; }
-  // The roundings that one term of a sum can pass through, times the size of one.
-  double sum_rounding() const {
-    const int64_t roundings = (d <= kMaxOneChain ? d : d / 16 + 5) + 2;
-    return static_cast<double>(roundings) * (type == DataType::kFloat32 ? 0x1p-24 : 0x1p-53);
-  }
-
-  // A program that may include knn/distance.cl.
-  Program MakeProgram(std::string file) const {
-    Program program(std::move(file));
-    program.DefineType("REAL", type).Define("INNER_PRODUCT", inner_product() ? 1 : 0);
-    return program;
-  }
-
-  // The search type: float32 or float64.
-  DataType type = DataType::kFloat32;
-  // From 1 to 2^30.
-  int64_t d = 1;
-  Metric metric = Metric::kEuclidean;
-};
-
-// Prepared rows: a dense [count, d] array of the search type on a device, never written again. The
-// values are finite and too small for a sum to overflow. Rows for cosine have unit length, so only
-// the inner product differs from a search by squared distance.
+// Prepared rows: a dense [count, d] array on a device, never written again. The values are finite,
+// too small for a sum to overflow, and of unit length if the metric needs that.
 struct Rows {
+  Rows(const Space& of_space, int64_t row_count, Buffer buffer)
+      : Rows(of_space, row_count, std::move(buffer), of_space.type) {}
+  Rows(const Space& of_space, int64_t row_count, Buffer buffer, DataType of_values)
+      : space(of_space), count(row_count), values(std::move(buffer)), type(of_values) {}
+
+  size_t row_bytes() const { return space.d * SizeOf(type); }
+  size_t bytes() const { return count * row_bytes(); }
+
+  // A program that may include knn/load.cl, to read these rows as points.
+  Program MakeProgram(std::string file) const {
+    return space.MakeProgram(std::move(file)).DefineType("POINT", type);
+  }
+
   Space space;
   // From 1 to 2^30.
-  int64_t count = 0;
+  int64_t count;
   // May be longer than the rows.
   Buffer values;
+  // For queries, the search type. For points, any whose values that holds exactly.
+  DataType type;
 };
+
+// For a TEAM_KERNEL of kernels/knn/teams.cl.
+inline Grid TeamGrid(const DeviceFacts& facts, size_t rows) {
+  return HasGpuShape(facts) ? Grid{CeilDiv(rows, 16), 256} : Grid{rows, 1};
+}
 
 }  // namespace clserve::knn

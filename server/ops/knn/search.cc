@@ -1,304 +1,244 @@
 #include "server/ops/knn/search.h"
 
-#include <bit>
-#include <cmath>
-
 #include "server/opencl/device.h"
-#include "server/ops/knn/chooser.h"
+#include "server/ops/knn/choice.h"
+#include "server/ops/knn/cost_profile.h"
 #include "server/ops/knn/knn.h"
-#include "server/ops/knn/launch.h"
+#include "server/ops/knn/merge.h"
+#include "server/ops/knn/segments/segment.h"
+#include "server/ops/primitives/gather.h"
 #include "server/values/value_builder.h"
 
 namespace clserve::knn {
 namespace {
 
-constexpr int64_t kMaxTileQueries = int64_t{1} << 22;
 // A search shorter than this starts before its queries are checked, which saves a wait.
 constexpr double kCheckFirstSeconds = 0.02;
-// Results this small go to host memory at once, within the wait that a search needs anyway.
-constexpr size_t kEagerResultBytes = 64 * kKiB;
 
-// As in kernels/knn/fold.cl.
-enum class Report : uint32_t { kSum, kRoot, kHalf, kNegated };
-
-struct Folding {
-  int64_t first_row;
-  uint64_t indices_offset;
-  uint64_t values_offset;
-  double limit;
-  uint32_t places;
-  uint32_t k;
-  uint32_t chunk_k;
-  Report report;
-};
-
-Report ReportOf(Metric metric) {
-  switch (metric) {
-    case Metric::kEuclidean:
-      return Report::kRoot;
-    case Metric::kCosine:
-      return Report::kHalf;
-    case Metric::kInnerProduct:
-      return Report::kNegated;
-    case Metric::kSquaredEuclidean:
-      break;
-  }
-  return Report::kSum;
-}
-
-// Bisects the bit patterns of the finite sums, which are ordered as the sums are.
-template <typename Real, typename Bits>
-Real LargestSumWithin(Report report, double max_distance) {
-  Bits within = 0;
-  Bits beyond = std::bit_cast<Bits>(std::numeric_limits<Real>::infinity());
-  while (beyond - within > 1) {
-    const Bits middle = within + (beyond - within) / 2;
-    const Real sum = std::bit_cast<Real>(middle);
-    const Real distance = report == Report::kRoot   ? std::sqrt(sum)
-                          : report == Report::kHalf ? sum / 2
-                                                    : sum;
-    (distance <= max_distance ? within : beyond) = middle;
-  }
-  return std::bit_cast<Real>(within);
-}
-
-// [queries, k] sums or distances, and their indices.
-struct Best {
-  Buffer values;
-  Buffer indices;
-  // For the next chunk, if there is one.
-  Buffer limits;
-};
-
-// One call of SearchPoints.
-class TiledSearch {
+// One call of SearchSegments.
+class PagedSearch {
  public:
-  TiledSearch(CommandQueue& queue, PointSet& points, Value& queries, int64_t k, double limit,
-              const ValueBuilder& indices, const ValueBuilder& distances)
+  PagedSearch(CommandQueue& queue, std::span<const SegmentPtr> segments, const SearchSpec& spec,
+              const SearchPlan& plan, Value& queries, const ValueBuilder& indices,
+              const ValueBuilder& distances)
       : queue_(queue),
-        points_(points),
-        space_(points.info().space),
+        segments_(segments),
+        spec_(spec),
+        plan_(plan),
         queries_(queries),
-        k_(k),
-        limit_(limit),
         indices_(indices),
         distances_(distances),
-        preparer_(space_, queries.spec().dtype, Role::kQueries) {}
+        merger_(queue, spec.k, DataType::kInt64),
+        preparer_(Preparer::ForQueries(spec.space, queries.spec().dtype)) {
+    for (const SegmentPtr& segment : segments) point_count_ += segment->spec().count;
+  }
 
-  // Searches for all the queries, `tile` at a time.
-  absl::Status Run(int64_t tile) {
-    if (tile < query_count() && !PlanChunks(queue_.facts(), points_.info()).resident) {
-      // Without room in host memory, each tile streams the points for itself.
+  absl::Status Run() {
+    if (plan_.page_queries < query_count() && plan_.placement.streamed_rows() > 0) {
+      // Without room in host memory, each page streams the points for itself.
       const absl::StatusOr<Bytes> parking =
           queue_.device().host_budget().Allocate(query_count() * ParkedBytesPerQuery());
-      if (parking.ok()) return RunChunkByChunk(tile, *parking);
+      if (parking.ok()) return RunSourceBySource(*parking);
     }
-    return ForEachTile(tile, [&](int64_t first, const Rows& queries) {
-      Best best;
-      return points_.ForEachChunk(
-          queue_, [&](const Chunk& chunk) { return SearchChunk(chunk, first, queries, best); });
+    return ForEachPage([&](const Page& page) {
+      if (point_count_ == 0) return ReportNoNeighbours(page);
+      Ranking best;
+      return plan_.placement.ForEachSource(
+          queue_, [&](const Source& source) { return SearchSource(source, page, best); });
     });
   }
 
   const KnnReport& report() const { return report_; }
 
  private:
+  // Consecutive queries, as a task that has no results yet.
+  struct Page {
+    int64_t first;
+    SearchTask task;
+  };
+
   int64_t query_count() const { return queries_.spec().shape[0]; }
 
-  absl::Status ForEachTile(int64_t tile,
-                           absl::FunctionRef<absl::Status(int64_t first, const Rows&)> visit) {
-    for (int64_t first = 0; first < query_count(); first += tile) {
+  absl::Status ForEachPage(absl::FunctionRef<absl::Status(const Page&)> visit) {
+    for (int64_t first = 0; first < query_count(); first += plan_.page_queries) {
       if (first > 0) RETURN_IF_ERROR(queue_.EndTile());
-      ASSIGN_OR_RETURN(const Rows queries,
-                       PrepareTile(first, std::min(tile, query_count() - first)));
-      RETURN_IF_ERROR(visit(first, queries));
+      ASSIGN_OR_RETURN(const Page page,
+                       PreparePage(first, std::min(plan_.page_queries, query_count() - first)));
+      RETURN_IF_ERROR(visit(page));
     }
     return absl::OkStatus();
   }
 
-  // Streams the points once, so that each chunk's tree or filter serves every tile. Between chunks,
-  // a tile's best so far waits in `parking`.
-  absl::Status RunChunkByChunk(int64_t tile, const Bytes& parking) {
-    return points_.ForEachChunk(queue_, [&](const Chunk& chunk) {
-      return ForEachTile(tile, [&](int64_t first, const Rows& queries) -> absl::Status {
-        const Bytes parked =
-            parking.Sub(first * ParkedBytesPerQuery(), queries.count * ParkedBytesPerQuery());
-        Best best;
-        if (chunk.first_row > 0) {
-          ASSIGN_OR_RETURN(best, Unpark(parked, queries.count));
+  absl::StatusOr<Page> PreparePage(int64_t first, int64_t count) {
+    const DataType type = queries_.spec().dtype;
+    Buffer given;
+    if (count == query_count()) {
+      ASSIGN_OR_RETURN(given, queries_.On(queue_));
+    } else {
+      const size_t row_bytes = spec_.space.d * SizeOf(type);
+      ASSIGN_OR_RETURN(given, queue_.Allocate(count * row_bytes));
+      RETURN_IF_ERROR(queries_.CopyTo(queue_, first * row_bytes, count * row_bytes, given));
+    }
+    if (!spec_.query_columns.empty()) {
+      ASSIGN_OR_RETURN(given, GatherColumns(queue_, given, type, count, spec_.query_columns));
+    }
+    ASSIGN_OR_RETURN(Rows rows, preparer_.Prepare(queue_, given, first, count));
+    Page page{first,
+              {.queries = std::move(rows),
+               .limit = spec_.limit,
+               .rescanned = &report_.rescanned_queries}};
+    if (spec_.space.MayHaveResiduals(type)) {
+      ASSIGN_OR_RETURN(page.task.exact_queries, preparer_.ExactIfRounded(queue_, given, count));
+    } else if (SearchSeconds(queue_.facts(), segments_, count, spec_.k) > kCheckFirstSeconds) {
+      RETURN_IF_ERROR(preparer_.Check(queue_));
+    }
+    return page;
+  }
+
+  // Merges the source's neighbours of a page into `best`.
+  absl::Status SearchSource(const Source& source, const Page& page, Ranking& best) {
+    SearchTask task = page.task;
+    task.k = std::min(spec_.k, source.points.count());
+    task.limits = best.limits;
+    RETURN_IF_ERROR(task.AllocateResults(queue_));
+    ASSIGN_OR_RETURN(const Attempt attempt, source.searcher.Begin(queue_, source.points, task));
+    if (attempt.algorithm == Algorithm::kKdTree) report_.algorithm = attempt.algorithm;
+
+    // Everything that follows the search is queued before the one wait for it.
+    const bool is_last = source.first_row + source.points.count() == point_count_;
+    const RowNumbering numbering{source.first_row, source.ids};
+    RETURN_IF_ERROR(source.prefetch());
+    ASSIGN_OR_RETURN(const Ranking merged, NewRanking(page, is_last));
+    RETURN_IF_ERROR(Merge(page, best, task, numbering, merged));
+    RETURN_IF_ERROR(preparer_.QueueCheck(queue_));
+    ASSIGN_OR_RETURN(const bool results_changed, attempt.Complete());
+    if (results_changed) RETURN_IF_ERROR(Merge(page, best, task, numbering, merged));
+    best = merged;
+    return preparer_.Check(queue_);
+  }
+
+  absl::Status ReportNoNeighbours(const Page& page) {
+    SearchTask task = page.task;
+    task.k = 0;
+    ASSIGN_OR_RETURN(const Ranking results, NewRanking(page, /*is_last=*/true));
+    RETURN_IF_ERROR(Merge(page, {}, task, {}, results));
+    return preparer_.Check(queue_);
+  }
+
+  // The last ranking of a page is written straight into the outputs, if they are on the device.
+  absl::StatusOr<Ranking> NewRanking(const Page& page, bool is_last) const {
+    Ranking ranking;
+    if (is_last) {
+      ranking = {distances_.buffer(), indices_.buffer()};
+      if (ranking.values) ranking.values_offset = page.first * spec_.k;
+      if (ranking.indices) ranking.indices_offset = page.first * spec_.k;
+    }
+    RETURN_IF_ERROR(merger_.Allocate(page.task.queries, is_last, ranking));
+    return ranking;
+  }
+
+  // After the last source, it also reports the sums as distances and fills the outputs.
+  absl::Status Merge(const Page& page, const Ranking& best, const SearchTask& task,
+                     const RowNumbering& numbering, const Ranking& merged) const {
+    if (merged.limits) return merger_.Merge(best, task, numbering, merged);
+    RETURN_IF_ERROR(merger_.Merge(best, task, numbering, merged, spec_.space.rule().report));
+    RETURN_IF_ERROR(CopyIfOnHost(indices_, page, merged.indices));
+    return CopyIfOnHost(distances_, page, merged.values);
+  }
+
+  absl::Status CopyIfOnHost(const ValueBuilder& output, const Page& page,
+                            const Buffer& part) const {
+    if (output.buffer()) return absl::OkStatus();
+    const size_t offset = page.first * spec_.k * SizeOf(output.spec().dtype);
+    return output.Write(queue_, offset, part, part.size());
+  }
+
+  // Streams the points once, so that each piece's tree or screen serves every page. Between
+  // sources, a page's best so far waits in `parking`.
+  absl::Status RunSourceBySource(const Bytes& parking) {
+    return plan_.placement.ForEachSource(queue_, [&](const Source& source) {
+      return ForEachPage([&](const Page& page) -> absl::Status {
+        const Bytes parked = parking.Sub(page.first * ParkedBytesPerQuery(),
+                                         page.task.queries.count * ParkedBytesPerQuery());
+        Ranking best;
+        if (source.first_row > 0) {
+          ASSIGN_OR_RETURN(best, NewRanking(page, /*is_last=*/false));
+          RETURN_IF_ERROR(Unpark(parked, best));
         }
-        RETURN_IF_ERROR(SearchChunk(chunk, first, queries, best));
+        RETURN_IF_ERROR(SearchSource(source, page, best));
         return best.limits ? Park(best, parked) : absl::OkStatus();
       });
     });
   }
 
   size_t ParkedBytesPerQuery() const {
-    return k_ * (sizeof(int64_t) + space_.real_bytes()) + space_.real_bytes();
+    return spec_.k * (sizeof(int64_t) + spec_.space.real_bytes()) + spec_.space.real_bytes();
   }
 
-  // The bytes have arrived by the time of Unpark, since making a chunk waits for the queue.
-  absl::Status Park(const Best& best, const Bytes& parked) {
+  absl::Status Park(const Ranking& best, const Bytes& parked) {
     size_t offset = 0;
     for (const Buffer& part : {best.indices, best.values, best.limits}) {
       RETURN_IF_ERROR(queue_.Read(part, 0, parked.Sub(offset, part.size())));
       offset += part.size();
     }
-    return absl::OkStatus();
+    return queue_.Finish();
   }
 
-  absl::StatusOr<Best> Unpark(const Bytes& parked, int64_t queries) {
-    Best best;
-    ASSIGN_OR_RETURN(best.indices, queue_.Allocate(queries * k_ * sizeof(int64_t)));
-    ASSIGN_OR_RETURN(best.values, queue_.Allocate(queries * k_ * space_.real_bytes()));
-    ASSIGN_OR_RETURN(best.limits, queue_.Allocate(queries * space_.real_bytes()));
+  absl::Status Unpark(const Bytes& parked, const Ranking& best) {
     size_t offset = 0;
     for (const Buffer& part : {best.indices, best.values, best.limits}) {
       RETURN_IF_ERROR(queue_.Write(parked.Sub(offset, part.size()), part));
       offset += part.size();
     }
-    return best;
-  }
-
-  // Folds the chunk's neighbours of a tile into `best`.
-  absl::Status SearchChunk(const Chunk& chunk, int64_t first_query, const Rows& queries,
-                           Best& best) {
-    SearchTask task{.queries = queries,
-                    .k = std::min(k_, chunk.count),
-                    .limit = limit_,
-                    .limits = best.limits,
-                    .rescanned = &report_.rescanned_queries};
-    RETURN_IF_ERROR(task.AllocateResults(queue_));
-    Best folded;
-    task.deliver = [&]() -> absl::Status {
-      if (chunk.fetch_next) RETURN_IF_ERROR(chunk.fetch_next());
-      ASSIGN_OR_RETURN(folded, Fold(chunk, first_query, task, best));
-      return preparer_.QueueCheck(queue_);
-    };
-    ASSIGN_OR_RETURN(const Algorithm used, chunk.searcher->Search(queue_, task));
-    if (used == Algorithm::kKdTree) report_.algorithm = used;
-    if (!folded.values) RETURN_IF_ERROR(task.deliver());
-    best = folded;
-    return preparer_.Check(queue_);
-  }
-
-  absl::StatusOr<Rows> PrepareTile(int64_t first, int64_t count) {
-    Buffer given;
-    if (count == query_count()) {
-      ASSIGN_OR_RETURN(given, queries_.On(queue_));
-    } else {
-      const size_t row_bytes = space_.d * SizeOf(queries_.spec().dtype);
-      ASSIGN_OR_RETURN(given, queue_.Allocate(count * row_bytes));
-      RETURN_IF_ERROR(queries_.CopyTo(queue_, first * row_bytes, count * row_bytes, given));
-    }
-    ASSIGN_OR_RETURN(Rows rows, preparer_.Prepare(queue_, given, first, count));
-    const PointsInfo& info = points_.info();
-    if (SearcherSeconds(queue_.facts(), space_, info.options, info.count, count, k_,
-                        points_.IsLoadedOn(queue_.facts())) > kCheckFirstSeconds) {
-      RETURN_IF_ERROR(preparer_.Check(queue_));
-    }
-    return rows;
-  }
-
-  // The best of `best` and the task's results. After the last chunk, it also writes the outputs.
-  absl::StatusOr<Best> Fold(const Chunk& chunk, int64_t first_query, const SearchTask& task,
-                            const Best& best) {
-    const bool is_last = chunk.first_row + chunk.count == points_.info().count;
-    const size_t places = task.queries.count * k_;
-    const size_t first_place = first_query * k_;
-    const bool into_indices = is_last && indices_.buffer();
-    const bool into_distances = is_last && distances_.buffer();
-    Best folded;
-    ASSIGN_OR_RETURN(folded.indices,
-                     into_indices ? indices_.buffer() : queue_.Allocate(places * sizeof(int64_t)));
-    ASSIGN_OR_RETURN(folded.values, into_distances ? distances_.buffer()
-                                                   : queue_.Allocate(places * space_.real_bytes()));
-    ASSIGN_OR_RETURN(
-        folded.limits,
-        is_last ? Buffer() : queue_.Allocate(task.queries.count * space_.real_bytes()));
-    const Folding folding{.first_row = chunk.first_row,
-                          .indices_offset = into_indices ? first_place : 0,
-                          .values_offset = into_distances ? first_place : 0,
-                          .limit = limit_,
-                          .places = static_cast<uint32_t>(places),
-                          .k = static_cast<uint32_t>(k_),
-                          .chunk_k = static_cast<uint32_t>(task.k),
-                          .report = is_last ? ReportOf(space_.metric) : Report::kSum};
-    const auto launch = [&](const char* kernel, size_t elements, const auto&... rest) {
-      return queue_.Launch(Program("knn/fold.cl").DefineType("REAL", space_.type), kernel,
-                           ElementGrid(queue_.facts(), elements), folding, task.sums, task.rows,
-                           chunk.ids, folded.values, folded.indices, rest...);
-    };
-    RETURN_IF_ERROR(is_last && chunk.first_row == 0
-                        ? launch("ReportChunk", CeilDiv(places, 4))
-                        : launch("FoldChunk", places, best.values, best.indices, folded.limits));
-    if (is_last && !into_indices) RETURN_IF_ERROR(WriteTile(indices_, first_place, folded.indices));
-    if (is_last && !into_distances) {
-      RETURN_IF_ERROR(WriteTile(distances_, first_place, folded.values));
-    }
-    return folded;
-  }
-
-  absl::Status WriteTile(const ValueBuilder& output, size_t first_place, const Buffer& tile) {
-    return output.Write(queue_, first_place * SizeOf(output.spec().dtype), tile, tile.size());
+    return absl::OkStatus();
   }
 
   CommandQueue& queue_;
-  PointSet& points_;
-  const Space space_;
+  const std::span<const SegmentPtr> segments_;
+  const SearchSpec& spec_;
+  const SearchPlan& plan_;
   Value& queries_;
-  const int64_t k_;
-  const double limit_;
   const ValueBuilder& indices_;
   const ValueBuilder& distances_;
+  const Merger merger_;
   Preparer preparer_;
+  int64_t point_count_ = 0;
   KnnReport report_;
 };
 
 }  // namespace
 
-double LimitOfSums(const Space& space, std::optional<double> max_distance) {
-  if (!max_distance) return std::numeric_limits<double>::infinity();
-  const Report report = ReportOf(space.metric);
-  return space.type == DataType::kFloat32
-             ? LargestSumWithin<float, uint32_t>(report, *max_distance)
-             : LargestSumWithin<double, uint64_t>(report, *max_distance);
-}
-
-std::vector<TensorSpec> ResultSpecs(const Space& space, int64_t queries, int64_t k) {
-  return {{DataType::kInt64, {queries, k}}, {space.type, {queries, k}}};
-}
-
-int64_t QueriesPerTile(const DeviceFacts& facts, const PointsInfo& info, DataType given,
-                       int64_t k) {
-  const Space& space = info.space;
-  const size_t chunk_place = space.real_bytes() + sizeof(uint32_t);
-  const size_t best_place = space.real_bytes() + sizeof(int64_t);
-  const size_t per_query = space.d * SizeOf(given) + space.row_bytes() +
-                           k * (chunk_place + 2 * best_place) + 2 * space.real_bytes() +
-                           SearcherFootprint(facts, space, info.options, k).bytes_per_query;
-  // One query may take more than a tile's share, and find room or fail when it allocates.
-  const bool one_fits = per_query <= facts.budget_bytes && k <= INT32_MAX;
-  return std::clamp<int64_t>(TileBytes(facts) / per_query, one_fits ? 1 : 0, kMaxTileQueries);
-}
-
-absl::StatusOr<Outcome> SearchPoints(CommandQueue& queue, PointSet& points, Value& queries,
-                                     int64_t k, double limit) {
-  const DeviceFacts& facts = queue.facts();
-  const int64_t count = queries.spec().shape[0];
-  const int64_t most = QueriesPerTile(facts, points.info(), queries.spec().dtype, k);
-  if (most == 0) {
-    return absl::ResourceExhaustedError(absl::StrCat(
-        "k is ", k, ", and one query with its neighbours does not fit the ",
-        FormatBytes(facts.budget_bytes), " of ", facts.id, "; lower k or raise --device-memory"));
+double SearchSeconds(const DeviceFacts& facts, std::span<const SegmentPtr> segments,
+                     int64_t queries, int64_t k) {
+  double seconds = 0;
+  for (const SegmentPtr& segment : segments) {
+    const SegmentSpec& spec = segment->spec();
+    const auto search = [&](int64_t rows, bool built) {
+      if (rows == 0) return 0.0;
+      return SearcherSeconds(facts, spec.space, spec.options, rows, queries, std::min(k, rows),
+                             built);
+    };
+    const int64_t ready = segment->SearchableRowsOn(facts);
+    const auto missing_bytes =
+        static_cast<double>((spec.count - ready) * spec.space.d * SizeOf(spec.given));
+    seconds += search(ready, true) + search(spec.count - ready, false) +
+               missing_bytes * HostCostsOf(facts).streamed_byte;
   }
-  const std::vector<TensorSpec> specs = ResultSpecs(points.info().space, count, k);
-  const size_t on_device = specs[0].bytes() <= kEagerResultBytes ? 0 : TileBytes(facts) / 2;
-  ASSIGN_OR_RETURN(const ValueBuilder indices, ValueBuilder::Create(queue, specs[0], on_device));
-  ASSIGN_OR_RETURN(const ValueBuilder distances, ValueBuilder::Create(queue, specs[1], on_device));
+  return seconds;
+}
 
-  TiledSearch search(queue, points, queries, k, limit, indices, distances);
-  RETURN_IF_ERROR(search.Run(CeilDiv(count, std::max<int64_t>(CeilDiv(count, most), 1))));
+absl::StatusOr<Outcome> SearchSegments(CommandQueue& queue, std::span<const SegmentPtr> segments,
+                                       const SearchSpec& spec, Value& queries) {
+  const int64_t count = queries.spec().shape[0];
+  ASSIGN_OR_RETURN(const SearchPlan plan, SearchPlan::Make(queue.facts(), segments, spec, count));
+  const std::vector<TensorSpec> results = spec.ResultSpecs(count);
+  const size_t on_device = plan.results_on_device ? SIZE_MAX : 0;
+  ASSIGN_OR_RETURN(const ValueBuilder indices, ValueBuilder::Create(queue, results[0], on_device));
+  ASSIGN_OR_RETURN(const ValueBuilder distances,
+                   ValueBuilder::Create(queue, results[1], on_device));
+
+  PagedSearch search(queue, segments, spec, plan, queries, indices, distances);
+  RETURN_IF_ERROR(search.Run());
 
   Outcome outcome{.details = search.report()};
   ASSIGN_OR_RETURN(outcome.outputs.emplace_back(), indices.Build(queue));

@@ -1,22 +1,17 @@
 #pragma once
 
-#include "server/ops/knn/point_set.h"
+#include "server/ops/knn/search_plan.h"
 #include "server/ops/operation.h"
 
 namespace clserve::knn {
 
-// The largest sum whose distance, as it would be reported, is at most `max_distance`.
-double LimitOfSums(const Space& space, std::optional<double> max_distance);
+// Device time for `queries`, to within a few times. It includes loading what the device lacks.
+double SearchSeconds(const DeviceFacts& facts, std::span<const SegmentPtr> segments,
+                     int64_t queries, int64_t k);
 
-// Those of the indices and the distances.
-std::vector<TensorSpec> ResultSpecs(const Space& space, int64_t queries, int64_t k);
-
-// How many queries of type `given` are searched at once. 0 if not even one fits.
-int64_t QueriesPerTile(const DeviceFacts& facts, const PointsInfo& info, DataType given, int64_t k);
-
-// Searches a tile of queries at a time, folding chunk after chunk into its best k. The details are
-// a KnnReport.
-absl::StatusOr<Outcome> SearchPoints(CommandQueue& queue, PointSet& points, Value& queries,
-                                     int64_t k, double limit);
+// Searches a page of queries at a time, merging one source after another into its best k. The
+// outputs are the indices and the distances, and the details are a KnnReport.
+absl::StatusOr<Outcome> SearchSegments(CommandQueue& queue, std::span<const SegmentPtr> segments,
+                                       const SearchSpec& spec, Value& queries);
 
 }  // namespace clserve::knn

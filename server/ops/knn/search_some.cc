@@ -2,32 +2,34 @@
 
 #include <algorithm>
 
-#include "server/ops/knn/move_rows.h"
+#include "server/ops/knn/shares.h"
+#include "server/ops/primitives/gather.h"
 
 namespace clserve::knn {
 
 absl::Status SearchSome(CommandQueue& queue, const SearchTask& task, const Buffer& which,
                         int64_t count, absl::FunctionRef<absl::Status(SearchTask&)> search) {
   const Space& space = task.queries.space;
+  const size_t exact_bytes = task.exact_queries ? space.d * kExactValueBytes : 0;
   const size_t sums_bytes = task.k * space.real_bytes();
   const size_t rows_bytes = task.k * sizeof(uint32_t);
-  const size_t per_query = space.row_bytes() + space.real_bytes() + sums_bytes + rows_bytes;
+  const size_t per_query =
+      space.row_bytes() + exact_bytes + space.real_bytes() + sums_bytes + rows_bytes;
   const int64_t most = std::max<int64_t>(ScratchBytes(queue.facts()) / 2 / per_query, 1);
   for (RowList list{which}; list.first < count; list.first += most) {
     list.count = std::min(most, count - list.first);
-    SearchTask some{.queries = {space, list.count},
-                    .k = task.k,
-                    .limit = task.limit,
-                    .rescanned = task.rescanned};
-    ASSIGN_OR_RETURN(some.queries.values,
-                     PackRows(queue, task.queries.values, space.row_bytes(), list));
-    if (task.limits) {
-      ASSIGN_OR_RETURN(some.limits, PackRows(queue, task.limits, space.real_bytes(), list));
-    }
+    const auto gather = [&](const Buffer& all, size_t row_bytes) -> absl::StatusOr<Buffer> {
+      return all ? GatherRows(queue, all, row_bytes, list) : Buffer();
+    };
+    SearchTask some = task;
+    some.queries.count = list.count;
+    ASSIGN_OR_RETURN(some.queries.values, gather(task.queries.values, space.row_bytes()));
+    ASSIGN_OR_RETURN(some.exact_queries, gather(task.exact_queries, exact_bytes));
+    ASSIGN_OR_RETURN(some.limits, gather(task.limits, space.real_bytes()));
     RETURN_IF_ERROR(some.AllocateResults(queue));
     RETURN_IF_ERROR(search(some));
-    RETURN_IF_ERROR(MoveRows(queue, Move::kUnpack, task.sums, some.sums, sums_bytes, list));
-    RETURN_IF_ERROR(MoveRows(queue, Move::kUnpack, task.rows, some.rows, rows_bytes, list));
+    RETURN_IF_ERROR(ScatterRows(queue, some.sums, sums_bytes, list, task.sums));
+    RETURN_IF_ERROR(ScatterRows(queue, some.rows, rows_bytes, list, task.rows));
   }
   return absl::OkStatus();
 }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "absl/functional/function_ref.h"
-#include "server/ops/knn/searcher.h"
+#include "server/ops/knn/task.h"
 
 namespace clserve::knn {
 

@@ -1,66 +1,55 @@
 #pragma once
 
 #include <functional>
-#include <limits>
 #include <memory>
 
-#include "server/opencl/command_queue.h"
-#include "server/ops/knn/rows.h"
+#include "server/ops/knn/points.h"
+#include "server/ops/knn/task.h"
 
 namespace clserve::knn {
 
-// One tile of queries against one chunk of points.
-struct SearchTask {
-  // Gives the task its `sums` and `rows`.
-  absl::Status AllocateResults(CommandQueue& queue) {
-    const size_t places = queries.count * k;
-    ASSIGN_OR_RETURN(sums, queue.Allocate(places * queries.space.real_bytes()));
-    ASSIGN_OR_RETURN(rows, queue.Allocate(places * sizeof(uint32_t)));
-    return absl::OkStatus();
-  }
+// A search whose commands are queued. Once they have run every query has results, but a few queries
+// may not have the nearest yet. The caller can queue what follows the search before it finds out,
+// which usually saves a wait.
+struct Attempt {
+  // Waits for the queue if any query may be unfinished, finishes those, and says whether there were
+  // any. If so, what was made of the results must be made again.
+  absl::StatusOr<bool> Complete() const { return complete ? complete() : false; }
 
-  Rows queries;
-  // At most the number of points.
-  int64_t k = 1;
-  // Only points whose sum is at most `limit` are neighbours. It is infinite or a value of the
-  // search type. If `limits` is not null, it holds a tighter one for each query (LimitOf in
-  // distance.cl).
-  double limit = std::numeric_limits<double>::infinity();
-  Buffer limits;
-
-  // The results, each [queries.count, k] and in order of (sum, row): sums of the search type, and
-  // uint32 rows of the chunk. Places without a neighbour get INFINITY and NO_ROW.
-  Buffer sums;
-  Buffer rows;
-
-  // Counts the queries that a slower scan finished.
-  int64_t* rescanned = nullptr;
-
-  // Queues what follows the search; may be empty. To save a wait, a searcher may call it before its
-  // own last one, once every query has results. If it changes any afterwards it must call it again.
-  std::function<absl::Status()> deliver;
+  Algorithm algorithm = Algorithm::kBruteForce;
+  // Null if the results are final.
+  std::function<absl::StatusOr<bool>()> complete = nullptr;
 };
 
-// Device memory that a searcher needs, at its peak, beside the prepared rows and the results.
-// Chunks and tiles are sized by it. No single buffer may be larger than this says in all.
-struct Footprint {
-  size_t bytes_per_point = 0;
-  size_t bytes_per_query = 0;
-};
-
-// Finds neighbours among one chunk of prepared points, on the device that holds them. What it
-// builds it keeps in a DeviceCache, from first need. Thread-safe.
+// Finds neighbours among one set of points, on one device. It keeps what it builds from them, from
+// first need until the device wants the room. Thread-safe.
 class Searcher {
  public:
   virtual ~Searcher() = default;
 
   // Builds what searches are likely to need, so that the first is as fast as the rest.
-  virtual absl::Status Build(CommandQueue& queue) = 0;
+  virtual absl::Status Build(CommandQueue& queue, const Points& points) = 0;
 
-  // Queues the search, calling EndTile within long work, and says what it used.
-  virtual absl::StatusOr<Algorithm> Search(CommandQueue& queue, const SearchTask& task) = 0;
+  // Queues the search, calling EndTile within long work. The arguments must outlive the attempt.
+  virtual absl::StatusOr<Attempt> Begin(CommandQueue& queue, const Points& points,
+                                        const SearchTask& task) = 0;
+
+  // Begins a search and completes it.
+  absl::Status Search(CommandQueue& queue, const Points& points, const SearchTask& task) {
+    ASSIGN_OR_RETURN(const Attempt attempt, Begin(queue, points, task));
+    return attempt.Complete().status();
+  }
+
+  // What it has on the device now.
+  virtual size_t HeldBytes() const = 0;
 };
 
-using SearcherPtr = std::shared_ptr<Searcher>;
+// How a searcher will be used.
+struct SearcherUse {
+  // False if it serves one search on one queue, which must then repay all that is built.
+  bool reused = false;
+  // Whether searches have reserved memory for a second screen. If not, it needs spare room.
+  bool plans_second_screen = true;
+};
 
 }  // namespace clserve::knn

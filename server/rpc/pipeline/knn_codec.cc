@@ -7,7 +7,9 @@ namespace clserve {
 absl::Status AddKnnStep(const v1::KnnRequest& request, v1::KnnResponse& response,
                         PipelineCall& pipeline) {
   const KnnOptions options{request.k(),
-                           IfPresent(request.has_max_distance(), request.max_distance())};
+                           IfPresent(request.has_max_distance(), request.max_distance()),
+                           {request.query_columns().begin(), request.query_columns().end()},
+                           {request.point_columns().begin(), request.point_columns().end()}};
   if (request.index().empty() != request.has_points()) {
     return Invalid(
         request.has_points() ? "index and points are both set" : "neither index nor points is set",

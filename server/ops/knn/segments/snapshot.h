@@ -9,10 +9,12 @@
 
 namespace clserve {
 
-// Rows that never change, with their ids and whatever each device has built to search them.
-// Several snapshots may share one. Thread-safe.
-class KnnIndex;
-using SegmentPtr = std::shared_ptr<KnnIndex>;
+namespace knn {
+class Segment;
+}
+
+// Rows that never change; see segment.h. Several snapshots may share one.
+using SegmentPtr = std::shared_ptr<knn::Segment>;
 
 // INVALID_ARGUMENT unless points and ids of these types and shapes can be searched under `options`,
 // and `columns` is empty or has a different name for each coordinate.

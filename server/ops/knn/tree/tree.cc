@@ -5,14 +5,12 @@
 #include <utility>
 
 #include "common/arithmetic.h"
+#include "server/ops/knn/points.h"
 
 namespace clserve::knn {
 namespace {
 
-// GROUP, TILE and the size of a Selection, in split_gpu.cl.
-constexpr size_t kGroup = 256;
-constexpr int64_t kKeysPerGroup = 2048;
-constexpr size_t kSelectionBytes = 8 * (16 + kGroup * sizeof(uint32_t)) + 8;
+constexpr size_t kGroup = SPLIT_GROUP;
 // In the GPU shape one work-group finishes a node that it can sort in this much local memory.
 constexpr size_t kSortedBytes = 16 * kKiB;
 // One launch fits the boxes of this many levels.
@@ -69,6 +67,8 @@ class Splitter {
   }
 
  private:
+  int64_t CapacityOf(uint32_t level) const { return CapacityAt(shape_, level); }
+
   absl::Status EndLevel() {
     keys_in_tile_ += shape_.n;
     if (keys_in_tile_ < (queue_.facts().is_cpu ? kKeysPerCpuTile : kKeysPerGpuTile)) {
@@ -80,7 +80,7 @@ class Splitter {
 
   absl::Status SplitOnCpu() {
     for (uint32_t level = 0; level < shape_.depth;) {
-      const uint32_t levels = shape_.CapacityAt(level) <= kMaxCachedNode ? shape_.depth - level : 1;
+      const uint32_t levels = CapacityOf(level) <= kMaxCachedNode ? shape_.depth - level : 1;
       RETURN_IF_ERROR(queue_.Launch(program_, "SplitSubtrees", {.groups = size_t{1} << level},
                                     shape_, data_, keys_, tree_.splits, level, levels, cyclic_));
       RETURN_IF_ERROR(EndLevel());
@@ -92,12 +92,12 @@ class Splitter {
   absl::Status SplitOnGpu() {
     const int64_t max_sorted = MaxSortedNode(tree_.space, shape_.leaf_size);
     uint32_t sorted_level = 0;
-    while (sorted_level < shape_.depth && shape_.CapacityAt(sorted_level) > max_sorted) {
+    while (sorted_level < shape_.depth && CapacityOf(sorted_level) > max_sorted) {
       ++sorted_level;
     }
     if (sorted_level > 0) RETURN_IF_ERROR(SplitLargeNodes(sorted_level));
     if (sorted_level == shape_.depth) return absl::OkStatus();
-    const size_t list_bytes = shape_.CapacityAt(sorted_level) * tree_.space.neighbour_bytes();
+    const size_t list_bytes = CapacityOf(sorted_level) * tree_.space.neighbour_bytes();
     return queue_.Launch(program_, "SplitSubtrees", {size_t{1} << sorted_level, kGroup}, shape_,
                          data_, keys_, tree_.splits, sorted_level, cyclic_, LocalBytes{list_bytes});
   }
@@ -105,25 +105,25 @@ class Splitter {
   // Splits the first `levels`.
   absl::Status SplitLargeNodes(uint32_t levels) {
     const auto nodes_with_points = [&](uint32_t level) -> size_t {
-      return CeilDiv<int64_t>(shape_.n, shape_.CapacityAt(level));
+      return CeilDiv<int64_t>(shape_.n, CapacityOf(level));
     };
     ASSIGN_OR_RETURN(Buffer divided, queue_.Allocate(keys_.size()));
-    ASSIGN_OR_RETURN(const Buffer selections,
-                     queue_.Allocate(nodes_with_points(levels - 1) * kSelectionBytes));
+    ASSIGN_OR_RETURN(const Buffer divisions,
+                     queue_.Allocate(nodes_with_points(levels - 1) * sizeof(Division)));
     for (uint32_t level = 0; level < levels; ++level) {
       RETURN_IF_ERROR(queue_.Launch(program_, "ChooseSplits", {size_t{1} << level, kGroup}, shape_,
-                                    data_, keys_, tree_.splits, selections, level, cyclic_));
-      const uint32_t tiles = CeilDiv(shape_.CapacityAt(level), kKeysPerGroup);
-      const Grid over_tiles = {nodes_with_points(level) * tiles, kGroup};
+                                    data_, keys_, tree_.splits, divisions, level, cyclic_));
+      const uint32_t shares = CeilDiv(CapacityOf(level), int64_t{KEYS_IN_SHARE});
+      const Grid over_shares = {nodes_with_points(level) * shares, kGroup};
       uint32_t passes = 0;
       for (const uint32_t shift : {56, 48, 40, 32, 24, 16, 8, 0}) {
         const bool zero_in_every_row = shift < 32 && (shape_.n - 1) >> shift == 0;
         if (zero_in_every_row) continue;
-        RETURN_IF_ERROR(queue_.Launch(program_, "CountDigits", over_tiles, shape_, data_, keys_,
-                                      tree_.splits, selections, level, tiles, passes++, shift));
+        RETURN_IF_ERROR(queue_.Launch(program_, "CountDigits", over_shares, shape_, data_, keys_,
+                                      tree_.splits, divisions, level, shares, passes++, shift));
       }
-      RETURN_IF_ERROR(queue_.Launch(program_, "DivideKeys", over_tiles, shape_, keys_, divided,
-                                    selections, level, tiles, passes));
+      RETURN_IF_ERROR(queue_.Launch(program_, "DivideKeys", over_shares, shape_, keys_, divided,
+                                    divisions, level, shares, passes));
       std::swap(keys_, divided);
       RETURN_IF_ERROR(EndLevel());
     }
@@ -170,8 +170,9 @@ absl::Status FitBoxes(CommandQueue& queue, Tree& tree) {
 
 }  // namespace
 
-absl::StatusOr<Tree> BuildTree(CommandQueue& queue, const Rows& points,
+absl::StatusOr<Tree> BuildTree(CommandQueue& queue, const Rows& given,
                                const IndexOptions& options) {
+  ASSIGN_OR_RETURN(const Rows points, InSearchType(queue, given));
   Tree tree;
   tree.space = points.space;
   tree.shape = ShapeOf(queue.facts(), points, options);
@@ -189,9 +190,9 @@ size_t TreeBytesPerPoint(const DeviceFacts& facts, const Space& space,
   // splits.
   const size_t leaf_bytes = 4 * (2 * space.row_bytes() + sizeof(uint32_t)) + 4 * space.real_bytes();
   const size_t kept = space.row_bytes() + sizeof(uint32_t) + CeilDiv(leaf_bytes, leaf_size);
-  // A GPU's splits take a second key, and a Selection for each large node. Only the keys remain.
+  // A GPU's splits take a second key, and a Division for each large node. Only the keys remain.
   const int64_t large_node = MaxSortedNode(space, leaf_size);
-  const size_t splitting = sizeof(uint64_t) + CeilDiv(kSelectionBytes, large_node);
+  const size_t splitting = sizeof(uint64_t) + CeilDiv(sizeof(Division), large_node);
   return sizeof(uint64_t) + std::max(kept, splitting);
 }
 

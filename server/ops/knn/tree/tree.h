@@ -1,28 +1,21 @@
-// The k-d tree of one chunk of points. kernels/knn/tree/layout.cl describes it in memory.
+// The k-d tree of some points. kernels/knn/tree/layout.cl describes it in memory.
 #pragma once
 
 #include <cstdint>
 
+#include "kernels/knn/tree/shape.h"
 #include "server/opencl/command_queue.h"
-#include "server/ops/knn/launch.h"
 #include "server/ops/knn/rows.h"
 
 namespace clserve::knn {
 
-// The kernels' Shape.
-struct TreeShape {
-  // The number of points in a full node.
-  int64_t CapacityAt(uint32_t level) const { return int64_t{leaf_size} << (depth - level); }
-
-  uint32_t n = 0;
-  uint32_t d = 0;
-  uint32_t leaf_size = 0;
-  uint32_t depth = 0;
-};
-
 struct Tree {
+  size_t bytes() const {
+    return points.size() + rows.size() + boxes.size() + first_rows.size() + splits.size();
+  }
+
   Space space;
-  TreeShape shape;
+  TreeShape shape{};
   Buffer points;
   Buffer rows;
   Buffer boxes;
@@ -30,12 +23,11 @@ struct Tree {
   Buffer splits;
 };
 
-// Queues the build. The tree has its own copy of the points. `options` give no depth, only a leaf
-// size.
-absl::StatusOr<Tree> BuildTree(CommandQueue& queue, const Rows& points,
-                               const IndexOptions& options);
+// Queues the build. The tree has its own copy of the points, in the search type. `options` give no
+// depth, only a leaf size.
+absl::StatusOr<Tree> BuildTree(CommandQueue& queue, const Rows& given, const IndexOptions& options);
 
-// What BuildTree needs at its peak.
+// What BuildTree needs at its peak, for points in the search type.
 size_t TreeBytesPerPoint(const DeviceFacts& facts, const Space& space, const IndexOptions& options);
 
 // The kernels' LANES.

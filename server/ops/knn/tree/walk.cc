@@ -90,7 +90,7 @@ struct Walker {
     const bool as_team = HasGpuShape(facts);
     const bool global_lists = HasGlobalLists(facts, space, task.k);
     Program program = space.MakeProgram("knn/tree/wide_walk.cl");
-    program.Define("MANY_CHAINS", space.d > kMaxOneChain ? 1 : 0)
+    program.Define("MANY_CHAINS", space.d > MAX_ONE_CHAIN ? 1 : 0)
         .Define("DIMS", as_team && space.d <= kMaxTeamDims ? space.d : 0)
         .Define("GLOBAL_LIST", global_lists ? 1 : 0);
     if (as_team) program.Define("SHORT_LIST", task.k <= kMaxShortListK ? 1 : 0);
@@ -109,13 +109,13 @@ struct Walker {
   }
 
   template <typename... Rest>
-  absl::Status Launch(const Program& program, Grid grid, uint32_t first, uint32_t count,
+  absl::Status Launch(Program program, Grid grid, uint32_t first, uint32_t count,
                       const Rest&... rest) {
     const uint32_t most_visits = std::min<int64_t>(budget, std::numeric_limits<uint32_t>::max());
-    return queue.Launch(program, "WalkTree", grid, tree.shape, tree.points, tree.rows, tree.boxes,
-                        tree.first_rows, task.queries.values, order, first, count,
-                        static_cast<uint32_t>(task.k), task.limit, task.limits, task.sums,
-                        task.rows, most_visits, unfinished, unfinished_count, rest...);
+    return queue.Launch(task.ReadingQueries(std::move(program)), "WalkTree", grid, tree.shape,
+                        tree.points, tree.rows, tree.boxes, tree.first_rows, task.coordinates(),
+                        order, first, count, static_cast<uint32_t>(task.k), task.limit, task.limits,
+                        task.sums, task.rows, most_visits, unfinished, unfinished_count, rest...);
   }
 
   CommandQueue& queue;
@@ -138,8 +138,14 @@ int64_t MostVisits(const DeviceFacts& facts, const TreeShape& shape) {
 
 }  // namespace
 
-absl::StatusOr<GivenUp> WalkTree(CommandQueue& queue, const Tree& tree, const SearchTask& task,
-                                 const WalkPlan& plan) {
+absl::StatusOr<GivenUp> QueuedWalk::Wait(CommandQueue& queue) const {
+  if (!unfinished) return GivenUp{};
+  ASSIGN_OR_RETURN(const auto counts, queue.Fetch<uint32_t>(unfinished_count, 1));
+  return GivenUp{unfinished, counts[0]};
+}
+
+absl::StatusOr<QueuedWalk> WalkTree(CommandQueue& queue, const Tree& tree, const SearchTask& task,
+                                    const WalkPlan& plan) {
   const int64_t m = plan.only.count > 0 ? plan.only.count : task.queries.count;
   Walker walker{queue, tree, task, plan.budget, plan.only.which};
   RETURN_IF_ERROR(walker.Start(/*sorts=*/plan.only.count == 0));
@@ -150,11 +156,8 @@ absl::StatusOr<GivenUp> WalkTree(CommandQueue& queue, const Tree& tree, const Se
     const int64_t count = std::min(tile, m - first);
     RETURN_IF_ERROR(solo ? walker.Solo(first, count) : walker.Wide(first, count));
   }
-  const bool delivers = plan.deliver_early && task.deliver;
-  if (delivers) RETURN_IF_ERROR(task.deliver());
-  if (plan.budget >= MostVisits(queue.facts(), tree.shape)) return GivenUp{{}, 0, delivers};
-  ASSIGN_OR_RETURN(const auto counts, queue.Fetch<uint32_t>(walker.unfinished_count, 1));
-  return GivenUp{walker.unfinished, counts[0], delivers && counts[0] == 0};
+  if (plan.budget >= MostVisits(queue.facts(), tree.shape)) return QueuedWalk{};
+  return QueuedWalk{walker.unfinished, walker.unfinished_count};
 }
 
 absl::StatusOr<std::vector<uint32_t>> CountVisits(CommandQueue& queue, const Tree& tree,

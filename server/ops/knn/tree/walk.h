@@ -1,7 +1,7 @@
 // Searches of a k-d tree. Their work is counted in "visits": points compared, with a box as two.
 #pragma once
 
-#include "server/ops/knn/searcher.h"
+#include "server/ops/knn/task.h"
 #include "server/ops/knn/tree/tree.h"
 
 namespace clserve::knn {
@@ -10,23 +10,29 @@ namespace clserve::knn {
 struct GivenUp {
   Buffer which;
   int64_t count = 0;
-  // Whether there are none, and SearchTask::deliver has been called.
-  bool delivered = false;
 };
 
 struct WalkPlan {
   // A query gives up once it has made more visits than this.
   int64_t budget = 0;
   int64_t queries_per_tile = 1;
-  // Whether to call SearchTask::deliver before the wait, betting that no query gives up.
-  bool deliver_early = false;
   // If there are any, only these queries are walked.
   GivenUp only = {};
 };
 
-// Answers `task`, except for the queries that it returns. Waits, unless none can give up.
-absl::StatusOr<GivenUp> WalkTree(CommandQueue& queue, const Tree& tree, const SearchTask& task,
-                                 const WalkPlan& plan);
+// A walk whose commands are queued.
+struct QueuedWalk {
+  // Waits for the queue, unless no query can give up.
+  absl::StatusOr<GivenUp> Wait(CommandQueue& queue) const;
+
+  // The queries that give up, and their number. Null if none can.
+  Buffer unfinished;
+  Buffer unfinished_count;
+};
+
+// Answers `task`. A query that gives up has results too, but perhaps not the nearest.
+absl::StatusOr<QueuedWalk> WalkTree(CommandQueue& queue, const Tree& tree, const SearchTask& task,
+                                    const WalkPlan& plan);
 
 // The visits that each of a few `queries` makes; above `budget` if it gave up. Waits.
 absl::StatusOr<std::vector<uint32_t>> CountVisits(CommandQueue& queue, const Tree& tree,

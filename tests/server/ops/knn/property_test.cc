@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "absl/strings/str_cat.h"
+#include "kernels/knn/shuffle.h"
 #include "reference/knn.h"
 #include "tests/support/knn_data.h"
 #include "tests/support/status_matchers.h"
@@ -49,7 +50,7 @@ int64_t CheckData(const Client& client, const Case& test, const KnnData& data) {
   EXPECT_OK(result);
   if (!result.ok()) return 0;
   EXPECT_TRUE(MatchesNaiveScan(*result, data, options, test.metric));
-  // The first search of an index takes the coarse filter, and the second whichever is then best.
+  // The first search of an index takes the coarse screen, and the second whichever is then best.
   const absl::StatusOr<KnnResult> again = client.Knn(*index, data.queries, options);
   EXPECT_TRUE(again.ok() && SameTensor(again->indices.tensor(), result->indices.tensor()) &&
               SameTensor(again->distances.tensor(), result->distances.tensor()));
@@ -91,7 +92,7 @@ INSTANTIATE_TEST_SUITE_P(Variants, KnnKernelTest, testing::ValuesIn(KernelVarian
 INSTANTIATE_TEST_SUITE_P(Variants, KnnLongTest, testing::ValuesIn(KernelVariants(true)),
                          testing::PrintToStringParamName());
 
-TEST_P(KnnKernelTest, ScalesAndFiltersAndScans) {
+TEST_P(KnnKernelTest, ScalesAndScreensAndScans) {
   EXPECT_EQ(Check(client_, {.n = 515, .m = 2, .d = 3, .k = 3, .metric = Metric::kCosine}), 0);
 }
 
@@ -161,7 +162,7 @@ TEST_P(KnnPropertyTest, AnyK) {
   Check(client_, {DataKind::kLattice, 12000, 3, 3, 1500});
 }
 
-TEST_P(KnnPropertyTest, TheFilterCopesWithoutAScan) {
+TEST_P(KnnPropertyTest, TheScreenCopesWithoutAScan) {
   for (const DataKind kind : {DataKind::kNormal, DataKind::kClustered, DataKind::kSorted,
                               DataKind::kOffset, DataKind::kMixedScales}) {
     EXPECT_EQ(Check(client_, {kind, 8000, 20, 16, 10}), 0) << NameOf(kind);
@@ -207,27 +208,20 @@ TEST_P(KnnPropertyTest, AnIndexHidesOnlyTheCopiesThatEachKCanSpare) {
   }
 }
 
-// The filter's first sample is the same for all points of one count, so a guess can be made to
+// The screen's first sample is the same for all points of one count, so a guess can be made to
 // fail: the points in the sample, and no others, are near the query.
-TEST_P(KnnPropertyTest, AWrongGuessIsFinishedByAScan) {
+TEST_P(KnnPropertyTest, AWrongGuessIsTriedAgainWithoutOne) {
   constexpr uint32_t kCount = 4000;
   std::vector<float> line(kCount);
   std::iota(line.begin(), line.end(), 1000);
   for (uint32_t position = 0; position < 64; ++position) {
-    uint32_t row = position;
-    do {
-      row = (row * 0x9E3779B1U + 0x7F4A7C15U) % 4096;
-      row = (row ^ (row >> 6)) * 0x85EBCA6BU % 4096;
-      row = (row ^ (row >> 6)) * 0xC2B2AE35U % 4096;
-      row ^= row >> 6;
-    } while (row >= kCount);
-    line[row] = position;
+    line[knn::ShuffledRow(position, kCount)] = position;
   }
   const KnnData data = {Tensor::Of({kCount, 1}, line), Tensor::Of<float>({1, 1}, {0})};
-  EXPECT_EQ(CheckData(client_, {.k = 100}, data), 1);
+  EXPECT_EQ(CheckData(client_, {.k = 100}, data), 0);
 }
 
-// Neighbours differ by less than the filter's rounding, at sizes where float16 would fail outright.
+// Neighbours differ by less than the screen's rounding, at sizes where float16 would fail outright.
 TEST_P(KnnPropertyTest, NearTiesAtExtremeSizes) {
   Random random(2);
   std::normal_distribution<double> normal;
@@ -248,7 +242,7 @@ TEST_P(KnnPropertyTest, NearTiesAtExtremeSizes) {
 }
 
 // Far points set a scale at which integers round all the others to zero, and floats do not.
-TEST_P(KnnPropertyTest, TheFineFilterFinishesWhatTheCoarseOneCannot) {
+TEST_P(KnnPropertyTest, TheFineScreenFinishesWhatTheCoarseOneCannot) {
   Random random(4);
   constexpr int64_t kCount = 6000;
   constexpr int64_t kD = 33;

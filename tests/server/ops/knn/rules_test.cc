@@ -170,13 +170,50 @@ TEST(KnnTypesTest, ThePointsChooseTheSearchType) {
   }
 }
 
-TEST(KnnTypesTest, WideIntegersAreExactInPointsAndRoundedInQueries) {
-  const int64_t big = int64_t{1} << 53;
+TEST(KnnIndexTest, KMayExceedThePoints) {
+  for (const Metric metric : {Metric::kEuclidean, Metric::kCosine, Metric::kInnerProduct}) {
+    const float missing = metric == Metric::kInnerProduct ? -kInfinity : kInfinity;
+    ASSERT_OK_AND_ASSIGN(const KnnResult one,
+                         SharedClient().Knn(Matrix(1, {2}), {metric}, Matrix(1, {1}), {.k = 3}));
+    EXPECT_THAT(IndicesOf(one), ElementsAre(0, -1, -1));
+    EXPECT_THAT(DistancesOf(one), ElementsAre(testing::_, missing, missing));
+
+    ASSERT_OK_AND_ASSIGN(const Index empty,
+                         SharedClient().CreateIndex(Matrix(1, {}), {.options = {metric}}));
+    ASSERT_OK_AND_ASSIGN(const KnnResult none, SharedClient().Knn(empty, Matrix(1, {1}), {.k = 2}));
+    EXPECT_THAT(IndicesOf(none), ElementsAre(-1, -1));
+    EXPECT_THAT(DistancesOf(none), ElementsAre(missing, missing));
+    EXPECT_TRUE(FailsWith(SharedClient().Knn(empty, Matrix(1, {kNan}), {}),
+                          absl::StatusCode::kInvalidArgument, "queries: row 0"));
+  }
+}
+
+TEST(KnnMetricsTest, ACosineDistanceIsAtMostTwo) {
   ASSERT_OK_AND_ASSIGN(const KnnResult result,
-                       SharedClient().Knn(Matrix<int64_t>(1, {INT64_MIN, big + 2, big}), kBrute,
-                                          Matrix<int64_t>(1, {big + 1}), {.k = 2}));
-  EXPECT_THAT(IndicesOf(result), ElementsAre(2, 1));
-  EXPECT_THAT(DistancesOf<double>(result), ElementsAre(0, 2));
+                       SharedClient().Knn(Matrix(2, {2, 3}), {Metric::kCosine}, Matrix(2, {-2, -3}),
+                                          {.k = 1, .max_distance = 2}));
+  EXPECT_THAT(IndicesOf(result), ElementsAre(0));
+  EXPECT_THAT(DistancesOf(result), ElementsAre(2));
+}
+
+TEST(KnnColumnsTest, QueriesAreMatchedToThePointsByName) {
+  const Tensor points = Matrix(3, {1, 2, 3, 3, 1, 2, 2, 3, 1});
+  ASSERT_OK_AND_ASSIGN(const Index index,
+                       SharedClient().CreateIndex(points, {.columns = {"x", "y", "z"}}));
+  const auto nearest = [&](const Tensor& queries, std::vector<std::string> names) {
+    return IndicesOf(
+        SharedClient().Knn(index, queries, {.query_columns = std::move(names)}).value());
+  };
+  EXPECT_THAT(nearest(Matrix(3, {1, 2, 3, 3, 1, 2}), {}), ElementsAre(0, 1));
+  EXPECT_THAT(nearest(Matrix(3, {1, 2, 3, 3, 1, 2}), {"y", "z", "x"}), ElementsAre(1, 2));
+  EXPECT_THAT(nearest(Matrix<uint8_t>(3, {1, 2, 3}), {"z", "x", "y"}), ElementsAre(2));
+  EXPECT_THAT(nearest(Matrix<double>(3, {1.1, 2, 3}), {"z", "x", "y"}), ElementsAre(2));
+
+  ASSERT_OK_AND_ASSIGN(
+      const KnnResult once,
+      SharedClient().Knn(points, {}, Matrix(3, {1, 2, 3}),
+                         {.query_columns = {"y", "z", "x"}, .point_columns = {"x", "y", "z"}}));
+  EXPECT_THAT(IndicesOf(once), ElementsAre(1));
 }
 
 struct Refusal {
@@ -192,13 +229,15 @@ TEST(KnnRefusalTest, EachBadRequestIsToldWhy) {
   fixed_point.spec.fraction_bits = 2;
   const Refusal refusals[] = {
       {.message = "points has shape [2]", .points = Tensor::Of<float>({2}, {1, 2})},
-      {.message = "points has shape [0, 2]", .points = Matrix(2, {})},
       {.message = "points has shape [2, 0]", .points = Tensor::Of<float>({2, 0}, {})},
       {.message = "points has fraction_bits 2", .points = fixed_point},
       {.message = "queries has shape [2]", .queries = Tensor::Of<float>({2}, {1, 2})},
       {.message = "must have 2 coordinates", .queries = Matrix(3, {1, 2, 3})},
-      {.message = "k is 0; it must be from 1 to 2", .options = {.k = 0}},
-      {.message = "k is 3; it must be from 1 to 2", .options = {.k = 3}},
+      {.message = "k is 0; it must be at least 1", .options = {.k = 0}},
+      {.message = "query_columns has 1 names", .options = {.query_columns = {"x"}}},
+      {.message = "point_columns has 'x' twice", .options = {.point_columns = {"x", "x"}}},
+      {.message = "the queries have no column 'lat': theirs are 'longitude', 'latitude'",
+       .options = {.query_columns = {"longitude", "latitude"}, .point_columns = {"lat", "lon"}}},
       {.message = "max_distance is -1", .options = {1, -1}},
       {.message = "max_distance is nan", .options = {1, kNan}},
       {.message = "max_distance is 1", .options = {1, 1}, .index = {Metric::kInnerProduct}},

@@ -6,6 +6,7 @@
 #include "server/ops/knn/knn.h"
 #include "server/scheduler/scheduler.h"
 #include "tests/server/opencl/test_devices.h"
+#include "tests/server/ops/knn/snapshots.h"
 #include "tests/support/knn_data.h"
 #include "tests/support/status_matchers.h"
 
@@ -60,11 +61,9 @@ class KnnSplitTest : public testing::Test {
 };
 
 TEST_F(KnnSplitTest, AnIndexInManyParts) {
-  ASSERT_OK_AND_ASSIGN(const OperationPtr build, MakeIndexBuild(points_->spec(), {}, kBruteForce));
-  ASSERT_OK_AND_ASSIGN(const Outcome built, build->Run(*queue_, std::array{points_}));
-  ASSERT_OK_AND_ASSIGN(
-      const OperationPtr search,
-      MakeIndexSearch(std::any_cast<KnnIndexPtr>(built.details), queries_->spec(), kOptions));
+  ASSERT_OK_AND_ASSIGN(const SnapshotPtr index, LoadIndex(*queue_, data_.points, kBruteForce));
+  ASSERT_OK_AND_ASSIGN(const OperationPtr search,
+                       MakeIndexSearch(index, queries_->spec(), kOptions));
   EXPECT_EQ(RunSplit(search, std::array{queries_}), 8);
 }
 

@@ -1,0 +1,31 @@
+// Keeps surplus copies of a point out of a screen; server/ops/knn/brute_force/screen/copies.h says
+// why. A work-item takes points one at a time.
+
+#include "kernels/knn/shuffle.h"
+#include "knn/load.cl"
+#include "primitives/elements.cl"
+
+INLINE bool AreEqual(global const Point* row, global const REAL* other, uint d) {
+  uint j = 0;
+  while (j < d && LoadPoint(row, j) == other[j]) ++j;
+  return j == d;
+}
+
+// A point's label is the number of the common row that it equals, or else `common_count`.
+kernel void LabelCopies(global const Point* points, uint count, uint d, global const REAL* common,
+                        uint common_count, global uint* labels) {
+  FOR_EACH_ELEMENT(row, count) {
+    uint label = 0;
+    while (label < common_count && !AreEqual(points + row * d, common + (ulong)label * d, d)) {
+      ++label;
+    }
+    labels[row] = label;
+  }
+}
+
+// Gives an offset that reaches no threshold to each point with at least `k` earlier copies.
+kernel void HideCopies(global const uint* earlier, uint count, uint k, global float* offsets) {
+  FOR_EACH_ELEMENT(position, count) {
+    if (earlier[ShuffledRow(position, count)] >= k) offsets[position] = -INFINITY;
+  }
+}

@@ -1,0 +1,35 @@
+// What the screen and the selection share. Each query of a pass has a Progress and a list of the
+// positions that passed its threshold; the lists form a [queries, capacity] array.
+#pragma once
+
+#include "kernels/shared.h"
+
+BEGIN_SHARED(clserve::knn)
+
+SHARED_STRUCT(Progress) {
+  // No point with a larger sum is kept. -INFINITY once the query's list has overflowed.
+  double bound;
+  // For distances, the length of the encoded query; for inner products, what it was scaled by.
+  double size;
+  // How far rounding moved the query.
+  float shift;
+  // Every point within `bound` scores at least this: the bits of a float, or an int.
+  uint32_t threshold;
+  // Positions offered to the list. It has overflowed if they exceed its capacity.
+  uint32_t listed;
+  // The same, in all the rounds that have ended.
+  uint32_t measured;
+  // If the listed points are fetched from the host, where the first is among the fetched rows.
+  uint32_t first_fetched;
+  // Gives each a cache line of 128 bytes, since a GPU takes the atomics on one line in turn.
+  uint32_t padding[23];
+};
+
+END_SHARED
+
+// Thresholds that no finite score reaches.
+#define CLOSED_FLOAT FLT_MAX
+#define CLOSED_INTEGER ((1 << 30) - 1)
+// The range of the other integer thresholds. Every score reaches the first. No margin overflows.
+#define OPEN_INTEGER (-(1 << 30))
+#define HIGHEST_INTEGER (1 << 28)

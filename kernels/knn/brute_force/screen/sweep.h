@@ -1,0 +1,22 @@
+#pragma once
+
+#include "kernels/shared.h"
+
+BEGIN_SHARED(clserve::knn)
+
+// One launch of a screen: `queries` against the positions from `begin` to `end`.
+SHARED_STRUCT(SweepArguments) {
+  uint32_t queries;
+  // Work is shared out in units of one group of queries by one slice of positions.
+  uint32_t query_groups;
+  uint32_t slice;
+  // On tensor cores, how many groups of queries a work-group takes.
+  uint32_t across;
+  uint32_t begin;
+  uint32_t end;
+  // In the product of two rows, each of STEP_WORDS.
+  uint32_t steps;
+  uint32_t capacity;
+};
+
+END_SHARED

@@ -1,0 +1,52 @@
+// The selection on a CPU. A work-item measures the candidates of one part in turn, and offers the
+// near ones to its shortlist.
+
+#include "knn/brute_force/selection.cl"
+#include "knn/exact_sum.cl"
+#include "knn/shortlist.cl"
+
+// Listed rows are all over memory, so each is asked for this many candidates early.
+#define LOOKAHEAD 2
+#define PREFETCHED_BYTES 1024
+#define CACHE_LINE 64
+
+INLINE void Prefetch(global const Point* row, uint d) {
+  for (uint j = 0; j < min(d, PREFETCHED_BYTES / POINT_BYTES + 0u); j += CACHE_LINE / POINT_BYTES) {
+    __builtin_prefetch((const void*)(size_t)(row + j));
+  }
+}
+
+INLINE void Offer(Shortlist* best, Neighbour candidate) {
+  if (Precedes(candidate, best->worst)) Consider(best, candidate);
+}
+
+kernel GROUP_OF(1) void Select(ROUND_PARAMETERS, global const Coordinate* queries,
+                               global const Point* points, global const uint* lists,
+                               global Neighbour* runs, uint room, local Neighbour* list) {
+  const Results results = RESULTS;
+  const Part part = PartOfGroup(round, results, runs);
+  global const Coordinate* query = queries + (ulong)(round.first_query + part.query) * round.d;
+  Shortlist best = StartShortlist(list, room, part.kept, part.bound);
+  for (uint i = 0; round.resumes && part.is_final && i < part.kept; ++i) {
+    Offer(&best, GetResult(round, results, part.query, i));
+  }
+
+  for (uint i = part.begin; i < part.end; ++i) {
+    if (round.combines) {
+      Offer(&best, EntryOfRuns(round, part, i));
+      continue;
+    }
+    if (round.capacity != 0 && !round.fetched && i + LOOKAHEAD < part.end) {
+      const uint later = CandidateRow(round, lists, part.query, i + LOOKAHEAD);
+      Prefetch(points + (ulong)later * round.d, round.d);
+    }
+    const uint row = CandidateRow(round, lists, part.query, i);
+    const ulong place = PlaceOfCandidate(round, part.first_fetched, i, row);
+    Offer(&best, MakeNeighbour(ExactSum(query, points + place * round.d, round.d), row));
+  }
+
+  FinishShortlist(&best);
+  for (uint i = 0; i < part.kept; ++i) {
+    PutKept(round, results, part, i, RowOf(list[i]) == NO_ROW ? Nobody() : list[i]);
+  }
+}

@@ -1,0 +1,141 @@
+// What both shapes of the selection share. A round measures each query's candidates by the exact
+// rule, and leaves the best `keep` in [queries, keep] arrays of sums and rows.
+//
+// One work-group does that for a query, unless the candidates are cut into parts. Each part then
+// leaves a sorted run in a [queries, parts, run_length] array. A second launch of Select combines
+// the runs, or MergeRuns does if `keep` is too many for a work-group.
+
+#include "kernels/knn/brute_force/round.h"
+#include "kernels/knn/brute_force/screen/progress.h"
+#include "kernels/knn/shuffle.h"
+#include "knn/brute_force/screen/error_bound.cl"
+#include "knn/neighbour.cl"
+
+// The kernels' first parameters, and the same as one value.
+#define ROUND_PARAMETERS                                                                         \
+  RoundArguments round, global const real *limits, global Progress *progress, global real *sums, \
+      global uint *rows, global uint *unfinished, global Tally *tally
+#define RESULTS \
+  { limits, progress, sums + round.offset, rows + round.offset, unfinished, tally }
+
+typedef struct {
+  global const real* limits;
+  global Progress* progress;
+  global real* sums;
+  global uint* rows;
+  global uint* unfinished;
+  global Tally* tally;
+} Results;
+
+// Ends a query's round, given the sum at its rank. A bound is often only a guess, so
+// after the last round a query is done only if k points are within its bound. Those that are not
+// done are added to `unfinished`, and counted in `tally`, which the first round clears.
+INLINE void EndRound(RoundArguments round, Results results, uint query, real ranked_sum) {
+  const real limit = LimitOf(round.limit, results.limits, round.first_query + query);
+  global Progress* progress = results.progress + query;
+  const bool is_first = round.capacity == 0;
+  const uint listed = is_first ? 0 : progress->listed;
+  const uint measured = is_first ? 0 : progress->measured + listed;
+  double bound = is_first ? fmin((double)limit, round.tolerance.first_bound) : progress->bound;
+  if (listed > round.capacity) bound = -INFINITY;
+  if (is_first && round.first_query + query == 0) *results.tally = (Tally){0};
+
+  if (round.end < round.point_count) {
+    bound = fmin(bound, (double)ranked_sum);
+    progress->threshold = ThresholdFor(round.tolerance, progress, bound);
+    progress->bound = bound;
+    progress->listed = 0;
+    progress->measured = measured;
+  } else if (ranked_sum > bound && bound != limit) {
+    results.unfinished[atomic_inc(&results.tally->unfinished)] = round.first_query + query;
+  } else {
+    atom_add(&results.tally->candidates, (ulong)measured);
+  }
+}
+
+INLINE Neighbour Nobody(void) { return MakeNeighbour(INFINITY, NO_ROW); }
+
+INLINE Neighbour GetResult(RoundArguments round, Results results, uint query, uint place) {
+  const ulong at = (ulong)query * round.keep + place;
+  return MakeNeighbour(results.sums[at], results.rows[at]);
+}
+
+// The result at the round's rank also ends the round.
+INLINE void PutResult(RoundArguments round, Results results, uint query, uint place,
+                      Neighbour neighbour) {
+  const ulong at = (ulong)query * round.keep + place;
+  results.sums[at] = SumOf(neighbour);
+  results.rows[at] = RowOf(neighbour);
+  if (place + 1 == round.rank) EndRound(round, results, query, SumOf(neighbour));
+}
+
+// What one work-group of Select does.
+typedef struct {
+  uint query;
+  // Its share of the candidates, or of the entries of the runs.
+  uint begin;
+  uint end;
+  // If the candidates were fetched, where the query's first is among them.
+  uint first_fetched;
+  // It keeps the best `kept` of those that precede `bound`.
+  uint kept;
+  Neighbour bound;
+  // Whether it makes the query's results. Otherwise it makes `run`.
+  bool is_final;
+  global Neighbour* run;
+} Part;
+
+// Neighbouring work-groups take the same part of different queries, so a scan reads it from a
+// cache.
+INLINE Part PartOfGroup(RoundArguments round, Results results, global Neighbour* runs) {
+  const uint query = round.skipped + (uint)get_group_id(0) % round.queries;
+  const uint number = (uint)get_group_id(0) / round.queries;
+  uint count = round.end;
+  real bound = LimitOf(round.limit, results.limits, round.first_query + query);
+  uint first_fetched = 0;
+  if (round.capacity != 0) {
+    if (round.fetched) first_fetched = results.progress[query].first_fetched;
+    const uint listed = results.progress[query].listed;
+    count = listed <= round.capacity ? listed : 0;
+    bound = results.progress[query].bound;
+  }
+  const uint length = (count + round.parts - 1) / round.parts;
+  Part part;
+  part.query = query;
+  part.first_fetched = first_fetched;
+  part.begin = number * length;
+  part.end = round.combines ? round.parts * round.run_length : min(part.begin + length, count);
+  part.is_final = round.parts == 1 || round.combines;
+  part.kept = part.is_final ? round.keep : round.run_length;
+  part.bound = MakeNeighbour(bound, NO_ROW);
+  part.run = runs + ((ulong)query * round.parts + number) * round.run_length;
+  return part;
+}
+
+INLINE uint CandidateRow(RoundArguments round, global const uint* lists, uint query,
+                         uint candidate) {
+  if (round.rank == 0) return candidate;
+  const uint position =
+      round.capacity ? lists[(ulong)query * round.capacity + candidate] : candidate;
+  return ShuffledRow(position, round.point_count);
+}
+
+// Where a candidate is in the points that the kernel is given.
+INLINE uint PlaceOfCandidate(RoundArguments round, uint first_fetched, uint candidate, uint row) {
+  return round.fetched ? first_fetched + candidate : row;
+}
+
+// Entries count through the first of every run, then the second, and so on. So once `parts` entries
+// in a row are too far, all later ones are.
+INLINE Neighbour EntryOfRuns(RoundArguments round, Part part, uint entry) {
+  return part.run[entry % round.parts * round.run_length + entry / round.parts];
+}
+
+INLINE void PutKept(RoundArguments round, Results results, Part part, uint place,
+                    Neighbour neighbour) {
+  if (part.is_final) {
+    PutResult(round, results, part.query, place, neighbour);
+  } else {
+    part.run[place] = neighbour;
+  }
+}

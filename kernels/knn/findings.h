@@ -1,0 +1,26 @@
+#pragma once
+
+#include "kernels/shared.h"
+
+BEGIN_SHARED(clserve::knn)
+
+// What preparing rows has found. It starts as zeros.
+SHARED_STRUCT(Findings) {
+  // For each fault, the complement of the first row that has it, so that an atomic maximum keeps
+  // the first.
+  uint32_t not_finite;
+  uint32_t too_large;
+  uint32_t inexact;
+  uint32_t all_zeros;
+  // Of points: whether any value is not zero, and whether any is large enough to square.
+  uint32_t any_nonzero;
+  uint32_t any_sizeable;
+  // Of queries: whether rounding to the search type changed any value.
+  uint32_t any_rounded;
+};
+
+#ifndef __cplusplus
+INLINE void NoteFault(global uint* fault, uint row) { atomic_max(fault, ~row); }
+#endif
+
+END_SHARED

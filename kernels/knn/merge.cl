@@ -1,0 +1,89 @@
+// Merges the neighbours found among some points into the best of the points before them. The new
+// ones are [queries, new_k] sums and rows; the best so far and the result are [queries, k] sums and
+// indices of type INDEX. All are sorted. A work-item finds what belongs in one place of the result.
+
+#include "kernels/knn/merge.h"
+#include "kernels/knn/metrics/report.h"
+#include "primitives/elements.cl"
+
+// How many of the first `place` of the merged list come from `earlier`, which wins ties because its
+// rows are lower.
+INLINE uint TakenFromEarlier(global const REAL* earlier, global const REAL* later, uint later_count,
+                             uint place) {
+  uint low = place - min(place, later_count);
+  uint high = place;
+  while (low < high) {
+    const uint middle = (low + high) / 2;
+    if (earlier[middle] <= later[place - 1 - middle]) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
+typedef struct {
+  REAL sum;
+  INDEX index;
+} Neighbour;
+
+INLINE Neighbour NewNeighbour(MergeArguments merge, global const long* ids, REAL sum, uint row) {
+  const Neighbour neighbour = {sum, sum == INFINITY ? -1 : ids ? ids[row] : merge.first_row + row};
+  return neighbour;
+}
+
+INLINE void Put(MergeArguments merge, uint place, Neighbour neighbour, global REAL* values,
+                global INDEX* indices) {
+  values[merge.values_offset + place] = Reported(neighbour.sum, merge.report);
+  indices[merge.indices_offset + place] = neighbour.index;
+}
+
+// For k new neighbours and no earlier ones. `ids` may be null.
+kernel void ReportAlone(MergeArguments merge, global const REAL* sums, global const uint* rows,
+                        global const long* ids, global REAL* values, global INDEX* indices) {
+  // Four loads of each kind are under way at once.
+  const uint quarter = (merge.places + 3) / 4;
+  FOR_EACH_ELEMENT(i, quarter) {
+    REAL sum[4];
+    uint row[4];
+#pragma unroll
+    for (uint j = 0; j < 4; ++j) {
+      const uint from = min((uint)i + j * quarter, merge.places - 1);
+      sum[j] = sums[from];
+      row[j] = rows[from];
+    }
+#pragma unroll
+    for (uint j = 0; j < 4; ++j) {
+      const uint place = i + j * quarter;
+      if (place >= merge.places) break;
+      Put(merge, place, NewNeighbour(merge, ids, sum[j], row[j]), values, indices);
+    }
+  }
+}
+
+// `ids`, `best_sums` and `limits` may be null. `limits` gets each query's limit for the points to
+// come.
+kernel void Merge(MergeArguments merge, global const REAL* sums, global const uint* rows,
+                  global const long* ids, global REAL* values, global INDEX* indices,
+                  global const REAL* best_sums, global const INDEX* best_indices,
+                  global REAL* limits) {
+  FOR_EACH_ELEMENT(i, merge.places) {
+    const uint query = (uint)i / merge.k;
+    const uint place = (uint)i % merge.k;
+    const uint best = query * merge.k;
+    const uint found = query * merge.new_k;
+    Neighbour neighbour = {INFINITY, -1};
+    uint taken = 0;
+    if (best_sums) {
+      taken = TakenFromEarlier(best_sums + best, sums + found, merge.new_k, place);
+      neighbour = (Neighbour){best_sums[best + taken], best_indices[best + taken]};
+    }
+    const uint from = found + place - taken;
+    if (place - taken < merge.new_k && sums[from] < neighbour.sum) {
+      neighbour = NewNeighbour(merge, ids, sums[from], rows[from]);
+    }
+    Put(merge, i, neighbour, values, indices);
+    if (limits && place == merge.k - 1) limits[query] = fmin(neighbour.sum, (REAL)merge.limit);
+  }
+}

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "server/ops/knn/searcher.h"
+
+namespace clserve::knn {
+
+// Compares every query with every point. Making one costs nothing until it is used.
+std::unique_ptr<Searcher> MakeBruteForce(SearcherUse use);
+
+// What each point takes in the screen that searches start with, and in the finer one that some data
+// needs. Each is 0 if there is no such screen.
+struct ScreenBytes {
+  size_t first = 0;
+  size_t second = 0;
+};
+
+ScreenBytes ScreenBytesPerPoint(const DeviceFacts& facts, const Space& space);
+
+// Device time for `m` queries among `n` points. `built` leaves out what only a first search does.
+double BruteForceSeconds(const DeviceFacts& facts, const Space& space, int64_t n, int64_t m,
+                         int64_t k, bool built);
+
+}  // namespace clserve::knn

@@ -1,0 +1,320 @@
+#include "server/ops/knn/brute_force/plan.h"
+
+#include <cmath>
+
+#include "server/ops/knn/brute_force/round_costs.h"
+#include "server/ops/knn/brute_force/screen/screen.h"
+#include "server/ops/knn/shares.h"
+
+namespace clserve::knn {
+namespace {
+
+constexpr int kMaxScreenedRounds = 12;
+// Lists far longer than needed cost nothing until they are used, and let points that the screen
+// cannot tell apart be measured without a scan.
+constexpr int64_t kRoomyCapacity = 32768;
+// A GPU measures this much for each compute unit hardly slower than it measures one row, and no row
+// takes it less time than one of kShortRowBytes.
+constexpr size_t kIdleUnitBytes = 64 * kKiB;
+constexpr size_t kShortRowBytes = 512;
+// Fetching a first sample larger than this takes longer than the round that it would save.
+constexpr int64_t kMaxFetchedSample = 512;
+constexpr int64_t kShortestPart = 64;
+// On a CPU, a scan takes at least this many queries over a part that stays in the L2 cache.
+constexpr int64_t kCpuScanQueries = 16;
+constexpr size_t kCpuPartBytes = 256 * kKiB;
+constexpr int64_t kMaxCpuParts = 4096;
+
+// The most that one work-group can keep in local memory.
+int64_t LongestRun(const DeviceFacts& facts) {
+  if (!HasGpuShape(facts)) return 2048;
+  return facts.local_bytes >= 44 * kKiB ? 1024 : 512;
+}
+
+// How many of the k nearest of all points a random `fraction` of them holds, at most, for all but a
+// few queries in a million. The sum at this rank in the sample then bounds the k nearest.
+int64_t SafeRank(int64_t k, double fraction) {
+  const double mean = static_cast<double>(k) * fraction;
+  return std::min(k, static_cast<int64_t>(std::ceil(mean + 4.5 * std::sqrt(mean) + 3)));
+}
+
+size_t ScratchPerQuery(const Space& space, const Round& round) {
+  return round.capacity * sizeof(uint32_t) + 2 * round.run_places() * space.neighbour_bytes();
+}
+
+// Equal passes of at most `most` queries.
+int64_t PassSize(int64_t queries, int64_t most) {
+  return CeilDiv(queries, CeilDiv(queries, std::max<int64_t>(most, 1)));
+}
+
+class Planner {
+ public:
+  Planner(const DeviceFacts& facts, const Problem& problem)
+      : facts_(facts), problem_(problem), costs_(facts, problem), run_(LongestRun(facts)) {}
+
+  Plan Scan() const {
+    Plan plan = ScanSingly();
+    if (CanBatch(problem_.k)) {
+      if (Plan batched = ScanInBatches(); batched.seconds < plan.seconds) plan = std::move(batched);
+    }
+    plan.in_pieces = problem_.fetched_rows > 0 || !FitsScratch(plan);
+    plan.seconds += costs_.StreamSeconds();
+    return plan;
+  }
+
+  bool FitsScratch(const Plan& plan) const {
+    return std::ranges::all_of(plan.rounds, [&](const Round& round) { return FitsScratch(round); });
+  }
+
+  // More rounds cost launches, and fewer cost candidates.
+  Plan Screened(const ScreenOption& screen) const {
+    Plan best = InRounds(screen, 1);
+    for (int count = 2; count <= kMaxScreenedRounds; ++count) {
+      // Each has two launches.
+      if (best.seconds < (2 * count + 1) * costs_.each().launch) break;
+      Plan plan = InRounds(screen, count);
+      if (plan.seconds >= best.seconds) break;
+      best = std::move(plan);
+    }
+    if (!screen.built) best.seconds += ScreenBuildSeconds(facts_, problem_.space, problem_.n);
+    return best;
+  }
+
+ private:
+  bool FitsScratch(const Round& round) const {
+    return ScratchPerQuery(problem_.space, round) <= ScratchBytes(facts_);
+  }
+
+  // A list is measured at once, so all its rows must be on the device together.
+  int64_t LongestList() const {
+    return problem_.fetched_rows > 0 ? problem_.fetched_rows : problem_.n;
+  }
+
+  Plan ScanSingly() const {
+    const int64_t n = problem_.n;
+    Round round{.end = n, .keep = problem_.k, .candidates = static_cast<double>(n)};
+    const double each = round.candidates * costs_.CandidateSeconds(costs_.each().cached_byte);
+    const bool gpu = HasGpuShape(facts_);
+    const int64_t timely = PassSize(problem_.m, std::max<int64_t>(std::llround(kTileSeconds / each),
+                                                                  gpu ? 1 : kCpuScanQueries));
+    Divide(round, timely);
+    if (!gpu && !round.merges && timely > 1) {
+      const int64_t cached = kCpuPartBytes / problem_.space.row_bytes();
+      const int64_t length = std::max({cached, 32 * problem_.k, CeilDiv(n, kMaxCpuParts)});
+      round = InParts(round, std::max(round.parts, n / length));
+    }
+    const int64_t fitting = ScratchBytes(facts_) / (ScratchPerQuery(problem_.space, round) + 1);
+    return Timed({.pass = PassSize(problem_.m, std::min(timely, fitting)), .rounds = {round}}, 1);
+  }
+
+  // A pass gives each compute unit the same number of batches.
+  Plan ScanInBatches() const {
+    const auto n = static_cast<double>(problem_.n);
+    const Round round{.end = problem_.n, .keep = problem_.k, .candidates = n, .batched = true};
+    const int64_t wave = facts_.compute_units * BatchSize(problem_.space);
+    const int64_t waves =
+        std::llround(kTileSeconds / (facts_.compute_units * costs_.BatchSeconds(round)));
+    const int64_t pass = RoundUp(PassSize(problem_.m, waves * wave), wave);
+    return Timed({.pass = std::min(pass, problem_.m), .rounds = {round}}, 1);
+  }
+
+  // A batch and its best must stay in the L2 cache.
+  bool CanBatch(int64_t keep) const {
+    const size_t bytes =
+        (problem_.space.d + 2 * keep) * kBatchBytes + kBatchPoints * problem_.space.row_bytes();
+    return facts_.is_cpu && !HasGpuShape(facts_) && !problem_.residuals &&
+           bytes <= std::min(kCpuPartBytes, facts_.local_bytes);
+  }
+
+  // Rounds that grow by equal factors from the sample to all the points.
+  Plan InRounds(const ScreenOption& screen, int count) const {
+    const auto n = static_cast<double>(problem_.n);
+    const double growth = std::pow(n / static_cast<double>(SampleSize()), 1.0 / count);
+    const double safe_inflation = std::max(screen.inflation, screen.format.typical_inflation());
+    Plan plan{.format = screen.format, .guesses = !problem_.cautious};
+    plan.rounds.reserve(count + 1);
+    auto ideal = static_cast<double>(SampleSize());
+    for (int64_t last_end = 0; last_end < problem_.n; ideal *= growth) {
+      const int64_t end = std::min(RoundUp<int64_t>(std::llround(ideal), kScreenBlock), problem_.n);
+      if (std::exchange(last_end, end) == end) continue;
+      Round round =
+          RoundTo(end, plan.rounds.empty() ? nullptr : &plan.rounds.back(), safe_inflation);
+      Divide(round, problem_.m, screen.inflation);
+      if (round.capacity == 0 && round.parts == 1 && CanBatch(round.keep)) {
+        round.batched =
+            costs_.BatchesSeconds(round, problem_.m) < costs_.SelectSeconds(round, problem_.m, 1);
+      }
+      plan.rounds.push_back(round);
+    }
+    ShareOutScratch(plan, safe_inflation / screen.format.typical_inflation());
+    return Timed(std::move(plan), screen.inflation);
+  }
+
+  // A few queries leave a GPU idle, so a large sample costs them little and saves them rounds.
+  int64_t SampleSize() const {
+    const size_t row_bytes = std::max(problem_.space.row_bytes(), kShortRowBytes);
+    const int64_t idle = facts_.is_cpu ? 0 : facts_.compute_units * kIdleUnitBytes / row_bytes;
+    int64_t size = std::min(idle / problem_.m, problem_.n / 16);
+    if (problem_.fetched_rows > 0) {
+      size = std::min({size, kMaxFetchedSample, problem_.fetched_rows - kScreenBlock});
+    }
+    return std::max(kScreenBlock, size);
+  }
+
+  // With the shortest lists that are safe at `inflation`.
+  Round RoundTo(int64_t end, const Round* previous, double inflation) const {
+    // A k that fits one run is carried from round to round. A larger one is found only by the last,
+    // and the others just tighten the bound.
+    const bool carries = problem_.k <= run_;
+    Round round{.end = end, .candidates = static_cast<double>(end)};
+    const double fraction = round.candidates / static_cast<double>(problem_.n);
+    round.rank = SafeRank(problem_.k, problem_.cautious ? 1 : fraction);
+    round.keep = carries ? problem_.k : round.rank;
+    if (previous == nullptr) return round;
+
+    if (carries) round.begin = previous->end;
+    const auto positions = static_cast<double>(end - round.begin);
+    const double growth = positions / static_cast<double>(previous->end);
+    const auto rank = static_cast<double>(previous->rank);
+    round.candidates = rank * growth;
+    const double most = 1.2 * inflation * (rank + 6 * std::sqrt(rank) + 10) * growth;
+    round.capacity = std::llround(std::min(most + (round.keep > run_ ? 2 * run_ : 64), positions));
+    round.capacity = std::min(round.capacity, LongestList());
+    return round;
+  }
+
+  // Cuts the candidates into parts: as a large `keep` needs, or to give a few queries the device.
+  void Divide(Round& round, int64_t queries, double inflation = 1) const {
+    if (round.keep > run_) {
+      const int64_t most = round.capacity > 0 ? round.capacity : round.end;
+      round.merges = true;
+      round.parts = CeilDiv(most, run_);
+      round.run_length = CeilDiv(most, round.parts);
+      return;
+    }
+    const auto candidates = static_cast<int64_t>(MeasuredIn(round, inflation));
+    const int64_t parts = std::min(4 * facts_.compute_units / queries, candidates / kShortestPart);
+    if (parts < 2) return;
+    const Round spread = InParts(round, parts);
+    if (FitsScratch(spread) && costs_.SelectSeconds(spread, queries, inflation) <
+                                   costs_.SelectSeconds(round, queries, inflation)) {
+      round = spread;
+    }
+  }
+
+  static Round InParts(Round round, int64_t parts) {
+    round.parts = parts;
+    round.run_length = std::min(round.keep, CeilDiv(round.end - round.begin, parts));
+    return round;
+  }
+
+  // Sets the size of a pass, and lengthens the lists into the memory that this leaves.
+  // `awkwardness` is how many times longer than is typical they are known to get.
+  void ShareOutScratch(Plan& plan, double awkwardness) const {
+    const ScreenFormat& format = *plan.format;
+    size_t per_query = 0;
+    for (const Round& round : plan.rounds) {
+      per_query = std::max(per_query, ScratchPerQuery(problem_.space, round));
+    }
+    per_query += format.row_bytes + sizeof(Progress);
+    const int64_t fitting = ScratchBytes(facts_) / per_query;
+    // The encoded queries of a pass stay in the last-level cache.
+    const int64_t cached = facts_.is_cpu
+                               ? std::clamp<int64_t>(kMiB / format.row_bytes, 256, 1024)
+                               : std::clamp<int64_t>(8 * kMiB / format.row_bytes, 256, 16384);
+    plan.pass = PassSize(problem_.m, std::min(cached, fitting));
+    if (const int64_t whole = RoundUp(plan.pass, format.query_group); whole <= fitting) {
+      plan.pass = std::min(whole, problem_.m);
+    }
+
+    const size_t share = ScratchBytes(facts_) / plan.pass;
+    const auto spare = static_cast<int64_t>((share - std::min(share, per_query)) / 4);
+    int64_t roomy = std::min({kRoomyCapacity, spare, LongestList()});
+    if (format.coarse() && !problem_.cautious && problem_.fetched_rows == 0) {
+      // Past this many, the fine screen is cheaper than measuring them, unless it does no better.
+      const double fine = costs_.PairSeconds(ScreenFormat::Fine(facts_, problem_.space));
+      const double worth = static_cast<double>(problem_.n) * fine /
+                           costs_.CandidateSeconds(costs_.each().uncached_byte);
+      roomy = std::min<int64_t>(roomy, std::llround(worth * awkwardness));
+    }
+    for (Round& round : plan.rounds) {
+      if (round.capacity == 0 || round.merges) continue;
+      round.capacity = std::max(round.capacity, std::min(roomy, (round.end - round.begin) / 6));
+    }
+  }
+
+  Plan Timed(Plan plan, double inflation) const {
+    const auto passes = static_cast<double>(CeilDiv(problem_.m, plan.pass));
+    for (Round& round : plan.rounds) {
+      round.select_seconds = costs_.SelectSeconds(round, plan.pass, inflation);
+      if (round.capacity > 0) {
+        round.screen_seconds = costs_.ScreenSeconds(*plan.format, round, plan.pass);
+        plan.wasted_seconds +=
+            passes * (round.select_seconds - costs_.SelectSeconds(round, plan.pass, 1));
+      }
+      plan.seconds += passes * (round.screen_seconds + round.select_seconds);
+    }
+    // Encoding the queries, and reading the tally.
+    if (plan.format) plan.seconds += (passes + 0.5) * costs_.each().launch;
+    return plan;
+  }
+
+  const DeviceFacts& facts_;
+  const Problem& problem_;
+  const RoundCosts costs_;
+  const int64_t run_;
+};
+
+}  // namespace
+
+int64_t Round::run_places() const {
+  int64_t most = 0;
+  for (int64_t runs = parts, length = run_length; runs > 1; runs = CeilDiv(runs, 2)) {
+    most = std::max(most, runs * length);
+    if (!merges) break;
+    length = std::min(2 * length, keep);
+  }
+  return most;
+}
+
+bool CanScreen(const Problem& problem) {
+  const int64_t measurable =
+      problem.fetched_rows > 0 ? std::min(problem.fetched_rows, problem.n) : problem.n;
+  return problem.space.rule().screen != ScreenProof::kNone && measurable >= 2 * kScreenBlock &&
+         problem.k <= measurable / 4 && problem.space.d <= kMaxScreenedCoordinates;
+}
+
+double ScreenBuildSeconds(const DeviceFacts& facts, const Space& space, int64_t n) {
+  const BruteForceCosts costs = BruteForceCostsOf(facts, space);
+  const double coordinates = static_cast<double>(n) * static_cast<double>(space.d + 16);
+  return 25 * costs.launch + coordinates * costs.encoded_coordinate;
+}
+
+Plan PlanSearch(const DeviceFacts& facts, const Problem& problem,
+                std::span<const ScreenOption> screens, bool may_scan) {
+  const Planner planner(facts, problem);
+  if (screens.empty() || !CanScreen(problem)) return planner.Scan();
+  Plan best;
+  for (const ScreenOption& screen : screens) {
+    Plan plan = planner.Screened(screen);
+    if (planner.FitsScratch(plan) && (!best.format || plan.seconds < best.seconds)) {
+      best = std::move(plan);
+    }
+  }
+  if (!best.format) return planner.Scan();
+  if (!may_scan) return best;
+  // Inflation comes from earlier queries, and only a search through the screen can correct it.
+  Plan scan = planner.Scan();
+  return std::move(scan.seconds < best.seconds - best.wasted_seconds ? scan : best);
+}
+
+double InflationOf(const Plan& plan, int64_t queries, const Tally& tally) {
+  double exact = 0;
+  for (const Round& round : plan.rounds) exact += round.capacity > 0 ? round.candidates : 0;
+  const double candidates =
+      static_cast<double>(tally.candidates) +
+      2.0 * tally.unfinished * static_cast<double>(plan.rounds.back().capacity);
+  return std::max(1.0, candidates / (exact * static_cast<double>(queries)));
+}
+
+}  // namespace clserve::knn

@@ -1,0 +1,103 @@
+// Plans brute force, from sizes and the device's facts alone.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "kernels/knn/brute_force/round.h"
+#include "server/ops/knn/brute_force/screen/format.h"
+
+namespace clserve::knn {
+
+// How long a launch should be, so that other work gets its turn.
+inline constexpr double kTileSeconds = 0.015;
+
+// One coordinate of all the queries of a batch, as in kernels/knn/brute_force/select_batch.cl.
+inline constexpr size_t kBatchBytes = 64;
+// How many points a batch is measured against at once.
+inline constexpr size_t kBatchPoints = 4;
+inline int64_t BatchSize(const Space& space) { return kBatchBytes / space.real_bytes(); }
+
+// `m` >= 1 queries, for their `k` nearest among `n` points.
+struct Problem {
+  Space space;
+  int64_t n = 0;
+  int64_t m = 0;
+  int64_t k = 0;
+  // If the points' rows are not on the device: how many can be fetched at once, and their size.
+  int64_t fetched_rows = 0;
+  size_t fetched_row_bytes = 0;
+  // Whether the queries have residuals, which a batch cannot take.
+  bool residuals = false;
+  // Whether to bound each round by what is certain rather than by a guess, and make lists as long
+  // as memory allows. That is slower, and finishes nearly every query.
+  bool cautious = false;
+};
+
+// Finds each query's best `keep` among the positions below `end`.
+struct Round {
+  // The most places that a query's runs fill at once.
+  int64_t run_places() const;
+
+  // The positions from here on are looked at. Above 0, the round starts from the best of the last.
+  int64_t begin = 0;
+  int64_t end = 0;
+  int64_t keep = 0;
+  // The sum at this rank, from 1, bounds the next round. 0 in a scan.
+  int64_t rank = 0;
+  // Of each query's list. 0 means that there is no screen, and every position is a candidate.
+  int64_t capacity = 0;
+  // What a query would measure if the screen were exact.
+  double candidates = 0;
+
+  // The candidates are measured in this many parts, each of which leaves a sorted run.
+  int64_t parts = 1;
+  int64_t run_length = 0;
+  // Whether `keep` is too many for one work-group, so that the runs are merged in pairs.
+  bool merges = false;
+  // Whether a CPU takes the queries in batches. Only in one part, and without lists.
+  bool batched = false;
+
+  // For one pass.
+  double screen_seconds = 0;
+  double select_seconds = 0;
+};
+
+// A small sample measured in full, then ever larger rounds through a screen. Without a screen it is
+// a scan: one round that measures every point, in order of their rows.
+struct Plan {
+  std::optional<ScreenFormat> format;
+  // Queries that go through the rounds together.
+  int64_t pass = 0;
+  std::vector<Round> rounds;
+  // Whether it is a scan that must take the points a piece at a time: they are not on the device,
+  // or one query's runs would not fit.
+  bool in_pieces = false;
+  // Whether bounds may be guesses.
+  bool guesses = true;
+  // For all the passes, and the part of that which an exact screen would save.
+  double seconds = 0;
+  double wasted_seconds = 0;
+};
+
+// A screen that a search could use.
+struct ScreenOption {
+  ScreenFormat format;
+  // Its pass rate over that of an exact screen, which would let only the neighbours through.
+  double inflation = 1;
+  bool built = false;
+};
+
+bool CanScreen(const Problem& problem);
+double ScreenBuildSeconds(const DeviceFacts& facts, const Space& space, int64_t n);
+
+// Through the fastest of `screens`, counting the time to build it. A scan if none can be used, or
+// if `may_scan` and that is faster.
+Plan PlanSearch(const DeviceFacts& facts, const Problem& problem,
+                std::span<const ScreenOption> screens, bool may_scan = true);
+
+// The inflation that `queries` met. Unfinished ones count as much as they cost.
+double InflationOf(const Plan& plan, int64_t queries, const Tally& tally);
+
+}  // namespace clserve::knn

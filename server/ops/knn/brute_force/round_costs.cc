@@ -1,0 +1,112 @@
+#include "server/ops/knn/brute_force/round_costs.h"
+
+#include <bit>
+#include <cmath>
+
+#include "common/arithmetic.h"
+#include "common/bytes.h"
+
+namespace clserve::knn {
+namespace {
+
+// Up to this size, a CPU finds listed points in a cache.
+constexpr size_t kCpuCachedBytes = 2 * kMiB;
+
+double Levels(int64_t count) { return static_cast<double>(std::bit_width<uint64_t>(count - 1)); }
+
+}  // namespace
+
+double MeasuredIn(const Round& round, double inflation) {
+  return round.candidates * (round.capacity > 0 ? inflation : 1);
+}
+
+double RoundCosts::CandidateSeconds(double byte_seconds) const {
+  return costs_.candidate + byte_seconds * static_cast<double>(problem_.space.row_bytes());
+}
+
+double RoundCosts::PairSeconds(const ScreenFormat& format) const {
+  // A GPU has to unpack int16, and to load again the queries that are too long to hold.
+  const bool unpacks = !facts_.is_cpu && format.code == DataType::kInt16;
+  const bool reloads = format.fragments && format.steps > kMaxHeldSteps;
+  const double steps = static_cast<double>(format.steps) * (unpacks ? 4 : reloads ? 1.2 : 1);
+  return costs_.pair + steps * costs_.pair_step;
+}
+
+double RoundCosts::ScreenSeconds(const ScreenFormat& format, const Round& round,
+                                 int64_t queries) const {
+  const double computing =
+      static_cast<double>(RoundUp(queries, format.query_group)) * PairSeconds(format);
+  const double reading = static_cast<double>(format.row_bytes) * costs_.byte;
+  return costs_.launch +
+         static_cast<double>(round.end - round.begin) * std::max(computing, reading);
+}
+
+// To pick the best `kept` of `count`, of which ever fewer are worth sorting.
+double RoundCosts::SortSeconds(double count, int64_t kept) const {
+  return std::min(count, 3.0 * static_cast<double>(kept)) * Levels(kept + 1) * costs_.sorted;
+}
+
+// A launch with fewer work-groups than compute units is as slow as if it had that many.
+double RoundCosts::LaunchSeconds(int64_t groups, double group_seconds) const {
+  const auto busy = static_cast<double>(std::max<int64_t>(groups, facts_.compute_units));
+  return costs_.launch + busy * (costs_.part + group_seconds);
+}
+
+double RoundCosts::BatchSeconds(const Round& round) const {
+  const auto size = static_cast<double>(BatchSize(problem_.space));
+  const auto keep = static_cast<double>(round.keep);
+  // Adding up the chains costs as much as 24 coordinates, and a query as much as a point.
+  const int64_t d = problem_.space.d + (problem_.space.d > MAX_ONE_CHAIN ? 24 : 0);
+  const double point = costs_.batch_point + static_cast<double>(d) * costs_.batch_coordinate;
+  // A point is sorted in if it is among the best so far of any query.
+  const double sorted = size * keep * std::log1p(round.candidates / (size * keep));
+  return (round.candidates + size) * point + (sorted + size) * keep * costs_.batch_place;
+}
+
+double RoundCosts::BatchesSeconds(const Round& round, int64_t queries) const {
+  return LaunchSeconds(CeilDiv(queries, BatchSize(problem_.space)), BatchSeconds(round));
+}
+
+double RoundCosts::StreamSeconds() const {
+  const auto bytes = static_cast<double>(problem_.n * problem_.fetched_row_bytes);
+  return bytes * HostCostsOf(facts_).streamed_byte;
+}
+
+double RoundCosts::FetchSeconds(const Round& round, int64_t queries, double inflation) const {
+  // A scan streams the points instead.
+  if (problem_.fetched_rows == 0 || round.rank == 0) return 0;
+  const HostCosts host = HostCostsOf(facts_);
+  const auto lists = static_cast<double>(round.capacity > 0 ? queries : 1);
+  return host.fetch +
+         lists * MeasuredIn(round, inflation) * host.fetched_row.Of(problem_.fetched_row_bytes);
+}
+
+double RoundCosts::SelectSeconds(const Round& round, int64_t queries, double inflation) const {
+  return FetchSeconds(round, queries, inflation) + MeasureSeconds(round, queries, inflation);
+}
+
+double RoundCosts::MeasureSeconds(const Round& round, int64_t queries, double inflation) const {
+  if (round.batched) return BatchesSeconds(round, queries);
+  const auto parts = static_cast<double>(round.parts);
+  const double each = MeasuredIn(round, inflation) / parts;
+  // Without lists the queries take the same rows, which saves time unless they all wait for them.
+  const bool listed = round.capacity > 0;
+  const bool share = !listed && queries * round.parts >= facts_.compute_units;
+  const bool cached =
+      listed && facts_.is_cpu && problem_.n * problem_.space.row_bytes() <= kCpuCachedBytes;
+  const double uncached = costs_.uncached_byte / static_cast<double>(share ? queries : 1);
+  const double byte = std::max(costs_.cached_byte, cached ? 0 : uncached);
+  const double measuring = each * (CandidateSeconds(byte) + (listed ? costs_.listed : 0));
+  const double seconds =
+      LaunchSeconds(queries * round.parts, measuring + SortSeconds(each, round.keep));
+  if (round.parts == 1) return seconds;
+  const auto entries = static_cast<double>(round.run_places());
+  if (!round.merges) {
+    const double useful = std::min(entries, each * parts);
+    return seconds + LaunchSeconds(queries, SortSeconds(useful, round.keep));
+  }
+  const double level = static_cast<double>(queries) * entries * 2 * costs_.sorted;
+  return seconds + Levels(round.parts) * (costs_.launch + level);
+}
+
+}  // namespace clserve::knn

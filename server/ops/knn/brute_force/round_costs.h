@@ -1,0 +1,39 @@
+// How long the parts of a brute-force plan take.
+#pragma once
+
+#include "server/ops/knn/brute_force/plan.h"
+#include "server/ops/knn/cost_profile.h"
+
+namespace clserve::knn {
+
+// How many candidates of each query a round measures.
+double MeasuredIn(const Round& round, double inflation);
+
+// Predicted times for one problem on one device, both of which must outlive it.
+class RoundCosts {
+ public:
+  RoundCosts(const DeviceFacts& facts, const Problem& problem)
+      : facts_(facts), problem_(problem), costs_(BruteForceCostsOf(facts, problem.space)) {}
+
+  const BruteForceCosts& each() const { return costs_; }
+  double CandidateSeconds(double byte_seconds) const;
+  double PairSeconds(const ScreenFormat& format) const;
+  double ScreenSeconds(const ScreenFormat& format, const Round& round, int64_t queries) const;
+  double BatchSeconds(const Round& round) const;
+  double BatchesSeconds(const Round& round, int64_t queries) const;
+  double SelectSeconds(const Round& round, int64_t queries, double inflation) const;
+  // To bring all the points to the device, if they are not there.
+  double StreamSeconds() const;
+
+ private:
+  double FetchSeconds(const Round& round, int64_t queries, double inflation) const;
+  double MeasureSeconds(const Round& round, int64_t queries, double inflation) const;
+  double SortSeconds(double count, int64_t kept) const;
+  double LaunchSeconds(int64_t groups, double group_seconds) const;
+
+  const DeviceFacts& facts_;
+  const Problem& problem_;
+  const BruteForceCosts costs_;
+};
+
+}  // namespace clserve::knn

@@ -1,0 +1,196 @@
+#include "server/ops/knn/brute_force/run_rounds.h"
+
+#include <array>
+#include <bit>
+#include <cmath>
+
+#include "server/ops/knn/brute_force/fetch.h"
+
+namespace clserve::knn {
+namespace {
+
+// One call of RunRounds.
+class RoundRunner {
+ public:
+  RoundRunner(CommandQueue& queue, const Points& points, const Screen* screen,
+              const SearchTask& task)
+      : queue_(queue), points_(points), screen_(screen), task_(task) {}
+
+  absl::StatusOr<Leftovers> Run(const Plan& plan) {
+    RETURN_IF_ERROR(Allocate(plan));
+    if (screen_ != nullptr) tolerance_ = screen_->tolerance();
+    if (!plan.guesses) tolerance_.first_bound = std::numeric_limits<double>::infinity();
+    for (; pass_.first < task_.queries.count; pass_.first += plan.pass) {
+      pass_.count = std::min(plan.pass, task_.queries.count - pass_.first);
+      if (screen_ != nullptr) RETURN_IF_ERROR(screen_->EncodeQueries(queue_, task_, pass_));
+      for (const Round& round : plan.rounds) {
+        if (round.capacity > 0) RETURN_IF_ERROR(Sweep(round));
+        RETURN_IF_ERROR(Select(round));
+      }
+    }
+    return leftovers_;
+  }
+
+ private:
+  absl::Status Allocate(const Plan& plan) {
+    int64_t capacity = 0;
+    std::array<int64_t, 2> places = {};
+    for (const Round& round : plan.rounds) {
+      capacity = std::max(capacity, round.capacity);
+      places[round.merges] = std::max(places[round.merges], plan.pass * round.run_places());
+    }
+    places[0] = std::max(places[0], places[1]);
+    for (const int i : {0, 1}) {
+      if (places[i] == 0) break;
+      ASSIGN_OR_RETURN(runs_[i], queue_.Allocate(places[i] * points_.space().neighbour_bytes()));
+    }
+    if (screen_ == nullptr) return absl::OkStatus();
+    ASSIGN_OR_RETURN(leftovers_.which, queue_.Allocate(task_.queries.count * sizeof(uint32_t)));
+    ASSIGN_OR_RETURN(leftovers_.tally, queue_.Allocate(sizeof(Tally)));
+    ASSIGN_OR_RETURN(pass_, screen_->AllocatePass(queue_, plan.pass, capacity));
+    return absl::OkStatus();
+  }
+
+  // Called before work of about `seconds` is queued. Ends the queue's tile if that is full.
+  absl::Status Pace(double seconds) {
+    const bool tile_is_full = tile_seconds_ > 0 && tile_seconds_ + seconds > kTileSeconds;
+    tile_seconds_ = tile_is_full ? seconds : tile_seconds_ + seconds;
+    return tile_is_full ? queue_.EndTile() : absl::OkStatus();
+  }
+
+  absl::Status Sweep(const Round& round) {
+    const double launches = std::ceil(round.screen_seconds / kTileSeconds);
+    const int64_t length =
+        RoundUp(CeilDiv(round.end - round.begin, static_cast<int64_t>(launches)), kScreenBlock);
+    for (int64_t begin = round.begin; begin < round.end; begin += length) {
+      RETURN_IF_ERROR(Pace(round.screen_seconds / launches));
+      const int64_t end = std::min(begin + length, round.end);
+      RETURN_IF_ERROR(screen_->Sweep(queue_, pass_, begin, end, round.capacity));
+    }
+    return absl::OkStatus();
+  }
+
+  // Ends `round` for the queries of the pass, and sets their thresholds for the next.
+  absl::Status Select(const Round& round) {
+    RETURN_IF_ERROR(Pace(round.select_seconds));
+    RoundArguments arguments{.tolerance = tolerance_,
+                             .limit = task_.limit,
+                             .offset = static_cast<uint64_t>(pass_.first * task_.k),
+                             .first_query = static_cast<uint32_t>(pass_.first),
+                             .queries = static_cast<uint32_t>(pass_.count),
+                             .point_count = static_cast<uint32_t>(points_.count()),
+                             .d = static_cast<uint32_t>(points_.space().d),
+                             .capacity = static_cast<uint32_t>(round.capacity),
+                             .end = static_cast<uint32_t>(round.end),
+                             .keep = static_cast<uint32_t>(round.keep),
+                             .parts = static_cast<uint32_t>(round.parts),
+                             .run_length = static_cast<uint32_t>(round.run_length),
+                             .combines = 0,
+                             .resumes = round.begin > 0,
+                             .rank = static_cast<uint32_t>(round.rank)};
+    std::optional<Rows> measured = points_.on_device();
+    if (measured) {
+      RETURN_IF_ERROR(Measure(round, arguments, *measured));
+    } else {
+      RETURN_IF_ERROR(FetchCandidates(queue_, *points_.stored(), pass_, round,
+                                      [&](int64_t skipped, int64_t count, const Rows& rows) {
+                                        RoundArguments some = arguments;
+                                        some.skipped = static_cast<uint32_t>(skipped);
+                                        some.queries = static_cast<uint32_t>(count);
+                                        some.fetched = 1;
+                                        // Combining reads no points, and uses the same program.
+                                        measured = Rows(rows.space, rows.count, {}, rows.type);
+                                        return Measure(round, some, rows);
+                                      }));
+    }
+    if (round.parts == 1) return absl::OkStatus();
+    if (round.merges) return Merge(arguments);
+    arguments.combines = 1;
+    return LaunchSelect(arguments, *measured, pass_.count, round.keep);
+  }
+
+  // Leaves the round's results, or with several parts their runs.
+  absl::Status Measure(const Round& round, const RoundArguments& arguments, const Rows& rows) {
+    if (round.batched) return LaunchBatches(arguments, rows);
+    return LaunchSelect(arguments, rows, arguments.queries * round.parts,
+                        round.parts == 1 ? round.keep : round.run_length);
+  }
+
+  absl::Status LaunchBatches(const RoundArguments& round, const Rows& rows) {
+    const size_t batches = CeilDiv(pass_.count, BatchSize(rows.space));
+    return Launch(rows.MakeProgram("knn/brute_force/select_batch.cl"), "SelectBatch", {batches, 1},
+                  round, task_.queries.values, rows.values, LocalBytes{round.d * kBatchBytes},
+                  LocalBytes{2 * kBatchBytes * round.keep},
+                  LocalBytes{kBatchPoints * rows.space.row_bytes()});
+  }
+
+  absl::Status LaunchSelect(const RoundArguments& round, const Rows& rows, size_t groups,
+                            size_t kept) {
+    const Space& space = rows.space;
+    const auto launch = [&](const char* file, size_t group_size, const auto&... local_memory) {
+      return Launch(task_.ReadingQueries(rows.MakeProgram(file)), "Select", {groups, group_size},
+                    round, task_.coordinates(), rows.values, pass_.lists, runs_[0],
+                    local_memory...);
+    };
+    if (!HasGpuShape(queue_.facts())) {
+      const auto room = static_cast<uint32_t>(2 * kept);
+      return launch("knn/brute_force/select_cpu.cl", 1, room,
+                    LocalBytes{room * space.neighbour_bytes()});
+    }
+    // Tuned on an H100: small groups waste less on short lists, if they can fill the device.
+    const bool short_lists = kept <= 128 && (round.rank != 0 || round.end <= 512);
+    const size_t size = short_lists && groups > 12U * queue_.facts().compute_units ? 32 : 256;
+    const auto room = static_cast<uint32_t>(
+        std::bit_ceil(kept > size ? 2 * kept : std::max<size_t>(2 * kept + size, 128)));
+    return launch("knn/brute_force/select_gpu.cl", size, room,
+                  LocalBytes{room * space.neighbour_bytes()}, LocalBytes{size * sizeof(uint32_t)},
+                  LocalBytes{4 * size * space.real_bytes()});
+  }
+
+  absl::Status Merge(const RoundArguments& round) {
+    const uint32_t span = HasGpuShape(queue_.facts()) ? 2 : 2048;
+    uint32_t length = round.run_length;
+    for (uint32_t runs = round.parts, level = 0; runs > 1; runs = CeilDiv(runs, 2), ++level) {
+      const uint32_t merged = runs == 2 ? round.keep : std::min(2 * length, round.keep);
+      const size_t spans = pass_.count * CeilDiv(runs, 2) * CeilDiv(merged, span);
+      RETURN_IF_ERROR(Launch(points_.space().MakeProgram("knn/brute_force/merge_runs.cl"),
+                             "MergeRuns", ItemGrid(queue_.facts(), spans), round, runs_[level % 2],
+                             runs, length, span, runs_[1 - level % 2], merged));
+      length = merged;
+    }
+    return absl::OkStatus();
+  }
+
+  // Of a kernel that starts with ROUND_PARAMETERS.
+  absl::Status Launch(const Program& program, const char* kernel, Grid grid,
+                      const RoundArguments& round, const auto&... rest) {
+    return queue_.Launch(program, kernel, grid, round, task_.limits, pass_.progress, task_.sums,
+                         task_.rows, leftovers_.which, leftovers_.tally, rest...);
+  }
+
+  CommandQueue& queue_;
+  const Points& points_;
+  const Screen* const screen_;
+  const SearchTask& task_;
+  Tolerance tolerance_{};
+  Pass pass_;
+  // The second only for merging.
+  std::array<Buffer, 2> runs_;
+  Leftovers leftovers_;
+  double tile_seconds_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<Leftovers> RunRounds(CommandQueue& queue, const Points& points, const Screen* screen,
+                                    const SearchTask& task, const Plan& plan) {
+  return RoundRunner(queue, points, screen, task).Run(plan);
+}
+
+absl::Status RunScan(CommandQueue& queue, const Rows& points, const SearchTask& task) {
+  const Problem problem{points.space, points.count, task.queries.count, task.k};
+  return RunRounds(queue, Points(points), nullptr, task, PlanSearch(queue.facts(), problem, {}))
+      .status();
+}
+
+}  // namespace clserve::knn

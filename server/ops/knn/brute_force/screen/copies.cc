@@ -1,0 +1,63 @@
+#include "server/ops/knn/brute_force/screen/copies.h"
+
+#include <map>
+
+#include "server/ops/knn/points.h"
+#include "server/ops/knn/shares.h"
+
+namespace clserve::knn {
+namespace {
+
+// These find a row that makes up more than about a hundredth of the points.
+constexpr int64_t kMaxSample = 512;
+constexpr int kCommonSightings = 4;
+
+// The common rows, end to end.
+template <typename Real>
+absl::StatusOr<std::vector<Real>> CommonRows(CommandQueue& queue, const Rows& points) {
+  const int64_t d = points.space.d;
+  const int64_t fitting = ScratchBytes(queue.facts()) / points.space.row_bytes();
+  const int64_t count = std::clamp<int64_t>(fitting, 1, std::min(points.count, kMaxSample));
+  ASSIGN_OR_RETURN(const std::vector<Real> sample, Points(points).ReadSample<Real>(queue, count));
+  std::map<std::vector<Real>, int> sightings;
+  std::vector<Real> common;
+  for (auto row = sample.begin(); row != sample.end(); row += d) {
+    if (++sightings[std::vector<Real>(row, row + d)] == kCommonSightings) {
+      common.insert(common.end(), row, row + d);
+    }
+  }
+  return common;
+}
+
+template <typename Real>
+absl::StatusOr<Copies> FindCopiesOf(CommandQueue& queue, const Rows& points) {
+  ASSIGN_OR_RETURN(std::vector<Real> rows, CommonRows<Real>(queue, points));
+  if (rows.empty()) return Copies{};
+  const auto d = static_cast<uint32_t>(points.space.d);
+  const auto common_count = static_cast<uint32_t>(rows.size() / d);
+  ASSIGN_OR_RETURN(const Buffer common, queue.Upload(std::move(rows)));
+  Copies found;
+  ASSIGN_OR_RETURN(found.earlier, queue.Allocate(points.count * sizeof(uint32_t)));
+  RETURN_IF_ERROR(queue.Launch(points.MakeProgram("knn/brute_force/screen/copies.cl"),
+                               "LabelCopies", ElementGrid(queue.facts(), points.count),
+                               points.values, static_cast<uint32_t>(points.count), d, common,
+                               common_count, found.earlier));
+
+  // Each label gives way to the number of times that it has come before.
+  ASSIGN_OR_RETURN(std::vector<uint32_t> labels,
+                   queue.Fetch<uint32_t>(found.earlier, points.count));
+  std::vector<uint32_t> seen(common_count);
+  for (uint32_t& label : labels) label = label < common_count ? seen[label]++ : 0;
+  found.most = std::ranges::max(labels);
+  RETURN_IF_ERROR(queue.Write(Bytes::Own(std::move(labels)), found.earlier));
+  return found;
+}
+
+}  // namespace
+
+absl::StatusOr<Copies> FindCopies(CommandQueue& queue, const Rows& points) {
+  return points.space.type == DataType::kFloat32 ? FindCopiesOf<float>(queue, points)
+                                                 : FindCopiesOf<double>(queue, points);
+}
+
+}  // namespace clserve::knn

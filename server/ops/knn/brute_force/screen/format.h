@@ -1,0 +1,59 @@
+#pragma once
+
+#include <optional>
+
+#include "kernels/knn/brute_force/screen/tolerance.h"
+#include "server/opencl/device_facts.h"
+#include "server/ops/knn/space.h"
+
+namespace clserve::knn {
+
+// Beyond this the error bound is not proved, and every point is measured.
+inline constexpr int64_t kMaxScreenedCoordinates = 1 << 16;
+// A sweep starts at a multiple of this many positions.
+inline constexpr int64_t kScreenBlock = 64;
+// Rows of up to this many steps fit the registers of a warp.
+inline constexpr int64_t kMaxHeldSteps = 8;
+
+// How a screen's copy is laid out on a device; see kernels/knn/brute_force/screen/layout.cl.
+struct ScreenFormat {
+  // Float16 on tensor cores, and otherwise float32.
+  static ScreenFormat Fine(const DeviceFacts& facts, const Space& space);
+  // Int8 on tensor cores, and otherwise int16. It lets more points pass, and on some data nearly
+  // all. But it is twice as fast, except on a GPU without tensor cores, and it alone can tell apart
+  // the points of a tight cluster. Empty for very long rows, or if it would take as many steps.
+  static std::optional<ScreenFormat> Coarse(const DeviceFacts& facts, const Space& space);
+
+  bool coarse() const { return !IsFloat(code); }
+  // How many times more points pass than would pass an exact screen, on normal data of about a
+  // hundred coordinates.
+  double typical_inflation() const { return code == DataType::kInt8 ? 3 : 1; }
+
+  // With its offset. A fine screen may also need two words for hiding copies; see copies.h.
+  size_t BytesPerPoint() const { return row_bytes + (coarse() ? 1 : 3) * sizeof(uint32_t); }
+
+  DataType code = DataType::kFloat32;
+  // Whether it is for tensor cores.
+  bool fragments = false;
+  // Steps in one product, and the bytes of a row.
+  int64_t steps = 0;
+  size_t row_bytes = 0;
+  // Queries that are scored together, and that encoded queries are padded to.
+  int64_t query_group = 0;
+  int64_t query_panel = 0;
+};
+
+// The sizes of some points' coordinates. Each is 0 if it is not known.
+struct Spread {
+  // Few coordinates are farther than this from the centre.
+  double peak = 0;
+  // Most points have hundreds of others within this gap in every coordinate, and within this sum.
+  double gap = 0;
+  double near_sum = 0;
+};
+
+// For distances in integers, `shift` is only typical: it must be raised to the largest that
+// encoding finds.
+Tolerance ToleranceOf(const Space& space, const ScreenFormat& format, const Spread& spread);
+
+}  // namespace clserve::knn

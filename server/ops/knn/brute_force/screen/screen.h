@@ -1,0 +1,55 @@
+#pragma once
+
+#include "kernels/knn/brute_force/screen/progress.h"
+#include "server/ops/knn/brute_force/screen/copies.h"
+#include "server/ops/knn/brute_force/screen/frame.h"
+#include "server/ops/knn/task.h"
+
+namespace clserve::knn {
+
+// Consecutive queries of a task that go through the rounds together.
+struct Pass {
+  int64_t first = 0;
+  int64_t count = 0;
+  Buffer encoded;
+  Buffer progress;
+  Buffer lists;
+};
+
+// A shuffled, low-precision copy of points, which quickly rules most of them out.
+class Screen {
+ public:
+  // Waits for the queue. Points that are not on the device are streamed through it, and checked.
+  static absl::StatusOr<Screen> Build(CommandQueue& queue, const Points& points,
+                                      const ScreenFormat& format, const Frame& frame);
+
+  // A fine screen, changed to rule out the points that have at least `k` earlier copies as well.
+  absl::StatusOr<Screen> WithoutSurplus(CommandQueue& queue, const Copies& copies, int64_t k) const;
+
+  const Tolerance& tolerance() const { return tolerance_; }
+  size_t bytes() const { return encoded_.size() + offsets_.size(); }
+
+  // The buffers for `count` queries with lists of `capacity`.
+  absl::StatusOr<Pass> AllocatePass(CommandQueue& queue, int64_t count, int64_t capacity) const;
+  absl::Status EncodeQueries(CommandQueue& queue, const SearchTask& task, const Pass& pass) const;
+
+  // Adds to the pass's lists, of `capacity` each, the positions in [begin, end) that pass.
+  absl::Status Sweep(CommandQueue& queue, const Pass& pass, int64_t begin, int64_t end,
+                     int64_t capacity) const;
+
+ private:
+  Screen(const Space& space, const ScreenFormat& format) : space_(space), format_(format) {}
+  Program EncodeProgram(const Rows& rows) const;
+  // Encodes `rows`: all `count` points, or with `first` a piece of them that starts at that row.
+  absl::Status EncodePoints(CommandQueue& queue, const Rows& rows, std::optional<int64_t> first,
+                            int64_t count, const Buffer& largest_shift) const;
+
+  Space space_;
+  ScreenFormat format_;
+  Tolerance tolerance_;
+  Buffer centre_;
+  Buffer encoded_;
+  Buffer offsets_;
+};
+
+}  // namespace clserve::knn

@@ -1,0 +1,281 @@
+#include "server/ops/knn/choice.h"
+
+#include <algorithm>
+#include <atomic>
+#include <optional>
+#include <utility>
+
+#include "server/base/mutex.h"
+#include "server/ops/knn/brute_force/plan.h"
+#include "server/ops/knn/search_some.h"
+#include "server/ops/knn/tree/walk.h"
+#include "server/ops/knn/workload.h"
+#include "server/values/device_cache.h"
+
+namespace clserve::knn {
+namespace {
+
+// With more dimensions than this, a tree is seldom of use.
+constexpr int64_t kMaxPlannedDims = 16;
+// A measurement may take this share of the search that it is made for.
+constexpr double kMeasuringShare = 0.05;
+constexpr int64_t kMaxProbedK = 256;
+// Hardly any query makes this many times the mean number of visits.
+constexpr double kWidestSpread = 16;
+
+using TreePtr = std::shared_ptr<const MeasuredTree>;
+
+// As many as take a tile's time, but enough to fill the device several times.
+int64_t QueriesPerTile(const Workload& work, double visits) {
+  const int64_t filling = work.facts.compute_units * (work.facts.is_cpu ? 4 : 128);
+  return std::max(filling, static_cast<int64_t>(work.m * kTileSeconds / work.Walk(visits)));
+}
+
+// Searches with a tree if the options say so or it is predicted to be faster, else by brute force.
+// The two kinds below differ in when they build a tree, and where they keep it.
+class TreeOrBruteForce : public Searcher {
+ public:
+  TreeOrBruteForce(const IndexOptions& options, SearcherUse use)
+      : options_(options), brute_force_(MakeBruteForce(use)) {}
+
+  absl::Status Build(CommandQueue& queue, const Points& points) override {
+    for (const int64_t m : {kLargeBatch, int64_t{1}}) {
+      const Workload work{queue.facts(), points.space(), points.count(), m,
+                          std::min(Pruning::kMeasuredK, points.count())};
+      ASSIGN_OR_RETURN(const TreePtr tree, TreeFor(queue, points, work));
+      if (tree == nullptr || !PrefersTree(work, tree->pruning.Visits(work.n, work.k))) {
+        RETURN_IF_ERROR(brute_force_->Build(queue, points));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Attempt> Begin(CommandQueue& queue, const Points& points,
+                                const SearchTask& task) override {
+    const Workload work{queue.facts(), points.space(), points.count(), task.queries.count, task.k};
+    ASSIGN_OR_RETURN(const TreePtr tree, TreeFor(queue, points, work));
+    if (tree == nullptr) return brute_force_->Begin(queue, points, task);
+    ASSIGN_OR_RETURN(const double visits, ExpectedVisits(queue, *tree, task, work));
+    if (!PrefersTree(work, visits)) return brute_force_->Begin(queue, points, task);
+
+    // Tiles are sized for the expected visits. Where queries far harder than that could hold the
+    // device for long, they stop early and walk again in smaller tiles.
+    const int64_t budget = work.Budget();
+    const auto unusual = work.LeastBudget() + static_cast<int64_t>(kWidestSpread * visits);
+    const bool stops_early = work.Walk(budget) > kWidestSpread * kTileSeconds && unusual < budget;
+    ASSIGN_OR_RETURN(const QueuedWalk walk,
+                     WalkTree(queue, tree->tree, task,
+                              {stops_early ? unusual : budget, QueriesPerTile(work, visits)}));
+    const Attempt attempt{
+        Algorithm::kKdTree, [=, this, &queue, &points, &task]() -> absl::StatusOr<bool> {
+          ASSIGN_OR_RETURN(GivenUp given_up, walk.Wait(queue));
+          last_walk_surprised_ = given_up.count > work.m / kWidestSpread;
+          if (given_up.count == 0) return false;
+          if (stops_early) {
+            ASSIGN_OR_RETURN(const QueuedWalk again,
+                             WalkTree(queue, tree->tree, task,
+                                      {budget, QueriesPerTile(work, budget), given_up}));
+            ASSIGN_OR_RETURN(given_up, again.Wait(queue));
+          }
+          RETURN_IF_ERROR(Rescue(queue, points, task, given_up));
+          return true;
+        }};
+    if (visits * kWidestSpread < budget) return attempt;
+    // Some query will probably give up, so the caller should not build on the results yet.
+    RETURN_IF_ERROR(attempt.Complete().status());
+    return Attempt{Algorithm::kKdTree};
+  }
+
+  size_t HeldBytes() const override { return brute_force_->HeldBytes(); }
+
+ protected:
+  // The tree, unless there is none and building one would not pay.
+  virtual absl::StatusOr<TreePtr> TreeFor(CommandQueue& queue, const Points& points,
+                                          const Workload& work) = 0;
+  // What brute force would cost this search.
+  virtual double BruteForceCost(const Workload& work) const = 0;
+
+  const IndexOptions& options() const { return options_; }
+  bool is_forced() const { return options_.algorithm == Algorithm::kKdTree; }
+
+  // Whether a tree would take less than `to_beat`, if that can be told without seeing the points.
+  // Otherwise it depends on how many dimensions they really fill.
+  static std::optional<bool> SurelyBeats(const Workload& work, double to_beat) {
+    if (work.Walk(Pruning::OfNormalData(work.facts, work.space.d)) < to_beat) return true;
+    if (work.Walk(Pruning::OfNormalData(work.facts, 1)) >= to_beat) return false;
+    return std::nullopt;
+  }
+
+  static absl::StatusOr<Pruning> PruningOfSample(CommandQueue& queue, const Points& points,
+                                                 const Workload& work) {
+    ASSIGN_OR_RETURN(const Rows some, points.Sample(queue, work.Sample().n));
+    ASSIGN_OR_RETURN(const MeasuredTree measured, BuildAndMeasure(queue, some, {}, true));
+    return measured.pruning;
+  }
+
+  // The memory that a tree needs beyond the search's plan, or nothing if it may not have that much.
+  std::optional<size_t> UnplannedBytes(const Points& points, const Workload& work) const {
+    if (!points.on_device()) return std::nullopt;
+    if (PlansTree(work.space, options_)) return 0;
+    const size_t bytes =
+        work.n * TreePeakBytes(work.facts, work.space, options_, points.on_device()->type);
+    if (bytes > std::min(work.facts.max_buffer_bytes, work.facts.budget_bytes / 8)) return {};
+    return bytes;
+  }
+
+  // Adds `bytes` to the search's reservation under `key`, if there is room to spare.
+  static bool Claim(CommandQueue& queue, const void* key, size_t bytes) {
+    return bytes == 0 ||
+           (bytes <= queue.SpareBytes(EvictionRank::kOptional) && queue.TryHold(key, bytes));
+  }
+
+ private:
+  bool PrefersTree(const Workload& work, double visits) const {
+    return is_forced() || work.Walk(visits) < BruteForceCost(work);
+  }
+
+  // Queries may be unlike the points, or have a limit, so a long search tries some of its own. It
+  // need not if the tree wins by far, and the last search agreed.
+  absl::StatusOr<double> ExpectedVisits(CommandQueue& queue, const MeasuredTree& tree,
+                                        const SearchTask& task, const Workload& work) const {
+    const double visits = tree.pruning.Visits(work.n, work.k);
+    const double brute_force = BruteForceCost(work);
+    if (!last_walk_surprised_ && work.Walk(kWidestSpread * visits) < brute_force) return visits;
+    const double seconds = std::min(work.Walk(visits), brute_force);
+    const int64_t budget = work.Budget();
+    const double probing = work.Probe().Walk(std::min<double>(visits, budget));
+    if (work.k > kMaxProbedK || probing > kMeasuringShare * seconds) return visits;
+    return ProbeVisits(queue, tree.tree, task.queries, work, task.limit, budget);
+  }
+
+  // Finishes the queries that gave up. Each counts as rescanned once, whatever brute force needs.
+  absl::Status Rescue(CommandQueue& queue, const Points& points, const SearchTask& task,
+                      const GivenUp& given_up) {
+    *task.rescanned += given_up.count;
+    int64_t counted_already = 0;
+    return SearchSome(queue, task, given_up.which, given_up.count, [&](SearchTask& some) {
+      some.rescanned = &counted_already;
+      return brute_force_->Search(queue, points, some);
+    });
+  }
+
+  const IndexOptions options_;
+  const std::unique_ptr<Searcher> brute_force_;
+  // Whether many queries of the last walk gave up. Before the first, nothing is known.
+  std::atomic<bool> last_walk_surprised_ = true;
+};
+
+// For points that many searches use, which repay whatever is built.
+class ReusedChoice final : public TreeOrBruteForce {
+ public:
+  using TreeOrBruteForce::TreeOrBruteForce;
+
+  size_t HeldBytes() const override { return TreeOrBruteForce::HeldBytes() + tree_.bytes(); }
+
+ private:
+  double BruteForceCost(const Workload& work) const override { return work.BruteForce(true); }
+
+  absl::StatusOr<TreePtr> TreeFor(CommandQueue& queue, const Points& points,
+                                  const Workload& work) override {
+    if (TreePtr tree = tree_.Find()) {
+      return PlansTree(work.space, options()) || queue.TryHold(&tree_, tree->bytes()) ? tree
+                                                                                      : nullptr;
+    }
+    const std::optional<size_t> unplanned = UnplannedBytes(points, work);
+    if (!unplanned) return nullptr;
+    ASSIGN_OR_RETURN(const bool pays, is_forced() ? true : BuildingPays(queue, points, work));
+    if (!pays || !Claim(queue, &tree_, *unplanned)) return nullptr;
+    return tree_.GetOrBuild(
+        queue, [&] { return BuildAndMeasure(queue, *points.on_device(), options(), false); });
+  }
+
+  absl::StatusOr<bool> BuildingPays(CommandQueue& queue, const Points& points,
+                                    const Workload& work) {
+    const double to_beat = BruteForceCost(work);
+    if (const std::optional<bool> beats = SurelyBeats(work, to_beat)) return *beats;
+    const MutexLock lock(sampling_);
+    if (!sampled_) {
+      ASSIGN_OR_RETURN(sampled_, PruningOfSample(queue, points, work));
+    }
+    // The prediction is rough, and an index can afford to find out.
+    return work.Walk(*sampled_) < 1.5 * to_beat;
+  }
+
+  DeviceCache<MeasuredTree> tree_;
+  Mutex sampling_;
+  std::optional<Pruning> sampled_ ABSL_GUARDED_BY(sampling_);
+};
+
+// For points that one search uses, on one queue. Its first task must repay all that is built.
+class OneOffChoice final : public TreeOrBruteForce {
+ public:
+  using TreeOrBruteForce::TreeOrBruteForce;
+
+ private:
+  double BruteForceCost(const Workload& work) const override { return work.BruteForce(false); }
+
+  absl::StatusOr<TreePtr> TreeFor(CommandQueue& queue, const Points& points,
+                                  const Workload& work) override {
+    if (tree_ != nullptr) return tree_;
+    const std::optional<size_t> unplanned = UnplannedBytes(points, work);
+    if (!unplanned) return nullptr;
+    ASSIGN_OR_RETURN(const bool pays, is_forced() ? true : BuildingPays(queue, points, work));
+    // A search has one such tree at a time, so its queue can stand for them all.
+    if (!pays || !Claim(queue, &queue, *unplanned)) return nullptr;
+    // The guess that called for the tree will do, and nothing need wait for a measurement.
+    ASSIGN_OR_RETURN(Tree tree, BuildTree(queue, *points.on_device(), options()));
+    const Pruning guess = sampled_.value_or(Pruning::OfNormalData(work.facts, work.space.d));
+    return tree_ = std::make_shared<const MeasuredTree>(MeasuredTree{std::move(tree), guess});
+  }
+
+  absl::StatusOr<bool> BuildingPays(CommandQueue& queue, const Points& points,
+                                    const Workload& work) {
+    const double brute_force = BruteForceCost(work);
+    const double to_beat = brute_force - work.Build();
+    if (const std::optional<bool> beats = SurelyBeats(work, to_beat)) return *beats;
+    if (!sampled_) {
+      const Workload sample = work.Sample();
+      const double sampling = sample.Build() + sample.Probe().Walk(sample.n);
+      if (sampling > 2 * kMeasuringShare * brute_force) return false;
+      ASSIGN_OR_RETURN(sampled_, PruningOfSample(queue, points, work));
+    }
+    return work.Walk(*sampled_) < to_beat;
+  }
+
+  TreePtr tree_;
+  std::optional<Pruning> sampled_;
+};
+
+}  // namespace
+
+std::unique_ptr<Searcher> MakeSearcher(const Space& space, const IndexOptions& options,
+                                       SearcherUse use) {
+  if (!AllowsTree(space, options)) return MakeBruteForce(use);
+  if (use.reused) return std::make_unique<ReusedChoice>(options, use);
+  return std::make_unique<OneOffChoice>(options, use);
+}
+
+bool AllowsTree(const Space& space, const IndexOptions& options) {
+  return options.algorithm != Algorithm::kBruteForce && space.rule().of_differences;
+}
+
+bool PlansTree(const Space& space, const IndexOptions& options) {
+  return AllowsTree(space, options) &&
+         (options.algorithm == Algorithm::kKdTree || space.d <= kMaxPlannedDims);
+}
+
+size_t TreePeakBytes(const DeviceFacts& facts, const Space& space, const IndexOptions& options,
+                     DataType held) {
+  return TreeBytesPerPoint(facts, space, options) + (held == space.type ? 0 : space.row_bytes());
+}
+
+double SearcherSeconds(const DeviceFacts& facts, const Space& space, const IndexOptions& options,
+                       int64_t n, int64_t m, int64_t k, bool built) {
+  const Workload work = {facts, space, n, m, k};
+  const double brute_force = work.BruteForce(built);
+  if (!PlansTree(space, options)) return brute_force;
+  const double build = built ? 0 : work.Build();
+  return build + std::min(brute_force, work.Walk(Pruning::OfNormalData(facts, space.d)));
+}
+
+}  // namespace clserve::knn

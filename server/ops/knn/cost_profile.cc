@@ -1,0 +1,109 @@
+// The constants were measured on an H100 and on a Zen 3 core. A CPU is scaled by its cores. Another
+// GPU is scaled by its compute units, and corrected by the rates that it reached when it was
+// opened.
+#include "server/ops/knn/cost_profile.h"
+
+#include <algorithm>
+
+namespace clserve::knn {
+namespace {
+
+constexpr double kH100Units = 132;
+// For each compute unit of an H100.
+constexpr DeviceRates kH100UnitRates = {
+    .float32_fmas = 230e9, .float64_fmas = 115e9, .copied_bytes = 17e9};
+// A measurement of a few milliseconds is no better than this, so a smaller difference is ignored.
+constexpr double kMeasuringError = 1.5;
+
+// How many times longer one of a GPU's compute units takes than an H100's.
+struct Slowdown {
+  Slowdown(const DeviceFacts& facts, const Space& space) {
+    const auto of = [&](double DeviceRates::*rate) {
+      if (facts.rates.*rate == 0) return 1.0;
+      const double ratio = kH100UnitRates.*rate * facts.compute_units / facts.rates.*rate;
+      return std::max(ratio, 1 / ratio) < kMeasuringError ? 1.0 : ratio;
+    };
+    common = of(&DeviceRates::float32_fmas);
+    memory = of(&DeviceRates::copied_bytes);
+    // Arithmetic is only about a quarter of what an H100 does to measure a point.
+    const double arithmetic = space.type == DataType::kFloat64 ? of(&DeviceRates::float64_fmas) : 0;
+    measuring = std::max(common, arithmetic / 4);
+  }
+
+  // At most instructions, at reading memory, and at the exact rule in the search type.
+  double common;
+  double memory;
+  double measuring;
+};
+
+}  // namespace
+
+BruteForceCosts BruteForceCostsOf(const DeviceFacts& facts, const Space& space) {
+  if (facts.is_cpu) {
+    const double ns = 1e-9 / facts.compute_units;
+    return {.launch = 20e-6,
+            .pair = 0.08 * ns,
+            .pair_step = (facts.tensor_cores == TensorCores::kNone ? 0.021 : 10) * ns,
+            .byte = 0.1 * ns,
+            .listed = 20 * ns,
+            .part = 150 * ns,
+            .candidate = 8 * ns,
+            .cached_byte = 0.02 * ns,
+            .uncached_byte = 0.12 * ns,
+            .sorted = 2 * ns,
+            .encoded_coordinate = 1.5 * ns,
+            .batch_point = 3.5 * ns,
+            .batch_coordinate = 0.45 * ns,
+            .batch_place = 3.4 * ns};
+  }
+  const Slowdown slow(facts, space);
+  const double ps = 1e-12 * kH100Units / facts.compute_units;
+  // A step is one multiplication without tensor cores, and takes about as long as theirs of 32
+  // bytes.
+  return {.launch = 10e-6,
+          .pair = 0.08 * ps * slow.common,
+          .pair_step = 0.062 * ps * slow.common,
+          .byte = 0.37 * ps * slow.memory,
+          .listed = 25 * ps * slow.common,
+          .part = 2500 * ps * slow.common,
+          .candidate = 25 * ps * slow.common,
+          .cached_byte = 0.1 * ps * slow.measuring,
+          .uncached_byte = 0.35 * ps * slow.memory,
+          .sorted = 4 * ps * slow.common,
+          .encoded_coordinate = 4 * ps * slow.measuring};
+}
+
+TreeCosts TreeCostsOf(const DeviceFacts& facts, const Space& space) {
+  if (facts.is_cpu) {
+    // A lone query finds little in the cache, and has one core to read it with.
+    return {.search_launches = 60e-6,
+            .build_launches = 200e-6,
+            .level_launches = 20e-6,
+            .lone_visit = {0.6e-9, 40e-12},
+            .lone_neighbour = 40e-9,
+            .visit = {1.3e-9, 18e-12},
+            .neighbour = 50e-9,
+            .query = 200e-9,
+            .key = 7e-9,
+            .placing = {0, 1.6e-9}};
+  }
+  const Slowdown slow(facts, space);
+  return {.search_launches = 30e-6,
+          .build_launches = 110e-6,
+          .level_launches = 65e-6,
+          .lone_visit = {3.6e-9, 0.19e-9},
+          .lone_neighbour = 140e-9,
+          .visit = {87e-12 * slow.common, 13e-12 * slow.measuring},
+          .neighbour = 2.9e-9 * slow.common,
+          .query = 260e-9 * slow.common,
+          .key = 6.5e-9 * slow.common,
+          .placing = {0, 0.5e-9 * slow.memory}};
+}
+
+HostCosts HostCostsOf(const DeviceFacts& facts) {
+  if (facts.is_cpu)
+    return {.fetch = 100e-6, .fetched_row = {60e-9, 0.2e-9}, .streamed_byte = 0.2e-9};
+  return {.fetch = 80e-6, .fetched_row = {10e-9, 0.03e-9}, .streamed_byte = 0.1e-9};
+}
+
+}  // namespace clserve::knn

@@ -1,0 +1,74 @@
+// Every constant that k-NN predicts times from. The predictions choose between algorithms and
+// plans, and never change an answer.
+#pragma once
+
+#include "server/opencl/device_facts.h"
+#include "server/ops/knn/space.h"
+
+namespace clserve::knn {
+
+// Seconds for one of each thing, on the whole device.
+struct BruteForceCosts {
+  double launch;
+  // In the screen: a pair of a query and a point, one step of their product, a byte read from
+  // memory, and listing a candidate.
+  double pair;
+  double pair_step;
+  double byte;
+  double listed;
+  // In the selection: starting a part, taking a candidate, a byte of its row from a cache or from
+  // memory, and one level of sorting or merging for one neighbour.
+  double part;
+  double candidate;
+  double cached_byte;
+  double uncached_byte;
+  double sorted;
+  double encoded_coordinate;
+  // For a whole batch of queries, on a CPU: taking a point, each of its coordinates, and passing it
+  // by one place of the best so far.
+  double batch_point = 0;
+  double batch_coordinate = 0;
+  double batch_place = 0;
+};
+
+// Seconds for each point or visit, and more for each of its bytes.
+struct RowCost {
+  double Of(size_t row_bytes) const { return each + per_byte * static_cast<double>(row_bytes); }
+
+  double each;
+  double per_byte;
+};
+
+struct TreeCosts {
+  // The launches of a search, of any build, and of each level whose nodes are large.
+  double search_launches;
+  double build_launches;
+  double level_launches;
+  // For a query that has the device to itself: a visit, and keeping each of the k best.
+  RowCost lone_visit;
+  double lone_neighbour;
+  // The rest is in seconds of one busy compute unit.
+  RowCost visit;
+  double neighbour;
+  // Starting a wide walk.
+  double query;
+  // Dividing a point at one level, and all else that a build does with it.
+  double key;
+  RowCost placing;
+};
+
+// Seconds to bring rows that are not on the device to it.
+struct HostCosts {
+  // The waits for one list of rows, and each row in it.
+  double fetch;
+  RowCost fetched_row;
+  // A byte of consecutive rows.
+  double streamed_byte;
+};
+
+// These are for the search type of `space`.
+BruteForceCosts BruteForceCostsOf(const DeviceFacts& facts, const Space& space);
+TreeCosts TreeCostsOf(const DeviceFacts& facts, const Space& space);
+HostCosts HostCostsOf(const DeviceFacts& facts);
+
+}  // namespace clserve::knn

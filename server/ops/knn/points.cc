@@ -1,0 +1,52 @@
+#include "server/ops/knn/points.h"
+
+#include "kernels/knn/shuffle.h"
+#include "server/ops/primitives/gather.h"
+
+namespace clserve::knn {
+
+absl::StatusOr<Rows> Points::Sample(CommandQueue& queue, int64_t count) const {
+  const auto all = static_cast<uint32_t>(count_);
+  if (stored_) {
+    std::vector<uint32_t> rows(count);
+    for (uint32_t i = 0; i < count; ++i) rows[i] = ShuffledRow(i % all, all);
+    ASSIGN_OR_RETURN(const Buffer given, FetchRows(queue, *stored_->matrix, stored_->first, rows));
+    // The rows may not have been checked yet, and a copy of queries has no bad values.
+    return Preparer::ForQueries(space_, stored_->given()).Prepare(queue, given, 0, count);
+  }
+  ASSIGN_OR_RETURN(Buffer sample, queue.Allocate(count * space_.row_bytes()));
+  const uint64_t elements = count * space_.d;
+  RETURN_IF_ERROR(queue.Launch(on_device_->MakeProgram("knn/sample.cl"), "SampleRows",
+                               ElementGrid(queue.facts(), elements), on_device_->values, all,
+                               static_cast<uint32_t>(space_.d), sample, elements));
+  return Rows(space_, count, std::move(sample));
+}
+
+absl::Status Points::ForEachPiece(CommandQueue& queue, Visit visit) const {
+  if (stored_) {
+    for (PieceReader reader(queue, *stored_, piece_rows_); !reader.done();) {
+      const int64_t first = reader.next_row();
+      ASSIGN_OR_RETURN(const Rows piece, reader.Next());
+      RETURN_IF_ERROR(visit(first, piece, [&] { return reader.Prefetch(); }));
+      RETURN_IF_ERROR(reader.Prefetch());
+    }
+    return absl::OkStatus();
+  }
+  for (int64_t first = 0; first < count_; first += piece_rows_) {
+    if (first > 0) RETURN_IF_ERROR(queue.EndTile());
+    Rows piece = *on_device_;
+    piece.count = std::min(piece_rows_, count_ - first);
+    ASSIGN_OR_RETURN(piece.values, queue.Allocate(piece.bytes()));
+    RETURN_IF_ERROR(
+        queue.Copy(on_device_->values, first * piece.row_bytes(), piece.values, 0, piece.bytes()));
+    RETURN_IF_ERROR(visit(first, piece, [] { return absl::OkStatus(); }));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Rows> InSearchType(CommandQueue& queue, const Rows& rows) {
+  if (rows.type == rows.space.type) return rows;
+  return Preparer::ForQueries(rows.space, rows.type).Prepare(queue, rows.values, 0, rows.count);
+}
+
+}  // namespace clserve::knn

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "server/ops/knn/stored_rows.h"
+
+namespace clserve::knn {
+
+// The points that a Searcher is asked about, for the length of one search. Their rows are on the
+// device, or else are fetched or streamed from where they are stored.
+class Points {
+ public:
+  // A visit gets a piece's first row and its rows. It calls `prefetch` once it has queued its work,
+  // if it is going to wait for that.
+  using Visit = absl::FunctionRef<absl::Status(int64_t first, const Rows& piece,
+                                               absl::FunctionRef<absl::Status()> prefetch)>;
+
+  // `piece_rows` is as many as may be streamed at once; by default, all.
+  explicit Points(Rows rows, std::optional<int64_t> piece_rows = {})
+      : space_(rows.space),
+        count_(rows.count),
+        piece_rows_(piece_rows.value_or(rows.count)),
+        on_device_(std::move(rows)) {}
+  Points(const StoredRows& rows, int64_t piece_rows)
+      : space_(rows.space), count_(rows.count), piece_rows_(piece_rows), stored_(rows) {}
+
+  const Space& space() const { return space_; }
+  int64_t count() const { return count_; }
+  int64_t piece_rows() const { return piece_rows_; }
+
+  // Exactly one of these is set.
+  const std::optional<Rows>& on_device() const { return on_device_; }
+  const std::optional<StoredRows>& stored() const { return stored_; }
+
+  // A copy in the search type of `count` rows from all over, the same at every call. None comes
+  // twice before all have.
+  absl::StatusOr<Rows> Sample(CommandQueue& queue, int64_t count) const;
+
+  // Waits for such a sample.
+  template <typename Real>
+  absl::StatusOr<std::vector<Real>> ReadSample(CommandQueue& queue, int64_t count) const {
+    ASSIGN_OR_RETURN(const Rows sample, Sample(queue, count));
+    return queue.Fetch<Real>(sample.values, count * space_.d);
+  }
+
+  // Visits all the rows in order, each piece in a buffer of its own, and fails on a bad one.
+  absl::Status ForEachPiece(CommandQueue& queue, Visit visit) const;
+
+ private:
+  Space space_;
+  int64_t count_;
+  int64_t piece_rows_;
+  std::optional<Rows> on_device_;
+  std::optional<StoredRows> stored_;
+};
+
+// `rows` themselves if they are in the search type, and otherwise a copy that is.
+absl::StatusOr<Rows> InSearchType(CommandQueue& queue, const Rows& rows);
+
+}  // namespace clserve::knn

@@ -1,0 +1,96 @@
+#include "server/ops/knn/search_plan.h"
+
+#include "server/ops/knn/brute_force/brute_force.h"
+#include "server/ops/knn/choice.h"
+#include "server/ops/knn/segments/segment.h"
+#include "server/ops/knn/shares.h"
+#include "server/ops/knn/tree/walk.h"
+
+namespace clserve::knn {
+namespace {
+
+constexpr int64_t kMaxPageQueries = int64_t{1} << 22;
+// Results this small go to host memory at once, within the wait that a search needs anyway.
+constexpr size_t kEagerResultBytes = 64 * kKiB;
+// A scan for more neighbours than this may have to take the points in pieces.
+constexpr int64_t kMaxUnmergedK = 512;
+
+// What each query of a page takes on the device.
+size_t BytesPerQuery(const DeviceFacts& facts, const SearchSpec& spec, const Placement& placement) {
+  const Space& space = spec.space;
+  const size_t given = space.d * SizeOf(spec.query_type) * (spec.query_columns.empty() ? 1 : 2);
+  const size_t exact = space.MayHaveResiduals(spec.query_type) ? space.d * kExactValueBytes : 0;
+  const int64_t found = std::min(spec.k, placement.largest_source());
+  // A scan in pieces holds the neighbours in a piece, and the best before and after it.
+  const bool may_scan_in_pieces = placement.has_optional_rows() || found > kMaxUnmergedK;
+  const size_t of_source =
+      found * (space.real_bytes() + sizeof(uint32_t)) * (may_scan_in_pieces ? 4 : 1);
+  const size_t best =
+      spec.k * (space.real_bytes() + sizeof(int64_t)) * (placement.is_one_source() ? 1 : 2);
+  const size_t walk = AllowsTree(space, spec.options) ? WalkBytesPerQuery(facts, space, found) : 0;
+  // Limits, and the numbers of unfinished queries.
+  const size_t bookkeeping = 4 * space.real_bytes() + 2 * sizeof(uint32_t);
+  return given + space.row_bytes() + exact + of_source + best + walk + bookkeeping;
+}
+
+// Scratch memory has its share of the budget, but a small search cannot use all of that.
+size_t ScratchNeed(const DeviceFacts& facts, const Space& space, int64_t points, int64_t queries,
+                   size_t per_query) {
+  // A query's list and its two sets of runs hold each point at most once and twice. Building a
+  // screen and trying a tree search a sample, with as many as a few hundred queries.
+  const double lists =
+      static_cast<double>(points) * (sizeof(uint32_t) + 4 * space.neighbour_bytes());
+  const double sample = std::min<double>(points, 2048 + points / 32.0);
+  const double bound = (queries + 1.0) * (lists + 4.0 * per_query + sizeof(double) * 16) +
+                       (1024 + 4 * sample) * (space.row_bytes() + 64.0);
+  return static_cast<size_t>(std::min<double>(bound, AllScratchBytes(facts)));
+}
+
+}  // namespace
+
+absl::StatusOr<SearchPlan> SearchPlan::Make(const DeviceFacts& facts,
+                                            std::span<const SegmentPtr> segments,
+                                            const SearchSpec& spec, int64_t queries) {
+  SearchPlan plan{Placement(facts, segments, ResidentBytes(facts))};
+  RETURN_IF_ERROR(plan.placement.CheckRowsFit(facts));
+  const auto refuse = [&] {
+    return absl::ResourceExhaustedError(absl::StrCat(
+        "k is ", spec.k, ", and one query with its neighbours does not fit the ",
+        FormatBytes(facts.budget_bytes), " of ", facts.id, "; lower k or raise --device-memory"));
+  };
+  if (spec.k > INT32_MAX || spec.k * sizeof(int64_t) > facts.max_buffer_bytes) return refuse();
+
+  size_t per_query = BytesPerQuery(facts, spec, plan.placement);
+  if (per_query > PageBytes(facts)) {
+    // One query takes room from the points, which are then streamed. Searching it again needs more
+    // than scratch memory has, and streaming may add a copy of its best neighbours.
+    per_query += per_query / 2;
+    if (per_query > PageBytes(facts) + ResidentBytes(facts)) return refuse();
+    plan.placement =
+        Placement(facts, segments, PageBytes(facts) + ResidentBytes(facts) - per_query);
+  }
+  const auto most = std::clamp<int64_t>(PageBytes(facts) / per_query, 1, kMaxPageQueries);
+  const int64_t pages = std::max<int64_t>(CeilDiv(queries, most), 1);
+  plan.page_queries = std::max<int64_t>(CeilDiv(queries, pages), 1);
+  plan.device_bytes =
+      plan.page_queries * per_query +
+      ScratchNeed(facts, spec.space, plan.placement.largest_source(), plan.page_queries, per_query);
+
+  // A page has room for its own results.
+  const size_t index_bytes = queries * spec.k * sizeof(int64_t);
+  const size_t result_bytes = index_bytes + queries * spec.k * spec.space.real_bytes();
+  plan.results_on_device = index_bytes > kEagerResultBytes &&
+                           index_bytes <= facts.max_buffer_bytes &&
+                           (pages == 1 || result_bytes <= plan.placement.spare_bytes());
+  if (!plan.results_on_device) plan.host_bytes = result_bytes;
+  if (plan.results_on_device && pages > 1) plan.device_bytes += result_bytes;
+  return plan;
+}
+
+MemoryNeed SearchPlan::Need() const {
+  MemoryNeed need{.device_bytes = device_bytes, .host_bytes = host_bytes};
+  placement.AddTo(need);
+  return need;
+}
+
+}  // namespace clserve::knn

@@ -1,0 +1,56 @@
+// How a device divides a segment, and the memory that each row then takes.
+#pragma once
+
+#include "server/opencl/device_facts.h"
+#include "server/ops/knn/space.h"
+
+namespace clserve::knn {
+
+// How long a segment is searched for.
+enum class Lifetime {
+  kIndex,
+  // One search, of one page of queries or of several.
+  kOnePage,
+  kSeveralPages,
+};
+
+// All that is known of a segment without its data.
+struct SegmentSpec {
+  Space space;
+  DataType given = DataType::kFloat32;
+  int64_t count = 0;
+  bool has_ids = false;
+  // They have a leaf size rather than a depth, which says what a tree takes for each point.
+  IndexOptions options;
+  Lifetime lifetime = Lifetime::kIndex;
+};
+
+// A segment is cut into equal partitions, each of which a device holds or streams as a whole. This
+// depends only on the segment and the device's facts.
+struct SegmentLayout {
+  SegmentLayout(const DeviceFacts& facts, const SegmentSpec& spec);
+
+  // What a search must reserve for a partition of `rows` to be on the device.
+  size_t PlannedBytes(int64_t rows) const;
+
+  // 0 if not even one row fits a buffer.
+  int64_t partition_rows = 0;
+  // How many rows are streamed at once, and the memory that this takes.
+  int64_t piece_rows = 0;
+  size_t stream_bytes = 0;
+  // Whether the segment is small enough to be one piece, so that it never needs streaming's memory
+  // beside its own.
+  bool is_one_piece = false;
+
+  // Whether the full rows can stay off the device, so that they take only spare room. A tree's
+  // cannot, since it is built from them, and a small segment's are not worth the trouble.
+  bool rows_are_optional = false;
+  bool plans_second_screen = false;
+  // For each point: its full row, and the rest of what is planned for it.
+  size_t row_bytes = 0;
+  size_t structure_bytes = 0;
+  // What is planned for each partition whatever its size.
+  size_t fixed_bytes = 0;
+};
+
+}  // namespace clserve::knn

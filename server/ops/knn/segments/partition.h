@@ -1,0 +1,73 @@
+#pragma once
+
+#include <atomic>
+
+#include "server/base/clock.h"
+#include "server/ops/knn/searcher.h"
+#include "server/ops/knn/segments/layout.h"
+#include "server/values/device_cache.h"
+
+namespace clserve::knn {
+
+// A copy of `count` ids from `first` on, or the buffer of `ids` itself if that is all of them.
+absl::StatusOr<Buffer> IdsOnDevice(CommandQueue& queue, Value& ids, int64_t first, int64_t count);
+
+// Consecutive rows of a segment, and what one device holds of them. The device may evict any of
+// that between searches, and it is made again when it is next needed. Thread-safe.
+class Partition {
+ public:
+  // What a search needs, which stays on the device while this lives.
+  struct Hold {
+    Points points;
+    // Null without ids.
+    Buffer ids;
+    std::array<std::shared_ptr<const void>, 2> cached;
+  };
+
+  // `ids` may be null.
+  Partition(const StoredRows& rows, Value* ids, const SegmentSpec& spec,
+            const SegmentLayout& layout);
+
+  int64_t first() const { return stored_.first; }
+  int64_t count() const { return stored_.count; }
+  Searcher& searcher() const { return *searcher_; }
+
+  // Whether optional rows may go to the device, and the room to leave there if they do.
+  struct RowAllowance {
+    bool allowed = false;
+    size_t bytes_to_leave = 0;
+  };
+
+  // Rows that go to the device are checked. Others are checked when a screen is built of them.
+  absl::StatusOr<Hold> Acquire(CommandQueue& queue, RowAllowance allowance);
+
+  // What the device has now.
+  bool HasRowsOn(const Device& device) const;
+  size_t HeldBytesOn(const Device& device) const;
+
+ private:
+  struct Ids {
+    size_t bytes() const { return buffer.size(); }
+
+    Buffer buffer;
+  };
+
+  // Whether the segment's own value is what the device searches, so that no copy is made of it.
+  bool SearchesValueItself() const;
+  size_t row_bytes() const { return count() * layout_.row_bytes; }
+  // Adds optional rows to the search's reservation, if they are on the device or should go there.
+  bool ClaimRows(CommandQueue& queue, size_t bytes_to_leave);
+  absl::StatusOr<Rows> LoadRows(CommandQueue& queue, std::shared_ptr<const void>& cached);
+
+  const StoredRows stored_;
+  Value* const stored_ids_;
+  const SegmentLayout layout_;
+  const std::unique_ptr<Searcher> searcher_;
+  DeviceCache<Rows> rows_;
+  DeviceCache<Ids> ids_;
+  std::atomic<bool> value_is_checked_ = false;
+  // When a search last looked for room for optional rows. Empty before the first.
+  std::atomic<Clock::time_point> sought_room_ = Clock::time_point();
+};
+
+}  // namespace clserve::knn

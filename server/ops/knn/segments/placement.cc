@@ -1,0 +1,150 @@
+#include "server/ops/knn/segments/placement.h"
+
+#include "server/ops/knn/choice.h"
+#include "server/ops/knn/segments/segment.h"
+
+namespace clserve::knn {
+namespace {
+
+// Gives room to one partition after another of the first `limit` rows, until one does not fit.
+// Returns the rows of those that did.
+int64_t TakeRoom(size_t& room, const SegmentLayout& layout, int64_t limit,
+                 absl::FunctionRef<size_t(int64_t rows)> bytes_of) {
+  int64_t taken = 0;
+  while (taken < limit && layout.partition_rows > 0) {
+    const int64_t rows = std::min(layout.partition_rows, limit - taken);
+    if (bytes_of(rows) > room) break;
+    room -= bytes_of(rows);
+    taken += rows;
+  }
+  return taken;
+}
+
+}  // namespace
+
+Placement::Placement(const DeviceFacts& facts, std::span<const SegmentPtr> segments, size_t room)
+    : spare_bytes_(room) {
+  for (const SegmentPtr& segment : segments) {
+    const SegmentSpec& spec = segment->spec();
+    if (spec.count == 0) continue;
+    Placed& placed = placed_.emplace_back(Placed{segment.get(), SegmentLayout(facts, spec)});
+    const size_t before = spare_bytes_;
+    placed.resident_rows = TakeRoom(spare_bytes_, placed.layout, spec.count,
+                                    [&](int64_t rows) { return placed.layout.PlannedBytes(rows); });
+    // Points that one search uses gain nothing from staying, unless they all do.
+    if (spec.lifetime != Lifetime::kIndex && placed.resident_rows < spec.count) {
+      placed.resident_rows = 0;
+      spare_bytes_ = before;
+    }
+    placed.planned_bytes = before - spare_bytes_;
+  }
+  for (Placed& placed : placed_) {
+    const size_t optional = placed.layout.rows_are_optional ? placed.layout.row_bytes : 0;
+    placed.full_rows = TakeRoom(spare_bytes_, placed.layout, placed.resident_rows,
+                                [&](int64_t rows) { return rows * optional; });
+  }
+}
+
+absl::Status Placement::CheckRowsFit(const DeviceFacts& facts) const {
+  for (const Placed& placed : placed_) {
+    if (placed.layout.partition_rows > 0) continue;
+    return absl::ResourceExhaustedError(
+        absl::StrCat("points: a row of ", FormatBytes(placed.layout.row_bytes), " does not fit ",
+                     facts.id, "; raise --device-memory"));
+  }
+  return absl::OkStatus();
+}
+
+void Placement::AddTo(MemoryNeed& need) const {
+  size_t stream_bytes = 0;
+  for (const Placed& placed : placed_) {
+    if (placed.segment->spec().lifetime == Lifetime::kIndex) {
+      need.Share(placed.segment, placed.planned_bytes);
+    } else {
+      need.device_bytes += placed.planned_bytes;
+    }
+    if (placed.layout.is_one_piece && placed.resident_rows > 0) continue;
+    stream_bytes = std::max(stream_bytes, placed.layout.stream_bytes);
+  }
+  need.device_bytes += stream_bytes;
+}
+
+int64_t Placement::streamed_rows() const {
+  int64_t rows = 0;
+  for (const Placed& placed : placed_) rows += placed.segment->spec().count - placed.resident_rows;
+  return rows;
+}
+
+bool Placement::is_one_source() const {
+  return placed_.empty() ||
+         (placed_.size() == 1 && largest_source() == placed_[0].segment->spec().count);
+}
+
+int64_t Placement::largest_source() const {
+  int64_t rows = 0;
+  for (const Placed& placed : placed_) {
+    const int64_t piece = std::min(placed.layout.piece_rows, placed.segment->spec().count);
+    rows = std::max({rows, piece, placed.resident_rows > 0 ? placed.layout.partition_rows : 0});
+  }
+  return rows;
+}
+
+bool Placement::has_optional_rows() const {
+  return std::ranges::any_of(placed_, [](const Placed& placed) {
+    return placed.layout.rows_are_optional && placed.resident_rows > 0;
+  });
+}
+
+size_t Placement::UnbuiltBytes(const Device& device) const {
+  size_t bytes = 0;
+  for (const Placed& placed : placed_) {
+    for (const Partition& partition : placed.segment->PartitionsOn(device, placed.layout)) {
+      const bool is_unbuilt =
+          partition.first() < placed.resident_rows && partition.searcher().HeldBytes() == 0;
+      if (is_unbuilt) bytes += placed.layout.PlannedBytes(partition.count());
+    }
+  }
+  return bytes;
+}
+
+absl::Status Placement::ForEachSource(CommandQueue& queue,
+                                      absl::FunctionRef<absl::Status(const Source&)> visit) const {
+  const auto nothing_to_prefetch = [] { return absl::OkStatus(); };
+  int64_t segment_start = 0;
+  for (const Placed& placed : placed_) {
+    for (Partition& partition : placed.segment->PartitionsOn(queue.device(), placed.layout)) {
+      if (partition.first() >= placed.resident_rows) break;
+      const int64_t first_row = segment_start + partition.first();
+      if (first_row > 0) RETURN_IF_ERROR(queue.EndTile());
+      Partition::RowAllowance allowance{.allowed = partition.first() < placed.full_rows};
+      if (allowance.allowed && !partition.HasRowsOn(queue.device())) {
+        allowance.bytes_to_leave = UnbuiltBytes(queue.device());
+      }
+      ASSIGN_OR_RETURN(const Partition::Hold hold, partition.Acquire(queue, allowance));
+      RETURN_IF_ERROR(visit(
+          {first_row, hold.points, hold.ids, partition.searcher(), false, nothing_to_prefetch}));
+    }
+    RETURN_IF_ERROR(Stream(queue, placed, segment_start + placed.resident_rows, visit));
+    segment_start += placed.segment->spec().count;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Placement::Stream(CommandQueue& queue, const Placed& placed, int64_t first_row,
+                               absl::FunctionRef<absl::Status(const Source&)> visit) const {
+  Segment& segment = *placed.segment;
+  const SegmentSpec& spec = segment.spec();
+  const Points rest(segment.RowsFrom(placed.resident_rows, spec.count - placed.resident_rows),
+                    placed.layout.piece_rows);
+  return rest.ForEachPiece(queue, [&](int64_t first, const Rows& piece, auto prefetch) {
+    Buffer ids;
+    if (segment.ids() != nullptr) {
+      ASSIGN_OR_RETURN(
+          ids, IdsOnDevice(queue, *segment.ids(), placed.resident_rows + first, piece.count));
+    }
+    const std::unique_ptr<Searcher> searcher = MakeSearcher(spec.space, spec.options, {});
+    return visit({first_row + first, Points(piece), ids, *searcher, true, prefetch});
+  });
+}
+
+}  // namespace clserve::knn

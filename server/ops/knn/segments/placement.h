@@ -1,0 +1,79 @@
+// Decides what a device holds of an index. In order of need:
+//
+//   1. What searches stream through, a screen or a tree, for as many partitions as fit. The search
+//      reserves that, and it displaces other indexes and values, least recently used first. The
+//      rows of the remaining partitions are streamed through the device for each search.
+//   2. Full rows, which a screened search reads only for its few candidates. They take the room
+//   that
+//      all indexes together leave spare, and are the first thing to be evicted. Without them,
+//      candidates are fetched from the host.
+#pragma once
+
+#include "absl/container/inlined_vector.h"
+#include "server/opencl/memory_need.h"
+#include "server/ops/knn/searcher.h"
+#include "server/ops/knn/segments/layout.h"
+#include "server/ops/knn/segments/snapshot.h"
+
+namespace clserve::knn {
+
+// Consecutive points of a snapshot that are ready to search: a partition, or a streamed piece.
+struct Source {
+  // Counted over the whole snapshot.
+  int64_t first_row = 0;
+  const Points& points;
+  // Null without ids.
+  Buffer ids;
+  Searcher& searcher;
+  bool is_streamed = false;
+  // To be called once work on these points is queued and before waiting for it. If they are
+  // streamed, the next piece is then copied while that work runs.
+  absl::FunctionRef<absl::Status()> prefetch;
+};
+
+// Depends only on the device's facts and on types and shapes, so a job's plan and its run agree.
+class Placement {
+ public:
+  // `room` is the device memory for the points that stay. The segments must outlive this.
+  Placement(const DeviceFacts& facts, std::span<const SegmentPtr> segments, size_t room);
+
+  // RESOURCE_EXHAUSTED if not even one row fits a buffer.
+  absl::Status CheckRowsFit(const DeviceFacts& facts) const;
+  // Adds the partitions that stay, and the memory for streaming.
+  void AddTo(MemoryNeed& need) const;
+
+  // What is left of the room if every optional row that may be on the device is there.
+  size_t spare_bytes() const { return spare_bytes_; }
+  // How many rows are streamed, and whether all the others are a single source.
+  int64_t streamed_rows() const;
+  bool is_one_source() const;
+  // The most rows in one source, and whether a source may have rows that are not on the device.
+  int64_t largest_source() const;
+  bool has_optional_rows() const;
+
+  // Visits the sources in order of their rows, loading what they need. Fails on a bad point.
+  absl::Status ForEachSource(CommandQueue& queue,
+                             absl::FunctionRef<absl::Status(const Source&)> visit) const;
+
+ private:
+  struct Placed {
+    Segment* segment;
+    SegmentLayout layout;
+    // The first partitions, with this many rows in all, stay on the device and take
+    // `planned_bytes`.
+    int64_t resident_rows = 0;
+    size_t planned_bytes = 0;
+    // Of those, this many may have their full rows there.
+    int64_t full_rows = 0;
+  };
+
+  // What is planned for the partitions and not yet built.
+  size_t UnbuiltBytes(const Device& device) const;
+  absl::Status Stream(CommandQueue& queue, const Placed& placed, int64_t first_row,
+                      absl::FunctionRef<absl::Status(const Source&)> visit) const;
+
+  absl::InlinedVector<Placed, 1> placed_;
+  size_t spare_bytes_;
+};
+
+}  // namespace clserve::knn

@@ -1,0 +1,62 @@
+#include "server/ops/knn/segments/segment.h"
+
+#include "server/opencl/device.h"
+
+namespace clserve::knn {
+
+std::deque<Partition>& Segment::PartitionsOn(const Device& device, const SegmentLayout& layout) {
+  const MutexLock lock(mutex_);
+  for (OnDevice& known : devices_) {
+    if (known.device == &device) return known.partitions;
+  }
+  std::deque<Partition> partitions;
+  for (int64_t first = 0; first < spec_.count; first += layout.partition_rows) {
+    const int64_t count = std::min(layout.partition_rows, spec_.count - first);
+    partitions.emplace_back(RowsFrom(first, count), ids(), spec_, layout);
+  }
+  OnDevice& added = devices_.emplace_back();
+  added.device = &device;
+  added.partitions = std::move(partitions);
+  return added.partitions;
+}
+
+Residence Segment::OnDevice::Describe() const {
+  Residence residence;
+  for (const Partition& partition : partitions) {
+    const bool has_rows = partition.HasRowsOn(*device);
+    if (has_rows) residence.full_rows += partition.count();
+    if (has_rows || partition.searcher().HeldBytes() > 0) {
+      residence.searchable_rows += partition.count();
+    }
+    residence.bytes += partition.HeldBytesOn(*device);
+  }
+  return residence;
+}
+
+int64_t Segment::SearchableRowsOn(const DeviceFacts& facts) const {
+  const MutexLock lock(mutex_);
+  for (const OnDevice& known : devices_) {
+    if (known.device->facts().id == facts.id) return known.Describe().searchable_rows;
+  }
+  return 0;
+}
+
+void Segment::AddResidences(IndexInfo& info) const {
+  info.host_bytes += points_->HostBytes() + (ids_ != nullptr ? ids_->HostBytes() : 0);
+  const MutexLock lock(mutex_);
+  for (const OnDevice& known : devices_) {
+    Residence here = known.Describe();
+    // Unless it is what the device searches, the value that the index was made from is there too.
+    const bool is_searched = known.partitions.size() == 1 && !spec_.space.rule().unit_length;
+    if (!is_searched && points_->IsOn(*known.device)) here.bytes += points_->spec().bytes();
+    if (here.bytes == 0) continue;
+    const std::string& id = known.device->facts().id;
+    auto total = std::ranges::find(info.residences, id, &Residence::device);
+    if (total == info.residences.end()) total = info.residences.insert(total, {.device = id});
+    total->searchable_rows += here.searchable_rows;
+    total->full_rows += here.full_rows;
+    total->bytes += here.bytes;
+  }
+}
+
+}  // namespace clserve::knn

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <deque>
+#include <list>
+
+#include "common/index_info.h"
+#include "server/base/mutex.h"
+#include "server/ops/knn/segments/partition.h"
+
+namespace clserve::knn {
+
+// Rows that never change, in the type in which they were given, with their ids and whatever each
+// device has built to search them. The rows may be on a device, in host memory or in a mapped file.
+// Thread-safe.
+class Segment {
+ public:
+  // `ids` may be null. With null `points` too, it can be planned for but not searched.
+  Segment(const SegmentSpec& spec, ValuePtr points, ValuePtr ids)
+      : spec_(spec), points_(std::move(points)), ids_(std::move(ids)) {}
+
+  const SegmentSpec& spec() const { return spec_; }
+  // Null without ids.
+  Value* ids() const { return ids_.get(); }
+  StoredRows RowsFrom(int64_t first, int64_t count) {
+    return {spec_.space, points_.get(), &sizes_, first, count};
+  }
+  // Complete once every row has been checked.
+  const ValueSizes& sizes() const { return sizes_; }
+
+  // All of them, in order of their rows. `layout` is this segment's on that device.
+  std::deque<Partition>& PartitionsOn(const Device& device, const SegmentLayout& layout);
+
+  // How many rows that device has something to search with now.
+  int64_t SearchableRowsOn(const DeviceFacts& facts) const;
+  // Adds what the host and the devices hold of the segment now.
+  void AddResidences(IndexInfo& info) const;
+
+ private:
+  struct OnDevice {
+    Residence Describe() const;
+
+    const Device* device;
+    std::deque<Partition> partitions;
+  };
+
+  const SegmentSpec spec_;
+  const ValuePtr points_;
+  const ValuePtr ids_;
+  ValueSizes sizes_;
+  mutable Mutex mutex_;
+  // Entries are complete when they are added, and are never removed.
+  std::list<OnDevice> devices_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace clserve::knn

@@ -1,0 +1,37 @@
+// How a search divides a device's budget. docs/knn.md gives the same shares as a formula.
+#pragma once
+
+#include <algorithm>
+
+#include "common/bytes.h"
+#include "server/opencl/device_facts.h"
+#include "server/opencl/memory_need.h"
+
+namespace clserve::knn {
+
+// For one page of queries, with their neighbours.
+inline size_t PageBytes(const DeviceFacts& facts) {
+  return std::min({facts.budget_bytes / 20, facts.max_buffer_bytes, 4 * kGiB});
+}
+
+// For the lists and runs of one pass of brute force.
+inline size_t ScratchBytes(const DeviceFacts& facts) {
+  return std::min({facts.budget_bytes / 16, facts.max_buffer_bytes, kGiB});
+}
+
+// The same with half as much for each of three more things: rows that are fetched from the host,
+// unfinished queries that are searched again, and those of them that need a third try.
+inline size_t AllScratchBytes(const DeviceFacts& facts) { return ScratchBytes(facts) / 2 * 5; }
+
+// For points that are streamed through the device, with what is built from each piece.
+inline size_t StreamBytes(const DeviceFacts& facts) {
+  return std::min(facts.budget_bytes / 8, 768 * kMiB);
+}
+
+// What the above leave for points that stay on the device.
+inline size_t ResidentBytes(const DeviceFacts& facts) {
+  return LongJobBytes(facts.budget_bytes) - PageBytes(facts) - AllScratchBytes(facts) -
+         StreamBytes(facts);
+}
+
+}  // namespace clserve::knn

@@ -1,0 +1,91 @@
+#include "server/ops/knn/stored_rows.h"
+
+#include "server/ops/primitives/gather.h"
+
+namespace clserve::knn {
+namespace {
+
+// One copy of this size takes about a tile's time.
+constexpr size_t kBytesPerCopy = 256 * kMiB;
+
+// The rows on the device as they were given.
+absl::StatusOr<Buffer> CopyWhole(CommandQueue& queue, const StoredRows& rows) {
+  if (rows.is_whole()) {
+    if (Buffer there = rows.matrix->FindOn(queue.device())) return there;
+  }
+  const size_t start = rows.first * rows.given_row_bytes();
+  const size_t bytes = rows.count * rows.given_row_bytes();
+  ASSIGN_OR_RETURN(Buffer copy, queue.Allocate(bytes));
+  for (size_t done = 0; done < bytes; done += kBytesPerCopy) {
+    if (done > 0) RETURN_IF_ERROR(queue.EndTile());
+    const size_t length = std::min(kBytesPerCopy, bytes - done);
+    RETURN_IF_ERROR(rows.matrix->CopyTo(queue, start + done, length, copy, done));
+  }
+  return copy;
+}
+
+}  // namespace
+
+absl::StatusOr<Rows> StoredRows::Load(CommandQueue& queue, int64_t piece_rows) const {
+  if (!space.rule().unit_length || count <= piece_rows) {
+    ASSIGN_OR_RETURN(const Buffer source, CopyWhole(queue, *this));
+    return Check(queue, source);
+  }
+  ASSIGN_OR_RETURN(Buffer scaled, queue.Allocate(count * space.row_bytes()));
+  for (PieceReader reader(queue, *this, piece_rows); !reader.done();) {
+    const size_t offset = reader.next_row() * space.row_bytes();
+    ASSIGN_OR_RETURN(const Rows piece, reader.Next());
+    RETURN_IF_ERROR(queue.Copy(piece.values, 0, scaled, offset, piece.bytes()));
+  }
+  return Rows(space, count, std::move(scaled));
+}
+
+absl::StatusOr<Rows> StoredRows::Check(CommandQueue& queue, const Buffer& source) const {
+  Preparer preparer = Preparer::ForPoints(space, given(), *sizes);
+  ASSIGN_OR_RETURN(Rows prepared, preparer.Prepare(queue, source, first, count));
+  RETURN_IF_ERROR(preparer.Check(queue));
+  return prepared;
+}
+
+absl::StatusOr<Rows> StoredRows::Fetch(CommandQueue& queue, std::span<const uint32_t> rows) const {
+  ASSIGN_OR_RETURN(Buffer fetched, FetchRows(queue, *matrix, first, rows));
+  if (!space.rule().unit_length) return Rows(space, std::ssize(rows), std::move(fetched), given());
+  return Preparer::ForPoints(space, given(), *sizes).Prepare(queue, fetched, 0, std::ssize(rows));
+}
+
+size_t StoredRows::FetchBytesPerRow() const {
+  const size_t scaled = space.rule().unit_length ? space.row_bytes() : 0;
+  return given_row_bytes() + scaled + 2 * sizeof(uint32_t);
+}
+
+PieceReader::PieceReader(CommandQueue& queue, const StoredRows& rows, int64_t piece_rows)
+    : queue_(queue), rows_(rows), piece_rows_(std::min(piece_rows, rows.count)) {}
+
+absl::StatusOr<Rows> PieceReader::Next() {
+  if (next_ > 0) RETURN_IF_ERROR(queue_.EndTile());
+  // Both buffers are made now, since a copy that goes ahead must not race with a new one's first
+  // use.
+  for (size_t i = 0; next_ == 0 && i < (piece_rows_ < rows_.count ? 2 : 1); ++i) {
+    ASSIGN_OR_RETURN(buffers_[i], queue_.Allocate(piece_rows_ * rows_.given_row_bytes()));
+  }
+  RETURN_IF_ERROR(CopyNext(CommandQueue::Order::kInOrder));
+  StoredRows piece = rows_;
+  piece.first += next_;
+  piece.count = NextCount();
+  next_ += piece.count;
+  next_is_copied_ = false;
+  std::swap(buffers_[0], buffers_[1]);
+  // This waits for the queue, so nothing uses the other buffer any more.
+  return piece.Check(queue_, buffers_[1]);
+}
+
+absl::Status PieceReader::Prefetch() { return CopyNext(CommandQueue::Order::kAhead); }
+
+absl::Status PieceReader::CopyNext(CommandQueue::Order order) {
+  if (done() || std::exchange(next_is_copied_, true)) return absl::OkStatus();
+  const size_t row_bytes = rows_.given_row_bytes();
+  return rows_.matrix->CopyTo(queue_, (rows_.first + next_) * row_bytes, NextCount() * row_bytes,
+                              buffers_[0], 0, order);
+}
+
+}  // namespace clserve::knn

@@ -1,0 +1,68 @@
+// Reads a segment's rows from where they are kept, which may be host memory or a mapped file.
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "server/ops/knn/prepare.h"
+#include "server/values/value.h"
+
+namespace clserve::knn {
+
+// Consecutive rows of a segment, as they were given. The segment must outlive this.
+struct StoredRows {
+  DataType given() const { return matrix->spec().dtype; }
+  size_t given_row_bytes() const { return space.d * SizeOf(given()); }
+  bool is_whole() const { return count == matrix->spec().shape[0]; }
+
+  // All of them on the device, checked. Rows that must be scaled go there `piece_rows` at a time,
+  // so that the device never holds them all twice. Waits for the queue.
+  absl::StatusOr<Rows> Load(CommandQueue& queue, int64_t piece_rows) const;
+
+  // Checks `source`, which holds all of them as they were given. Waits for the queue.
+  absl::StatusOr<Rows> Check(CommandQueue& queue, const Buffer& source) const;
+
+  // The listed rows on the device. They must have been checked before.
+  absl::StatusOr<Rows> Fetch(CommandQueue& queue, std::span<const uint32_t> rows) const;
+
+  // The most device memory that Fetch takes for each row.
+  size_t FetchBytesPerRow() const;
+
+  Space space;
+  Value* matrix = nullptr;
+  ValueSizes* sizes = nullptr;
+  int64_t first = 0;
+  int64_t count = 0;
+};
+
+// Brings rows to the device a piece at a time, and checks them. Two buffers take turns, so that one
+// piece can arrive while the one before is used.
+class PieceReader {
+ public:
+  PieceReader(CommandQueue& queue, const StoredRows& rows, int64_t piece_rows);
+
+  bool done() const { return next_ == rows_.count; }
+  // The first row of the next piece, counted from `rows.first`.
+  int64_t next_row() const { return next_; }
+
+  // The next piece, which is valid until the call after this. Waits for the queue.
+  absl::StatusOr<Rows> Next();
+
+  // Starts to copy the next piece, if there is one, beside the work that is already queued. Call it
+  // once the work on this piece is queued, and before waiting for that.
+  absl::Status Prefetch();
+
+ private:
+  int64_t NextCount() const { return std::min(piece_rows_, rows_.count - next_); }
+  absl::Status CopyNext(CommandQueue::Order order);
+
+  CommandQueue& queue_;
+  const StoredRows rows_;
+  const int64_t piece_rows_;
+  int64_t next_ = 0;
+  bool next_is_copied_ = false;
+  // The first is for the next piece.
+  std::array<Buffer, 2> buffers_;
+};
+
+}  // namespace clserve::knn

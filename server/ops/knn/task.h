@@ -1,0 +1,52 @@
+#pragma once
+
+#include <limits>
+
+#include "server/opencl/command_queue.h"
+#include "server/ops/knn/rows.h"
+
+namespace clserve::knn {
+
+// Some queries, and room for their neighbours among one set of points.
+struct SearchTask {
+  // Gives the task its `sums` and `rows`.
+  absl::Status AllocateResults(CommandQueue& queue) {
+    const size_t places = queries.count * k;
+    ASSIGN_OR_RETURN(sums, queue.Allocate(places * queries.space.real_bytes()));
+    ASSIGN_OR_RETURN(rows, queue.Allocate(places * sizeof(uint32_t)));
+    return absl::OkStatus();
+  }
+
+  // The queries as the Coordinates of kernels/knn/distance.cl, and a program that reads them.
+  const Buffer& coordinates() const { return exact_queries ? exact_queries : queries.values; }
+  Program ReadingQueries(Program program) const {
+    if (exact_queries) program.Define("RESIDUALS");
+    return program;
+  }
+
+  // Rounded to the search type.
+  Rows queries;
+  // Null unless that changed any value. Then each is here as a pair of float64: the rounded value
+  // and the remainder.
+  Buffer exact_queries = {};
+  // At most the number of points.
+  int64_t k = 1;
+  // Only points whose sum is at most `limit` are neighbours. It is infinite or a value of the
+  // search type. If `limits` is not null, it holds a tighter one for each query (LimitOf in
+  // distance.cl).
+  double limit = std::numeric_limits<double>::infinity();
+  Buffer limits = {};
+
+  // The results, each [queries.count, k] and in order of (sum, row): sums of the search type, and
+  // uint32 rows of the points. Places without a neighbour get INFINITY and NO_ROW.
+  Buffer sums = {};
+  Buffer rows = {};
+
+  // Counts the queries that a slower scan finished.
+  int64_t* rescanned = nullptr;
+};
+
+// One value of SearchTask::exact_queries.
+inline constexpr size_t kExactValueBytes = 2 * sizeof(double);
+
+}  // namespace clserve::knn

@@ -1,0 +1,41 @@
+// What k-NN refuses from types, shapes and options alone. All errors are INVALID_ARGUMENT.
+#pragma once
+
+#include <span>
+
+#include "common/tensor.h"
+#include "server/ops/knn/segments/layout.h"
+
+namespace clserve::knn {
+
+absl::StatusOr<SegmentSpec> CheckPoints(const TensorSpec& points,
+                                        const std::optional<TensorSpec>& ids,
+                                        const IndexOptions& options);
+
+// `columns` must be empty, or have a different name for each of `d` coordinates.
+absl::Status CheckColumns(absl::string_view field, std::span<const std::string> columns, int64_t d);
+
+// What a search asks for, apart from its points and the number of its queries.
+struct SearchSpec {
+  // Those of the indices and the distances.
+  std::vector<TensorSpec> ResultSpecs(int64_t queries) const {
+    return {{DataType::kInt64, {queries, k}}, {space.type, {queries, k}}};
+  }
+
+  Space space;
+  IndexOptions options;
+  DataType query_type = DataType::kFloat32;
+  int64_t k = 1;
+  // The largest sum that a neighbour may have.
+  double limit = 0;
+  // For each coordinate of the points, the column of the queries that has it. Empty if they are in
+  // the same order.
+  std::vector<uint32_t> query_columns;
+};
+
+// `point_columns` have passed CheckColumns.
+absl::StatusOr<SearchSpec> CheckSearch(const SegmentSpec& points,
+                                       std::span<const std::string> point_columns,
+                                       const TensorSpec& queries, const KnnOptions& options);
+
+}  // namespace clserve::knn

@@ -1,0 +1,63 @@
+// Predicts and measures how long a search takes with a tree and by brute force.
+#pragma once
+
+#include <algorithm>
+
+#include "server/ops/knn/brute_force/brute_force.h"
+#include "server/ops/knn/tree/cost.h"
+#include "server/ops/knn/tree/tree.h"
+
+namespace clserve::knn {
+
+// An index is made ready for single queries and for batches of this size.
+inline constexpr int64_t kLargeBatch = 1 << 16;
+
+// Predicted times for `m` queries among `n` points.
+struct Workload {
+  double BruteForce(bool built) const { return BruteForceSeconds(facts, space, n, m, k, built); }
+  double Build() const { return TreeBuildSeconds(facts, space, n); }
+  double Walk(double visits) const { return WalkSeconds(facts, space, n, m, k, visits); }
+  double Walk(const Pruning& pruning) const { return Walk(pruning.Visits(n, k)); }
+
+  // Enough visits that a walk which prunes well is never cut short.
+  int64_t LeastBudget() const { return 4096 + 16 * k; }
+  // The visits after which a query goes to brute force: those that cost twice as much as that does.
+  int64_t Budget() const {
+    return LeastBudget() +
+           static_cast<int64_t>(2 * BruteForce(false) / VisitSeconds(facts, space, m));
+  }
+
+  // The same search with the few queries that measure it.
+  Workload Probe() const {
+    return {facts, space, n, std::min<int64_t>(n, facts.is_cpu ? 32 : 256), k};
+  }
+  // The same search among the points of a sample tree.
+  Workload Sample() const {
+    const int64_t size = std::clamp<int64_t>(n / (facts.is_cpu ? 32 : 128), 2048, 1 << 16);
+    return {facts, space, std::min(size, n), m, k};
+  }
+
+  const DeviceFacts& facts;
+  const Space& space;
+  int64_t n;
+  int64_t m;
+  int64_t k;
+};
+
+// The mean visits of some of `queries`, which stand for `work`. Waits for the queue.
+absl::StatusOr<double> ProbeVisits(CommandQueue& queue, const Tree& tree, const Rows& queries,
+                                   const Workload& work, double limit, int64_t budget);
+
+struct MeasuredTree {
+  size_t bytes() const { return tree.bytes(); }
+
+  Tree tree;
+  Pruning pruning;
+};
+
+// Measures by searching for the neighbours of some of the points, each of which also finds itself.
+// Unless `to_the_end`, a walk gives up where a search's would.
+absl::StatusOr<MeasuredTree> BuildAndMeasure(CommandQueue& queue, const Rows& points,
+                                             const IndexOptions& options, bool to_the_end);
+
+}  // namespace clserve::knn

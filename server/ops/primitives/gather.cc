@@ -1,0 +1,116 @@
+#include "server/ops/primitives/gather.h"
+
+#include "common/parallel.h"
+#include "server/opencl/device.h"
+#include "server/ops/primitives/grids.h"
+
+namespace clserve {
+namespace {
+
+// Rows that lie all over memory arrive at a few GB/s for each thread, so this much repays starting
+// one. Each has a command queue, and with it a ring of staging memory.
+constexpr size_t kBytesPerFetchingThread = kMiB;
+constexpr size_t kMaxFetchingThreads = 12;
+
+Program GatherProgram(size_t unit_bytes) {
+  const char* unit = unit_bytes == 8   ? "ulong"
+                     : unit_bytes == 4 ? "uint"
+                     : unit_bytes == 2 ? "ushort"
+                                       : "uchar";
+  return Program("primitives/gather.cl").Define("UNIT", unit);
+}
+
+absl::Status MoveRows(CommandQueue& queue, const Buffer& full, const Buffer& packed,
+                      size_t row_bytes, const RowList& list, bool scatters) {
+  const size_t unit_bytes = row_bytes % 4 == 0 ? 4 : 1;
+  const uint64_t row_units = row_bytes / unit_bytes;
+  const uint64_t units = row_units * list.count;
+  return queue.Launch(GatherProgram(unit_bytes), "MoveRows", ElementGrid(queue.facts(), units),
+                      full, packed, list.which, static_cast<uint32_t>(list.first),
+                      static_cast<uint64_t>(list.first_row), row_units, units, uint32_t{scatters});
+}
+
+// Writes `rows` of `matrix` to `target`, from its row `first_place` on. Waits for the queue.
+absl::Status WriteRows(CommandQueue& queue, const Bytes& matrix, size_t row_bytes,
+                       std::span<const uint32_t> rows, const Buffer& target, size_t first_place) {
+  std::vector<Bytes> pieces;
+  pieces.reserve(rows.size());
+  for (const uint32_t row : rows) {
+    pieces.emplace_back(nullptr, matrix.data() + row * row_bytes, row_bytes);
+  }
+  RETURN_IF_ERROR(queue.Gather(pieces, target, first_place * row_bytes));
+  return queue.Finish();
+}
+
+absl::StatusOr<Buffer> FetchFromHost(CommandQueue& queue, const Bytes& matrix, size_t row_bytes,
+                                     std::span<const uint32_t> rows) {
+  ASSIGN_OR_RETURN(Buffer target, queue.Allocate(rows.size() * row_bytes));
+  const size_t threads =
+      std::min(ThreadsFor(target.size(), kBytesPerFetchingThread), kMaxFetchingThreads);
+  // Other queues are about to write to the buffer, so this one must be done with it.
+  if (threads > 1) RETURN_IF_ERROR(queue.Finish());
+  std::vector<absl::Status> outcomes(threads);
+  InParallel(threads, [&](size_t thread) {
+    const size_t begin = rows.size() * thread / threads;
+    const auto mine = rows.subspan(begin, rows.size() * (thread + 1) / threads - begin);
+    outcomes[thread] = [&] {
+      if (thread == 0) return WriteRows(queue, matrix, row_bytes, mine, target, begin);
+      ASSIGN_OR_RETURN(const Device::QueueLoan own, queue.device().BorrowQueue());
+      return WriteRows(*own, matrix, row_bytes, mine, target, begin);
+    }();
+  });
+  for (const absl::Status& outcome : outcomes) RETURN_IF_ERROR(outcome);
+  return target;
+}
+
+absl::StatusOr<Buffer> GatherOnDevice(CommandQueue& queue, const Buffer& matrix, size_t row_bytes,
+                                      int64_t first_row, std::span<const uint32_t> rows) {
+  ASSIGN_OR_RETURN(const Buffer which, queue.Upload(std::vector(rows.begin(), rows.end())));
+  return GatherRows(queue, matrix, row_bytes, {which, 0, std::ssize(rows), first_row});
+}
+
+}  // namespace
+
+absl::StatusOr<Buffer> GatherRows(CommandQueue& queue, const Buffer& full, size_t row_bytes,
+                                  const RowList& list) {
+  ASSIGN_OR_RETURN(Buffer packed, queue.Allocate(list.count * row_bytes));
+  RETURN_IF_ERROR(MoveRows(queue, full, packed, row_bytes, list, /*scatters=*/false));
+  return packed;
+}
+
+absl::Status ScatterRows(CommandQueue& queue, const Buffer& packed, size_t row_bytes,
+                         const RowList& list, const Buffer& full) {
+  return MoveRows(queue, full, packed, row_bytes, list, /*scatters=*/true);
+}
+
+absl::StatusOr<Buffer> FetchRows(CommandQueue& queue, Value& matrix, int64_t first_row,
+                                 std::span<const uint32_t> rows) {
+  const size_t row_bytes = matrix.spec().shape[1] * SizeOf(matrix.spec().dtype);
+  const std::variant<Bytes, Buffer> place = matrix.NearestTo(queue.device());
+  if (const auto* host = std::get_if<Bytes>(&place)) {
+    const size_t skipped = first_row * row_bytes;
+    return FetchFromHost(queue, host->Sub(skipped, host->size() - skipped), row_bytes, rows);
+  }
+  const auto& buffer = std::get<Buffer>(place);
+  if (&buffer.device() == &queue.device()) {
+    return GatherOnDevice(queue, buffer, row_bytes, first_row, rows);
+  }
+  ASSIGN_OR_RETURN(const Device::QueueLoan other, buffer.device().BorrowQueue());
+  ASSIGN_OR_RETURN(const Buffer packed, GatherOnDevice(*other, buffer, row_bytes, first_row, rows));
+  ASSIGN_OR_RETURN(std::vector<std::byte> relayed, other->Fetch<std::byte>(packed, packed.size()));
+  return queue.Upload(std::move(relayed));
+}
+
+absl::StatusOr<Buffer> GatherColumns(CommandQueue& queue, const Buffer& source, DataType type,
+                                     int64_t rows, std::vector<uint32_t> columns) {
+  const auto d = static_cast<uint32_t>(columns.size());
+  const uint64_t elements = rows * d;
+  ASSIGN_OR_RETURN(const Buffer which, queue.Upload(std::move(columns)));
+  ASSIGN_OR_RETURN(Buffer target, queue.Allocate(elements * SizeOf(type)));
+  RETURN_IF_ERROR(queue.Launch(GatherProgram(SizeOf(type)), "GatherColumns",
+                               ElementGrid(queue.facts(), elements), source, target, which, d,
+                               elements));
+  return target;
+}
+
+}  // namespace clserve
