@@ -41,8 +41,14 @@ std::optional<Layout> FindLayout(grpc::ByteBuffer& buffer) {
   const auto end_run = [&] {
     if (run_begin < run_end) layout.others.push_back({run_begin, run_end});
   };
+  // The fields of an unknown group are not the message's own. Protobuf checks that groups match.
+  int open_groups = 0;
   while (const uint32_t tag = in.ReadTag()) {
-    if (tag == kDataTag) {
+    if (WireTypeOf(tag) == WireType::kStartGroup) {
+      ++open_groups;
+    } else if (WireTypeOf(tag) == WireType::kEndGroup) {
+      --open_groups;
+    } else if (tag == kDataTag && open_groups == 0) {
       end_run();
       int size = 0;
       if (!in.ReadVarintSizeAsInt(&size)) return std::nullopt;

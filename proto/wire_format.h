@@ -8,8 +8,14 @@
 
 namespace clserve {
 
-// The two types of groups are left out: proto3 has none.
-enum class WireType : uint32_t { kVarint = 0, kFixed64 = 1, kLengthDelimited = 2, kFixed32 = 5 };
+enum class WireType : uint32_t {
+  kVarint = 0,
+  kFixed64 = 1,
+  kLengthDelimited = 2,
+  kStartGroup = 3,
+  kEndGroup = 4,
+  kFixed32 = 5
+};
 
 constexpr uint32_t MakeTag(int field_number, WireType type) {
   return static_cast<uint32_t>(field_number) << 3 | static_cast<uint32_t>(type);
@@ -30,6 +36,9 @@ inline bool SkipFieldValue(google::protobuf::io::CodedInputStream& input, uint32
       return input.ReadVarintSizeAsInt(&length) && input.Skip(length);
     case WireType::kFixed32:
       return input.Skip(4);
+    case WireType::kStartGroup:
+    case WireType::kEndGroup:
+      break;
   }
   return false;
 }

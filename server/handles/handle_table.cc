@@ -19,11 +19,9 @@ bool IsUnfinished(const HandleTable::Content& content) {
 // Makes each copy of the pointer in `content` keep `companion` alive too.
 void TieTo(HandleTable::Content& content, std::shared_ptr<const void> companion) {
   const auto tie = [&]<typename Pointer>(Pointer& pointer) {
-    if constexpr (requires { pointer.get(); }) {
-      const auto both = std::make_shared<std::pair<std::shared_ptr<const void>, Pointer>>(
-          std::move(companion), pointer);
-      pointer = Pointer(both, pointer.get());
-    }
+    const auto both = std::make_shared<std::pair<std::shared_ptr<const void>, Pointer>>(
+        std::move(companion), pointer);
+    pointer = Pointer(both, pointer.get());
   };
   std::visit(tie, content);
 }
@@ -36,7 +34,8 @@ const char* NounFor(const HandleTable::Content& content) {
 }  // namespace
 
 const TensorSpec& HandleTable::Entry::spec() const {
-  if (const auto* index = std::get_if<std::shared_ptr<UnnamedIndex>>(&content)) return (*index)->info().points;
+  if (const auto* index = std::get_if<std::shared_ptr<UnnamedIndex>>(&content))
+    return (*index)->info().points;
   if (const auto* value = std::get_if<ValuePtr>(&content)) return (*value)->spec();
   return std::get<std::shared_ptr<PartialUpload>>(content)->spec();
 }

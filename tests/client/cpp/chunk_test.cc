@@ -33,6 +33,16 @@ TEST(ChunkTest, EncodesAsProtobufDoesWithoutCopying) {
   EXPECT_EQ(bytes, request.SerializeAsString());
 }
 
+TEST(ChunkTest, TheFieldsOfAnUnknownGroupAreNotData) {
+  // Field 15 is "a". Then group 9 holds a field 15 that is "b".
+  const grpc::Slice slice(std::string{0x7a, 1, 'a', 0x4b, 0x7a, 1, 'b', 0x4c});
+  grpc::ByteBuffer buffer(&slice, 1);
+  v1::UploadRequest message;
+  const std::vector<Bytes> pieces = DecodeChunk(buffer, message).value();
+  ASSERT_EQ(pieces.size(), 1);
+  EXPECT_EQ(pieces[0].view(), "a");
+}
+
 TEST(ChunkTest, DecodesDamagedMessagesAsProtobufDoes) {
   const google::protobuf::LogSilencer about_bad_text;
   v1::UploadRequest whole = StripeRequest();
