@@ -137,7 +137,8 @@ void CopyInOrder(const std::byte* source, bool swap, const Bytes& result) {
 // Takes the result as a matrix whose rows are its first axis, and fills that tile by tile, so that
 // both sides use whole cache lines.
 template <size_t Width>
-void CopyFromFortranOrder(const std::byte* source, bool swap, const Tensor& result) {
+void CopyFromFortranOrder(const std::byte* source, int64_t stored_rows, bool swap,
+                          const Tensor& result) {
   constexpr int64_t kTileRows = 256;
   constexpr int64_t kTileColumns = 32;
   const Shape& shape = result.spec.shape;
@@ -149,7 +150,7 @@ void CopyFromFortranOrder(const std::byte* source, bool swap, const Tensor& resu
       reversed = reversed * shape[axis] + column % shape[axis];
       column /= shape[axis];
     }
-    return source + reversed * rows * Width;
+    return source + reversed * stored_rows * Width;
   };
   const int64_t across = CeilDiv(columns, kTileColumns);
   ForEachRun(CeilDiv(rows, kTileRows) * across, result.data.size(), [&](size_t begin, size_t end) {
@@ -168,6 +169,33 @@ void CopyFromFortranOrder(const std::byte* source, bool swap, const Tensor& resu
       }
     }
   });
+}
+
+// The rows from `first` on that make a tensor of `spec`.
+absl::StatusOr<Tensor> ReadRows(const Bytes& file, const NpyHeader& header, int64_t first,
+                                const TensorSpec& spec) {
+  const TensorSpec& whole = header.spec;
+  if (!RangeFits(header.data_offset, whole.bytes(), file.size())) {
+    return Invalid("the file is truncated: it ends at byte ", file.size(), ", but ",
+                   whole.ToString(), " needs ", header.data_offset + whole.bytes());
+  }
+  const size_t width = SizeOf(spec.dtype);
+  const bool swap = header.big_endian && width > 1;
+  const bool reorder = header.fortran_order && spec.rank() > 1 && spec.elements() > 0;
+  const size_t row_step = reorder || first == 0 ? width : whole.bytes() / whole.shape[0];
+  const Bytes stored = file.Sub(header.data_offset + first * row_step, spec.bytes());
+  const bool aligned = reinterpret_cast<uintptr_t>(stored.data()) % width == 0;
+  if (!swap && !reorder && aligned) return Tensor{spec, stored};
+
+  Tensor result = Tensor::Allocate(spec);
+  VisitDataType(spec.dtype, [&]<typename T>(T /*zero*/) {
+    if (reorder) {
+      CopyFromFortranOrder<sizeof(T)>(stored.data(), whole.shape[0], swap, result);
+    } else {
+      CopyInOrder<sizeof(T)>(stored.data(), swap, result.data);
+    }
+  });
+  return result;
 }
 
 }  // namespace
@@ -196,27 +224,14 @@ absl::StatusOr<NpyHeader> ParseNpyHeader(absl::string_view file) {
 
 absl::StatusOr<Tensor> ParseNpy(const Bytes& file) {
   ASSIGN_OR_RETURN(const NpyHeader header, ParseNpyHeader(file.view()));
-  const TensorSpec& spec = header.spec;
-  if (!RangeFits(header.data_offset, spec.bytes(), file.size())) {
-    return Invalid("the file is truncated: it ends at byte ", file.size(), ", but ",
-                   spec.ToString(), " needs ", header.data_offset + spec.bytes());
-  }
-  const Bytes stored = file.Sub(header.data_offset, spec.bytes());
-  const size_t width = SizeOf(spec.dtype);
-  const bool swap = header.big_endian && width > 1;
-  const bool reorder = header.fortran_order && spec.rank() > 1 && spec.elements() > 0;
-  const bool aligned = reinterpret_cast<uintptr_t>(stored.data()) % width == 0;
-  if (!swap && !reorder && aligned) return Tensor{spec, stored};
+  return ReadRows(file, header, 0, header.spec);
+}
 
-  Tensor result = Tensor::Allocate(spec);
-  VisitDataType(spec.dtype, [&]<typename T>(T /*zero*/) {
-    if (reorder) {
-      CopyFromFortranOrder<sizeof(T)>(stored.data(), swap, result);
-    } else {
-      CopyInOrder<sizeof(T)>(stored.data(), swap, result.data);
-    }
-  });
-  return result;
+absl::StatusOr<Tensor> ParseNpyRows(const Bytes& file, int64_t first, int64_t count) {
+  ASSIGN_OR_RETURN(const NpyHeader header, ParseNpyHeader(file.view()));
+  TensorSpec spec = header.spec;
+  spec.shape[0] = count;
+  return ReadRows(file, header, first, spec);
 }
 
 std::string FormatNpyHeader(const TensorSpec& spec) {

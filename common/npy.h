@@ -21,6 +21,9 @@ absl::StatusOr<NpyHeader> ParseNpyHeader(absl::string_view file);
 // The tensor in a whole file, little-endian and row-major. Shares `file` where it already is.
 absl::StatusOr<Tensor> ParseNpy(const Bytes& file);
 
+// The same for `count` entries of the first axis from `first` on, which must exist.
+absl::StatusOr<Tensor> ParseNpyRows(const Bytes& file, int64_t first, int64_t count);
+
 // What goes before the data of such a tensor; a multiple of 64 bytes.
 std::string FormatNpyHeader(const TensorSpec& spec);
 

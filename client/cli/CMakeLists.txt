@@ -1,8 +1,7 @@
-pkg_check_modules(FORMATS REQUIRED IMPORTED_TARGET spng libturbojpeg libtiff-4)
-find_library(CSV_LIBRARY csv REQUIRED)
+pkg_check_modules(FORMATS REQUIRED IMPORTED_TARGET libjpeg libtiff-4 spng zlib)
 
 # The parsers and writers touch neither gRPC nor the disk, so that they can be fuzzed alone.
-clserve_library(clserve_formats formats clserve_program PkgConfig::FORMATS ${CSV_LIBRARY})
+clserve_library(clserve_formats formats clserve_program PkgConfig::FORMATS)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(clserve ${sources})

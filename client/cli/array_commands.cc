@@ -1,8 +1,13 @@
 #include <algorithm>
 #include <bit>
+#include <set>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "client/cli/commands.h"
+#include "client/cli/inputs.h"
 #include "common/arithmetic.h"
+#include "common/parallel.h"
 #include "common/rows.h"
 #include "common/status_macros.h"
 
@@ -18,7 +23,7 @@ HistogramOptions ChooseBins(const HistogramArguments& arguments, const Array& in
   if (arguments.integer_bins) {
     options.binning = *arguments.integer_bins;
   } else if (!arguments.edges.empty()) {
-    options.binning = Edges{arguments.edges};
+    options.binning = Edges::Of(arguments.edges);
   } else if (arguments.range || IsFloat(type) || SizeOf(type) > 2) {
     RealBins bins = arguments.range.value_or(RealBins{});
     bins.count = arguments.bins.value_or(kDefaultRealBins);
@@ -32,15 +37,53 @@ HistogramOptions ChooseBins(const HistogramArguments& arguments, const Array& in
 }
 
 // For options that the server has accepted.
-std::vector<double> EdgesOf(const HistogramOptions& options, const HistogramResult& result) {
-  if (const auto* given = std::get_if<Edges>(&options.binning)) return given->values;
-  const auto* bins = std::get_if<IntegerBins>(&options.binning);
-  if (bins == nullptr) return result.edges;
-  std::vector<double> edges;
-  for (int64_t i = 0; i <= bins->count; ++i) {
-    edges.push_back(static_cast<double>(bins->offset) + CeilDiv(i * bins->range, bins->count));
+std::vector<ExactNumber> EdgesOf(const HistogramArguments& arguments,
+                                 const HistogramOptions& options, const HistogramResult& result) {
+  std::vector<ExactNumber> edges = arguments.edges;
+  if (const auto* bins = std::get_if<IntegerBins>(&options.binning)) {
+    for (int64_t i = 0; i <= bins->count; ++i) {
+      edges.push_back(static_cast<ExactNumber>(bins->offset) +
+                      CeilDiv(i * bins->range, bins->count));
+    }
+  } else if (edges.empty()) {
+    for (size_t i = 0; i < result.edges.size(); ++i) edges.push_back(result.Edge(i));
   }
   return edges;
+}
+
+// Whether two tables are equally wide, and a name of one is in another place in the other.
+bool HaveMovedColumns(const Array& a, const Array& b) {
+  if (!a.is_table || !b.is_table || a.labels.size() != b.labels.size()) return false;
+  std::set<std::string> names;
+  for (const std::string& name : a.labels) names.insert(absl::AsciiStrToLower(name));
+  return !std::ranges::equal(a.labels, b.labels, [&](const auto& ours, const auto& theirs) {
+    return absl::EqualsIgnoreCase(ours, theirs) || !names.contains(absl::AsciiStrToLower(theirs));
+  });
+}
+
+// The two factors, read side by side. Two tables with the same names are matched by them.
+absl::StatusOr<std::pair<Array, Array>> ReadFactors(const MultiplyArguments& arguments,
+                                                    TableOptions table) {
+  ASSIGN_OR_RETURN(const auto files, OpenInputs({arguments.a, arguments.b}, table));
+  table.names_matter = files[0].is_table() && files[1].is_table();
+  absl::StatusOr<Array> parsed[2];
+  {
+    const Progress progress(absl::StrCat("Reading ", arguments.a, " and ", arguments.b));
+    InParallel(2, [&](size_t i) { parsed[i] = files[i].Parse(table); });
+  }
+  ASSIGN_OR_RETURN(Array a, std::move(parsed[0]));
+  ASSIGN_OR_RETURN(Array b, std::move(parsed[1]));
+  if (table.columns.empty() && HaveMovedColumns(a, b)) {
+    table.expected_columns = a.labels;
+    ASSIGN_OR_RETURN(b, files[1].Parse(table));
+    if (b.labels != a.labels) {
+      return Invalid(arguments.a, " and ", arguments.b, " share only some names, in other places; ",
+                     "pass --columns with names, or --columns 1- to go by position");
+    }
+  }
+  files[0].PrintNotes(a);
+  files[1].PrintNotes(b);
+  return std::pair(std::move(a), std::move(b));
 }
 
 // A grey mask, unlike NumPy's broadcasting, applies to each channel of an image of its size.
@@ -97,10 +140,12 @@ absl::Status RunForValues(const Workspace& workspace, std::string activity,
 
 absl::Status RunHistogram(const Workspace& workspace, const HistogramArguments& arguments) {
   RETURN_IF_ERROR(CheckOutput(arguments.output));
+  ASSIGN_OR_RETURN(const auto files, OpenInputs({arguments.input}, workspace.table));
   TableOptions table = workspace.table;
   if (arguments.integer_bins && !table.dtype) table.dtype = DataType::kInt32;
-  ASSIGN_OR_RETURN(const auto inputs, workspace.ReadInputs({{arguments.input, table}}));
-  const Array& input = inputs[0];
+  // Whether it is a gap or a row of missing values, a blank row adds to no bin.
+  table.skip_blank_rows |= table.missing.empty();
+  ASSIGN_OR_RETURN(const Array input, files[0].Read(table));
   const HistogramOptions options = ChooseBins(arguments, input);
 
   double seconds = 0;
@@ -113,7 +158,7 @@ absl::Status RunHistogram(const Workspace& workspace, const HistogramArguments& 
   const HistogramReport report{.input = arguments.input,
                                .input_spec = input.tensor.spec,
                                .counts = {result.counts.tensor(), arguments.output},
-                               .edges = EdgesOf(options, result),
+                               .edges = EdgesOf(arguments, options, result),
                                .integer_bins = std::holds_alternative<IntegerBins>(options.binning),
                                .labels = per_last_axis ? input.labels : std::vector<std::string>(),
                                .below = result.below,
@@ -127,10 +172,9 @@ absl::Status RunHistogram(const Workspace& workspace, const HistogramArguments& 
 
 absl::Status RunMultiply(const Workspace& workspace, const MultiplyArguments& arguments) {
   RETURN_IF_ERROR(CheckOutput(arguments.output));
-  const Source second{arguments.b, workspace.table, /*aligns_columns=*/true};
-  ASSIGN_OR_RETURN(auto inputs, workspace.ReadInputs({{arguments.a, workspace.table}, second}));
-  Array& a = inputs[0];
-  Array& b = inputs[1];
+  ASSIGN_OR_RETURN(auto factors, ReadFactors(arguments, workspace.table));
+  Array& a = factors.first;
+  Array& b = factors.second;
   if (a.is_table != b.is_table && !workspace.table.dtype &&
       a.tensor.spec.dtype != b.tensor.spec.dtype) {
     return Invalid(arguments.a, " is ", NameOf(a.tensor.spec.dtype), " and ", arguments.b, " is ",
@@ -148,8 +192,8 @@ absl::Status RunMultiply(const Workspace& workspace, const MultiplyArguments& ar
 
 absl::Status RunSlice(const Workspace& workspace, const SliceArguments& arguments) {
   RETURN_IF_ERROR(CheckOutput(arguments.output));
-  ASSIGN_OR_RETURN(auto inputs, workspace.ReadInputs({{arguments.input, workspace.table}}));
-  Tensor& input = inputs[0].tensor;
+  ASSIGN_OR_RETURN(Array array, ReadInput(arguments.input, workspace.table));
+  Tensor& input = array.tensor;
   SliceOptions slice = arguments.slice;
   DropRowsOutside(slice, input);
   return RunForValues(

@@ -37,11 +37,14 @@ class Charts {
  public:
   explicit Charts(const HistogramReport& report)
       : report_(report), bins_(report.edges.size() - 1), end_(bins_) {
-    const std::vector<double>& edges = report.edges;
-    const double largest = std::max(std::fabs(edges.front()), std::fabs(edges.back()));
-    const double bin_width = edges.back() / bins_ - edges.front() / bins_;
-    if (std::isfinite(largest)) {
-      digits_ = std::clamp(std::ceil(std::log10(largest / bin_width)) + 2, 5.0, 17.0);
+    ExactNumber largest = 0;
+    ExactNumber narrowest = INFINITY;
+    for (size_t i = 0; i <= bins_; ++i) {
+      if (std::isfinite(report.edges[i])) largest = std::max(largest, std::fabs(report.edges[i]));
+      if (i > 0) narrowest = std::min(narrowest, report.edges[i] - report.edges[i - 1]);
+    }
+    if (largest > narrowest) {
+      digits_ = std::clamp<double>(std::ceil(std::log10(largest / narrowest)) + 2, 5, 17);
     }
     TrimEmptyEnds();
   }
@@ -87,8 +90,9 @@ class Charts {
     if (first < end && 2 * (end - first) < bins_) std::tie(first_, end_) = std::pair(first, end);
   }
 
-  std::string Edge(double value) const {
-    return absl::StrFormat("%.*g", report_.integer_bins ? 17 : digits_, value);
+  std::string Edge(ExactNumber value) const {
+    const bool is_integer = value == std::trunc(value) && std::fabs(value) < 0x1p64;
+    return is_integer ? absl::StrFormat("%.0f", value) : absl::StrFormat("%.*g", digits_, value);
   }
   std::string Low(size_t bin) const { return Edge(report_.edges[bin]); }
   // An integer bin ends at the last integer in it.
@@ -148,7 +152,7 @@ class Charts {
   const size_t shown_ = std::min(total_, kMostCharts);
   const int width_ = std::min(TerminalWidth(), kWidestChart);
   // Enough to tell neighbouring edges apart.
-  int digits_ = 6;
+  int digits_ = 5;
   // The bins that the columns cover.
   size_t first_ = 0;
   size_t end_;

@@ -50,7 +50,7 @@ class CommandLine {
   clserve slice photo.png '10:110, ::-1' -o mirrored.png
   clserve knn --points points.csv --queries queries.csv -k 5 --json
 
-Reads .npy, PNG, JPEG, TIFF, CSV, TSV, .fvecs, .bvecs and .ivecs; - is standard input.
+Reads .npy, PNG, JPEG, TIFF, CSV, TSV, .fvecs, .bvecs and .ivecs, also in gzip; - is standard input.
 Writes .npy, .png, .jpg, .tiff, .csv and .tsv. Each command has a --help of its own.)");
     AddHistogram();
     AddMultiply();
@@ -102,6 +102,13 @@ Writes .npy, .png, .jpg, .tiff, .csv and .tsv. Each command has a --help of its 
     return app.add_option(flag, path, help)->type_name("FILE");
   }
 
+  // A flag that gives `setting` a value, where leaving it unset means something else.
+  static CLI::Option* AddSwitch(CLI::App& app, const std::string& flag,
+                                std::optional<bool>& setting, bool value, const std::string& help) {
+    return app.add_flag_callback(
+        flag, [&setting, value] { setting = value; }, help);
+  }
+
   void AddTableFlags(CLI::App& app) {
     for (CLI::Option* option : {
              AddParsed(app, "--columns", "LIST", asked_.table.columns, ParseColumns,
@@ -116,11 +123,15 @@ Writes .npy, .png, .jpg, .tiff, .csv and .tsv. Each command has a --help of its 
                        "The decimal mark: . or ,"),
              AddParsed(app, "--skip", "N", asked_.table.skip, ParseNumber<uint32_t>,
                        "Drop this many lines from the top"),
-             app.add_flag_callback(
-                 "--header", [this] { asked_.table.header = true; },
-                 "The first line names the columns"),
-             app.add_flag_callback(
-                 "--no-header", [this] { asked_.table.header = false; }, "The first line is data"),
+             AddSwitch(app, "--header", asked_.table.header, true,
+                       "The first line names the columns"),
+             AddSwitch(app, "--no-header", asked_.table.header, false, "The first line is data"),
+             AddSwitch(app, "--comments", asked_.table.comments, true,
+                       "Lines that start with # are comments"),
+             AddSwitch(app, "--no-comments", asked_.table.comments, false,
+                       "Lines that start with # are data"),
+             app.add_flag("--skip-blank-rows", asked_.table.skip_blank_rows,
+                          "Leave out rows whose cells are all blank"),
          }) {
       option->group("Tables");
     }
@@ -146,8 +157,8 @@ Writes .npy, .png, .jpg, .tiff, .csv and .tsv. Each command has a --help of its 
                            "Equal bins, over the whole type for 8-bit and 16-bit integers");
     auto* range = AddParsed(app, "--range", "LOW:HIGH", histogram_.range, ParseRange,
                             "What the bins cover; a bound left out is the data's own");
-    auto* edges = AddParsed(app, "--edges", "A,B,...", histogram_.edges, ParseNumbers<double>,
-                            "The edges of unequal bins")
+    auto* edges = AddParsed(app, "--edges", "A,B,...", histogram_.edges, ParseEdges,
+                            "The edges of unequal bins; the outer ones may be -inf and inf")
                       ->excludes(bins, range);
     AddParsed(app, "--integer-bins", "COUNT,OFFSET,RANGE", histogram_.integer_bins,
               ParseIntegerBins, "Bins in exact integers, as in OpenVX")
@@ -212,16 +223,24 @@ Writes .npy, .png, .jpg, .tiff, .csv and .tsv. Each command has a --help of its 
     AddFile(app, "-o,--output", knn_.output, "Write the indices");
     AddFile(app, "--distances", knn_.distances_output, "Write the distances");
     AddTableFlags(app);
-    AddParsed(app, "--query-columns", "LIST", knn_.query_columns, ParseColumns,
-              "For the queries, if they differ from --columns")
-        ->group("Tables");
+    for (CLI::Option* option : {
+             AddParsed(app, "--query-columns", "LIST", knn_.query_columns, ParseColumns,
+                       "The queries' columns, in the order of the points'"),
+             AddSwitch(app, "--query-header", knn_.query_header, true,
+                       "--header, for the queries alone"),
+             AddSwitch(app, "--no-query-header", knn_.query_header, false,
+                       "--no-header, for the queries alone"),
+         }) {
+      option->group("Tables");
+    }
   }
 
   void AddIndexCommands() {
-    CLI::App& index = *app_.add_subcommand("index", "Create, list or delete named indexes");
+    CLI::App& index = *app_.add_subcommand("index", "Create, show, list or delete named indexes");
     index.require_subcommand(1)->footer(R"(Examples:
   clserve index create stars points.csv
   clserve knn --index stars --queries queries.csv -k 3
+  clserve index show stars
   clserve index delete stars)");
     CLI::App& create = AddCommand(index, "create", "Store points on the server under a name", R"(
   clserve index create stars points.csv --metric cosine --replace)",
@@ -232,14 +251,24 @@ Writes .npy, .png, .jpg, .tiff, .csv and .tsv. Each command has a --help of its 
     create.add_option("--ids-column", create_.ids_column,
                       "The ids' column, in --ids or the points");
     create.add_flag("--replace", create_.index.replace, "Replace an index of that name");
+    AddParsed(create, "--if-generation", "N", create_.index.if_generation, ParseNumber<uint64_t>,
+              "Fail unless the index is at this generation; 0 means absent");
     AddIndexFlags(create, create_.index.options);
     AddTableFlags(create);
 
-    AddCommand(index, "list", "List the named indexes", "\n  clserve index list", RunListIndexes);
-    AddCommand(index, "delete", "Delete a named index", "\n  clserve index delete stars",
-               RunDeleteIndex, name_)
+    AddCommand(index, "show", "Describe an index, where it resides and what it costs",
+               "\n  clserve index show stars", RunShowIndex, name_)
         .add_option("name", name_, "The index")
         ->required();
+    AddCommand(index, "list", "List the named indexes", "\n  clserve index list --prefix team-a.",
+               RunListIndexes, name_)
+        .add_option("--prefix", name_, "Only names that start with this");
+    CLI::App& remove =
+        AddCommand(index, "delete", "Delete a named index", "\n  clserve index delete stars",
+                   RunDeleteIndex, name_, if_generation_);
+    remove.add_option("name", name_, "The index")->required();
+    AddParsed(remove, "--if-generation", "N", if_generation_, ParseNumber<uint64_t>,
+              "Fail unless the index is at this generation");
   }
 
   void AddServerCommands() {
@@ -262,8 +291,10 @@ Writes .npy, .png, .jpg, .tiff, .csv and .tsv. Each command has a --help of its 
   SliceArguments slice_;
   KnnArguments knn_;
   CreateIndexArguments create_;
-  // Of an index to delete, or a service to check.
+  // An index's name or the start of one, or a service to check.
   std::string name_;
+  // Of an index to delete.
+  std::optional<uint64_t> if_generation_;
 };
 
 }  // namespace

@@ -10,7 +10,7 @@ struct HistogramArguments {
   std::optional<int64_t> bins;
   std::optional<RealBins> range;
   std::optional<IntegerBins> integer_bins;
-  std::vector<double> edges;
+  std::vector<ExactNumber> edges;
   std::vector<int> per_axis;
   bool flat = false;
   std::string output;
@@ -37,6 +37,7 @@ struct KnnArguments {
   IndexOptions index_options;
   std::string queries;
   std::vector<std::string> query_columns;
+  std::optional<bool> query_header;
   KnnOptions options;
   std::string output;
   std::string distances_output;
@@ -54,8 +55,10 @@ absl::Status RunMultiply(const Workspace& workspace, const MultiplyArguments& ar
 absl::Status RunSlice(const Workspace& workspace, const SliceArguments& arguments);
 absl::Status RunKnn(const Workspace& workspace, const KnnArguments& arguments);
 absl::Status RunCreateIndex(const Workspace& workspace, const CreateIndexArguments& arguments);
-absl::Status RunListIndexes(const Workspace& workspace);
-absl::Status RunDeleteIndex(const Workspace& workspace, const std::string& name);
+absl::Status RunShowIndex(const Workspace& workspace, const std::string& name);
+absl::Status RunListIndexes(const Workspace& workspace, const std::string& prefix);
+absl::Status RunDeleteIndex(const Workspace& workspace, const std::string& name,
+                            std::optional<uint64_t> if_generation);
 absl::Status RunDevices(const Workspace& workspace);
 absl::Status RunHealth(const Workspace& workspace, const std::string& server,
                        const std::string& service);

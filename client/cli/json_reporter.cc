@@ -1,7 +1,9 @@
+#include <algorithm>
 #include <cstdio>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "client/cli/formats/numbers.h"
 #include "client/cli/reporter.h"
 #include "client/program/names.h"
@@ -44,10 +46,28 @@ void AppendJsonArray(std::string& text, std::span<const int64_t> shape, const T*
   text += ']';
 }
 
-// One object with `results` and then `fields`. Results are streamed: as Json they would take many
-// times their own memory.
-void PrintJson(Json fields, const NamedResults& results = {}) {
-  std::string text = "{";
+// The edges are doubles, unless one is an integer that no double holds. Then all whole ones that
+// fit 64 bits are integers.
+std::string EdgesMember(const std::vector<ExactNumber>& edges) {
+  const bool needs_integers =
+      std::ranges::any_of(edges, [](auto edge) { return RemainderOf(edge) != 0; });
+  std::string text = R"("edges":[)";
+  for (const ExactNumber edge : edges) {
+    if (needs_integers && edge == std::trunc(edge) && std::fabs(edge) < 0x1p64) {
+      absl::StrAppendFormat(&text, "%.0f", edge);
+    } else {
+      AppendJsonNumber(text, edge);
+    }
+    text += ',';
+  }
+  text.back() = ']';
+  return text + ',';
+}
+
+// One object with `members`, which are already text, then `results` and then `fields`. Results are
+// streamed: as Json they would take many times their own memory.
+void PrintJson(Json fields, const NamedResults& results = {}, const std::string& members = "") {
+  std::string text = "{" + members;
   for (const auto& [name, result] : results) {
     if (!result.file.empty()) {
       fields["files"][name] = result.file;
@@ -87,7 +107,8 @@ Json ToJson(const IndexInfo& index) {
           {"splitting", Spelling(index.options.splitting)},
           {"leaf_size", index.options.leaf_size},
           {"tree_depth", index.options.tree_depth},
-          {"has_ids", index.has_ids}};
+          {"has_ids", index.has_ids},
+          {"columns", index.columns}};
 }
 
 class JsonReporter final : public Reporter {
@@ -97,8 +118,7 @@ class JsonReporter final : public Reporter {
     if (!report.labels.empty()) fields["labels"] = report.labels;
     fields["shape"] = report.counts.tensor.spec.shape;
     fields["execution"] = ToJson(report.timing);
-    const Tensor edges = Tensor::Of({std::ssize(report.edges)}, report.edges);
-    PrintJson(fields, {{"counts", report.counts}, {"edges", {edges}}});
+    PrintJson(fields, {{"counts", report.counts}}, EdgesMember(report.edges));
   }
 
   void Values(const std::string& field, const Saved& result, const Timing& timing) const override {
@@ -122,7 +142,22 @@ class JsonReporter final : public Reporter {
 
   void IndexDeleted(const std::string& name) const override { PrintJson({{"deleted", name}}); }
 
-  void Indexes(const std::vector<IndexInfo>& indexes) const override {
+  void IndexDetails(const IndexInfo& index) const override {
+    Json fields = ToJson(index);
+    fields["disk_bytes"] = index.disk_bytes;
+    fields["host_bytes"] = index.host_bytes;
+    fields["residences"] = Json::array();
+    for (const Residence& residence : index.residences) {
+      fields["residences"].push_back({{"device", residence.device},
+                                      {"searchable_rows", residence.searchable_rows},
+                                      {"full_rows", residence.full_rows},
+                                      {"bytes", residence.bytes}});
+    }
+    PrintJson({{"index", fields}});
+  }
+
+  void Indexes(const std::vector<IndexInfo>& indexes,
+               const std::string& /*prefix*/) const override {
     Json list = Json::array();
     for (const IndexInfo& index : indexes) list.push_back(ToJson(index));
     PrintJson({{"indexes", list}});

@@ -26,7 +26,7 @@ struct HistogramReport {
   TensorSpec input_spec;
   Saved counts;
   // One more than there are bins. For integer bins, each is the first integer of its bin.
-  std::vector<double> edges;
+  std::vector<ExactNumber> edges;
   bool integer_bins = false;
   // One for each histogram; `labels` may be empty.
   std::vector<std::string> labels;
@@ -55,12 +55,14 @@ class Reporter {
   virtual void Knn(const KnnReport& report) const = 0;
   virtual void IndexCreated(const IndexInfo& index, const Timing& timing) const = 0;
   virtual void IndexDeleted(const std::string& name) const = 0;
-  virtual void Indexes(const std::vector<IndexInfo>& indexes) const = 0;
+  virtual void IndexDetails(const IndexInfo& index) const = 0;
+  // `prefix` is what their names were asked to start with.
+  virtual void Indexes(const std::vector<IndexInfo>& indexes, const std::string& prefix) const = 0;
   virtual void Devices(const std::vector<DeviceInfo>& devices) const = 0;
   virtual void Health(const std::string& server, const absl::Status& status) const = 0;
 };
 
-// For a person: rounded, and shortened where it is long.
+// For a person: shortened where it is long.
 std::unique_ptr<Reporter> MakeTextReporter();
 // For a program: one object, with every value exact.
 std::unique_ptr<Reporter> MakeJsonReporter();

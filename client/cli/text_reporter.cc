@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "client/cli/chart.h"
 #include "client/cli/formats/numbers.h"
 #include "client/cli/reporter.h"
@@ -78,9 +79,12 @@ void PrintFaint(absl::string_view line) { PrintLine(Styled(Style::kFaint, line))
 
 void PrintTiming(absl::string_view what, const Timing& timing) {
   const Execution& execution = timing.execution;
-  PrintFaint(absl::StrCat(what, " in ", FormatSeconds(timing.seconds), " (",
-                          FormatSeconds(execution.compute_seconds), " computing on ",
-                          Printable(execution.device), ")"));
+  std::string line = absl::StrCat(what, " in ", FormatSeconds(timing.seconds));
+  if (!execution.device.empty()) {
+    absl::StrAppend(&line, " (", FormatSeconds(execution.compute_seconds), " computing on ",
+                    Printable(execution.device), ")");
+  }
+  PrintFaint(line);
 }
 
 // False if the result went to no file.
@@ -94,15 +98,32 @@ bool PrintSaved(const Saved& result) {
 void PrintNeighbours(const Tensor& indices, const Tensor& distances) {
   const int64_t k = indices.spec.shape[1];
   Table rows = {{"query", "rank", "index", "distance"}};
-  for (int64_t i = 0; i < std::min(indices.spec.elements(), kMostNeighbours); ++i) {
-    const bool found = std::isfinite(distances.At(i));
-    if (!found && i % k > 0) continue;
-    rows.push_back({i % k == 0 ? absl::StrCat(i / k) : "", found ? absl::StrCat(i % k + 1) : "",
-                    found ? ElementText(indices, i) : "none",
-                    found ? absl::StrFormat("%.7g", distances.At(i)) : ""});
+  int64_t i = 0;
+  while (i < indices.spec.elements() && std::ssize(rows) <= kMostNeighbours) {
+    const int64_t query = i / k;
+    const int64_t rank = i % k;
+    if (std::isfinite(distances.At(i)) || indices.As<int64_t>()[i] != -1) {
+      rows.push_back({rank == 0 ? absl::StrCat(query) : "", absl::StrCat(rank + 1),
+                      ElementText(indices, i), ElementText(distances, i)});
+      ++i;
+    } else {
+      // The query's further places have no neighbour either.
+      if (rank == 0) rows.push_back({absl::StrCat(query), "", "none", ""});
+      i += k - rank;
+    }
   }
   PrintColumns(rows, ">>><");
-  if (indices.spec.elements() > kMostNeighbours) PrintFaint(kShortened);
+  if (i < indices.spec.elements()) PrintFaint(kShortened);
+}
+
+// Such as "auto, longest-box splitting, leaves of 32".
+std::string AlgorithmText(const IndexOptions& options) {
+  std::string text = Spelling(options.algorithm);
+  if (options.algorithm == Algorithm::kBruteForce) return text;
+  absl::StrAppend(&text, ", ", Spelling(options.splitting), " splitting");
+  if (options.leaf_size != 0) absl::StrAppend(&text, ", leaves of ", options.leaf_size);
+  if (options.tree_depth != 0) absl::StrAppend(&text, ", depth ", options.tree_depth);
+  return text;
 }
 
 class TextReporter final : public Reporter {
@@ -150,7 +171,33 @@ class TextReporter final : public Reporter {
     PrintLine("deleted " + Styled(Style::kBold, Printable(name)));
   }
 
-  void Indexes(const std::vector<IndexInfo>& indexes) const override {
+  void IndexDetails(const IndexInfo& index) const override {
+    Table facts = {
+        {"name", Printable(index.name)},
+        {"generation", absl::StrCat(index.generation)},
+        {"rows", Grouped(index.points.shape[0])},
+        {"dimensions", Grouped(index.points.shape[1])},
+        {"columns",
+         index.columns.empty() ? "no names" : Printable(absl::StrJoin(index.columns, ", "))},
+        {"type", absl::StrCat(NameOf(index.points.dtype))},
+        {"ids", index.has_ids ? "yes" : "no"},
+        {"metric", Spelling(index.options.metric)},
+        {"algorithm", AlgorithmText(index.options)},
+        {"on disk", FormatBytes(index.disk_bytes)},
+        {"in host memory", FormatBytes(index.host_bytes)}};
+    for (const Residence& residence : index.residences) {
+      facts.push_back({"on " + Printable(residence.device),
+                       absl::StrCat(FormatBytes(residence.bytes), ": ",
+                                    Counted(residence.searchable_rows, "row"), " searchable, ",
+                                    Grouped(residence.full_rows), " in full")});
+    }
+    if (index.residences.empty()) facts.push_back({"on devices", "nothing at present"});
+    for (const std::string& line : InColumns(facts, "<")) PrintLine(line);
+  }
+
+  void Indexes(const std::vector<IndexInfo>& indexes, const std::string& prefix) const override {
+    if (indexes.empty() && !prefix.empty())
+      return PrintLine("no index starts with " + Quoted(prefix));
     if (indexes.empty()) return PrintLine("no indexes; make one with `clserve index create`");
     Table rows = {
         {"name", "rows", "dimensions", "type", "metric", "algorithm", "ids", "generation"}};

@@ -8,22 +8,8 @@
 
 namespace clserve::cli {
 
-// A file to read.
-struct Source {
-  std::string path;
-  TableOptions table;
-  // Whether its columns are matched by name with those of the first source.
-  bool aligns_columns = false;
-};
-
-// Prints the files' notes on standard error. Messages start with the path.
-absl::StatusOr<std::vector<Array>> ReadArrays(const std::vector<Source>& sources);
-
 // What every command works with.
 struct Workspace {
-  // ReadArrays, but refuses --columns and --dtype where they would do nothing.
-  absl::StatusOr<std::vector<Array>> ReadInputs(const std::vector<Source>& sources) const;
-
   // Runs `calls(options)` under a progress line, and sets `seconds` to how long it took.
   template <typename Calls>
   auto Timed(std::string activity, double& seconds, Calls calls) const {

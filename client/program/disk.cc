@@ -48,25 +48,11 @@ class DeferredSignals {
   std::array<void (*)(int), kSignals.size()> previous_;
 };
 
-// Unlike a string, a large block of malloc's grows with no copy.
-absl::StatusOr<Bytes> ReadToEnd(int descriptor, const std::string& path) {
-  char* data = nullptr;
-  absl::Cleanup free_data = [&] { std::free(data); };
-  for (size_t size = 0, room = 0;;) {
-    if (size == room) {
-      room = std::max(2 * room, 64 * kKiB);
-      char* const grown = static_cast<char*>(std::realloc(data, room));
-      if (grown == nullptr) return ErrnoFor(path);
-      data = grown;
-    }
-    const ssize_t count = read(descriptor, data + size, room - size);
-    if (count < 0) return ErrnoFor(path);
-    size += count;
-    if (count > 0) continue;
-    std::move(free_data).Cancel();
-    return Bytes(std::shared_ptr<void>(data, std::free), data, size);
-  }
-}
+struct Unmapper {
+  void operator()(void* data) const { munmap(data, size); }
+
+  size_t size;
+};
 
 absl::Status WriteContent(int descriptor, const OutputFile& file) {
   for (const Bytes& piece : file.content) {
@@ -94,9 +80,39 @@ absl::StatusOr<Bytes> ReadFile(const std::string& path) {
     const size_t size = facts.st_size;
     void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
     if (data == MAP_FAILED) return ErrnoFor(path);
-    return Bytes(std::shared_ptr<void>(data, [size](void* at) { munmap(at, size); }), data, size);
+    return Bytes(std::shared_ptr<void>(data, Unmapper{size}), data, size);
   }
-  return ReadToEnd(file.get(), path);
+  return ReadToEnd([&](char* out, size_t room) -> absl::StatusOr<size_t> {
+    const ssize_t count = read(file.get(), out, room);
+    if (count < 0) return ErrnoFor(path);
+    return count;
+  });
+}
+
+void DropFromMemory(const Bytes& part) {
+  if (std::get_deleter<Unmapper>(part.owner()) == nullptr) return;
+  const size_t into_page = reinterpret_cast<uintptr_t>(part.data()) % getpagesize();
+  madvise(part.data() - into_page, part.size() + into_page, MADV_DONTNEED);
+}
+
+// Unlike a string, a large block of malloc's grows with no copy.
+absl::StatusOr<Bytes> ReadToEnd(
+    const std::function<absl::StatusOr<size_t>(char* out, size_t room)>& read_some) {
+  char* data = nullptr;
+  absl::Cleanup free_data = [&] { std::free(data); };
+  for (size_t size = 0, room = 0;;) {
+    if (size == room) {
+      room = std::max(2 * room, 64 * kKiB);
+      char* const grown = static_cast<char*>(std::realloc(data, room));
+      if (grown == nullptr) throw std::bad_alloc();
+      data = grown;
+    }
+    ASSIGN_OR_RETURN(const size_t count, read_some(data + size, room - size));
+    size += count;
+    if (count > 0) continue;
+    std::move(free_data).Cancel();
+    return Bytes(std::shared_ptr<void>(data, std::free), data, size);
+  }
 }
 
 absl::Status CheckWritable(const std::string& path) {

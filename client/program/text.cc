@@ -1,9 +1,12 @@
 #include "client/program/text.h"
 
+#include <iconv.h>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "common/status_macros.h"
 
 namespace clserve {
 
@@ -26,6 +29,21 @@ std::string Quoted(absl::string_view text) {
   size_t size = std::min<size_t>(text.size(), 40);
   while (size > 0 && size < text.size() && (text[size] & 0xc0) == 0x80) --size;
   return absl::StrCat("'", Printable(text.substr(0, size)), size < text.size() ? "...'" : "'");
+}
+
+absl::StatusOr<std::string> ToUtf8(absl::string_view text, const char* encoding) {
+  std::string result(text.size() + text.size() / 2, '\0');
+  char* in = const_cast<char*>(text.data());
+  char* out = result.data();
+  size_t in_left = text.size();
+  size_t out_left = result.size();
+  iconv_t converter = iconv_open("UTF-8", encoding);
+  if (reinterpret_cast<intptr_t>(converter) == -1) return absl::ErrnoToStatus(errno, encoding);
+  iconv(converter, &in, &in_left, &out, &out_left);
+  iconv_close(converter);
+  if (in_left > 0) return Invalid("its ", encoding, " breaks off at byte ", text.size() - in_left);
+  result.resize(result.size() - out_left);
+  return result;
 }
 
 std::string Counted(uint64_t count, absl::string_view one, absl::string_view many) {

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 
 namespace clserve {
@@ -13,6 +14,9 @@ std::string Printable(absl::string_view text);
 
 // The start of `text`, printable and in quotes, for a message.
 std::string Quoted(absl::string_view text);
+
+// Fails unless all of `text` is in `encoding`, which is "UTF-8" or "UTF-16".
+absl::StatusOr<std::string> ToUtf8(absl::string_view text, const char* encoding);
 
 // Such as "1 line" or "12,000 lines".
 std::string Counted(uint64_t count, absl::string_view one, absl::string_view many = "");

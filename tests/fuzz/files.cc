@@ -6,9 +6,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "client/cli/formats/formats.h"
+#include "client/cli/formats/gzip.h"
 #include "client/cli/formats/vecs.h"
 #include "common/arithmetic.h"
 #include "common/npy.h"
+#include "common/rows.h"
 #include "tests/fuzz/target.h"
 
 namespace clserve::fuzz {
@@ -57,7 +59,16 @@ void RequireRoundTrip(absl::string_view input, const std::string& name) {
       "the file that is written reads back");
 }
 
-void FuzzNpy(absl::string_view input) { RequireRoundTrip(input, ".npy"); }
+void FuzzNpy(absl::string_view input) {
+  RequireRoundTrip(input, ".npy");
+  const auto rows = cli::FindStoredRows(Bytes::Own(std::string(input)), ".npy");
+  RequireClearVerdict(rows.status());
+  if (!rows.ok() || !*rows) return;
+  const int64_t last = (*rows)->spec.shape[0] - 1;
+  Require((*rows)->read(last, 1)->data.view() ==
+              RowsOf(TensorIn(input, ".npy").value(), last, 1).data.view(),
+          "a row that is read alone is that of the whole");
+}
 
 Seeds NpySeeds() {
   const std::string turned = "{\"shape\": (2L, 3L, 1), 'fortran_order': True, 'descr': '>i2'}";
@@ -78,12 +89,32 @@ Seeds ImageSeeds() {
       if (const auto file = FileOf(image, name)) seeds.push_back(*file);
     }
   }
+  seeds.push_back(FileOf(Counting<uint8_t>({2, 2, 1, 5}), ".tiff").value());
+  // An Exif segment whose only tag turns the image a quarter.
+  const std::string exif("\xff\xe1\0\036Exif\0\0MM\0*\0\0\0\x08\0\1\1\x12\0\3\0\0\0\1\0\6\0\0", 32);
+  seeds.push_back(FileOf(Counting<uint8_t>({3, 5}), ".jpg").value().insert(2, exif));
   return seeds;
+}
+
+void FuzzGzip(absl::string_view input) {
+  const absl::StatusOr<Bytes> content = cli::Gunzip(input, 256 * kKiB);
+  RequireClearVerdict(content.status());
+  Require(!content.ok() || content->size() <= 256 * kKiB, "the content is within the limit");
+}
+
+Seeds GzipSeeds() {
+  const std::string member(
+      "\x1f\x8b\x08\x00\x00\x00\x00\x00\x02\x03\x33\xd4\x31\x04\x41\x2e\x00\x83\x07\x07\xb0\x08\x00"
+      "\x00\x00",
+      25);
+  return {member, member + member + '\0'};
 }
 
 void FuzzVecs(absl::string_view input) {
   for (const DataType type : {DataType::kUint8, DataType::kFloat32}) {
-    const absl::StatusOr<Tensor> tensor = cli::ParseVecs(input, type);
+    const auto rows = cli::FindVecsRows(Bytes::Own(std::string(input)), type);
+    const absl::StatusOr<Tensor> tensor =
+        rows.ok() ? rows->read(0, rows->spec.shape[0]) : rows.status();
     RequireClearVerdict(tensor.status());
     Require(!tensor.ok() ||
                 tensor->spec.shape[0] * sizeof(int32_t) + tensor->data.size() == input.size(),
@@ -99,20 +130,21 @@ Seeds VecsSeeds() {
 void FuzzTable(absl::string_view input) {
   const std::array<cli::TableOptions, 8> choices = {{
       {},
-      {.named_tsv = true},
-      {.missing = "nan"},
+      {.expected_columns = {"y"}, .named_tsv = true, .names_matter = true, .may_be_empty = true},
+      {.comments = false, .missing = "nan"},
       {.columns = {"y", "1"}},
       {.columns = {"2-"}, .dtype = DataType::kInt16, .skip = 1},
       {.dtype = DataType::kFloat16, .header = false},
       {.delimiter = ';', .decimal_mark = ',', .header = true},
-      {.dtype = DataType::kUint64, .delimiter = ' '},
+      {.dtype = DataType::kUint64, .delimiter = ' ', .skip_blank_rows = true},
   }};
   if (input.empty()) return;
   const std::optional<Tensor> table =
       TensorIn(input.substr(1), ".csv", choices[static_cast<uint8_t>(input[0]) % choices.size()]);
   const std::optional<std::string> file = table ? FileOf(*table, ".tsv") : std::nullopt;
   if (!file || table->spec.rank() != 2 || table->spec.elements() == 0) return;
-  const std::optional<Tensor> again = TensorIn(*file, ".tsv", {.dtype = table->spec.dtype});
+  const std::optional<Tensor> again =
+      TensorIn(*file, ".tsv", {.dtype = table->spec.dtype, .decimal_mark = '.', .header = false});
   Require(again && again->spec == table->spec, "the table that is written reads back");
   for (int64_t i = 0; i < table->spec.elements(); ++i) {
     Require(again->At(i) == table->At(i) || (std::isnan(again->At(i)) && std::isnan(table->At(i))),
@@ -126,7 +158,8 @@ Seeds TableSeeds() {
     for (const char* text :
          {"x,y\n1,2\n3,-4\n", "\xef\xbb\xbfTitle\r\n\r\nx;y\r\n1,5;2e3\r\n\"3\";n/a\r\n",
           "# x\ty\n0.1\tinf\n1,000.5\t\n", " 18446744073709551615  2\r3 4",
-          "sep=|\n\"a \"\"b\"\"\n\"|y\n9007199254740993|-0\n"}) {
+          "sep=|\n\"a \"\"b\"\"\n\"|y\n9007199254740993|-0\n",
+          "\"x\" \"y\"\n#a 1 2\n\"1\" 1.5D+01 2\n", "Unnamed: 0,0,1\n0,1,2\n,,\n1,3,4\n"}) {
       seeds.push_back(choice + std::string(text));
     }
   }
@@ -136,7 +169,8 @@ Seeds TableSeeds() {
 }  // namespace
 
 std::vector<Target> FileTargets() {
-  return {{"image", FuzzImage, ImageSeeds},
+  return {{"gzip", FuzzGzip, GzipSeeds},
+          {"image", FuzzImage, ImageSeeds},
           {"npy", FuzzNpy, NpySeeds},
           {"table", FuzzTable, TableSeeds},
           {"vecs", FuzzVecs, VecsSeeds}};

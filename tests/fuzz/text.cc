@@ -104,7 +104,7 @@ void FuzzArguments(absl::string_view input) {
        {cli::ParseFraction(text).status(), cli::ParseRange(text).status(),
         cli::ParseIntegerBins(text).status(), cli::ParseTimeout(text).status(),
         cli::ParseDelimiter(text).status(), cli::ParseMissing(text).status(),
-        cli::ParseNumbers<double>(text).status()}) {
+        cli::ParseEdges(text).status()}) {
     RequireClearVerdict(status);
   }
 }

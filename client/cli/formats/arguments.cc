@@ -15,11 +15,15 @@ std::vector<absl::string_view> SplitAndStrip(absl::string_view text, char separa
   return parts;
 }
 
+// "+5" without its sign, which std::from_chars does not take.
+absl::string_view WithoutPlus(absl::string_view text) {
+  return absl::StartsWith(text, "+-") ? text : absl::StripPrefix(text, "+");
+}
+
 // Empty for a bound that is left out. Python clamps bounds of any size, so this saturates.
 absl::StatusOr<std::optional<int64_t>> ParseBound(absl::string_view text) {
   if (text.empty() || text == "None") return std::nullopt;
-  const absl::string_view digits =
-      absl::StartsWith(text, "+-") ? text : absl::StripPrefix(text, "+");
+  const absl::string_view digits = WithoutPlus(text);
   int64_t value = 0;
   const auto [end, error] = std::from_chars(digits.begin(), digits.end(), value);
   if (end != digits.end() || digits.empty()) return Invalid(Quoted(text), " is not an integer");
@@ -53,6 +57,12 @@ absl::Status AddSliceEntry(absl::string_view entry, SliceOptions& slice) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<ExactNumber> ParseEdge(absl::string_view text) {
+  if (int64_t value = 0; ParsePlain(WithoutPlus(text), value) == NumberFault::kNone) return value;
+  if (uint64_t value = 0; ParsePlain(WithoutPlus(text), value) == NumberFault::kNone) return value;
+  return ParseFraction(text);
+}
+
 }  // namespace
 
 absl::StatusOr<SliceOptions> ParseSlice(absl::string_view text) {
@@ -78,14 +88,25 @@ absl::StatusOr<SliceOptions> ParseSlice(absl::string_view text) {
 
 absl::StatusOr<double> ParseFraction(absl::string_view text) {
   const std::vector<absl::string_view> parts = SplitAndStrip(text, '/');
-  double numerator = 0;
-  double denominator = 1;
-  if (parts.size() > 2 || ParsePlain(parts[0], numerator) != NumberFault::kNone ||
-      (parts.size() == 2 && ParsePlain(parts[1], denominator) != NumberFault::kNone) ||
-      denominator == 0) {
-    return Invalid(Quoted(text), " is not a number or a fraction, such as 0.5 or 1/255");
+  double terms[2] = {0, 1};
+  bool is_valid = parts.size() <= 2;
+  for (size_t i = 0; is_valid && i < parts.size(); ++i) {
+    is_valid = ParsePlain(WithoutPlus(parts[i]), terms[i]) == NumberFault::kNone;
+    if (is_valid && IsRoundedInteger(WithoutPlus(parts[i]), terms[i])) {
+      return Invalid(Quoted(parts[i]),
+                     " does not fit float64 exactly; write it with an exponent to round it");
+    }
   }
-  return numerator / denominator;
+  if (is_valid && terms[1] != 0) return terms[0] / terms[1];
+  return Invalid(Quoted(text), " is not a number or a fraction, such as 0.5 or 1/255");
+}
+
+absl::StatusOr<std::vector<ExactNumber>> ParseEdges(const std::string& text) {
+  std::vector<ExactNumber> edges;
+  for (const absl::string_view part : SplitAndStrip(text, ',')) {
+    ASSIGN_OR_RETURN(edges.emplace_back(), ParseEdge(part));
+  }
+  return edges;
 }
 
 absl::StatusOr<RealBins> ParseRange(absl::string_view text) {
@@ -93,10 +114,10 @@ absl::StatusOr<RealBins> ParseRange(absl::string_view text) {
   if (parts.size() != 2) return Invalid(Quoted(text), " is not LOW:HIGH, such as 0:1 or 0: or :");
   RealBins bins;
   if (!parts[0].empty()) {
-    ASSIGN_OR_RETURN(bins.low, ParseFraction(parts[0]));
+    ASSIGN_OR_RETURN(bins.low, ParseEdge(parts[0]));
   }
   if (!parts[1].empty()) {
-    ASSIGN_OR_RETURN(bins.high, ParseFraction(parts[1]));
+    ASSIGN_OR_RETURN(bins.high, ParseEdge(parts[1]));
   }
   return bins;
 }

@@ -16,8 +16,12 @@ namespace clserve::cli {
 // NumPy's basic indexing, such as "1:, ::-1, ..., None, 0", with or without its brackets.
 absl::StatusOr<SliceOptions> ParseSlice(absl::string_view text);
 
-// A number or a fraction, such as "0.5" or "1/255".
+// A number or a fraction, such as "0.5" or "1/255". An integer that a double would round is
+// refused.
 absl::StatusOr<double> ParseFraction(absl::string_view text);
+
+// "A,B,...". As in a range, each is a 64-bit integer, which is kept exact, or a number or fraction.
+absl::StatusOr<std::vector<ExactNumber>> ParseEdges(const std::string& text);
 
 // "LOW:HIGH" as the bounds of real bins. Either may be left out.
 absl::StatusOr<RealBins> ParseRange(absl::string_view text);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -17,8 +18,14 @@ struct Array {
   bool is_table = false;
   // An image whose last axis is its channels.
   bool has_channels = false;
-  // What the reader left out or assumed, for the user to see.
+  // What the reader left out, for the user to see.
   std::vector<std::string> notes;
+};
+
+// A matrix in a file, of which any rows can be read without the others.
+struct StoredRows {
+  TensorSpec spec;
+  std::function<absl::StatusOr<Tensor>(int64_t first, int64_t count)> read;
 };
 
 // The bytes of a file, in order.

@@ -1,6 +1,7 @@
 #include "client/cli/formats/formats.h"
 
 #include "absl/strings/match.h"
+#include "client/cli/formats/foreign.h"
 #include "client/cli/formats/image/image.h"
 #include "client/cli/formats/vecs.h"
 #include "common/npy.h"
@@ -17,6 +18,8 @@ struct Format {
   absl::StatusOr<Array> (*parse)(const Bytes& file, const ReadOptions& options);
   // Null if it is only read.
   Encoder encode = nullptr;
+  // Null unless its rows can be read apart.
+  absl::StatusOr<StoredRows> (*find_rows)(const Bytes& file) = nullptr;
 };
 
 absl::StatusOr<Array> AsArray(absl::StatusOr<Tensor> tensor) {
@@ -32,24 +35,39 @@ absl::StatusOr<Encoded> EncodeNpy(const Tensor& tensor) {
   return Encoded{Bytes::Own(FormatNpyHeader(tensor.spec)), tensor.data};
 }
 
+absl::StatusOr<StoredRows> FindNpyRows(const Bytes& file) {
+  ASSIGN_OR_RETURN(const NpyHeader header, ParseNpyHeader(file.view()));
+  return StoredRows{header.spec, [file](int64_t first, int64_t count) {
+                      return ParseNpyRows(file, first, count);
+                    }};
+}
+
 template <auto Parse>
 absl::StatusOr<Array> ReadImage(const Bytes& file, const ReadOptions& options) {
   return Parse(file.view(), options.max_image_bytes);
 }
 
 template <DataType Type>
+absl::StatusOr<StoredRows> FindRowsOfType(const Bytes& file) {
+  return FindVecsRows(file, Type);
+}
+
+template <DataType Type>
 absl::StatusOr<Array> ReadVecs(const Bytes& file, const ReadOptions& /*options*/) {
-  return AsArray(ParseVecs(file.view(), Type));
+  ASSIGN_OR_RETURN(const StoredRows rows, FindVecsRows(file, Type));
+  return AsArray(rows.read(0, rows.spec.shape[0]));
 }
 
 absl::StatusOr<Array> ReadCsv(const Bytes& file, const ReadOptions& options) {
+  // With --skip, the numbers below the preamble of a format such as PLY are a table.
+  if (options.table.skip == 0) RETURN_IF_ERROR(RefuseForeignFormat(file.view()));
   return ParseTable(file.view(), options.table);
 }
 
 absl::StatusOr<Array> ReadTsv(const Bytes& file, const ReadOptions& options) {
-  TableOptions table = options.table;
-  table.named_tsv = true;
-  return ParseTable(file.view(), table);
+  ReadOptions tsv = options;
+  tsv.table.named_tsv = true;
+  return ReadCsv(file, tsv);
 }
 
 template <char Delimiter>
@@ -59,7 +77,7 @@ absl::StatusOr<Encoded> EncodeDelimited(const Tensor& tensor) {
 
 const std::vector<Format>& Formats() {
   static const std::vector<Format> formats = {
-      {{".npy"}, {"\x93NUMPY"}, ReadNpy, EncodeNpy},
+      {{".npy"}, {"\x93NUMPY"}, ReadNpy, EncodeNpy, FindNpyRows},
       {{".png"}, {"\x89PNG"}, ReadImage<ParsePng>, EncodePng},
       {{".jpg", ".jpeg"}, {"\xff\xd8\xff"}, ReadImage<ParseJpeg>, EncodeJpeg},
       {{".tif", ".tiff"},
@@ -68,14 +86,14 @@ const std::vector<Format>& Formats() {
        EncodeTiff},
       {{".csv"}, {}, ReadCsv, EncodeDelimited<','>},
       {{".tsv"}, {}, ReadTsv, EncodeDelimited<'\t'>},
-      {{".fvecs"}, {}, ReadVecs<DataType::kFloat32>},
-      {{".bvecs"}, {}, ReadVecs<DataType::kUint8>},
-      {{".ivecs"}, {}, ReadVecs<DataType::kInt32>},
+      {{".fvecs"}, {}, ReadVecs<DataType::kFloat32>, nullptr, FindRowsOfType<DataType::kFloat32>},
+      {{".bvecs"}, {}, ReadVecs<DataType::kUint8>, nullptr, FindRowsOfType<DataType::kUint8>},
+      {{".ivecs"}, {}, ReadVecs<DataType::kInt32>, nullptr, FindRowsOfType<DataType::kInt32>},
   };
   return formats;
 }
 
-const Format* FormatNamed(const std::string& name) {
+const Format* FormatNamed(absl::string_view name) {
   for (const Format& format : Formats()) {
     for (const absl::string_view extension : format.extensions) {
       if (absl::EndsWithIgnoreCase(name, extension)) return &format;
@@ -84,18 +102,43 @@ const Format* FormatNamed(const std::string& name) {
   return nullptr;
 }
 
+const Format& FormatOf(const Bytes& file, absl::string_view name) {
+  for (const Format& format : Formats()) {
+    for (const absl::string_view signature : format.signatures) {
+      if (absl::StartsWith(file.view(), signature)) return format;
+    }
+  }
+  if (absl::EndsWithIgnoreCase(name, ".gz")) name.remove_suffix(3);
+  const Format* named = FormatNamed(name);
+  return *(named != nullptr ? named : FormatNamed(".csv"));
+}
+
 }  // namespace
 
 absl::StatusOr<Array> ParseFile(const Bytes& file, const std::string& name,
                                 const ReadOptions& options) {
   if (file.size() == 0) return Invalid("the file is empty");
-  for (const Format& format : Formats()) {
-    for (const absl::string_view signature : format.signatures) {
-      if (absl::StartsWith(file.view(), signature)) return format.parse(file, options);
-    }
-  }
-  const Format* format = FormatNamed(name);
-  return format != nullptr ? format->parse(file, options) : ReadCsv(file, options);
+  const Format& format = FormatOf(file, name);
+  absl::StatusOr<Array> array = format.parse(file, options);
+  // A download named photo.jpg may well be WebP.
+  if (!array.ok() && !format.signatures.empty()) RETURN_IF_ERROR(RefuseForeignFormat(file.view()));
+  return array;
+}
+
+bool IsTable(const Bytes& file, const std::string& name) {
+  const Format& format = FormatOf(file, name);
+  return format.parse == ReadCsv || format.parse == ReadTsv;
+}
+
+absl::StatusOr<std::optional<StoredRows>> FindStoredRows(const Bytes& file,
+                                                         const std::string& name) {
+  const Format& format = FormatOf(file, name);
+  if (format.find_rows == nullptr) return std::nullopt;
+  ASSIGN_OR_RETURN(StoredRows rows, format.find_rows(file));
+  if (rows.spec.rank() != 2 || rows.spec.elements() == 0) return std::nullopt;
+  // A truncated file is refused before anything is sent.
+  RETURN_IF_ERROR(rows.read(rows.spec.shape[0] - 1, 1).status());
+  return rows;
 }
 
 absl::StatusOr<Encoder> FindEncoder(const std::string& name) {

@@ -11,10 +11,17 @@ struct ReadOptions {
   size_t max_image_bytes = kGiB;
 };
 
-// The file's first bytes decide its format, else the extension of `name`; what is left is a table.
-// Safe on any bytes. The result may share `file`.
+// The file's first bytes decide its format, else the extension of `name`, before any ".gz"; what is
+// left is a table. Safe on any bytes. The result may share `file`.
 absl::StatusOr<Array> ParseFile(const Bytes& file, const std::string& name,
                                 const ReadOptions& options = {});
+
+// Whether ParseFile would read the file as a table.
+bool IsTable(const Bytes& file, const std::string& name);
+
+// The rows of a .npy matrix or a vecs file. Nothing for other files, and for one with no values.
+absl::StatusOr<std::optional<StoredRows>> FindStoredRows(const Bytes& file,
+                                                         const std::string& name);
 
 using Encoder = absl::StatusOr<Encoded> (*)(const Tensor& tensor);
 

@@ -45,11 +45,16 @@ bool MakePlain(absl::string_view text, char decimal_mark, std::string& plain) {
       if (MoveDigits(text, plain) != 3) return false;
     }
   }
-  if (!text.empty() && text.front() == decimal_mark) {
+  const bool has_mark = !text.empty() && text.front() == decimal_mark;
+  if (has_mark) {
     plain += '.';
     text.remove_prefix(1);
   }
   plain.append(text.data(), text.size());
+  // Fortran's exponent has a letter, and then at most a sign and three digits.
+  for (size_t back = 2; has_mark && back <= std::min<size_t>(text.size(), 5); ++back) {
+    if (absl::ascii_tolower(plain[plain.size() - back]) == 'd') plain[plain.size() - back] = 'e';
+  }
   return !absl::StrContains(text, '.');
 }
 
@@ -62,6 +67,7 @@ bool IsNumber(absl::string_view text, char decimal_mark) {
 
 bool IsRoundedInteger(absl::string_view plain, double value) {
   if (!(std::fabs(value) >= 0x1p53)) return false;
+  plain = WithoutZeroFraction(plain);
   if (plain.find_first_not_of("-0123456789") != absl::string_view::npos) return false;
   return plain.substr(plain.find_first_not_of("-0")) != absl::StrFormat("%.0f", std::fabs(value));
 }

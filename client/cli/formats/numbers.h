@@ -14,6 +14,13 @@ namespace clserve::cli {
 
 enum class NumberFault { kNone, kNotANumber, kOutOfRange, kNotWhole };
 
+// "12" for "12.00". Any other text is returned as it is.
+inline absl::string_view WithoutZeroFraction(absl::string_view plain) {
+  const size_t last = plain.find_last_not_of('0');
+  return last != plain.npos && plain[last] == '.' && plain.find('.') == last ? plain.substr(0, last)
+                                                                             : plain;
+}
+
 // Rounds once to a float type. An integer type takes only what it holds exactly, such as 12.0.
 template <typename T>
 NumberFault ParsePlain(absl::string_view text, T& value) {
@@ -37,6 +44,8 @@ NumberFault ParsePlain(absl::string_view text, T& value) {
       if (const NumberFault fault = ParsePlain(text, real); fault != NumberFault::kNone) {
         return fault;
       }
+      const absl::string_view whole = WithoutZeroFraction(text);
+      if (!whole.empty() && whole.size() < text.size()) return ParsePlain(whole, value);
       if (real != std::trunc(real)) return NumberFault::kNotWhole;
       if (std::fabs(real) >= 0x1p53 || real < static_cast<double>(std::numeric_limits<T>::min()) ||
           real > static_cast<double>(std::numeric_limits<T>::max())) {
@@ -48,12 +57,14 @@ NumberFault ParsePlain(absl::string_view text, T& value) {
   }
 }
 
-// Rewrites a number as people write it, such as "+1.234,5" when `decimal_mark` is ',', into
-// `plain`. False if its marks are misplaced; ParsePlain judges the rest.
+// Rewrites a number as people write it, such as "+1.234,5" when `decimal_mark` is ',', or as
+// Fortran does, such as "1.5D+03", into `plain`. False if its marks are misplaced; ParsePlain
+// judges the rest.
 bool MakePlain(absl::string_view text, char decimal_mark, std::string& plain);
 
-// Whether `text` is a number under that decimal mark.
+// Whether `text` is a number under that decimal mark, or under either.
 bool IsNumber(absl::string_view text, char decimal_mark);
+inline bool IsNumber(absl::string_view text) { return IsNumber(text, '.') || IsNumber(text, ','); }
 
 // Whether `plain` is an integer that became another when it was read as `value`.
 bool IsRoundedInteger(absl::string_view plain, double value);

@@ -5,6 +5,7 @@
 
 namespace clserve::cli {
 
-absl::StatusOr<Tensor> ParseVecs(absl::string_view file, DataType type);
+// Checks the file's size. The length of each row is checked when it is read.
+absl::StatusOr<StoredRows> FindVecsRows(const Bytes& file, DataType type);
 
 }  // namespace clserve::cli

@@ -1,6 +1,11 @@
 #include "client/cli/formats/formats.h"
 
+#include <zlib.h>
+
 #include "client/cli/formats/arguments.h"
+#include "client/cli/formats/gzip.h"
+#include "common/npy.h"
+#include "common/rows.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tensors.h"
 
@@ -33,7 +38,9 @@ TEST(Formats, LosslessOnesReadBackWhatTheyWrite) {
     check("a.tif", {DataType::kInt32, shape});
   }
   for (const DataType type : kAllDataTypes) check("a.tiff", {type, {3, 5, 7}});
-  check("a.tiff", {DataType::kUint8, {2, 5, 7, 3}});
+  for (const Shape& shape : {Shape{2, 5, 7, 3}, Shape{2, 3, 2, 5, 6}, Shape{2, 3, 5, 6, 3}}) {
+    check("a.tiff", {DataType::kUint8, shape});
+  }
 }
 
 TEST(Formats, RefuseWhatTheyCannotHold) {
@@ -105,6 +112,85 @@ TEST(Formats, ReadVectorFiles) {
   for (const auto& [file, message] : cases) {
     EXPECT_TRUE(FailsWith(Read(file, "a.bvecs"), absl::StatusCode::kInvalidArgument, message));
   }
+}
+
+TEST(Formats, ReadAnyRowsOfAStoredMatrix) {
+  const Tensor matrix = Tensor::Of<uint16_t>({3, 2}, {1, 2, 3, 4, 5, 6});
+  std::string turned = FormatNpyHeader(matrix.spec) + std::string("\0\1\0\3\0\5\0\2\0\4\0\6", 12);
+  turned.replace(turned.find("<u2"), 1, ">").replace(turned.find("False"), 5, "True ");
+  for (const std::string& file : {FileOf(matrix, "a.npy"), turned}) {
+    ASSERT_OK_AND_ASSIGN(const auto rows, FindStoredRows(Bytes::Own(file), "a.npy"));
+    EXPECT_TRUE(SameTensor(rows.value().read(1, 2).value(), RowsOf(matrix, 1, 2)));
+    EXPECT_TRUE(FailsWith(FindStoredRows(Bytes::Own(file.substr(0, file.size() - 1)), "a.npy"),
+                          absl::StatusCode::kInvalidArgument, "truncated"));
+  }
+  const std::string vectors("\1\0\0\0\7\1\0\0\0\x08", 10);
+  ASSERT_OK_AND_ASSIGN(const auto rows, FindStoredRows(Bytes::Own(vectors), "a.bvecs.gz"));
+  EXPECT_TRUE(SameTensor(rows.value().read(1, 1).value(), Tensor::Of<uint8_t>({1, 1}, {8})));
+}
+
+TEST(Formats, NameTheFormatsThatAreNotRead) {
+  using namespace std::string_literals;
+  const std::string ply = "ply\nformat ascii 1.0\nproperty float x\nend_header\n1 2 3\n";
+  const std::pair<std::string, const char*> cases[] = {
+      {ply, "PLY"},
+      {"PAR1\x15\x04\x15"s, "Parquet"},
+      {"PK\3\4\x14\0[Content_Types].xml"s, "xlsx"},
+      {"PK\3\4\x14\0arr_0.npy"s, "npz"},
+      {"LASF\0\0"s, "LAS"},
+      {"SIMPLE  =                    T", "FITS"},
+      {"RIFF\1\0\0\0WEBP"s, "WebP"},
+      {"[[1, 2], [3, 4]]", "JSON"},
+  };
+  for (const auto& [file, format] : cases) {
+    for (const char* name : {"a", "a.csv", "a.jpg"}) {
+      EXPECT_TRUE(FailsWith(Read(file, name), absl::StatusCode::kInvalidArgument, format));
+    }
+  }
+  EXPECT_OK(ParseFile(Bytes::Own(ply), "a.ply", {.table = {.skip = 4}}).status());
+  EXPECT_OK(Read("PAR1,BMI\n1,2\n", "a.csv").status());
+}
+
+std::string Gzipped(std::string text) {
+  z_stream stream = {};
+  deflateInit2(&stream, 1, Z_DEFLATED, MAX_WBITS + 16, 8, Z_DEFAULT_STRATEGY);
+  std::string file(deflateBound(&stream, text.size()), '\0');
+  stream.next_in = reinterpret_cast<Bytef*>(text.data());
+  stream.avail_in = text.size();
+  stream.next_out = reinterpret_cast<Bytef*>(file.data());
+  stream.avail_out = file.size();
+  deflate(&stream, Z_FINISH);
+  file.resize(stream.total_out);
+  deflateEnd(&stream);
+  return file;
+}
+
+TEST(Gzip, ReadsEveryMemberUpToItsLimit) {
+  const std::string text(3 * kMiB, '7');
+  const std::string file = Gzipped(text) + Gzipped("") + Gzipped("8") + std::string(5, '\0');
+  ASSERT_OK_AND_ASSIGN(const Bytes content, Gunzip(file, text.size() + 1));
+  EXPECT_TRUE(content.view() == text + "8");
+  EXPECT_TRUE(FailsWith(Gunzip(file, kMiB), absl::StatusCode::kInvalidArgument, "more than 1 MiB"));
+}
+
+TEST(Gzip, NoticesTruncationAndDamage) {
+  std::string file = Gzipped("1,2\n3,4\n");
+  for (size_t size = 0; size < file.size(); ++size) {
+    EXPECT_TRUE(FailsWith(Gunzip(file.substr(0, size), kMiB), absl::StatusCode::kInvalidArgument,
+                          "truncated"));
+  }
+  EXPECT_FALSE(Gunzip(file + "5,6\n", kMiB).ok());
+  file[file.size() - 6] ^= 1;
+  EXPECT_TRUE(FailsWith(Gunzip(file, kMiB), absl::StatusCode::kInvalidArgument, "damaged"));
+}
+
+TEST(Arguments, NoIntegerIsRounded) {
+  EXPECT_THAT(
+      ParseEdges("-inf, 1/2, +9007199254740993, 18446744073709551615, inf").value(),
+      ElementsAre(-INFINITY, 0.5, ExactNumber{(1LL << 53) + 1}, ExactNumber{UINT64_MAX}, INFINITY));
+  EXPECT_EQ(ParseRange("-9007199254740993:")->low, ExactNumber{-(1LL << 53) - 1});
+  EXPECT_FALSE(ParseEdges("0,18446744073709551617").ok());
+  EXPECT_FALSE(ParseFraction("1/9007199254740993").ok());
 }
 
 TEST(Arguments, SliceSetsOneMaskBitForEachEntry) {

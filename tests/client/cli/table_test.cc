@@ -50,6 +50,20 @@ TEST(Table, EverySpellingGivesTheCleanResult) {
            "x,y\n15e-1,-2.0\n1.2345E+03,4.\n",
            ",x,y\n0,1.5,-2\n1,1234.5,4\n",
            ",0,1\n0,1.5,-2\n1,1234.5,4\n",
+           "Unnamed: 0,x,y\n0,1.5,-2\n1,1234.5,4\n",
+           ",Unnamed: 0.1,Unnamed: 0,x,y\n0,0,0,1.5,-2\n1,1,1,1234.5,4\n",
+           "\"x\" \"y\"\n\"1\" 1.5 -2\n\"2\" 1234.5 4\n",
+           "\"x\" \"y\"\n\"Vega\" 1.5 -2\n\"Alpha Cen\" 1234.5 4\n",
+           "\"\",\"x\",\"y\"\n\"1\",1.5,-2\n\"2\",1234.5,4\n",
+           "\"x\";\"y\"\n\"1\";1,5;-2\n\"2\";1234,5;4\n",
+           "x y\n#1 3\n1.5 -2\n  #commented out\n#\"\n1234.5 4\n## the end!\n",
+           "#x,y\n1.5,-2\n#9,9\n1234.5,4\n",
+           "#,x,y\n1,1.5,-2\n2,1234.5,4\n",
+           " 1.50000000D+00 -2.0d0\n 0.12345000D+04  4.D0\n",
+           "Survey\nChannel 1,Channel 2\n1.5,-2\n1234.5,4\n",
+           "2theta,intensity\n1.5,-2\n1234.5,4\n",
+           "Values,\nx,y\n-,-\n1.5,-2\n1234.5,4\n",
+           "Survey,\n,\nx,y\n1.5,-2\n1234.5,4\n,\n\"\",\"\"\n",
        }) {
     EXPECT_TRUE(ReadsAs(text, Doubles(2, {1.5, -2, 1234.5, 4})));
   }
@@ -72,26 +86,27 @@ TEST(Table, ReadsUtf16) {
 TEST(Table, RefusalsNameThePlace) {
   const std::pair<const char*, const char*> cases[] = {
       {"\n \n", "empty"},
-      {"x,y\n", "no row of numbers up to line 1"},
+      {"x,y\n", "line 1, 'x,y', has no row of numbers below it"},
       {"x,y\n1,2\n\n3\n4,5\n", "line 4 has 1 column, but line 1 has 2"},
       {"1,2\r\n3,4,5\r\n6,7\r\n", "line 2 has 3 columns"},
       {"1,2\n3,4,5\n6,7,8\n", "line 2 has 3 columns, but line 1 has 2"},
       {"7\n3,4\n6,7\n", "line 2 has 2 columns"},
       {"x,y\n1,5,2,25\n", "line 2 has 4 columns"},
-      {"\"x\" \"y\"\n\"1\" 1.5 2\n", "line 2 has 3 columns, but line 1 has 2"},
       {"1,2,3\n4,5", "may be truncated"},
-      {"x,y\n1,2\n3,\"4\n5,6\n", "line 3 has a quote"},
+      {"x,y\n1,2\n3,\"4\n5,6\n", "line 3, '3,\"4', has a quote"},
       {"x,name\n1,Vega\n", "line 2, column 2 'name': 'Vega' is not a number"},
       {"x,y\nabout 1,2\n3,4\n", "line 2, column 1 'x': 'about 1'"},
       {"about 1,2\n3,4\n", "pass --header"},
       {"x,y\nn/a,n/a\n3,4\n", "line 2, column 1 'x': 'n/a' is a missing value"},
       {"#DIV/0!,2\n3,4\n", "line 1, column 1: '#DIV/0!' is a missing value"},
+      {"x,y\n1,2\n#####,4\n", "may be a comment or a row"},
+      {"rank,x\n#1,2\n", "--no-comments"},
       {"1,\n3,4\n", "line 1, column 2: '' is a missing value"},
-      {"x\nabout 3\n4\n5\n", "line 2, 'about 3', may be the header or a mistyped value"},
-      {"x\n(3)\n4\n", "'(3)' is not a number"},
+      {"x\nabout 3\n4\n5\n", "line 2, 'about 3', may be a header or a row"},
+      {"x\n(3)\n4\n", "line 2, '(3)', may be"},
       {"x,y\n1,0x10\n", "'0x10' is not a number"},
       {"x,y\n1,1e999\n", "does not fit float64"},
-      {"x;y\n1,5;2\n2.5;3\n", "'2.5' does not have the decimal mark ',' of line 2"},
+      {"x;y\n1,5;2\n2.5;3\n", "'2.5' does not have this table's decimal mark ','"},
       {"x;y\n1,5;12.34,5\n", "'12.34,5' is not a number"},
       {"x,y\n1,\033[2J\n", "'\\x1b[2J'"},
   };
@@ -101,8 +116,8 @@ TEST(Table, RefusalsNameThePlace) {
 }
 
 TEST(Table, AnAmbiguousNumberNeedsAFlag) {
-  for (const char* text :
-       {"1,234;7\n", "1.234;7\n", "\"1,234\",7\n", "\"1\",\" 1,234\"\n", "1,234\t7\n"}) {
+  for (const char* text : {"1,234;7\n", "1.234;7\n", "\"1,234\",7\n", "\"1\",\" 1,234\"\n",
+                           "1,234\t7\n", "1.234\t7\n"}) {
     EXPECT_TRUE(FailsWith(ParseTable(text), absl::StatusCode::kInvalidArgument, "ambiguous"));
   }
   EXPECT_TRUE(ReadsAs("1,234;7\n", Doubles(2, {1.234, 7}), {.decimal_mark = ','}));
@@ -117,22 +132,101 @@ TEST(Table, AnAmbiguousNumberNeedsAFlag) {
   EXPECT_TRUE(ReadsAs(prices, Doubles(2, {1, 5, 2, 25}), {.delimiter = ','}));
 }
 
-TEST(Table, SaysWhatItLeftOutOrAssumed) {
+TEST(Table, TwoLikelyReadingsAreRefusedUntilAFlagSettlesThem) {
+  struct Case {
+    std::string text;
+    const char* flag;
+    TableOptions settled;
+    Tensor expected;
+    TableOptions unsettled = {};
+  };
+  const Case cases[] = {
+      {"0,1,2\n10,20,30\n", "--header", {.header = true}, Doubles(3, {10, 20, 30})},
+      {"0,1\n10,20\n", "--no-header", {.header = false}, Doubles(2, {0, 1, 10, 20})},
+      {"2019,2020\n3,4\n", "--header", {.header = true}, Doubles(2, {3, 4})},
+      {"id,2019,2020\na,3,4\n",
+       "--header",
+       {.columns = {"2-"}, .header = true},
+       Doubles(2, {3, 4}),
+       {.columns = {"2-"}}},
+      {"400nm,410nm\n3,4\n", "--header", {.header = true}, Doubles(2, {3, 4})},
+      {"3kg\n4\n", "--skip", {.skip = 1}, Doubles(1, {4})},
+      {"x y\n1 3 4\n2 5 6\n", "--header", {.header = true}, Doubles(2, {3, 4, 5, 6})},
+      {"My data\n1 3 4\n", "--skip", {.skip = 1}, Doubles(3, {1, 3, 4})},
+      {"1,05\n2,5\n", "--decimal ,", {.decimal_mark = ','}, Doubles(1, {1.05, 2.5})},
+      {"1.234\t7\n", "--decimal .", {.decimal_mark = '.'}, Doubles(2, {1.234, 7})},
+      {"x,y\n1,1\n,\n5,5\n", "--missing", {.missing = "nan"}, Doubles(2, {1, 1, NAN, NAN, 5, 5})},
+      {"x,y\n,\n5,5\n", "--skip-blank-rows", {.skip_blank_rows = true}, Doubles(2, {5, 5})},
+      {"x\n1\n\"\"\n3\n", "--missing", {.missing = "0"}, Doubles(1, {1, 0, 3})},
+      {"colour,x\n#ff0000,1\nblue,2\n",
+       "--no-comments",
+       {.columns = {"x"}, .comments = false},
+       Doubles(1, {1, 2}),
+       {.columns = {"x"}}},
+      {"star,x\nDeneb,2\n#Vega,1\n",
+       "--comments",
+       {.columns = {"x"}, .comments = true},
+       Doubles(1, {2}),
+       {.columns = {"x"}}},
+      {"rank,x\n#1,5\n#2,6\n",
+       "--no-comments",
+       {.columns = {"x"}, .comments = false},
+       Doubles(1, {5, 6}),
+       {.may_be_empty = true}},
+      {"x,t\nm,s\n1,2\n",
+       "--header",
+       {.header = true, .names_matter = true},
+       Doubles(2, {1, 2}),
+       {.names_matter = true}},
+  };
+  for (const auto& [text, flag, settled, expected, unsettled] : cases) {
+    EXPECT_TRUE(FailsWith(ParseTable(text, unsettled), absl::StatusCode::kInvalidArgument, flag))
+        << text;
+    EXPECT_TRUE(ReadsAs(text, expected, settled));
+  }
+}
+
+TEST(Table, IntegersAboveManyFractionsMayBeNames) {
+  std::string column;
+  std::string pairs;
+  for (int row = 0; row < 12; ++row) {
+    absl::StrAppend(&column, row, ".5\n");
+    absl::StrAppend(&pairs, row, ".5,1.25\n");
+  }
+  for (const std::string& text : {"0\n" + column, "400,410\n" + pairs}) {
+    EXPECT_TRUE(FailsWith(ParseTable(text), absl::StatusCode::kInvalidArgument, "--no-header"));
+  }
+  for (const std::string& text : {"0\n1\n" + column, "0,0\n" + pairs, "# x,y\n0,1\n" + pairs}) {
+    EXPECT_OK(ParseTable(text).status()) << text;
+  }
+}
+
+TEST(Table, FindsTheNamesAmongTitlesUnitsAndComments) {
+  for (const char* text :
+       {"Survey\nx,y\n1,2\n", "x,y\nm,m\n1,2\n", "x,y\nm,s\n1,2\n", "at,at\nx,y\n1,2\n",
+        "# made by hand\n# x y\n# m m\n# - -\n#9 9\n1 2\n", "\"x\" \"y\"\n\"1\" 1 2\n"}) {
+    ASSERT_OK_AND_ASSIGN(const Array table, ParseTable(text));
+    EXPECT_THAT(table.labels, ElementsAre("x", "y")) << text;
+  }
+  EXPECT_TRUE(ReadsAs("# x,y\n1,2\n3,4\n", Doubles(2, {1, 2, 3, 4}), {.header = true}));
+}
+
+TEST(Table, SaysWhatItLeftOut) {
   const std::pair<const char*, const char*> cases[] = {
-      {"Survey\nx,y\n1,2\n", "skipped line 1, 'Survey'"},
-      {"3kg\n4\n", "line 1, '3kg', is read as the header"},
-      {"-1.5kg,2kg\n3,4\n", "line 1, '-1.5kg,2kg', is read as the header"},
-      {"x,y\n1,2\n,\n3,4\n", "left out line 3"},
-      {"x\n1\n\"\"\n3\n", "left out line 3"},
+      {"Survey\nx,y\n1,2\n", "from line 1, 'Survey'"},
       {",x\n0,1\n", "row labels"},
-      {"0,1\n0.5,2\n", "pass --header"},
-      {"1.234\t7\n", "is read with a decimal point"},
   };
   for (const auto& [text, note] : cases) {
     ASSERT_OK_AND_ASSIGN(const Array table, ParseTable(text));
     EXPECT_THAT(table.notes, ElementsAre(HasSubstr(note)));
   }
   EXPECT_THAT(ParseTable("x,y\n1.234,2\n\n3,4\n,\n")->notes, ElementsAre());
+}
+
+TEST(Table, AHeaderAloneMayBeAnEmptyTable) {
+  for (const char* text : {"x,y,z\n", "x y z", "# no stars yet\nx;y;z\n;;\n"}) {
+    EXPECT_TRUE(ReadsAs(text, Doubles(3, {}), {.may_be_empty = true}));
+  }
 }
 
 TEST(Table, PicksColumns) {
@@ -145,7 +239,9 @@ TEST(Table, PicksColumns) {
     EXPECT_TRUE(FailsWith(ParseTable(text, {.columns = {column}}),
                           absl::StatusCode::kInvalidArgument, "1 to 4 or a name: name, X, y, z"));
   }
-  EXPECT_FALSE(ParseTable("x,X\n1,2\n", {.columns = {"x"}}).ok());
+  EXPECT_TRUE(ReadsAs("l,B,b\n1,2,3\n", Doubles(3, {1, 3, 2}), {.columns = {"L", "b", "B"}}));
+  EXPECT_FALSE(ParseTable("x,x\n1,2\n", {.columns = {"x"}}).ok());
+  EXPECT_FALSE(ParseTable("Ra,RA\n1,2\n", {.columns = {"ra"}}).ok());
 }
 
 TEST(Table, FlagsSettleTheHeaderAndGaps) {
@@ -159,6 +255,7 @@ TEST(Table, FlagsSettleTheHeaderAndGaps) {
 TEST(Table, LosesNoPrecision) {
   EXPECT_TRUE(
       ReadsAs("9007199254740993,-1.0\n", Tensor::Of<int64_t>({1, 2}, {(1LL << 53) + 1, -1})));
+  EXPECT_TRUE(ReadsAs("9007199254740993.00\n", Tensor::Of<int64_t>({1, 1}, {(1LL << 53) + 1})));
   EXPECT_TRUE(ReadsAs("18446744073709551615\n", Tensor::Of<uint64_t>({1, 1}, {UINT64_MAX})));
   EXPECT_TRUE(ReadsAs("100000000000000000000,0.5\n", Doubles(2, {1e20, 0.5})));
   EXPECT_TRUE(FailsWith(ParseTable("9007199254740993,0.5\n"), absl::StatusCode::kOutOfRange,
@@ -187,7 +284,7 @@ TEST(Table, ReadsBackEveryBitThatItWrites) {
   }
 }
 
-// A row takes the quick way only if its line has an end, so each is read with one and without.
+// A row takes the quick way only if line ends follow it, so each is read with and without them.
 TEST(Table, PlainRowsReadAsAnyOtherDoes) {
   const std::vector<std::string> cells = {"1",          "-2.5",      "1e3",
                                           " 4",         "5 ",        "\"6\"",
@@ -196,7 +293,8 @@ TEST(Table, PlainRowsReadAsAnyOtherDoes) {
                                           "\t",         "x",         "# ",
                                           "#",          "\"a,b c\"", "\"\"",
                                           "\"a\"\"b\"", "a\"b",      "\"9\"x",
-                                          "1,234",      "\r"};
+                                          "1,234", "1,5", "\r"};
+  const std::string line_ends(40, '\n');
   Random random(3);
   int read = 0;
   for (int round = 0; round < 20'000; ++round) {
@@ -206,14 +304,14 @@ TEST(Table, PlainRowsReadAsAnyOtherDoes) {
                              absl::StrJoin({cell(), cell(), cell()}, delimiter);
     const TableOptions options{.columns = {round % 2 == 0 ? "2" : "1-"},
                                .delimiter = delimiter[0],
-                               .decimal_mark = '.',
-                               .header = false};
+                               .decimal_mark = round % 3 == 0 ? ',' : '.',
+ .header = false};
     const absl::StatusOr<Array> expected = ParseTable(text, options);
     read += expected.ok();
     if (expected.ok()) {
-      ASSERT_TRUE(ReadsAs(text + "\n", expected->tensor, options));
+      ASSERT_TRUE(ReadsAs(text + line_ends, expected->tensor, options));
     } else {
-      ASSERT_EQ(ParseTable(text + "\n", options).status().code(), expected.status().code()) << text;
+      ASSERT_EQ(ParseTable(text + line_ends, options).status().code(), expected.status().code()) << text;
     }
   }
   EXPECT_GT(read, 5000);
@@ -236,15 +334,15 @@ TEST(Table, ThreadsDoNotTakeQuotedLinesForRows) {
   EXPECT_TRUE(ReadsAs(text + "\"\n2,b\n", Doubles(1, {1, 2}), {.columns = {"1"}}));
 }
 
-TEST(Table, AlignsColumnsByName) {
-  ASSERT_OK_AND_ASSIGN(Array table, ParseTable("Z,x,y\n3,1,2\n6,4,5\n"));
-  AlignColumns({"a", "b", "y"}, table);
-  EXPECT_THAT(table.notes, ElementsAre());
-  AlignColumns({"x", "y", "w"}, table);
-  EXPECT_THAT(table.notes, ElementsAre(HasSubstr("by position")));
-  EXPECT_TRUE(SameTensor(table.tensor, Doubles(3, {3, 1, 2, 6, 4, 5})));
-  AlignColumns({"x", "y", "z"}, table);
-  EXPECT_TRUE(SameTensor(table.tensor, Doubles(3, {1, 2, 3, 4, 5, 6})));
+TEST(Table, TakesTheExpectedColumnsIfAllAreThere) {
+  ASSERT_OK_AND_ASSIGN(const Array table,
+                       ParseTable("name,Y,x\nVega,2,1\n", {.expected_columns = {"x", "y"}}));
+  EXPECT_TRUE(SameTensor(table.tensor, Doubles(2, {1, 2})));
+  EXPECT_THAT(table.labels, ElementsAre("x", "y"));
+  const std::string text = "z,y,x\n3,2,1\n";
+  EXPECT_TRUE(ReadsAs(text, Doubles(3, {3, 2, 1}), {.expected_columns = {"x", "w"}}));
+  EXPECT_TRUE(
+      ReadsAs(text, Doubles(2, {3, 2}), {.columns = {"1-2"}, .expected_columns = {"x", "y"}}));
 }
 
 }  // namespace

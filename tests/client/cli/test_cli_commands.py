@@ -54,6 +54,36 @@ def test_integer_bins_of_a_table(cli):
     assert (result["counts"], result["edges"]) == ([2, 1, 1], [-1, 1, 2, 3])
 
 
+def test_integer_edges_are_exact(cli):
+    start, step = 17 * 10**17 + 1, 10**9
+    edges = [start, start + step, start + 2 * step]
+    values = "\n".join(map(str, [edges[1] - 1, edges[1], edges[2] + 1])).encode()
+    for flags in [
+        ["--edges", ",".join(map(str, edges))],
+        ["--bins", 2, "--range", f"{edges[0]}:{edges[2]}"],
+    ]:
+        result = cli.json("histogram", "-", *flags, stdin=values)
+        assert (result["counts"], result["above"], result["edges"]) == ([1, 1], [1], edges)
+        assert f"{edges[0]} to {edges[1]}" in cli.run("histogram", "-", *flags, stdin=values)[0]
+
+
+def test_outer_edges_may_be_infinite(cli):
+    words = ["histogram", "-", "--edges", "-inf,0.5,inf"]
+    result = cli.json(*words, stdin=b"-1e300\n1\n2\n")
+    assert (result["counts"], result["edges"]) == ([1, 2], ["-Infinity", 0.5, "Infinity"])
+    assert "-inf to 0.5" in cli.run(*words, stdin=b"1\n")[0]
+
+
+def test_two_tables_multiply_by_name(cli):
+    (cli.folder / "a.csv").write_text("x,y\n1,2\n")
+    for header, product in [("Y,x", [100, 20]), ("wx,wy", [10, 200])]:
+        (cli.folder / "b.csv").write_text(f"{header}\n10,100\n")
+        assert cli.json("multiply", "a.csv", "b.csv")["product"] == [product]
+    (cli.folder / "b.csv").write_text("y,z\n10,100\n")
+    assert "--columns 1-" in cli.error("multiply", "a.csv", "b.csv")
+    assert cli.json("multiply", "a.csv", "b.csv", "--columns", "1-")["product"] == [[10, 200]]
+
+
 def test_a_histogram_is_drawn(cli):
     out, _ = cli.run("histogram", "-", "--edges", "0,1,2", stdin=b"0\n1\n1\n5\n")
     rows = [line for line in out.splitlines() if "│" in line]
@@ -133,11 +163,6 @@ def test_knn(cli):
     assert (result["indices"][0], result["distances"][0]) == ([-1], ["Infinity"])
 
 
-def test_query_columns_follow_the_points_header(cli):
-    np.savetxt(cli.folder / "queries.csv", QUERIES[:, ::-1], "%g", ";", header="z;y;x", comments="")
-    assert cli.json(*SEARCH, "-k", 5)["indices"] == nearest(POINTS, QUERIES, 5)[0].tolist()
-
-
 def test_a_watched_search_shows_progress_and_gives_the_same_answer(cli, server):
     def resume_once_drawn(shown):
         if b" s)" in shown:
@@ -157,24 +182,6 @@ def test_a_watched_search_shows_progress_and_gives_the_same_answer(cli, server):
         assert shown.endswith("\r\033[K")
         assert json.loads(out)["indices"] == nearest(POINTS, queries, 5)[0].tolist()
     cli.run("index", "delete", "cli-watched")
-
-
-def test_named_indexes(cli):
-    ids = [2**62 + 7 * row for row in range(len(POINTS))]
-    rows = [f"star,{key},{x},{y},{z}\n" for key, (x, y, z) in zip(ids, POINTS, strict=True)]
-    (cli.folder / "stars.csv").write_text("kind,key,x,y,z\n" + "".join(rows))
-    create = ["index", "create", "cli-stars", "stars.csv", "--columns", "3-", "--ids-column", "key"]
-    first = cli.json(*create)["index"]
-    assert (first["rows"], first["dimensions"], first["has_ids"]) == (200, 3, True)
-    assert first in cli.json("index", "list")["indexes"]
-    assert "cli-stars" in cli.run("index", "list")[0]
-    assert "cli-stars" in cli.error(*create)
-    assert cli.json(*create, "--replace")["index"]["generation"] != first["generation"]
-
-    search = ["knn", "--index", "cli-stars", "--queries", "queries.csv", "-k", 5]
-    assert cli.json(*search)["indices"] == np.take(ids, nearest(POINTS, QUERIES, 5)[0]).tolist()
-    assert cli.json("index", "delete", "cli-stars") == {"deleted": "cli-stars"}
-    assert "cli-stars" in cli.error(*search)
 
 
 def test_devices_and_health(cli):
@@ -215,6 +222,16 @@ def test_a_token_is_asked_for_and_sent(cli, start_server):
     assert "CLSERVE_TOKEN" in cli.error("devices")
     assert cli.json("health")["serving"]
     cli.env["CLSERVE_TOKEN"] = "a-token-for-this-test"
+    assert cli.json("devices")["devices"]
+
+
+def test_a_token_does_not_go_to_another_host_in_the_clear(cli, server):
+    # A target that chooses a name server counts as another host. This one leads only to our server.
+    address = f"dns://{server.address}/{server.address}"
+    cli.env |= {"CLSERVE_SERVER": address, "CLSERVE_TOKEN": "a-token-for-this-test"}
+    assert "--insecure" in cli.error("devices")
+    assert cli.json("devices", "--insecure")["devices"]
+    cli.env["CLSERVE_INSECURE"] = "1"
     assert cli.json("devices")["devices"]
 
 

@@ -1,5 +1,6 @@
 """clserve reads what NumPy, Pillow and tifffile write, and they read what it writes."""
 
+import gzip
 import resource
 import signal
 import struct
@@ -8,7 +9,7 @@ import zlib
 import numpy as np
 import pytest
 import tifffile
-from PIL import Image
+from PIL import Image, ImageOps
 
 RANDOM = np.random.default_rng(1)
 RGBA = RANDOM.integers(0, 256, (37, 53, 4), np.uint8)
@@ -37,15 +38,112 @@ def test_npy_in_fortran_order(cli, version, dtype):
 def test_image_modes(cli, suffix, mode, read_as):
     image = Image.fromarray(RGBA if "A" in mode else RGB).convert(mode)
     image.save(cli.folder / f"a.{suffix}")
-    expected = np.asarray(image.convert(read_as))
+    expected = np.asarray(image if (mode, suffix) == ("P", "tiff") else image.convert(read_as))
     assert_reads(cli, f"a.{suffix}", expected)
     cli.run("slice", "read.npy", "...", "-o", f"b.{suffix}")
     np.testing.assert_array_equal(Image.open(cli.folder / f"b.{suffix}"), expected)
 
 
-def test_tiff_with_white_as_zero(cli):
-    tifffile.imwrite(cli.folder / "a.tiff", RGB[..., 0], photometric="miniswhite")
-    assert_reads(cli, "a.tiff", 255 - RGB[..., 0])
+def test_a_tiff_is_never_inverted_or_coloured(cli):
+    green = np.zeros((3, 256), np.uint16)
+    green[1] = np.arange(256) * 256
+    for grey, options in [
+        (RGB[..., 0], {"photometric": "miniswhite"}),
+        (RGB16[..., 0], {"photometric": "miniswhite"}),
+        (RGB[..., 0], {"imagej": True, "colormap": green}),
+    ]:
+        tifffile.imwrite(cli.folder / "a.tif", grey, **options)
+        assert_reads(cli, "a.tif", grey)
+
+
+@pytest.mark.parametrize("layout", [{}, {"tile": (16, 32)}, {"compression": "zlib"}], ids=str)
+def test_a_boolean_tiff_masks_an_image(cli, layout):
+    mask = RGB[..., 0] > 128
+    tifffile.imwrite(cli.folder / "mask.tif", mask, **layout)
+    tifffile.imwrite(cli.folder / "a.tif", RGB16[..., 0])
+    product = cli.json("multiply", "a.tif", "mask.tif", "--scale", "1/255")["product"]
+    assert product == (RGB16[..., 0] * mask).tolist()
+
+
+@pytest.mark.parametrize("byteorder", "<>")
+@pytest.mark.parametrize(("bits", "gain"), [(4, 17), (10, 1), (12, 1), (14, 1)])
+def test_a_tiff_of_packed_bits(cli, bits, gain, byteorder):
+    values = RGB16[..., 0] >> (16 - bits)
+    digits = values[..., None] >> np.arange(bits)[::-1] & 1
+    path = cli.folder / "a.tif"
+    packed = np.packbits(digits.reshape(len(values), -1), axis=1)
+    tifffile.imwrite(path, packed, byteorder=byteorder, metadata=None, rowsperstrip=5)
+    with tifffile.TiffFile(path, mode="r+b") as file:
+        file.pages[0].tags["BitsPerSample"].overwrite(bits)
+        file.pages[0].tags["ImageWidth"].overwrite(values.shape[1])
+    assert_reads(cli, "a.tif", (values * gain).astype(np.uint8 if bits < 8 else np.uint16))
+
+
+def test_a_tiff_compressed_as_jpeg_is_rgb(cli):
+    Image.open(cli.folder / "photo.png").convert("YCbCr").save(
+        cli.folder / "a.tif", compression="jpeg"
+    )
+    cli.run("slice", "a.tif", "...", "-o", "a.npy")
+    photo = np.asarray(Image.open(cli.folder / "photo.png"), int)
+    assert np.abs(np.load(cli.folder / "a.npy") - photo).mean() < 5
+
+
+def test_a_tiffs_thumbnail_is_left_out_and_another_image_is_not(cli):
+    grey = RGB16[..., 0]
+    for pages in [[(grey, 0), (RGB[::4, ::4], 0)], [(RGB[::4, ::4], 1), (grey, 0)]]:
+        with tifffile.TiffWriter(cli.folder / "a.tif") as writer:
+            for page, kind in pages:
+                writer.write(page, subfiletype=kind)
+        assert_reads(cli, "a.tif", grey)
+    with tifffile.TiffWriter(cli.folder / "a.tif") as writer:
+        writer.write(grey)
+        writer.write(grey[:30])
+    assert "page 2 of the TIFF differs" in cli.error("histogram", "a.tif")
+
+
+@pytest.mark.parametrize("kind", [{}, {"imagej": True}, {"ome": True}], ids=str)
+def test_a_hyperstack_keeps_its_axes(cli, kind):
+    stack = RANDOM.integers(0, 65536, (4, 3, 2, 5, 6), np.uint16)
+    tifffile.imwrite(cli.folder / "a.tif", stack, metadata={"axes": "TZCYX"}, **kind)
+    assert_reads(cli, "a.tif", stack)
+    cli.run("slice", "a.tif", "...", "-o", "b.tif")
+    np.testing.assert_array_equal(tifffile.imread(cli.folder / "b.tif"), stack, strict=True)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_an_image_is_upright(cli, orientation):
+    exif = Image.Exif()
+    exif[274] = orientation
+    for name in ["a.jpg", "a.png"]:
+        Image.fromarray(RGB).save(cli.folder / name, exif=exif)
+        upright = np.asarray(ImageOps.exif_transpose(Image.open(cli.folder / name)))
+        assert_reads(cli, name, upright)
+    tag = (274, "H", 1, orientation)
+    tifffile.imwrite(cli.folder / "a.tif", np.stack([RGB, ~RGB]), extratags=[tag])
+    assert_reads(cli, "a.tif", np.stack([upright, ~upright]))
+
+
+def test_an_animated_png_is_refused(cli):
+    Image.fromarray(RGB).save(
+        cli.folder / "a.png", save_all=True, append_images=[Image.fromarray(~RGB)]
+    )
+    assert "animated, with 2 frames" in cli.error("histogram", "a.png")
+
+
+def test_a_jpeg_is_read_unless_its_pixels_are_in_doubt(cli):
+    path = cli.folder / "a.jpg"
+    Image.fromarray(RGB).save(path)
+    expected, clean = np.asarray(Image.open(path)), path.read_bytes()
+    stray = clean.replace(b"\xff\xdb", b"stray\xff\xdb", 1)
+    for harmless in [
+        stray,
+        clean.replace(b"JFIF\0\1", b"JFIF\0\2"),
+        clean[:-2] + bytes(500) + clean[-2:],
+    ]:
+        path.write_bytes(harmless)
+        assert_reads(cli, "a.jpg", expected)
+    path.write_bytes(stray[:-200] + stray[-2:])
+    assert "premature end of data" in cli.error("histogram", "a.jpg")
 
 
 def test_png_palette_with_transparency(cli):
@@ -215,26 +313,34 @@ def test_a_stack_with_one_page_is_never_read_in_part(cli):
 
 
 @pytest.mark.parametrize(
-    ("text", "flags", "rows", "note"),
+    ("text", "flag", "rows"),
     [
-        ("1,5\n2,25\n", "", [[1, 5], [2, 25]], "is read as two numbers"),
-        ("1,5\n2,25\n", "--delimiter ,", [[1, 5], [2, 25]], ""),
-        ("1,5\n2,25\n", "--decimal ,", [[1.5], [2.25]], ""),
-        ("1,5\n2,-25\n", "", [[1, 5], [2, -25]], ""),
-        ("x,y\n1,5\n", "", [[1, 5]], ""),
-        ("2019,2020\n3,4\n", "", [[2019, 2020], [3, 4]], "if it is a header of years"),
-        ("2019,2020\n3.5,4\n", "--header", [[3.5, 4]], ""),
-        ("2019,2020\n3.5,4\n", "--no-header", [[2019, 2020], [3.5, 4]], ""),
-        ("2019;2020\n1990;2001\n", "", [[2019, 2020], [1990, 2001]], ""),
+        ("0,1\n3,4\n", "--header", [[3, 4]]),
+        ("0,1\n3,4\n", "--no-header", [[0, 1], [3, 4]]),
+        ("price\n1,5\n", "--decimal ,", [[1.5]]),
+        ("price\n1,5\n", "--delimiter ,", [[1, 5]]),
+        ("x,y\n,\n3,4\n", "--skip-blank-rows", [[3, 4]]),
+        ("a,x\n#f00,1\nred,2\n", "--no-comments", [[1], [2]]),
+        ("a,x\n#f00,1\nred,2\n", "--comments", [[2]]),
     ],
 )
-def test_a_table_with_two_readings_gets_a_note(cli, text, flags, rows, note):
+def test_a_table_with_two_readings_names_the_flag_that_settles_it(cli, text, flag, rows):
     (cli.folder / "a.csv").write_text(text)
-    said = cli.run("slice", "a.csv", "...", "-o", "a.npy", *flags.split())[1]
-    assert np.load(cli.folder / "a.npy").tolist() == rows
-    assert note in said if note else "is read as" not in said
+    words = ["slice", "a.csv", "...", *(["--columns", "x"] if "#" in text else [])]
+    assert flag in cli.error(*words)
+    assert cli.json(*words, *flag.split())["output"] == rows
 
 
-def test_years_above_fractions_are_refused(cli):
-    (cli.folder / "a.csv").write_text("2019,2020\n3.5,4\n")
-    assert "may be a header of years; pass --header" in cli.error("histogram", "a.csv")
+def test_a_blank_row_changes_no_histogram(cli):
+    words = ["histogram", "-", "--edges", "0,9"]
+    assert cli.json(*words, stdin=b"x,y\n1,1\n,\n5,5\n")["counts"] == [4]
+    assert cli.json(*words, "--missing", "nan", stdin=b"x,y\n1,1\n,\n5,5\n")["nan"] == [2]
+
+
+def test_gzip(cli):
+    for name in ["points.csv", "photo.png"]:
+        packed = gzip.compress((cli.folder / name).read_bytes())
+        (cli.folder / f"{name}.gz").write_bytes(packed)
+        expected = cli.json("slice", name, ":5")["output"]
+        assert cli.json("slice", f"{name}.gz", ":5")["output"] == expected
+        assert cli.json("slice", "-", ":5", stdin=packed)["output"] == expected

@@ -1,4 +1,5 @@
-// Images as [height, width] or [height, width, channels], with the samples that the file stores.
+// Images as [height, width] or [height, width, channels], upright, with the samples that the file
+// stores.
 #pragma once
 
 #include "client/cli/formats/array.h"
@@ -8,7 +9,7 @@ namespace clserve::cli {
 // A few bytes can announce any size, so each reader refuses pixels of more than `max_bytes`.
 absl::StatusOr<Array> ParsePng(absl::string_view file, size_t max_bytes);
 absl::StatusOr<Array> ParseJpeg(absl::string_view file, size_t max_bytes);
-// Several pages make a first axis.
+// Several pages make a first axis, or the axes that ImageJ, tifffile or OME give them.
 absl::StatusOr<Array> ParseTiff(absl::string_view file, size_t max_bytes);
 
 absl::StatusOr<Encoded> EncodePng(const Tensor& tensor);
@@ -25,10 +26,17 @@ struct ImageShape {
   int64_t height = 0;
   int64_t width = 0;
   int64_t channels = 1;
-  int64_t pages = 1;
+  // The axes before the height, for a stack of images.
+  Shape stack;
 };
 
-// Uninitialised. One channel and one page get no axis.
+// Uninitialised. One channel gets no axis.
 absl::StatusOr<Array> AllocateImage(const ImageShape& shape, size_t max_bytes);
+
+// Turns and mirrors `image` as a value of the Orientation tag of TIFF and Exif says.
+void TurnUpright(int orientation, Array& image);
+
+// The Orientation tag of an Exif block, which starts as a TIFF file does. 1 if it has none.
+int ExifOrientation(absl::string_view exif);
 
 }  // namespace clserve::cli

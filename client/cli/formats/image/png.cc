@@ -21,6 +21,23 @@ absl::Status PngStatus(int error) {
   return error == SPNG_OK ? absl::OkStatus() : Invalid("PNG: ", spng_strerror(error));
 }
 
+uint32_t BigEndianWord(absl::string_view bytes) {
+  uint32_t word = 0;
+  for (const char byte : bytes.substr(0, 4)) word = word << 8 | static_cast<uint8_t>(byte);
+  return word;
+}
+
+// The data of the first chunk of a type, or nothing. After the signature, each chunk has a length,
+// a type, its data and a checksum.
+absl::string_view FindChunk(absl::string_view file, absl::string_view type) {
+  for (size_t at = 8; at + 8 <= file.size();) {
+    const size_t length = BigEndianWord(file.substr(at));
+    if (file.substr(at + 4, 4) == type) return file.substr(at + 8, length);
+    at += length + 12;
+  }
+  return "";
+}
+
 }  // namespace
 
 absl::StatusOr<Array> ParsePng(absl::string_view file, size_t max_bytes) {
@@ -32,6 +49,10 @@ absl::StatusOr<Array> ParsePng(absl::string_view file, size_t max_bytes) {
   spng_ihdr header;
   RETURN_IF_ERROR(check(spng_set_png_buffer(context.get(), file.data(), file.size())));
   RETURN_IF_ERROR(check(spng_get_ihdr(context.get(), &header)));
+  if (const uint32_t frames = BigEndianWord(FindChunk(file, "acTL")); frames > 1) {
+    return Invalid("the PNG is animated, with ", frames, " frames; save one of them, or all as ",
+                   "the pages of a TIFF");
+  }
 
   ImageShape shape{header.bit_depth == 16 ? DataType::kUint16 : DataType::kUint8, header.height,
                    header.width};
@@ -52,6 +73,7 @@ absl::StatusOr<Array> ParsePng(absl::string_view file, size_t max_bytes) {
   RETURN_IF_ERROR(
       check(spng_decode_image(context.get(), pixels.data(), pixels.size(), format, flags)));
   RETURN_IF_ERROR(check(spng_decode_chunks(context.get())));
+  TurnUpright(ExifOrientation(FindChunk(file, "eXIf")), image);
   return image;
 }
 

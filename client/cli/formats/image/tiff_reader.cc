@@ -1,12 +1,12 @@
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <cstring>
 
-#include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "client/cli/formats/image/image.h"
 #include "client/cli/formats/image/memory_tiff.h"
+#include "client/cli/formats/image/tiff_description.h"
+#include "client/program/text.h"
 #include "common/arithmetic.h"
 #include "common/parallel.h"
 #include "common/status_macros.h"
@@ -18,51 +18,11 @@ int PhotometricOf(const MemoryTiff& tiff) {
   return tiff.Field<uint16_t>(TIFFTAG_PHOTOMETRIC, PHOTOMETRIC_MINISBLACK);
 }
 
-// Whether libtiff must turn the samples into colours, which it gives as 8-bit RGBA.
-bool NeedsRendering(const MemoryTiff& tiff) {
-  return PhotometricOf(tiff) == PHOTOMETRIC_PALETTE || PhotometricOf(tiff) == PHOTOMETRIC_YCBCR ||
-         PhotometricOf(tiff) == PHOTOMETRIC_MINISWHITE ||
-         tiff.Field<uint16_t>(TIFFTAG_BITSPERSAMPLE, 1) < 8;
-}
+size_t BitsOf(const MemoryTiff& tiff) { return tiff.Field<uint16_t>(TIFFTAG_BITSPERSAMPLE, 1); }
 
-bool IsThumbnail(const MemoryTiff& tiff) {
-  return TIFFCurrentDirectory(tiff.get()) > 0 &&
-         (tiff.Field<uint32_t>(TIFFTAG_SUBFILETYPE) & (FILETYPE_REDUCEDIMAGE | FILETYPE_MASK)) != 0;
-}
-
-// How many images ImageJ says that the file has, or 0. Past 4 GiB it gives only the first a page.
-int64_t ImageJCount(const MemoryTiff& tiff) {
-  const char* description = tiff.Field<const char*>(TIFFTAG_IMAGEDESCRIPTION, "");
-  if (!absl::StartsWith(description, "ImageJ=")) return 0;
-  for (absl::string_view line : absl::StrSplit(description, '\n')) {
-    int64_t count = 0;
-    if (absl::ConsumePrefix(&line, "images=") && absl::SimpleAtoi(line, &count)) return count;
-  }
-  return 0;
-}
-
-// How many samples tifffile says that a page stands for, if it gave the rest no pages; or 0.
-double TifffileSamples(const MemoryTiff& tiff) {
-  absl::string_view text = tiff.Field<const char*>(TIFFTAG_IMAGEDESCRIPTION, "");
-  constexpr absl::string_view kShape = R"("shape": [)";
-  const size_t start = text.find(kShape);
-  if (start == text.npos || !absl::StrContains(text, R"("truncated": true)")) return 0;
-  text.remove_prefix(start + kShape.size());
-  double samples = 1;
-  for (absl::string_view side : absl::StrSplit(text.substr(0, text.find(']')), ',')) {
-    uint32_t length = 0;
-    if (!absl::SimpleAtoi(side, &length) || length == 0) return 0;
-    samples *= length;
-  }
-  return samples;
-}
-
-// How many images a page's description counts. An editor may have left it out of date.
-int64_t AnnouncedImages(const MemoryTiff& tiff, const ImageShape& shape) {
-  const double images = TifffileSamples(tiff) / std::max<double>(shape.height, 1) /
-                        std::max<double>(shape.width, 1) / std::max<double>(shape.channels, 1);
-  return std::max(ImageJCount(tiff), static_cast<int64_t>(std::min<double>(images, INT32_MAX)));
-}
+// YCbCr is how compression stores RGB, and libtiff decodes it. All other samples are data, to
+// which no palette or polarity is applied.
+bool IsYCbCr(const MemoryTiff& tiff) { return PhotometricOf(tiff) == PHOTOMETRIC_YCBCR; }
 
 // From this page's first sample to the end of the file, if further images could follow it there
 // with no pages of their own. Otherwise empty.
@@ -76,10 +36,10 @@ absl::string_view RawTail(const MemoryTiff& tiff) {
 
 // Fills `stack` from images that lie back to back from a page's first sample on.
 absl::Status ReadRawStack(const MemoryTiff& tiff, const Tensor& stack) {
-  if (NeedsRendering(tiff) ||
+  if (IsYCbCr(tiff) || BitsOf(tiff) % 8 != 0 ||
       (tiff.Field<uint16_t>(TIFFTAG_SAMPLESPERPIXEL, 1) > 1 &&
        tiff.Field<uint16_t>(TIFFTAG_PLANARCONFIG) == PLANARCONFIG_SEPARATE)) {
-    return Invalid("the TIFF is a stack with one page, in a palette or in separate planes; ",
+    return Invalid("the TIFF is a stack with one page, in packed bits or in separate planes; ",
                    "save it with a page for each image");
   }
   const absl::string_view samples = RawTail(tiff);
@@ -100,9 +60,6 @@ absl::Status CheckColours(const MemoryTiff& tiff) {
   switch (PhotometricOf(tiff)) {
     case PHOTOMETRIC_SEPARATED:
       return Invalid("the TIFF is in CMYK; grey and RGB are accepted");
-    case PHOTOMETRIC_MINISWHITE:
-      if (tiff.Field<uint16_t>(TIFFTAG_BITSPERSAMPLE, 1) <= 8) return absl::OkStatus();
-      return Invalid("the TIFF has white as zero in more than 8 bits; save it with black as zero");
     case PHOTOMETRIC_CIELAB:
     case PHOTOMETRIC_ICCLAB:
     case PHOTOMETRIC_ITULAB:
@@ -119,22 +76,22 @@ absl::StatusOr<ImageShape> PageShape(const MemoryTiff& tiff) {
   if (tiff.Field<uint32_t>(TIFFTAG_IMAGEDEPTH, 1) != 1) {
     return Invalid("the TIFF has pages with depth; flat pages are accepted");
   }
-  if (NeedsRendering(tiff)) {
-    shape.channels = PhotometricOf(tiff) <= PHOTOMETRIC_MINISBLACK ? 1 : 3;
-    return shape;
-  }
-  shape.channels = tiff.Field<uint16_t>(TIFFTAG_SAMPLESPERPIXEL, 1);
-  const size_t bits = tiff.Field<uint16_t>(TIFFTAG_BITSPERSAMPLE);
+  shape.channels = IsYCbCr(tiff) ? 3 : tiff.Field<uint16_t>(TIFFTAG_SAMPLESPERPIXEL, 1);
+  if (IsYCbCr(tiff)) return shape;
   const int format = tiff.Field<uint16_t>(TIFFTAG_SAMPLEFORMAT, SAMPLEFORMAT_UINT);
+  const size_t bits = BitsOf(tiff);
+  const size_t unpacked_bits =
+      format == SAMPLEFORMAT_UINT && bits < 16 ? RoundUp<size_t>(bits, 8) : bits;
   for (const DataType type : kAllDataTypes) {
     shape.dtype = type;
-    if (8 * SizeOf(type) == bits && SampleFormatOf(type) == format) return shape;
+    if (8 * SizeOf(type) == unpacked_bits && SampleFormatOf(type) == format) return shape;
   }
   return Invalid("the TIFF has ", bits, "-bit samples of format ", format,
-                 "; integers and floats of 8, 16, 32 or 64 bits are accepted");
+                 "; unsigned integers of up to 16 bits, and integers and floats of 8, 16, 32 or 64 "
+                 "bits, are accepted");
 }
 
-absl::Status RenderPage(const MemoryTiff& tiff, const ImageShape& shape, std::byte* out) {
+absl::Status ReadYCbCrPage(const MemoryTiff& tiff, const ImageShape& shape, std::byte* out) {
   const size_t pixels = shape.height * shape.width;
   const Bytes rgba = Bytes::Allocate(pixels * sizeof(uint32_t));
   // Asking for the file's own orientation keeps the rows as they are stored.
@@ -147,6 +104,30 @@ absl::Status RenderPage(const MemoryTiff& tiff, const ImageShape& shape, std::by
     std::memcpy(out + i * shape.channels, rgba.data() + i * sizeof(uint32_t), shape.channels);
   }
   return absl::OkStatus();
+}
+
+// Widens rows of samples that are packed from the highest bit on, each row from a new byte. Grey
+// of fewer than 8 bits is scaled to 0 to 255, as PNG's is; the indices of a palette are not.
+void UnpackRows(const MemoryTiff& tiff, const std::byte* packed, int64_t rows, int64_t row_samples,
+                std::byte* out) {
+  const size_t bits = BitsOf(tiff);
+  const uint32_t largest = (1U << bits) - 1;
+  const bool scaled = bits == 1 || PhotometricOf(tiff) != PHOTOMETRIC_PALETTE;
+  std::array<uint8_t, 128> narrow = {};
+  for (uint32_t i = 0; bits < 8 && i <= largest; ++i) narrow[i] = scaled ? i * 255 / largest : i;
+  for (int64_t row = 0; row < rows; ++row) {
+    uint32_t window = 0;
+    size_t unused_bits = 0;
+    for (int64_t i = 0; i < row_samples; ++i) {
+      for (; unused_bits < bits; unused_bits += 8) {
+        window = window << 8 | static_cast<uint8_t>(*packed++);
+      }
+      unused_bits -= bits;
+      const uint32_t sample = window >> unused_bits & largest;
+      *out++ = static_cast<std::byte>(bits < 8 ? narrow[sample] : sample);
+      if (bits > 8) *out++ = static_cast<std::byte>(sample >> 8);
+    }
+  }
 }
 
 // A page is stored in blocks, which are strips or tiles, of all its channels or of one each. This
@@ -168,6 +149,9 @@ absl::Status ReadPage(const MemoryTiff& tiff, const ImageShape& shape, size_t ma
   const auto read = tiled ? TIFFReadEncodedTile : TIFFReadEncodedStrip;
   const bool in_place = !tiled && planes == 1;
   if (scratch.tensor.data.size() == 0) return Invalid("the TIFF has strips or tiles of no size");
+  const int64_t row_samples = block_width * shape.channels / planes;
+  const bool is_packed = BitsOf(tiff) % 8 != 0;
+  const Bytes packed = is_packed ? Bytes::Allocate(scratch.tensor.data.size()) : Bytes();
   const int64_t across = CeilDiv(shape.width, block_width);
   const int64_t down = CeilDiv(shape.height, block_height);
   const size_t blocks = planes * down * across;
@@ -180,9 +164,12 @@ absl::Status ReadPage(const MemoryTiff& tiff, const ImageShape& shape, size_t ma
     std::byte* const corner =
         out + (top * shape.width + left) * pixel_bytes + index / across / down * plane_bytes;
     std::byte* const block = in_place ? corner : scratch.tensor.data.data();
-    const auto size =
-        static_cast<tmsize_t>((tiled ? block_height : rows) * block_width * plane_bytes);
-    if (read(tiff.get(), index, block, size) != size) return tiff.Failure();
+    const auto size = static_cast<tmsize_t>((tiled ? block_height : rows) *
+                                            CeilDiv<size_t>(row_samples * BitsOf(tiff), 8));
+    if (read(tiff.get(), index, is_packed ? packed.data() : block, size) != size) {
+      return tiff.Failure();
+    }
+    if (is_packed) UnpackRows(tiff, packed.data(), rows, row_samples, block);
     if (in_place) continue;
     const size_t run = planes == 1 ? columns : 1;
     for (int64_t y = 0; y < rows; ++y) {
@@ -195,31 +182,94 @@ absl::Status ReadPage(const MemoryTiff& tiff, const ImageShape& shape, size_t ma
   return absl::OkStatus();
 }
 
-// Calls `visit` with each page that is not a thumbnail.
+// Calls `visit` with each page and its number, from 0.
 absl::Status ForEachPage(absl::string_view file, size_t max_bytes,
-                         const std::function<absl::Status(const MemoryTiff&)>& visit) {
+                         const std::function<absl::Status(const MemoryTiff&, size_t)>& visit) {
   const MemoryTiff tiff(file, max_bytes);
   if (tiff.get() == nullptr) return tiff.Failure();
+  size_t number = 0;
   do {
-    if (!IsThumbnail(tiff)) RETURN_IF_ERROR(visit(tiff));
+    RETURN_IF_ERROR(visit(tiff, number++));
     if (TIFFLastDirectory(tiff.get()) != 0) return absl::OkStatus();
   } while (TIFFReadDirectory(tiff.get()) != 0);
   return tiff.Failure();
 }
 
+// The pages of a file that hold its image, which are all alike.
+struct Pages {
+  std::vector<size_t> numbers;
+  // How many smaller copies were left out, though the file does not mark them as such.
+  size_t thumbnails = 0;
+  // The rest is taken from the first page.
+  ImageShape shape;
+  std::string description;
+  int orientation = ORIENTATION_TOPLEFT;
+  bool is_rgb = false;
+  bool has_room_for_more = false;
+};
+
+// Whether a page has at most half the sides of `image`, in the same proportion.
+bool LooksLikeThumbnail(const MemoryTiff& tiff, const ImageShape& image) {
+  const double height = tiff.Field<uint32_t>(TIFFTAG_IMAGELENGTH);
+  const double width = tiff.Field<uint32_t>(TIFFTAG_IMAGEWIDTH);
+  return width < image.width && 2 * height <= image.height + 1 && 2 * width <= image.width + 1 &&
+         std::fabs(height * image.width - width * image.height) <= image.width + image.height;
+}
+
+// Whether the file marks a page as a preview or a mask of an image that it holds elsewhere.
+bool IsMarkedAsCopy(const MemoryTiff& tiff, size_t number) {
+  uint16_t children = 0;
+  uint64_t* offsets = nullptr;
+  TIFFGetField(tiff.get(), TIFFTAG_SUBIFD, &children, &offsets);
+  const bool is_alone = number == 0 && TIFFLastDirectory(tiff.get()) != 0 && children == 0;
+  return !is_alone &&
+         (tiff.Field<uint32_t>(TIFFTAG_SUBFILETYPE) & (FILETYPE_REDUCEDIMAGE | FILETYPE_MASK)) != 0;
+}
+
+absl::Status AddPage(const MemoryTiff& tiff, size_t number, Pages& pages) {
+  if (IsMarkedAsCopy(tiff, number)) return absl::OkStatus();
+  if (!pages.numbers.empty() && LooksLikeThumbnail(tiff, pages.shape)) {
+    ++pages.thumbnails;
+    return absl::OkStatus();
+  }
+  const int orientation = tiff.Field<uint16_t>(TIFFTAG_ORIENTATION, ORIENTATION_TOPLEFT);
+  const char* description = tiff.Field<const char*>(TIFFTAG_IMAGEDESCRIPTION, "");
+  ASSIGN_OR_RETURN(const ImageShape shape, PageShape(tiff));
+  if (pages.numbers.empty()) {
+    // In floating point, as the sides are not yet known to be sane.
+    const double page_bytes = 1.0 * shape.height * shape.width * shape.channels * BitsOf(tiff) / 8;
+    pages = {.shape = shape,
+             .description = description,
+             .orientation = orientation,
+             .is_rgb = PhotometricOf(tiff) == PHOTOMETRIC_RGB || IsYCbCr(tiff),
+             .has_room_for_more = RawTail(tiff).size() >= 2 * page_bytes};
+  } else if (shape != pages.shape || orientation != pages.orientation) {
+    return Invalid("page ", number + 1, " of the TIFF differs from page ", pages.numbers[0] + 1,
+                   " in size, type or orientation; save it in a file of its own");
+  } else if (HasOnlyFirstPage(description) ||
+             (pages.numbers.size() == 1 && HasOnlyFirstPage(pages.description))) {
+    return Invalid("the TIFF has several series, of which one has a page only for its first ",
+                   "image; save it with a page for each image");
+  }
+  pages.numbers.push_back(number);
+  return absl::OkStatus();
+}
+
 // Each thread opens the file, and reads its part of every page.
-absl::Status ReadPages(absl::string_view file, const ImageShape& shape, size_t max_bytes,
+absl::Status ReadPages(absl::string_view file, const Pages& pages, size_t max_bytes,
                        const Bytes& pixels) {
   const size_t threads = ThreadsFor(pixels.size(), kMiB);
+  const size_t count = pages.numbers.size();
   std::vector<absl::Status> outcomes(threads);
   InParallel(threads, [&](size_t thread) {
-    size_t page = 0;
-    outcomes[thread] = ForEachPage(file, max_bytes, [&](const MemoryTiff& tiff) {
-      std::byte* const out = pixels.data() + page * (pixels.size() / shape.pages);
+    size_t done = 0;
+    outcomes[thread] = ForEachPage(file, max_bytes, [&](const MemoryTiff& tiff, size_t number) {
+      if (done == count || number != pages.numbers[done]) return absl::OkStatus();
+      std::byte* const out = pixels.data() + done * (pixels.size() / count);
       // The parts go round, as a page may be all one block.
-      const size_t part = (thread + page++) % threads;
-      if (!NeedsRendering(tiff)) return ReadPage(tiff, shape, max_bytes, part, threads, out);
-      return part == 0 ? RenderPage(tiff, shape, out) : absl::OkStatus();
+      const size_t part = (thread + done++) % threads;
+      if (!IsYCbCr(tiff)) return ReadPage(tiff, pages.shape, max_bytes, part, threads, out);
+      return part == 0 ? ReadYCbCrPage(tiff, pages.shape, out) : absl::OkStatus();
     });
   });
   for (const absl::Status& outcome : outcomes) RETURN_IF_ERROR(outcome);
@@ -229,44 +279,38 @@ absl::Status ReadPages(absl::string_view file, const ImageShape& shape, size_t m
 }  // namespace
 
 absl::StatusOr<Array> ParseTiff(absl::string_view file, size_t max_bytes) {
-  ImageShape page;
-  int64_t pages = 0;
-  int64_t announced = 0;
-  bool has_raw_tail = false;
-  bool has_short_series = false;
-  bool rgb = false;
-  RETURN_IF_ERROR(ForEachPage(file, max_bytes, [&](const MemoryTiff& tiff) -> absl::Status {
-    ASSIGN_OR_RETURN(const ImageShape shape, PageShape(tiff));
-    if (++pages > 1 && shape != page) {
-      return Invalid("page ", pages, " of the TIFF differs from page 1 in size or type");
-    }
-    page = shape;
-    const int64_t images = AnnouncedImages(tiff, shape);
-    announced = std::max(announced, images);
-    has_short_series |= images > 1 && TifffileSamples(tiff) > 0;
-    // In floating point, as the sides are not yet known to be sane.
-    has_raw_tail = RawTail(tiff).size() >=
-                   2.0 * shape.height * shape.width * shape.channels * SizeOf(shape.dtype);
-    rgb = PhotometricOf(tiff) == PHOTOMETRIC_RGB || NeedsRendering(tiff);
-    return absl::OkStatus();
+  Pages pages;
+  RETURN_IF_ERROR(ForEachPage(file, max_bytes, [&](const MemoryTiff& tiff, size_t number) {
+    return AddPage(tiff, number, pages);
   }));
-  if (has_short_series && pages > 1) {
-    return Invalid("the TIFF has several series, of which one has a page only for its first ",
-                   "image; save it with a page for each image");
+  const int64_t count = std::ssize(pages.numbers);
+  if (count == 0) {
+    return Invalid(
+        "the TIFF's pages are only previews, as in a camera's raw file; export the image");
   }
-  const bool is_raw_stack = pages == 1 && announced > 1 && has_raw_tail;
-  ImageShape stack = page;
-  stack.pages = is_raw_stack ? announced : pages;
-  ASSIGN_OR_RETURN(Array image, AllocateImage(stack, max_bytes));
-  if (!rgb) image.labels.clear();
-  if (announced > stack.pages) {
+  ImageShape shape = pages.shape;
+  shape.stack = DescribedStack(pages.description, shape);
+  const int64_t described = TensorSpec{.shape = shape.stack}.elements();
+  // Past 4 GiB, ImageJ gives only the first image a page.
+  const bool is_raw_stack = count == 1 && described > 1 && pages.has_room_for_more;
+  // An editor may have left the description out of date.
+  if (!is_raw_stack && described != count) shape.stack = count > 1 ? Shape{count} : Shape();
+
+  ASSIGN_OR_RETURN(Array image, AllocateImage(shape, max_bytes));
+  if (!pages.is_rgb) image.labels.clear();
+  if (!is_raw_stack && described > count) {
     image.notes.push_back(
-        absl::StrCat("read only ", pages, " of the ", announced,
+        absl::StrCat("read only ", count, " of the ", described,
                      " images that the description counts; the file holds no others"));
   }
-  const auto read_stack = [&](const MemoryTiff& tiff) { return ReadRawStack(tiff, image.tensor); };
+  if (pages.thumbnails > 0)
+    image.notes.push_back("left out " + Counted(pages.thumbnails, "thumbnail"));
+  const auto read_stack = [&](const MemoryTiff& tiff, size_t number) {
+    return number == pages.numbers[0] ? ReadRawStack(tiff, image.tensor) : absl::OkStatus();
+  };
   RETURN_IF_ERROR(is_raw_stack ? ForEachPage(file, max_bytes, read_stack)
-                               : ReadPages(file, stack, max_bytes, image.tensor.data));
+                               : ReadPages(file, pages, max_bytes, image.tensor.data));
+  TurnUpright(pages.orientation, image);
   return image;
 }
 

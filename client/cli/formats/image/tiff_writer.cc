@@ -1,5 +1,6 @@
 #include "client/cli/formats/image/image.h"
 #include "client/cli/formats/image/memory_tiff.h"
+#include "client/cli/formats/image/tiff_description.h"
 #include "common/arithmetic.h"
 #include "common/status_macros.h"
 
@@ -38,19 +39,23 @@ absl::Status WritePage(const MemoryTiff& tiff, const ImageShape& shape, std::byt
 
 absl::StatusOr<Encoded> EncodeTiff(const Tensor& tensor) {
   TensorSpec page = tensor.spec;
-  int64_t pages = 1;
-  if (page.rank() == 4 || (page.rank() == 3 && page.shape[2] > 4)) {
-    pages = page.shape[0];
-    page.shape.erase(page.shape.begin());
-  }
+  // A last axis of up to 4 is the channels. The axes before the height make pages.
+  const int stack_rank =
+      std::max(page.rank() - (page.rank() > 2 && page.shape.back() <= 4 ? 3 : 2), 0);
+  const int64_t pages =
+      TensorSpec{.shape = {page.shape.begin(), page.shape.begin() + stack_rank}}.elements();
+  page.shape.erase(page.shape.begin(), page.shape.begin() + stack_rank);
   const std::optional<ImageShape> shape = ImageShape::Of(page, INT32_MAX);
-  if (!shape || shape->channels > 4 || pages == 0) {
+  if (!shape || pages == 0) {
     return Invalid("TIFF holds pages of [height, width] with 1 to 4 channels, but this is ",
                    tensor.spec.ToString(), "; write .npy");
   }
   // A page's tags take under 1 KiB, and the list of its strips 16 bytes for each.
   MemoryTiff tiff(Bytes::Allocate(tensor.data.size() + tensor.data.size() / kKiB + pages * kKiB));
   if (tiff.get() == nullptr) return tiff.Failure();
+  if (stack_rank > 1) {
+    TIFFSetField(tiff.get(), TIFFTAG_IMAGEDESCRIPTION, DescribeShape(tensor.spec.shape).c_str());
+  }
   for (int64_t i = 0; i < pages; ++i) {
     RETURN_IF_ERROR(WritePage(tiff, *shape, tensor.data.data() + i * page.bytes()));
   }

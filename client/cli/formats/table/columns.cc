@@ -1,10 +1,9 @@
 // Which columns of a table are read, and in what order.
-#include <cstring>
+#include <algorithm>
 #include <map>
 #include <set>
 #include <span>
 
-#include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
@@ -17,16 +16,25 @@
 namespace clserve::cli {
 namespace {
 
-absl::Status AddColumns(const std::string& wanted, TableLayout& layout) {
-  const auto named = [&](const std::string& name) { return SameName(name, wanted); };
-  const auto matches = absl::c_count_if(layout.names, named);
-  if (matches > 1) {
-    return Invalid(matches, " columns are named ", Quoted(wanted), "; give --columns a number");
+// For each wanted name, the columns that have exactly it, or else it in another letter case.
+std::vector<std::vector<size_t>> FindNamed(const std::vector<std::string>& wanted,
+                                           const TableLayout& layout) {
+  std::map<std::string, std::vector<size_t>> exact;
+  std::map<std::string, std::vector<size_t>> lowered;
+  for (size_t i = 0; i < layout.names.size() && !wanted.empty(); ++i) {
+    exact[layout.names[i]].push_back(i);
+    lowered[absl::AsciiStrToLower(layout.names[i])].push_back(i);
   }
-  if (matches == 1) {
-    layout.columns.push_back(absl::c_find_if(layout.names, named) - layout.names.begin());
-    return absl::OkStatus();
+  std::vector<std::vector<size_t>> found;
+  for (std::string name : wanted) {
+    absl::StripAsciiWhitespace(&name);
+    found.push_back(exact.contains(name) ? exact[name] : lowered[absl::AsciiStrToLower(name)]);
   }
+  return found;
+}
+
+// Adds the columns of a number or a range.
+absl::Status AddNumbered(const std::string& wanted, TableLayout& layout) {
   const std::vector<absl::string_view> ends = absl::StrSplit(wanted, absl::MaxSplits('-', 1));
   size_t first = 0;
   size_t last = layout.width;
@@ -42,57 +50,46 @@ absl::Status AddColumns(const std::string& wanted, TableLayout& layout) {
   return absl::OkStatus();
 }
 
+// Takes the expected columns if each name has one of its own, and no others were asked for.
+void TakeExpected(const std::vector<std::string>& expected, TableLayout& layout) {
+  std::vector<size_t> columns;
+  for (const std::vector<size_t>& named : FindNamed(expected, layout)) {
+    if (named.size() == 1) columns.push_back(named[0]);
+  }
+  if (std::set(columns.begin(), columns.end()).size() < expected.size()) return;
+  if (!layout.columns.empty() && !std::ranges::is_permutation(layout.columns, columns)) return;
+  for (size_t i = 0; i < columns.size(); ++i) layout.names[columns[i]] = expected[i];
+  if (layout.columns.empty() && !columns.empty() && columns.size() < layout.width) {
+    layout.notes.push_back("read only the columns " + Quoted(absl::StrJoin(expected, ", ")));
+  }
+  layout.columns = columns;
+}
+
 }  // namespace
 
-bool SameName(absl::string_view a, absl::string_view b) {
-  return absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(a), absl::StripAsciiWhitespace(b));
+bool NamesRowLabels(absl::string_view name) {
+  return name.empty() || absl::StartsWith(name, "Unnamed: 0");
 }
 
 absl::Status ChooseColumns(const TableOptions& options, TableLayout& layout) {
-  for (const std::string& wanted : options.columns) RETURN_IF_ERROR(AddColumns(wanted, layout));
-  if (!options.columns.empty()) return {};
-  // pandas and R write their row labels so.
-  const bool row_labels = layout.names.size() > 1 && layout.names[0].empty();
-  if (row_labels) {
-    layout.notes.emplace_back(
-        "left out column 1, which has no name, as row labels; pass --columns 1- to keep it");
+  const auto named = FindNamed(options.columns, layout);
+  for (size_t i = 0; i < named.size(); ++i) {
+    if (named[i].size() > 1) {
+      return Invalid("several columns are named ", Quoted(options.columns[i]), "; give a number");
+    }
+    if (named[i].empty()) RETURN_IF_ERROR(AddNumbered(options.columns[i], layout));
+    if (!named[i].empty()) layout.columns.push_back(named[i][0]);
   }
-  for (size_t i = row_labels ? 1 : 0; i < layout.width; ++i) layout.columns.push_back(i);
+  TakeExpected(options.expected_columns, layout);
+  if (!layout.columns.empty()) return {};
+  size_t labels = 0;
+  while (labels + 1 < layout.names.size() && NamesRowLabels(layout.names[labels])) ++labels;
+  if (labels > 0) {
+    layout.notes.push_back(absl::StrCat("left out ", Counted(labels, "unnamed column"),
+                                        " of row labels; --columns 1- reads all columns"));
+  }
+  for (size_t i = labels; i < layout.width; ++i) layout.columns.push_back(i);
   return {};
-}
-
-void AlignColumns(const std::vector<std::string>& names, Array& table) {
-  if (!table.is_table || names.size() != table.labels.size()) return;
-  std::map<std::string, size_t> positions;
-  for (size_t i = 0; i < names.size(); ++i) positions[absl::AsciiStrToLower(table.labels[i])] = i;
-  std::vector<size_t> order;
-  bool moved = false;
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (absl::EqualsIgnoreCase(names[i], table.labels[i])) {
-      order.push_back(i);
-    } else if (const auto found = positions.extract(absl::AsciiStrToLower(names[i]))) {
-      order.push_back(found.mapped());
-      moved = true;
-    }
-  }
-  if (!moved) return;
-  if (std::set(order.begin(), order.end()).size() < names.size()) {
-    return table.notes.push_back(absl::StrCat(
-        "its columns ", Quoted(absl::StrJoin(table.labels, ", ")), " are matched with ",
-        Quoted(absl::StrJoin(names, ", ")), " by position, as their names differ"));
-  }
-
-  const size_t width = SizeOf(table.tensor.spec.dtype);
-  const Tensor aligned = Tensor::Allocate(table.tensor.spec);
-  for (size_t row = 0; row < aligned.data.size(); row += order.size() * width) {
-    for (size_t i = 0; i < order.size(); ++i) {
-      std::memcpy(aligned.data.data() + row + i * width,
-                  table.tensor.data.data() + row + order[i] * width, width);
-    }
-  }
-  table.tensor = aligned;
-  table.labels = names;
-  table.notes.push_back("took its columns in the order " + Quoted(absl::StrJoin(names, ", ")));
 }
 
 }  // namespace clserve::cli

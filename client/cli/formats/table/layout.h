@@ -1,4 +1,4 @@
-// Works out how a table is delimited, where its data starts and how it writes its numbers.
+// How a table is delimited, where its data starts, what to read of it and how it writes numbers.
 #pragma once
 
 #include "client/cli/formats/table/records.h"
@@ -8,23 +8,24 @@ namespace clserve::cli {
 
 // The views lie in `text`.
 struct TableLayout {
-  // A cell's place and content, for a message.
+  // For messages: such as "line 3" for a part of the text, and a cell's place and content.
+  std::string LineOf(absl::string_view part) const;
   std::string Describe(const Record& record, size_t column) const;
 
   absl::string_view text;
-  char delimiter = ',';
-  // From the first row of data to the end.
+  Dialect dialect;
+  // All that follows the titles, the header and the units.
   absl::string_view body;
   // The cells in each row, and the line that sets that number.
   size_t width = 0;
   absl::string_view width_line;
   // One for each of `width`, or none.
   std::vector<std::string> names;
+  // The first column holds text, so a line such as "#ff0000,1,2" may be a row and no comment.
+  bool starts_with_text = false;
   // The cells to read, counted from 0.
   std::vector<size_t> columns;
-  // The decimal mark, and the line that shows it if one had to.
   char decimal_mark = '.';
-  absl::string_view decimal_mark_line;
   std::vector<std::string> notes;
 };
 
@@ -33,10 +34,7 @@ absl::StatusOr<TableLayout> FindTableLayout(absl::string_view text, const TableO
 absl::Status ChooseColumns(const TableOptions& options, TableLayout& layout);
 absl::Status FindDecimalMark(const TableOptions& options, TableLayout& layout);
 
-// Whether a cell is blank or says that it has no value, as "n/a" and "#DIV/0!" do.
-bool IsMissing(absl::string_view cell);
-
-// Whether two names of columns differ only in letter case and surrounding spaces.
-bool SameName(absl::string_view a, absl::string_view b);
+// Whether pandas or R would give this name to a column of row labels.
+bool NamesRowLabels(absl::string_view name);
 
 }  // namespace clserve::cli

@@ -9,13 +9,14 @@
 namespace clserve::cli {
 
 // Reads, in one pass, a row as programs write it: one line with a plain number in each column that
-// is wanted. Any other line it leaves to RecordReader, which also finds what is wrong with it.
+// is wanted. Any other line it leaves to TakeRecord.
 template <typename T>
 class PlainRowReader {
  public:
   explicit PlainRowReader(const TableLayout& layout)
       : layout_(layout),
-        applies_(layout.decimal_mark == '.' && absl::StrContains(",;\t| ", layout.delimiter)),
+        applies_(layout.decimal_mark != layout.dialect.delimiter &&
+                 absl::StrContains(",;\t| ", layout.dialect.delimiter)),
         wanted_(layout.width),
         row_(layout.width) {
     for (const size_t column : layout.columns) wanted_[column] = 1;
@@ -28,11 +29,11 @@ class PlainRowReader {
     const char* const end = text.end();
     const auto skip = [&](char c) { return at != end && *at == c && ++at; };
     for (size_t i = 0; i < row_.size(); ++i) {
-      if (i > 0 && !skip(layout_.delimiter)) return false;
+      if (i > 0 && !skip(layout_.dialect.delimiter)) return false;
       while (skip(' ')) continue;
       const bool quoted = skip('"');
-      at = wanted_[i] ? ReadNumber(at, end, row_[i])
-                      : SkipText(at, end, quoted ? '"' : layout_.delimiter);
+      at = wanted_[i] ? ReadCell(at, end, row_[i])
+                      : SkipText(at, end, quoted ? '"' : layout_.dialect.delimiter);
       if (at == nullptr || (quoted && !skip('"'))) return false;
     }
     skip('\r');
@@ -43,7 +44,17 @@ class PlainRowReader {
   }
 
  private:
-  // These two return where the cell ends, or null.
+  // These three return where the cell ends, or null.
+  const char* ReadCell(const char* at, const char* end, T& value) const {
+    if (layout_.decimal_mark == '.') return ReadNumber(at, end, value);
+    // With the two marks exchanged in a copy, a decimal comma is plain and a point is not.
+    char copy[32];
+    if (end - at < std::ssize(copy)) return nullptr;
+    for (size_t i = 0; i < sizeof(copy); ++i) copy[i] = at[i] == ',' ? '.' : at[i] == '.' ? ',' : at[i];
+    const char* const next = ReadNumber(copy, std::end(copy), value);
+    return next == nullptr || next == std::end(copy) ? nullptr : at + (next - copy);
+  }
+
   static const char* ReadNumber(const char* at, const char* end, T& value) {
     if constexpr (std::is_arithmetic_v<T>) {
       const auto [next, error] = std::from_chars(at, end, value);

@@ -1,20 +1,59 @@
 #include "client/cli/formats/table/records.h"
 
-#include <csv.h>
-
-#include "absl/cleanup/cleanup.h"
-#include "absl/strings/str_cat.h"
+#include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 
 namespace clserve::cli {
 namespace {
 
-bool IsPadding(char c) { return c == ' ' || c == '\t'; }
+bool IsLineEnd(char c) { return c == '\n' || c == '\r'; }
 
-absl::string_view Unpadded(absl::string_view cell) {
-  while (!cell.empty() && IsPadding(cell.front())) cell.remove_prefix(1);
-  while (!cell.empty() && IsPadding(cell.back())) cell.remove_suffix(1);
+void SkipPadding(absl::string_view& text, char delimiter) {
+  while (!text.empty() && (text[0] == ' ' || (text[0] == '\t' && delimiter != '\t'))) {
+    text.remove_prefix(1);
+  }
+}
+
+// Removes and returns the text up to the next delimiter or line end.
+absl::string_view TakeUnquoted(absl::string_view& text, char delimiter) {
+  size_t size = 0;
+  while (size < text.size() && text[size] != delimiter && !IsLineEnd(text[size])) ++size;
+  const absl::string_view cell = text.substr(0, size);
+  text.remove_prefix(size);
   return cell;
+}
+
+// Moves cells from `text` up to the end of a line. False if a quote is misplaced or never closed.
+bool TakeCells(absl::string_view& text, char delimiter, std::vector<absl::string_view>& cells) {
+  while (true) {
+    SkipPadding(text, delimiter);
+    const bool at_line_end = text.empty() || IsLineEnd(text[0]);
+    if (at_line_end && (delimiter == ' ' || cells.empty())) return true;
+    if (!at_line_end && text[0] == '"') {
+      size_t end = text.find('"', 1);
+      while (end != text.npos && text.substr(end, 2) == R"("")") end = text.find('"', end + 2);
+      if (end == text.npos) return false;
+      cells.push_back(absl::StripAsciiWhitespace(text.substr(1, end - 1)));
+      text.remove_prefix(end + 1);
+      if (!absl::StripAsciiWhitespace(TakeUnquoted(text, delimiter)).empty()) return false;
+    } else {
+      cells.push_back(absl::StripTrailingAsciiWhitespace(TakeUnquoted(text, delimiter)));
+    }
+    if (text.empty() || text[0] != delimiter) return true;
+    text.remove_prefix(1);
+  }
+}
+
+// Removes the '#' of a comment, and says whether there was one. "#N/A" starts a row.
+bool TakeCommentMark(absl::string_view& text, char delimiter) {
+  SkipPadding(text, delimiter);
+  if (text.empty() || text[0] != '#') return false;
+  absl::string_view line = text;
+  if (IsMissing(absl::StripTrailingAsciiWhitespace(TakeUnquoted(line, delimiter)))) return false;
+  while (absl::ConsumePrefix(&text, "#")) continue;
+  return true;
 }
 
 }  // namespace
@@ -25,81 +64,38 @@ size_t Record::FilledWidth() const {
   return width;
 }
 
-const Record* RecordReader::Next() {
-  while (!rest_.empty()) {
-    absl::string_view line = record_.text = TakeLine();
-    record_.is_comment = line == "#" || absl::ConsumePrefix(&line, "# ");
-    record_.is_broken = false;
-    if (!Split(line)) SplitQuoted();
-    if (record_.FilledWidth() > 0) return &record_;
-    if (row_of_blanks_.empty() && (record_.cells.size() > 1 || line == R"("")"))
-      row_of_blanks_ = line;
+bool TakeRecord(absl::string_view& text, Dialect dialect, Record& record) {
+  record.cells.clear();
+  while (record.cells.empty() && !text.empty()) {
+    const char* const start = text.data();
+    record.is_comment = dialect.has_comments && TakeCommentMark(text, dialect.delimiter);
+    // A quote in a comment does not reach the next line.
+    absl::string_view rest = text;
+    if (record.is_comment) rest = TakeLine(rest);
+    record.is_broken = !TakeCells(rest, dialect.delimiter, record.cells);
+    if (!record.is_broken) text.remove_prefix(rest.data() - text.data());
+    record.text = absl::string_view(start, TakeLine(text).end() - start);
+    if (record.is_broken) record.cells = {record.text};
   }
-  return nullptr;
+  return !record.cells.empty();
 }
 
-absl::string_view RecordReader::TakeLine() {
-  if (line_feed_ == nullptr || line_feed_ < rest_.data()) {
-    line_feed_ = rest_.data() + std::min(rest_.find('\n'), rest_.size());
-  }
-  absl::string_view line = rest_.substr(0, line_feed_ - rest_.data());
-  line = line.substr(0, line.find('\r'));
-  rest_.remove_prefix(line.size());
-  absl::ConsumePrefix(&rest_, "\r");
-  absl::ConsumePrefix(&rest_, "\n");
+absl::string_view TakeLine(absl::string_view& text) {
+  const absl::string_view line = TakeUnquoted(text, '\n');
+  absl::ConsumePrefix(&text, "\r");
+  absl::ConsumePrefix(&text, "\n");
   return line;
 }
 
-bool RecordReader::Split(absl::string_view line) {
-  record_.cells.clear();
-  while (true) {
-    const size_t end = line.find(delimiter_);
-    const absl::string_view cell = Unpadded(line.substr(0, end));
-    if (!cell.empty() && cell.front() == '"' && !record_.is_comment) return false;
-    if (!cell.empty() || delimiter_ != ' ') record_.cells.push_back(cell);
-    if (end == absl::string_view::npos) return true;
-    line.remove_prefix(end + 1);
+bool IsMissing(absl::string_view cell) {
+  for (const absl::string_view word : {"", "?", "n/a", "#n/a", "#nv", "null", "none"}) {
+    if (absl::EqualsIgnoreCase(cell, word)) return true;
   }
-}
-
-// Reads `record_.text` again with libcsv, and further lines for as long as a quote is open.
-void RecordReader::SplitQuoted() {
-  struct Collector {
-    std::vector<std::string>& cells;
-    bool complete = false;
-  } collector{unquoted_};
-  const auto on_cell = [](void* cell, size_t size, void* self) {
-    static_cast<Collector*>(self)->cells.emplace_back(static_cast<char*>(cell), size);
-  };
-  const auto on_record = [](int /*end*/, void* self) {
-    static_cast<Collector*>(self)->complete = true;
-  };
-  csv_parser parser;
-  csv_init(&parser, CSV_STRICT);
-  const absl::Cleanup free_parser = [&] { csv_free(&parser); };
-  csv_set_delim(&parser, delimiter_);
-  const auto feed = [&](absl::string_view text) {
-    // Left alone, libcsv grows a cell by 128 bytes at a time.
-    csv_set_blk_size(&parser, csv_get_buffer_size(&parser) + text.size() + 1);
-    return csv_parse(&parser, text.data(), text.size(), on_cell, on_record, &collector) ==
-           text.size();
-  };
-
-  unquoted_.clear();
-  RecordReader further(rest_, delimiter_);
-  further.line_feed_ = line_feed_;
-  absl::string_view line = record_.text;
-  while (feed(line) && feed("\n") && !collector.complete && !further.rest_.empty()) {
-    line = further.TakeLine();
-  }
-  record_.cells.clear();
-  record_.is_broken = !collector.complete;
-  if (record_.is_broken) return record_.cells.push_back(record_.text);
-  rest_ = further.rest_;
-  record_.text = {record_.text.data(), static_cast<size_t>(line.end() - record_.text.begin())};
-  for (const std::string& cell : unquoted_) {
-    if (!cell.empty() || delimiter_ != ' ') record_.cells.push_back(Unpadded(cell));
-  }
+  const bool is_spreadsheet_error =
+      cell.front() == '#' && (cell.back() == '!' || cell.back() == '?') &&
+      !absl::StartsWith(cell, "# ") && absl::c_none_of(cell, absl::ascii_islower);
+  // "Na" is sodium.
+  return cell == "NA" || is_spreadsheet_error;
 }
 
 size_t CountLineEnds(absl::string_view text) {
@@ -110,10 +106,6 @@ size_t CountLineEnds(absl::string_view text) {
     }
   }
   return count;
-}
-
-std::string LineOf(absl::string_view part, absl::string_view text) {
-  return absl::StrCat("line ", CountLineEnds(text.substr(0, part.data() - text.data())) + 1);
 }
 
 }  // namespace clserve::cli

@@ -5,10 +5,17 @@
 
 namespace clserve::cli {
 
-// What is left unset is taken from the file, or refused if the file can be read in two ways.
+// The least text that is worth a thread.
+inline constexpr size_t kTextShare = 256 * kKiB;
+
+// What is left unset is taken from the file. A file with two likely readings is refused, with the
+// flag that settles it.
 struct TableOptions {
-  // Names, numbers from 1, and ranges such as "2-5" or "2-". Empty is all.
+  // Names, numbers from 1, and ranges such as "2-5" or "2-". Empty is all but the row labels.
   std::vector<std::string> columns;
+  // If the header has all of these names, those columns are read, in this order and spelling,
+  // unless `columns` picks others.
+  std::vector<std::string> expected_columns;
   std::optional<DataType> dtype;
   std::optional<char> delimiter;
   std::optional<char> decimal_mark;
@@ -16,10 +23,18 @@ struct TableOptions {
   size_t skip = 0;
   // Whether the first line that remains names the columns.
   std::optional<bool> header;
+  // Whether a line that starts with '#' is a comment.
+  std::optional<bool> comments;
   // The number that a blank or "n/a" cell stands for. Empty refuses such cells.
   std::string missing;
+  // Leaves out rows such as ",,". Otherwise their cells are missing values.
+  bool skip_blank_rows = false;
   // The file's name says that commas are not its delimiter.
   bool named_tsv = false;
+  // The caller matches columns by name, so it matters which of two lines is the header.
+  bool names_matter = false;
+  // A header alone is a table of no rows, and not an error.
+  bool may_be_empty = false;
 };
 
 // The table as [rows, columns]: float64, or a 64-bit integer type where float64 would round.
@@ -27,9 +42,5 @@ absl::StatusOr<Array> ParseTable(absl::string_view file, const TableOptions& opt
 
 // One line for each row of a tensor of at most two axes.
 absl::StatusOr<Encoded> EncodeTable(const Tensor& tensor, char delimiter);
-
-// Puts the columns of `table` in the order of `names`, if its header has just those names. If
-// it has only some, and in other places, they stay there with a note.
-void AlignColumns(const std::vector<std::string>& names, Array& table);
 
 }  // namespace clserve::cli

@@ -1,7 +1,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "client/cli/column_names.h"
 #include "client/cli/commands.h"
+#include "client/cli/inputs.h"
 #include "client/program/disk.h"
 #include "client/program/text.h"
 #include "common/rows.h"
@@ -53,59 +55,81 @@ absl::StatusOr<KnnResult> SearchInBatches(const Workspace& workspace, const Inde
   return whole;
 }
 
-absl::StatusOr<KnnResult> SearchWatched(const Workspace& workspace, const KnnArguments& arguments,
-                                        const Tensor& points, const Tensor& queries) {
-  Index index = Index::Named(arguments.index);
-  if (arguments.index.empty()) {
-    Progress progress("Indexing");
-    ASSIGN_OR_RETURN(index,
-                     workspace.client.CreateIndex(points, {.options = arguments.index_options},
-                                                  workspace.WithProgress(progress)));
+// What a search sends. With a named index, `points` is not used.
+struct Search {
+  Tensor points;
+  Tensor queries;
+  KnnOptions options;
+  // The queries have names that are not those of the points, so the server will refuse them.
+  bool names_differ = false;
+};
+
+absl::StatusOr<Search> ReadSearch(const Workspace& workspace, const KnnArguments& arguments) {
+  std::vector<std::string> paths = {arguments.queries};
+  if (arguments.index.empty()) paths.insert(paths.begin(), arguments.points);
+  ASSIGN_OR_RETURN(const std::vector<InputFile> files, OpenInputs(paths, workspace.table));
+  const InputFile& query_file = files.back();
+  if (!arguments.query_columns.empty() && !query_file.is_table()) {
+    return Invalid("--query-columns is for a table, and ", arguments.queries, " is not one");
   }
-  return SearchInBatches(workspace, index, queries, arguments.options);
+  const bool by_name = query_file.is_table() && arguments.query_columns.empty();
+  TableOptions table = workspace.table;
+  table.names_matter = by_name;
+
+  Search search{.options = arguments.options};
+  if (arguments.index.empty()) {
+    ASSIGN_OR_RETURN(const Array points, files[0].Read(table));
+    search.points = points.tensor;
+    if (by_name) table.expected_columns = search.options.point_columns = ColumnNames(points);
+  } else if (by_name) {
+    ASSIGN_OR_RETURN(const IndexInfo index,
+                     workspace.client.GetIndex(arguments.index, workspace.call));
+    table.expected_columns = index.columns;
+  }
+  table.names_matter = !table.expected_columns.empty();
+  if (!arguments.query_columns.empty()) table.columns = arguments.query_columns;
+  if (arguments.query_header) table.header = arguments.query_header;
+  ASSIGN_OR_RETURN(const Array queries, query_file.Read(table));
+  search.queries = queries.tensor;
+  if (by_name) search.options.query_columns = ColumnNames(queries);
+  search.names_differ = table.names_matter && !queries.labels.empty() &&
+                        search.options.query_columns != table.expected_columns;
+  return search;
 }
 
-// With a named index, `points` is not used.
-absl::StatusOr<KnnResult> Search(const Workspace& workspace, const KnnArguments& arguments,
-                                 const Tensor& points, const Tensor& queries) {
+absl::StatusOr<KnnResult> SearchWatched(const Workspace& workspace, const KnnArguments& arguments,
+                                        const Search& search) {
+  Index index = Index::Named(arguments.index);
+  KnnOptions options = search.options;
+  if (arguments.index.empty()) {
+    Progress progress("Indexing");
+    const CreateIndexOptions creation{.options = arguments.index_options,
+                                      .columns = std::exchange(options.point_columns, {})};
+    ASSIGN_OR_RETURN(index, workspace.client.CreateIndex(search.points, creation,
+                                                         workspace.WithProgress(progress)));
+  }
+  return SearchInBatches(workspace, index, search.queries, options);
+}
+
+absl::StatusOr<KnnResult> RunSearch(const Workspace& workspace, const KnnArguments& arguments,
+                                    const Search& search) {
+  const Tensor& queries = search.queries;
   if (Progress::Visible() && !workspace.call.timeout && queries.spec.rank() == 2 &&
       queries.spec.shape[0] >= kFewestBatches * kFirstBatch) {
     // On a failure, the one call below counts rows as the file does and sees one generation.
-    absl::StatusOr<KnnResult> result = SearchWatched(workspace, arguments, points, queries);
+    absl::StatusOr<KnnResult> result = SearchWatched(workspace, arguments, search);
     if (result.ok()) return result;
   }
   Progress progress("Searching");
   const CallOptions call = workspace.WithProgress(progress);
-  if (arguments.index.empty()) {
-    return workspace.client.Knn(points, arguments.index_options, queries, arguments.options, call);
-  }
-  return workspace.client.Knn(Index::Named(arguments.index), queries, arguments.options, call);
-}
-
-// int64 [n], from one column or one axis of any type that int64 holds.
-absl::StatusOr<Tensor> ReadIds(const CreateIndexArguments& arguments, TableOptions table) {
-  const std::string& path = arguments.ids.empty() ? arguments.points : arguments.ids;
-  table.dtype = DataType::kInt64;
-  table.missing.clear();
-  table.columns.assign(arguments.ids_column.empty() ? 0 : 1, arguments.ids_column);
-  ASSIGN_OR_RETURN(const auto arrays, ReadArrays({{path, table}}));
-  const Array& array = arrays[0];
-  const TensorSpec& spec = array.tensor.spec;
-  if (IsFloat(spec.dtype) || spec.rank() == 0 || spec.elements() != spec.shape[0] ||
-      (!array.is_table && !arguments.ids_column.empty())) {
-    return Invalid(path, " is ", spec.ToString(),
-                   "; ids are one column of integers, which --ids-column picks from a table");
-  }
-  const Tensor ids = Tensor::Allocate({DataType::kInt64, {spec.elements()}});
-  for (int64_t i = 0; i < spec.shape[0]; ++i) {
-    ids.As<int64_t>()[i] = SizeOf(spec.dtype) == sizeof(int64_t)
-                               ? array.tensor.As<int64_t>()[i]
-                               : static_cast<int64_t>(array.tensor.At(i));
-    if (!IsSigned(spec.dtype) && ids.As<int64_t>()[i] < 0) {
-      return Invalid(path, ": the id in row ", i, " does not fit int64");
-    }
-  }
-  return ids;
+  absl::StatusOr<KnnResult> result =
+      arguments.index.empty()
+          ? workspace.client.Knn(search.points, arguments.index_options, queries, search.options,
+                                 call)
+          : workspace.client.Knn(Index::Named(arguments.index), queries, search.options, call);
+  if (!search.names_differ || !absl::IsInvalidArgument(result.status())) return result;
+  return Invalid(result.status().message(), "; --query-columns lists the columns of ",
+                 arguments.queries, " to use, in the order of the points'");
 }
 
 }  // namespace
@@ -117,19 +141,10 @@ absl::Status RunKnn(const Workspace& workspace, const KnnArguments& arguments) {
       IsSameFile(arguments.output, arguments.distances_output)) {
     return Invalid("-o and --distances are both ", arguments.output, "; each needs a file");
   }
-  const bool own_columns = !arguments.query_columns.empty();
-  std::vector<Source> sources;
-  if (arguments.index.empty()) sources.push_back({arguments.points, workspace.table});
-  sources.push_back({arguments.queries, workspace.table, arguments.index.empty() && !own_columns});
-  if (own_columns) sources.back().table.columns = arguments.query_columns;
-  ASSIGN_OR_RETURN(const auto inputs, workspace.ReadInputs(sources));
-  if (own_columns && !inputs.back().is_table) {
-    return Invalid("--query-columns is for a table, and ", arguments.queries, " is not one");
-  }
+  ASSIGN_OR_RETURN(const Search search, ReadSearch(workspace, arguments));
 
   const auto start = std::chrono::steady_clock::now();
-  ASSIGN_OR_RETURN(const KnnResult result,
-                   Search(workspace, arguments, inputs.front().tensor, inputs.back().tensor));
+  ASSIGN_OR_RETURN(const KnnResult result, RunSearch(workspace, arguments, search));
   const KnnReport report{
       .indices = {result.indices.tensor(), arguments.output},
       .distances = {result.distances.tensor(), arguments.distances_output},
@@ -138,25 +153,6 @@ absl::Status RunKnn(const Workspace& workspace, const KnnArguments& arguments) {
       .timing = {result.execution, Seconds(std::chrono::steady_clock::now() - start).count()}};
   RETURN_IF_ERROR(Save({report.indices, report.distances}));
   workspace.reporter->Knn(report);
-  return absl::OkStatus();
-}
-
-absl::Status RunCreateIndex(const Workspace& workspace, const CreateIndexArguments& arguments) {
-  if (arguments.index.name.empty()) return Invalid("the name is empty; an index needs one");
-  if (arguments.ids.empty() && !arguments.ids_column.empty() && workspace.table.columns.empty()) {
-    return Invalid("--ids-column needs --columns, or the ids would be a coordinate too");
-  }
-  ASSIGN_OR_RETURN(const auto inputs, workspace.ReadInputs({{arguments.points, workspace.table}}));
-  CreateIndexOptions options = arguments.index;
-  if (!arguments.ids.empty() || !arguments.ids_column.empty()) {
-    ASSIGN_OR_RETURN(options.ids, ReadIds(arguments, workspace.table));
-  }
-  double seconds = 0;
-  ASSIGN_OR_RETURN(const Index index,
-                   workspace.Timed("Indexing", seconds, [&](const CallOptions& call) {
-                     return workspace.client.CreateIndex(inputs[0].tensor, options, call);
-                   }));
-  workspace.reporter->IndexCreated(index.info, {index.execution, seconds});
   return absl::OkStatus();
 }
 
