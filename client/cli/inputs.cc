@@ -14,7 +14,9 @@ namespace {
 
 // Up to this size, one piece is quicker than batches, and small enough to hold.
 constexpr size_t kLargestInOnePiece = 256 * kMiB;
-constexpr size_t kBatchBytes = 16 * kMiB;
+// Small enough for plain malloc. Larger blocks are aligned to huge pages, and glibc does not reuse
+// those once they are freed.
+constexpr size_t kBatchBytes = 2 * kMiB;
 
 template <typename T>
 absl::StatusOr<T> ForInput(const std::string& path, absl::StatusOr<T> result) {
