@@ -1,9 +1,9 @@
 // Fills a tile of the dense `output` with the products of views of `a` and `b`. A work-item handles
-// one long range of positions, a block at a time (view/cpu.cl), in vectors of 16.
+// one long range of positions, a block at a time (primitives/view/cpu.cl), in vectors of 16.
 
 #define WIDE(type) CONCAT(type, 16)
 #include "multiply/rule.cl"
-#include "view/cpu.cl"
+#include "primitives/view/cpu.cl"
 
 // Integers take too many instructions for the processor to look this far ahead by itself.
 // Measured on Zen 3.

@@ -1,9 +1,9 @@
 // Fills a tile of the dense `output` with the products of views of `a` and `b`. A work-item writes
-// aligned packets (view/gpu.cl), spaced so that a broadcast input tends to have the same packet for
-// them all. A_IS_DENSE and B_IS_DENSE say that an input is laid out as the output is.
+// aligned packets (primitives/view/gpu.cl), spaced so that a broadcast input tends to have the same
+// packet for them all. A_IS_DENSE and B_IS_DENSE say that an input is laid out as the output is.
 
 #include "multiply/packets.cl"
-#include "view/gpu.cl"
+#include "primitives/view/gpu.cl"
 
 // The last packet that a work-item read from a broadcast input.
 typedef struct {

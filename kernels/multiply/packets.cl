@@ -1,9 +1,9 @@
-// Applies the rule to each lane of two packets (view/gpu.cl). Narrow integers leave the GPU few
-// instructions for each element, so they use NVIDIA's own where it has them.
+// Applies the rule to each lane of two packets (primitives/view/gpu.cl). Narrow integers leave the
+// GPU few instructions for each element, so they use NVIDIA's own where it has them.
 
 #define WIDE(type) type
 #include "multiply/rule.cl"
-#include "view/gpu.cl"
+#include "primitives/view/gpu.cl"
 
 // clang-format off
 #define LANE_AS(type, packet, lane) \

@@ -1,7 +1,7 @@
 // Copies a tile of a view of `input` to the same positions of the dense `output`. Positions are
 // bytes, and a work-item copies one long range of them.
 
-#include "view/cpu.cl"
+#include "primitives/view/cpu.cl"
 
 OUT_OF_LINE void CopyByBlocks(const uchar* input, const CpuView* view, long first, long last,
                               bool streams, uchar* output) {

@@ -1,8 +1,9 @@
 // Copies a tile of a view of `input` to the same positions of the dense `output`. Elements are
-// BYTES wide. A work-item writes PACKETS aligned packets (view/gpu.cl), which is the tile's depth.
-// LONG_RUNS says that most packets come from consecutive elements; either way, any view works.
+// BYTES wide. A work-item writes PACKETS aligned packets (primitives/view/gpu.cl), which is the
+// tile's depth. LONG_RUNS says that most packets come from consecutive elements; either way, any
+// view works.
 
-#include "view/gpu.cl"
+#include "primitives/view/gpu.cl"
 
 kernel GROUP_OF(GROUP_SIZE) void Slice(global const uchar* restrict input, GpuView view,
                                        global uchar* restrict output, GpuTile tile) {

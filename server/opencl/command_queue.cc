@@ -157,9 +157,8 @@ absl::StatusOr<Buffer> CommandQueue::Allocate(size_t bytes) {
     ASSIGN_OR_RETURN(buffer, allocate());
   }
   if (!buffer) {
-    ASSIGN_OR_RETURN(buffer, reservation != nullptr
-                                 ? device().EvictForReservation(*this, allocate)
-                                 : device().EvictUntil(*this, EvictionRank::kOrdinary, allocate));
+    ASSIGN_OR_RETURN(buffer, reservation != nullptr ? device().EvictForReservation(*this, allocate)
+                                                    : device().EvictUntil(*this, allocate));
   }
   if (!buffer) {
     return absl::ResourceExhaustedError(absl::StrCat(
@@ -176,7 +175,7 @@ absl::Status CommandQueue::FitInReservation(size_t bytes) {
   if (excess == 0) return absl::OkStatus();
   // Plans leave out the buffers that only queued commands hold. If the device has room for those
   // too, that saves waiting for the commands.
-  const bool enforced = device().options().enforce_plans && !reservation.need().is_rough;
+  const bool enforced = device().options().enforce_plans;
   if (!enforced &&
       reservation.TryAdd({.device_bytes = excess}, LongJobBytes(facts().budget_bytes))) {
     return absl::OkStatus();
@@ -188,31 +187,8 @@ absl::Status CommandQueue::FitInReservation(size_t bytes) {
                    reservation.need().TotalDeviceBytes(), " bytes by ", reservation.Excess(bytes)));
 }
 
-absl::StatusOr<Buffer> CommandQueue::TryAllocate(size_t bytes, std::optional<EvictionRank> max_rank,
-                                                 const void* shared_key) {
-  if (bytes > facts().max_buffer_bytes || bytes > SpareBytes(max_rank)) return Buffer();
-  RETURN_IF_ERROR(impl_->driver.InjectedFault(DriverCall::kAllocate));
-  BufferPool& pool = impl_->driver.buffers();
-  const auto allocate = [&]() -> absl::StatusOr<Buffer> {
-    return bytes > device().UnclaimedBytes() ? Buffer() : pool.TryAllocate(bytes);
-  };
-  ASSIGN_OR_RETURN(Buffer buffer, allocate());
-  if (!buffer && max_rank) {
-    ASSIGN_OR_RETURN(buffer, device().EvictUntil(*this, *max_rank, allocate));
-  }
-  if (!buffer) return buffer;
-  if (shared_key != nullptr) {
-    if (!TryHold(shared_key, bytes)) return Buffer();
-  } else if (impl_->reservation != nullptr &&
-             !impl_->reservation->TryAdd({.device_bytes = bytes},
-                                         LongJobBytes(facts().budget_bytes))) {
-    return Buffer();
-  }
-  return HandOut(std::move(buffer));
-}
-
-size_t CommandQueue::SpareBytes(std::optional<EvictionRank> max_rank) const {
-  return device().SpareBytes(max_rank);
+bool CommandQueue::TryClaim(const void* shared_key, size_t bytes) {
+  return bytes <= device().SpareBytes(SpareRoom::kFreeOrOptional) && TryHold(shared_key, bytes);
 }
 
 bool CommandQueue::TryHold(const void* shared_key, size_t bytes) {

@@ -3,7 +3,6 @@
 #include <functional>
 #include <initializer_list>
 #include <memory>
-#include <optional>
 #include <span>
 #include <vector>
 
@@ -46,14 +45,10 @@ class CommandQueue {
   // have nowhere to go.
   absl::StatusOr<Buffer> Allocate(size_t bytes);
 
-  // For what a job can do without and has not planned, such as an index's full rows or a result
-  // that is better kept on the device. Returns a null Buffer if there is no room without evicting
-  // above `max_rank` (with none, at all) or taking what running jobs have reserved. The job's
-  // reservation grows by the buffer, under `shared_key` if other jobs will use it too.
-  absl::StatusOr<Buffer> TryAllocate(size_t bytes, std::optional<EvictionRank> max_rank,
-                                     const void* shared_key = nullptr);
-  // About the most that TryAllocate would give now, over any number of buffers.
-  size_t SpareBytes(std::optional<EvictionRank> max_rank) const;
+  // Adds to the job's reservation something unplanned that it can do without and is about to build,
+  // such as a second screen. False if that would evict more than optional things, or take what
+  // running jobs have reserved.
+  bool TryClaim(const void* shared_key, size_t bytes);
   // Adds to the job's reservation something unplanned that is on the device already, since it
   // cannot be evicted while the job uses it. If this returns false, the job must do without it.
   bool TryHold(const void* shared_key, size_t bytes);

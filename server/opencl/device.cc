@@ -188,34 +188,28 @@ void Device::TrimBuffers(Duration age) {
   driver_->buffers().Trim(Clock::now() - std::chrono::duration_cast<Clock::duration>(age));
 }
 
-size_t Device::UnclaimedBytes(size_t freed_bytes) const {
-  const size_t room = facts_.budget_bytes + freed_bytes;
-  return room - std::min(room, driver_->buffers().used_bytes() + reservations_.UnspentBytes());
-}
-
-size_t Device::SpareBytes(std::optional<EvictionRank> max_rank) const {
+size_t Device::SpareBytes(SpareRoom room) const {
   const size_t limit = LongJobBytes(facts_.budget_bytes);
   const size_t unreserved = limit - std::min(limit, reservations_.Total().TotalDeviceBytes());
-  // All that is not reserved can be evicted, if the host has room for it.
-  if (max_rank == EvictionRank::kOrdinary) return unreserved;
-  size_t idle = 0;
-  if (max_rank) {
-    for (const auto& holder : evictables_[static_cast<int>(*max_rank)].Holders()) {
-      idle += holder->IdleBytes(*this);
+  size_t available = facts_.budget_bytes;
+  if (room == SpareRoom::kFreeOrOptional) {
+    for (const auto& holder : evictables_[static_cast<int>(EvictionRank::kOptional)].Holders()) {
+      available += holder->IdleBytes(*this);
     }
   }
-  return std::min(unreserved, UnclaimedBytes(idle));
+  const size_t claimed = driver_->buffers().used_bytes() + reservations_.UnspentBytes();
+  return std::min(unreserved, available - std::min(available, claimed));
 }
 
 void RegisterEvictable(Device& device, const std::shared_ptr<Evictable>& holder) {
   device.evictables_[static_cast<int>(holder->rank())].Add(holder);
 }
 
-absl::StatusOr<Buffer> Device::EvictUntil(CommandQueue& queue, EvictionRank max_rank,
+absl::StatusOr<Buffer> Device::EvictUntil(CommandQueue& queue,
                                           absl::FunctionRef<absl::StatusOr<Buffer>()> allocate) {
   ++evicting_;
   const absl::Cleanup done = [this] { --evicting_; };
-  for (EvictionList& list : std::span(evictables_).first(static_cast<int>(max_rank) + 1)) {
+  for (EvictionList& list : evictables_) {
     // The first pass uses what is left of an earlier sort.
     for (const bool sort : {false, true}) {
       if (sort) list.Sort();
@@ -254,7 +248,7 @@ absl::StatusOr<Buffer> Device::EvictForReservation(
   const Clock::time_point give_up = Clock::now() + kLongestWaitForTransfers;
   for (int tries = 1;; ++tries) {
     const bool were_copying = others_are_copying();
-    ASSIGN_OR_RETURN(Buffer buffer, EvictUntil(queue, EvictionRank::kOrdinary, allocate));
+    ASSIGN_OR_RETURN(Buffer buffer, EvictUntil(queue, allocate));
     const bool may_succeed =
         were_copying || others_are_copying() || (tries < kLeastTries && queues_on_loan_ > 1);
     if (buffer || !may_succeed || Clock::now() > give_up) return buffer;

@@ -18,6 +18,9 @@ namespace clserve {
 
 class Driver;
 
+// Memory that is free, or also that which idle holders of rank kOptional would give up.
+enum class SpareRoom { kFree, kFreeOrOptional };
+
 // One OpenCL device with its context, programs, buffers and queues. Thread-safe. It must outlive
 // every Buffer, pinned range and queue that it has handed out.
 class Device {
@@ -44,8 +47,8 @@ class Device {
   Driver& driver() const { return *driver_; }
   Reservations& reservations() { return reservations_; }
   Counters counters() const;
-  // See CommandQueue::SpareBytes.
-  size_t SpareBytes(std::optional<EvictionRank> max_rank) const;
+  // About the most that long jobs could add to their reservations now, within such room.
+  size_t SpareBytes(SpareRoom room) const;
 
   // Evicts holders of any rank that have not been used since `time`, least recently used first,
   // until there is `enough` room.
@@ -77,17 +80,13 @@ class Device {
 
   Device(DeviceKind kind, DeviceFacts facts, DeviceOptions options, Budget& host_budget);
 
-  // Evicts holders of ranks up to `max_rank`, in order, until `allocate` gives a buffer or all have
-  // been asked.
-  absl::StatusOr<Buffer> EvictUntil(CommandQueue& queue, EvictionRank max_rank,
+  // Evicts holders, the lowest rank first, until `allocate` gives a buffer or all have been asked.
+  absl::StatusOr<Buffer> EvictUntil(CommandQueue& queue,
                                     absl::FunctionRef<absl::StatusOr<Buffer>()> allocate);
-  // The same for all ranks and for room that a job has reserved, which it tries again to make while
+  // The same for room that a job has reserved, which it tries again to make while
   // other threads hold memory for a moment.
   absl::StatusOr<Buffer> EvictForReservation(CommandQueue& queue,
                                              absl::FunctionRef<absl::StatusOr<Buffer>()> allocate);
-  // The bytes that no buffer uses and that no running job has yet to allocate, if `freed_bytes`
-  // were freed first.
-  size_t UnclaimedBytes(size_t freed_bytes = 0) const;
 
   const DeviceKind kind_;
   // Constant once Open has returned.

@@ -25,7 +25,6 @@ void MemoryNeed::Add(const MemoryNeed& other) {
 void MemoryNeed::Cover(const MemoryNeed& other) {
   device_bytes = std::max(device_bytes, other.device_bytes);
   host_bytes = std::max(host_bytes, other.host_bytes);
-  is_rough = is_rough || other.is_rough;
   for (const Shared& entry : other.shared) Share(entry.key, entry.bytes);
 }
 

@@ -21,8 +21,6 @@ struct MemoryNeed {
   std::vector<Shared> shared;
   // What it takes from the host budget.
   size_t host_bytes = 0;
-  // The work may exceed these figures, so DeviceOptions::enforce_plans does not apply to it.
-  bool is_rough = false;
 
   // Adds an entry to `shared`, or raises the one that has this key.
   void Share(const void* key, size_t bytes);

@@ -123,12 +123,6 @@ class TreeOrBruteForce : public Searcher {
     return bytes;
   }
 
-  // Adds `bytes` to the search's reservation under `key`, if there is room to spare.
-  static bool Claim(CommandQueue& queue, const void* key, size_t bytes) {
-    return bytes == 0 ||
-           (bytes <= queue.SpareBytes(EvictionRank::kOptional) && queue.TryHold(key, bytes));
-  }
-
  private:
   bool PrefersTree(const Workload& work, double visits) const {
     return is_forced() || work.Walk(visits) < BruteForceCost(work);
@@ -184,7 +178,7 @@ class ReusedChoice final : public TreeOrBruteForce {
     const std::optional<size_t> unplanned = UnplannedBytes(points, work);
     if (!unplanned) return nullptr;
     ASSIGN_OR_RETURN(const bool pays, is_forced() ? true : BuildingPays(queue, points, work));
-    if (!pays || !Claim(queue, &tree_, *unplanned)) return nullptr;
+    if (!pays || (*unplanned > 0 && !queue.TryClaim(&tree_, *unplanned))) return nullptr;
     return tree_.GetOrBuild(
         queue, [&] { return BuildAndMeasure(queue, *points.on_device(), options(), false); });
   }
@@ -221,7 +215,7 @@ class OneOffChoice final : public TreeOrBruteForce {
     if (!unplanned) return nullptr;
     ASSIGN_OR_RETURN(const bool pays, is_forced() ? true : BuildingPays(queue, points, work));
     // A search has one such tree at a time, so its queue can stand for them all.
-    if (!pays || !Claim(queue, &queue, *unplanned)) return nullptr;
+    if (!pays || (*unplanned > 0 && !queue.TryClaim(&queue, *unplanned))) return nullptr;
     // The guess that called for the tree will do, and nothing need wait for a measurement.
     ASSIGN_OR_RETURN(Tree tree, BuildTree(queue, *points.on_device(), options()));
     const Pruning guess = sampled_.value_or(Pruning::OfNormalData(work.facts, work.space.d));

@@ -6,8 +6,8 @@
 #include "common/arithmetic.h"
 #include "server/ops/multiply/rule.h"
 #include "server/ops/multiply/types.h"
-#include "server/ops/view/cpu.h"
-#include "server/ops/view/gpu.h"
+#include "server/ops/primitives/view/cpu.h"
+#include "server/ops/primitives/view/gpu.h"
 
 namespace clserve {
 namespace multiply {

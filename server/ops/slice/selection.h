@@ -2,7 +2,7 @@
 
 #include "common/options.h"
 #include "common/tensor.h"
-#include "server/ops/view/view.h"
+#include "server/ops/primitives/view/view.h"
 
 namespace clserve::slice {
 

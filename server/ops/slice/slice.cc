@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "server/ops/primitives/view/cpu.h"
+#include "server/ops/primitives/view/gpu.h"
 #include "server/ops/slice/selection.h"
-#include "server/ops/view/cpu.h"
-#include "server/ops/view/gpu.h"
 
 namespace clserve {
 namespace slice {

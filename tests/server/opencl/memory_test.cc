@@ -94,10 +94,6 @@ class EvictionTest : public testing::Test {
     RegisterEvictable(device_, optional_);
   }
 
-  bool Gets(size_t bytes, std::optional<EvictionRank> max_rank) {
-    return static_cast<bool>(queue_->TryAllocate(bytes, max_rank).value());
-  }
-
   const TestDevices machine_{8 * kMiB};
   Device& device_ = *machine_.devices[0];
   const Device::QueueLoan queue_ = machine_.Borrow();
@@ -111,28 +107,27 @@ TEST_F(EvictionTest, ALowerRankGoesFirstThoughItIsNewer) {
   EXPECT_TRUE(value_->IsOn(device_));
 }
 
-TEST_F(EvictionTest, AnOptionalAllocationEvictsNoMoreThanItMayAndNothingInVain) {
-  EXPECT_EQ(queue_->SpareBytes(std::nullopt), 2 * kMiB);
-  EXPECT_EQ(queue_->SpareBytes(EvictionRank::kOptional), 5 * kMiB);
-  EXPECT_EQ(queue_->SpareBytes(EvictionRank::kOrdinary), 7 * kMiB);
-  EXPECT_TRUE(Gets(2 * kMiB, std::nullopt));
-  EXPECT_FALSE(Gets(3 * kMiB, std::nullopt));
-  EXPECT_FALSE(Gets(6 * kMiB, EvictionRank::kOptional));
+TEST_F(EvictionTest, SpareRoomCountsOnlyWhatMayBeEvictedForIt) {
+  EXPECT_EQ(device_.SpareBytes(SpareRoom::kFree), 2 * kMiB);
+  EXPECT_EQ(device_.SpareBytes(SpareRoom::kFreeOrOptional), 5 * kMiB);
+  EXPECT_FALSE(queue_->TryClaim(this, 6 * kMiB));
+  EXPECT_TRUE(queue_->TryClaim(this, 5 * kMiB));
   EXPECT_TRUE(optional_->buffer);
-  EXPECT_TRUE(Gets(5 * kMiB, EvictionRank::kOptional));
-  EXPECT_TRUE(value_->IsOn(device_));
-  EXPECT_TRUE(Gets(6 * kMiB, EvictionRank::kOrdinary));
-  EXPECT_FALSE(value_->IsOn(device_));
 }
 
-TEST_F(EvictionTest, AnOptionalAllocationLeavesWhatJobsHaveReservedAndIsReservedItself) {
+TEST_F(EvictionTest, WhatIsStaleGoesAndWhatIsInUseStays) {
+  device_.EvictUnusedSince(*queue_, value_->last_use(), [] { return false; });
+  EXPECT_FALSE(value_->IsOn(device_));
+  EXPECT_TRUE(optional_->buffer);
+}
+
+TEST_F(EvictionTest, AClaimLeavesWhatJobsHaveReservedAndIsReservedItself) {
   const auto other_job = device_.reservations().TryReserve({.device_bytes = 2 * kMiB});
   const auto this_job = device_.reservations().TryReserve({});
   queue_->set_reservation(this_job.get());
-  EXPECT_FALSE(Gets(kMiB, std::nullopt));
-  EXPECT_FALSE(Gets(6 * kMiB, EvictionRank::kOrdinary));
-  EXPECT_TRUE(Gets(3 * kMiB, EvictionRank::kOptional));
-  EXPECT_EQ(this_job->need().device_bytes, 3 * kMiB);
+  EXPECT_FALSE(queue_->TryClaim(this, 4 * kMiB));
+  EXPECT_TRUE(queue_->TryClaim(this, 3 * kMiB));
+  EXPECT_EQ(this_job->need().TotalDeviceBytes(), 3 * kMiB);
   EXPECT_FALSE(queue_->TryHold(value_.get(), 3 * kMiB));
   EXPECT_TRUE(queue_->TryHold(value_.get(), 2 * kMiB));
   EXPECT_TRUE(queue_->TryHold(value_.get(), 2 * kMiB));

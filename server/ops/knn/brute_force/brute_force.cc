@@ -139,9 +139,8 @@ class BruteForce final : public Searcher {
         !format.coarse() && ScreenFormat::Coarse(search.queue.facts(), search.points.space());
     if (!is_second || use_.plans_second_screen) return true;
     const size_t bytes = (search.points.count() + 2 * kScreenBlock) * format.BytesPerPoint();
-    const bool fits =
-        fine_.screen.bytes() > 0 || bytes <= search.queue.SpareBytes(EvictionRank::kOptional);
-    return fits && search.queue.TryHold(&fine_, bytes);
+    return fine_.screen.bytes() > 0 ? search.queue.TryHold(&fine_, bytes)
+                                    : search.queue.TryClaim(&fine_, bytes);
   }
 
   // Leaves a screen out of `screens` if it would be the fastest and there is no room for it.

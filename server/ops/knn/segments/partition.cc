@@ -63,8 +63,10 @@ bool Partition::ClaimRows(CommandQueue& queue, size_t bytes_to_leave) {
   if (!is_first_try && now - last < kStaleAfter) return false;
   sought_room_ = now;
   // Rows that have just been loaded are more likely to be searched than other indexes' rows.
-  const auto may_evict = is_first_try ? std::optional(EvictionRank::kOptional) : std::nullopt;
-  const auto has_room = [&] { return queue.SpareBytes(may_evict) >= row_bytes() + bytes_to_leave; };
+  const SpareRoom room = is_first_try ? SpareRoom::kFreeOrOptional : SpareRoom::kFree;
+  const auto has_room = [&] {
+    return queue.device().SpareBytes(room) >= row_bytes() + bytes_to_leave;
+  };
   if (!has_room()) queue.device().EvictUnusedSince(queue, now - kStaleAfter, has_room);
   return has_room() && queue.TryHold(&rows_, row_bytes());
 }

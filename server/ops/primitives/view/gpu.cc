@@ -1,4 +1,4 @@
-#include "server/ops/view/gpu.h"
+#include "server/ops/primitives/view/gpu.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,4 +1,4 @@
-#include "server/ops/view/cpu.h"
+#include "server/ops/primitives/view/cpu.h"
 
 #include <algorithm>
 

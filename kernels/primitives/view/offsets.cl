@@ -1,5 +1,5 @@
 // Maps a row-major position in a dense output to the offset of an input element. A slice and a
-// broadcast are both such views; server/ops/view/gpu.h builds them.
+// broadcast are both such views; server/ops/primitives/view/gpu.h builds them.
 //
 // The offset moves by `step` from each position to the next, and by a further `jump` each time an
 // axis runs out and carries into the next:
@@ -9,7 +9,7 @@
 // The arithmetic wraps around, so negative strides need no care. Index is INDEX_BITS wide, and
 // positions are below half its range.
 
-#include "kernels/view/gpu.h"
+#include "kernels/primitives/view/gpu.h"
 
 #if INDEX_BITS == 32
 typedef uint Index;

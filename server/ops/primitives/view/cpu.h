@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "kernels/view/cpu.h"
-#include "server/ops/view/view.h"
+#include "kernels/primitives/view/cpu.h"
+#include "server/ops/primitives/view/view.h"
 
 namespace clserve {
 
@@ -12,7 +12,7 @@ class CpuLaunch {
  public:
   CpuLaunch(int64_t positions, int bytes) : positions_(positions), bytes_(bytes) {}
 
-  // `file`, with the macros that kernels/view/cpu.cl needs.
+  // `file`, with the macros that kernels/primitives/view/cpu.cl needs.
   Program MakeProgram(std::string file) const;
 
   // `view` is not empty.

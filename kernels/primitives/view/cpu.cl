@@ -5,7 +5,7 @@
 // as one shuffle can pick from a window of 16 bytes of the input. A CPU has one address space, so
 // the functions here take global memory by plain pointers.
 
-#include "kernels/view/cpu.h"
+#include "kernels/primitives/view/cpu.h"
 
 // Room for a block of `type`, which starts at kWindowBytes: pieces spill over both of its ends.
 #define BLOCK_BUFFER(name, type) uchar name[BLOCK * sizeof(type) + 2 * kWindowBytes]

@@ -1,5 +1,6 @@
 // What operations share that fill a dense output, element by element, from strided views of their
-// inputs. cpu.h and gpu.h beside this are the host side of the two files in kernels/view/.
+// inputs. cpu.h and gpu.h beside this are the host side of the two files in
+// kernels/primitives/view/.
 #pragma once
 
 #include <cstdint>

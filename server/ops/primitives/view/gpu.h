@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "kernels/view/gpu.h"
-#include "server/ops/view/view.h"
+#include "kernels/primitives/view/gpu.h"
+#include "server/ops/primitives/view/view.h"
 
 namespace clserve {
 
@@ -23,7 +23,7 @@ class GpuLaunch {
   GpuLaunch(const DeviceFacts& facts, int64_t elements, int64_t input_elements,
             const Packing& packing);
 
-  // `file`, with the macros that kernels/view/gpu.cl needs.
+  // `file`, with the macros that kernels/primitives/view/gpu.cl needs.
   Program MakeProgram(std::string file) const;
 
   // `view` is collapsed, and not empty.

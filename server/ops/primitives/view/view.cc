@@ -1,4 +1,4 @@
-#include "server/ops/view/view.h"
+#include "server/ops/primitives/view/view.h"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 // Reads views in the GPU shape. A work-item fills packets of LANES consecutive positions,
 // and it has PACKETS of them in flight at once. Neighbouring work-items take neighbouring packets.
 
-#include "view/offsets.cl"
+#include "primitives/view/offsets.cl"
 
 #define MAX_WORDS (kMaxPacketBytes / 4)
 // With elements repeated this often, most warps meet no carry. Measured on an H100.
