@@ -100,15 +100,23 @@ absl::StatusOr<Index> TryCreateIndex(Attempt& attempt, const Input& points,
   v1::CreateIndexRequest request = EncodeCreation(options, change, attempt.call);
   const Tensor* local_points = std::get_if<Tensor>(&points);
   const Tensor* local_ids = options.ids ? std::get_if<Tensor>(&*options.ids) : nullptr;
-  if (attempt.transport == Transport::kInline && local_points != nullptr &&
-      local_points->data.size() >= kMinSharedBytes && (!options.ids || local_ids != nullptr)) {
+  const bool may_stream = local_points != nullptr && local_points->data.size() >= kMinSharedBytes &&
+                          (!options.ids || local_ids != nullptr);
+  if (may_stream && attempt.transport == Transport::kInline) {
     return CreateIndexByStream(attempt, *local_points, local_ids, request);
   }
   Exchange exchange(attempt, /*keeps=*/options.name.empty());
   exchange.AddInput(points, *request.mutable_points(), "points");
   if (options.ids) exchange.AddInput(*options.ids, *request.mutable_ids(), "ids");
   v1::CreateIndexResponse response;
-  RETURN_IF_ERROR(exchange.Call(kCreateIndexMethod, request, response, nullptr));
+  const absl::Status status = exchange.Call(kCreateIndexMethod, request, response, nullptr);
+  // If no memory of the server's can hold the points, the stream still takes them to its disk.
+  if (absl::IsResourceExhausted(status) && may_stream && attempt.transport != Transport::kShared &&
+      request.points().kind_case() == v1::Value::KIND_NOT_SET) {
+    request.clear_points();
+    return CreateIndexByStream(attempt, *local_points, local_ids, request);
+  }
+  RETURN_IF_ERROR(status);
   ASSIGN_OR_RETURN(Index index, AdoptIndex(attempt.session, response.index(), exchange.peer()));
   index.execution = DecodeExecution(response.execution());
   return index;

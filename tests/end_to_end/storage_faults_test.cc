@@ -67,6 +67,20 @@ TEST_F(StorageFaultTest, ALoadedIndexKeepsServingThroughFailedReads) {
   EXPECT_EQ(server_->Readings().loaded_indexes, 1);
 }
 
+TEST_F(StorageFaultTest, PointsThatFitNoMemoryBecomeAnIndex) {
+  options_.host_memory = 64 * kMiB;
+  options_.device.budget_bytes = 16 * kMiB;
+  Start();
+  constexpr int64_t kRows = 100'000;
+  std::vector<float> values(kRows * 128);
+  values.back() = 1;
+  const Tensor points = Tensor::Of<float>({kRows, 128}, std::move(values));
+  const Tensor last = {{DataType::kFloat32, {1, 128}}, points.data.Sub((kRows - 1) * 512, 512)};
+  ASSERT_LT(server_->Readings().host_budget_bytes, points.data.size());
+  ASSERT_OK_AND_ASSIGN(const Index index, client_->CreateIndex(points, {.name = "a"}));
+  EXPECT_EQ(client_->Knn(index, last, {}).value().indices.tensor().At(0), kRows - 1);
+}
+
 TEST_F(StorageFaultTest, SearchesThatWaitForOneIndexShareOneThreadAndHoldUpNobody) {
   constexpr int kSearches = 200;
   ASSERT_OK(Store(1));

@@ -79,7 +79,7 @@ def test_a_file_that_is_cut_short_under_a_running_server_ends_only_its_index(sta
 def test_indexes_larger_than_the_memory_are_searched_and_replaced(start_server, tmp_path):
     flags = ("--data-dir", tmp_path, "--host-memory=64MiB", "--device-memory=16MiB")
     points = np.random.default_rng(0).standard_normal((100_000, 128), np.float32)
-    options = {"options": clserve.IndexOptions(algorithm="brute_force"), "transport": "stream"}
+    options = {"options": clserve.IndexOptions(algorithm="brute_force"), "transport": "auto"}
     with connect(start_server(*flags)) as client:
         assert client.server_info().host_budget_bytes < points.nbytes
         client.create_index(points, "large", **options)

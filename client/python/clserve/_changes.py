@@ -9,18 +9,20 @@ from __future__ import annotations
 import time
 import uuid
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TypeAlias
 
 import numpy as np
 
 from . import _policy, _transfer
 from ._connection import Connection
+from ._errors import ResourceExhaustedError
 from ._exchange import Exchange
 from ._options import Call
 from ._replicas import server_id_of
 from ._session import Session
 from ._values import ArrayOwner, Operand
-from ._wire import HostTensor, Message, embed, pb
+from ._wire import HostTensor, Message, Parts, embed, pb
 
 # Points of shape [n, d], and either None or their ids, as int64 [n].
 Batch: TypeAlias = tuple[HostTensor, HostTensor | None]
@@ -55,6 +57,17 @@ def _note_owner(session: Session, index: Message, via: Connection) -> None:
         session.replicas.meet(server_id, via)
 
 
+def _place_points(exchange: Exchange, call: Call, points: Operand) -> Parts | HostTensor:
+    """The points as a Value, or as they are if they must go in the stream that makes the index."""
+    if not isinstance(points, HostTensor) or call.transport == "shared":
+        return exchange.encode(points)
+    if not exchange.needs_one_stream(points):
+        # If no memory of the server's can hold them, that stream still takes them to its disk.
+        with suppress(ResourceExhaustedError):
+            return exchange.encode(points)
+    return points
+
+
 def create_index(
     owner: ArrayOwner,
     session: Session,
@@ -73,13 +86,14 @@ def create_index(
         sent = change.next_try()
         if ids is not None:
             sent.ids.MergeFromString(b"".join(exchange.encode(ids)))
-        if isinstance(points, HostTensor) and exchange.needs_one_stream(points):
-            start = _transfer.announce(points.spec, call, create_index=sent)
-            transfer = exchange.transfer(points.array.nbytes)
-            index = transfer.stream(start, points.array, exchange.connection).index
+        placed = _place_points(exchange, call, points)
+        if isinstance(placed, HostTensor):
+            start = _transfer.announce(placed.spec, call, create_index=sent)
+            transfer = exchange.transfer(placed.array.nbytes)
+            index = transfer.stream(start, placed.array, exchange.connection).index
             response = pb.CreateIndexResponse(index=index)
         else:
-            parts = embed(pb.CreateIndexRequest, "points", exchange.encode(points))
+            parts = embed(pb.CreateIndexRequest, "points", placed)
             response = exchange.send("CreateIndex", sent, parts)
         _note_owner(session, response.index, exchange.connection)
         return response
