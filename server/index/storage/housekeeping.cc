@@ -36,6 +36,13 @@ std::string NewPartialKey(const std::string& name) {
   return absl::StrCat(kPartialFolder, "/", name + kPartialSeparator, UniqueKeyPart());
 }
 
+std::string IndexOfPartialFile(const std::string& file) {
+  const size_t end = file.find(kPartialSeparator);
+  return end != std::string::npos && ValidateIndexName(file.substr(0, end)).ok()
+             ? file.substr(0, end)
+             : "";
+}
+
 void KeepRetiredFile(const ObjectStore& objects, const std::string& name) {
   const std::string key = absl::StrCat(kRetiredFolder, "/", name);
   objects.Remove(key).IgnoreError();
@@ -62,8 +69,8 @@ std::vector<std::string> RemoveExpiredFiles(const ObjectStore& objects, seconds 
   RemoveOlder(objects, kOutcomeFolder, 2 * kOutcomeLifetime - time_ahead);
   std::vector<std::string> names;
   for (const std::string& file : RemoveOlder(objects, kPartialFolder, kPartialLifetime - time_ahead)) {
-    std::string name = file.substr(0, file.find(kPartialSeparator));
-    if (ValidateIndexName(name).ok()) names.push_back(std::move(name));
+    std::string name = IndexOfPartialFile(file);
+    if (!name.empty()) names.push_back(std::move(name));
   }
   return names;
 }

@@ -22,6 +22,9 @@ inline std::string IndexFileKey(const std::string& name) { return name + kIndexE
 // A new key for a file that is being written for the index `name`, which may be empty.
 std::string NewPartialKey(const std::string& name);
 
+// The index that a file in the partial folder is for. Empty if there is none.
+std::string IndexOfPartialFile(const std::string& file);
+
 // Keeps the index's present file for a minute after it is replaced or deleted, since another NFS
 // client may be searching it. This is best effort: such a search would only have to be sent again.
 void KeepRetiredFile(const ObjectStore& objects, const std::string& name);

@@ -212,15 +212,19 @@ absl::StatusOr<StoredIndex> IndexStore::Read(const std::string& name) const {
 }
 
 absl::StatusOr<std::vector<std::string>> IndexStore::Names(absl::string_view prefix) const {
-  ASSIGN_OR_RETURN(const std::vector<std::string> files, objects_.List(""));
   std::vector<std::string> names;
+  // A writer that died just after its commit has left its partial file, and perhaps no NAME.npy.
+  for (const std::string& file : objects_.List(kPartialFolder).value_or(names)) {
+    std::string name = IndexOfPartialFile(file);
+    if (!name.empty() && absl::StartsWith(name, prefix)) names.push_back(std::move(name));
+  }
+  ASSIGN_OR_RETURN(const std::vector<std::string> files, objects_.List(""));
   for (absl::string_view file : files) {
     if (absl::ConsumeSuffix(&file, kIndexExtension) && absl::StartsWith(file, prefix) &&
         ValidateIndexName(file).ok()) {
       names.emplace_back(file);
     }
   }
-  // A name that is replaced meanwhile may be met twice.
   std::sort(names.begin(), names.end());
   names.erase(std::unique(names.begin(), names.end()), names.end());
   return names;

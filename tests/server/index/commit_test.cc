@@ -73,7 +73,9 @@ TEST_F(CommitTest, ADeathAtAnyStepLeavesTheOldOrTheNewAndARetryAppliesItOnce) {
     const ChangeTerms terms{.request_id = NewId()};
     const bool acknowledged = Put(ReplicaWith(step, [] { return false; }), after, terms).ok();
     EXPECT_THAT(VersionInFile(), AnyOf(acknowledged ? after : before, after));
+    const bool listed = !store_->Names("").value().empty();
     const int found = Version(*store_);
+    EXPECT_TRUE(listed || found == kNone);
     const uint64_t found_generation = Generation();
     EXPECT_THAT(found, AnyOf(before, after));
     EXPECT_EQ(VersionInFile(), found);
@@ -87,6 +89,7 @@ TEST_F(CommitTest, ADeathAtAnyStepLeavesTheOldOrTheNewAndARetryAppliesItOnce) {
     EXPECT_EQ(Put(Replica(), after, terms).value(), generation);
     EXPECT_EQ(VersionInFile(), 3);
     EXPECT_THAT(FilesIn(".log/a"), ElementsAre(EndsWith(".entry")));
+    std::filesystem::remove_all(directory_ / ".partial");
   });
 }
 
