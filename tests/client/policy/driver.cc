@@ -170,7 +170,7 @@ class Driver {
 }  // namespace
 }  // namespace clserve
 
-int main() {
+int main() try {
   clserve::Driver driver;
   for (std::string line; std::getline(std::cin, line);) {
     const clserve::Reply reply = driver.Run(clserve::Json::parse(line));
@@ -179,4 +179,7 @@ int main() {
                                   {"value", reply.value_or(nullptr)}};
     std::cout << answer << std::endl;
   }
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
 }

@@ -150,14 +150,22 @@ def test_every_try_of_a_change_has_its_id_and_its_age(connect, proxy, name):
 
 
 @pytest.mark.parametrize(("method", "batches"), [("CreateIndex", {}), ("Upload", {"batches": 2})])
-def test_a_creation_whose_reply_is_lost_is_applied_once(connect, proxy, name, method, batches):
+def test_a_creation_whose_reply_is_lost_is_applied_once(
+    connect, proxy, client, name, method, batches
+):
     library = connect(proxy.address)
-    proxy.intercept_reply = refusal(method, [1, 3])
-    first = library.create(name=name, rows=3, **batches)
-    second = library.create(name=name, rows=4, replace=True, **batches)
-    assert len(proxy.seen(method)) == 4
-    assert second["generation"] == first["generation"] + 1
-    assert library.get(name=name) == second
+    lose, generations = refusal(method, [1, 3]), []
+
+    def note_the_generation(call, context):
+        if call.method == method:
+            generations.append(client.get_index(name).generation)
+            lose(call, context)
+
+    proxy.intercept_reply = note_the_generation
+    for replace in False, True:
+        created = library.create(name=name, rows=3, replace=replace, **batches)
+        assert created["generation"] == generations[-2] == generations[-1]
+    assert len(generations) == 4
 
 
 def test_a_retried_deletion_spares_a_newer_index(connect, proxy, client, name):
