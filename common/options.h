@@ -87,9 +87,9 @@ enum class Splitting { kLongestBox = 1, kCyclic };
 class MetricChoice {
  public:
   constexpr MetricChoice() = default;
-  constexpr MetricChoice(Metric metric) : metric_(metric), given_(true) {}
+  constexpr MetricChoice(Metric metric) : metric_(metric), given_(true) {}  // NOLINT(*-explicit-*)
 
-  constexpr operator Metric() const { return metric_; }
+  constexpr operator Metric() const { return metric_; }  // NOLINT(*-explicit-*)
   // Casts to a number, or to the wire's enum, as a Metric does.
   template <typename T>
   requires std::is_scalar_v<T>
