@@ -87,9 +87,10 @@ enum class Splitting { kLongestBox = 1, kCyclic };
 class MetricChoice {
  public:
   constexpr MetricChoice() = default;
-  constexpr MetricChoice(Metric metric) : metric_(metric), given_(true) {}  // NOLINT(*-explicit-*)
-
-  constexpr operator Metric() const { return metric_; }  // NOLINT(*-explicit-*)
+  // NOLINTBEGIN(google-explicit-constructor): it stands wherever a Metric does.
+  constexpr MetricChoice(Metric metric) : metric_(metric), given_(true) {}
+  constexpr operator Metric() const { return metric_; }
+  // NOLINTEND(google-explicit-constructor)
   // Casts to a number, or to the wire's enum, as a Metric does.
   template <typename T>
   requires std::is_scalar_v<T>

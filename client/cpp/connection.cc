@@ -49,7 +49,7 @@ absl::Status CheckToken(const ClientOptions& options) {
   }
   return Invalid("the token would travel to ", options.server,
                  " unencrypted; use TLS, or on a network that you trust set the option insecure "
-                 "(for the programs, --insecure or CLSERVE_INSECURE=1)");
+                 "(for the programs, --insecure or CLSERVE_CLIENT_INSECURE=1)");
 }
 
 absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> LoadCredentials(
@@ -153,7 +153,8 @@ absl::Status Connection::OutcomeOf(const grpc::Status& ended,
   if (!absl::IsUnavailable(status)) return status;
   const auto& trailers = context.GetServerTrailingMetadata();
   if (const auto advice = trailers.find(kRetryKey); advice != trailers.end()) {
-    status.SetPayload(advice->second == kRetryElsewhere ? kNotServingMark : kBusyMark, absl::Cord());
+    status.SetPayload(advice->second == kRetryElsewhere ? kNotServingMark : kBusyMark,
+                      absl::Cord());
     return status;
   }
   if (connected()) return status;

@@ -86,7 +86,8 @@ absl::Status Exchange::ChooseReplica() {
   size_t input_bytes = 0;
   for (const InputSlot& input : inputs_) {
     // After a failure, the server of a region may be the one that has gone.
-    if (!replica_ && !attempt_.has_failed_over) replica_ = ReplicaSharing(attempt_, input.tensor->data);
+    if (!replica_ && !attempt_.has_failed_over)
+      replica_ = ReplicaSharing(attempt_, input.tensor->data);
     input_bytes += input.tensor->data.size();
   }
   const size_t bytes = std::max(input_bytes, expected_result_bytes_);

@@ -75,12 +75,13 @@ struct Destination {
 // An unnamed index belongs with the client's other handles. Any replica can store a named one.
 absl::StatusOr<Destination> DestinationOf(Attempt& attempt, const std::string& name) {
   Replicas& replicas = attempt.session.replicas();
-  ASSIGN_OR_RETURN(const auto replica,
-                   name.empty() ? replicas.Home(attempt.deadline) : replicas.Pick(attempt.deadline));
+  ASSIGN_OR_RETURN(const auto replica, name.empty() ? replicas.Home(attempt.deadline)
+                                                    : replicas.Pick(attempt.deadline));
   if (name.empty()) attempt.relies_on = replica;
   // Replicas have the same limits, so any can say what a message may hold.
   ASSIGN_OR_RETURN(const size_t chunk_bytes, ChunkBytesFor(attempt, *replica));
-  return Destination{name.empty() ? replica->connection() : attempt.session.balanced(), chunk_bytes};
+  return Destination{name.empty() ? replica->connection() : attempt.session.balanced(),
+                     chunk_bytes};
 }
 
 // One stream that ends by making the index passes through any load balancer, at any size.
@@ -91,7 +92,7 @@ absl::StatusOr<Index> CreateIndexByStream(Attempt& attempt, const Tensor& points
   ASSIGN_OR_RETURN(const Destination to, DestinationOf(attempt, request.name()));
   std::string peer;
   ASSIGN_OR_RETURN(const v1::UploadResponse response,
- StreamAsIndex(attempt, to.connection, points, request, to.chunk_bytes, peer));
+                   StreamAsIndex(attempt, to.connection, points, request, to.chunk_bytes, peer));
   return AdoptIndex(attempt.session, response.index(), peer);
 }
 
@@ -140,7 +141,7 @@ absl::StatusOr<Index> TryUploadBatches(Attempt& attempt, BatchMessages& batches,
   v1::UploadResponse response;
   std::string peer;
   const absl::Status status = to.connection.Send(kUploadMethod, SerializeMessage(start), next,
-                                              to.chunk_bytes, response, attempt.deadline, &peer);
+                                                 to.chunk_bytes, response, attempt.deadline, &peer);
   attempt.repeatable = batches.can_restart();
   RETURN_IF_ERROR(status);
   return AdoptIndex(attempt.session, response.index(), peer);

@@ -193,12 +193,17 @@ StepOutput Pipeline::Slice(Input input, SliceOptions options) {
 }
 
 StepOutput Pipeline::Knn(Index index, Input queries, KnnOptions options) {
-  return Add(KnnStep{std::move(index), std::nullopt, {}, Checked(std::move(queries)), std::move(options)});
+  return Add(
+      KnnStep{std::move(index), std::nullopt, {}, Checked(std::move(queries)), std::move(options)});
 }
 
 StepOutput Pipeline::Knn(Input points, IndexOptions index_options, Input queries,
                          KnnOptions options) {
-  return Add(KnnStep{{}, Checked(std::move(points)), index_options, Checked(std::move(queries)), std::move(options)});
+  return Add(KnnStep{{},
+                     Checked(std::move(points)),
+                     index_options,
+                     Checked(std::move(queries)),
+                     std::move(options)});
 }
 
 void Pipeline::Return(StepOutput step) {

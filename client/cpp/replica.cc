@@ -128,7 +128,8 @@ std::shared_ptr<Replica> Replicas::Meet(const std::string& id, const std::string
   const Clock::time_point now = Clock::now();
   if (!known_.contains(id)) {
     std::erase_if(known_, [&](const auto& entry) {
-      return entry.second.replica.use_count() == 1 && now > entry.second.last_met + kForgetReplicaTime;
+      return entry.second.replica.use_count() == 1 &&
+             now > entry.second.last_met + kForgetReplicaTime;
     });
     known_[id].replica = std::make_shared<Replica>(balanced_, id, address);
     // The home has restarted, and its successor is the one to hold the caller's handles.

@@ -85,8 +85,8 @@ absl::Status Session::RetryStatus(const CallOptions& call,
 
 std::shared_ptr<HandleLease> Session::Adopt(const std::string& handle, double lease_seconds,
                                             const std::string& address) {
-  return MakeSharedInThisProcess<HandleLease>(
-      leases_, replicas_.Meet(ServerIdOf(handle), address), handle, Seconds(lease_seconds));
+  return MakeSharedInThisProcess<HandleLease>(leases_, replicas_.Meet(ServerIdOf(handle), address),
+                                              handle, Seconds(lease_seconds));
 }
 
 size_t Session::ExpectedResultBytes(size_t signature) {

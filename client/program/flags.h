@@ -59,8 +59,9 @@ inline void AddClientFlags(CLI::App& app, ClientOptions& options) {
   // CLSERVE_TLS_CERT and CLSERVE_TLS_KEY are the server's own.
   add("--tls-cert", "CLSERVE_CLIENT_CERT", options.tls_cert, "PEM certificate for mutual TLS");
   add("--tls-key", "CLSERVE_CLIENT_KEY", options.tls_key, "PEM key of that certificate");
+  // The variable is not the server's CLSERVE_INSECURE, which would open a server in the same shell.
   app.add_flag("--insecure", options.insecure, "Send the token without TLS even to another host")
-      ->envname("CLSERVE_INSECURE")
+      ->envname("CLSERVE_CLIENT_INSECURE")
       ->group("Connection");
   add("--retries", "CLSERVE_RETRIES", options.retries, "Further tries after UNAVAILABLE")
       ->capture_default_str();

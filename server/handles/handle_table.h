@@ -17,7 +17,8 @@ namespace clserve {
 // it has looked up, so it finishes even if the handle is released meanwhile. Thread-safe.
 class HandleTable {
  public:
-  using Content = std::variant<ValuePtr, std::shared_ptr<UnnamedIndex>, std::shared_ptr<PartialUpload>>;
+  using Content =
+      std::variant<ValuePtr, std::shared_ptr<UnnamedIndex>, std::shared_ptr<PartialUpload>>;
 
   struct Entry {
     // Of the value, or of an index's points.

@@ -48,7 +48,8 @@ Task<> DiskWorkers::Wait(WaiterPtr waiter) {
 }
 
 void DiskWorkers::Wake(WaiterPtr waiter, absl::Status status) {
-  wakers_.Post([waiter = std::move(waiter), status = std::move(status)] { waiter->Resume(status); });
+  wakers_.Post(
+      [waiter = std::move(waiter), status = std::move(status)] { waiter->Resume(status); });
 }
 
 void DiskWorkers::DismissUnwanted() {

@@ -25,19 +25,22 @@ Task<absl::StatusOr<IndexPage>> IndexCatalog::List(std::string prefix, std::stri
                                                    size_t size, Interrupt interrupt) {
   const auto list = [this, prefix = std::move(prefix), token = std::move(token),
                      size](const Interrupt&) { return listing_.Page(prefix, token, size); };
-  co_return co_await workers_.Get<IndexPage>(DiskWorkers::Kind::kLookUp, list, std::move(interrupt));
+  co_return co_await workers_.Get<IndexPage>(DiskWorkers::Kind::kLookUp, list,
+                                             std::move(interrupt));
 }
 
 Task<absl::StatusOr<std::shared_ptr<SegmentWriter>>> IndexCatalog::NewFile(IndexInfo info,
                                                                            Interrupt interrupt) {
   using WriterPtr = std::shared_ptr<SegmentWriter>;
-  const auto create = [this, info = std::move(info)](const Interrupt&) -> absl::StatusOr<WriterPtr> {
+  const auto create = [this,
+                       info = std::move(info)](const Interrupt&) -> absl::StatusOr<WriterPtr> {
     ASSIGN_OR_RETURN(std::unique_ptr<SegmentWriter> created, store_.NewFile(info));
     return WriterPtr(created.release(), [this](SegmentWriter* writer) {
       workers_.Post(DiskWorkers::Kind::kWrite, [writer] { delete writer; });
     });
   };
-  co_return co_await workers_.Get<WriterPtr>(DiskWorkers::Kind::kWrite, create, std::move(interrupt));
+  co_return co_await workers_.Get<WriterPtr>(DiskWorkers::Kind::kWrite, create,
+                                             std::move(interrupt));
 }
 
 std::vector<std::shared_ptr<NamedIndex>> IndexCatalog::ByLastUse() const {

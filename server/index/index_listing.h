@@ -21,8 +21,8 @@ class IndexListing {
  public:
   explicit IndexListing(const IndexStore& store) : store_(store) {}
 
-  // Up to `size` indexes whose names start with `prefix`. `token` is empty, or from the page before,
-  // which any server may have given. Blocks.
+  // Up to `size` indexes whose names start with `prefix`. `token` is empty, or from the page
+  // before, which any server may have given. Blocks.
   absl::StatusOr<IndexPage> Page(const std::string& prefix, const std::string& token, size_t size);
 
  private:

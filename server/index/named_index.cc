@@ -181,9 +181,9 @@ Task<absl::StatusOr<std::optional<IndexInfo>>> NamedIndex::Foresee(Change change
 
 Task<absl::StatusOr<IndexInfo>> NamedIndex::Commit(Change change, LoadedSnapshotPtr prepared,
                                                    Interrupt interrupt) {
-  const auto commit = [self = shared_from_this(), change = std::move(change),
-                       prepared = std::move(prepared)](
-                          const Interrupt& wanted) -> absl::StatusOr<IndexInfo> {
+  const auto commit =
+      [self = shared_from_this(), change = std::move(change),
+       prepared = std::move(prepared)](const Interrupt& wanted) -> absl::StatusOr<IndexInfo> {
     const absl::StatusOr<IndexStore::Committed> committed =
         self->store_.Commit(self->name_, change, wanted);
     // A commit that reports an error may have been made all the same.

@@ -13,6 +13,17 @@ namespace {
 constexpr size_t kInlineWriteBytes = 32 * kKiB;
 constexpr uint32_t kPoisonWord = 0x7badc0de;
 
+// Short sources may lie all over memory, as fetched rows do. Asking for each this many early lets
+// their cache misses overlap.
+constexpr ptrdiff_t kSourcesAhead = 8;
+
+void PrefetchStart(const Bytes& source) {
+  constexpr size_t kCacheLineBytes = 64;
+  for (size_t at = 0; at < std::min(source.size(), kKiB); at += kCacheLineBytes) {
+    __builtin_prefetch(source.data() + at);
+  }
+}
+
 }  // namespace
 
 class CommandQueue::Impl {
@@ -48,6 +59,7 @@ class CommandQueue::Impl {
       ASSIGN_OR_RETURN(const Bytes piece, staging.Acquire(std::min(left, Staging::kMaxPiece)));
       for (size_t filled = 0; filled < piece.size();) {
         for (; taken == source->size(); taken = 0) ++source;
+        if (sources.end() - source > kSourcesAhead) PrefetchStart(source[kSourcesAhead]);
         const size_t bytes = std::min(piece.size() - filled, source->size() - taken);
         std::memcpy(piece.data() + filled, source->data() + taken, bytes);
         filled += bytes;

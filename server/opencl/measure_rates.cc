@@ -34,8 +34,8 @@ absl::StatusOr<double> FmasPerSecond(CommandQueue& queue, DataType type) {
   const Grid grid{kGroupsPerUnit * queue.facts().compute_units, kGroupSize};
   for (uint32_t steps = 256;; steps *= 4) {
     ASSIGN_OR_RETURN(const double seconds, LeastSeconds(queue, [&] {
-      return queue.Launch(program, "MultiplyAndAdd", grid, steps, 0.5F, Buffer());
-    }));
+                       return queue.Launch(program, "MultiplyAndAdd", grid, steps, 0.5F, Buffer());
+                     }));
     if (seconds >= kLeastSeconds) return kChains * steps * grid.groups * grid.group_size / seconds;
   }
 }
@@ -45,11 +45,11 @@ absl::StatusOr<double> CopiedBytesPerSecond(CommandQueue& queue) {
   if (queue.facts().max_buffer_bytes < 2 * kCopiedBytes) return 0;
   ASSIGN_OR_RETURN(const Buffer both, queue.Allocate(2 * kCopiedBytes));
   ASSIGN_OR_RETURN(const double seconds, LeastSeconds(queue, [&] {
-    for (int copy = 0; copy < kCopies; ++copy) {
-      RETURN_IF_ERROR(queue.Copy(both, 0, both, kCopiedBytes, kCopiedBytes));
-    }
-    return absl::OkStatus();
-  }));
+                     for (int copy = 0; copy < kCopies; ++copy) {
+                       RETURN_IF_ERROR(queue.Copy(both, 0, both, kCopiedBytes, kCopiedBytes));
+                     }
+                     return absl::OkStatus();
+                   }));
   return 2.0 * kCopies * kCopiedBytes / seconds;
 }
 

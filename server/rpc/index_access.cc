@@ -18,7 +18,8 @@ absl::StatusOr<std::shared_ptr<Index>> FindIndexToRead(const std::string& name, 
 }
 
 absl::StatusOr<std::shared_ptr<NamedIndex>> FindIndexToChange(const std::string& name,
-                                                              const Call& call, Services& services) {
+                                                              const Call& call,
+                                                              Services& services) {
   RETURN_IF_ERROR(ValidateIndexName(name));
   RETURN_IF_ERROR(call.permissions().CheckWrite(name));
   return services.indexes.Find(name);

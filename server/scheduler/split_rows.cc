@@ -220,8 +220,7 @@ absl::StatusOr<Outcome> RunSplittingRows(Job& job, const Operation& operation,
                                          const RunContext& context) {
   if (!context.other_queues.empty() && !operation.RowwiseKey().empty() &&
       operation.ExtraSeconds(queue.facts()) > kSplitSeconds) {
-    absl::StatusOr<Outcome> outcome =
-        ForkAndJoin(job, operation, inputs, queue, context);
+    absl::StatusOr<Outcome> outcome = ForkAndJoin(job, operation, inputs, queue, context);
     if (outcome.ok()) return outcome;
     // One device needs no host memory for the ranges, and numbers a bad row as the caller does.
     RETURN_IF_ERROR(job.interrupt());

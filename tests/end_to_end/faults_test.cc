@@ -23,6 +23,8 @@ class FaultTest : public testing::Test {
       return lost_ ? absl::InternalError("injected") : absl::OkStatus();
     };
     server_ = Server::Create(options).value();
+    // Opening a device may run a trial kernel.
+    launches_ = 0;
     client_ = Client::Create({.server = server_->address(), .retries = 0}).value();
     ASSERT_TRUE(IsRight(client_->Histogram(image_)));
   }

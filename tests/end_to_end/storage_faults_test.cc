@@ -88,7 +88,8 @@ TEST_F(StorageFaultTest, SearchesThatWaitForOneIndexShareOneThreadAndHoldUpNobod
   Start();
   gate_.Close();
   std::vector<std::future<absl::StatusOr<int64_t>>> searches(kSearches);
-  for (auto& search : searches) search = std::async(std::launch::async, [&] { return SearchedId(); });
+  for (auto& search : searches)
+    search = std::async(std::launch::async, [&] { return SearchedId(); });
   ASSERT_TRUE(HasCalls(kSearches));
   ASSERT_TRUE(Eventually([&] { return gate_.waiting() == 1; }));
   EXPECT_OK(client_->Upload(point_));

@@ -50,9 +50,9 @@ def load_credentials(
         raise ValueError("token must be one line of printable ASCII, with no line ending")
     credentials = Credentials(token, _load_tls(tls, ca, cert, key))
     exposed = token and credentials.tls is None and not is_on_this_host(target)
-    if exposed and not insecure and not _is_set("CLSERVE_INSECURE"):
+    if exposed and not insecure and not _is_set("CLSERVE_CLIENT_INSECURE"):
         raise ValueError(
             f"the token would travel to {target} unencrypted; use TLS, or on a network that you "
-            "trust pass insecure=True or set CLSERVE_INSECURE=1"
+            "trust pass insecure=True or set CLSERVE_CLIENT_INSECURE=1"
         )
     return credentials

@@ -68,7 +68,8 @@ std::vector<std::string> RemoveExpiredFiles(const ObjectStore& objects, seconds 
   // The second hour is for retries that take long to arrive, and for clocks that disagree.
   RemoveOlder(objects, kOutcomeFolder, 2 * kOutcomeLifetime - time_ahead);
   std::vector<std::string> names;
-  for (const std::string& file : RemoveOlder(objects, kPartialFolder, kPartialLifetime - time_ahead)) {
+  for (const std::string& file :
+       RemoveOlder(objects, kPartialFolder, kPartialLifetime - time_ahead)) {
     std::string name = IndexOfPartialFile(file);
     if (!name.empty()) names.push_back(std::move(name));
   }

@@ -44,7 +44,8 @@ class IndexLog {
   absl::StatusOr<Attempt> Begin() const;
   // These return the ticket for a step that puts the file `key` in the place of NAME.npy, or for
   // one that deletes it.
-  absl::StatusOr<std::string> MakeTicketToPublish(const Attempt& attempt, absl::string_view key) const;
+  absl::StatusOr<std::string> MakeTicketToPublish(const Attempt& attempt,
+                                                  absl::string_view key) const;
   absl::StatusOr<std::string> MakeTicketToDelete(const Attempt& attempt) const;
   absl::Status WriteDraft(const Attempt& attempt, const stored::LogEntry& entry) const;
   // Makes the draft entry `number`. False if another writer came first, though NFS may say so of a

@@ -66,8 +66,9 @@ class NameStore {
     return appended ? log_.Trim() : absl::OkStatus();
   }
 
-  // The entry of an earlier try, a refusal, or nothing if the change may follow `state`. The outcome
-  // is looked up after `state` was read, so a try that `state` already shows is always found.
+  // The entry of an earlier try, a refusal, or nothing if the change may follow `state`. The
+  // outcome is looked up after `state` was read, so a try that `state` already shows is always
+  // found.
   absl::StatusOr<std::optional<stored::LogEntry>> Judge(const Change& change,
                                                         const NameState& state) const {
     const bool creates = change.kind == Change::Kind::kCreate;
@@ -172,7 +173,8 @@ class NameStore {
 void CloseFormat1Directory(const ObjectStore& objects) {
   std::error_code ignored;
   const fs::perms mode = fs::status(objects.directory(), ignored).permissions();
-  if (objects.Open(kFormat1CounterKey).ok() && absl::IsNotFound(objects.Open(kLogFolder).status()) &&
+  if (objects.Open(kFormat1CounterKey).ok() &&
+      absl::IsNotFound(objects.Open(kLogFolder).status()) &&
       (mode & fs::perms::sticky_bit) == fs::perms::none) {
     fs::permissions(objects.directory(), fs::perms::others_all, fs::perm_options::remove, ignored);
     objects.CreateFolder(kLogFolder).IgnoreError();
@@ -267,7 +269,8 @@ absl::StatusOr<IndexStore::Committed> IndexStore::Commit(const std::string& name
       RETURN_IF_ERROR(AboutIndex(name, tried));
     }
   }
-  return AboutIndex(name, absl::UnknownError("the change has taken an hour, and may have been made"));
+  return AboutIndex(name,
+                    absl::UnknownError("the change has taken an hour, and may have been made"));
 }
 
 void IndexStore::Sweep(std::chrono::seconds time_ahead) const {

@@ -67,8 +67,8 @@ absl::StatusOr<MappedFilePtr> MappedFile::Map(const DiskFile& file, size_t size)
     return MappedFilePtr(new MappedFile(data, size, i));
   }
   munmap(mapped, size);
-  return absl::ResourceExhaustedError(absl::StrCat(
-      "the server has its limit of ", kMaxMappedFiles, " index files in use; release some indexes"));
+  return absl::ResourceExhaustedError(absl::StrCat("the server has its limit of ", kMaxMappedFiles,
+                                                   " index files in use; release some indexes"));
 }
 
 MappedFile::~MappedFile() {

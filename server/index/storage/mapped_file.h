@@ -21,7 +21,9 @@ class MappedFile : public std::enable_shared_from_this<MappedFile> {
   ~MappedFile();
 
   // The result keeps the file mapped.
-  Bytes Range(size_t offset, size_t size) const { return {shared_from_this(), data_ + offset, size}; }
+  Bytes Range(size_t offset, size_t size) const {
+    return {shared_from_this(), data_ + offset, size};
+  }
   // Brings a range in from the disk in large reads, which is faster than a fault for each page.
   void Prefetch(size_t offset, size_t size) const;
   bool lost() const;

@@ -13,7 +13,8 @@ namespace clserve {
 
 // The few calls that all storage of indexes goes through, on a directory that other servers may
 // share. A key is a path below that directory, with "/" between its parts. Nothing here takes a
-// lock, and whatever it makes is closed to all but its owner and group. Thread-safe; all calls block.
+// lock, and whatever it makes is closed to all but its owner and group. Thread-safe; all calls
+// block.
 //
 // An NFS client may report a call as failed when it had to send it twice, with ALREADY_EXISTS for
 // a link and NOT_FOUND for a move or a removal. Callers must allow for that.

@@ -59,7 +59,8 @@ absl::StatusOr<Record> ReadRecord(size_t file_size, ReadFileRange read) {
     return absl::DataLossError("its record has an impossible size");
   }
   Record record{std::string(size, '\0'), footer.version, footer.checksum};
-  RETURN_IF_ERROR(read(file_size - sizeof(footer) - size, Bytes(nullptr, record.bytes.data(), size)));
+  RETURN_IF_ERROR(
+      read(file_size - sizeof(footer) - size, Bytes(nullptr, record.bytes.data(), size)));
   if (RecordChecksum(record.bytes, footer) != footer.checksum) {
     return absl::DataLossError("its record fails its checksum");
   }

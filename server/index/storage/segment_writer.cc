@@ -28,7 +28,8 @@ absl::StatusOr<DiskFile> CreateWithoutKey(const ObjectStore& objects) {
 
 }  // namespace
 
-SegmentWriter::SegmentWriter(const ObjectStore& objects, IndexInfo info) : objects_(objects), buffer_(Bytes::Allocate(kCopyBufferBytes)) {
+SegmentWriter::SegmentWriter(const ObjectStore& objects, IndexInfo info)
+    : objects_(objects), buffer_(Bytes::Allocate(kCopyBufferBytes)) {
   // The header of a matrix is padded to one size, whatever its number of rows.
   size_ = segment_.layout.points_offset = FormatNpyHeader(info.points).size();
   segment_.layout.info = std::move(info);
@@ -61,8 +62,9 @@ absl::Status SegmentWriter::CheckRoomFor(size_t bytes) const {
   RemoveRetiredFiles(objects_);
   ASSIGN_OR_RETURN(free, segment_.file.FreeBytes());
   if (free >= needed) return absl::OkStatus();
-  return DiskError(ENOSPC, absl::StrCat("find ", FormatBytes(needed), " in the data directory, which has ",
-                                        FormatBytes(free), " free"));
+  return DiskError(ENOSPC,
+                   absl::StrCat("find ", FormatBytes(needed), " in the data directory, which has ",
+                                FormatBytes(free), " free"));
 }
 
 absl::Status SegmentWriter::Write(const DiskFile& file, size_t offset,
@@ -86,7 +88,8 @@ absl::Status SegmentWriter::Extend(const Bytes& piece) {
   return absl::OkStatus();
 }
 
-absl::Status SegmentWriter::AppendPoints(std::span<const Bytes> pieces, const Interrupt& interrupt) {
+absl::Status SegmentWriter::AppendPoints(std::span<const Bytes> pieces,
+                                         const Interrupt& interrupt) {
   // Copying joins the many small pieces of a message. It also means that what is written is what
   // was summed, though a client may change its shared memory at any moment.
   size_t filled = 0;

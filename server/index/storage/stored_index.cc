@@ -23,7 +23,8 @@ StoredIndex NoIndex(const std::string& name, bool foreign) {
 
 // A file is known to be ours by its footer. One that has lost that is ours only if it starts as the
 // logged index did, and is not simply an array of that shape, as a user would save it.
-absl::StatusOr<bool> IsIndexFile(const DiskFile& file, size_t size, const stored::LogEntry& logged) {
+absl::StatusOr<bool> IsIndexFile(const DiskFile& file, size_t size,
+                                 const stored::LogEntry& logged) {
   ASSIGN_OR_RETURN(const std::string end, ReadFileEnd(file, size));
   if (EndsWithFooter(end)) return true;
   if (!logged.has_index()) return false;
@@ -63,10 +64,9 @@ absl::StatusOr<StoredIndex> ReadStoredIndex(const ObjectStore& objects, const st
   StoredIndex index;
   ASSIGN_OR_RETURN(index.stamp, StampOf(*file));
   absl::Status reading;
-  absl::StatusOr<SegmentLayout> layout =
-      ParseSegmentLayout(facts->size, [&](size_t offset, const Bytes& target) {
-        return reading = file->Read(offset, target);
-      });
+  absl::StatusOr<SegmentLayout> layout = ParseSegmentLayout(
+      facts->size,
+      [&](size_t offset, const Bytes& target) { return reading = file->Read(offset, target); });
   RETURN_IF_ERROR(reading);
   if (!layout.ok()) {
     index.usable = AboutIndex(name, layout.status());

@@ -17,12 +17,13 @@ absl::Status CheckReplacing(const IndexInfo& old, bool replace, bool metric_is_s
   constexpr Metric kDefault = IndexOptions().metric;
   if (metric_is_set || old.options.metric == kDefault) return absl::OkStatus();
   const auto name_of = [](Metric metric) {
-    return absl::AsciiStrToLower(absl::StripPrefix(v1::Metric_Name(static_cast<v1::Metric>(metric)), "METRIC_"));
+    return absl::AsciiStrToLower(
+        absl::StripPrefix(v1::Metric_Name(static_cast<v1::Metric>(metric)), "METRIC_"));
   };
-  return absl::FailedPreconditionError(absl::StrCat(
-      "the index '", old.name, "' has the metric ", name_of(old.options.metric),
-      ", and with options.metric unset its replacement would be ", name_of(kDefault),
-      "; set the metric that you mean"));
+  return absl::FailedPreconditionError(
+      absl::StrCat("the index '", old.name, "' has the metric ", name_of(old.options.metric),
+                   ", and with options.metric unset its replacement would be ", name_of(kDefault),
+                   "; set the metric that you mean"));
 }
 
 // Passes the bytes of a value to `use`, piece by piece, from wherever they are.
@@ -105,8 +106,9 @@ Task<> IndexCreation::MakeFromValue(ValuePtr points, bool is_kept) {
   CO_RETURN_IF_ERROR(co_await StartFile());
   const auto copy = [points, &scheduler = services_.scheduler](SegmentWriter& file,
                                                                const Interrupt& interrupt) {
-    return ForEachPiece(*points, scheduler,
-                        [&](const Bytes& piece) { return file.AppendPoints({&piece, 1}, interrupt); });
+    return ForEachPiece(*points, scheduler, [&](const Bytes& piece) {
+      return file.AppendPoints({&piece, 1}, interrupt);
+    });
   };
   CO_RETURN_IF_ERROR(co_await Write(copy));
   co_return co_await MakeFromFile();
@@ -117,7 +119,8 @@ Task<absl::StatusOr<LoadedSnapshotPtr>> IndexCreation::KeepInMemory(ValuePtr poi
   const bool copies_ids = ids != nullptr && !request_->ids().has_handle();
   if (!is_kept || copies_ids) {
     co_await ResumeOn(services_.pool);
-    CO_ASSIGN_OR_RETURN(Device* const device, services_.scheduler.RoomiestDevice(request_->device()));
+    CO_ASSIGN_OR_RETURN(Device* const device,
+                        services_.scheduler.RoomiestDevice(request_->device()));
     CO_ASSIGN_OR_RETURN(const Device::QueueLoan queue, device->BorrowQueue());
     if (!is_kept) {
       CO_ASSIGN_OR_RETURN(points, points->Keep(*queue));
@@ -141,10 +144,8 @@ Task<> IndexCreation::StartFile() {
 
 Task<> IndexCreation::Write(std::function<absl::Status(SegmentWriter&, const Interrupt&)> write) {
   // Values may borrow the request.
-  const auto work = [write = std::move(write), file = change_.file,
-                     request = request_](const Interrupt& interrupt) {
-    return write(*file, interrupt);
-  };
+  const auto work = [write = std::move(write), file = change_.file, request = request_](
+                        const Interrupt& interrupt) { return write(*file, interrupt); };
   const absl::Status status =
       co_await services_.indexes.workers().Run(DiskWorkers::Kind::kWrite, work, InterruptOf(call_));
   co_return AboutIndex(info_.name, status);
@@ -178,7 +179,8 @@ Task<> IndexCreation::MakeFromFile() {
   IndexInfo info = change_.file->segment().layout.info;
   // A named index gets its generation from the commit.
   info.generation = 1;
-  CO_ASSIGN_OR_RETURN(LoadedSnapshotPtr snapshot, MakeWholeSnapshot(std::move(info), std::move(*rows)));
+  CO_ASSIGN_OR_RETURN(LoadedSnapshotPtr snapshot,
+                      MakeWholeSnapshot(std::move(info), std::move(*rows)));
   co_return co_await Complete(std::move(snapshot));
 }
 

@@ -91,8 +91,9 @@ Task<> ListIndexes(Call& call, Services& services) {
   const std::string& prefix = allowed.size() > request.prefix().size() ? allowed : request.prefix();
   v1::ListIndexesResponse response;
   if (absl::StartsWith(prefix, allowed) && absl::StartsWith(prefix, request.prefix())) {
-    CO_ASSIGN_OR_RETURN(const IndexPage page, co_await services.indexes.List(prefix, request.page_token(),
-                                                                    page_size, InterruptOf(call)));
+    CO_ASSIGN_OR_RETURN(
+        const IndexPage page,
+        co_await services.indexes.List(prefix, request.page_token(), page_size, InterruptOf(call)));
     for (const IndexInfo& info : page.indexes) EncodeIndexInfo(info, *response.add_indexes());
     response.set_next_page_token(page.next_token);
   }

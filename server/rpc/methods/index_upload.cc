@@ -22,7 +22,8 @@ class IndexUpload {
 
   Task<> Run() {
     CO_ASSIGN_OR_RETURN(spec_, DecodeSpec(header_, "header"));
-    if (header_.open_ended() && (spec_.rank() != 2 || spec_.shape[0] != 0 || header_.has_shared())) {
+    if (header_.open_ended() &&
+        (spec_.rank() != 2 || spec_.shape[0] != 0 || header_.has_shared())) {
       co_return Invalid("header.open_ended goes with the shape [0, d], and without shared");
     }
     CO_RETURN_IF_ERROR(co_await creation_.Check(spec_, header_.open_ended()));
@@ -31,7 +32,8 @@ class IndexUpload {
     CO_RETURN_IF_ERROR(co_await Receive());
     if (in_memory_ != nullptr) {
       co_await ResumeOn(services_.pool);
-      CO_ASSIGN_OR_RETURN(ValuePtr points, std::exchange(in_memory_, nullptr)->EndStripe(received_));
+      CO_ASSIGN_OR_RETURN(ValuePtr points,
+                          std::exchange(in_memory_, nullptr)->EndStripe(received_));
       CO_RETURN_IF_ERROR(co_await creation_.MakeFromValue(std::move(points), /*is_kept=*/true));
     } else if (!creation_.is_made()) {
       CO_RETURN_IF_ERROR(co_await creation_.MakeFromFile());
@@ -67,7 +69,8 @@ class IndexUpload {
     // No size says whether these rows are all of them.
     if (header_.open_ended()) co_return co_await call_.ConfirmEndOfStream();
     if (received_ == spec_.bytes()) co_return absl::OkStatus();
-    co_return Invalid("the upload ended after ", received_, " bytes, but announced ", spec_.bytes());
+    co_return Invalid("the upload ended after ", received_, " bytes, but announced ",
+                      spec_.bytes());
   }
 
   Task<> StoreMessage() {
@@ -76,7 +79,8 @@ class IndexUpload {
     if (!header_.open_ended()) {
       if (!ids_.empty()) co_return Invalid("ids is set, which needs header.open_ended");
       if (received_ > spec_.bytes()) {
-        co_return Invalid("the upload has sent ", received_, " bytes, but announced ", spec_.bytes());
+        co_return Invalid("the upload has sent ", received_, " bytes, but announced ",
+                          spec_.bytes());
       }
     }
     if (creation_.is_made() || (data_.empty() && ids_.empty())) co_return absl::OkStatus();

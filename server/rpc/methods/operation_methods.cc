@@ -63,8 +63,8 @@ Task<> RunOneStep(const FieldDescriptor* operation, Call& call, Services& servic
     return AddStep(step, result, pipeline);
   };
   const v1::Step* const steps[] = {&step};
-  co_return co_await RunPipeline(common, steps, MutableField(result, operation->name()), add_step, call,
-                                 services);
+  co_return co_await RunPipeline(common, steps, MutableField(result, operation->name()), add_step,
+                                 call, services);
 }
 
 // `result` is null for a step that is not returned.

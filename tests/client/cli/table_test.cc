@@ -293,7 +293,7 @@ TEST(Table, PlainRowsReadAsAnyOtherDoes) {
                                           "\t",         "x",         "# ",
                                           "#",          "\"a,b c\"", "\"\"",
                                           "\"a\"\"b\"", "a\"b",      "\"9\"x",
-                                          "1,234", "1,5", "\r"};
+                                          "1,234",      "1,5",       "\r"};
   const std::string line_ends(40, '\n');
   Random random(3);
   int read = 0;
@@ -305,13 +305,14 @@ TEST(Table, PlainRowsReadAsAnyOtherDoes) {
     const TableOptions options{.columns = {round % 2 == 0 ? "2" : "1-"},
                                .delimiter = delimiter[0],
                                .decimal_mark = round % 3 == 0 ? ',' : '.',
- .header = false};
+                               .header = false};
     const absl::StatusOr<Array> expected = ParseTable(text, options);
     read += expected.ok();
     if (expected.ok()) {
       ASSERT_TRUE(ReadsAs(text + line_ends, expected->tensor, options));
     } else {
-      ASSERT_EQ(ParseTable(text + line_ends, options).status().code(), expected.status().code()) << text;
+      ASSERT_EQ(ParseTable(text + line_ends, options).status().code(), expected.status().code())
+          << text;
     }
   }
   EXPECT_GT(read, 5000);

@@ -231,7 +231,7 @@ def test_a_token_does_not_go_to_another_host_in_the_clear(cli, server):
     cli.env |= {"CLSERVE_SERVER": address, "CLSERVE_TOKEN": "a-token-for-this-test"}
     assert "--insecure" in cli.error("devices")
     assert cli.json("devices", "--insecure")["devices"]
-    cli.env["CLSERVE_INSECURE"] = "1"
+    cli.env["CLSERVE_CLIENT_INSECURE"] = "1"
     assert cli.json("devices")["devices"]
 
 

@@ -163,7 +163,8 @@ TEST(IndexCallTest, ColumnsAndOnlyAGivenMetricAreSent) {
   EXPECT_THAT(created.columns(), testing::ElementsAre("x", "y"));
   EXPECT_EQ(index.info.options.metric, Metric::kEuclidean);
 
-  EXPECT_OK(client.Knn(point, {}, point, {.query_columns = {"y", "x"}, .point_columns = {"x", "y"}}));
+  EXPECT_OK(
+      client.Knn(point, {}, point, {.query_columns = {"y", "x"}, .point_columns = {"x", "y"}}));
   v1::KnnRequest search;
   ASSERT_TRUE(search.ParseFromString(recorder.Calls("Knn").back().requests[0]));
   EXPECT_THAT(search.query_columns(), testing::ElementsAre("y", "x"));

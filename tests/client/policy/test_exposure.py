@@ -81,4 +81,4 @@ def test_the_load_tester_follows_the_rule_for_tokens(distant):
     assert "--insecure" in refused.stderr
     assert not proxy.calls
     run(*LOAD, "--insecure", env=env)
-    run(*LOAD, env=env | {"CLSERVE_INSECURE": "1"})
+    run(*LOAD, env=env | {"CLSERVE_CLIENT_INSECURE": "1"})

@@ -12,7 +12,8 @@ class CatalogTest : public StoreFixture {
  protected:
   // An index with `rows` rows.
   absl::StatusOr<Change> CreationOf(const std::string& name, int64_t rows) const {
-    return Creation(*store_, {.name = name}, {{DataType::kUint8, {rows, 4}}, Pattern(rows * 4, rows)});
+    return Creation(*store_, {.name = name},
+                    {{DataType::kUint8, {rows, 4}}, Pattern(rows * 4, rows)});
   }
 
   absl::Status Store(const std::string& name, int64_t rows) const {
@@ -51,7 +52,8 @@ TEST_F(CatalogTest, ReadersSeeWholeIndexesWhileWritersReplaceDeleteAndUnload) {
         const IndexInfo& info = (*snapshot)->info;
         EXPECT_GE(info.generation, at_least);
         const size_t bytes = info.points.bytes();
-        EXPECT_EQ((*snapshot)->files[0]->Range(128, bytes).view(), Pattern(bytes, bytes / 4).view());
+        EXPECT_EQ((*snapshot)->files[0]->Range(128, bytes).view(),
+                  Pattern(bytes, bytes / 4).view());
       }
     });
   }
@@ -89,14 +91,15 @@ TEST_F(CatalogTest, AWholeListingReadsTheDirectoryOnceOnEachServer) {
   std::vector<std::string> names;
   for (int i = 100; i < 150; ++i) {
     names.push_back(absl::StrCat("index", i));
-    std::filesystem::copy_file(STORE_TEST_DATA "/version1.npy", directory_ / (names.back() + ".npy"));
+    std::filesystem::copy_file(STORE_TEST_DATA "/version1.npy",
+                               directory_ / (names.back() + ".npy"));
   }
   int directory_reads = 0;
-  const IndexStore counting = Replica(
-      [&](absl::string_view call, absl::string_view key, absl::FunctionRef<absl::Status()> perform) {
-        directory_reads += call == "List" && key.empty();
-        return perform();
-      });
+  const IndexStore counting = Replica([&](absl::string_view call, absl::string_view key,
+                                          absl::FunctionRef<absl::Status()> perform) {
+    directory_reads += call == "List" && key.empty();
+    return perform();
+  });
   IndexListing servers[] = {IndexListing(counting), IndexListing(counting)};
   std::vector<std::string> listed;
   IndexPage page;

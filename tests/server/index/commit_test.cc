@@ -23,8 +23,8 @@ class CommitTest : public StoreFixture {
   IndexStore ReplicaWith(int step, std::function<bool()> event) {
     steps_left_ = INT_MAX;
     alive_ = true;
-    IndexStore store =
-        Replica([this, event = std::move(event)](absl::string_view, absl::string_view, Perform perform) {
+    IndexStore store = Replica(
+        [this, event = std::move(event)](absl::string_view, absl::string_view, Perform perform) {
           if (steps_left_-- == 0) alive_ = event();
           return alive_ ? perform() : absl::InternalError("dead");
         });
@@ -138,9 +138,11 @@ TEST_F(CommitTest, ARestoreAfterADeathIsNotOverwritten) {
 }
 
 TEST_F(CommitTest, AServerThatCannotWriteNeverGivesOneGenerationTwoVersions) {
-  const IndexStore read_only = Replica([](absl::string_view call, absl::string_view, Perform perform) {
-    return call == "Open" || call == "List" ? perform() : absl::FailedPreconditionError("read-only");
-  });
+  const IndexStore read_only =
+      Replica([](absl::string_view call, absl::string_view, Perform perform) {
+        return call == "Open" || call == "List" ? perform()
+                                                : absl::FailedPreconditionError("read-only");
+      });
   ForEachChangeAndStep([&](int before, int after, int step) {
     const uint64_t old_generation = Generation();
     Put(ReplicaWith(step, [] { return false; }), after).IgnoreError();
@@ -170,9 +172,11 @@ TEST_F(CommitTest, EachRestoreGetsAHigherGeneration) {
 
 TEST_F(CommitTest, AnInterruptedChangeIsNeverMade) {
   ASSERT_OK(Put(*store_, 1));
-  ASSERT_OK_AND_ASSIGN(Change change, Creation(*store_, {.name = "a"}, Tensor::Of<int32_t>({1, 1}, {2})));
-  EXPECT_TRUE(FailsWith(store_->Commit("a", std::move(change), [] { return absl::CancelledError(); }),
-                        Code::kCancelled));
+  ASSERT_OK_AND_ASSIGN(Change change,
+                       Creation(*store_, {.name = "a"}, Tensor::Of<int32_t>({1, 1}, {2})));
+  EXPECT_TRUE(
+      FailsWith(store_->Commit("a", std::move(change), [] { return absl::CancelledError(); }),
+                Code::kCancelled));
   EXPECT_EQ(Version(*store_), 1);
   EXPECT_THAT(FilesIn(".log/a"), ElementsAre("1.entry"));
   EXPECT_THAT(FilesIn(".partial"), IsEmpty());
@@ -184,10 +188,11 @@ TEST_F(CommitTest, FilesStayForTheirTimeAndNoLonger) {
   ASSERT_OK_AND_ASSIGN(const uint64_t generation, Put(*store_, 2, terms));
   // This one dies with its file written and its ticket made.
   bool dead = false;
-  const IndexStore dying = Replica([&](absl::string_view call, absl::string_view key, Perform perform) {
-    dead |= call == "Link" && absl::EndsWith(key, ".entry");
-    return dead ? absl::InternalError("dead") : perform();
-  });
+  const IndexStore dying =
+      Replica([&](absl::string_view call, absl::string_view key, Perform perform) {
+        dead |= call == "Link" && absl::EndsWith(key, ".entry");
+        return dead ? absl::InternalError("dead") : perform();
+      });
   ASSERT_FALSE(Put(dying, 3).ok());
   using std::chrono::minutes;
 
@@ -205,8 +210,9 @@ TEST_F(CommitTest, FilesStayForTheirTimeAndNoLonger) {
   EXPECT_EQ(Version(*store_), 2);
 }
 
-// Two writers take turns at random storage calls. Either may die there, or be told, as NFS does when
-// it has to send a call twice, that a call failed which did not. Each retries until it has an answer.
+// Two writers take turns at random storage calls. Either may die there, or be told, as NFS does
+// when it has to send a call twice, that a call failed which did not. Each retries until it has an
+// answer.
 TEST_F(CommitTest, RandomChangesByTwoWritersFollowAModel) {
   std::mt19937 random(1);
   int next_version = 1;
@@ -223,15 +229,16 @@ TEST_F(CommitTest, RandomChangesByTwoWritersFollowAModel) {
     absl::StatusOr<uint64_t> generation = absl::InternalError("");
     while (absl::IsInternal(generation.status())) {
       bool dead = false;
-      const IndexStore store = Replica([&](absl::string_view call, absl::string_view, Perform perform) {
-        if (depth == 0 && random() % 30 == 0) change(1);
-        dead |= random() % 100 == 0;
-        if (dead) return absl::InternalError("dead");
-        absl::Status status = perform();
-        if (!status.ok() || random() % 4 != 0) return status;
-        if (call == "Link" || call == "CreateFolder") return absl::AlreadyExistsError("");
-        return call == "Move" || call == "Remove" ? absl::NotFoundError("") : status;
-      });
+      const IndexStore store =
+          Replica([&](absl::string_view call, absl::string_view, Perform perform) {
+            if (depth == 0 && random() % 30 == 0) change(1);
+            dead |= random() % 100 == 0;
+            if (dead) return absl::InternalError("dead");
+            absl::Status status = perform();
+            if (!status.ok() || random() % 4 != 0) return status;
+            if (call == "Link" || call == "CreateFolder") return absl::AlreadyExistsError("");
+            return call == "Move" || call == "Remove" ? absl::NotFoundError("") : status;
+          });
       generation = Put(store, version, terms);
     }
     if (!generation.ok()) {

@@ -237,10 +237,10 @@ TEST_F(IndexFileTest, AMappingThatIsCutShortIsLostAndEndsNothing) {
 }
 
 TEST(IndexNameTest, RefusesWhatCouldLeaveTheDirectory) {
-  for (const std::string& name : std::vector<std::string>{
-           "", ".", "..", "../outside", "a/../../outside", "/outside", "a\\b", ".log", "-a", "_a",
-           "a~b", "a b", "a\nb", std::string("a\0b", 3), "caf\xc3\xa9", std::string(129, 'a'),
-           std::string(kMiB, 'a')}) {
+  for (const std::string& name :
+       std::vector<std::string>{"", ".", "..", "../outside", "a/../../outside", "/outside", "a\\b",
+                                ".log", "-a", "_a", "a~b", "a b", "a\nb", std::string("a\0b", 3),
+                                "caf\xc3\xa9", std::string(129, 'a'), std::string(kMiB, 'a')}) {
     const absl::Status status = ValidateIndexName(name);
     EXPECT_TRUE(FailsWith(status, absl::StatusCode::kInvalidArgument, "1 to 128 characters"));
     EXPECT_THAT(std::string(status.message()), testing::MatchesRegex("[[:print:]]{1,300}"));

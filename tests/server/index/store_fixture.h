@@ -11,8 +11,8 @@ namespace clserve {
 inline absl::Status NeverInterrupt() { return absl::OkStatus(); }
 
 // A finished file of `points`, with `ids` if they have any bytes.
-inline absl::StatusOr<Change> Creation(const IndexStore& store, IndexInfo info, const Tensor& points,
-                                       const Tensor& ids = {}) {
+inline absl::StatusOr<Change> Creation(const IndexStore& store, IndexInfo info,
+                                       const Tensor& points, const Tensor& ids = {}) {
   info.points = points.spec;
   Change change;
   ASSIGN_OR_RETURN(change.file, store.NewFile(std::move(info)));
@@ -46,10 +46,12 @@ class StoreFixture : public testing::Test {
   }
 
   // Puts a version in the place of the index "a", or deletes that. Returns the generation.
-  static absl::StatusOr<uint64_t> Put(const IndexStore& store, int version, ChangeTerms terms = {}) {
+  static absl::StatusOr<uint64_t> Put(const IndexStore& store, int version,
+                                      ChangeTerms terms = {}) {
     Change change{.kind = Change::Kind::kDelete};
     if (version != kNone) {
-      ASSIGN_OR_RETURN(change, Creation(store, {.name = "a"}, Tensor::Of<int32_t>({1, 1}, {version})));
+      ASSIGN_OR_RETURN(change,
+                       Creation(store, {.name = "a"}, Tensor::Of<int32_t>({1, 1}, {version})));
     }
     change.terms = std::move(terms);
     ASSIGN_OR_RETURN(const IndexStore::Committed done, store.Commit("a", change, NeverInterrupt));

@@ -72,6 +72,8 @@ TEST_P(CommandQueueTest, PoisoningABufferWaitsForNothing) {
   const TestDevices machine(
       kMiB, 0, 1, {.poison_buffers = true, .copy_as_gpu = GetParam(), .inject_fault = count_waits});
   const Device::QueueLoan queue = machine.Borrow();
+  // Opening a device may run a trial kernel.
+  waits = 0;
   ASSERT_OK_AND_ASSIGN(const Buffer buffer, queue->Allocate(8));
   EXPECT_EQ(waits, 0);
   EXPECT_THAT(queue->Fetch<uint32_t>(buffer, 2).value(), testing::Each(0x7badc0de));

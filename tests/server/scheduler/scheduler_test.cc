@@ -2,7 +2,9 @@
 
 #include <deque>
 #include <future>
+#include <set>
 
+#include "absl/strings/str_split.h"
 #include "tests/server/opencl/test_devices.h"
 #include "tests/support/eventually.h"
 #include "tests/support/gate.h"
@@ -407,9 +409,10 @@ TEST_F(SchedulerTest, JobsThatWaitForALockDoNotKeepItsHolderFromItsTurn) {
 
 TEST_F(SchedulerTest, AJobThatCanNeverFitIsRefusedBeforeItRuns) {
   Start();
+  const int64_t allocations = machine_->devices[0]->counters().driver_allocations;
   EXPECT_TRUE(FailsWith(Submit(0, nullptr, 3 * kMiB).Wait(), absl::StatusCode::kResourceExhausted,
                         "together"));
-  EXPECT_EQ(machine_->devices[0]->counters().driver_allocations, 0);
+  EXPECT_EQ(machine_->devices[0]->counters().driver_allocations, allocations);
 }
 
 TEST_F(SchedulerTest, AnExceptionFailsOneJob) {
@@ -435,17 +438,20 @@ TEST_F(SchedulerTest, AFasterDeviceTakesMoreOfASplitJob) {
       8000, "a");
   EXPECT_TRUE(split.Echoed());
   EXPECT_EQ(slow_rows, 1000);
-  EXPECT_THAT(split.job.execution.device, testing::HasSubstr(","));
+  // A machine with one device opens it twice, and the answer names it once.
+  const std::set<std::string> named = absl::StrSplit(split.job.execution.device, ',');
+  EXPECT_EQ(named, (std::set{machine_->devices[0]->facts().id, machine_->devices[1]->facts().id}));
 }
 
 TEST_F(SchedulerTest, APartThatFindsNoRoomOnItsDeviceIsWithdrawn) {
   Start(2);
+  const int64_t allocations = machine_->devices[1]->counters().driver_allocations;
   const auto crowding = machine_->devices[1]->reservations().TryReserve({.device_bytes = 4 * kMiB});
   const Submitted& split = Submit(kLong, nullptr, 8000, "a");
   EXPECT_TRUE(split.Echoed());
   EXPECT_EQ(split.job.execution.device, machine_->devices[0]->facts().id);
   EXPECT_EQ(Waiting(1), 0);
-  EXPECT_EQ(machine_->devices[1]->counters().driver_allocations, 0);
+  EXPECT_EQ(machine_->devices[1]->counters().driver_allocations, allocations);
   EXPECT_EQ(machine_->host.used(), 0);
 }
 

@@ -79,11 +79,13 @@ class LayoutFinder {
   }
 
   absl::StatusOr<TableLayout> Find() && {
-    if (lines_.empty()) return Invalid("the file is empty, or all comments; --no-comments reads those as rows");
+    if (lines_.empty())
+      return Invalid("the file is empty, or all comments; --no-comments reads those as rows");
     FindRows();
     if (rows_.empty() && !(options_.may_be_empty && above_.size() == 1)) {
-      return Invalid(Place(lines_.back()), " has no row of numbers below it",
- absl::StrContains(layout_.body, '#') ? "; pass --no-comments if they start with #" : "");
+      return Invalid(
+          Place(lines_.back()), " has no row of numbers below it",
+          absl::StrContains(layout_.body, '#') ? "; pass --no-comments if they start with #" : "");
     }
     RETURN_IF_ERROR(CheckCommasAreDelimiters());
     RETURN_IF_ERROR(FindHeader());

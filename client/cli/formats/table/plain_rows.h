@@ -50,7 +50,8 @@ class PlainRowReader {
     // With the two marks exchanged in a copy, a decimal comma is plain and a point is not.
     char copy[32];
     if (end - at < std::ssize(copy)) return nullptr;
-    for (size_t i = 0; i < sizeof(copy); ++i) copy[i] = at[i] == ',' ? '.' : at[i] == '.' ? ',' : at[i];
+    for (size_t i = 0; i < sizeof(copy); ++i)
+      copy[i] = at[i] == ',' ? '.' : at[i] == '.' ? ',' : at[i];
     const char* const next = ReadNumber(copy, std::end(copy), value);
     return next == nullptr || next == std::end(copy) ? nullptr : at + (next - copy);
   }

@@ -124,7 +124,8 @@ class BodyReader {
     if (record.is_comment) {
       // A row may start with text such as "#ff0000", or with a spreadsheet's "#N/D" or "#####".
       const absl::string_view first = record.cells[0];
-      const bool may_start_row = layout_.starts_with_text || (!IsNumber(first) && absl::c_none_of(first, absl::ascii_islower));
+      const bool may_start_row = layout_.starts_with_text ||
+                                 (!IsNumber(first) && absl::c_none_of(first, absl::ascii_islower));
       if (options_.comments || !fits || !may_start_row || absl::StrContains(record.text, "# ") ||
           absl::c_none_of(record.cells, [](auto cell) { return IsNumber(cell); })) {
         return false;

@@ -10,6 +10,9 @@ namespace clserve::knn {
 namespace {
 
 constexpr int kMaxScreenedRounds = 12;
+// Limits from earlier points allow few rounds, but are no help if the rows are sorted toward the
+// queries. This growth from one round to the next bounds what that costs.
+constexpr double kMaxGrowthUnderLimits = 128;
 // Lists far longer than needed cost nothing until they are used, and let points that the screen
 // cannot tell apart be measured without a scan.
 constexpr int64_t kRoomyCapacity = 32768;
@@ -68,8 +71,13 @@ class Planner {
 
   // More rounds cost launches, and fewer cost candidates.
   Plan Screened(const ScreenOption& screen) const {
-    Plan best = InRounds(screen, 1);
-    for (int count = 2; count <= kMaxScreenedRounds; ++count) {
+    const double growth = static_cast<double>(problem_.n) / static_cast<double>(SampleSize());
+    const int least =
+        problem_.earlier_points == 0
+            ? 1
+            : 1 + static_cast<int>(std::log(growth) / std::log(kMaxGrowthUnderLimits));
+    Plan best = InRounds(screen, least);
+    for (int count = least + 1; count <= kMaxScreenedRounds; ++count) {
       // Each has two launches.
       if (best.seconds < (2 * count + 1) * costs_.each().launch) break;
       Plan plan = InRounds(screen, count);
@@ -177,6 +185,10 @@ class Planner {
     const double growth = positions / static_cast<double>(previous->end);
     const auto rank = static_cast<double>(previous->rank);
     round.candidates = rank * growth;
+    if (problem_.earlier_points > 0) {
+      const double limited = problem_.k * positions / static_cast<double>(problem_.earlier_points);
+      round.within_limits = std::min(1.0, limited / round.candidates);
+    }
     const double most = 1.2 * inflation * (rank + 6 * std::sqrt(rank) + 10) * growth;
     round.capacity = std::llround(std::min(most + (round.keep > run_ ? 2 * run_ : 64), positions));
     round.capacity = std::min(round.capacity, LongestList());

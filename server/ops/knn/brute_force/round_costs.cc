@@ -17,7 +17,7 @@ double Levels(int64_t count) { return static_cast<double>(std::bit_width<uint64_
 }  // namespace
 
 double MeasuredIn(const Round& round, double inflation) {
-  return round.candidates * (round.capacity > 0 ? inflation : 1);
+  return round.candidates * (round.capacity > 0 ? inflation * round.within_limits : 1);
 }
 
 double RoundCosts::CandidateSeconds(double byte_seconds) const {
