@@ -203,6 +203,10 @@ bool CommandQueue::TryClaim(const void* shared_key, size_t bytes) {
   return bytes <= device().SpareBytes(SpareRoom::kFreeOrOptional) && TryHold(shared_key, bytes);
 }
 
+void CommandQueue::ReleaseClaims() {
+  if (impl_->reservation != nullptr) impl_->reservation->ReturnToPlan();
+}
+
 bool CommandQueue::TryHold(const void* shared_key, size_t bytes) {
   return impl_->reservation == nullptr ||
          impl_->reservation->TryAdd({.shared = {{shared_key, bytes}}},

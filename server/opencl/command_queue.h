@@ -52,6 +52,9 @@ class CommandQueue {
   // Adds to the job's reservation something unplanned that is on the device already, since it
   // cannot be evicted while the job uses it. If this returns false, the job must do without it.
   bool TryHold(const void* shared_key, size_t bytes);
+  // The job has let go of all that it claimed or held, and what it has built for an index is now
+  // idle like anything else that the device keeps. Other jobs can then have that room.
+  void ReleaseClaims();
 
   // Compiles `program` at its first use.
   template <typename... Arguments>

@@ -1,6 +1,7 @@
 #include "server/opencl/reservations.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace clserve {
 
@@ -21,16 +22,26 @@ size_t Reservation::Excess(size_t bytes) const {
 }
 
 bool Reservation::TryAdd(const MemoryNeed& more, size_t limit) {
-  return TryGrow(&MemoryNeed::Add, more, limit);
+  const MutexLock lock(all_.mutex_);
+  if (!planned_) planned_ = need_;
+  return TryGrowLocked(&MemoryNeed::Add, more, limit);
 }
 
 bool Reservation::TryCover(const MemoryNeed& other, size_t limit) {
-  return TryGrow(&MemoryNeed::Cover, other, limit);
+  const MutexLock lock(all_.mutex_);
+  if (!TryGrowLocked(&MemoryNeed::Cover, other, limit)) return false;
+  if (planned_) planned_->Cover(other);
+  return true;
 }
 
-bool Reservation::TryGrow(void (MemoryNeed::*grow)(const MemoryNeed&), const MemoryNeed& other,
-                          size_t limit) {
+void Reservation::ReturnToPlan() {
   const MutexLock lock(all_.mutex_);
+  if (planned_) need_ = *std::exchange(planned_, std::nullopt);
+  account_ = std::make_shared<std::atomic<size_t>>(0);
+}
+
+bool Reservation::TryGrowLocked(void (MemoryNeed::*grow)(const MemoryNeed&),
+                                const MemoryNeed& other, size_t limit) {
   const size_t total_before = all_.TotalLocked().TotalDeviceBytes();
   MemoryNeed before = need_;
   (need_.*grow)(other);

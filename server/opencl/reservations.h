@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "server/base/mutex.h"
@@ -24,6 +25,7 @@ class Reservations {
     ~Reservation();
 
     MemoryNeed need() const;
+    // Only the job's own thread may call this.
     const Account& account() const { return account_; }
     // The need is so near the budget that buffers must not be rounded up.
     bool fills_device() const { return fills_device_; }
@@ -34,17 +36,21 @@ class Reservations {
     // return false if that would take the sum of the device's reservations above `limit`.
     bool TryAdd(const MemoryNeed& more, size_t limit);
     bool TryCover(const MemoryNeed& other, size_t limit);
+    // Undoes every TryAdd, and stops counting the buffers allocated so far as the job's.
+    void ReturnToPlan();
 
    private:
     friend class Reservations;
-    bool TryGrow(void (MemoryNeed::*grow)(const MemoryNeed&), const MemoryNeed& other,
-                 size_t limit);
+    bool TryGrowLocked(void (MemoryNeed::*grow)(const MemoryNeed&), const MemoryNeed& other,
+                       size_t limit) ABSL_EXCLUSIVE_LOCKS_REQUIRED(all_.mutex_);
 
     Reservations& all_;
-    const Account account_ = std::make_shared<std::atomic<size_t>>(0);
     bool fills_device_ = false;
     // Guarded by `all_.mutex_`, which the lock analysis cannot follow through `held_`.
     MemoryNeed need_;
+    // The need before the first TryAdd, if there has been one.
+    std::optional<MemoryNeed> planned_;
+    Account account_ = std::make_shared<std::atomic<size_t>>(0);
   };
 
   explicit Reservations(size_t budget_bytes) : budget_bytes_(budget_bytes) {}

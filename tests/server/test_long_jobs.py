@@ -100,6 +100,21 @@ def test_an_index_is_loaded_and_another_made_beside_long_searches(start_busy, st
     assert busy.is_still_searching()
 
 
+@pytest.mark.parametrize("rows", [85_000, 200_000, 350_000])
+def test_a_long_search_of_an_index_that_fills_the_device_leaves_room(start_busy, rows):
+    """The index fits in full, then only its screens do, then not even those."""
+    busy = start_busy("--device-memory=64MiB")
+    other = busy.index
+    more = RNG.integers(0, 256, (rows - len(POINTS), 64), np.uint8)
+    points = inline(np.concatenate([POINTS, more]).astype(np.float32))
+    busy.index = busy.stub.CreateIndex(name="large", points=points).index.name
+    busy.start_long_search()
+    busy.expect_own_rows(other, 1)
+    busy.stub.CreateIndex(name="new", points=inline(POINTS))
+    busy.expect_own_rows("new", 100)
+    assert busy.is_still_searching()
+
+
 def test_a_server_that_was_stopped_goes_on(start_busy):
     # The first server fills the driver's cache of kernels, so the second waits for no compiler.
     first = start_busy()

@@ -36,7 +36,7 @@ int64_t QueriesPerTile(const Workload& work, double visits) {
 class TreeOrBruteForce : public Searcher {
  public:
   TreeOrBruteForce(const IndexOptions& options, SearcherUse use)
-      : options_(options), brute_force_(MakeBruteForce(use)) {}
+      : options_(options), segment_points_(use.segment_points), brute_force_(MakeBruteForce(use)) {}
 
   absl::Status Build(CommandQueue& queue, const Points& points) override {
     for (const int64_t m : {kLargeBatch, int64_t{1}}) {
@@ -115,12 +115,13 @@ class TreeOrBruteForce : public Searcher {
 
   // The memory that a tree needs beyond the search's plan, or nothing if it may not have that much.
   std::optional<size_t> UnplannedBytes(const Points& points, const Workload& work) const {
-    if (!points.on_device()) return std::nullopt;
     if (PlansTree(work.space, options_)) return 0;
-    const size_t bytes =
-        work.n * TreePeakBytes(work.facts, work.space, options_, points.on_device()->type);
-    if (bytes > std::min(work.facts.max_buffer_bytes, work.facts.budget_bytes / 8)) return {};
-    return bytes;
+    if (!points.on_device()) return std::nullopt;
+    const size_t each = TreePeakBytes(work.facts, work.space, options_, points.on_device()->type);
+    // The trees of all the partitions together may take an eighth of the budget.
+    const size_t all = std::max(work.n, segment_points_) * each;
+    if (all > work.facts.budget_bytes / 8 || work.n * each > work.facts.max_buffer_bytes) return {};
+    return work.n * each;
   }
 
  private:
@@ -154,6 +155,7 @@ class TreeOrBruteForce : public Searcher {
   }
 
   const IndexOptions options_;
+  const int64_t segment_points_;
   const std::unique_ptr<Searcher> brute_force_;
   // Whether many queries of the last walk gave up. Before the first, nothing is known.
   std::atomic<bool> last_walk_surprised_ = true;
@@ -179,8 +181,10 @@ class ReusedChoice final : public TreeOrBruteForce {
     if (!unplanned) return nullptr;
     ASSIGN_OR_RETURN(const bool pays, is_forced() ? true : BuildingPays(queue, points, work));
     if (!pays || (*unplanned > 0 && !queue.TryClaim(&tree_, *unplanned))) return nullptr;
-    return tree_.GetOrBuild(
-        queue, [&] { return BuildAndMeasure(queue, *points.on_device(), options(), false); });
+    return tree_.GetOrBuild(queue, [&]() -> absl::StatusOr<MeasuredTree> {
+      ASSIGN_OR_RETURN(const Rows rows, points.All(queue));
+      return BuildAndMeasure(queue, rows, options(), false);
+    });
   }
 
   absl::StatusOr<bool> BuildingPays(CommandQueue& queue, const Points& points,
@@ -217,7 +221,8 @@ class OneOffChoice final : public TreeOrBruteForce {
     // A search has one such tree at a time, so its queue can stand for them all.
     if (!pays || (*unplanned > 0 && !queue.TryClaim(&queue, *unplanned))) return nullptr;
     // The guess that called for the tree will do, and nothing need wait for a measurement.
-    ASSIGN_OR_RETURN(Tree tree, BuildTree(queue, *points.on_device(), options()));
+    ASSIGN_OR_RETURN(const Rows rows, points.All(queue));
+    ASSIGN_OR_RETURN(Tree tree, BuildTree(queue, rows, options()));
     const Pruning guess = sampled_.value_or(Pruning::OfNormalData(work.facts, work.space.d));
     return tree_ = std::make_shared<const MeasuredTree>(MeasuredTree{std::move(tree), guess});
   }

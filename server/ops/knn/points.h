@@ -34,6 +34,11 @@ class Points {
   const std::optional<Rows>& on_device() const { return on_device_; }
   const std::optional<StoredRows>& stored() const { return stored_; }
 
+  // All the rows on the device, which are copied there for the caller if need be.
+  absl::StatusOr<Rows> All(CommandQueue& queue) const {
+    return on_device_ ? *on_device_ : stored_->Load(queue, piece_rows_);
+  }
+
   // A copy in the search type of `count` rows from all over, the same at every call. None comes
   // twice before all have.
   absl::StatusOr<Rows> Sample(CommandQueue& queue, int64_t count) const;

@@ -15,6 +15,12 @@ constexpr size_t kEagerResultBytes = 64 * kKiB;
 // A scan for more neighbours than this may have to take the points in pieces.
 constexpr int64_t kMaxUnmergedK = 512;
 
+// One query's neighbours in one source.
+size_t FoundBytes(const SearchSpec& spec, const Placement& placement) {
+  return std::min(spec.k, placement.largest_source()) *
+         (spec.space.real_bytes() + sizeof(uint32_t));
+}
+
 // What each query of a page takes on the device.
 size_t BytesPerQuery(const DeviceFacts& facts, const SearchSpec& spec, const Placement& placement) {
   const Space& space = spec.space;
@@ -23,8 +29,7 @@ size_t BytesPerQuery(const DeviceFacts& facts, const SearchSpec& spec, const Pla
   const int64_t found = std::min(spec.k, placement.largest_source());
   // A scan in pieces holds the neighbours in a piece, and the best before and after it.
   const bool may_scan_in_pieces = placement.has_optional_rows() || found > kMaxUnmergedK;
-  const size_t of_source =
-      found * (space.real_bytes() + sizeof(uint32_t)) * (may_scan_in_pieces ? 4 : 1);
+  const size_t of_source = FoundBytes(spec, placement) * (may_scan_in_pieces ? 4 : 1);
   const size_t best =
       spec.k * (space.real_bytes() + sizeof(int64_t)) * (placement.is_one_source() ? 1 : 2);
   const size_t walk = AllowsTree(space, spec.options) ? WalkBytesPerQuery(facts, space, found) : 0;
@@ -43,7 +48,9 @@ size_t ScratchNeed(const DeviceFacts& facts, const Space& space, int64_t points,
   const double sample = std::min<double>(points, 2048 + points / 32.0);
   const double bound = (queries + 1.0) * (lists + 4.0 * per_query + sizeof(double) * 16) +
                        (1024 + 4 * sample) * (space.row_bytes() + 64.0);
-  return static_cast<size_t>(std::min<double>(bound, AllScratchBytes(facts)));
+  // Hiding the copies of a row takes two words for each point.
+  return static_cast<size_t>(std::min<double>(bound, AllScratchBytes(facts))) +
+         2 * sizeof(uint32_t) * points;
 }
 
 }  // namespace
@@ -62,12 +69,12 @@ absl::StatusOr<SearchPlan> SearchPlan::Make(const DeviceFacts& facts,
 
   size_t per_query = BytesPerQuery(facts, spec, plan.placement);
   if (per_query > PageBytes(facts)) {
-    // One query takes room from the points, which are then streamed. Searching it again needs more
-    // than scratch memory has, and streaming may add a copy of its best neighbours.
-    per_query += per_query / 2;
-    if (per_query > PageBytes(facts) + ResidentBytes(facts)) return refuse();
-    plan.placement =
-        Placement(facts, segments, PageBytes(facts) + ResidentBytes(facts) - per_query);
+    // One query takes room from the points, some or all of which are then streamed. That may add a
+    // copy of its best neighbours, and searching it again needs more than scratch memory has.
+    const size_t room = PageBytes(facts) + ResidentBytes(facts);
+    plan.placement = Placement(facts, segments, room - std::min(room, 2 * per_query));
+    per_query = BytesPerQuery(facts, spec, plan.placement) + 2 * FoundBytes(spec, plan.placement);
+    if (per_query > room) return refuse();
   }
   const auto most = std::clamp<int64_t>(PageBytes(facts) / per_query, 1, kMaxPageQueries);
   const int64_t pages = std::max<int64_t>(CeilDiv(queries, most), 1);

@@ -50,6 +50,8 @@ struct SearcherUse {
   bool reused = false;
   // Whether searches have reserved memory for a second screen. If not, it needs spare room.
   bool plans_second_screen = true;
+  // How many points the whole segment has, if these are only a partition of it.
+  int64_t segment_points = 0;
 };
 
 }  // namespace clserve::knn

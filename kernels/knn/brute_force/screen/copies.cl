@@ -12,20 +12,22 @@ INLINE bool AreEqual(global const Point* row, global const REAL* other, uint d) 
 }
 
 // A point's label is the number of the common row that it equals, or else `common_count`.
-kernel void LabelCopies(global const Point* points, uint count, uint d, global const REAL* common,
-                        uint common_count, global uint* labels) {
+// `points` starts at row `first`.
+kernel void LabelCopies(global const Point* points, uint first, uint count, uint d,
+                        global const REAL* common, uint common_count, global uint* labels) {
   FOR_EACH_ELEMENT(row, count) {
     uint label = 0;
     while (label < common_count && !AreEqual(points + row * d, common + (ulong)label * d, d)) {
       ++label;
     }
-    labels[row] = label;
+    labels[first + row] = label;
   }
 }
 
-// Gives an offset that reaches no threshold to each point with at least `k` earlier copies.
-kernel void HideCopies(global const uint* earlier, uint count, uint k, global float* offsets) {
+// Gives the bits of a `hiding` offset to each point with at least `k` earlier copies.
+kernel void HideCopies(global const uint* earlier, uint count, uint k, uint hiding,
+                       global uint* offsets) {
   FOR_EACH_ELEMENT(position, count) {
-    if (earlier[ShuffledRow(position, count)] >= k) offsets[position] = -INFINITY;
+    if (earlier[ShuffledRow(position, count)] >= k) offsets[position] = hiding;
   }
 }

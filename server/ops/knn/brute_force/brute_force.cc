@@ -173,7 +173,7 @@ class BruteForce final : public Searcher {
       return Attempt{};
     }
     ASSIGN_OR_RETURN(std::shared_ptr<const Screen> screen, ScreenOf(queue, points, *plan.format));
-    const std::shared_ptr<const Copies> copies = plan.format->coarse() ? nullptr : copies_.Find();
+    const std::shared_ptr<const Copies> copies = copies_.Find();
     if (copies != nullptr && copies->most >= task.k) {
       ASSIGN_OR_RETURN(Screen thinned, screen->WithoutSurplus(queue, *copies, task.k));
       screen = std::make_shared<const Screen>(std::move(thinned));
@@ -206,9 +206,10 @@ class BruteForce final : public Searcher {
     // Copies are looked for only now that lists have overflowed, since most data has few. They are
     // held, so that the next try finds them and does not come back here.
     std::shared_ptr<const Copies> copies;
-    if (const std::optional<Rows>& rows = search.points.on_device();
-        rows && !plan.format->coarse() && !knew_copies) {
-      ASSIGN_OR_RETURN(copies, copies_.GetOrBuild(queue, [&] { return FindCopies(queue, *rows); }));
+    // If the rows are on the device, the fine screen is tried first, since it is cheap to build.
+    if (!knew_copies && (!plan.format->coarse() || search.points.stored())) {
+      ASSIGN_OR_RETURN(copies,
+                       copies_.GetOrBuild(queue, [&] { return FindCopies(queue, search.points); }));
     }
     // A few unlucky queries are no reason to build another screen, nor to stream every row.
     const bool other_is_built = std::ranges::any_of(screens, [&](const ScreenOption& screen) {
@@ -217,7 +218,9 @@ class BruteForce final : public Searcher {
     const bool are_few = unfinished <= CeilDiv(queries, kQueriesPerUnlucky);
     bool cautious = false;
     if (copies != nullptr && copies->most >= search.task.k) {
-      screens = {{used->format, 1, true}};
+      RecordOf(used->format).inflation = used->inflation = used->format.typical_inflation();
+      std::iter_swap(screens.begin(), used);
+      screens.resize(1);
     } else if (plan.guesses && is_built_for_index_ && !other_is_built &&
                (are_few || search.points.stored())) {
       cautious = true;

@@ -4,6 +4,7 @@
 #include "server/ops/knn/brute_force/screen/format.h"
 #include "server/ops/knn/choice.h"
 #include "server/ops/knn/shares.h"
+#include "server/ops/knn/tree/tree.h"
 
 namespace clserve::knn {
 namespace {
@@ -11,9 +12,10 @@ namespace {
 constexpr int64_t kMaxPartitionRows = int64_t{1} << 30;
 // Screens are padded by at most this many rows, and trees by half as many.
 constexpr int64_t kPaddingRows = 192;
-// A segment that does not fit is cut so that about this many partitions do. More would fill the
-// device more exactly, and each costs a search some launches and a wait.
-constexpr size_t kPartitionsThatFit = 8;
+// A search holds one partition at a time, so the size of one is what it keeps from other jobs. Each
+// takes about this fraction of the room for indexes. Smaller ones would cost a search more launches
+// and waits.
+constexpr size_t kPartitionsThatFit = 5;
 // Rows stay off the device only if lists of this many can be fetched.
 constexpr size_t kLeastFetchedRows = 256;
 
@@ -56,28 +58,45 @@ SegmentLayout::SegmentLayout(const DeviceFacts& facts, const SegmentSpec& spec) 
   const bool can_fetch =
       screens.first > 0 && piece_rows >= 2 * kScreenBlock &&
       kLeastFetchedRows * (given_bytes + scaled_bytes) <= ScratchBytes(facts) / 4;
-  rows_are_optional = is_large_index && tree_bytes == 0 && can_fetch;
   plans_second_screen = !is_large_index;
-  structure_bytes =
-      id_bytes + screens.first + (plans_second_screen ? screens.second : 0) + tree_bytes;
+  const size_t screen_bytes = screens.first + (plans_second_screen ? screens.second : 0);
   // A single piece is scaled to unit length all at once, beside the rows as they were given.
-  if (is_one_piece && scaled_bytes > 0) structure_bytes += given_bytes;
+  const size_t unscaled_bytes = is_one_piece && scaled_bytes > 0 ? given_bytes : 0;
+  const size_t full_bytes = id_bytes + row_bytes + unscaled_bytes + screen_bytes + tree_bytes;
+  const size_t room = ResidentBytes(facts);
+  const bool fits_in_full = spec.count <= RowsIn(room, full_bytes);
+  rows_are_optional = is_large_index && can_fetch && (tree_bytes == 0 || !fits_in_full);
+  // A tree needs the rows while it is built. Afterwards it serves in place of them and the screen.
+  planned_bytes = kept_bytes = full_bytes;
+  if (rows_are_optional) {
+    if (tree_bytes == 0) planned_bytes -= row_bytes;
+    const size_t tree = tree_bytes > 0 ? TreeKeptBytes(facts, space, spec.options) : 0;
+    kept_bytes = id_bytes + std::max(screen_bytes, tree);
+  }
   fixed_bytes = kPaddingRows / 2 * tree_bytes;
 
   if (buffer_rows == 0) return;
   int64_t most = buffer_rows;
-  const size_t planned = structure_bytes + (rows_are_optional ? 0 : row_bytes);
-  if (spec.count > RowsIn(ResidentBytes(facts), structure_bytes + row_bytes)) {
-    const int64_t share = RowsIn(ResidentBytes(facts) / kPartitionsThatFit, planned);
-    most = std::min(most, std::max(share, 2 * piece_rows));
+  // One tree is much faster than several, and points that one search uses are all held anyway.
+  const bool stays_whole = !is_large_index || (tree_bytes > 0 && fits_in_full);
+  if (!stays_whole) {
+    // Where the screens leave little room for full rows, partitions need not be sized for them.
+    const bool has_few_full_rows = spec.count > RowsIn(room / 4 * 3, kept_bytes);
+    const size_t held_bytes = has_few_full_rows ? planned_bytes : full_bytes;
+    most = std::min(most, std::max(RowsIn(room / kPartitionsThatFit, held_bytes), 2 * piece_rows));
   }
   partition_rows =
       CeilDiv(std::max<int64_t>(spec.count, 1), std::max<int64_t>(CeilDiv(spec.count, most), 1));
 }
 
 size_t SegmentLayout::PlannedBytes(int64_t rows) const {
-  return (rows + std::min(rows, kPaddingRows)) * structure_bytes +
-         (rows_are_optional ? 0 : rows * row_bytes) + fixed_bytes;
+  // Full rows have no padding.
+  const size_t padded_bytes = planned_bytes - (rows_are_optional ? 0 : row_bytes);
+  return rows * planned_bytes + std::min(rows, kPaddingRows) * padded_bytes + fixed_bytes;
+}
+
+size_t SegmentLayout::KeptBytes(int64_t rows) const {
+  return rows_are_optional ? (rows + kPaddingRows) * kept_bytes : PlannedBytes(rows);
 }
 
 }  // namespace clserve::knn

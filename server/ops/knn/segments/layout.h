@@ -30,8 +30,10 @@ struct SegmentSpec {
 struct SegmentLayout {
   SegmentLayout(const DeviceFacts& facts, const SegmentSpec& spec);
 
-  // What a search must reserve for a partition of `rows` to be on the device.
+  // What a search must reserve while it uses a partition of `rows`, and what the partition needs to
+  // keep on the device between searches. Neither counts optional rows.
   size_t PlannedBytes(int64_t rows) const;
+  size_t KeptBytes(int64_t rows) const;
 
   // 0 if not even one row fits a buffer.
   int64_t partition_rows = 0;
@@ -42,13 +44,14 @@ struct SegmentLayout {
   // beside its own.
   bool is_one_piece = false;
 
-  // Whether the full rows can stay off the device, so that they take only spare room. A tree's
-  // cannot, since it is built from them, and a small segment's are not worth the trouble.
+  // Whether the full rows can stay off the device, so that they take only spare room. That is not
+  // worth the trouble for a small segment, nor for one with a tree if everything fits.
   bool rows_are_optional = false;
   bool plans_second_screen = false;
-  // For each point: its full row, and the rest of what is planned for it.
+  // For each point: its full row, and its parts of the two sizes above.
   size_t row_bytes = 0;
-  size_t structure_bytes = 0;
+  size_t planned_bytes = 0;
+  size_t kept_bytes = 0;
   // What is planned for each partition whatever its size.
   size_t fixed_bytes = 0;
 };

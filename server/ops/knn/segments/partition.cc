@@ -28,10 +28,11 @@ Partition::Partition(const StoredRows& rows, Value* ids, const SegmentSpec& spec
       layout_(layout),
       searcher_(MakeSearcher(spec.space, spec.options,
                              {.reused = spec.lifetime != Lifetime::kOnePage,
-                              .plans_second_screen = layout.plans_second_screen})),
+                              .plans_second_screen = layout.plans_second_screen,
+                              .segment_points = spec.count})),
       rows_(layout.rows_are_optional ? EvictionRank::kOptional : EvictionRank::kOrdinary) {}
 
-absl::StatusOr<Partition::Hold> Partition::Acquire(CommandQueue& queue, RowAllowance allowance) {
+absl::StatusOr<Partition::Hold> Partition::Acquire(CommandQueue& queue, bool may_hold_rows) {
   Hold hold{Points(stored_, layout_.piece_rows)};
   if (stored_ids_ != nullptr) {
     ASSIGN_OR_RETURN(const auto ids, ids_.GetOrBuild(queue, [&]() -> absl::StatusOr<Ids> {
@@ -42,7 +43,7 @@ absl::StatusOr<Partition::Hold> Partition::Acquire(CommandQueue& queue, RowAllow
     hold.cached[0] = ids;
   }
   const bool optional = layout_.rows_are_optional;
-  if (optional && !(allowance.allowed && ClaimRows(queue, allowance.bytes_to_leave))) return hold;
+  if (optional && !(may_hold_rows && ClaimRows(queue))) return hold;
   absl::StatusOr<Rows> rows = LoadRows(queue, hold.cached[1]);
   if (optional && absl::IsResourceExhausted(rows.status())) return hold;
   RETURN_IF_ERROR(rows.status());
@@ -55,7 +56,7 @@ bool Partition::SearchesValueItself() const {
          stored_.matrix->IsKept();
 }
 
-bool Partition::ClaimRows(CommandQueue& queue, size_t bytes_to_leave) {
+bool Partition::ClaimRows(CommandQueue& queue) {
   if (HasRowsOn(queue.device())) return queue.TryHold(&rows_, row_bytes());
   const Clock::time_point now = Clock::now();
   const Clock::time_point last = sought_room_;
@@ -64,9 +65,7 @@ bool Partition::ClaimRows(CommandQueue& queue, size_t bytes_to_leave) {
   sought_room_ = now;
   // Rows that have just been loaded are more likely to be searched than other indexes' rows.
   const SpareRoom room = is_first_try ? SpareRoom::kFreeOrOptional : SpareRoom::kFree;
-  const auto has_room = [&] {
-    return queue.device().SpareBytes(room) >= row_bytes() + bytes_to_leave;
-  };
+  const auto has_room = [&] { return queue.device().SpareBytes(room) >= row_bytes(); };
   if (!has_room()) queue.device().EvictUnusedSince(queue, now - kStaleAfter, has_room);
   return has_room() && queue.TryHold(&rows_, row_bytes());
 }

@@ -32,14 +32,9 @@ class Partition {
   int64_t count() const { return stored_.count; }
   Searcher& searcher() const { return *searcher_; }
 
-  // Whether optional rows may go to the device, and the room to leave there if they do.
-  struct RowAllowance {
-    bool allowed = false;
-    size_t bytes_to_leave = 0;
-  };
-
-  // Rows that go to the device are checked. Others are checked when a screen is built of them.
-  absl::StatusOr<Hold> Acquire(CommandQueue& queue, RowAllowance allowance);
+  // `may_hold_rows` says whether optional rows may go to the device. Rows that do are checked, and
+  // others are checked when a screen or a tree is built of them.
+  absl::StatusOr<Hold> Acquire(CommandQueue& queue, bool may_hold_rows);
 
   // What the device has now.
   bool HasRowsOn(const Device& device) const;
@@ -56,7 +51,7 @@ class Partition {
   bool SearchesValueItself() const;
   size_t row_bytes() const { return count() * layout_.row_bytes; }
   // Adds optional rows to the search's reservation, if they are on the device or should go there.
-  bool ClaimRows(CommandQueue& queue, size_t bytes_to_leave);
+  bool ClaimRows(CommandQueue& queue);
   absl::StatusOr<Rows> LoadRows(CommandQueue& queue, std::shared_ptr<const void>& cached);
 
   const StoredRows stored_;

@@ -20,6 +20,15 @@ int64_t TakeRoom(size_t& room, const SegmentLayout& layout, int64_t limit,
   return taken;
 }
 
+absl::Status VisitPartition(CommandQueue& queue, Partition& partition, int64_t first_row,
+                            bool may_hold_rows,
+                            absl::FunctionRef<absl::Status(const Source&)> visit) {
+  ASSIGN_OR_RETURN(const Partition::Hold hold, partition.Acquire(queue, may_hold_rows));
+  const auto nothing_to_prefetch = [] { return absl::OkStatus(); };
+  return visit(
+      {first_row, hold.points, hold.ids, partition.searcher(), false, nothing_to_prefetch});
+}
+
 }  // namespace
 
 Placement::Placement(const DeviceFacts& facts, std::span<const SegmentPtr> segments, size_t room)
@@ -30,13 +39,12 @@ Placement::Placement(const DeviceFacts& facts, std::span<const SegmentPtr> segme
     Placed& placed = placed_.emplace_back(Placed{segment.get(), SegmentLayout(facts, spec)});
     const size_t before = spare_bytes_;
     placed.resident_rows = TakeRoom(spare_bytes_, placed.layout, spec.count,
-                                    [&](int64_t rows) { return placed.layout.PlannedBytes(rows); });
+                                    [&](int64_t rows) { return placed.layout.KeptBytes(rows); });
     // Points that one search uses gain nothing from staying, unless they all do.
     if (spec.lifetime != Lifetime::kIndex && placed.resident_rows < spec.count) {
       placed.resident_rows = 0;
       spare_bytes_ = before;
     }
-    placed.planned_bytes = before - spare_bytes_;
   }
   for (Placed& placed : placed_) {
     const size_t optional = placed.layout.rows_are_optional ? placed.layout.row_bytes : 0;
@@ -56,17 +64,25 @@ absl::Status Placement::CheckRowsFit(const DeviceFacts& facts) const {
 }
 
 void Placement::AddTo(MemoryNeed& need) const {
+  size_t partition_bytes = 0;
   size_t stream_bytes = 0;
   for (const Placed& placed : placed_) {
-    if (placed.segment->spec().lifetime == Lifetime::kIndex) {
-      need.Share(placed.segment, placed.planned_bytes);
-    } else {
-      need.device_bytes += placed.planned_bytes;
+    const SegmentLayout& layout = placed.layout;
+    if (!layout.is_one_piece || placed.resident_rows == 0) {
+      stream_bytes = std::max(stream_bytes, layout.stream_bytes);
     }
-    if (placed.layout.is_one_piece && placed.resident_rows > 0) continue;
-    stream_bytes = std::max(stream_bytes, placed.layout.stream_bytes);
+    if (placed.resident_rows == 0) continue;
+    const size_t bytes = layout.PlannedBytes(layout.partition_rows);
+    if (placed.segment->spec().lifetime != Lifetime::kIndex) {
+      need.device_bytes += bytes * CeilDiv(placed.resident_rows, layout.partition_rows);
+    } else if (is_one_source()) {
+      // Only then are all searches of the index sure to hold the same partition.
+      need.Share(placed.segment, bytes);
+    } else {
+      partition_bytes = std::max(partition_bytes, bytes);
+    }
   }
-  need.device_bytes += stream_bytes;
+  need.device_bytes += partition_bytes + stream_bytes;
 }
 
 int64_t Placement::streamed_rows() const {
@@ -95,34 +111,17 @@ bool Placement::has_optional_rows() const {
   });
 }
 
-size_t Placement::UnbuiltBytes(const Device& device) const {
-  size_t bytes = 0;
-  for (const Placed& placed : placed_) {
-    for (const Partition& partition : placed.segment->PartitionsOn(device, placed.layout)) {
-      const bool is_unbuilt =
-          partition.first() < placed.resident_rows && partition.searcher().HeldBytes() == 0;
-      if (is_unbuilt) bytes += placed.layout.PlannedBytes(partition.count());
-    }
-  }
-  return bytes;
-}
-
 absl::Status Placement::ForEachSource(CommandQueue& queue,
                                       absl::FunctionRef<absl::Status(const Source&)> visit) const {
-  const auto nothing_to_prefetch = [] { return absl::OkStatus(); };
   int64_t segment_start = 0;
   for (const Placed& placed : placed_) {
     for (Partition& partition : placed.segment->PartitionsOn(queue.device(), placed.layout)) {
       if (partition.first() >= placed.resident_rows) break;
       const int64_t first_row = segment_start + partition.first();
       if (first_row > 0) RETURN_IF_ERROR(queue.EndTile());
-      Partition::RowAllowance allowance{.allowed = partition.first() < placed.full_rows};
-      if (allowance.allowed && !partition.HasRowsOn(queue.device())) {
-        allowance.bytes_to_leave = UnbuiltBytes(queue.device());
-      }
-      ASSIGN_OR_RETURN(const Partition::Hold hold, partition.Acquire(queue, allowance));
-      RETURN_IF_ERROR(visit(
-          {first_row, hold.points, hold.ids, partition.searcher(), false, nothing_to_prefetch}));
+      RETURN_IF_ERROR(
+          VisitPartition(queue, partition, first_row, partition.first() < placed.full_rows, visit));
+      if (!is_one_source()) queue.ReleaseClaims();
     }
     RETURN_IF_ERROR(Stream(queue, placed, segment_start + placed.resident_rows, visit));
     segment_start += placed.segment->spec().count;

@@ -1,12 +1,15 @@
-// Decides what a device holds of an index. In order of need:
+// Decides what a device holds of an index.
 //
-//   1. What searches stream through, a screen or a tree, for as many partitions as fit. The search
-//      reserves that, and it displaces other indexes and values, least recently used first. The
-//      rows of the remaining partitions are streamed through the device for each search.
-//   2. Full rows, which a screened search reads only for its few candidates. They take the room
-//   that
-//      all indexes together leave spare, and are the first thing to be evicted. Without them,
-//      candidates are fetched from the host.
+// First comes what every search reads in full, a screen or a tree, for as many partitions as fit.
+// That displaces other indexes and values, least recently used first. The rows of the remaining
+// partitions are streamed through the device for each search.
+//
+// Then come the full rows, which a screened search reads only for its few candidates. They take the
+// room that all indexes together leave spare, and are the first thing to be evicted. Without them,
+// candidates are fetched from the host.
+//
+// A search reserves and holds one partition at a time, so even beside a long one, other jobs can
+// have most of the device. What they evict is built again.
 #pragma once
 
 #include "absl/container/inlined_vector.h"
@@ -39,7 +42,7 @@ class Placement {
 
   // RESOURCE_EXHAUSTED if not even one row fits a buffer.
   absl::Status CheckRowsFit(const DeviceFacts& facts) const;
-  // Adds the partitions that stay, and the memory for streaming.
+  // Adds the memory for the largest partition, and for streaming.
   void AddTo(MemoryNeed& need) const;
 
   // What is left of the room if every optional row that may be on the device is there.
@@ -59,16 +62,12 @@ class Placement {
   struct Placed {
     Segment* segment;
     SegmentLayout layout;
-    // The first partitions, with this many rows in all, stay on the device and take
-    // `planned_bytes`.
+    // The first partitions, with this many rows in all, stay on the device.
     int64_t resident_rows = 0;
-    size_t planned_bytes = 0;
     // Of those, this many may have their full rows there.
     int64_t full_rows = 0;
   };
 
-  // What is planned for the partitions and not yet built.
-  size_t UnbuiltBytes(const Device& device) const;
   absl::Status Stream(CommandQueue& queue, const Placed& placed, int64_t first_row,
                       absl::FunctionRef<absl::Status(const Source&)> visit) const;
 

@@ -183,17 +183,20 @@ absl::StatusOr<Tree> BuildTree(CommandQueue& queue, const Rows& given,
   return tree;
 }
 
-size_t TreeBytesPerPoint(const DeviceFacts& facts, const Space& space,
-                         const IndexOptions& options) {
+size_t TreeKeptBytes(const DeviceFacts& facts, const Space& space, const IndexOptions& options) {
   const size_t leaf_size = LeafSize(facts, space, options);
   // Half of the leaves may be empty, so each that holds points stands for up to four boxes and two
   // splits.
   const size_t leaf_bytes = 4 * (2 * space.row_bytes() + sizeof(uint32_t)) + 4 * space.real_bytes();
-  const size_t kept = space.row_bytes() + sizeof(uint32_t) + CeilDiv(leaf_bytes, leaf_size);
+  return space.row_bytes() + sizeof(uint32_t) + CeilDiv(leaf_bytes, leaf_size);
+}
+
+size_t TreeBytesPerPoint(const DeviceFacts& facts, const Space& space,
+                         const IndexOptions& options) {
   // A GPU's splits take a second key, and a Division for each large node. Only the keys remain.
-  const int64_t large_node = MaxSortedNode(space, leaf_size);
+  const int64_t large_node = MaxSortedNode(space, LeafSize(facts, space, options));
   const size_t splitting = sizeof(uint64_t) + CeilDiv(sizeof(Division), large_node);
-  return sizeof(uint64_t) + std::max(kept, splitting);
+  return sizeof(uint64_t) + std::max(TreeKeptBytes(facts, space, options), splitting);
 }
 
 }  // namespace clserve::knn

@@ -27,6 +27,8 @@ struct Tree {
 // depth, only a leaf size.
 absl::StatusOr<Tree> BuildTree(CommandQueue& queue, const Rows& given, const IndexOptions& options);
 
+// What a tree keeps for each point, at most.
+size_t TreeKeptBytes(const DeviceFacts& facts, const Space& space, const IndexOptions& options);
 // What BuildTree needs at its peak, for points in the search type.
 size_t TreeBytesPerPoint(const DeviceFacts& facts, const Space& space, const IndexOptions& options);
 

@@ -20,7 +20,7 @@ class KnnMemoryTest : public testing::TestWithParam<KernelVariant> {
   static ServerOptions Cramped() {
     ServerOptions options = TestOptions();
     options.device = GetParam().device;
-    options.device.budget_bytes = 14 * kMiB;
+    options.device.budget_bytes = 13 * kMiB;
     return options;
   }
 
@@ -97,6 +97,31 @@ TEST_P(KnnMemoryTest, AwkwardSearchesOfRowsThatDoNotFit) {
     ASSERT_OK_AND_ASSIGN(const Index index, server.client().CreateIndex(data.points));
     for (const int64_t k : {1, 100, 3000}) ExpectExact(server.client(), index, data, {k});
   }
+}
+
+TEST_P(KnnMemoryTest, CopiesOfARowNeedNoScanThoughTheRowsDoNotFit) {
+  const TestServer server(Cramped());
+  const KnnData data = MakeKnnData(random_, DataKind::kNormal, DataType::kFloat32, kCount, 20, kD);
+  for (int64_t row = 1; row < kCount; row += 3) {
+    for (float& value : data.points.As<float>().subspan(row * kD, kD)) value *= 0;
+  }
+  ASSERT_OK_AND_ASSIGN(const Index index, server.client().CreateIndex(data.points));
+  ASSERT_OK_AND_ASSIGN(const KnnResult result, server.client().Knn(index, data.queries, {10}));
+  EXPECT_TRUE(MatchesNaiveScan(result, data, {10}));
+  EXPECT_EQ(result.rescanned_queries, 0);
+}
+
+TEST_P(KnnMemoryTest, TreesStayWhereTheRowsAndScreensWouldNotFitBesideThem) {
+  const TestServer server(Cramped());
+  const KnnData data = MakeKnnData(random_, DataKind::kNormal, DataType::kFloat32, 250000, 5, 3);
+  ASSERT_OK_AND_ASSIGN(
+      const Index index,
+      server.client().CreateIndex(data.points,
+                                  {.name = "trees", .options = {.algorithm = Algorithm::kKdTree}}));
+  for (const int64_t k : {10, 20000}) ExpectExact(server.client(), index, data, {k});
+  ExpectExact(server.client(), index, data, {10});
+  ASSERT_OK_AND_ASSIGN(const IndexInfo info, server.client().GetIndex("trees"));
+  EXPECT_GT(info.residences.at(0).searchable_rows, 200000);
 }
 
 TEST_P(KnnMemoryTest, ABadRowIsNamedThoughItNeverStaysOnTheDevice) {

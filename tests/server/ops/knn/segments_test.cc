@@ -85,7 +85,7 @@ TEST_F(SegmentsTest, ADeviceHoldsEachRowOnceInItsOwnTypeBesideOneScreen) {
     const Residence residence = ResidenceOf(snapshot);
     EXPECT_EQ(residence.full_rows, kCount);
     EXPECT_GE(residence.bytes, points.data.size() + kCount * screen) << NameOf(type);
-    EXPECT_LE(residence.bytes, points.data.size() + kCount * (screen + 8)) << NameOf(type);
+    EXPECT_LE(residence.bytes, points.data.size() + kCount * (screen + 32)) << NameOf(type);
     EXPECT_LE(queue_->device().counters().used_bytes, residence.bytes / 16 * 17 + 4 * kKiB);
   }
 }

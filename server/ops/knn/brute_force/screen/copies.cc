@@ -2,7 +2,6 @@
 
 #include <map>
 
-#include "server/ops/knn/points.h"
 #include "server/ops/knn/shares.h"
 
 namespace clserve::knn {
@@ -14,11 +13,11 @@ constexpr int kCommonSightings = 4;
 
 // The common rows, end to end.
 template <typename Real>
-absl::StatusOr<std::vector<Real>> CommonRows(CommandQueue& queue, const Rows& points) {
-  const int64_t d = points.space.d;
-  const int64_t fitting = ScratchBytes(queue.facts()) / points.space.row_bytes();
-  const int64_t count = std::clamp<int64_t>(fitting, 1, std::min(points.count, kMaxSample));
-  ASSIGN_OR_RETURN(const std::vector<Real> sample, Points(points).ReadSample<Real>(queue, count));
+absl::StatusOr<std::vector<Real>> CommonRows(CommandQueue& queue, const Points& points) {
+  const int64_t d = points.space().d;
+  const int64_t fitting = ScratchBytes(queue.facts()) / 2 / points.space().row_bytes();
+  const int64_t count = std::clamp<int64_t>(fitting, 1, std::min(points.count(), kMaxSample));
+  ASSIGN_OR_RETURN(const std::vector<Real> sample, points.ReadSample<Real>(queue, count));
   std::map<std::vector<Real>, int> sightings;
   std::vector<Real> common;
   for (auto row = sample.begin(); row != sample.end(); row += d) {
@@ -30,22 +29,26 @@ absl::StatusOr<std::vector<Real>> CommonRows(CommandQueue& queue, const Rows& po
 }
 
 template <typename Real>
-absl::StatusOr<Copies> FindCopiesOf(CommandQueue& queue, const Rows& points) {
+absl::StatusOr<Copies> FindCopiesOf(CommandQueue& queue, const Points& points) {
   ASSIGN_OR_RETURN(std::vector<Real> rows, CommonRows<Real>(queue, points));
   if (rows.empty()) return Copies{};
-  const auto d = static_cast<uint32_t>(points.space.d);
+  const auto d = static_cast<uint32_t>(points.space().d);
   const auto common_count = static_cast<uint32_t>(rows.size() / d);
   ASSIGN_OR_RETURN(const Buffer common, queue.Upload(std::move(rows)));
   Copies found;
-  ASSIGN_OR_RETURN(found.earlier, queue.Allocate(points.count * sizeof(uint32_t)));
-  RETURN_IF_ERROR(queue.Launch(points.MakeProgram("knn/brute_force/screen/copies.cl"),
-                               "LabelCopies", ElementGrid(queue.facts(), points.count),
-                               points.values, static_cast<uint32_t>(points.count), d, common,
-                               common_count, found.earlier));
+  ASSIGN_OR_RETURN(found.earlier, queue.Allocate(points.count() * sizeof(uint32_t)));
+  const auto label_rows = [&](int64_t first, const Rows& piece, auto... /*prefetch*/) {
+    return queue.Launch(piece.MakeProgram("knn/brute_force/screen/copies.cl"), "LabelCopies",
+                        ElementGrid(queue.facts(), piece.count), piece.values,
+                        static_cast<uint32_t>(first), static_cast<uint32_t>(piece.count), d, common,
+                        common_count, found.earlier);
+  };
+  RETURN_IF_ERROR(points.on_device() ? label_rows(0, *points.on_device())
+                                     : points.ForEachPiece(queue, label_rows));
 
   // Each label gives way to the number of times that it has come before.
   ASSIGN_OR_RETURN(std::vector<uint32_t> labels,
-                   queue.Fetch<uint32_t>(found.earlier, points.count));
+                   queue.Fetch<uint32_t>(found.earlier, points.count()));
   std::vector<uint32_t> seen(common_count);
   for (uint32_t& label : labels) label = label < common_count ? seen[label]++ : 0;
   found.most = std::ranges::max(labels);
@@ -55,9 +58,9 @@ absl::StatusOr<Copies> FindCopiesOf(CommandQueue& queue, const Rows& points) {
 
 }  // namespace
 
-absl::StatusOr<Copies> FindCopies(CommandQueue& queue, const Rows& points) {
-  return points.space.type == DataType::kFloat32 ? FindCopiesOf<float>(queue, points)
-                                                 : FindCopiesOf<double>(queue, points);
+absl::StatusOr<Copies> FindCopies(CommandQueue& queue, const Points& points) {
+  return points.space().type == DataType::kFloat32 ? FindCopiesOf<float>(queue, points)
+                                                   : FindCopiesOf<double>(queue, points);
 }
 
 }  // namespace clserve::knn

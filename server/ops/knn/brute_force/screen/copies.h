@@ -3,7 +3,7 @@
 #pragma once
 
 #include "server/opencl/command_queue.h"
-#include "server/ops/knn/rows.h"
+#include "server/ops/knn/points.h"
 
 namespace clserve::knn {
 
@@ -18,6 +18,6 @@ struct Copies {
 };
 
 // Counts the copies of the rows that a sample shows to be common. Waits for the queue.
-absl::StatusOr<Copies> FindCopies(CommandQueue& queue, const Rows& points);
+absl::StatusOr<Copies> FindCopies(CommandQueue& queue, const Points& points);
 
 }  // namespace clserve::knn

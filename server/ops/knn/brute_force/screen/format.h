@@ -29,8 +29,8 @@ struct ScreenFormat {
   // hundred coordinates.
   double typical_inflation() const { return code == DataType::kInt8 ? 3 : 1; }
 
-  // With its offset. A fine screen may also need two words for hiding copies; see copies.h.
-  size_t BytesPerPoint() const { return row_bytes + (coarse() ? 1 : 3) * sizeof(uint32_t); }
+  // With its offset.
+  size_t BytesPerPoint() const { return row_bytes + sizeof(uint32_t); }
 
   DataType code = DataType::kFloat32;
   // Whether it is for tensor cores.

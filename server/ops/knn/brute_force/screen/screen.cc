@@ -1,5 +1,8 @@
 #include "server/ops/knn/brute_force/screen/screen.h"
 
+#include <bit>
+#include <cmath>
+
 #include "kernels/knn/brute_force/screen/sweep.h"
 
 namespace clserve::knn {
@@ -61,13 +64,16 @@ absl::StatusOr<Screen> Screen::Build(CommandQueue& queue, const Points& points,
 absl::StatusOr<Screen> Screen::WithoutSurplus(CommandQueue& queue, const Copies& copies,
                                               int64_t k) const {
   const size_t count = copies.earlier.size() / sizeof(uint32_t);
+  // Integer margins leave no room for a lower offset. A copy that passes all the same does no harm.
+  const uint32_t hiding = format_.coarse() ? std::bit_cast<uint32_t>(-2 * HIGHEST_INTEGER)
+                                           : std::bit_cast<uint32_t>(-INFINITY);
   Screen screen = *this;
   ASSIGN_OR_RETURN(screen.offsets_, queue.Allocate(offsets_.size()));
   RETURN_IF_ERROR(queue.Copy(offsets_, 0, screen.offsets_, 0, offsets_.size()));
   RETURN_IF_ERROR(queue.Launch(
       space_.MakeProgram("knn/brute_force/screen/copies.cl").DefineType("POINT", space_.type),
       "HideCopies", ElementGrid(queue.facts(), count), copies.earlier, static_cast<uint32_t>(count),
-      static_cast<uint32_t>(k), screen.offsets_));
+      static_cast<uint32_t>(k), hiding, screen.offsets_));
   return screen;
 }
 

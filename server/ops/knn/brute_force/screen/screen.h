@@ -23,7 +23,7 @@ class Screen {
   static absl::StatusOr<Screen> Build(CommandQueue& queue, const Points& points,
                                       const ScreenFormat& format, const Frame& frame);
 
-  // A fine screen, changed to rule out the points that have at least `k` earlier copies as well.
+  // This screen, changed to rule out the points that have at least `k` earlier copies as well.
   absl::StatusOr<Screen> WithoutSurplus(CommandQueue& queue, const Copies& copies, int64_t k) const;
 
   const Tolerance& tolerance() const { return tolerance_; }
