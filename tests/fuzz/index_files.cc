@@ -38,8 +38,8 @@ std::string ResealedSegment(absl::string_view file) {
                       WithFooter(record, FieldAt<uint32_t>(file, footer + sizeof(uint32_t))));
 }
 
-absl::StatusOr<SegmentLayout> LayoutOf(absl::string_view file) {
-  return ParseSegmentLayout(file.size(), [&](size_t offset, const Bytes& target) {
+absl::StatusOr<SegmentFileLayout> LayoutOf(absl::string_view file) {
+  return ParseSegmentFileLayout(file.size(), [&](size_t offset, const Bytes& target) {
     Require(RangeFits(offset, target.size(), file.size()), "each read lies within the file");
     file.copy(reinterpret_cast<char*>(target.data()), target.size(), offset);
     return absl::OkStatus();
@@ -55,10 +55,10 @@ bool IsAccepted(const absl::Status& status) {
 void FuzzSegmentFile(absl::string_view input) {
   const std::string resealed = ResealedSegment(input);
   for (const absl::string_view file : {input, absl::string_view(resealed)}) {
-    const absl::StatusOr<SegmentLayout> layout = LayoutOf(file);
+    const absl::StatusOr<SegmentFileLayout> layout = LayoutOf(file);
     if (!IsAccepted(layout.status())) continue;
     Require(layout->trailer_offset() < file.size(), "the rows lie within the file");
-    const absl::StatusOr<SegmentLayout> again = LayoutOf(
+    const absl::StatusOr<SegmentFileLayout> again = LayoutOf(
         absl::StrCat(file.substr(0, layout->trailer_offset()),
                      FormatSegmentTrailer(*layout, file.substr(0, layout->points_offset))));
     Require(again.ok() && again->info.points == layout->info.points &&
@@ -67,7 +67,7 @@ void FuzzSegmentFile(absl::string_view input) {
   }
 }
 
-std::vector<SegmentLayout> SampleLayouts() {
+std::vector<SegmentFileLayout> SampleLayouts() {
   const TensorSpec points = {DataType::kInt16, {2, 3}};
   return {{.info = {.points = points}},
           {.info = {.points = points, .has_ids = true, .columns = {"x", "y", "z"}}}};
@@ -75,7 +75,7 @@ std::vector<SegmentLayout> SampleLayouts() {
 
 Seeds SegmentFileSeeds() {
   Seeds seeds;
-  for (const SegmentLayout& layout : SampleLayouts()) {
+  for (const SegmentFileLayout& layout : SampleLayouts()) {
     const std::string header = FormatNpyHeader(layout.info.points);
     seeds.push_back(absl::StrCat(header, std::string(layout.trailer_offset(), 'r'),
                                  FormatSegmentTrailer(layout, header)));
@@ -104,7 +104,7 @@ Seeds LogEntrySeeds() {
   entry.add_request_ids("request");
   entry.mutable_file_step()->set_ticket("attempt.delete");
   Seeds seeds = {entry.SerializeAsString(), FormatLogEntry(entry)};
-  for (const SegmentLayout& layout : SampleLayouts()) {
+  for (const SegmentFileLayout& layout : SampleLayouts()) {
     *entry.mutable_index() = ManifestOf(layout);
     seeds.push_back(entry.SerializeAsString());
   }

@@ -33,7 +33,7 @@ absl::StatusOr<stored::LogEntry> ParseLogEntry(absl::string_view file) {
   return entry;
 }
 
-stored::Manifest ManifestOf(const SegmentLayout& layout) {
+stored::Manifest ManifestOf(const SegmentFileLayout& layout) {
   const IndexInfo& info = layout.info;
   stored::Manifest index;
   index.set_dtype(static_cast<int>(info.points.dtype));

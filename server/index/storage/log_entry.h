@@ -12,7 +12,7 @@ std::string FormatLogEntry(const stored::LogEntry& entry);
 absl::StatusOr<stored::LogEntry> ParseLogEntry(absl::string_view file);
 
 // The manifest of an index that is this one file.
-stored::Manifest ManifestOf(const SegmentLayout& layout);
+stored::Manifest ManifestOf(const SegmentFileLayout& layout);
 // The index that `entry` leaves. After a deletion only the name and the generation are set.
 IndexInfo InfoOf(const std::string& name, const stored::LogEntry& entry);
 

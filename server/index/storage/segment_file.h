@@ -26,7 +26,7 @@ struct SegmentFile {
   absl::StatusOr<MappedRows> MapVerified(const Interrupt& interrupt) const;
 
   DiskFile file;
-  SegmentLayout layout;
+  SegmentFileLayout layout;
 };
 
 // A number, never 0, that changes when a file is replaced or written to, and that is the same on

@@ -86,7 +86,7 @@ absl::Status CheckColumnSizes(std::span<const std::string> columns) {
                  kMaxColumnsBytes);
 }
 
-std::string FormatSegmentTrailer(const SegmentLayout& layout, absl::string_view npy_header) {
+std::string FormatSegmentTrailer(const SegmentFileLayout& layout, absl::string_view npy_header) {
   const IndexInfo& info = layout.info;
   const FixedFields fields = {.generation = info.generation,
                               .header_checksum = XXH3_64bits(npy_header.data(), npy_header.size()),
@@ -107,7 +107,7 @@ std::string FormatSegmentTrailer(const SegmentLayout& layout, absl::string_view 
   return WithFooter(record, record.size() == sizeof(fields) ? 1 : 2);
 }
 
-absl::StatusOr<SegmentLayout> ParseSegmentLayout(size_t file_size, ReadFileRange read) {
+absl::StatusOr<SegmentFileLayout> ParseSegmentFileLayout(size_t file_size, ReadFileRange read) {
   ASSIGN_OR_RETURN(const Record record, ReadRecord(file_size, read));
   FixedFields fields{};
   const bool has_extras = record.bytes.size() > sizeof(fields);
@@ -119,17 +119,18 @@ absl::StatusOr<SegmentLayout> ParseSegmentLayout(size_t file_size, ReadFileRange
   ASSIGN_OR_RETURN(TensorSpec points, ReadPointsSpec(fields, file_size, read));
   ASSIGN_OR_RETURN(std::vector<std::string> columns,
                    ParseColumns(record.bytes.substr(sizeof(fields)), points.shape[1]));
-  SegmentLayout layout = {.info = {.generation = fields.generation,
-                                   .points = std::move(points),
-                                   .options = {fields.metric, fields.algorithm, fields.splitting,
-                                               fields.leaf_size, fields.tree_depth},
-                                   .has_ids = fields.has_ids != 0,
-                                   .columns = std::move(columns),
-                                   .disk_bytes = file_size},
-                          .points_offset = fields.header_size,
-                          .points_checksum = fields.points_checksum,
-                          .ids_checksum = fields.ids_checksum,
-                          .checksum = record.checksum};
+  SegmentFileLayout layout = {
+      .info = {.generation = fields.generation,
+               .points = std::move(points),
+               .options = {fields.metric, fields.algorithm, fields.splitting, fields.leaf_size,
+                           fields.tree_depth},
+               .has_ids = fields.has_ids != 0,
+               .columns = std::move(columns),
+               .disk_bytes = file_size},
+      .points_offset = fields.header_size,
+      .points_checksum = fields.points_checksum,
+      .ids_checksum = fields.ids_checksum,
+      .checksum = record.checksum};
   const size_t expected_size = layout.trailer_offset() + record.bytes.size() + kFooterBytes;
   if (file_size != expected_size) {
     return absl::DataLossError(

@@ -10,7 +10,7 @@
 namespace clserve {
 
 // What a segment file says of itself. The points start at `points_offset` and the ids follow them.
-struct SegmentLayout {
+struct SegmentFileLayout {
   size_t ids_offset() const { return points_offset + info.points.bytes(); }
   // Of no elements if there are no ids.
   TensorSpec ids() const { return {DataType::kInt64, {info.has_ids ? info.points.shape[0] : 0}}; }
@@ -30,10 +30,10 @@ absl::Status CheckColumnSizes(std::span<const std::string> columns);
 
 // The record and footer of a file that starts with `npy_header`. They have the lowest format
 // version that can hold `layout`, and their size does not depend on the generation.
-std::string FormatSegmentTrailer(const SegmentLayout& layout, absl::string_view npy_header);
+std::string FormatSegmentTrailer(const SegmentFileLayout& layout, absl::string_view npy_header);
 
 // Reads and verifies all of a file but its points and ids. DATA_LOSS, or FAILED_PRECONDITION for a
 // later format version.
-absl::StatusOr<SegmentLayout> ParseSegmentLayout(size_t file_size, ReadFileRange read);
+absl::StatusOr<SegmentFileLayout> ParseSegmentFileLayout(size_t file_size, ReadFileRange read);
 
 }  // namespace clserve

@@ -38,7 +38,7 @@ SegmentWriter::SegmentWriter(const ObjectStore& objects, IndexInfo info)
 absl::StatusOr<std::unique_ptr<SegmentWriter>> SegmentWriter::Create(const ObjectStore& objects,
                                                                      IndexInfo info) {
   std::unique_ptr<SegmentWriter> writer(new SegmentWriter(objects, std::move(info)));
-  const SegmentLayout& layout = writer->segment_.layout;
+  const SegmentFileLayout& layout = writer->segment_.layout;
   if (layout.info.name.empty()) {
     ASSIGN_OR_RETURN(writer->segment_.file, CreateWithoutKey(objects));
   } else {
@@ -76,9 +76,9 @@ absl::Status SegmentWriter::Write(const DiskFile& file, size_t offset,
   return file.Write(offset, data);
 }
 
-absl::Status SegmentWriter::Extend(const Bytes& piece) {
-  RETURN_IF_ERROR(Write(segment_.file, size_, piece.view()));
-  size_ += piece.size();
+absl::Status SegmentWriter::Extend(const Bytes& chunk) {
+  RETURN_IF_ERROR(Write(segment_.file, size_, chunk.view()));
+  size_ += chunk.size();
   if (!key_.empty() && size_ - syncing_size_ >= kSyncStepBytes) {
     // Whole steps only, so that no page that is on its way to the disk is written to again.
     const size_t end = size_ / kSyncStepBytes * kSyncStepBytes;
@@ -88,9 +88,9 @@ absl::Status SegmentWriter::Extend(const Bytes& piece) {
   return absl::OkStatus();
 }
 
-absl::Status SegmentWriter::AppendPoints(std::span<const Bytes> pieces,
+absl::Status SegmentWriter::AppendPoints(std::span<const Bytes> chunks,
                                          const Interrupt& interrupt) {
-  // Copying joins the many small pieces of a message. It also means that what is written is what
+  // Copying joins the many small chunks of a message. It also means that what is written is what
   // was summed, though a client may change its shared memory at any moment.
   size_t filled = 0;
   const auto flush = [&] {
@@ -99,10 +99,10 @@ absl::Status SegmentWriter::AppendPoints(std::span<const Bytes> pieces,
     points_checksum_.Add(points);
     return Extend(points);
   };
-  for (const Bytes& piece : pieces) {
-    for (size_t done = 0; done < piece.size();) {
-      const size_t count = std::min(piece.size() - done, buffer_.size() - filled);
-      std::memcpy(buffer_.data() + filled, piece.data() + done, count);
+  for (const Bytes& chunk : chunks) {
+    for (size_t done = 0; done < chunk.size();) {
+      const size_t count = std::min(chunk.size() - done, buffer_.size() - filled);
+      std::memcpy(buffer_.data() + filled, chunk.data() + done, count);
       done += count;
       filled += count;
       if (filled == buffer_.size()) RETURN_IF_ERROR(flush());
@@ -125,27 +125,27 @@ absl::Status SegmentWriter::EndPoints() {
   if (!early_ids_) return absl::OkStatus();
 
   for (size_t done = 0; done < ids_bytes_; done += buffer_.size()) {
-    const Bytes piece = buffer_.Sub(0, std::min(buffer_.size(), ids_bytes_ - done));
-    RETURN_IF_ERROR(early_ids_->Read(done, piece));
-    RETURN_IF_ERROR(Extend(piece));
+    const Bytes chunk = buffer_.Sub(0, std::min(buffer_.size(), ids_bytes_ - done));
+    RETURN_IF_ERROR(early_ids_->Read(done, chunk));
+    RETURN_IF_ERROR(Extend(chunk));
   }
   early_ids_.reset();
   return absl::OkStatus();
 }
 
-absl::Status SegmentWriter::AppendIds(const Bytes& piece) {
-  if (piece.size() == 0) return absl::OkStatus();
-  ids_checksum_.Add(piece);
-  const size_t offset = std::exchange(ids_bytes_, ids_bytes_ + piece.size());
-  if (points_ended_) return Extend(piece);
+absl::Status SegmentWriter::AppendIds(const Bytes& chunk) {
+  if (chunk.size() == 0) return absl::OkStatus();
+  ids_checksum_.Add(chunk);
+  const size_t offset = std::exchange(ids_bytes_, ids_bytes_ + chunk.size());
+  if (points_ended_) return Extend(chunk);
   if (!early_ids_) {
     ASSIGN_OR_RETURN(early_ids_, CreateWithoutKey(objects_));
   }
-  return Write(*early_ids_, offset, piece.view());
+  return Write(*early_ids_, offset, chunk.view());
 }
 
 absl::StatusOr<MappedRows> SegmentWriter::Finish() {
-  SegmentLayout& layout = segment_.layout;
+  SegmentFileLayout& layout = segment_.layout;
   layout.info.has_ids |= ids_bytes_ > 0;
   if (ids_bytes_ != layout.ids().bytes()) {
     return Invalid("ids has ", ids_bytes_, " bytes; it must have 8 for each of the ",
@@ -158,7 +158,7 @@ absl::StatusOr<MappedRows> SegmentWriter::Finish() {
 }
 
 absl::Status SegmentWriter::Seal(uint64_t generation) {
-  SegmentLayout& layout = segment_.layout;
+  SegmentFileLayout& layout = segment_.layout;
   layout.info.generation = generation;
   const std::string trailer = FormatSegmentTrailer(layout, FormatNpyHeader(layout.info.points));
   ASSIGN_OR_RETURN(const Record record, ReadRecord(trailer));

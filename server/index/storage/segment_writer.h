@@ -23,11 +23,11 @@ class SegmentWriter {
                                                                IndexInfo info);
   ~SegmentWriter();
 
-  // The pieces need not end where a row does.
-  absl::Status AppendPoints(std::span<const Bytes> pieces, const Interrupt& interrupt);
+  // The chunks need not end where a row does.
+  absl::Status AppendPoints(std::span<const Bytes> chunks, const Interrupt& interrupt);
   // INVALID_ARGUMENT unless the points make whole rows.
   absl::Status EndPoints();
-  absl::Status AppendIds(const Bytes& piece);
+  absl::Status AppendIds(const Bytes& chunk);
   // INVALID_ARGUMENT unless there is an id for each row, or there are none and `info.has_ids` was
   // not set.
   absl::StatusOr<MappedRows> Finish();
@@ -46,7 +46,7 @@ class SegmentWriter {
   // Writes again after freeing what it can, if the disk is full.
   absl::Status Write(const DiskFile& file, size_t offset, absl::string_view data) const;
   // Writes at the end of the segment's file.
-  absl::Status Extend(const Bytes& piece);
+  absl::Status Extend(const Bytes& chunk);
 
   const ObjectStore& objects_;
   const Bytes buffer_;

@@ -64,7 +64,7 @@ absl::StatusOr<StoredIndex> ReadStoredIndex(const ObjectStore& objects, const st
   StoredIndex index;
   ASSIGN_OR_RETURN(index.stamp, StampOf(*file));
   absl::Status reading;
-  absl::StatusOr<SegmentLayout> layout = ParseSegmentLayout(
+  absl::StatusOr<SegmentFileLayout> layout = ParseSegmentFileLayout(
       facts->size,
       [&](size_t offset, const Bytes& target) { return reading = file->Read(offset, target); });
   RETURN_IF_ERROR(reading);

@@ -26,16 +26,16 @@ absl::Status CheckReplacing(const IndexInfo& old, bool replace, bool metric_is_s
                    "; set the metric that you mean"));
 }
 
-// Passes the bytes of a value to `use`, piece by piece, from wherever they are.
-absl::Status ForEachPiece(Value& value, const Scheduler& scheduler,
+// Passes the bytes of a value to `use`, chunk by chunk, from wherever they are.
+absl::Status ForEachChunk(Value& value, const Scheduler& scheduler,
                           absl::FunctionRef<absl::Status(const Bytes&)> use) {
-  constexpr size_t kPieceBytes = 4 * kMiB;
+  constexpr size_t kChunkBytes = 4 * kMiB;
   const size_t size = value.spec().bytes();
-  const Bytes buffer = Bytes::Allocate(std::min(size, kPieceBytes));
+  const Bytes buffer = Bytes::Allocate(std::min(size, kChunkBytes));
   for (size_t done = 0; done < size; done += buffer.size()) {
-    const Bytes piece = buffer.Sub(0, std::min(buffer.size(), size - done));
-    RETURN_IF_ERROR(scheduler.ReadValue(value, done, piece));
-    RETURN_IF_ERROR(use(piece));
+    const Bytes chunk = buffer.Sub(0, std::min(buffer.size(), size - done));
+    RETURN_IF_ERROR(scheduler.ReadValue(value, done, chunk));
+    RETURN_IF_ERROR(use(chunk));
   }
   return absl::OkStatus();
 }
@@ -106,8 +106,8 @@ Task<> IndexCreation::MakeFromValue(ValuePtr points, bool is_kept) {
   CO_RETURN_IF_ERROR(co_await StartFile());
   const auto copy = [points, &scheduler = services_.scheduler](SegmentWriter& file,
                                                                const Interrupt& interrupt) {
-    return ForEachPiece(*points, scheduler, [&](const Bytes& piece) {
-      return file.AppendPoints({&piece, 1}, interrupt);
+    return ForEachChunk(*points, scheduler, [&](const Bytes& chunk) {
+      return file.AppendPoints({&chunk, 1}, interrupt);
     });
   };
   CO_RETURN_IF_ERROR(co_await Write(copy));
@@ -170,7 +170,7 @@ Task<> IndexCreation::MakeFromFile() {
     RETURN_IF_ERROR(file.EndPoints());
     if (ids != nullptr) {
       RETURN_IF_ERROR(
-          ForEachPiece(*ids, scheduler, [&](const Bytes& piece) { return file.AppendIds(piece); }));
+          ForEachChunk(*ids, scheduler, [&](const Bytes& chunk) { return file.AppendIds(chunk); }));
     }
     ASSIGN_OR_RETURN(*rows, file.Finish());
     return absl::OkStatus();

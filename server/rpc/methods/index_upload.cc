@@ -75,7 +75,7 @@ class IndexUpload {
 
   Task<> StoreMessage() {
     const size_t offset = received_;
-    for (const Bytes& piece : data_) received_ += piece.size();
+    for (const Bytes& chunk : data_) received_ += chunk.size();
     if (!header_.open_ended()) {
       if (!ids_.empty()) co_return Invalid("ids is set, which needs header.open_ended");
       if (received_ > spec_.bytes()) {
