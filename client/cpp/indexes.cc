@@ -111,9 +111,11 @@ absl::StatusOr<Index> TryCreateIndex(Attempt& attempt, const Input& points,
   if (options.ids) exchange.AddInput(*options.ids, *request.mutable_ids(), "ids");
   v1::CreateIndexResponse response;
   const absl::Status status = exchange.Call(kCreateIndexMethod, request, response, nullptr);
-  // If no memory of the server's can hold the points, the stream still takes them to its disk.
+  // If no memory of the server's can hold the points, or their temporary handle took the room that
+  // the rest of the index needs, the stream still takes them to its disk.
   if (absl::IsResourceExhausted(status) && may_stream && attempt.transport != Transport::kShared &&
-      request.points().kind_case() == v1::Value::KIND_NOT_SET) {
+      !request.points().has_tensor() && !request.points().has_shared()) {
+    attempt.session.leases().AwaitReleases(attempt.deadline);
     request.clear_points();
     return CreateIndexByStream(attempt, *local_points, local_ids, request);
   }

@@ -68,6 +68,13 @@ def _place_points(exchange: Exchange, call: Call, points: Operand) -> Parts | Ho
     return points
 
 
+def _create_by_stream(exchange: Exchange, call: Call, sent: Message, points: HostTensor) -> Message:
+    start = _transfer.announce(points.spec, call, create_index=sent)
+    transfer = exchange.transfer(points.array.nbytes)
+    index = transfer.stream(start, points.array, exchange.connection).index
+    return pb.CreateIndexResponse(index=index)
+
+
 def create_index(
     owner: ArrayOwner,
     session: Session,
@@ -88,13 +95,16 @@ def create_index(
             sent.ids.MergeFromString(b"".join(exchange.encode(ids)))
         placed = _place_points(exchange, call, points)
         if isinstance(placed, HostTensor):
-            start = _transfer.announce(placed.spec, call, create_index=sent)
-            transfer = exchange.transfer(placed.array.nbytes)
-            index = transfer.stream(start, placed.array, exchange.connection).index
-            response = pb.CreateIndexResponse(index=index)
+            response = _create_by_stream(exchange, call, sent, placed)
         else:
             parts = embed(pb.CreateIndexRequest, "points", placed)
-            response = exchange.send("CreateIndex", sent, parts)
+            try:
+                response = exchange.send("CreateIndex", sent, parts)
+            except ResourceExhaustedError:
+                # The points' temporary handle may take the room that the rest of the index needs.
+                if not isinstance(points, HostTensor) or not exchange.release_upload(points):
+                    raise
+                response = _create_by_stream(exchange, call, sent, points)
         _note_owner(session, response.index, exchange.connection)
         return response
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from . import _policy
+from ._leases import Lease
 from ._options import Call
 from ._records import Execution
 from ._replicas import Replica, server_id_of
@@ -164,6 +165,13 @@ class Exchange:
         self._rely_on(transfer)
         lease = transfer.upload_unshared(tensor)
         return [pb.Value(handle=lease.handle).SerializeToString()], lease
+
+    def release_upload(self, tensor: HostTensor) -> bool:
+        """Frees the temporary handle in which `tensor` went. False if it went another way."""
+        _, keeper = self._placed.get((id(tensor.array), tensor.spec), (None, None))
+        if isinstance(keeper, Lease):
+            keeper.release()
+        return isinstance(keeper, Lease)
 
     def expect(self, request: Message, steps: Iterable[Step]) -> None:
         """Tells the server where the results of `steps` go."""

@@ -172,3 +172,12 @@ def test_a_bad_batch_leaves_the_old_index(client, name, batches, ids, message):
     with pytest.raises(ValueError, match=message):
         client.create_index(iter(batches), name, ids=ids, replace=True)
     assert client.get_index(name) == old
+
+
+@pytest.mark.parametrize("index_name", ["", "named"])
+def test_points_whose_upload_fills_the_device_become_an_index(start_server, index_name):
+    server = start_server("--device-memory=32MiB", "--host-memory=64MiB")
+    points = np.random.default_rng(0).random((28 * 4096, 64), np.float32)
+    with clserve.Client(server.address, timeout=120) as client:
+        index = client.create_index(points, index_name, transport="stream")
+        assert client.knn(index, points[-1:], 1).indices.tolist() == [[len(points) - 1]]
