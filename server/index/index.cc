@@ -1,5 +1,7 @@
 #include "server/index/index.h"
 
+#include <algorithm>
+
 #include "server/index/index_name.h"
 #include "server/ops/knn/knn.h"
 
@@ -24,23 +26,29 @@ absl::StatusOr<std::shared_ptr<LoadedSnapshot>> SnapshotOfValues(IndexInfo info,
 }  // namespace
 
 absl::Status LoadedSnapshot::CheckFiles() const {
-  for (const MappedFilePtr& file : files) {
-    if (!file->lost()) continue;
-    if (!info.name.empty()) return AboutIndex(info.name, LostMappingError());
-    return absl::DataLossError("the temporary file of the index became unreadable; make it again");
+  for (const File& file : files) {
+    if (file.source != nullptr && file.source->WasWrittenTo()) file.mapping->MarkLost();
   }
-  return absl::OkStatus();
+  if (!HasLostFile()) return absl::OkStatus();
+  if (!info.name.empty()) return AboutIndex(info.name, LostMappingError());
+  return absl::DataLossError("the temporary file of the index became unreadable; make it again");
+}
+
+bool LoadedSnapshot::HasLostFile() const {
+  return std::any_of(files.begin(), files.end(),
+                     [](const File& file) { return file.mapping->lost(); });
 }
 
 absl::StatusOr<LoadedSnapshotPtr> MakeWholeSnapshot(IndexInfo info, ValuePtr points, ValuePtr ids) {
   return SnapshotOfValues(std::move(info), std::move(points), std::move(ids));
 }
 
-absl::StatusOr<LoadedSnapshotPtr> MakeWholeSnapshot(IndexInfo info, MappedRows rows) {
+absl::StatusOr<LoadedSnapshotPtr> MakeWholeSnapshot(IndexInfo info, MappedRows rows,
+                                                    SegmentFilePtr source) {
   ASSIGN_OR_RETURN(const std::shared_ptr<LoadedSnapshot> snapshot,
                    SnapshotOfValues(std::move(info), Value::Mapped(std::move(rows.points)),
                                     rows.ids ? Value::Mapped(*std::move(rows.ids)) : nullptr));
-  snapshot->files = {std::move(rows.file)};
+  snapshot->files = {{std::move(rows.file), std::move(source)}};
   return snapshot;
 }
 

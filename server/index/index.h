@@ -12,11 +12,21 @@ namespace clserve {
 
 // A snapshot, with the files that its rows are mapped from.
 struct LoadedSnapshot : Snapshot {
-  // An error if one of the files was lost. Whatever was computed from the snapshot may then be
-  // wrong, so ask this after a search and before using its result.
-  absl::Status CheckFiles() const;
+  struct File {
+    MappedFilePtr mapping;
+    // Kept open to notice writes. Null while the file is not a NAME.npy that someone could write
+    // to.
+    SegmentFilePtr source;
+  };
 
-  std::vector<MappedFilePtr> files;
+  // An error, from then on, if one of the files was lost or written to. Whatever was computed or
+  // built from the snapshot may then be wrong, so ask this after a search and before using its
+  // result. It does not block.
+  absl::Status CheckFiles() const;
+  // Whether CheckFiles is already known to fail. This makes no system call.
+  bool HasLostFile() const;
+
+  std::vector<File> files;
 };
 
 using LoadedSnapshotPtr = std::shared_ptr<const LoadedSnapshot>;
@@ -24,7 +34,8 @@ using LoadedSnapshotPtr = std::shared_ptr<const LoadedSnapshot>;
 // The snapshot of an index that is made whole from kept values, of which `ids` may be null, or from
 // the rows of a file. They set the type and shape in `info`. Neither reads any data.
 absl::StatusOr<LoadedSnapshotPtr> MakeWholeSnapshot(IndexInfo info, ValuePtr points, ValuePtr ids);
-absl::StatusOr<LoadedSnapshotPtr> MakeWholeSnapshot(IndexInfo info, MappedRows rows);
+absl::StatusOr<LoadedSnapshotPtr> MakeWholeSnapshot(IndexInfo info, MappedRows rows,
+                                                    SegmentFilePtr source = nullptr);
 
 // Refuses bad points, and builds on a device what searches of the snapshot will need.
 Job MakeLoadJob(SnapshotPtr snapshot);

@@ -1,11 +1,19 @@
 #include "server/index/index_catalog.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 
 #include "server/base/await.h"
 #include "server/index/index_name.h"
 
 namespace clserve {
+
+size_t IndexCatalog::MaxLoadedIndexes() {
+  rlimit files{.rlim_cur = RLIM_INFINITY};
+  getrlimit(RLIMIT_NOFILE, &files);
+  return std::min<size_t>(MappedFile::kMaxMappedFiles / 2, files.rlim_cur / 4);
+}
 
 absl::StatusOr<std::shared_ptr<NamedIndex>> IndexCatalog::Find(const std::string& name) {
   RETURN_IF_ERROR(ValidateIndexName(name));

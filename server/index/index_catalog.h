@@ -12,9 +12,11 @@ namespace clserve {
 // data directory and its threads. Thread-safe. Nothing blocks unless it says so.
 class IndexCatalog {
  public:
-  static constexpr size_t kMaxLoadedIndexes = MappedFile::kMaxMappedFiles / 2;
+  // Each loaded index holds a mapping and a descriptor. They may take half of the mappings, and a
+  // quarter of the process's limit on open files.
+  static size_t MaxLoadedIndexes();
 
-  IndexCatalog(IndexStore store, Scheduler& scheduler, size_t max_loaded = kMaxLoadedIndexes)
+  IndexCatalog(IndexStore store, Scheduler& scheduler, size_t max_loaded = MaxLoadedIndexes())
       : store_(std::move(store)), scheduler_(scheduler), max_loaded_(max_loaded) {}
 
   // The object for a name, whether or not an index has that name. INVALID_ARGUMENT if none could.

@@ -39,8 +39,8 @@ Task<absl::StatusOr<LoadedSnapshotPtr>> NamedIndex::Current(Interrupt interrupt)
 }
 
 LoadedSnapshotPtr NamedIndex::LoadedAs(const Version& version) const {
-  return loaded_ != nullptr && loaded_version_ == version && loaded_->CheckFiles().ok() ? loaded_
-                                                                                        : nullptr;
+  return loaded_ != nullptr && loaded_version_ == version && !loaded_->HasLostFile() ? loaded_
+                                                                                     : nullptr;
 }
 
 void NamedIndex::DropDeparted(std::vector<Reader>& readers) {
@@ -144,7 +144,7 @@ absl::StatusOr<LoadedSnapshotPtr> NamedIndex::MapAndPrepare(const StoredIndex& s
   absl::StatusOr<MappedRows> rows = stored.segment->MapVerified(interrupt);
   RETURN_IF_ERROR(AboutIndex(name_, rows.status()));
   ASSIGN_OR_RETURN(const LoadedSnapshotPtr snapshot,
-                   MakeWholeSnapshot(stored.info, *std::move(rows)));
+                   MakeWholeSnapshot(stored.info, *std::move(rows), stored.segment));
   Job job = MakeLoadJob(snapshot);
   job.interrupt = interrupt;
   const absl::Status prepared = scheduler_.Run(job);
@@ -210,6 +210,7 @@ void NamedIndex::NoteCommit(const IndexStore::Committed& committed,
 
   auto snapshot = std::make_shared<LoadedSnapshot>(*prepared);
   snapshot->info = committed.info;
+  snapshot->files.front().source = committed.segment;
   dropped = std::exchange(loaded_, std::move(snapshot));
   loaded_version_ = {committed.stamp, committed.info.generation};
   last_use_ = Clock::now();

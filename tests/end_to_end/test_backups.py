@@ -5,9 +5,12 @@ import shutil
 import stat
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import numpy as np
+import pytest
 from numpy.testing import assert_array_equal
 
 from launcher import ROOT
@@ -117,6 +120,71 @@ def test_a_backup_is_restored_under_a_running_server_whose_log_has_moved_on(star
     restore(tmp_path / "a.npy", server.data_dir, "a")
     version, generation = searched(stub, "a")
     assert (version, generation > restored) == (1, True)
+
+
+@pytest.mark.parametrize("truncate", [True, False])
+@pytest.mark.parametrize("loaded_from_disk", [True, False])
+def test_a_file_written_in_place_never_gives_wrong_neighbours(
+    start_server, tmp_path, loaded_from_disk, truncate
+):
+    # The device has room for the screen only, so searches read the rows from the file.
+    flags = ["--device-memory=16MiB", "--data-dir", tmp_path]
+    stub, path = RawStub(start_server(*flags).address), tmp_path / "a.npy"
+    backed_up = np.random.default_rng(0).random((50_000, 64), np.float32)
+
+    def upload(points):
+        header = spec(points) | {"create_index": {"name": "a", "replace": True}}
+        stub.Upload(
+            [{"header": header}, *({"data": part.tobytes()} for part in np.split(points, 10))]
+        )
+
+    def nearest():
+        try:
+            return (
+                array_of(stub.Knn(index="a", queries=inline(backed_up[:3]), k=1).indices)
+                .ravel()
+                .tolist()
+            )
+        except grpc.RpcError as error:
+            return error.code().name
+
+    upload(backed_up)
+    backup = path.read_bytes()
+    upload(backed_up[::-1])
+    if loaded_from_disk:
+        stub = RawStub(start_server(*flags).address)
+    assert nearest() == [49_999, 49_998, 49_997]
+    # This search begins the half second in which the server does not look at the directory.
+    time.sleep(0.5)
+    nearest()
+    with path.open("wb" if truncate else "r+b", buffering=0) as file:
+        file.write(backup[:-50])
+        for _ in range(2):
+            assert nearest() in ("UNAVAILABLE", "DATA_LOSS")
+        file.write(backup[-50:])
+    assert nearest() == [0, 1, 2]
+
+
+def test_index_files_are_closed_to_others_in_a_directory_that_stays_open(start_server, tmp_path):
+    plain, sticky = tmp_path / "plain", tmp_path / "sticky"
+    for folder, mode in ((plain, 0o755), (sticky, 0o1777)):
+        folder.mkdir()
+        folder.chmod(mode)
+        shutil.copy(FORMAT_1 / "format1_plain.npy", folder / "old.npy")
+        np.save(folder / "users.npy", np.eye(2))
+        for path in folder.iterdir():
+            path.chmod(0o644)
+
+    def open_to_others(folder):
+        return [path.name for path in folder.iterdir() if path.stat().st_mode & stat.S_IRWXO]
+
+    (sticky / ".generation").touch(0o600)
+    start_server("--data-dir", sticky)
+    stub = RawStub(start_server("--data-dir", plain).address)
+    store(stub, "new", 1)
+    stub.ListIndexes()
+    assert open_to_others(plain) == open_to_others(sticky) == ["users.npy"]
+    assert [stat.S_IMODE(folder.stat().st_mode) for folder in (plain, sticky)] == [0o755, 0o1777]
 
 
 def test_the_data_directory_is_for_its_owner_and_group_only(start_server, tmp_path):

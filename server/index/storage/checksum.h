@@ -9,14 +9,14 @@
 
 namespace clserve {
 
-// The 64-bit XXH3 of bytes that arrive in pieces.
+// The 64-bit XXH3 of bytes that arrive in chunks.
 class Checksum {
  public:
   Checksum() {
     if (XXH3_64bits_reset(state_.get()) != XXH_OK) throw std::bad_alloc();
   }
 
-  void Add(const Bytes& piece) { XXH3_64bits_update(state_.get(), piece.data(), piece.size()); }
+  void Add(const Bytes& chunk) { XXH3_64bits_update(state_.get(), chunk.data(), chunk.size()); }
   uint64_t value() const { return XXH3_64bits_digest(state_.get()); }
 
  private:

@@ -41,6 +41,19 @@ absl::StatusCode CodeOfDiskError(int error) {
   }
 }
 
+absl::StatusOr<DiskFile::Facts> FactsOf(int descriptor, int sync_flag) {
+  struct statx facts {};
+  constexpr unsigned kWanted = STATX_TYPE | STATX_MODE | STATX_SIZE | STATX_MTIME;
+  if (statx(descriptor, "", AT_EMPTY_PATH | sync_flag, kWanted, &facts) != 0) {
+    return DiskError(errno, "examine a file");
+  }
+  if (!S_ISREG(facts.stx_mode)) return absl::DataLossError("it is not a regular file");
+  constexpr uint64_t kNanosecondsPerSecond = 1'000'000'000;
+  const uint64_t modified =
+      facts.stx_mtime.tv_sec * kNanosecondsPerSecond + facts.stx_mtime.tv_nsec;
+  return DiskFile::Facts{facts.stx_size, static_cast<int64_t>(modified), facts.stx_mode};
+}
+
 }  // namespace
 
 absl::Status DiskError(int error, absl::string_view action) {
@@ -49,13 +62,15 @@ absl::Status DiskError(int error, absl::string_view action) {
 }
 
 absl::StatusOr<DiskFile::Facts> DiskFile::Examine() const {
-  struct stat facts {};
-  if (fstat(descriptor_.get(), &facts) != 0) return DiskError(errno, "examine a file");
-  if (!S_ISREG(facts.st_mode)) return absl::DataLossError("it is not a regular file");
-  constexpr uint64_t kNanosecondsPerSecond = 1'000'000'000;
-  return Facts{
-      static_cast<size_t>(facts.st_size),
-      static_cast<int64_t>(facts.st_mtim.tv_sec * kNanosecondsPerSecond + facts.st_mtim.tv_nsec)};
+  return FactsOf(descriptor_.get(), AT_STATX_SYNC_AS_STAT);
+}
+
+absl::StatusOr<DiskFile::Facts> DiskFile::ExamineCached() const {
+  return FactsOf(descriptor_.get(), AT_STATX_DONT_SYNC);
+}
+
+void DiskFile::CloseToOthers(const Facts& facts) const {
+  if ((facts.mode & S_IRWXO) != 0) fchmod(descriptor_.get(), facts.mode & (S_IRWXU | S_IRWXG));
 }
 
 absl::Status DiskFile::Read(size_t offset, const Bytes& target) const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstdint>
 
 #include "absl/status/statusor.h"
@@ -18,6 +20,7 @@ class DiskFile {
   struct Facts {
     size_t size = 0;
     int64_t modified_nanoseconds = 0;
+    mode_t mode = 0;
   };
 
   DiskFile() = default;
@@ -27,6 +30,10 @@ class DiskFile {
 
   // DATA_LOSS unless it is a regular file.
   absl::StatusOr<Facts> Examine() const;
+  // The same from what this machine already knows, so it never waits for an NFS server.
+  absl::StatusOr<Facts> ExamineCached() const;
+  // Takes away what `facts` allow to users other than the owner and group, if this user may.
+  void CloseToOthers(const Facts& facts) const;
   // DATA_LOSS if the file ends before `target` is full.
   absl::Status Read(size_t offset, const Bytes& target) const;
   absl::Status Write(size_t offset, absl::string_view data) const;

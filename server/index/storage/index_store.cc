@@ -158,7 +158,7 @@ class NameStore {
     ASSIGN_OR_RETURN(const uint64_t generation, GenerationAfter(last));
     RETURN_IF_ERROR(change.file->Seal(generation));
     entry.set_generation(generation);
-    *entry.mutable_index() = ManifestOf(change.file->segment().layout);
+    *entry.mutable_index() = ManifestOf(change.file->segment()->layout);
     ASSIGN_OR_RETURN(*step.mutable_ticket(), log_.MakeTicketToPublish(attempt, change.file->key()));
     return entry;
   }
@@ -167,19 +167,6 @@ class NameStore {
   const std::string& name_;
   const IndexLog log_;
 };
-
-// Servers of format 1 left the directory open to everyone. It is closed once, before it has a log,
-// so that whoever opens it again is not overruled. A sticky directory, such as /tmp, is not ours.
-void CloseFormat1Directory(const ObjectStore& objects) {
-  std::error_code ignored;
-  const fs::perms mode = fs::status(objects.directory(), ignored).permissions();
-  if (objects.Open(kFormat1CounterKey).ok() &&
-      absl::IsNotFound(objects.Open(kLogFolder).status()) &&
-      (mode & fs::perms::sticky_bit) == fs::perms::none) {
-    fs::permissions(objects.directory(), fs::perms::others_all, fs::perm_options::remove, ignored);
-    objects.CreateFolder(kLogFolder).IgnoreError();
-  }
-}
 
 }  // namespace
 
@@ -194,8 +181,27 @@ absl::StatusOr<IndexStore> IndexStore::Open(const fs::path& directory,
                                             ObjectStore::Interceptor interceptor) {
   ASSIGN_OR_RETURN(ObjectStore objects,
                    ObjectStore::InDirectory(directory, std::move(interceptor)));
-  CloseFormat1Directory(objects);
-  return IndexStore(std::move(objects));
+  IndexStore store(std::move(objects));
+  store.CloseFormat1Directory();
+  return store;
+}
+
+void IndexStore::CloseFormat1Directory() const {
+  if (!objects_.Open(kFormat1CounterKey).ok() ||
+      !absl::IsNotFound(objects_.Open(kLogFolder).status())) {
+    return;
+  }
+  std::error_code ignored;
+  const fs::path& directory = objects_.directory();
+  // A sticky directory, such as /tmp, is not ours.
+  if ((fs::status(directory, ignored).permissions() & fs::perms::sticky_bit) == fs::perms::none) {
+    fs::permissions(directory, fs::perms::others_all, fs::perm_options::remove, ignored);
+  }
+  // The directory may have stayed open, and looking at an index closes its file.
+  for (const std::string& name : Names("").value_or(std::vector<std::string>())) {
+    Describe(name).IgnoreError();
+  }
+  objects_.CreateFolder(kLogFolder).IgnoreError();
 }
 
 absl::StatusOr<StoredIndex> IndexStore::Describe(const std::string& name) const {
@@ -256,8 +262,9 @@ absl::StatusOr<IndexStore::Committed> IndexStore::Commit(const std::string& name
     if (entry) {
       Committed committed{InfoOf(name, *entry)};
       if (change.file != nullptr &&
-          entry->index().segments(0).checksum() == change.file->segment().layout.checksum) {
-        committed.stamp = StampOf(change.file->segment().file).value_or(0);
+          entry->index().segments(0).checksum() == change.file->segment()->layout.checksum) {
+        committed.segment = change.file->segment();
+        committed.stamp = StampOf(committed.segment->file).value_or(0);
       }
       return committed;
     }

@@ -41,6 +41,8 @@ class IndexStore {
     // The stamp of the change's file, or 0 if that file was not used, as when a retry finds that
     // its first try was applied.
     uint64_t stamp = 0;
+    // That file, if it was used.
+    SegmentFilePtr segment;
   };
 
   static absl::StatusOr<IndexStore> Open(const std::filesystem::path& directory,
@@ -71,6 +73,10 @@ class IndexStore {
 
  private:
   explicit IndexStore(ObjectStore objects) : objects_(std::move(objects)) {}
+
+  // Servers of format 1 left the directory and its files open to everyone. The directory is closed
+  // once, before it has a log, so that whoever opens it again is not overruled.
+  void CloseFormat1Directory() const;
 
   ObjectStore objects_;
 };

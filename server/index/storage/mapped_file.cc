@@ -85,4 +85,6 @@ void MappedFile::Prefetch(size_t offset, size_t size) const {
 
 bool MappedFile::lost() const { return mapping_slots[slot_].lost; }
 
+void MappedFile::MarkLost() const { mapping_slots[slot_].lost = true; }
+
 }  // namespace clserve

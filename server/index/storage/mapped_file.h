@@ -27,6 +27,8 @@ class MappedFile : public std::enable_shared_from_this<MappedFile> {
   // Brings a range in from the disk in large reads, which is faster than a fault for each page.
   void Prefetch(size_t offset, size_t size) const;
   bool lost() const;
+  // For whoever learns that the file no longer has the bytes that were mapped. It cannot be undone.
+  void MarkLost() const;
 
  private:
   MappedFile(std::byte* data, size_t size, size_t slot) : data_(data), size_(size), slot_(slot) {}

@@ -45,6 +45,12 @@ absl::StatusOr<MappedRows> SegmentFile::MapVerified(const Interrupt& interrupt) 
   return rows;
 }
 
+bool SegmentFile::WasWrittenTo() const {
+  const absl::StatusOr<DiskFile::Facts> now = file.ExamineCached();
+  return !now.ok() || now->size != facts.size ||
+         now->modified_nanoseconds != facts.modified_nanoseconds;
+}
+
 absl::StatusOr<std::string> ReadFileEnd(const DiskFile& file, size_t file_size) {
   std::string end(std::min(file_size, kFooterBytes), '\0');
   RETURN_IF_ERROR(file.Read(file_size - end.size(), Bytes(nullptr, end.data(), end.size())));
@@ -59,7 +65,8 @@ absl::StatusOr<uint64_t> StampOf(const DiskFile& file) {
 }
 
 absl::Status LostMappingError() {
-  return absl::UnavailableError("its file became unreadable while it was in use; try again");
+  return absl::UnavailableError(
+      "its file was written to or became unreadable while it was in use; try again");
 }
 
 }  // namespace clserve

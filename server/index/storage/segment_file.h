@@ -24,10 +24,17 @@ struct SegmentFile {
   absl::StatusOr<MappedRows> Map() const;
   // The same, but DATA_LOSS unless they have the checksums that the record gives.
   absl::StatusOr<MappedRows> MapVerified(const Interrupt& interrupt) const;
+  // Whether the file's size or time of change differs from `facts`. A write sets that time before
+  // it changes any byte. This is one system call, which does not block.
+  bool WasWrittenTo() const;
 
   DiskFile file;
   SegmentFileLayout layout;
+  // From before `layout` was read, or from when the file was sealed.
+  DiskFile::Facts facts;
 };
+
+using SegmentFilePtr = std::shared_ptr<const SegmentFile>;
 
 // A number, never 0, that changes when a file is replaced or written to, and that is the same on
 // every server. It reads only the file's end. DATA_LOSS unless it is a regular file.

@@ -31,20 +31,20 @@ absl::StatusOr<DiskFile> CreateWithoutKey(const ObjectStore& objects) {
 SegmentWriter::SegmentWriter(const ObjectStore& objects, IndexInfo info)
     : objects_(objects), buffer_(Bytes::Allocate(kCopyBufferBytes)) {
   // The header of a matrix is padded to one size, whatever its number of rows.
-  size_ = segment_.layout.points_offset = FormatNpyHeader(info.points).size();
-  segment_.layout.info = std::move(info);
+  size_ = segment_->layout.points_offset = FormatNpyHeader(info.points).size();
+  segment_->layout.info = std::move(info);
 }
 
 absl::StatusOr<std::unique_ptr<SegmentWriter>> SegmentWriter::Create(const ObjectStore& objects,
                                                                      IndexInfo info) {
   std::unique_ptr<SegmentWriter> writer(new SegmentWriter(objects, std::move(info)));
-  const SegmentFileLayout& layout = writer->segment_.layout;
+  const SegmentFileLayout& layout = writer->segment_->layout;
   if (layout.info.name.empty()) {
-    ASSIGN_OR_RETURN(writer->segment_.file, CreateWithoutKey(objects));
+    ASSIGN_OR_RETURN(writer->segment_->file, CreateWithoutKey(objects));
   } else {
     SetRoomAside(objects);
     writer->key_ = NewPartialKey(layout.info.name);
-    ASSIGN_OR_RETURN(writer->segment_.file, objects.Create(writer->key_));
+    ASSIGN_OR_RETURN(writer->segment_->file, objects.Create(writer->key_));
   }
   RETURN_IF_ERROR(writer->CheckRoomFor(layout.trailer_offset() + kRoomForCommit));
   return writer;
@@ -57,10 +57,10 @@ SegmentWriter::~SegmentWriter() {
 
 absl::Status SegmentWriter::CheckRoomFor(size_t bytes) const {
   const size_t needed = bytes + (key_.empty() ? kRoomLeftByUnnamedIndexes : 0);
-  ASSIGN_OR_RETURN(size_t free, segment_.file.FreeBytes());
+  ASSIGN_OR_RETURN(size_t free, segment_->file.FreeBytes());
   if (free >= needed) return absl::OkStatus();
   RemoveRetiredFiles(objects_);
-  ASSIGN_OR_RETURN(free, segment_.file.FreeBytes());
+  ASSIGN_OR_RETURN(free, segment_->file.FreeBytes());
   if (free >= needed) return absl::OkStatus();
   return DiskError(ENOSPC,
                    absl::StrCat("find ", FormatBytes(needed), " in the data directory, which has ",
@@ -77,12 +77,12 @@ absl::Status SegmentWriter::Write(const DiskFile& file, size_t offset,
 }
 
 absl::Status SegmentWriter::Extend(const Bytes& chunk) {
-  RETURN_IF_ERROR(Write(segment_.file, size_, chunk.view()));
+  RETURN_IF_ERROR(Write(segment_->file, size_, chunk.view()));
   size_ += chunk.size();
   if (!key_.empty() && size_ - syncing_size_ >= kSyncStepBytes) {
     // Whole steps only, so that no page that is on its way to the disk is written to again.
     const size_t end = size_ / kSyncStepBytes * kSyncStepBytes;
-    segment_.file.StartSync(syncing_size_, end - syncing_size_);
+    segment_->file.StartSync(syncing_size_, end - syncing_size_);
     syncing_size_ = end;
   }
   return absl::OkStatus();
@@ -112,8 +112,8 @@ absl::Status SegmentWriter::AppendPoints(std::span<const Bytes> chunks,
 }
 
 absl::Status SegmentWriter::EndPoints() {
-  TensorSpec& points = segment_.layout.info.points;
-  const size_t bytes = size_ - segment_.layout.points_offset;
+  TensorSpec& points = segment_->layout.info.points;
+  const size_t bytes = size_ - segment_->layout.points_offset;
   const size_t row_bytes = points.shape[1] * SizeOf(points.dtype);
   if (bytes % row_bytes != 0) {
     return Invalid("the upload ended after ", bytes, " bytes, in the middle of a row of ",
@@ -121,7 +121,7 @@ absl::Status SegmentWriter::EndPoints() {
   }
   points.shape[0] = static_cast<int64_t>(bytes / row_bytes);
   points_ended_ = true;
-  RETURN_IF_ERROR(Write(segment_.file, 0, FormatNpyHeader(points)));
+  RETURN_IF_ERROR(Write(segment_->file, 0, FormatNpyHeader(points)));
   if (!early_ids_) return absl::OkStatus();
 
   for (size_t done = 0; done < ids_bytes_; done += buffer_.size()) {
@@ -145,7 +145,7 @@ absl::Status SegmentWriter::AppendIds(const Bytes& chunk) {
 }
 
 absl::StatusOr<MappedRows> SegmentWriter::Finish() {
-  SegmentFileLayout& layout = segment_.layout;
+  SegmentFileLayout& layout = segment_->layout;
   layout.info.has_ids |= ids_bytes_ > 0;
   if (ids_bytes_ != layout.ids().bytes()) {
     return Invalid("ids has ", ids_bytes_, " bytes; it must have 8 for each of the ",
@@ -154,18 +154,20 @@ absl::StatusOr<MappedRows> SegmentWriter::Finish() {
   layout.points_checksum = points_checksum_.value();
   layout.ids_checksum = ids_checksum_.value();
   layout.info.disk_bytes = size_;
-  return segment_.Map();
+  return segment_->Map();
 }
 
 absl::Status SegmentWriter::Seal(uint64_t generation) {
-  SegmentFileLayout& layout = segment_.layout;
+  SegmentFileLayout& layout = segment_->layout;
   layout.info.generation = generation;
   const std::string trailer = FormatSegmentTrailer(layout, FormatNpyHeader(layout.info.points));
   ASSIGN_OR_RETURN(const Record record, ReadRecord(trailer));
   layout.checksum = record.checksum;
   layout.info.disk_bytes = size_ + trailer.size();
-  RETURN_IF_ERROR(Write(segment_.file, size_, trailer));
-  return segment_.file.Sync();
+  RETURN_IF_ERROR(Write(segment_->file, size_, trailer));
+  RETURN_IF_ERROR(segment_->file.Sync());
+  ASSIGN_OR_RETURN(segment_->facts, segment_->file.Examine());
+  return absl::OkStatus();
 }
 
 }  // namespace clserve

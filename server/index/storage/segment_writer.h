@@ -36,7 +36,7 @@ class SegmentWriter {
   // for as long as the file is not part of an index.
   absl::Status Seal(uint64_t generation);
 
-  const SegmentFile& segment() const { return segment_; }
+  SegmentFilePtr segment() const { return segment_; }
   const std::string& key() const { return key_; }
 
  private:
@@ -52,7 +52,7 @@ class SegmentWriter {
   const Bytes buffer_;
   // Empty if the file has none.
   std::string key_;
-  SegmentFile segment_;
+  const std::shared_ptr<SegmentFile> segment_ = std::make_shared<SegmentFile>();
   size_t size_ = 0;
   // The disk has been set to work on the bytes before this.
   size_t syncing_size_ = 0;

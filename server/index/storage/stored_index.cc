@@ -60,6 +60,7 @@ absl::StatusOr<StoredIndex> ReadStoredIndex(const ObjectStore& objects, const st
   RETURN_IF_ERROR(facts.status());
   ASSIGN_OR_RETURN(const bool ours, IsIndexFile(*file, facts->size, head.entry));
   if (!ours) return NoIndex(name, /*foreign=*/true);
+  file->CloseToOthers(*facts);
 
   StoredIndex index;
   ASSIGN_OR_RETURN(index.stamp, StampOf(*file));
@@ -75,7 +76,8 @@ absl::StatusOr<StoredIndex> ReadStoredIndex(const ObjectStore& objects, const st
   }
   index.info = layout->info;
   index.info.name = name;
-  index.segment = std::make_shared<SegmentFile>(SegmentFile{*std::move(file), *std::move(layout)});
+  index.segment =
+      std::make_shared<SegmentFile>(SegmentFile{*std::move(file), *std::move(layout), *facts});
   DecideGeneration(head, index);
   return index;
 }

@@ -17,7 +17,7 @@ struct StoredIndex {
   // If the index is not usable, this has what its log knows, which may be only the name.
   IndexInfo info;
   // Set if the index is usable.
-  std::shared_ptr<const SegmentFile> segment;
+  SegmentFilePtr segment;
   // Of NAME.npy, or 0 if there is no index.
   uint64_t stamp = 0;
   // NAME.npy is something that no server is known to have written.
@@ -28,7 +28,8 @@ struct StoredIndex {
 };
 
 // Looks at NAME.npy in the light of `head`, which must have been read first. An error means that
-// the disk could not be read, and says nothing about the index.
+// the disk could not be read, and says nothing about the index. An index file that is open to all
+// users, as an old or a restored one may be, is closed to them.
 absl::StatusOr<StoredIndex> ReadStoredIndex(const ObjectStore& objects, const std::string& name,
                                             const IndexLog::Head& head);
 

@@ -99,14 +99,17 @@ Task<> IndexCreation::FindEarlierTry() {
 
 Task<> IndexCreation::MakeFromValue(ValuePtr points, bool is_kept) {
   if (!is_named()) {
-    absl::StatusOr<LoadedSnapshotPtr> snapshot = co_await KeepInMemory(points, is_kept);
-    if (snapshot.ok()) co_return co_await Complete(*std::move(snapshot));
+    absl::StatusOr<LoadedSnapshotPtr> snapshot = co_await LoadInMemory(points, is_kept);
+    if (snapshot.ok()) co_return co_await Publish(*std::move(snapshot));
     if (!absl::IsResourceExhausted(snapshot.status())) co_return snapshot.status();
   }
   CO_RETURN_IF_ERROR(co_await StartFile());
-  const auto copy = [points, &scheduler = services_.scheduler](SegmentWriter& file,
-                                                               const Interrupt& interrupt) {
-    return ForEachChunk(*points, scheduler, [&](const Bytes& chunk) {
+  // The load may need the room that the points take, so the copying is the last to hold them.
+  const auto copy = [held = std::make_shared<ValuePtr>(std::move(points)),
+                     &scheduler = services_.scheduler](SegmentWriter& file,
+                                                       const Interrupt& interrupt) {
+    const ValuePtr value = std::move(*held);
+    return ForEachChunk(*value, scheduler, [&](const Bytes& chunk) {
       return file.AppendPoints({&chunk, 1}, interrupt);
     });
   };
@@ -114,7 +117,7 @@ Task<> IndexCreation::MakeFromValue(ValuePtr points, bool is_kept) {
   co_return co_await MakeFromFile();
 }
 
-Task<absl::StatusOr<LoadedSnapshotPtr>> IndexCreation::KeepInMemory(ValuePtr points, bool is_kept) {
+Task<absl::StatusOr<LoadedSnapshotPtr>> IndexCreation::LoadInMemory(ValuePtr points, bool is_kept) {
   ValuePtr ids = ids_;
   const bool copies_ids = ids != nullptr && !request_->ids().has_handle();
   if (!is_kept || copies_ids) {
@@ -131,7 +134,10 @@ Task<absl::StatusOr<LoadedSnapshotPtr>> IndexCreation::KeepInMemory(ValuePtr poi
   }
   IndexInfo info = info_;
   info.generation = 1;
-  co_return MakeWholeSnapshot(std::move(info), std::move(points), std::move(ids));
+  CO_ASSIGN_OR_RETURN(LoadedSnapshotPtr snapshot,
+                      MakeWholeSnapshot(std::move(info), std::move(points), std::move(ids)));
+  CO_RETURN_IF_ERROR(co_await Load(snapshot));
+  co_return snapshot;
 }
 
 Task<> IndexCreation::StartFile() {
@@ -176,23 +182,26 @@ Task<> IndexCreation::MakeFromFile() {
     return absl::OkStatus();
   };
   CO_RETURN_IF_ERROR(co_await Write(finish));
-  IndexInfo info = change_.file->segment().layout.info;
+  IndexInfo info = change_.file->segment()->layout.info;
   // A named index gets its generation from the commit.
   info.generation = 1;
   CO_ASSIGN_OR_RETURN(LoadedSnapshotPtr snapshot,
                       MakeWholeSnapshot(std::move(info), std::move(*rows)));
-  co_return co_await Complete(std::move(snapshot));
+  CO_RETURN_IF_ERROR(co_await Load(snapshot));
+  co_return co_await Publish(std::move(snapshot));
 }
 
-Task<> IndexCreation::Complete(LoadedSnapshotPtr snapshot) {
+Task<> IndexCreation::Load(LoadedSnapshotPtr snapshot) {
   Job job = MakeLoadJob(snapshot);
   job.device_selector = request_->device();
   const absl::Status loaded = co_await RunForCall(job, call_, services_);
   CO_RETURN_IF_ERROR(snapshot->CheckFiles());
   CO_RETURN_IF_ERROR(loaded);
   execution_ = job.execution;
-  job = Job();
+  co_return absl::OkStatus();
+}
 
+Task<> IndexCreation::Publish(LoadedSnapshotPtr snapshot) {
   if (is_named()) {
     CO_ASSIGN_OR_RETURN(made_, co_await named_->Commit(std::move(change_), std::move(snapshot),
                                                        InterruptOf(call_)));

@@ -22,7 +22,8 @@ class IndexCreation {
   bool is_made() const { return made_.has_value(); }
   bool is_named() const { return named_ != nullptr; }
 
-  // `is_kept` says that `points` may outlive the call. An unnamed index then shares it.
+  // `is_kept` says that `points` may outlive the call. An unnamed index then shares it, unless
+  // memory is too short for that, in which case this lets go of it before loading from a file.
   Task<> MakeFromValue(ValuePtr points, bool is_kept);
 
   Task<> StartFile();
@@ -36,10 +37,13 @@ class IndexCreation {
  private:
   absl::Status CheckRequest(bool open_ended);
   Task<> FindEarlierTry();
-  // Keeps the points and the ids on a device or the host. RESOURCE_EXHAUSTED if neither has room.
-  Task<absl::StatusOr<LoadedSnapshotPtr>> KeepInMemory(ValuePtr points, bool is_kept);
-  // Checks the points on a device, then commits the index or gives it a handle.
-  Task<> Complete(LoadedSnapshotPtr snapshot);
+  // Keeps the points and the ids on a device or the host, and loads them. RESOURCE_EXHAUSTED if
+  // there is no room for them, or for what searches need beside them.
+  Task<absl::StatusOr<LoadedSnapshotPtr>> LoadInMemory(ValuePtr points, bool is_kept);
+  // Checks the points on a device, and builds there what searches will need.
+  Task<> Load(LoadedSnapshotPtr snapshot);
+  // Commits a loaded index, or gives it a handle.
+  Task<> Publish(LoadedSnapshotPtr snapshot);
   Task<> Write(std::function<absl::Status(SegmentWriter&, const Interrupt&)> write);
 
   const std::shared_ptr<const v1::CreateIndexRequest> request_;

@@ -7,7 +7,8 @@ namespace clserve {
 namespace {
 
 // The points of an unnamed index go to a device or to the host if their size is known and there is
-// room. All others go straight to a file.
+// room. All others go straight to a file. IndexCreation moves them there if they leave no room for
+// the rest of the index.
 class IndexUpload {
  public:
   IndexUpload(v1::UploadRequest& first, std::vector<Bytes> data, Call& call, Services& services)

@@ -34,7 +34,7 @@ TEST_F(CatalogTest, ReadersSeeWholeIndexesWhileWritersReplaceDeleteAndUnload) {
     LoadedSnapshotPtr prepared;
     if (rows > 0) {
       change = CreationOf("a", rows).value();
-      prepared = MakeWholeSnapshot({.name = "a"}, change.file->segment().Map().value()).value();
+      prepared = MakeWholeSnapshot({.name = "a"}, change.file->segment()->Map().value()).value();
     }
     return Await(index->Commit(change, prepared, NeverInterrupt)).value_or(IndexInfo()).generation;
   };
@@ -52,7 +52,7 @@ TEST_F(CatalogTest, ReadersSeeWholeIndexesWhileWritersReplaceDeleteAndUnload) {
         const IndexInfo& info = (*snapshot)->info;
         EXPECT_GE(info.generation, at_least);
         const size_t bytes = info.points.bytes();
-        EXPECT_EQ((*snapshot)->files[0]->Range(128, bytes).view(),
+        EXPECT_EQ((*snapshot)->files[0].mapping->Range(128, bytes).view(),
                   Pattern(bytes, bytes / 4).view());
       }
     });

@@ -255,3 +255,15 @@ def test_a_refused_region_unloads_no_index_that_holds_no_host_memory(start_serve
     assert held.answer.startswith(b"ok")
     assert Region(info.shm_socket, info.host_budget_bytes - (1 << 20)).answer.startswith(b"error")
     assert all(stub.GetIndex(name=name).index.residences for name in "abcde")
+
+
+def test_an_unnamed_index_of_any_size_is_made_when_memory_is_short(start_server):
+    # Some of these sizes fit the device but not the host, and leave no room for a screen.
+    stub = RawStub(start_server("--device-memory=32MiB", "--host-memory=64MiB").address)
+    rows = np.random.default_rng(2).random((34 * 4096, 64), np.float32)
+    for mebibytes in (26, 28, 30, 34):
+        points = rows[: mebibytes * 4096]
+        data = ({"data": part.tobytes()} for part in np.split(points, mebibytes))
+        index = stub.Upload([{"header": spec(points) | {"create_index": {}}}, *data]).index
+        assert nearest(stub, index.name, points[-1:]) == [len(points) - 1]
+        stub.DeleteIndex(name=index.name)

@@ -37,6 +37,15 @@ def test_idle_connections_leave_descriptors_for_callers_and_files(start_server):
     assert "event=descriptors_low" in server.log()
 
 
+def test_loaded_indexes_take_at_most_a_quarter_of_the_descriptors(tmp_path):
+    with Process(["prlimit", "--nofile=128", *command(tmp_path)]) as server:
+        stub, names = RawStub(server.address), [f"index{i}" for i in range(40)]
+        for name in names:
+            stub.CreateIndex(name=name, points=POINTS)
+        eventually(lambda: sum(bool(stub.GetIndex(name=n).index.residences) for n in names) == 32)
+        assert stub.Knn(index=names[0], queries=POINTS, k=1).generation
+
+
 def test_it_accepts_again_after_having_no_descriptor_at_all(start_server):
     server = start_server()
     limits = resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE)
