@@ -4,6 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "client/cli/column_names.h"
 #include "client/cli/commands.h"
 #include "client/cli/inputs.h"
 #include "common/arithmetic.h"
@@ -65,7 +66,6 @@ bool HaveMovedColumns(const Array& a, const Array& b) {
 absl::StatusOr<std::pair<Array, Array>> ReadFactors(const MultiplyArguments& arguments,
                                                     TableOptions table) {
   ASSIGN_OR_RETURN(const auto files, OpenInputs({arguments.a, arguments.b}, table));
-  table.names_matter = files[0].is_table() && files[1].is_table();
   absl::StatusOr<Array> parsed[2];
   {
     const Progress progress(absl::StrCat("Reading ", arguments.a, " and ", arguments.b));
@@ -73,8 +73,9 @@ absl::StatusOr<std::pair<Array, Array>> ReadFactors(const MultiplyArguments& arg
   }
   ASSIGN_OR_RETURN(Array a, std::move(parsed[0]));
   ASSIGN_OR_RETURN(Array b, std::move(parsed[1]));
-  if (table.columns.empty() && HaveMovedColumns(a, b)) {
-    table.expected_columns = a.labels;
+  table.expected_columns = HaveMovedColumns(a, b) ? a.labels : NamesMovedInComments(a, b);
+  if (table.columns.empty() && !table.expected_columns.empty()) {
+    a.labels = table.expected_columns;
     ASSIGN_OR_RETURN(b, files[1].Parse(table));
     if (b.labels != a.labels) {
       return Invalid(arguments.a, " and ", arguments.b, " share only some names, in other places; ",
@@ -125,12 +126,38 @@ void DropRowsOutside(SliceOptions& slice, Tensor& input) {
   slice.end_mask |= 1;
 }
 
+// The names of a table's columns, in the order in which a slice of ranges takes them. The list goes
+// on past the slice's end.
+std::vector<std::string> NamesAlong(const SliceOptions& slice, const Array& table) {
+  if (!table.is_table || table.labels.empty() || slice.new_axis_mask != 0) return {};
+  std::vector<int> ranges;
+  for (int i = 0; i < std::ssize(slice.begin); ++i) {
+    if ((slice.ellipsis_mask >> i & 1) == 0) ranges.push_back(i);
+  }
+  // The entry for the columns follows that for the rows, or an ellipsis.
+  if (ranges.empty() || ranges.back() == 0) return table.labels;
+  const int entry = ranges.back();
+  const int64_t last = std::ssize(table.labels) - 1;
+  const int64_t step = std::clamp(slice.strides[entry], -last - 1, last + 1);
+  int64_t at = slice.begin[entry] < 0 ? slice.begin[entry] + last + 1 : slice.begin[entry];
+  if ((slice.begin_mask >> entry & 1) != 0) at = step < 0 ? last : 0;
+  std::vector<std::string> names;
+  for (at = std::clamp<int64_t>(at, 0, last); step != 0 && at >= 0 && at <= last; at += step) {
+    names.push_back(table.labels[at]);
+  }
+  return names;
+}
+
+// A result that is a matrix takes the first of `columns` as its names.
 template <typename Calls>
 absl::Status RunForValues(const Workspace& workspace, std::string activity,
-                          const std::string& field, const std::string& output, Calls calls) {
+                          const std::string& field, const std::string& output,
+                          std::vector<std::string> columns, Calls calls) {
   double seconds = 0;
   ASSIGN_OR_RETURN(const TensorResult result, workspace.Timed(std::move(activity), seconds, calls));
-  const Saved saved{result.output.tensor(), output};
+  const Shape& shape = result.output.tensor().spec.shape;
+  columns.resize(shape.size() == 2 && shape[1] <= std::ssize(columns) ? shape[1] : 0);
+  const Saved saved{result.output.tensor(), output, std::move(columns)};
   RETURN_IF_ERROR(Save({saved}));
   workspace.reporter->Values(field, saved, {result.execution, seconds});
   return absl::OkStatus();
@@ -184,8 +211,12 @@ absl::Status RunMultiply(const Workspace& workspace, const MultiplyArguments& ar
   SpreadOverChannels(a, b);
   SpreadOverChannels(b, a);
   a.tensor.spec.fraction_bits = b.tensor.spec.fraction_bits = arguments.fraction_bits;
+  std::vector<std::string> columns;
+  for (const Array* factor : {&a, &b}) {
+    if (factor->is_table && factor->labels.size() > columns.size()) columns = factor->labels;
+  }
   return RunForValues(
-      workspace, "Multiplying", "product", arguments.output, [&](const CallOptions& call) {
+      workspace, "Multiplying", "product", arguments.output, columns, [&](const CallOptions& call) {
         return workspace.client.Multiply(a.tensor, b.tensor, arguments.options, call);
       });
 }
@@ -197,7 +228,7 @@ absl::Status RunSlice(const Workspace& workspace, const SliceArguments& argument
   SliceOptions slice = arguments.slice;
   DropRowsOutside(slice, input);
   return RunForValues(
-      workspace, "Slicing", "output", arguments.output,
+      workspace, "Slicing", "output", arguments.output, NamesAlong(arguments.slice, array),
       [&](const CallOptions& call) { return workspace.client.Slice(input, slice, call); });
 }
 

@@ -9,6 +9,36 @@
 #include "client/program/text.h"
 
 namespace clserve::cli {
+namespace {
+
+std::vector<std::vector<std::string>> NameLists(const Array& array) {
+  if (array.is_table && !array.labels.empty()) return {array.labels};
+  return array.possible_labels;
+}
+
+std::vector<std::string> Lowered(std::vector<std::string> names) {
+  for (std::string& name : names) absl::AsciiStrToLower(&name);
+  return names;
+}
+
+}  // namespace
+
+std::vector<std::string> NamesMovedInComments(const Array& a, const Array& b) {
+  if (!a.labels.empty() && !b.labels.empty()) return {};
+  // Each of b's lists, under its sorted names.
+  std::map<std::vector<std::string>, std::vector<std::string>> orders;
+  for (const std::vector<std::string>& names : NameLists(b)) {
+    std::vector<std::string> sorted = Lowered(names);
+    absl::c_sort(sorted);
+    orders.emplace(sorted, Lowered(names));
+  }
+  for (const std::vector<std::string>& names : NameLists(a)) {
+    std::vector<std::string> sorted = Lowered(names);
+    absl::c_sort(sorted);
+    if (orders.contains(sorted) && orders[sorted] != Lowered(names)) return names;
+  }
+  return {};
+}
 
 std::vector<std::string> ColumnNames(const Array& array) {
   std::vector<std::string> names;

@@ -126,12 +126,19 @@ Writes .npy, .png, .jpg, .tiff, .csv and .tsv. Each command has a --help of its 
              AddSwitch(app, "--header", asked_.table.header, true,
                        "The first line names the columns"),
              AddSwitch(app, "--no-header", asked_.table.header, false, "The first line is data"),
+             AddSwitch(app, "--comment-header", asked_.table.comment_header, true,
+                       "The first comment with a word for each column names them"),
+             AddSwitch(app, "--no-comment-header", asked_.table.comment_header, false,
+                       "No comment names the columns"),
+             app.add_flag("--units", asked_.table.has_units,
+                          "Leave out lines of words between the header and the numbers"),
              AddSwitch(app, "--comments", asked_.table.comments, true,
                        "Lines that start with # are comments"),
              AddSwitch(app, "--no-comments", asked_.table.comments, false,
                        "Lines that start with # are data"),
-             app.add_flag("--skip-blank-rows", asked_.table.skip_blank_rows,
-                          "Leave out rows whose cells are all blank"),
+             app.add_flag(
+                 "--skip-blank-rows", asked_.table.skip_blank_rows,
+                 "Leave out rows whose cells are all blank, and empty lines in one column"),
          }) {
       option->group("Tables");
     }

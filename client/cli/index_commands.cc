@@ -13,6 +13,7 @@ absl::StatusOr<std::optional<Tensor>> ReadIds(const CreateIndexArguments& argume
   if (arguments.ids.empty() && arguments.ids_column.empty()) return std::nullopt;
   table.dtype = DataType::kInt64;
   table.missing.clear();
+  table.row_count_is_checked = true;
   table.columns.assign(arguments.ids_column.empty() ? 0 : 1, arguments.ids_column);
   ASSIGN_OR_RETURN(const InputFile file,
                    arguments.ids.empty() ? points : InputFile::Open(arguments.ids));
@@ -44,7 +45,7 @@ absl::Status RunCreateIndex(const Workspace& workspace, const CreateIndexArgumen
     return Invalid("--ids-column needs --columns, or the ids would be a coordinate too");
   }
   TableOptions table = workspace.table;
-  table.names_matter = true;
+  table.stores_names = true;
   // An export that failed after its header must not wipe out an index.
   table.may_be_empty = !arguments.index.replace;
   ASSIGN_OR_RETURN(const std::vector<InputFile> files, OpenInputs({arguments.points}, table));

@@ -74,11 +74,11 @@ absl::StatusOr<Search> ReadSearch(const Workspace& workspace, const KnnArguments
   }
   const bool by_name = query_file.is_table() && arguments.query_columns.empty();
   TableOptions table = workspace.table;
-  table.names_matter = by_name;
 
   Search search{.options = arguments.options};
+  Array points;
   if (arguments.index.empty()) {
-    ASSIGN_OR_RETURN(const Array points, files[0].Read(table));
+    ASSIGN_OR_RETURN(points, files[0].Read(table));
     search.points = points.tensor;
     if (by_name) table.expected_columns = search.options.point_columns = ColumnNames(points);
   } else if (by_name) {
@@ -86,13 +86,19 @@ absl::StatusOr<Search> ReadSearch(const Workspace& workspace, const KnnArguments
                      workspace.client.GetIndex(arguments.index, workspace.call));
     table.expected_columns = index.columns;
   }
-  table.names_matter = !table.expected_columns.empty();
+  const bool points_have_names = !table.expected_columns.empty();
   if (!arguments.query_columns.empty()) table.columns = arguments.query_columns;
   if (arguments.query_header) table.header = arguments.query_header;
-  ASSIGN_OR_RETURN(const Array queries, query_file.Read(table));
+  ASSIGN_OR_RETURN(Array queries, query_file.Read(table));
+  if (by_name && !points_have_names) {
+    table.expected_columns = NamesMovedInComments(points, queries);
+    if (!table.expected_columns.empty()) {
+      ASSIGN_OR_RETURN(queries, query_file.Parse(table));
+    }
+  }
   search.queries = queries.tensor;
   if (by_name) search.options.query_columns = ColumnNames(queries);
-  search.names_differ = table.names_matter && !queries.labels.empty() &&
+  search.names_differ = points_have_names && !queries.labels.empty() &&
                         search.options.query_columns != table.expected_columns;
   return search;
 }

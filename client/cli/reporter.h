@@ -19,6 +19,8 @@ struct Timing {
 struct Saved {
   Tensor tensor;
   std::string file;
+  // The names of a matrix's columns, if it has any.
+  std::vector<std::string> columns;
 };
 
 struct HistogramReport {

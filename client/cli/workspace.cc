@@ -32,10 +32,9 @@ absl::Status CheckOutput(const std::string& path) {
 absl::Status Save(const std::vector<Saved>& results) {
   const Progress progress("Writing");
   std::vector<OutputFile> files;
-  for (const auto& [tensor, path] : results) {
+  for (const auto& [tensor, path, columns] : results) {
     if (path.empty()) continue;
-    ASSIGN_OR_RETURN(const Encoder encode, FindEncoder(path));
-    ASSIGN_OR_RETURN(Encoded content, ForFile(path, encode(tensor)));
+    ASSIGN_OR_RETURN(Encoded content, ForFile(path, EncodeFile(tensor, columns, path)));
     files.push_back({path, std::move(content)});
   }
   return WriteFiles(files);

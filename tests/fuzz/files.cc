@@ -130,7 +130,7 @@ Seeds VecsSeeds() {
 void FuzzTable(absl::string_view input) {
   const std::array<cli::TableOptions, 8> choices = {{
       {},
-      {.expected_columns = {"y"}, .named_tsv = true, .names_matter = true, .may_be_empty = true},
+      {.expected_columns = {"y"}, .named_tsv = true, .stores_names = true, .may_be_empty = true},
       {.comments = false, .missing = "nan"},
       {.columns = {"y", "1"}},
       {.columns = {"2-"}, .dtype = DataType::kInt16, .skip = 1},

@@ -149,4 +149,12 @@ absl::StatusOr<Encoder> FindEncoder(const std::string& name) {
   return format->encode;
 }
 
+absl::StatusOr<Encoded> EncodeFile(const Tensor& tensor, const std::vector<std::string>& columns,
+                                   const std::string& name) {
+  ASSIGN_OR_RETURN(const Encoder encode, FindEncoder(name));
+  if (encode == EncodeDelimited<','>) return EncodeTable(tensor, ',', columns);
+  if (encode == EncodeDelimited<'\t'>) return EncodeTable(tensor, '\t', columns);
+  return encode(tensor);
+}
+
 }  // namespace clserve::cli

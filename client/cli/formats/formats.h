@@ -28,4 +28,8 @@ using Encoder = absl::StatusOr<Encoded> (*)(const Tensor& tensor);
 // The writer for the extension of `name`.
 absl::StatusOr<Encoder> FindEncoder(const std::string& name);
 
+// Runs that writer. Only a table keeps the names of the `columns`.
+absl::StatusOr<Encoded> EncodeFile(const Tensor& tensor, const std::vector<std::string>& columns,
+                                   const std::string& name);
+
 }  // namespace clserve::cli

@@ -37,7 +37,8 @@ TEST(Table, EverySpellingGivesTheCleanResult) {
            "Survey\n1.5,-2\n1234.5,4\n",
            "\"Big\" survey\nx,y\n1.5,-2\n1234.5,4\n",
            "# made 2024, run 7\n# x,y\n1.5,-2\n# 9,9\n1234.5,4\n",
-           "x,y\nm,m\n1.5,-2\n1234.5,4\n",
+           "x,y\n(m),[s]\n1.5,-2\n1234.5,4\n",
+           "x y\n--- ---\n1.5 -2\n1234.5 4\n",
            "sep=;\nx;y\n1,5;-2\n1234,5;4\n",
            "x;y\n1,5;\u22122\n1.234,5;+4\n",
            "x;y\n1,5;-2\n1\u00a0234,5;4\n",
@@ -62,7 +63,7 @@ TEST(Table, EverySpellingGivesTheCleanResult) {
            " 1.50000000D+00 -2.0d0\n 0.12345000D+04  4.D0\n",
            "Survey\nChannel 1,Channel 2\n1.5,-2\n1234.5,4\n",
            "2theta,intensity\n1.5,-2\n1234.5,4\n",
-           "Values,\nx,y\n-,-\n1.5,-2\n1234.5,4\n",
+           "Values,\nx,y\n1.5,-2\n1234.5,4\n",
            "Survey,\n,\nx,y\n1.5,-2\n1234.5,4\n,\n\"\",\"\"\n",
        }) {
     EXPECT_TRUE(ReadsAs(text, Doubles(2, {1.5, -2, 1234.5, 4})));
@@ -70,8 +71,9 @@ TEST(Table, EverySpellingGivesTheCleanResult) {
 }
 
 TEST(Table, ReadsOneColumnOrOneRow) {
-  for (const char* text : {"1.234\n2\n", "Log 20240101\nvalue\n1.234\n2\n",
-                           "Log 20240101\n1.234\n2\n", "v\n\"1.234\"\n2"}) {
+  for (const char* text :
+       {"1.234\n2\n", "\n1.234\n2\n\n", "# c\n\n1.234\n2\n", "v\r\r\n1.234\r\r\n2\r\r\n",
+        "Log 20240101\n1.234\n2\n", "v\n\"1.234\"\n2"}) {
     EXPECT_TRUE(ReadsAs(text, Doubles(1, {1.234, 2})));
   }
   EXPECT_TRUE(ReadsAs("1,5\n2,25\n", Doubles(2, {1, 5, 2, 25})));
@@ -173,11 +175,24 @@ TEST(Table, TwoLikelyReadingsAreRefusedUntilAFlagSettlesThem) {
        {.columns = {"x"}, .comments = false},
        Doubles(1, {5, 6}),
        {.may_be_empty = true}},
-      {"x,t\nm,s\n1,2\n",
-       "--header",
-       {.header = true, .names_matter = true},
+      {"x,t\nm,s\n1,2\n", "--units", {.has_units = true}, Doubles(2, {1, 2})},
+      {"Log\nvalue\n1\n", "--skip", {.skip = 1}, Doubles(1, {1})},
+      {"x\n1\n\n3\n", "--missing", {.missing = "nan"}, Doubles(1, {1, NAN, 3})},
+      {"x\r\n\r\n1\r\n\r\n", "--missing", {.missing = "0"}, Doubles(1, {0, 1, 0})},
+      {"\n1\n\n3", "--missing", {.missing = "0"}, Doubles(1, {0, 1, 0, 3})},
+      {"x\n1\n\n3\n", "--skip-blank-rows", {.skip_blank_rows = true}, Doubles(1, {1, 3})},
+      {"x,y\n<NA>,<NA>\n1,2\n", "--missing", {.missing = "0"}, Doubles(2, {0, 0, 1, 2})},
+      {"\\N,\\N\n1,2\n", "--missing", {.missing = "0"}, Doubles(2, {0, 0, 1, 2})},
+      {"# x y\n1 2\n",
+       "--comment-header",
+       {.comment_header = true, .stores_names = true},
        Doubles(2, {1, 2}),
-       {.names_matter = true}},
+       {.stores_names = true}},
+      {"# dec (deg), then ra (deg)\n1 2\n",
+       "--no-comment-header",
+       {.expected_columns = {"ra", "dec"}, .comment_header = false},
+       Doubles(2, {1, 2}),
+       {.expected_columns = {"ra", "dec"}}},
   };
   for (const auto& [text, flag, settled, expected, unsettled] : cases) {
     EXPECT_TRUE(FailsWith(ParseTable(text, unsettled), absl::StatusCode::kInvalidArgument, flag))
@@ -201,14 +216,45 @@ TEST(Table, IntegersAboveManyFractionsMayBeNames) {
   }
 }
 
+TEST(Table, TheColumnNumbersOfAFrameMayBeNames) {
+  for (const char* text : {"0\n5.5\n7.5\n9.5\n", "0\n5\n7\n9\n", "2,0,1\n.5,.1,.2\n.3,.4,.6\n",
+                           "1,2,3\n62,28,16\n48,41,93\n", "7,4\n.5,.1\n.2,.3\n.4,.6\n"}) {
+    EXPECT_TRUE(FailsWith(ParseTable(text), absl::StatusCode::kInvalidArgument, "--no-header"))
+        << text;
+  }
+  for (const char* text : {"0\n1\n2\n", "0\n0.5\n1\n", "1,2\n5,6\n", "1,2,3\n4,5,6\n7,8,9\n",
+                           "0,1\n2,3\n", "0,1,2\n1,0,2\n", "5,2,9\n62,28,16\n48,41,93\n"}) {
+    EXPECT_OK(ParseTable(text).status()) << text;
+  }
+}
+
+TEST(Table, AFirstRowWithoutNumbersIsNeverDropped) {
+  for (const char* text : {"x\n<LOD\n3\n4\n", "<LOD\n3\n4\n", "x\n€5\n3\n4\n", "€5\n3\n4\n",
+                           "x,y\nTrue,False\n1,2\n", "x,y\n-,-\n1,2\n", "-,-\n1,2\n"}) {
+    EXPECT_FALSE(ParseTable(text).ok()) << text;
+  }
+  EXPECT_FALSE(ParseTable("x\n<LOD\n3\n", {.header = true}).ok());
+}
+
 TEST(Table, FindsTheNamesAmongTitlesUnitsAndComments) {
   for (const char* text :
-       {"Survey\nx,y\n1,2\n", "x,y\nm,m\n1,2\n", "x,y\nm,s\n1,2\n", "at,at\nx,y\n1,2\n",
-        "# made by hand\n# x y\n# m m\n# - -\n#9 9\n1 2\n", "\"x\" \"y\"\n\"1\" 1 2\n"}) {
+       {"Survey\nx,y\n1,2\n", "x,y\n(m),(s)\n1,2\n", "at,at\nx,y\n1,2\n", "# x,y\n# by hand\n1,2\n",
+        "# my data\n# Columns: x y\n1 2\n", "\"x\" \"y\"\n\"1\" 1 2\n"}) {
     ASSERT_OK_AND_ASSIGN(const Array table, ParseTable(text));
     EXPECT_THAT(table.labels, ElementsAre("x", "y")) << text;
   }
-  EXPECT_TRUE(ReadsAs("# x,y\n1,2\n3,4\n", Doubles(2, {1, 2, 3, 4}), {.header = true}));
+  EXPECT_THAT(ParseTable("# sample points\n1 2\n")->labels, ElementsAre());
+  EXPECT_THAT(ParseTable("# x y\n# m s\n1 2\n", {.comment_header = true})->labels,
+              ElementsAre("x", "y"));
+}
+
+TEST(Table, ACommentWithTheExpectedNamesIsTheHeader) {
+  for (const char* text :
+       {"# dec ra\n# made by the pipeline\n2 1\n", "# my data\n# dec ra\n# deg h\n2 1\n",
+        "# Columns: dec ra\n2 1\n", "# dec ra\n2,1\n", "# dec ra\n2\t1\n", "# dec, ra\n2 1\n",
+        "# test queries\n1 2\n"}) {
+    EXPECT_TRUE(ReadsAs(text, Doubles(2, {1, 2}), {.expected_columns = {"ra", "dec"}}));
+  }
 }
 
 TEST(Table, SaysWhatItLeftOut) {
@@ -282,6 +328,14 @@ TEST(Table, ReadsBackEveryBitThatItWrites) {
     const Tensor tensor = RandomBits(random, {type, {300, 3}});
     EXPECT_TRUE(ReadsAs(TextOf(tensor), tensor, {.dtype = type}));
   }
+}
+
+TEST(Table, ReadsBackAFirstRowThatIsLikeAHeader) {
+  for (const Tensor& tensor :
+       {Doubles(3, {0, 1, 2, 1, 0, 5}), Doubles(1, {0, 5, 7}), Doubles(2, {2019, 2020, 3, 4})}) {
+    EXPECT_TRUE(ReadsAs(TextOf(tensor), tensor));
+  }
+  EXPECT_EQ(TextOf(Doubles(2, {0, 7, 1, 4})), "0,7\n1,4\n");
 }
 
 // A row takes the quick way only if line ends follow it, so each is read with and without them.

@@ -85,7 +85,7 @@ def test_two_tables_multiply_by_name(cli):
 
 
 def test_a_histogram_is_drawn(cli):
-    out, _ = cli.run("histogram", "-", "--edges", "0,1,2", stdin=b"0\n1\n1\n5\n")
+    out, _ = cli.run("histogram", "-", "--edges", "0,1,2", stdin=b"1\n0\n1\n5\n")
     rows = [line for line in out.splitlines() if "│" in line]
     assert [row.split("│")[0].split() for row in rows] == [
         ["0", "to", "1", "1"],

@@ -99,6 +99,16 @@ def test_a_tiffs_thumbnail_is_left_out_and_another_image_is_not(cli):
         writer.write(grey)
         writer.write(grey[:30])
     assert "page 2 of the TIFF differs" in cli.error("histogram", "a.tif")
+    with tifffile.TiffWriter(cli.folder / "a.tif") as writer:
+        writer.write(np.ones((8, 8), np.uint8))
+        writer.write(np.ones((4, 4), np.float32))
+    assert "page 2 of the TIFF differs" in cli.error("histogram", "a.tif")
+
+
+def test_a_stack_that_tifffile_stores_as_planes_keeps_its_axes(cli):
+    stack = RANDOM.integers(0, 65536, (3, 5, 6), np.uint16)
+    tifffile.imwrite(cli.folder / "a.tif", stack, photometric="rgb", planarconfig="separate")
+    assert_reads(cli, "a.tif", stack)
 
 
 @pytest.mark.parametrize("kind", [{}, {"imagej": True}, {"ome": True}], ids=str)
@@ -187,7 +197,7 @@ def test_jpeg(cli, mode, progressive):
 )
 def test_tiff_layouts(cli, layout):
     stored = np.moveaxis(RGB16, 2, 0) if "planarconfig" in layout else RGB16
-    tifffile.imwrite(cli.folder / "a.tif", stored, photometric="rgb", **layout)
+    tifffile.imwrite(cli.folder / "a.tif", stored, photometric="rgb", metadata=None, **layout)
     assert_reads(cli, "a.tif", RGB16)
 
 
@@ -200,7 +210,7 @@ def test_a_tiff_that_several_threads_read(cli, layout):
     stack = RANDOM.integers(0, 65536, (3, 501, 503, 3), np.uint16)
     stored = np.moveaxis(stack, 3, 1) if "planarconfig" in layout else stack
     tifffile.imwrite(cli.folder / "a.tif", stored, photometric="rgb", **layout)
-    assert_reads(cli, "a.tif", stack)
+    assert_reads(cli, "a.tif", stored)
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -232,7 +242,43 @@ def test_tables_keep_every_bit(cli):
     np.savetxt(cli.folder / "a.txt", values, header="x y z")
     assert_reads(cli, "a.txt", values)
     cli.run("slice", "a.txt", ":", "--columns", "z,x", "-o", "b.tsv")
-    np.testing.assert_array_equal(np.loadtxt(cli.folder / "b.tsv"), values[:, [2, 0]])
+    np.testing.assert_array_equal(np.loadtxt(cli.folder / "b.tsv", skiprows=1), values[:, [2, 0]])
+
+
+@pytest.mark.parametrize(
+    ("index", "text"),
+    [
+        (":", 'x,"y, m",z\n1,2,3\n'),
+        (":, ::-2", "z,x\n3,1\n"),
+        ("..., -2:-1", '"y, m"\n2\n'),
+        ("0", "1\n2\n3\n"),
+    ],
+)
+def test_a_slice_of_a_table_keeps_its_names(cli, index, text):
+    cli.run("slice", "-", index, "-o", "b.csv", stdin=b'x,"y, m",z\n1,2,3\n')
+    assert (cli.folder / "b.csv").read_text() == text
+
+
+def test_a_product_of_tables_keeps_its_names_as_text(cli):
+    (cli.folder / "a.csv").write_text("x,=y\n2,3\n")
+    cli.run("multiply", "-", "a.csv", "-o", "b.csv", stdin=b"10\n")
+    assert (cli.folder / "b.csv").read_text() == 'x,"\'=y"\n20,30\n'
+
+
+def test_the_empty_lines_of_one_column_keep_rows_in_step(cli):
+    (cli.folder / "a.csv").write_text("x\n1\n\n3\n")
+    result = cli.json("multiply", "a.csv", "-", "--missing", "nan", stdin=b"x\n10\n20\n\n")
+    assert result["product"] == [[10], ["NaN"], ["NaN"]]
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
+@pytest.mark.parametrize("rows", [[[0, 1, 2], [1, 7, 2]], [[1.125, 2], [3, -4.375]]])
+def test_a_table_that_it_wrote_needs_no_flag(cli, name, rows):
+    np.save(cli.folder / "a.npy", rows)
+    cli.run("slice", "a.npy", ":", "-o", name)
+    assert cli.json("slice", name, ":")["output"] == rows
+    delimiter = "," if name == "a.csv" else "\t"
+    assert np.loadtxt(cli.folder / name, np.array(rows).dtype, delimiter=delimiter).tolist() == rows
 
 
 def test_standard_input(cli):
@@ -320,6 +366,7 @@ def test_a_stack_with_one_page_is_never_read_in_part(cli):
         ("price\n1,5\n", "--decimal ,", [[1.5]]),
         ("price\n1,5\n", "--delimiter ,", [[1, 5]]),
         ("x,y\n,\n3,4\n", "--skip-blank-rows", [[3, 4]]),
+        ("x,t\nm,s\n3,4\n", "--units", [[3, 4]]),
         ("a,x\n#f00,1\nred,2\n", "--no-comments", [[1], [2]]),
         ("a,x\n#f00,1\nred,2\n", "--comments", [[2]]),
     ],

@@ -59,7 +59,7 @@ def test_queries_are_matched_by_name(cli, search_sky):
         ("dec,ra\n41.27,10.68\n", []),
         ("# DEC RA\n41.27 10.68\n", []),
         ("star,Dec,mag,RA\nM31,41.27,3.4,10.68\n", []),
-        ("dec,ra\ndeg,hours\n41.27,10.68\n", []),
+        ("dec,ra\ndeg,hours\n41.27,10.68\n", ["--units"]),
         ("10.68,41.27\n", []),
         ("b,a\n41.27,10.68\n", ["--query-columns", "a,b"]),
         ("ra,dec\n41.27,10.68\n", ["--query-columns", "2,1"]),
@@ -79,6 +79,32 @@ def test_the_queries_have_header_flags_of_their_own(cli, search_sky):
     (cli.folder / "q.csv").write_text("0,1\n10,40\n")
     assert "--no-header" in cli.error(*search_sky)
     assert cli.json(*search_sky, "--no-query-header")["indices"] == [[0], [0]]
+
+
+@pytest.mark.parametrize(
+    ("points", "queries"),
+    [
+        ("# sample points\n", "# test queries\n3 7\n"),
+        ("# ra dec\n", "# dec ra\n7 3\n"),
+        ("# ra dec\n# by hand\n", "dec,ra\n7,3\n"),
+    ],
+)
+def test_comments_are_names_if_the_other_table_has_them(cli, points, queries):
+    (cli.folder / "p.txt").write_text(points + "3 7\n")
+    (cli.folder / "q.txt").write_text(queries)
+    assert cli.json("knn", "--points", "p.txt", "--queries", "q.txt")["distances"] == [[0]]
+    assert cli.json("multiply", "p.txt", "q.txt")["product"] == [[9, 49]]
+
+
+@pytest.mark.parametrize(
+    ("flag", "columns"), [("--comment-header", ["ra", "dec"]), ("--no-comment-header", [])]
+)
+def test_an_index_takes_no_remark_for_names(cli, name, flag, columns):
+    (cli.folder / "p.txt").write_text("# ra dec\n3 7\n4 9\n")
+    (cli.folder / "ids.txt").write_text("0\n5\n")
+    create = ["index", "create", name, "p.txt", "--ids", "ids.txt"]
+    assert flag in cli.error(*create)
+    assert cli.json(*create, flag)["index"]["columns"] == columns
 
 
 def test_any_header_makes_names(cli, name):

@@ -48,11 +48,16 @@ Shape OmeStack(absl::string_view text, const ImageShape& page) {
 }
 
 // JSON with the whole array's shape, whose last axes are those of a page.
-Shape TifffileStack(absl::string_view text, const ImageShape& page) {
+Shape TifffileShape(absl::string_view text) {
   Shape axes;
   for (const absl::string_view size : absl::StrSplit(Between(text, R"("shape": [)", ']'), ',')) {
     axes.push_back(SizeIn(size));
   }
+  return axes;
+}
+
+Shape TifffileStack(absl::string_view text, const ImageShape& page) {
+  Shape axes = TifffileShape(text);
   const double page_samples = Product({page.height, page.width, page.channels});
   double samples = 1;
   for (; !axes.empty() && samples < page_samples; axes.pop_back()) samples *= axes.back();
@@ -67,6 +72,12 @@ Shape DescribedStack(absl::string_view description, const ImageShape& page) {
                                                         : TifffileStack(description, page);
   std::erase_if(axes, [](int64_t size) { return size <= 1; });
   return Product(axes) <= INT32_MAX ? axes : Shape();
+}
+
+bool DescribesChannelsFirst(absl::string_view description, const ImageShape& page) {
+  const Shape axes = TifffileShape(description);
+  return page.channels > 1 && axes.size() >= 3 &&
+         Shape(axes.end() - 3, axes.end()) == Shape{page.channels, page.height, page.width};
 }
 
 bool HasOnlyFirstPage(absl::string_view description) {

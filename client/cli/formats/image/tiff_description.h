@@ -9,6 +9,10 @@ namespace clserve::cli {
 // Empty if the description has none. Their product is below 2^31.
 Shape DescribedStack(absl::string_view description, const ImageShape& page);
 
+// Whether tifffile says that the array ends in [channels, height, width]. By default it stores a
+// stack of three or four images as the planes of one colour image.
+bool DescribesChannelsFirst(absl::string_view description, const ImageShape& page);
+
 // Whether tifffile says that further images follow this page with no pages of their own.
 bool HasOnlyFirstPage(absl::string_view description);
 

@@ -205,11 +205,18 @@ struct Pages {
   std::string description;
   int orientation = ORIENTATION_TOPLEFT;
   bool is_rgb = false;
+  bool has_planes = false;
   bool has_room_for_more = false;
 };
 
-// Whether a page has at most half the sides of `image`, in the same proportion.
+// Whether a page has at most half the sides of `image`, in the same proportion, and has samples
+// for display or of the image's own kind.
 bool LooksLikeThumbnail(const MemoryTiff& tiff, const ImageShape& image) {
+  const absl::StatusOr<ImageShape> page = PageShape(tiff);
+  if (page.ok() && page->dtype != DataType::kUint8 &&
+      (page->dtype != image.dtype || page->channels != image.channels)) {
+    return false;
+  }
   const double height = tiff.Field<uint32_t>(TIFFTAG_IMAGELENGTH);
   const double width = tiff.Field<uint32_t>(TIFFTAG_IMAGEWIDTH);
   return width < image.width && 2 * height <= image.height + 1 && 2 * width <= image.width + 1 &&
@@ -242,6 +249,7 @@ absl::Status AddPage(const MemoryTiff& tiff, size_t number, Pages& pages) {
              .description = description,
              .orientation = orientation,
              .is_rgb = PhotometricOf(tiff) == PHOTOMETRIC_RGB || IsYCbCr(tiff),
+             .has_planes = tiff.Field<uint16_t>(TIFFTAG_PLANARCONFIG) == PLANARCONFIG_SEPARATE,
              .has_room_for_more = RawTail(tiff).size() >= 2 * page_bytes};
   } else if (shape != pages.shape || orientation != pages.orientation) {
     return Invalid("page ", number + 1, " of the TIFF differs from page ", pages.numbers[0] + 1,
@@ -274,6 +282,26 @@ absl::Status ReadPages(absl::string_view file, const Pages& pages, size_t max_by
   });
   for (const absl::Status& outcome : outcomes) RETURN_IF_ERROR(outcome);
   return absl::OkStatus();
+}
+
+// Turns [..., height, width, channels] into a stack of grey images, [..., channels, height, width].
+Array WithChannelsFirst(const Array& image) {
+  TensorSpec spec = image.tensor.spec;
+  const auto end = spec.shape.end();
+  const size_t channels = end[-1];
+  const size_t pixels = end[-3] * end[-2];
+  std::rotate(end - 3, end - 1, end);
+  const Tensor stack = Tensor::Allocate(spec);
+  ForEachRun(spec.elements() / channels, spec.bytes(), [&](size_t first, size_t last) {
+    VisitDataType(spec.dtype, [&]<typename T>(T /*zero*/) {
+      const T* in = image.tensor.As<T>().data() + first * channels;
+      for (size_t i = first; i < last; ++i) {
+        T* const out = stack.As<T>().data() + i / pixels * pixels * channels + i % pixels;
+        for (size_t channel = 0; channel < channels; ++channel) out[channel * pixels] = *in++;
+      }
+    });
+  });
+  return {.tensor = stack, .notes = image.notes};
 }
 
 }  // namespace
@@ -310,6 +338,9 @@ absl::StatusOr<Array> ParseTiff(absl::string_view file, size_t max_bytes) {
   };
   RETURN_IF_ERROR(is_raw_stack ? ForEachPage(file, max_bytes, read_stack)
                                : ReadPages(file, pages, max_bytes, image.tensor.data));
+  if (pages.has_planes && DescribesChannelsFirst(pages.description, shape)) {
+    image = WithChannelsFirst(image);
+  }
   TurnUpright(pages.orientation, image);
   return image;
 }

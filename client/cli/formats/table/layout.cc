@@ -1,37 +1,18 @@
 #include "client/cli/formats/table/layout.h"
 
 #include <algorithm>
-#include <set>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
 #include "client/cli/formats/numbers.h"
-#include "client/cli/formats/table/dialect.h"
+#include "client/cli/formats/table/header.h"
 #include "client/program/text.h"
 #include "common/status_macros.h"
 
 namespace clserve::cli {
 namespace {
-
-bool IsInteger(absl::string_view cell) {
-  return !cell.empty() && absl::c_all_of(cell, absl::ascii_isdigit);
-}
-
-// Whether a line has no value, not even a mistyped or missing one such as "(3)" or "n/a".
-bool IsWords(const Record& line) {
-  return !line.is_broken && absl::c_none_of(line.cells, [](absl::string_view cell) {
-    return IsNumber(cell) || (!cell.empty() && IsMissing(cell)) ||
-           (absl::c_any_of(cell, absl::ascii_isdigit) && absl::ascii_isascii(cell[0]) &&
-            absl::c_none_of(cell, absl::ascii_isalpha));
-  });
-}
-
-bool RepeatsNoCell(const Record& line) {
-  return std::set(line.cells.begin(), line.cells.end()).size() >= line.FilledWidth();
-}
 
 // Whether a line of words is likely a faulty row like `row`. Above each number it has one with a
 // unit, such as "1.5kg", or else, if it is below a header, a blank or a phrase such as "about 3".
@@ -45,28 +26,18 @@ bool IsFaultyRow(const Record& line, const Record& row, bool is_below_header) {
   });
 }
 
-// Whether the numbers of the first row may be names: 0, 1, 2 as pandas writes them, years above
-// other numbers, or rising integers such as wavelengths above ten rows or more of only fractions.
-bool MayBeNumberedHeader(Lines rows) {
-  const auto is_year = [](auto cell) {
-    return cell.size() == 4 && cell >= "1800" && cell <= "2200";
-  };
-  std::vector<int> names;
-  bool are_years = true;
-  for (const absl::string_view cell : rows[0].cells) {
-    if (!IsNumber(cell)) continue;
-    if (!IsInteger(cell) || !absl::SimpleAtoi(cell, &names.emplace_back())) return false;
-    are_years &= is_year(cell);
+// Whether a cell may stand in for a number, as "-" and "<LOD" do.
+bool IsPlaceholder(absl::string_view cell) {
+  return absl::c_all_of(cell, absl::ascii_ispunct) || (cell.front() == '<' && cell.back() != '>');
+}
+
+// Whether a cell is surely none of a row: a unit such as "(m)" or "[s]", or a header's underline.
+bool IsUnitOrUnderline(absl::string_view cell, char delimiter) {
+  if (cell.empty()) return true;
+  if (cell.find_first_not_of("-=") == cell.npos) {
+    return cell.size() > 2 && (delimiter == ' ' || delimiter == '|');
   }
-  if (rows.size() < 2 || names.empty() || (names.size() == 1 && names[0] != 0)) return false;
-  const auto no_row_has = [&](auto kind) {
-    return absl::c_none_of(rows.subspan(1),
-                           [&](auto& row) { return absl::c_any_of(row.cells, kind); });
-  };
-  if (are_years) return absl::c_count_if(rows[1].cells, is_year) < std::ssize(names);
-  if (absl::c_adjacent_find(names, std::greater_equal<>()) != names.end()) return false;
-  return (names.size() > 1 && names.back() == std::ssize(names) - 1) ||
-         (rows.size() > 10 && no_row_has(IsInteger));
+  return (cell.front() == '(' && cell.back() == ')') || (cell.front() == '[' && cell.back() == ']');
 }
 
 class LayoutFinder {
@@ -89,9 +60,9 @@ class LayoutFinder {
     }
     RETURN_IF_ERROR(CheckCommasAreDelimiters());
     RETURN_IF_ERROR(FindHeader());
+    RETURN_IF_ERROR(header_ != nullptr ? CheckHeader() : FindNamesInComments());
     if (!options_.header && rows_.size() > 1) RETURN_IF_ERROR(CheckFirstRowIsData());
-    if (!above_.empty())
-      layout_.body.remove_prefix(above_.back().text.end() - layout_.body.begin());
+    FindBody();
     if (const size_t skipped = above_.size() - (header_ != nullptr ? 1 : 0); skipped > 0) {
       layout_.notes.push_back(absl::StrCat("skipped ", Counted(skipped, "line"),
                                            " of titles or units, from ",
@@ -111,12 +82,9 @@ class LayoutFinder {
     for (const Record& line : LowerHalf(lines_)) {
       if (!IsWords(line)) width = std::max(width, line.FilledWidth());
     }
-    // The flag may mean a header in a comment. pandas writes ",0,1" above an array's rows.
-    const bool is_numbered = MayBeNumberedHeader(lines_);
-    if (options_.header
-            ? *options_.header && (is_numbered || IsWords(lines_[0]) || !CommentAbove(lines_[0]))
-            : NamesRowLabels(lines_[0].cells[0]) && lines_[0].cells.size() > 1 &&
-                  lines_[0].cells[1] == "0") {
+    // pandas writes ",0,1" above an array's rows.
+    if (options_.header.value_or(NamesRowLabels(lines_[0].cells[0]) && lines_[0].cells.size() > 1 &&
+                                 lines_[0].cells[1] == "0")) {
       header_ = lines_.data();
     }
     const auto top = lines_.begin() + (header_ != nullptr ? 1 : 0);
@@ -154,17 +122,21 @@ class LayoutFinder {
                    " may be one number or two; pass --decimal , for one or --delimiter , for two");
   }
 
+  // How many of the names that were asked for are among `cells`.
+  size_t CountWanted(const auto& cells) const {
+    return absl::c_count_if(
+        options_.columns.empty() ? options_.expected_columns : options_.columns, [&](auto& name) {
+          return absl::c_any_of(cells,
+                                [&](auto& cell) { return absl::EqualsIgnoreCase(cell, name); });
+        });
+  }
+
   // 0 unless the line is as wide as the rows. It is then more like a header for each name that was
   // asked for, and if it repeats no cell, as lines of units and of groups do.
   size_t HeaderScore(const Record& line) const {
     const size_t widest = rows_.empty() ? layout_.width : rows_[0].cells.size();
     if (line.FilledWidth() < layout_.width || line.FilledWidth() > widest) return 0;
-    size_t score = RepeatsNoCell(line) ? 2 : 1;
-    for (auto& name : options_.columns.empty() ? options_.expected_columns : options_.columns) {
-      score += 2 * absl::c_any_of(line.cells,
-                                  [&](auto cell) { return absl::EqualsIgnoreCase(cell, name); });
-    }
-    return score;
+    return (RepeatsNoCell(line) ? 2 : 1) + 2 * CountWanted(line.cells);
   }
 
   absl::Status FindHeader() {
@@ -173,20 +145,31 @@ class LayoutFinder {
     if (const auto best = absl::c_max_element(scores);
         header_ == nullptr && !scores.empty() && *best > 0) {
       header_ = &above_[best - scores.begin()];
-      if (options_.names_matter && layout_.width > 1 && absl::c_count(scores, *best) > 1) {
-        return Invalid(Place(*header_), " or a line below it may be the header; pass --header, ",
-                       "with --skip for any lines above it");
-      }
     }
     if (header_ == nullptr && !above_.empty()) RETURN_IF_ERROR(JudgeUnevenLine(above_.back()));
-    const std::optional<Record> names = header_ != nullptr ? *header_ : CommentAbove(rows_[0]);
-    if (!names) return {};
-    if (names->cells.size() + 1 == layout_.width) layout_.names.emplace_back();
-    for (size_t i = 0; i < names->FilledWidth(); ++i) {
-      layout_.names.push_back(absl::StrReplaceAll(names->cells[i], {{R"("")", "\""}}));
+    if (header_ == nullptr) return {};
+    if (header_->cells.size() + 1 == layout_.width) layout_.names.emplace_back();
+    for (size_t i = 0; i < header_->FilledWidth(); ++i) {
+      layout_.names.push_back(absl::StrReplaceAll(header_->cells[i], {{R"("")", "\""}}));
     }
     layout_.width = layout_.names.size();
-    layout_.width_line = names->text;
+    layout_.width_line = header_->text;
+    return {};
+  }
+
+  // Neither the header nor a line of words below it may be a row that lacks its numbers.
+  absl::Status CheckHeader() const {
+    if (!options_.header && absl::c_all_of(header_->cells, IsPlaceholder)) {
+      return MayBeHeaderOrRow(*header_);
+    }
+    const auto is_no_value = [&](auto cell) {
+      return IsUnitOrUnderline(cell, layout_.dialect.delimiter);
+    };
+    for (const Record& line : above_.subspan(header_ - above_.data() + 1)) {
+      if (options_.has_units || absl::c_all_of(line.cells, is_no_value)) continue;
+      return Invalid(Place(line), " may be a faulty row, units or the header; correct it, pass ",
+                     "--units to leave it out, or pass --skip for the lines above it");
+    }
     return {};
   }
 
@@ -207,16 +190,54 @@ class LayoutFinder {
     return {};
   }
 
-  // NumPy writes its header as a comment. This is the last one of words, if it fits the first
-  // `row`.
-  std::optional<Record> CommentAbove(const Record& row) const {
-    absl::string_view top = layout_.body.substr(0, row.text.data() - layout_.body.data());
-    std::optional<Record> last;
-    for (Record line; TakeRecord(top, layout_.dialect, line);) {
-      const bool has_letters = absl::c_any_of(line.text, absl::ascii_isalpha);
-      if (line.is_comment && has_letters && IsWords(line) && RepeatsNoCell(line)) last = line;
+  // A comment names the columns if its form or a flag says so, or if it has a name that is wanted.
+  absl::Status FindNamesInComments() {
+    if (options_.comment_header == false) return {};
+    const absl::string_view top =
+        layout_.body.substr(0, rows_[0].text.data() - layout_.body.data());
+    const auto comments = FindNamingComments(top, layout_.dialect, layout_.width);
+    const auto score = [&](const NamingComment& comment) {
+      return 2 * CountWanted(comment.names) + (comment.is_header ? 1 : 0);
+    };
+    const auto best = std::ranges::max_element(comments, {}, score);
+    if (best != comments.end() && (score(*best) > 0 || options_.comment_header)) {
+      layout_.names = best->names;
+      layout_.width_line = best->text;
+      return {};
     }
-    return last && last->FilledWidth() == row.FilledWidth() ? last : std::nullopt;
+    if (options_.columns.empty() && MentionsOutOfOrder(top, options_.expected_columns)) {
+      return Invalid("the text above the rows has the columns' names in another order; give the ",
+                     "columns' numbers with --query-columns, or pass --no-comment-header to go by ",
+                     "position");
+    }
+    if (best != comments.end() && options_.stores_names && layout_.width > 1) {
+      return Invalid(Place({.text = best->text}), " may be a header or a remark; pass ",
+                     "--comment-header or --no-comment-header to say which");
+    }
+    for (const NamingComment& comment : comments) layout_.possible_names.push_back(comment.names);
+    return {};
+  }
+
+  // In a table of one column, an empty line is a row with a blank cell. Above the first number that
+  // holds only below a header, or at the very top if blank cells are given a value.
+  void FindBody() {
+    absl::string_view& body = layout_.body;
+    if (!above_.empty()) {
+      body.remove_prefix(above_.back().text.end() - body.begin());
+      TakeLine(body);
+    }
+    if (layout_.width > 1) return;
+    bool starts_here = header_ != nullptr || (above_.empty() && !options_.missing.empty());
+    absl::string_view rest = body;
+    Record line;
+    while (TakeRecord(rest, layout_.dialect, line) && line.is_comment) starts_here = false;
+    if (!starts_here && !rows_.empty()) body.remove_prefix(line.text.begin() - body.begin());
+    layout_.dialect.empty_lines_are_records = true;
+  }
+
+  absl::Status MayBeHeaderOrRow(const Record& line) const {
+    return Invalid(Place(line), " may be a header or a row; pass --header or --no-header to ",
+                   "say which, with --skip for any lines above it");
   }
 
   absl::Status CheckFirstRowIsData() const {
@@ -225,11 +246,11 @@ class LayoutFinder {
     };
     const bool has_word = rows_[0].cells.size() == rows_[1].cells.size() &&
                           !absl::c_equal(rows_[0].cells, rows_[1].cells, fits);
-    if (layout_.names.empty() ? !has_word && !MayBeNumberedHeader(rows_)
-                              : !has_word || layout_.width > 1)
-      return {};
-    return Invalid(Place(rows_[0]), " may be a header or a row; pass --header or --no-header to ",
-                   "say which, with --skip for any lines above it");
+    if (has_word && (layout_.names.empty() || layout_.width == 1))
+      return MayBeHeaderOrRow(rows_[0]);
+    const bool may_have_names = !layout_.names.empty() || !layout_.possible_names.empty();
+    if (may_have_names || options_.row_count_is_checked || !MayBeNumberedHeader(rows_)) return {};
+    return MayBeHeaderOrRow(rows_[0]);
   }
 
   const TableOptions& options_;

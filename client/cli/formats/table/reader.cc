@@ -204,6 +204,7 @@ absl::StatusOr<Array> ParseTable(absl::string_view file, const TableOptions& opt
   RETURN_IF_ERROR(FindDecimalMark(options, layout));
   Array table{.is_table = true, .notes = layout.notes};
   ASSIGN_OR_RETURN(table.tensor, BodyReader(layout, options).Read());
+  if (options.columns.empty()) table.possible_labels = layout.possible_names;
   if (layout.names.empty()) return table;
   for (const size_t column : layout.columns) table.labels.push_back(layout.names[column]);
   return table;

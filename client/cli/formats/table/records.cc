@@ -76,19 +76,23 @@ bool TakeRecord(absl::string_view& text, Dialect dialect, Record& record) {
     if (!record.is_broken) text.remove_prefix(rest.data() - text.data());
     record.text = absl::string_view(start, TakeLine(text).end() - start);
     if (record.is_broken) record.cells = {record.text};
+    if (record.cells.empty() && dialect.empty_lines_are_records) record.cells.emplace_back();
   }
   return !record.cells.empty();
 }
 
 absl::string_view TakeLine(absl::string_view& text) {
   const absl::string_view line = TakeUnquoted(text, '\n');
+  // Python's csv module ends a line so on Windows, unless told otherwise.
+  if (absl::ConsumePrefix(&text, "\r\r\n")) return line;
   absl::ConsumePrefix(&text, "\r");
   absl::ConsumePrefix(&text, "\n");
   return line;
 }
 
 bool IsMissing(absl::string_view cell) {
-  for (const absl::string_view word : {"", "?", "n/a", "#n/a", "#nv", "null", "none"}) {
+  for (const absl::string_view word :
+       {"", "?", "n/a", "#n/a", "#nv", "null", "none", "<na>", "\\N"}) {
     if (absl::EqualsIgnoreCase(cell, word)) return true;
   }
   const bool is_spreadsheet_error =

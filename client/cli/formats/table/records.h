@@ -12,6 +12,8 @@ struct Dialect {
   // A space stands for any run of spaces.
   char delimiter = ',';
   bool has_comments = true;
+  // An empty line has one blank cell. Otherwise it is passed over.
+  bool empty_lines_are_records = false;
 };
 
 // A line, or several if a quoted cell spans them. The views lie in the file's text.
@@ -29,7 +31,7 @@ struct Record {
   bool is_broken = false;
 };
 
-// Moves the next record that is not an empty line from `text` to `record`. False at the end.
+// Moves the next record from `text` to `record`. False at the end.
 bool TakeRecord(absl::string_view& text, Dialect dialect, Record& record);
 
 // Removes the first line of `text` with its end, and returns it without.

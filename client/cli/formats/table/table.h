@@ -23,6 +23,10 @@ struct TableOptions {
   size_t skip = 0;
   // Whether the first line that remains names the columns.
   std::optional<bool> header;
+  // Whether the first comment with a word for each column names them, if no line does.
+  std::optional<bool> comment_header;
+  // Lines of words between the header and the numbers are units, and not faulty rows.
+  bool has_units = false;
   // Whether a line that starts with '#' is a comment.
   std::optional<bool> comments;
   // The number that a blank or "n/a" cell stands for. Empty refuses such cells.
@@ -31,8 +35,10 @@ struct TableOptions {
   bool skip_blank_rows = false;
   // The file's name says that commas are not its delimiter.
   bool named_tsv = false;
-  // The caller matches columns by name, so it matters which of two lines is the header.
-  bool names_matter = false;
+  // The caller stores the names, so it must know whether a comment gives them.
+  bool stores_names = false;
+  // The caller would notice a row too many, so a first row of numbers is taken as data.
+  bool row_count_is_checked = false;
   // A header alone is a table of no rows, and not an error.
   bool may_be_empty = false;
 };
@@ -40,7 +46,8 @@ struct TableOptions {
 // The table as [rows, columns]: float64, or a 64-bit integer type where float64 would round.
 absl::StatusOr<Array> ParseTable(absl::string_view file, const TableOptions& options = {});
 
-// One line for each row of a tensor of at most two axes.
-absl::StatusOr<Encoded> EncodeTable(const Tensor& tensor, char delimiter);
+// One line for each row of a tensor of at most two axes, below a header if `names` are words.
+absl::StatusOr<Encoded> EncodeTable(const Tensor& tensor, char delimiter,
+                                    const std::vector<std::string>& names = {});
 
 }  // namespace clserve::cli
