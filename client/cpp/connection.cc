@@ -15,6 +15,7 @@
 #include "absl/strings/cord.h"
 #include "absl/strings/match.h"
 #include "client/cpp/blocking_calls.h"
+#include "client/cpp/heartbeat.h"
 #include "client/cpp/policy.h"
 #include "client/cpp/target.h"
 #include "common/credential_file.h"
@@ -174,16 +175,18 @@ absl::Status Connection::Call(const char* method, const Message& request, Messag
 }
 
 absl::Status Connection::Send(const char* method, const grpc::ByteBuffer& first,
-                              const MessageSource& rest, size_t chunk_bytes, Message& response,
-                              Deadline deadline, std::string* peer) const {
+                              const MessageSource& rest, Pace pace, size_t chunk_bytes,
+                              Message& response, Deadline deadline, std::string* peer) const {
   const size_t largest = std::max(first.Length(), chunk_bytes + kFramingBytes);
   RETURN_IF_ERROR(CheckMessageSize(largest));
   grpc::ClientContext context;
   Prepare(context, largest, deadline);
   StreamingCall call(channel_, method, context);
+  std::optional<Heartbeat> heartbeat;
+  if (pace == Pace::kMayPause) heartbeat.emplace(call);
   grpc::ByteBuffer received;
   for (std::optional<grpc::ByteBuffer> message = first; call.Write(*message);) {
-    ASSIGN_OR_RETURN(message, rest());
+    ASSIGN_OR_RETURN(message, heartbeat ? heartbeat->During(rest) : rest());
     if (!message) {
       call.WritesDone();
       break;

@@ -45,9 +45,13 @@ class Connection {
   absl::Status Call(const char* method, const Message& request, Message& response,
                     Deadline deadline, std::string* peer = nullptr) const;
 
+  // Whether a source of messages gives each at once, or may keep the call waiting for any time.
+  enum class Pace { kPrompt, kMayPause };
+
   // Sends `first` and then the messages of `rest`, each of which has up to `chunk_bytes` of data.
+  // Empty messages fill the pauses of a source that may make any.
   absl::Status Send(const char* method, const grpc::ByteBuffer& first, const MessageSource& rest,
-                    size_t chunk_bytes, Message& response, Deadline deadline,
+                    Pace pace, size_t chunk_bytes, Message& response, Deadline deadline,
                     std::string* peer = nullptr) const;
 
   // Passes the data of each response to `on_data`, which may stop the call with an error. The

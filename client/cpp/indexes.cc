@@ -142,8 +142,9 @@ absl::StatusOr<Index> TryUploadBatches(Attempt& attempt, BatchMessages& batches,
   };
   v1::UploadResponse response;
   std::string peer;
-  const absl::Status status = to.connection.Send(kUploadMethod, SerializeMessage(start), next,
-                                                 to.chunk_bytes, response, attempt.deadline, &peer);
+  const absl::Status status =
+      to.connection.Send(kUploadMethod, SerializeMessage(start), next, Connection::Pace::kMayPause,
+                         to.chunk_bytes, response, attempt.deadline, &peer);
   attempt.repeatable = batches.can_restart();
   RETURN_IF_ERROR(status);
   return AdoptIndex(attempt.session, response.index(), peer);

@@ -42,7 +42,7 @@ inline constexpr std::chrono::seconds kGreetingTimeout{5};
 // A server has this long to make a region, and more at this rate for a large one.
 inline constexpr std::chrono::seconds kRegionTimeout{20};
 inline constexpr size_t kRegionBytesPerSecond = 128 * kMiB;
-// For how long a server whose socket has never led to it is taken to be on another host.
+// For how long automatic calls avoid a socket that has never led to its server, or has gone silent.
 inline constexpr std::chrono::seconds kDistantTime{30};
 
 // From this size on, shared memory beats a message.
@@ -53,5 +53,7 @@ inline constexpr size_t kMinStreamBytes = 2 * kMiB;
 inline constexpr size_t kChunkBytes = kMiB;
 // An upload of batches can be tried again until it has taken this much from its source.
 inline constexpr size_t kReplayBytes = 16 * kMiB;
+// While that source is busy, an empty message goes this often, so that the server keeps waiting.
+inline constexpr std::chrono::milliseconds kHeartbeatTime{250};
 
 }  // namespace clserve::client_internal

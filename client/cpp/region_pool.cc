@@ -79,7 +79,8 @@ std::unique_ptr<Region> RegionPool::TakeIdle(size_t size) {
 
 absl::StatusOr<std::unique_ptr<Region>> RegionPool::CreateRegion(size_t size, Deadline deadline) {
   std::unique_lock lock(mutex_);
-  if (Clock::now() < out_of_reach_until_) return out_of_reach_;
+  const Clock::time_point asked = Clock::now();
+  if (!reached_ && asked < out_of_reach_until_) return out_of_reach_;
   lock.unlock();
   auto region = Region::Create(socket_path_, server_id_, size, deadline);
   lock.lock();
@@ -88,8 +89,13 @@ absl::StatusOr<std::unique_ptr<Region>> RegionPool::CreateRegion(size_t size, De
     lock.unlock();
     return Region::Create(socket_path_, server_id_, size, deadline);
   }
-  if (region.ok()) reached_ = true;
-  if (absl::IsFailedPrecondition(region.status()) && !reached_) {
+  const bool led_nowhere = absl::IsFailedPrecondition(region.status());
+  const bool was_silent = (led_nowhere || absl::IsUnavailable(region.status())) &&
+                          Clock::now() - asked >= kGreetingTimeout;
+  if (region.ok()) {
+    reached_ = true;
+    out_of_reach_until_ = {};
+  } else if (was_silent || (led_nowhere && !reached_)) {
     out_of_reach_ = region.status();
     out_of_reach_until_ = Clock::now() + kDistantTime;
   }

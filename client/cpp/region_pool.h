@@ -37,7 +37,8 @@ class RegionPool : public std::enable_shared_from_this<RegionPool> {
 
   // Whether the server has ever given a region.
   bool reached() const { return reached_; }
-  // Whether the server is taken to be on another host.
+  // Whether the server is taken to be on another host, or frozen. If it has been reached before,
+  // Allocate still asks it, for the calls that have no other way.
   bool out_of_reach();
   // How many regions are in use.
   int lent() const { return lent_; }

@@ -45,6 +45,9 @@ absl::StatusOr<std::optional<Bytes>> TryAllocateShared(const Attempt& attempt, R
                                                        size_t size) {
   if (!WantsShared(attempt, size)) return std::nullopt;
   ASSIGN_OR_RETURN(const Replica::Facilities facilities, replica.GetFacilities(attempt.deadline));
+  if (attempt.transport == Transport::kAuto && facilities.regions->out_of_reach()) {
+    return std::nullopt;
+  }
   absl::StatusOr<Bytes> shared = facilities.regions->Allocate(size, attempt.deadline);
   if (shared.ok()) return *std::move(shared);
   if (attempt.transport == Transport::kShared) return shared.status();

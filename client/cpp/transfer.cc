@@ -82,8 +82,9 @@ absl::StatusOr<v1::UploadResponse> SendUpload(const Attempt& attempt, const Conn
     return EncodeChunk(v1::UploadRequest::default_instance(), chunk);
   };
   v1::UploadResponse response;
-  RETURN_IF_ERROR(connection.Send(kUploadMethod, EncodeChunk(first, chunk), next, chunk.size(),
-                                  response, attempt.deadline, peer));
+  RETURN_IF_ERROR(connection.Send(kUploadMethod, EncodeChunk(first, chunk), next,
+                                  Connection::Pace::kPrompt, chunk.size(), response,
+                                  attempt.deadline, peer));
   return response;
 }
 

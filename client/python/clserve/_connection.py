@@ -115,17 +115,27 @@ class Connection:
         """Like `upload`, for messages that come from the caller's code.
 
         grpcio would run that code on a thread of its own, and turn its exceptions into a status.
+        Empty messages fill the code's pauses, so that the server keeps waiting.
         """
         outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         # Released each time that grpcio wants a message, and when the call ends.
         wanted = threading.Semaphore(0)
 
-        def next_message() -> bytes | None:
+        def outgoing() -> Iterator[bytes]:
             wanted.release()
-            return outbox.get()
+            while True:
+                try:
+                    message = outbox.get(timeout=_policy.HEARTBEAT_SECONDS)
+                except queue.Empty:
+                    yield b""
+                    continue
+                if message is None:
+                    return
+                yield message
+                wanted.release()
 
         start = self._method("stream_unary", "Upload").future
-        response = self._invoke(start, iter(next_message, None), largest, call)
+        response = self._invoke(start, outgoing(), largest, call)
         try:
             response.add_done_callback(lambda _: wanted.release())
             while wanted.acquire() and not response.done():

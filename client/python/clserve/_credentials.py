@@ -46,8 +46,8 @@ def load_credentials(
 ) -> Credentials:
     """Takes the arguments of Client. Refuses a token that would cross a network in the clear."""
     token = os.environ.get("CLSERVE_TOKEN") if token is None else token
-    if token and not (token.isascii() and token.isprintable()):
-        raise ValueError("token must be one line of printable ASCII, with no line ending")
+    if token and not (token.isascii() and token.isprintable() and " " not in token):
+        raise ValueError("token must be one line of printable ASCII, with no space or line ending")
     credentials = Credentials(token, _load_tls(tls, ca, cert, key))
     exposed = token and credentials.tls is None and not is_on_this_host(target)
     if exposed and not insecure and not _is_set("CLSERVE_CLIENT_INSECURE"):

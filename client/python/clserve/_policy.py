@@ -34,7 +34,7 @@ GREETING_SECONDS = 5.0
 # A server has this long to make a region, and more at this rate for a large one.
 REGION_SECONDS = 20.0
 REGION_BYTES_PER_SECOND = 128 << 20
-# For how long a server whose socket has never led to it is taken to be on another host.
+# For how long automatic calls avoid a socket that has never led to its server, or has gone silent.
 DISTANT_SECONDS = 30.0
 
 # From this size on, shared memory beats a message.
@@ -45,3 +45,5 @@ MIN_STREAM_BYTES = 2 << 20
 CHUNK_BYTES = 1 << 20
 # An upload of batches can be tried again until it has taken this much from its source.
 REPLAY_BYTES = 16 << 20
+# While that source is busy, an empty message goes this often, so that the server keeps waiting.
+HEARTBEAT_SECONDS = 0.25

@@ -197,12 +197,13 @@ class RegionPool:
 
     @property
     def out_of_reach(self) -> str | None:
-        """Why the server is taken to be on another host, if it is."""
+        """Why the server is taken to be on another host, or frozen, if it is."""
         return self._obstacle if time.monotonic() < self._obstacle_until else None
 
     def lend(self, size: int, call: Call) -> Loan:
         """Raises FailedPreconditionError on another host, and ResourceExhaustedError if refused."""
-        if self.out_of_reach:
+        # A server that has only gone silent is asked again, for the calls that have no other way.
+        if self.out_of_reach and not self._reached:
             raise FailedPreconditionError(self.out_of_reach)
         size = _size_class(size)
         return Loan(self, self._take_idle(size) or self._create(size, call), call)
@@ -258,15 +259,17 @@ class RegionPool:
             return best
 
     def _create(self, size: int, call: Call) -> Region:
+        asked = time.monotonic()
         try:
             region = Region(self._path, self.server_id, size, call)
         except FailedPreconditionError as error:
-            if not self._reached:
+            was_silent = time.monotonic() - asked >= _policy.GREETING_SECONDS
+            if was_silent or not self._reached:
                 self._obstacle = str(error)
                 self._obstacle_until = time.monotonic() + _policy.DISTANT_SECONDS
             raise
         except ResourceExhaustedError:
             self.trim(0)
             raise
-        self._reached = True
+        self._reached, self._obstacle_until = True, 0.0
         return region

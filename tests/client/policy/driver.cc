@@ -6,6 +6,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 #include <numeric>
+#include <thread>
 
 #include "client/cpp/client.h"
 #include "client/cpp/target.h"
@@ -78,7 +79,7 @@ class Driver {
       ASSIGN_OR_RETURN(RemoteTensor remote, client_->Upload(Pattern(command["bytes"]), call));
       return held_.emplace_back(std::move(remote)).handle;
     }
-    if (name == "use_held") return UseHeld(call);
+    if (name == "use_held") return UseHeld(command.value("further_inputs", 0), call);
     if (name == "drop_held") {
       held_.clear();
       return nullptr;
@@ -97,9 +98,12 @@ class Driver {
     return nullptr;
   }
 
-  Reply UseHeld(const CallOptions& call) const {
+  Reply UseHeld(int further_inputs, const CallOptions& call) const {
     Pipeline pipeline;
     for (const RemoteTensor& remote : held_) pipeline.Return(pipeline.Slice(remote, {}));
+    for (int input = 0; input < further_inputs; ++input) {
+      pipeline.Return(pipeline.Slice(Pattern(kMiB), {}));
+    }
     ASSIGN_OR_RETURN(const RunResult run, client_->Run(pipeline, call));
     return std::ranges::all_of(run.results, [](const auto& result) {
       return IsPattern(std::get<TensorResult>(result).output.tensor());
@@ -108,7 +112,7 @@ class Driver {
 
   Reply Fork() {
     if (fork() == 0) {
-      const bool refused = absl::IsFailedPrecondition(UseHeld({}).status());
+      const bool refused = absl::IsFailedPrecondition(UseHeld(0, {}).status());
       held_.clear();
       client_.reset();
       _exit(refused ? 0 : 1);
@@ -144,6 +148,7 @@ class Driver {
     int64_t given = 0;
     const auto source = [&]() -> absl::StatusOr<std::optional<RowBatch>> {
       if (given == command.value("fail_at", -1)) return Invalid("the source broke");
+      if (given > 0) std::this_thread::sleep_for(Seconds(command.value("pause", 0.0)));
       if (given == command["batches"]) return std::nullopt;
       FillRows(batch, rows * given++);
       return batch;

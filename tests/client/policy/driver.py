@@ -7,6 +7,7 @@ arguments. Each gets a line with the `code` and `message` of its status, and its
 import json
 import os
 import sys
+import time
 
 import numpy as np
 
@@ -48,10 +49,11 @@ class Driver:
         self.held.append(self.client.upload(pattern(bytes), **call))
         return self.held[-1].handle
 
-    def use_held(self, **call):
-        """Whether one call with every held array gives them all back."""
+    def use_held(self, further_inputs=0, **call):
+        """Whether one call with every held array, and further ones of 1 MiB, gives all back."""
+        arrays = self.held + [pattern(1 << 20) for _ in range(further_inputs)]
         pipeline = clserve.Pipeline()
-        outputs = [pipeline.slice(array, ...) for array in self.held]
+        outputs = [pipeline.slice(array, ...) for array in arrays]
         return all(map(is_pattern, self.client.run(pipeline, outputs, **call)))
 
     def drop_held(self):
@@ -71,8 +73,11 @@ class Driver:
                 os._exit(1)
         return os.wait()[1] == 0
 
-    def create(self, name, rows, batches=None, fail_at=None, **options):
-        """Row i is at i, with id -i. All `batches`, of `rows` each, are in the same memory."""
+    def create(self, name, rows, batches=None, fail_at=None, pause=0, **options):
+        """Row i is at i, with id -i. All `batches`, of `rows` each, are in the same memory.
+
+        The source is busy for `pause` seconds after each batch.
+        """
         points, ids = np.empty((rows, 1)), np.empty(rows, np.int64)
 
         def fill(batch):
@@ -85,6 +90,7 @@ class Driver:
                     raise ValueError("the source broke")
                 fill(batch)
                 yield points
+                time.sleep(pause)
 
         fill(0)
         if batches is None:

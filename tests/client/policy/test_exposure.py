@@ -82,3 +82,9 @@ def test_the_load_tester_follows_the_rule_for_tokens(distant):
     assert not proxy.calls
     run(*LOAD, "--insecure", env=env)
     run(*LOAD, env=env | {"CLSERVE_CLIENT_INSECURE": "1"})
+
+
+@pytest.mark.parametrize("token", ["two words", "ended\n", "caf\u00e9"])
+def test_a_token_that_no_server_could_have_is_refused(connect, server, token):
+    with fails_with("INVALID_ARGUMENT: token.*space"):
+        connect(server.address, token=token)

@@ -223,3 +223,8 @@ def test_a_source_that_fails_makes_no_index(connect, server, name):
     assert library.create(name=name, rows=1, if_generation=0)["rows"] == 1
     unnamed = library.create(name="", rows=2, batches=2)
     assert library.get(name=unnamed["name"])["rows"] == 4
+
+
+def test_a_source_may_pause_for_longer_than_the_server_waits(connect, start_server):
+    library = connect(start_server("--message-timeout=2s").address, retries=0)
+    assert library.create(name="slow", rows=1000, batches=1, pause=4)["rows"] == 1000

@@ -1,5 +1,6 @@
 """Which replica gets a call and how its data travels, as servers come, go and freeze."""
 
+import os
 import signal
 import time
 from contextlib import contextmanager
@@ -21,6 +22,8 @@ def meet_all(library, count):
 @contextmanager
 def frozen(server):
     server.process.send_signal(signal.SIGSTOP)
+    # Its threads run on for a moment.
+    os.waitpid(server.process.pid, os.WUNTRACED)
     try:
         yield
     finally:
@@ -189,6 +192,18 @@ def test_by_default_a_frozen_server_is_noticed_within_30_seconds(connect, start_
     assert library.echo(bytes=MIB)
     with frozen(server), fails_with("UNAVAILABLE"):
         library.echo(bytes=size, timeout=30)
+
+
+@pytest.mark.long
+def test_a_frozen_servers_socket_is_waited_for_only_once(connect, start_server):
+    server = start_server()
+    library = connect(server.address)
+    library.upload(bytes=MIB)
+    # Each input wants a region. The handle takes the call to the socket with no question before.
+    with frozen(server), fails_with("UNAVAILABLE"):
+        library.use_held(further_inputs=10, timeout=30)
+    eventually(library.server_id)
+    assert library.echo(bytes=3 * MIB, transport="shared")
 
 
 @pytest.mark.long
