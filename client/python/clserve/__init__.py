@@ -2,11 +2,11 @@
 
 import pkgutil
 
-from ._arrays import ConversionError
 from ._client import Client
 from ._errors import (
     AbortedError,
     AlreadyExistsError,
+    ConversionError,
     DataLossError,
     DeadlineExceededError,
     Error,

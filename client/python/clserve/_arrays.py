@@ -11,13 +11,15 @@ import datetime
 import functools
 import numbers
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ._containers import Labelled, Lists, Missing, Table, Zoned, labels_as_a_row, open_container
+from ._errors import ConversionError
 from ._exact import FLOAT64_INTEGERS, cast_to_common_type, cast_to_first_exact, widest_types
+from ._labels import column_names, common_columns
 from ._wire import SENT_AS, HostArray
 
 _MAX_AXES = 8
@@ -34,10 +36,6 @@ _CURES = {
     "S": "pass numbers, or numpy.frombuffer() of raw bytes",
     "U": "convert the text to numbers or dates first",
 }
-
-
-class ConversionError(TypeError, ValueError):
-    """An argument cannot be taken exactly as it is. Nothing was sent."""
 
 
 class Converted(NamedTuple):
@@ -90,23 +88,6 @@ def whole_number(value: object, name: str, limits: range = range(-(2**63), 2**63
     if number not in limits:
         raise ConversionError(f"{name} is {number}; it must be from {limits[0]} to {limits[-1]}")
     return int(number)
-
-
-def column_names(labels: Iterable[object]) -> tuple[str, ...]:
-    """The labels as text. 0, 1, 2 and so on, which a frame gets by default, are no names."""
-    given = labels.tolist() if hasattr(labels, "tolist") else list(labels)
-    return () if given == list(range(len(given))) else tuple(map(str, given))
-
-
-def common_columns(names: Iterable[tuple[str, ...]], owners: str) -> tuple[str, ...]:
-    """The names for arrays that are combined by position: none, if those that have any differ."""
-    distinct = sorted(set(names) - {()})
-    if len(distinct) > 1 and len(set(map(frozenset, distinct))) == 1:
-        raise ConversionError(
-            f"{owners} have the columns {list(distinct[0])} and {list(distinct[1])}; "
-            "give them one order"
-        )
-    return distinct[0] if len(distinct) == 1 else ()
 
 
 def _unsupported(dtype: np.dtype[Any], name: str) -> ConversionError:
@@ -286,8 +267,11 @@ def _read_item(item: Any, name: str) -> Converted:
     if isinstance(item, str):
         raise ConversionError(f"{name} holds text, such as {item[:40]!r}; pass numbers only")
     if isinstance(item, (numbers.Number, Sequence)) or hasattr(item, "__array__"):
+        labels = labels_as_a_row(item)
+        if type(item).__name__ == "Pandas" and labels[:1] == ["Index"]:
+            raise ConversionError(f"{name} has row labels in its rows; use itertuples(index=False)")
         row = _read(item, name)
-        return row._replace(columns=row.columns or column_names(labels_as_a_row(item)))
+        return row._replace(columns=column_names(labels)) if labels and row.array.ndim == 1 else row
     raise ConversionError(
         f"{name} holds an object of class {type(item).__name__}; pass numbers only"
     )

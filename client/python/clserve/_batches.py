@@ -7,9 +7,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ._arrays import ConversionError, convert
+from ._arrays import convert
 from ._changes import Batch
+from ._errors import ConversionError
 from ._exact import cast_exactly
+from ._labels import check_order
 from ._values import DeviceArray, Operand, StepOutput, host_tensor
 from ._wire import HostArray, HostTensor, Spec
 
@@ -42,6 +44,8 @@ def whole_ids(ids: object) -> Operand:
 def _like_first(batch: HostTensor, first: Spec, name: str) -> HostTensor:
     """A later batch, with the first one's order of columns and its type."""
     array, names, expected = batch.array, batch.spec.columns, first.columns
+    if not expected:
+        check_order(names, name)
     if names and expected and names != expected:
         if sorted(names) != sorted(expected):
             raise ConversionError(

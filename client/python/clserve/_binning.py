@@ -8,12 +8,14 @@ from __future__ import annotations
 import functools
 import math
 import sys
+from collections.abc import Iterable
 from fractions import Fraction
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
-from ._arrays import ConversionError, Converted, convert, scalar, whole_number
+from ._arrays import Converted, convert, scalar, whole_number
+from ._errors import ConversionError
 from ._exact import cast_to_common_type, cast_to_first_exact, surely_holds, widest_types
 from ._options import IntegerBins
 from ._wire import HostArray, Message, pb
@@ -109,6 +111,22 @@ def _in_ticks(values: Converted, limits: list[Converted], name: str) -> list[Hos
     raise ConversionError(f"no one unit of time holds both values and {name}; convert them to one")
 
 
+def _without_infinite_ends(bins: Bins) -> tuple[Bins, list[int], list[int]]:
+    """Edges for dates or durations, and the ticks that stand for a first -inf and a last inf."""
+    holds_objects = str(getattr(bins, "dtype", "")) == "object" and getattr(bins, "ndim", 0) == 1
+    if type(bins) not in (list, tuple) and not holds_objects:
+        return bins, [], []
+    edges: list[Any] = list(cast("Iterable[Any]", bins))
+
+    def has_at(end: slice, infinity: float) -> bool:
+        return any(isinstance(e, (float, np.floating)) and e == infinity for e in edges[end])
+
+    # The lowest int64 is NaT, which no value is.
+    low = [-_INT64_MAX] if has_at(np.s_[:1], -math.inf) else []
+    high = [_INT64_MAX] if has_at(np.s_[-1:], math.inf) else []
+    return edges[len(low) : len(edges) - len(high)], low, high
+
+
 def _numbers(array: HostArray) -> Any:
     """As Python's own numbers, which lose no digit."""
     return (array.view(np.int64) if array.dtype.kind in "Mm" else array).tolist()
@@ -172,6 +190,10 @@ def ask_for_bins(
         raise ValueError(f"bins is {bins!r}; it must be a count, a list of edges or IntegerBins")
 
     edges = None
+    low: list[int] = []
+    high: list[int] = []
+    if array.dtype.kind in "Mm":
+        bins, low, high = _without_infinite_ends(bins)
     if not (bins is None or isinstance(bins, (int, IntegerBins))):
         edges = convert(bins, "bins", times=True, mixed=True)
         if edges.array.ndim > 1:
@@ -185,7 +207,11 @@ def ask_for_bins(
             raise ConversionError(f"values holds {_holds(values)}, so bins cannot be IntegerBins")
         binning = _ask_for_integer_bins(request, bins)
     elif edges:
+        if (low or high) and not edges.array.size:
+            edges = values._replace(array=np.empty(0, array.dtype))
         array, ticks = _in_ticks(values, [edges], "bins")
+        if low or high:
+            ticks = np.array([*low, *_numbers(ticks), *high], np.int64)
         binning = _ask_for_edges(request, ticks)
     else:
         given = _given_bounds(bounds)

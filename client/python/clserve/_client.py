@@ -321,12 +321,12 @@ class Client:
         )
         if isinstance(points, Iterator):
             first, batches = _batches.read(points, ids)
-            request.columns.extend(_steps.columns_of(first, columns, "columns"))
+            request.columns.extend(_steps.columns_of(first, "points", columns, "columns"))
             return self._index(
                 _changes.create_index_from_batches(session, settings, request, batches)
             )
         source = operand(points, "points")
-        request.columns.extend(_steps.columns_of(source, columns, "columns"))
+        request.columns.extend(_steps.columns_of(source, "points", columns, "columns"))
         keys = None if ids is None else _batches.whole_ids(ids)
         response = _changes.create_index(self, session, settings, request, source, keys)
         execution = self._record(response) if response.HasField("execution") else None

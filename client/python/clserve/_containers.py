@@ -171,10 +171,22 @@ def _column_labels(value: object) -> list[object] | None:
 
 
 def labels_as_a_row(value: object) -> list[object]:
-    """The labels of a pandas Series that has text for them, as one row of a frame does."""
+    """A named tuple's fields, or a pandas Series' labels if they are text, as in a frame's row."""
+    if isinstance(value, tuple):
+        fields = list(getattr(value, "_fields", ()))
+        # A named tuple gets _0, _1 and so on in place of labels that are no identifiers.
+        return [] if all(field.startswith("_") for field in fields) else fields
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(value, pandas.Series) and value.index.inferred_type == "string":
         return list(value.index)
+    return []
+
+
+def pandas_axes(value: object) -> list[Any]:
+    """The labels along each axis of a pandas frame or Series. Anything else has none."""
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(value, (pandas.DataFrame, pandas.Series)):
+        return list(value.axes)
     return []
 
 

@@ -1,6 +1,10 @@
-"""One exception for each status that the server gives. `str(error)` is the server's message."""
+"""ConversionError, and one exception for each status of the server's, which has its message."""
 
 from __future__ import annotations
+
+
+class ConversionError(TypeError, ValueError):
+    """An argument cannot be taken exactly as it is. Nothing was sent."""
 
 
 class Error(Exception):

@@ -1,4 +1,4 @@
-"""Gives a type to a factor of a product that has none of its own, such as a number or a list."""
+"""Checks the factors of a product, and gives a type to one that has none, such as a number."""
 
 from __future__ import annotations
 
@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import ConversionError, column_names, common_columns
-from ._containers import labels_as_a_row
+from ._containers import labels_as_a_row, pandas_axes
+from ._errors import ConversionError, InvalidArgumentError
 from ._exact import cast_exactly
-from ._values import Input, Operand, operand
+from ._labels import check_order, column_names, common_columns
+from ._values import DeviceArray, Input, Operand, StepOutput, operand
 from ._wire import HostArray, HostTensor, Spec
 
 _FLOAT32, _FLOAT64, _INT32, _UINT8 = map(np.dtype, ("<f4", "<f8", "<i4", "u1"))
 # How firmly a factor holds to its type. The less firm of the two gives way.
 _PYTHON_NUMBER, _NUMPY_SCALAR, _LIST, _ARRAY = range(4)
+_TOO_WIDE = frozenset(map(np.dtype, ("<u4", "<i8", "<u8")))
 
 
 def _firmness(value: object) -> int:
@@ -85,15 +87,47 @@ def _type_for_both(a: HostArray, b: HostArray, scale: float) -> np.dtype[Any]:
     return _INT32
 
 
+def _too_wide(name: str, dtype: np.dtype[Any]) -> InvalidArgumentError:
+    return InvalidArgumentError(
+        f"{name} is {dtype}; multiply accepts floats, and integers up to int32. Convert it with "
+        "astype('int32') if its values fit, or else with astype('float64')"
+    )
+
+
+def _check_labels(a: Input, b: Input, left: Spec, right: Spec) -> None:
+    """Refuses factors whose labels would pair their elements otherwise than their places do."""
+    if not left.shape or not right.shape:
+        return
+    a_names = left.columns or column_names(labels_as_a_row(a))
+    b_names = right.columns or column_names(labels_as_a_row(b))
+    common_columns([a_names, b_names], "a and b")
+    if bool(a_names) != bool(b_names) and left.shape[-1] == right.shape[-1]:
+        nameless = b if a_names else a
+        # An array on the server may have come from a frame with default labels.
+        if pandas_axes(nameless) or isinstance(nameless, (DeviceArray, StepOutput)):
+            check_order(a_names or b_names, "a" if a_names else "b")
+    for ours, theirs in zip(pandas_axes(a)[::-1], pandas_axes(b)[::-1], strict=False):
+        if len(ours) == len(theirs) and not ours.equals(theirs):
+            ours, theirs = ours.to_flat_index(), theirs.to_flat_index()
+            if (theirs.isin(ours) & (ours.astype(object) != theirs.astype(object))).any():
+                raise ConversionError(
+                    "a and b have the same labels in different places; "
+                    "give them one order, or pass their to_numpy() to go by position"
+                )
+
+
 def factors(a: Input, b: Input, scale: float | None) -> tuple[Operand, Operand]:
     left, right = operand(a, "a"), operand(b, "b")
     if left.spec is None or right.spec is None:
         return left, right
-    for table, other in (left.spec, b), (right.spec, a):
-        if table.columns:
-            common_columns([table.columns, column_names(labels_as_a_row(other))], "a and b")
+    if left.spec.columns or right.spec.columns or np.ndarray not in (type(a), type(b)):
+        _check_labels(a, b, left.spec, right.spec)
     a_type, b_type = left.spec.dtype, right.spec.dtype
     a_firmness, b_firmness = _firmness(a), _firmness(b)
+    if a_firmness == _ARRAY and a_type in _TOO_WIDE:
+        raise _too_wide("a", a_type)
+    if b_firmness == _ARRAY and b_type in _TOO_WIDE:
+        raise _too_wide("b", b_type)
     if a_firmness == b_firmness == _ARRAY and "b" not in (a_type.kind, b_type.kind):
         return left, right
     if max(a_firmness, b_firmness) < _ARRAY:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import os
 from typing import Any, Literal, NamedTuple
@@ -11,8 +10,9 @@ import numpy as np
 
 from ._arrays import whole_number
 from ._client import Client
-from ._errors import FailedPreconditionError, NotFoundError
+from ._errors import Error, FailedPreconditionError, NotFoundError, UnavailableError
 from ._options import Algorithm, CallOptions, IndexOptions, Metric, Splitting
+from ._steps import coordinate_names
 from ._values import Index, Input, host_tensor
 from ._wire import HostArray, HostTensor
 
@@ -59,6 +59,15 @@ def _matrix(values: Input) -> HostTensor:
     return matrix
 
 
+def _means_index_is_lost(failure: Error) -> bool:
+    """Whether its server has restarted or gone away, or its lease has run out."""
+    # A deadline that passes between tries has the last one's failure as its cause.
+    for error in failure, failure.__cause__:
+        if isinstance(error, UnavailableError):
+            return error.advice != "later"
+    return isinstance(failure, (FailedPreconditionError, NotFoundError))
+
+
 class _Remote(NamedTuple):
     """The fitted points' index, and the process that can use it."""
 
@@ -72,7 +81,7 @@ class NearestNeighbors:
 
     It is also a transformer like `KNeighborsTransformer`, so it can feed an estimator that has
     `metric="precomputed"`. It keeps a copy of the fitted points, and builds its index again from
-    that after a restart of the server, a fork or unpickling.
+    that after its server has restarted or gone away, a fork or unpickling.
 
     Args:
         n_neighbors: the default for searches.
@@ -133,16 +142,17 @@ class NearestNeighbors:
             self.tree_depth,
         )
         dtype = _choose("float_type", self.float_type, {None: None, "float": "f4", "double": "f8"})
-        spec, given = _matrix(X)
+        matrix = _matrix(X)
+        given, columns = matrix.array, coordinate_names(matrix, "X")
         if not len(given):
             raise ValueError(f"X has shape {given.shape}; it must have at least 1 sample")
         # scikit-learn gives float64 distances between booleans.
         points = np.array(given, dtype or ("f8" if given.dtype == bool else None), order="C")
-        self._remote: _Remote | None = self._build(points, options, spec.columns)
-        self._points, self._options, self._columns = points, options, spec.columns
+        self._remote: _Remote | None = self._build(self._connect(), points, options, columns)
+        self._points, self._options, self._columns = points, options, columns
         self.__dict__.pop("feature_names_in_", None)
-        if spec.columns:
-            self.feature_names_in_ = np.array(spec.columns, object)
+        if columns:
+            self.feature_names_in_ = np.array(columns, object)
         self.n_samples_fit_, self.n_features_in_ = points.shape
         self.effective_metric_ = options.metric
         return self
@@ -161,8 +171,9 @@ class NearestNeighbors:
         if X is None:
             indices, distances = self._search_without_self(k)
         else:
-            spec, queries = _matrix(X)
-            indices, distances = self._search(queries, spec.columns, k)
+            queries = _matrix(X)
+            columns = coordinate_names(queries, "X", meets_names=bool(self._columns))
+            indices, distances = self._search(queries.array, columns, k)
         return (distances, indices) if return_distance else indices
 
     def kneighbors_graph(
@@ -243,9 +254,13 @@ class NearestNeighbors:
             )
         return k
 
-    def _build(self, points: HostArray, options: IndexOptions, columns: tuple[str, ...]) -> _Remote:
+    def _connect(self) -> Client:
         target = self.target
-        client = target._for_this_process() if isinstance(target, Client) else Client(target)
+        return target._for_this_process() if isinstance(target, Client) else Client(target)
+
+    def _build(
+        self, client: Client, points: HostArray, options: IndexOptions, columns: tuple[str, ...]
+    ) -> _Remote:
         index = client.create_index(
             points, options=options, columns=columns, **self._call_options()
         )
@@ -261,10 +276,16 @@ class NearestNeighbors:
 
         remote = self._remote
         if remote and remote.process == os.getpid():
-            # These mean that the index is gone: the server has restarted, or the lease ran out.
-            with contextlib.suppress(FailedPreconditionError, NotFoundError):
+            try:
                 return search(remote)
-        self._remote = remote = self._build(self._points, self._options, self._columns)
+            except Error as failure:
+                if not _means_index_is_lost(failure):
+                    raise
+            # This client already knows which replicas do not answer.
+            client = remote.client
+        else:
+            client = self._connect()
+        self._remote = remote = self._build(client, self._points, self._options, self._columns)
         return search(remote)
 
     def _search_without_self(self, k: int) -> tuple[HostArray, HostArray]:

@@ -33,7 +33,7 @@ class Retries:
         self._pause = _policy.FIRST_PAUSE_SECONDS
         self._misses = 0
         # Why the next try must wait, if it must.
-        self._refusal: str | None = None
+        self._refusal: UnavailableError | None = None
         self._presumes_proxy = call.transport == "auto" and not call.direct
 
     @property
@@ -69,7 +69,7 @@ class Retries:
             self._call.seconds_left()
         except DeadlineExceededError:
             message = f"the deadline passed between tries; the last one gave: {refusal}"
-            raise DeadlineExceededError(message) from None
+            raise DeadlineExceededError(message) from refusal
 
     def _after_unavailable(self, failure: UnavailableError) -> bool:
         if self._retries_left == 0:
@@ -78,7 +78,9 @@ class Retries:
             self._tries_elsewhere_left -= 1
             return True
         self._retries_left -= 1
-        self._refusal = str(failure)
+        # A copy has no traceback, which would hold the try's handles and regions.
+        self._refusal = UnavailableError(str(failure))
+        self._refusal.advice = failure.advice
         # One refused stripe fails a transfer, so the server is asked for fewer calls at once.
         self._call.stripes = max(self._call.stripes // 2, 1)
         return True

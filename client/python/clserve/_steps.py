@@ -15,10 +15,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ._arrays import Converted, column_names, common_columns, convert, real_number, whole_number
+from ._arrays import Converted, convert, real_number, whole_number
 from ._binning import Bins, Range, ask_for_bins
 from ._factors import factors
 from ._indexes import is_unnamed
+from ._labels import check_no_row_labels, check_order, column_names, common_columns
 from ._options import IndexOptions, Overflow, Rounding, encode_index_options
 from ._records import Execution
 from ._results import HistogramResult, KnnResult
@@ -203,10 +204,22 @@ def strided_slice(values: Input, key: Key) -> Step:
     return Step("Slice", request, {"input": source}, {"output": output}, finish)
 
 
-def columns_of(source: Operand, given: Columns, name: str) -> tuple[str, ...]:
-    """The names given by hand as the argument `name`, or else the array's own."""
+def coordinate_names(source: Operand, owner: str, meets_names: bool = False) -> tuple[str, ...]:
+    """An array's own names. `meets_names` says that the other side of the search has some too."""
+    names = source.spec.columns if source.spec else ()
+    if names:
+        check_no_row_labels(names, owner)
+        if not meets_names:
+            check_order(names, owner)
+    return names
+
+
+def columns_of(
+    source: Operand, owner: str, given: Columns, name: str, meets_names: bool = False
+) -> tuple[str, ...]:
+    """The names given by hand as the argument `name`, or else those of the array `owner`."""
     if given is None:
-        return source.spec.columns if source.spec else ()
+        return coordinate_names(source, owner, meets_names)
     if isinstance(given, (str, set, frozenset)):
         raise TypeError(f"{name} is {given!r}; it must be a list, with a name for each coordinate")
     return column_names(given)
@@ -241,9 +254,8 @@ def knn(
         k=k,
         max_distance=None if max_distance is None else real_number(max_distance, "max_distance"),
         options=encode_index_options(options),
-        query_columns=columns_of(inputs["queries"], query_columns, "query_columns") or None,
     )
-    leased_index = None
+    spec, leased_index = inputs["queries"].spec, None
     if isinstance(points, (Index, str)):
         request.index = points if isinstance(points, str) else points.name
         if not request.index:
@@ -252,13 +264,19 @@ def knn(
             raise ValueError("point_columns is for an array of points; an index has its own names")
         point_type = points.dtype if isinstance(points, Index) else None
         leased_index = points if is_unnamed(request.index) else None
+        point_names = points.columns if isinstance(points, Index) else ()
     else:
         inputs["points"] = source = operand(points, "points")
         point_type = source.spec.dtype if source.spec else None
-        request.point_columns.extend(columns_of(source, point_columns, "point_columns"))
+        meets_names = query_columns is not None or bool(spec and spec.columns)
+        point_names = columns_of(source, "points", point_columns, "point_columns", meets_names)
+        request.point_columns.extend(point_names)
+    if query_names := columns_of(
+        inputs["queries"], "queries", query_columns, "query_columns", bool(point_names)
+    ):
+        request.query_columns.extend(query_names)
 
     outputs: dict[str, Spec | None] = {"indices": None, "distances": None}
-    spec = inputs["queries"].spec
     if spec and len(spec.shape) == 2 and k > 0:
         shape = (spec.shape[0], k)
         outputs = {

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ._arrays import ConversionError, Converted, convert, whole_number
+from ._arrays import Converted, convert, whole_number
+from ._errors import ConversionError
 from ._leases import Lease
 from ._options import IndexOptions
 from ._records import Execution, Residence

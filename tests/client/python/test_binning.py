@@ -108,3 +108,20 @@ def test_durations(client):
 def test_refusals(client, values, arguments, message):
     with pytest.raises(clserve.ConversionError, match=message):
         client.histogram(values, *arguments)
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_dates_may_have_infinite_outer_edges(client, zone):
+    times = pd.Series(pd.to_datetime(["1700-01-01", "2024-02-01", "2250-01-01"])).dt.tz_localize(
+        zone
+    )
+    middle = pd.Timestamp("2024-02-01", tz=zone)
+    for bins, counts in [
+        ([-np.inf, middle, np.inf], [1, 2]),
+        (np.array([middle, np.inf], object), [2]),
+        ((-np.inf, middle), [2]),
+        ([-np.inf, np.inf], [3]),
+    ]:
+        result = client.histogram(times, bins)
+        assert result.counts.tolist() == counts
+        assert client.histogram(times.to_numpy("M8[us]"), result.edges).counts.tolist() == counts

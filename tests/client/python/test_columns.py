@@ -1,5 +1,7 @@
 """Column names travel with tables, and queries are matched to an index by them."""
 
+import io
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -92,3 +94,69 @@ def test_a_pipeline_refuses_a_frame_that_was_relabelled(client):
     queries.columns = ["ra", "dec"]
     with pytest.raises(ValueError, match="has changed its type, shape or columns"):
         client.run(pipeline)
+
+
+@pytest.mark.parametrize("way", SEARCHES)
+def test_default_labels_in_another_order_never_go_by_position(client, way):
+    plain = pd.DataFrame([[1.0, 2.0], [2.0, 1.0]])
+    for points, queries in (plain, plain[[1, 0]]), (plain[[1, 0]], plain):
+        with pytest.raises(clserve.ConversionError, match=r"labels in another order.*to_numpy"):
+            SEARCHES[way](client, points, queries)
+
+
+def test_default_labels_in_another_order_elsewhere(client):
+    plain = pd.DataFrame(np.eye(3))
+    shuffled = plain[[1, 0, 2]]
+    assert client.knn(plain[[2, 1, 0]], shuffled, 1).indices.tolist() == [[0], [1], [2]]
+    assert client.knn(plain, shuffled, 1, query_columns=[]).indices.tolist() == [[1], [0], [2]]
+    with pytest.raises(clserve.ConversionError, match=r"batch 1 .* another order"):
+        client.create_index(iter([plain, shuffled]))
+    for other in plain, client.upload(plain), plain.iloc[0]:
+        with pytest.raises(clserve.ConversionError, match="to go by position"):
+            client.multiply(shuffled, other)
+    assert client.multiply(shuffled, np.ones(3)).tolist() == shuffled.to_numpy().tolist()
+
+
+@pytest.mark.parametrize("way", SEARCHES)
+def test_a_files_row_labels_are_no_coordinate(client, way):
+    for read in pd.read_csv, pl.read_csv:
+        table = read(io.BytesIO(SKY.to_csv().encode()))
+        with pytest.raises(clserve.ConversionError, match=r"row labels.*index_col=0"):
+            SEARCHES[way](client, table, table)
+
+
+def test_named_tuples_have_their_names(client):
+    assert client.knn(SKY, list(SWAPPED.itertuples(index=False)), 1).indices == [[0]]
+    nameless = pd.DataFrame(SWAPPED.to_numpy())
+    assert client.knn(SKY, list(nameless.itertuples(index=False)), 1).indices == [[1]]
+    with pytest.raises(clserve.ConversionError, match="index=False"):
+        client.knn(list(SKY.itertuples()), list(SKY.itertuples()), 1)
+
+
+def test_factors_with_a_label_in_two_places_are_refused(client):
+    ra = SKY["ra"]
+    for a, b in [
+        (SKY, SKY.set_axis(["dec", "z"], axis=1)),
+        (SKY, SWAPPED.rename(columns=str.upper)),
+        (SKY, next(SWAPPED.itertuples(index=False))),
+        (SKY.iloc[0], SWAPPED.iloc[0]),
+        (ra, ra[::-1]),
+        (SKY, SKY[::-1]),
+    ]:
+        with pytest.raises(clserve.ConversionError, match="give them one order"):
+            client.multiply(a, b)
+    for a, b in [
+        (SKY, SKY.rename(columns=str.upper)),
+        (SKY, SKY.set_axis(["ra", "z"], axis=1)),
+        (ra[::-1], ra[::-1]),
+        (ra, ra.set_axis([7, 8, 9])),
+        (ra, ra.set_axis(pd.MultiIndex.from_product([["x"], [0, 1, 2]]))),
+    ]:
+        assert np.array_equal(client.multiply(a, b), a.to_numpy() * b.to_numpy())
+
+
+def test_a_frame_of_int64_is_told_how_to_be_a_factor(client):
+    frame = pd.DataFrame({"a": [1, 2]})
+    with pytest.raises(clserve.InvalidArgumentError, match=r"a is int64.*astype\('int32'"):
+        client.multiply(frame, 2)
+    assert client.multiply(frame.astype("int32"), 2).tolist() == [[2], [4]]

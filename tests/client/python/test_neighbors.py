@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 
 import clserve
 import programs
+from clserve._replicas import server_id_of
 from launcher import ROOT
 
 
@@ -165,6 +166,23 @@ def test_a_lost_index_is_built_again(start_server, data):
         assert_same_neighbors(search.kneighbors(queries), expected)
         server.stop()
         start_server("--listen", server.address)
+        assert_same_neighbors(search.kneighbors(queries), expected)
+
+
+@pytest.mark.parametrize("options", [{"retries": 2}, {"retries": 1000, "timeout": 2}])
+def test_the_index_moves_when_its_replica_goes_away(start_server, data, options):
+    points, queries = data
+    expected = neighbors.NearestNeighbors().fit(points).kneighbors(queries)
+    servers = {}
+    for server in start_server(), start_server():
+        with clserve.Client(server.address) as direct:
+            # This also compiles the kernels, which could outlast the timeout.
+            clserve.NearestNeighbors(target=direct).fit(points).kneighbors(queries)
+            servers[direct.server_info().server_id] = server
+    target = "ipv4:" + ",".join(server.address for server in servers.values())
+    with clserve.Client(target, **options) as client:
+        search = clserve.NearestNeighbors(target=client).fit(points)
+        servers[server_id_of(search._remote.points.name)].stop()
         assert_same_neighbors(search.kneighbors(queries), expected)
 
 
