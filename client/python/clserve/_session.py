@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import traceback
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TypeVar
@@ -51,11 +52,13 @@ class Session:
                 retries = retries or Retries(call, self._retries, self.replicas, releasing)
                 if not retries.allow_another(failure):
                     raise
+                # A failure from another thread is in a reference cycle, through which these frames
+                # would hold the try's handles and regions until the garbage collector next runs.
+                traceback.clear_frames(failure.__traceback__)
             else:
                 if retries and retries.found_proxy:
                     self._inline_until = time.monotonic() + _policy.INLINE_SECONDS
                 return result
-            # Out here, the failure's traceback no longer holds the try's handles and regions.
             retries.wait()
 
     def home(self, call: Call) -> Replica:

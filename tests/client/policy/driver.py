@@ -4,6 +4,7 @@ Each line of input is a JSON object: `command` names a method of Driver, and the
 arguments. Each gets a line with the `code` and `message` of its status, and its `value`.
 """
 
+import gc
 import json
 import os
 import sys
@@ -111,6 +112,8 @@ class Driver:
 
 
 def main():
+    # Nothing may be left on a server until the collector happens to run.
+    gc.disable()
     driver = Driver()
     for line in sys.stdin:
         arguments = json.loads(line)
