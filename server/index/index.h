@@ -42,9 +42,9 @@ Job MakeLoadJob(SnapshotPtr snapshot);
 
 // An index, named or not, through all its generations. Thread-safe. Its calls hold no thread while
 // they wait, and end early with the error of `interrupt`.
-class Index {
+class ServedIndex {
  public:
-  virtual ~Index() = default;
+  virtual ~ServedIndex() = default;
 
   // The generation to search, which is loaded if need be.
   virtual Task<absl::StatusOr<LoadedSnapshotPtr>> Current(Interrupt interrupt) = 0;
@@ -53,7 +53,7 @@ class Index {
 };
 
 // An index that lives under a handle, on one server.
-class UnnamedIndex final : public Index {
+class UnnamedIndex final : public ServedIndex {
  public:
   explicit UnnamedIndex(LoadedSnapshotPtr snapshot) : snapshot_(std::move(snapshot)) {}
 

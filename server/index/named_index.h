@@ -14,7 +14,7 @@ namespace clserve {
 //
 // Other servers may change the name, so what is loaded is trusted for half a second and then
 // compared with the disk again. All the calls that want a comparison, or a load, share one.
-class NamedIndex final : public Index, public std::enable_shared_from_this<NamedIndex> {
+class NamedIndex final : public ServedIndex, public std::enable_shared_from_this<NamedIndex> {
  public:
   // `name` must be valid, and the rest must outlive this.
   NamedIndex(std::string name, const IndexStore& store, Scheduler& scheduler, DiskWorkers& workers)

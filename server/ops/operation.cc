@@ -4,7 +4,7 @@
 
 namespace clserve {
 
-void StepInput::AddWholeTo(MemoryNeed& need) const {
+void PlannedInput::AddWholeTo(MemoryNeed& need) const {
   if (value != nullptr && value->IsKept()) {
     need.Share(value, spec.bytes());
   } else if (!on_device) {
@@ -20,14 +20,14 @@ absl::Status CheckFitsOneBuffer(const TensorSpec& spec, const DeviceFacts& facts
 }
 
 absl::StatusOr<MemoryNeed> Operation::PlanMemory(const Device& device,
-                                                 std::span<const StepInput> inputs,
-                                                 std::span<const StepOutput> outputs) const {
+                                                 std::span<const PlannedInput> inputs,
+                                                 std::span<const PlannedOutput> outputs) const {
   MemoryNeed need;
-  for (const StepInput& input : inputs) {
+  for (const PlannedInput& input : inputs) {
     RETURN_IF_ERROR(CheckFitsOneBuffer(input.spec, device.facts()));
     input.AddWholeTo(need);
   }
-  for (const StepOutput& output : outputs) {
+  for (const PlannedOutput& output : outputs) {
     RETURN_IF_ERROR(CheckFitsOneBuffer(output.spec, device.facts()));
     need.device_bytes += output.spec.bytes();
   }

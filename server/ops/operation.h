@@ -18,7 +18,7 @@ struct Outcome {
 };
 
 // What Operation::PlanMemory is told of an input.
-struct StepInput {
+struct PlannedInput {
   // Counts the whole input in `need`, for a run that calls Value::On.
   void AddWholeTo(MemoryNeed& need) const;
 
@@ -30,7 +30,7 @@ struct StepInput {
 };
 
 // What Operation::PlanMemory is told of an output. It may go to several places, or to none.
-struct StepOutput {
+struct PlannedOutput {
   TensorSpec spec;
   // It outlives the call, behind a handle.
   bool kept = false;
@@ -69,8 +69,8 @@ class Operation {
   // Every call pays for this, so it must be cheap. A row-wise operation must take the number of
   // rows from the arguments, which describe the merged or split run.
   virtual absl::StatusOr<MemoryNeed> PlanMemory(const Device& device,
-                                                std::span<const StepInput> inputs,
-                                                std::span<const StepOutput> outputs) const;
+                                                std::span<const PlannedInput> inputs,
+                                                std::span<const PlannedOutput> outputs) const;
 
   // Not empty if row i of each output depends on no other row of the last input, and Run accepts
   // any number of rows. The scheduler then splits the rows of a long call over devices and, if

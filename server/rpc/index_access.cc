@@ -9,8 +9,8 @@
 
 namespace clserve {
 
-absl::StatusOr<std::shared_ptr<Index>> FindIndexToRead(const std::string& name, const Call& call,
-                                                       Services& services) {
+absl::StatusOr<std::shared_ptr<ServedIndex>> FindIndexToRead(const std::string& name,
+                                                             const Call& call, Services& services) {
   if (IdIssuer::LooksLikeId(name)) return services.handles.FindIndex(name);
   RETURN_IF_ERROR(ValidateIndexName(name));
   RETURN_IF_ERROR(call.permissions().CheckRead(name));

@@ -10,8 +10,8 @@
 namespace clserve {
 
 // The index with this name or handle, if the caller may read it. A name is not looked up yet.
-absl::StatusOr<std::shared_ptr<Index>> FindIndexToRead(const std::string& name, const Call& call,
-                                                       Services& services);
+absl::StatusOr<std::shared_ptr<ServedIndex>> FindIndexToRead(const std::string& name,
+                                                             const Call& call, Services& services);
 // The same for a name that the caller may change.
 absl::StatusOr<std::shared_ptr<NamedIndex>> FindIndexToChange(const std::string& name,
                                                               const Call& call, Services& services);

@@ -63,7 +63,7 @@ class JobPlanner {
   absl::Status PlanStep(int position) {
     const JobStep& step = job_.steps[position];
     const auto inputs = DescribeInputs(step);
-    absl::InlinedVector<StepOutput, 3> outputs;
+    absl::InlinedVector<PlannedOutput, 3> outputs;
     absl::InlinedVector<int, 3> last_uses;
     for (TensorSpec& spec : step.operation->OutputSpecs()) {
       const OutputRef source{position, static_cast<int>(outputs.size())};
@@ -108,8 +108,8 @@ class JobPlanner {
     }
   }
 
-  absl::InlinedVector<StepInput, 2> DescribeInputs(const JobStep& step) {
-    absl::InlinedVector<StepInput, 2> inputs;
+  absl::InlinedVector<PlannedInput, 2> DescribeInputs(const JobStep& step) {
+    absl::InlinedVector<PlannedInput, 2> inputs;
     for (const auto& input : step.inputs) {
       if (const auto* value = std::get_if<ValuePtr>(&input)) {
         inputs.push_back({(*value)->spec(), (*value)->IsOn(device_), value->get()});
@@ -125,7 +125,7 @@ class JobPlanner {
   }
 
   // Fills in where `output` goes, and returns its last use.
-  int FindUses(OutputRef source, StepOutput& output) const {
+  int FindUses(OutputRef source, PlannedOutput& output) const {
     int last_use = source.step;
     for (int later = source.step + 1; later < std::ssize(job_.steps); ++later) {
       for (const auto& input : job_.steps[later].inputs) {
@@ -160,12 +160,12 @@ absl::StatusOr<JobCost> PlanJob(const Job& job, const Device& device) {
 absl::StatusOr<MemoryNeed> PlanRows(const Operation& operation, std::span<const ValuePtr> inputs,
                                     int64_t rows, const Device& device) {
   const TensorSpec last = WithRows(inputs.back()->spec(), rows);
-  std::vector<StepInput> described;
+  std::vector<PlannedInput> described;
   for (const ValuePtr& input : inputs.first(inputs.size() - 1)) {
     described.push_back({input->spec(), input->IsOn(device), input.get()});
   }
   described.push_back({last});
-  std::vector<StepOutput> outputs;
+  std::vector<PlannedOutput> outputs;
   for (TensorSpec& spec : operation.OutputSpecs()) {
     outputs.push_back({.spec = WithRows(std::move(spec), rows), .returned = true});
   }

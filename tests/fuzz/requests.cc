@@ -133,7 +133,7 @@ Detached Start(const Method& method, Call& call, Services& services,
 void MakeCall(ServerWithoutKernels& server, const Method& method, absl::string_view input) {
   HandleTable handles(server.ids, server.host_budget, {});
   const auto add = [&](HandleTable::Content content) {
-    return handles.Add({std::move(content), Duration(3600)}).value();
+    return handles.Add({std::move(content), Duration(3600)}, std::make_shared<Account>()).value();
   };
   const Tensor tensor = Tensor::Of<int16_t>({2, 3}, {1, 2, 3, 4, 5, 6});
   const std::string with_ids = absl::StrReplaceAll(

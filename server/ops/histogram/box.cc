@@ -69,7 +69,7 @@ absl::StatusOr<BoxReader> BoxReader::Create(CommandQueue& queue, const ValuePtr&
   return reader;
 }
 
-void BoxReader::PlanMemory(const DeviceFacts& facts, const StepInput& input, size_t output_bytes,
+void BoxReader::PlanMemory(const DeviceFacts& facts, const PlannedInput& input, size_t output_bytes,
                            MemoryNeed& need) {
   const size_t streamed = StreamedElements(facts, input.spec, output_bytes);
   if (streamed == 0) input.AddWholeTo(need);

@@ -42,7 +42,7 @@ class BoxReader {
                                           size_t output_bytes);
 
   // Adds to `need` what a reader made with the same arguments holds.
-  static void PlanMemory(const DeviceFacts& facts, const StepInput& input, size_t output_bytes,
+  static void PlanMemory(const DeviceFacts& facts, const PlannedInput& input, size_t output_bytes,
                          MemoryNeed& need);
 
   // Whether ForEach leaves `box` in one piece.

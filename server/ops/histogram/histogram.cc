@@ -102,8 +102,8 @@ class HistogramOperation final : public Operation {
            (facts.is_cpu ? kCpuSecondsPerElement : kGpuSecondsPerElement);
   }
 
-  absl::StatusOr<MemoryNeed> PlanMemory(const Device& device, std::span<const StepInput> inputs,
-                                        std::span<const StepOutput> /*outputs*/) const override {
+  absl::StatusOr<MemoryNeed> PlanMemory(const Device& device, std::span<const PlannedInput> inputs,
+                                        std::span<const PlannedOutput> /*outputs*/) const override {
     const DeviceFacts& facts = device.facts();
     RETURN_IF_ERROR(CheckFitsOneBuffer(counts_, facts));
     const int64_t bins = BinCount(binning_);

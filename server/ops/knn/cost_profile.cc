@@ -103,7 +103,7 @@ TreeCosts TreeCostsOf(const DeviceFacts& facts, const Space& space) {
 HostCosts HostCostsOf(const DeviceFacts& facts) {
   if (facts.is_cpu)
     return {.fetch = 100e-6, .fetched_row = {60e-9, 0.2e-9}, .streamed_byte = 0.2e-9};
-  return {.fetch = 80e-6, .fetched_row = {10e-9, 0.03e-9}, .streamed_byte = 0.1e-9};
+  return {.fetch = 80e-6, .fetched_row = {10e-9, 0.03e-9}, .streamed_byte = 0.03e-9};
 }
 
 }  // namespace clserve::knn

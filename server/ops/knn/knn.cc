@@ -36,8 +36,9 @@ class IndexLoad final : public Operation {
 
   std::vector<TensorSpec> OutputSpecs() const override { return {}; }
 
-  absl::StatusOr<MemoryNeed> PlanMemory(const Device& device, std::span<const StepInput> /*inputs*/,
-                                        std::span<const StepOutput> /*outputs*/) const override {
+  absl::StatusOr<MemoryNeed> PlanMemory(const Device& device,
+                                        std::span<const PlannedInput> /*inputs*/,
+                                        std::span<const PlannedOutput> /*outputs*/) const override {
     ASSIGN_OR_RETURN(const SearchPlan plan, PlanOn(device.facts()));
     return plan.Need();
   }
@@ -76,8 +77,8 @@ class Search : public Operation {
 
   std::vector<TensorSpec> OutputSpecs() const override { return spec_.ResultSpecs(queries_); }
 
-  absl::StatusOr<MemoryNeed> PlanMemory(const Device& device, std::span<const StepInput> inputs,
-                                        std::span<const StepOutput> /*outputs*/) const override {
+  absl::StatusOr<MemoryNeed> PlanMemory(const Device& device, std::span<const PlannedInput> inputs,
+                                        std::span<const PlannedOutput> /*outputs*/) const override {
     ASSIGN_OR_RETURN(const SearchPlan plan, SearchPlan::Make(device.facts(), segments_, spec_,
                                                              inputs.back().spec.shape[0]));
     return plan.Need();

@@ -100,7 +100,6 @@ class PagedSearch {
     SearchTask task = page.task;
     task.k = std::min(spec_.k, source.points.count());
     task.limits = best.limits;
-    task.earlier_points = source.first_row;
     RETURN_IF_ERROR(task.AllocateResults(queue_));
     ASSIGN_OR_RETURN(const Attempt attempt, source.searcher.Begin(queue_, source.points, task));
     if (attempt.algorithm == Algorithm::kKdTree) report_.algorithm = attempt.algorithm;

@@ -25,7 +25,7 @@ inline size_t AllScratchBytes(const DeviceFacts& facts) { return ScratchBytes(fa
 
 // For points that are streamed through the device, with what is built from each piece.
 inline size_t StreamBytes(const DeviceFacts& facts) {
-  return std::min(facts.budget_bytes / 16, 768 * kMiB);
+  return std::min(facts.budget_bytes / 8, 768 * kMiB);
 }
 
 // What the above leave for points that stay on the device.

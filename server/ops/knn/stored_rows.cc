@@ -19,7 +19,8 @@ absl::StatusOr<Buffer> CopyWhole(CommandQueue& queue, const StoredRows& rows) {
   for (size_t done = 0; done < bytes; done += kBytesPerCopy) {
     if (done > 0) RETURN_IF_ERROR(queue.EndTile());
     const size_t length = std::min(kBytesPerCopy, bytes - done);
-    RETURN_IF_ERROR(rows.matrix->CopyTo(queue, start + done, length, copy, done));
+    RETURN_IF_ERROR(FetchRange(queue, *rows.matrix, start + done, length, copy, done,
+                               CommandQueue::Order::kInOrder));
   }
   return copy;
 }
@@ -84,8 +85,8 @@ absl::Status PieceReader::Prefetch() { return CopyNext(CommandQueue::Order::kAhe
 absl::Status PieceReader::CopyNext(CommandQueue::Order order) {
   if (done() || std::exchange(next_is_copied_, true)) return absl::OkStatus();
   const size_t row_bytes = rows_.given_row_bytes();
-  return rows_.matrix->CopyTo(queue_, (rows_.first + next_) * row_bytes, NextCount() * row_bytes,
-                              buffers_[0], 0, order);
+  return FetchRange(queue_, *rows_.matrix, (rows_.first + next_) * row_bytes,
+                    NextCount() * row_bytes, buffers_[0], 0, order);
 }
 
 }  // namespace clserve::knn

@@ -36,8 +36,6 @@ struct SearchTask {
   // distance.cl).
   double limit = std::numeric_limits<double>::infinity();
   Buffer limits = {};
-  // How many other points the limits come from. It says how tight they are likely to be.
-  int64_t earlier_points = 0;
 
   // The results, each [queries.count, k] and in order of (sum, row): sums of the search type, and
   // uint32 rows of the points. Places without a neighbour get INFINITY and NO_ROW.

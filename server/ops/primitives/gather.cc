@@ -10,6 +10,8 @@ namespace {
 // Rows that lie all over memory arrive at a few GB/s for each thread, so this much repays starting
 // one. Each has a command queue, and with it a ring of staging memory.
 constexpr size_t kBytesPerFetchingThread = kMiB;
+// Consecutive bytes arrive faster.
+constexpr size_t kBytesPerStreamingThread = 4 * kMiB;
 constexpr size_t kMaxFetchingThreads = 12;
 
 Program GatherProgram(size_t unit_bytes) {
@@ -30,7 +32,27 @@ absl::Status MoveRows(CommandQueue& queue, const Buffer& full, const Buffer& pac
                       static_cast<uint64_t>(list.first_row), row_units, units, uint32_t{scatters});
 }
 
-// Writes `rows` of `matrix` to `target`, from its row `first_place` on. Waits for the queue.
+size_t FetchingThreads(size_t bytes, size_t bytes_per_thread) {
+  return std::min(ThreadsFor(bytes, bytes_per_thread), kMaxFetchingThreads);
+}
+
+// Shares out `items` among threads, each with a command queue that it finishes.
+absl::Status OnQueuesOfTheirOwn(
+    Device& device, size_t threads, size_t items,
+    absl::FunctionRef<absl::Status(CommandQueue&, size_t begin, size_t end)> work) {
+  std::vector<absl::Status> outcomes(threads);
+  InParallel(threads, [&](size_t thread) {
+    outcomes[thread] = [&] {
+      ASSIGN_OR_RETURN(const Device::QueueLoan own, device.BorrowQueue());
+      RETURN_IF_ERROR(work(*own, items * thread / threads, items * (thread + 1) / threads));
+      return own->Finish();
+    }();
+  });
+  for (const absl::Status& outcome : outcomes) RETURN_IF_ERROR(outcome);
+  return absl::OkStatus();
+}
+
+// Writes `rows` of `matrix` to `target`, from its row `first_place` on.
 absl::Status WriteRows(CommandQueue& queue, const Bytes& matrix, size_t row_bytes,
                        std::span<const uint32_t> rows, const Buffer& target, size_t first_place) {
   std::vector<Bytes> pieces;
@@ -38,28 +60,21 @@ absl::Status WriteRows(CommandQueue& queue, const Bytes& matrix, size_t row_byte
   for (const uint32_t row : rows) {
     pieces.emplace_back(nullptr, matrix.data() + row * row_bytes, row_bytes);
   }
-  RETURN_IF_ERROR(queue.Gather(pieces, target, first_place * row_bytes));
-  return queue.Finish();
+  // They are staged before this returns, so nothing need keep them alive.
+  return queue.Gather(pieces, target, first_place * row_bytes);
 }
 
 absl::StatusOr<Buffer> FetchFromHost(CommandQueue& queue, const Bytes& matrix, size_t row_bytes,
                                      std::span<const uint32_t> rows) {
   ASSIGN_OR_RETURN(Buffer target, queue.Allocate(rows.size() * row_bytes));
-  const size_t threads =
-      std::min(ThreadsFor(target.size(), kBytesPerFetchingThread), kMaxFetchingThreads);
+  const size_t threads = FetchingThreads(target.size(), kBytesPerFetchingThread);
   // Other queues are about to write to the buffer, so this one must be done with it.
   if (threads > 1) RETURN_IF_ERROR(queue.Finish());
-  std::vector<absl::Status> outcomes(threads);
-  InParallel(threads, [&](size_t thread) {
-    const size_t begin = rows.size() * thread / threads;
-    const auto mine = rows.subspan(begin, rows.size() * (thread + 1) / threads - begin);
-    outcomes[thread] = [&] {
-      if (thread == 0) return WriteRows(queue, matrix, row_bytes, mine, target, begin);
-      ASSIGN_OR_RETURN(const Device::QueueLoan own, queue.device().BorrowQueue());
-      return WriteRows(*own, matrix, row_bytes, mine, target, begin);
-    }();
-  });
-  for (const absl::Status& outcome : outcomes) RETURN_IF_ERROR(outcome);
+  const auto write = [&](CommandQueue& own, size_t begin, size_t end) {
+    return WriteRows(own, matrix, row_bytes, rows.subspan(begin, end - begin), target, begin);
+  };
+  RETURN_IF_ERROR(threads > 1 ? OnQueuesOfTheirOwn(queue.device(), threads, rows.size(), write)
+                              : write(queue, 0, rows.size()));
   return target;
 }
 
@@ -99,6 +114,20 @@ absl::StatusOr<Buffer> FetchRows(CommandQueue& queue, Value& matrix, int64_t fir
   ASSIGN_OR_RETURN(const Buffer packed, GatherOnDevice(*other, buffer, row_bytes, first_row, rows));
   ASSIGN_OR_RETURN(std::vector<std::byte> relayed, other->Fetch<std::byte>(packed, packed.size()));
   return queue.Upload(std::move(relayed));
+}
+
+absl::Status FetchRange(CommandQueue& queue, Value& value, size_t offset, size_t bytes,
+                        const Buffer& target, size_t target_offset, CommandQueue::Order order) {
+  const size_t threads = FetchingThreads(bytes, kBytesPerStreamingThread);
+  if (!value.IsMapped() || !queue.device().CopiesOverBus() || threads == 1) {
+    return value.CopyTo(queue, offset, bytes, target, target_offset, order);
+  }
+  // A copy that goes ahead has an idle target, and overlaps the commands that this starts.
+  RETURN_IF_ERROR(order == CommandQueue::Order::kAhead ? queue.EndTile() : queue.Finish());
+  return OnQueuesOfTheirOwn(
+      queue.device(), threads, bytes, [&](CommandQueue& own, size_t begin, size_t end) {
+        return value.CopyTo(own, offset + begin, end - begin, target, target_offset + begin);
+      });
 }
 
 absl::StatusOr<Buffer> GatherColumns(CommandQueue& queue, const Buffer& source, DataType type,

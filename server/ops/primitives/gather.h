@@ -24,9 +24,14 @@ absl::Status ScatterRows(CommandQueue& queue, const Buffer& packed, size_t row_b
                          const RowList& list, const Buffer& full);
 
 // A new buffer with rows of a kept matrix, wherever that is. `rows` count from `first_row`. The
-// host's cores share the work if it is in host memory. Waits for the queue.
+// host's cores share the work if it is in host memory.
 absl::StatusOr<Buffer> FetchRows(CommandQueue& queue, Value& matrix, int64_t first_row,
                                  std::span<const uint32_t> rows);
+
+// As Value::CopyTo. The host's cores share the work of staging a large part
+// of a mapped file, which cannot be pinned, and then it has arrived when this returns.
+absl::Status FetchRange(CommandQueue& queue, Value& value, size_t offset, size_t bytes,
+                        const Buffer& target, size_t target_offset, CommandQueue::Order order);
 
 // A new buffer whose column j is column `columns[j]` of `source`, which has `rows` of them all.
 absl::StatusOr<Buffer> GatherColumns(CommandQueue& queue, const Buffer& source, DataType type,

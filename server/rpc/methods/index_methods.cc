@@ -32,7 +32,8 @@ Task<> GetIndex(Call& call, Services& services) {
   v1::GetIndexRequest request;
   CO_RETURN_IF_ERROR(co_await call.Read(request));
   const std::string& name = request.name();
-  CO_ASSIGN_OR_RETURN(const std::shared_ptr<Index> index, FindIndexToRead(name, call, services));
+  CO_ASSIGN_OR_RETURN(const std::shared_ptr<ServedIndex> index,
+                      FindIndexToRead(name, call, services));
   CO_ASSIGN_OR_RETURN(IndexInfo info, co_await index->Describe(InterruptOf(call)));
   info.name = name;
   v1::GetIndexResponse response;

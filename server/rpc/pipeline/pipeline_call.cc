@@ -33,7 +33,8 @@ absl::Status PipelineCall::BeginStep(const StepTerms& terms) {
 Task<> PipelineCall::LookUpIndex(const std::string& name) {
   const auto [entry, is_new] = indexes_.try_emplace(name);
   if (!is_new) co_return absl::OkStatus();
-  const absl::StatusOr<std::shared_ptr<Index>> index = FindIndexToRead(name, call_, services_);
+  const absl::StatusOr<std::shared_ptr<ServedIndex>> index =
+      FindIndexToRead(name, call_, services_);
   if (index.ok()) {
     entry->second = co_await (*index)->Current(InterruptOf(call_));
   } else {

@@ -23,7 +23,7 @@ constexpr size_t kMetricOffset = 44;
 
 class IndexFileTest : public StoreFixture {
  protected:
-  absl::Status Write(IndexInfo info, const Tensor& points, const Tensor& ids = {}) const {
+  absl::Status Write(const IndexInfo& info, const Tensor& points, const Tensor& ids = {}) const {
     ASSIGN_OR_RETURN(const Change change, Creation(*store_, info, points, ids));
     return store_->Commit(info.name, change, NeverInterrupt).status();
   }

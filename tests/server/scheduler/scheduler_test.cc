@@ -22,8 +22,8 @@ struct Echo final : Operation {
   std::vector<TensorSpec> OutputSpecs() const override { return {spec}; }
   double ExtraSeconds(const DeviceFacts& /*facts*/) const override { return seconds; }
   std::string RowwiseKey() const override { return key; }
-  absl::StatusOr<MemoryNeed> PlanMemory(const Device& device, std::span<const StepInput> inputs,
-                                        std::span<const StepOutput> outputs) const override {
+  absl::StatusOr<MemoryNeed> PlanMemory(const Device& device, std::span<const PlannedInput> inputs,
+                                        std::span<const PlannedOutput> outputs) const override {
     ASSIGN_OR_RETURN(MemoryNeed need, Operation::PlanMemory(device, inputs, outputs));
     need.Add(extra);
     return need;

@@ -6,6 +6,7 @@
 
 #include "server/ops/knn/brute_force/fetch.h"
 #include "server/ops/knn/brute_force/run_rounds.h"
+#include "server/ops/knn/cost_profile.h"
 #include "server/ops/knn/merge.h"
 #include "server/ops/knn/search_some.h"
 #include "server/values/device_cache.h"
@@ -19,6 +20,7 @@ constexpr double kInflationDecay = 0.97;
 // A screen's earlier inflation counts for this many queries, so that a few unlucky ones change it
 // little.
 constexpr double kRememberedQueries = 8;
+constexpr double kLeastInflation = 0.01;
 // If at most one query in this many is unfinished, the cause is bad luck rather than the data.
 constexpr int64_t kQueriesPerUnlucky = 256;
 
@@ -31,6 +33,18 @@ std::vector<ScreenOption> UntriedScreens(const DeviceFacts& facts, const Space& 
     if (format) screens.push_back({*format, format->typical_inflation(), built});
   }
   return screens;
+}
+
+// For SearchInPieces, when the rows are not on the device. A piece's copy overlaps the last's
+// search.
+double StreamingSeconds(const DeviceFacts& facts, const Problem& problem, int64_t piece_rows) {
+  const int64_t rows = std::min(piece_rows, problem.n);
+  const double copying =
+      static_cast<double>(rows * problem.fetched_row_bytes) * HostCostsOf(facts).streamed_byte;
+  const double searching =
+      BruteForceSeconds(facts, problem.space, rows, problem.m, std::min(problem.k, rows), false);
+  return static_cast<double>(CeilDiv(problem.n, rows)) *
+         (facts.is_cpu ? copying + searching : std::max(copying, searching));
 }
 
 // Searches each piece of the points by itself, and merges their neighbours.
@@ -112,11 +126,12 @@ class BruteForce final : public Searcher {
   static Problem ProblemOf(const Request& search) {
     const SearchTask& task = search.task;
     Problem problem{search.points.space(), search.points.count(), task.queries.count, task.k};
-    problem.earlier_points = task.earlier_points;
     problem.residuals = static_cast<bool>(task.exact_queries);
     if (const std::optional<StoredRows>& stored = search.points.stored()) {
       problem.fetched_rows = MostFetchedRows(search.queue.facts(), *stored);
       problem.fetched_row_bytes = stored->given_row_bytes();
+      problem.streaming_seconds =
+          StreamingSeconds(search.queue.facts(), problem, search.points.piece_rows());
     }
     return problem;
   }
@@ -197,7 +212,10 @@ class BruteForce final : public Searcher {
     const int64_t queries = search.task.queries.count;
     const int64_t unfinished = tallies[0].unfinished;
     if (plan.guesses) {
-      const double met = InflationOf(plan, queries, tallies[0]);
+      // A partition after the first has limits in every search, but max_distance comes and goes.
+      const bool always_limited = search.task.limits && std::isinf(search.task.limit);
+      const double met =
+          std::max(InflationOf(plan, queries, tallies[0]), always_limited ? kLeastInflation : 1);
       RecordOf(used->format).inflation =
           std::lerp(used->inflation, met, queries / (queries + kRememberedQueries));
     }

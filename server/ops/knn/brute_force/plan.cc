@@ -61,7 +61,7 @@ class Planner {
       if (Plan batched = ScanInBatches(); batched.seconds < plan.seconds) plan = std::move(batched);
     }
     plan.in_pieces = problem_.fetched_rows > 0 || !FitsScratch(plan);
-    plan.seconds += costs_.StreamSeconds();
+    if (problem_.fetched_rows > 0) plan.seconds = problem_.streaming_seconds;
     return plan;
   }
 
@@ -73,7 +73,7 @@ class Planner {
   Plan Screened(const ScreenOption& screen) const {
     const double growth = static_cast<double>(problem_.n) / static_cast<double>(SampleSize());
     const int least =
-        problem_.earlier_points == 0
+        screen.inflation >= 1
             ? 1
             : 1 + static_cast<int>(std::log(growth) / std::log(kMaxGrowthUnderLimits));
     Plan best = InRounds(screen, least);
@@ -185,10 +185,6 @@ class Planner {
     const double growth = positions / static_cast<double>(previous->end);
     const auto rank = static_cast<double>(previous->rank);
     round.candidates = rank * growth;
-    if (problem_.earlier_points > 0) {
-      const double limited = problem_.k * positions / static_cast<double>(problem_.earlier_points);
-      round.within_limits = std::min(1.0, limited / round.candidates);
-    }
     const double most = 1.2 * inflation * (rank + 6 * std::sqrt(rank) + 10) * growth;
     round.capacity = std::llround(std::min(most + (round.keep > run_ ? 2 * run_ : 64), positions));
     round.capacity = std::min(round.capacity, LongestList());
@@ -316,8 +312,10 @@ Plan PlanSearch(const DeviceFacts& facts, const Problem& problem,
   if (!best.format) return planner.Scan();
   if (!may_scan) return best;
   // Inflation comes from earlier queries, and only a search through the screen can correct it.
+  // Fetching is so much slower than measuring that a search cannot afford to find out.
+  const double doubtful = problem.fetched_rows > 0 ? 0 : std::max(best.wasted_seconds, 0.0);
   Plan scan = planner.Scan();
-  return std::move(scan.seconds < best.seconds - best.wasted_seconds ? scan : best);
+  return std::move(scan.seconds < best.seconds - doubtful ? scan : best);
 }
 
 double InflationOf(const Plan& plan, int64_t queries, const Tally& tally) {
@@ -326,7 +324,7 @@ double InflationOf(const Plan& plan, int64_t queries, const Tally& tally) {
   const double candidates =
       static_cast<double>(tally.candidates) +
       2.0 * tally.unfinished * static_cast<double>(plan.rounds.back().capacity);
-  return std::max(1.0, candidates / (exact * static_cast<double>(queries)));
+  return candidates / (exact * static_cast<double>(queries));
 }
 
 }  // namespace clserve::knn

@@ -28,8 +28,8 @@ struct Problem {
   // If the points' rows are not on the device: how many can be fetched at once, and their size.
   int64_t fetched_rows = 0;
   size_t fetched_row_bytes = 0;
-  // As in SearchTask.
-  int64_t earlier_points = 0;
+  // Then also the time that it would take to stream them all and search each piece.
+  double streaming_seconds = 0;
   // Whether the queries have residuals, which a batch cannot take.
   bool residuals = false;
   // Whether to bound each round by what is certain rather than by a guess, and make lists as long
@@ -52,8 +52,6 @@ struct Round {
   int64_t capacity = 0;
   // What a query would measure if the screen were exact.
   double candidates = 0;
-  // The share of those that should be within the limits from earlier points.
-  double within_limits = 1;
 
   // The candidates are measured in this many parts, each of which leaves a sorted run.
   int64_t parts = 1;
@@ -89,6 +87,7 @@ struct Plan {
 struct ScreenOption {
   ScreenFormat format;
   // Its pass rate over that of an exact screen, which would let only the neighbours through.
+  // It is below 1 where the limits from earlier points stop most of those too.
   double inflation = 1;
   bool built = false;
 };

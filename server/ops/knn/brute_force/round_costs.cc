@@ -17,7 +17,7 @@ double Levels(int64_t count) { return static_cast<double>(std::bit_width<uint64_
 }  // namespace
 
 double MeasuredIn(const Round& round, double inflation) {
-  return round.candidates * (round.capacity > 0 ? inflation * round.within_limits : 1);
+  return round.candidates * (round.capacity > 0 ? inflation : 1);
 }
 
 double RoundCosts::CandidateSeconds(double byte_seconds) const {
@@ -65,11 +65,6 @@ double RoundCosts::BatchSeconds(const Round& round) const {
 
 double RoundCosts::BatchesSeconds(const Round& round, int64_t queries) const {
   return LaunchSeconds(CeilDiv(queries, BatchSize(problem_.space)), BatchSeconds(round));
-}
-
-double RoundCosts::StreamSeconds() const {
-  const auto bytes = static_cast<double>(problem_.n * problem_.fetched_row_bytes);
-  return bytes * HostCostsOf(facts_).streamed_byte;
 }
 
 double RoundCosts::FetchSeconds(const Round& round, int64_t queries, double inflation) const {

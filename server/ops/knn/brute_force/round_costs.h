@@ -22,8 +22,6 @@ class RoundCosts {
   double BatchSeconds(const Round& round) const;
   double BatchesSeconds(const Round& round, int64_t queries) const;
   double SelectSeconds(const Round& round, int64_t queries, double inflation) const;
-  // To bring all the points to the device, if they are not there.
-  double StreamSeconds() const;
 
  private:
   double FetchSeconds(const Round& round, int64_t queries, double inflation) const;

@@ -15,7 +15,7 @@ constexpr int64_t kPaddingRows = 192;
 // A search holds one partition at a time, so the size of one is what it keeps from other jobs. Each
 // takes about this fraction of the room for indexes. Smaller ones would cost a search more launches
 // and waits.
-constexpr size_t kPartitionsThatFit = 5;
+constexpr size_t kPartitionsThatFit = 6;
 // Rows stay off the device only if lists of this many can be fetched.
 constexpr size_t kLeastFetchedRows = 256;
 

@@ -20,7 +20,7 @@ class KnnMemoryTest : public testing::TestWithParam<KernelVariant> {
   static ServerOptions Cramped() {
     ServerOptions options = TestOptions();
     options.device = GetParam().device;
-    options.device.budget_bytes = 13 * kMiB;
+    options.device.budget_bytes = 14 * kMiB;
     return options;
   }
 

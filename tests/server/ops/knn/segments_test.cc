@@ -4,6 +4,7 @@
 
 #include "common/rows.h"
 #include "reference/knn.h"
+#include "server/ops/primitives/gather.h"
 #include "tests/server/opencl/test_devices.h"
 #include "tests/server/ops/knn/snapshots.h"
 #include "tests/support/knn_data.h"
@@ -103,6 +104,18 @@ TEST_F(SegmentsTest, FullRowsLeaveTheDeviceBeforeScreensDo) {
   }
   EXPECT_LT(full_rows, 4 * 20000);
   for (const SnapshotPtr& index : indexes) EXPECT_EQ(ResidenceOf(index).searchable_rows, 20000);
+}
+
+TEST(MappedRowsTest, SeveralThreadsStageALargeRange) {
+  const TestDevices machine(256 * kMiB, 0, 1, {.poison_buffers = true, .copy_as_gpu = true});
+  const Device::QueueLoan queue = machine.Borrow();
+  Random random(15);
+  const Tensor bytes = RandomBits(random, {DataType::kUint8, {20 * kMiB + 7}});
+  const Bytes wanted = bytes.data.Sub(5, 20 * kMiB + 1);
+  ASSERT_OK_AND_ASSIGN(const Buffer target, queue->Allocate(wanted.size()));
+  ASSERT_OK(FetchRange(*queue, *Value::Mapped(bytes), 5, wanted.size(), target, 0,
+                       CommandQueue::Order::kInOrder));
+  EXPECT_TRUE(Holds(*Value::OnDevice({DataType::kUint8, {20 * kMiB + 1}}, target), *queue, wanted));
 }
 
 TEST_F(SegmentsTest, OnlyThePartitionsThatDoNotFitAreStreamed) {

@@ -18,8 +18,8 @@ struct LongSearch final : Operation {
   std::vector<TensorSpec> OutputSpecs() const override { return search->OutputSpecs(); }
   double ExtraSeconds(const DeviceFacts& /*facts*/) const override { return 1; }
   std::string RowwiseKey() const override { return search->RowwiseKey(); }
-  absl::StatusOr<MemoryNeed> PlanMemory(const Device& device, std::span<const StepInput> inputs,
-                                        std::span<const StepOutput> outputs) const override {
+  absl::StatusOr<MemoryNeed> PlanMemory(const Device& device, std::span<const PlannedInput> inputs,
+                                        std::span<const PlannedOutput> outputs) const override {
     return search->PlanMemory(device, inputs, outputs);
   }
   absl::StatusOr<Outcome> Run(CommandQueue& queue,
