@@ -43,7 +43,8 @@ class BusyServer:
         assert array_of(found.indices)[:, 0].tolist() == list(range(count))
 
     def is_still_searching(self):
-        return not any(search.done() for search in self.searches)
+        """Raises the error of a search that has failed."""
+        return not any(search.done() and search.result() for search in self.searches)
 
 
 @pytest.fixture

@@ -67,7 +67,7 @@ def test_sigterm_lets_an_upload_finish_and_tells_watchers(start_server):
     messages = queue.Queue()
     messages.put({"header": spec(points) | {"create_index": {"name": "last"}}})
     upload = stub.method("Upload").future(iter(messages.get, None))
-    eventually(lambda: stub.usage()[1] > 0)
+    eventually(lambda: any(Path(server.data_dir, ".partial").iterdir()))
 
     server.process.send_signal(signal.SIGTERM)
     assert next(watch) == b"\x08\x02"

@@ -24,11 +24,13 @@ absl::StatusOr<Rows> Points::Sample(CommandQueue& queue, int64_t count) const {
 
 absl::Status Points::ForEachPiece(CommandQueue& queue, Visit visit) const {
   if (stored_) {
-    for (PieceReader reader(queue, *stored_, piece_rows_); !reader.done();) {
+    // Each piece costs some waits, which larger ones hide behind their copies.
+    const bool doubles = doubling_bytes_ > 0 && queue.TryHold(this, doubling_bytes_);
+    for (PieceReader reader(queue, *stored_, doubles ? 2 * piece_rows_ : piece_rows_);
+         !reader.done();) {
       const int64_t first = reader.next_row();
       ASSIGN_OR_RETURN(const Rows piece, reader.Next());
-      RETURN_IF_ERROR(visit(first, piece, [&] { return reader.Prefetch(); }));
-      RETURN_IF_ERROR(reader.Prefetch());
+      RETURN_IF_ERROR(visit(first, piece));
     }
     return absl::OkStatus();
   }
@@ -39,7 +41,7 @@ absl::Status Points::ForEachPiece(CommandQueue& queue, Visit visit) const {
     ASSIGN_OR_RETURN(piece.values, queue.Allocate(piece.bytes()));
     RETURN_IF_ERROR(
         queue.Copy(on_device_->values, first * piece.row_bytes(), piece.values, 0, piece.bytes()));
-    RETURN_IF_ERROR(visit(first, piece, [] { return absl::OkStatus(); }));
+    RETURN_IF_ERROR(visit(first, piece));
   }
   return absl::OkStatus();
 }

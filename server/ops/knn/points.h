@@ -12,10 +12,7 @@ namespace clserve::knn {
 // device, or else are fetched or streamed from where they are stored.
 class Points {
  public:
-  // A visit gets a piece's first row and its rows. It calls `prefetch` once it has queued its work,
-  // if it is going to wait for that.
-  using Visit = absl::FunctionRef<absl::Status(int64_t first, const Rows& piece,
-                                               absl::FunctionRef<absl::Status()> prefetch)>;
+  using Visit = absl::FunctionRef<absl::Status(int64_t first_row, const Rows& piece)>;
 
   // `piece_rows` is as many as may be streamed at once; by default, all.
   explicit Points(Rows rows, std::optional<int64_t> piece_rows = {})
@@ -23,8 +20,14 @@ class Points {
         count_(rows.count),
         piece_rows_(piece_rows.value_or(rows.count)),
         on_device_(std::move(rows)) {}
-  Points(const StoredRows& rows, int64_t piece_rows)
-      : space_(rows.space), count_(rows.count), piece_rows_(piece_rows), stored_(rows) {}
+  // With `doubling_bytes` more memory than was planned, pieces can be twice as large. 0 rules it
+  // out.
+  Points(const StoredRows& rows, int64_t piece_rows, size_t doubling_bytes)
+      : space_(rows.space),
+        count_(rows.count),
+        piece_rows_(piece_rows),
+        doubling_bytes_(doubling_bytes),
+        stored_(rows) {}
 
   const Space& space() const { return space_; }
   int64_t count() const { return count_; }
@@ -57,6 +60,7 @@ class Points {
   Space space_;
   int64_t count_;
   int64_t piece_rows_;
+  size_t doubling_bytes_ = 0;
   std::optional<Rows> on_device_;
   std::optional<StoredRows> stored_;
 };

@@ -107,7 +107,6 @@ class PagedSearch {
     // Everything that follows the search is queued before the one wait for it.
     const bool is_last = source.first_row + source.points.count() == point_count_;
     const RowNumbering numbering{source.first_row, source.ids};
-    RETURN_IF_ERROR(source.prefetch());
     ASSIGN_OR_RETURN(const Ranking merged, NewRanking(page, is_last));
     RETURN_IF_ERROR(Merge(page, best, task, numbering, merged));
     RETURN_IF_ERROR(preparer_.QueueCheck(queue_));

@@ -86,9 +86,14 @@ absl::StatusOr<SearchPlan> SearchPlan::Make(const DeviceFacts& facts,
   // A page has room for its own results.
   const size_t index_bytes = queries * spec.k * sizeof(int64_t);
   const size_t result_bytes = index_bytes + queries * spec.k * spec.space.real_bytes();
+  // A search of several pages may be long, and must leave room for another like it meanwhile.
+  const auto fits_beside_index = [&] {
+    return result_bytes <= plan.placement.spare_bytes() &&
+           plan.Need().TotalDeviceBytes() + result_bytes <= LongJobBytes(facts.budget_bytes) / 2;
+  };
   plan.results_on_device = index_bytes > kEagerResultBytes &&
                            index_bytes <= facts.max_buffer_bytes &&
-                           (pages == 1 || result_bytes <= plan.placement.spare_bytes());
+                           (pages == 1 || fits_beside_index());
   if (!plan.results_on_device) plan.host_bytes = result_bytes;
   if (plan.results_on_device && pages > 1) plan.device_bytes += result_bytes;
   return plan;

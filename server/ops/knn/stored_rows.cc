@@ -1,5 +1,6 @@
 #include "server/ops/knn/stored_rows.h"
 
+#include "server/opencl/device.h"
 #include "server/ops/primitives/gather.h"
 
 namespace clserve::knn {
@@ -19,10 +20,15 @@ absl::StatusOr<Buffer> CopyWhole(CommandQueue& queue, const StoredRows& rows) {
   for (size_t done = 0; done < bytes; done += kBytesPerCopy) {
     if (done > 0) RETURN_IF_ERROR(queue.EndTile());
     const size_t length = std::min(kBytesPerCopy, bytes - done);
-    RETURN_IF_ERROR(FetchRange(queue, *rows.matrix, start + done, length, copy, done,
-                               CommandQueue::Order::kInOrder));
+    RETURN_IF_ERROR(FetchRange(queue, *rows.matrix, start + done, length, copy, done));
   }
   return copy;
+}
+
+absl::Status CopyPiece(CommandQueue& queue, const StoredRows& piece, const Buffer& target) {
+  const size_t row_bytes = piece.given_row_bytes();
+  return FetchRange(queue, *piece.matrix, piece.first * row_bytes, piece.count * row_bytes, target,
+                    0);
 }
 
 }  // namespace
@@ -62,31 +68,37 @@ size_t StoredRows::FetchBytesPerRow() const {
 PieceReader::PieceReader(CommandQueue& queue, const StoredRows& rows, int64_t piece_rows)
     : queue_(queue), rows_(rows), piece_rows_(std::min(piece_rows, rows.count)) {}
 
-absl::StatusOr<Rows> PieceReader::Next() {
-  if (next_ > 0) RETURN_IF_ERROR(queue_.EndTile());
-  // Both buffers are made now, since a copy that goes ahead must not race with a new one's first
-  // use.
-  for (size_t i = 0; next_ == 0 && i < (piece_rows_ < rows_.count ? 2 : 1); ++i) {
-    ASSIGN_OR_RETURN(buffers_[i], queue_.Allocate(piece_rows_ * rows_.given_row_bytes()));
-  }
-  RETURN_IF_ERROR(CopyNext(CommandQueue::Order::kInOrder));
+StoredRows PieceReader::NextPiece() const {
   StoredRows piece = rows_;
   piece.first += next_;
-  piece.count = NextCount();
-  next_ += piece.count;
-  next_is_copied_ = false;
-  std::swap(buffers_[0], buffers_[1]);
-  // This waits for the queue, so nothing uses the other buffer any more.
-  return piece.Check(queue_, buffers_[1]);
+  piece.count = std::min(piece_rows_, rows_.count - next_);
+  return piece;
 }
 
-absl::Status PieceReader::Prefetch() { return CopyNext(CommandQueue::Order::kAhead); }
+absl::StatusOr<Rows> PieceReader::Next() {
+  const StoredRows piece = NextPiece();
+  if (next_ == 0) {
+    for (Buffer& buffer : std::span(buffers_).first(piece.count < rows_.count ? 2 : 1)) {
+      ASSIGN_OR_RETURN(buffer, queue_.Allocate(piece_rows_ * rows_.given_row_bytes()));
+    }
+    RETURN_IF_ERROR(CopyPiece(queue_, piece, buffers_[0]));
+  } else {
+    RETURN_IF_ERROR(queue_.EndTile());
+    RETURN_IF_ERROR(copied_.get());
+  }
+  next_ += piece.count;
+  std::swap(buffers_[0], buffers_[1]);
+  ASSIGN_OR_RETURN(Rows checked, piece.Check(queue_, buffers_[1]));
+  if (done()) return checked;
 
-absl::Status PieceReader::CopyNext(CommandQueue::Order order) {
-  if (done() || std::exchange(next_is_copied_, true)) return absl::OkStatus();
-  const size_t row_bytes = rows_.given_row_bytes();
-  return FetchRange(queue_, *rows_.matrix, (rows_.first + next_) * row_bytes,
-                    NextCount() * row_bytes, buffers_[0], 0, order);
+  // Checking has waited for the queue, so nothing uses the other buffer any more.
+  copied_ = std::async(std::launch::async,
+                       [&device = queue_.device(), next = NextPiece(), target = buffers_[0]] {
+                         ASSIGN_OR_RETURN(const Device::QueueLoan own, device.BorrowQueue());
+                         RETURN_IF_ERROR(CopyPiece(*own, next, target));
+                         return own->Finish();
+                       });
+  return checked;
 }
 
 }  // namespace clserve::knn

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <future>
 #include <span>
 
 #include "server/ops/knn/prepare.h"
@@ -35,8 +36,8 @@ struct StoredRows {
   int64_t count = 0;
 };
 
-// Brings rows to the device a piece at a time, and checks them. Two buffers take turns, so that one
-// piece can arrive while the one before is used.
+// Brings rows to the device a piece at a time, and checks them. Two buffers take turns: while one
+// piece is used, another thread copies the next through a command queue of its own.
 class PieceReader {
  public:
   PieceReader(CommandQueue& queue, const StoredRows& rows, int64_t piece_rows);
@@ -48,21 +49,17 @@ class PieceReader {
   // The next piece, which is valid until the call after this. Waits for the queue.
   absl::StatusOr<Rows> Next();
 
-  // Starts to copy the next piece, if there is one, beside the work that is already queued. Call it
-  // once the work on this piece is queued, and before waiting for that.
-  absl::Status Prefetch();
-
  private:
-  int64_t NextCount() const { return std::min(piece_rows_, rows_.count - next_); }
-  absl::Status CopyNext(CommandQueue::Order order);
+  StoredRows NextPiece() const;
 
   CommandQueue& queue_;
   const StoredRows rows_;
   const int64_t piece_rows_;
   int64_t next_ = 0;
-  bool next_is_copied_ = false;
   // The first is for the next piece.
   std::array<Buffer, 2> buffers_;
+  // The copy of the next piece. Destroying it waits for that.
+  std::future<absl::Status> copied_;
 };
 
 }  // namespace clserve::knn

@@ -117,13 +117,13 @@ absl::StatusOr<Buffer> FetchRows(CommandQueue& queue, Value& matrix, int64_t fir
 }
 
 absl::Status FetchRange(CommandQueue& queue, Value& value, size_t offset, size_t bytes,
-                        const Buffer& target, size_t target_offset, CommandQueue::Order order) {
+                        const Buffer& target, size_t target_offset) {
   const size_t threads = FetchingThreads(bytes, kBytesPerStreamingThread);
   if (!value.IsMapped() || !queue.device().CopiesOverBus() || threads == 1) {
-    return value.CopyTo(queue, offset, bytes, target, target_offset, order);
+    return value.CopyTo(queue, offset, bytes, target, target_offset);
   }
-  // A copy that goes ahead has an idle target, and overlaps the commands that this starts.
-  RETURN_IF_ERROR(order == CommandQueue::Order::kAhead ? queue.EndTile() : queue.Finish());
+  // Other queues are about to write to the buffer, so this one must be done with it.
+  RETURN_IF_ERROR(queue.Finish());
   return OnQueuesOfTheirOwn(
       queue.device(), threads, bytes, [&](CommandQueue& own, size_t begin, size_t end) {
         return value.CopyTo(own, offset + begin, end - begin, target, target_offset + begin);

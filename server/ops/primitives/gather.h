@@ -31,7 +31,7 @@ absl::StatusOr<Buffer> FetchRows(CommandQueue& queue, Value& matrix, int64_t fir
 // As Value::CopyTo. The host's cores share the work of staging a large part
 // of a mapped file, which cannot be pinned, and then it has arrived when this returns.
 absl::Status FetchRange(CommandQueue& queue, Value& value, size_t offset, size_t bytes,
-                        const Buffer& target, size_t target_offset, CommandQueue::Order order);
+                        const Buffer& target, size_t target_offset);
 
 // A new buffer whose column j is column `columns[j]` of `source`, which has `rows` of them all.
 absl::StatusOr<Buffer> GatherColumns(CommandQueue& queue, const Buffer& source, DataType type,

@@ -51,18 +51,14 @@ double StreamingSeconds(const DeviceFacts& facts, const Problem& problem, int64_
 absl::Status SearchInPieces(CommandQueue& queue, const Points& points, const SearchTask& task) {
   const Merger merger(queue, task.k, DataType::kUint32);
   Ranking best;
-  return points.ForEachPiece(queue, [&](int64_t first, const Rows& piece, auto prefetch) {
+  return points.ForEachPiece(queue, [&](int64_t first, const Rows& piece) {
     int64_t counted_already = 0;
     SearchTask part = task;
     part.k = std::min(task.k, piece.count);
     part.rescanned = &counted_already;
     if (best.limits) part.limits = best.limits;
     RETURN_IF_ERROR(part.AllocateResults(queue));
-    const Points rows(piece);
-    const std::unique_ptr<Searcher> searcher = MakeBruteForce({});
-    ASSIGN_OR_RETURN(const Attempt attempt, searcher->Begin(queue, rows, part));
-    RETURN_IF_ERROR(prefetch());
-    RETURN_IF_ERROR(attempt.Complete().status());
+    RETURN_IF_ERROR(MakeBruteForce({})->Search(queue, Points(piece), part));
 
     const bool is_last = first + piece.count == points.count();
     Ranking merged = is_last ? Ranking{task.sums, task.rows} : Ranking{};

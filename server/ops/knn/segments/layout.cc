@@ -53,6 +53,8 @@ SegmentLayout::SegmentLayout(const DeviceFacts& facts, const SegmentSpec& spec) 
   is_one_piece = spec.count <= piece_rows;
   const int64_t piece = std::min(piece_rows, spec.count);
   stream_bytes = (piece + std::min(piece, kPaddingRows)) * streamed_bytes;
+  if (2 * piece_rows <= std::min({buffer_rows, sortable, spec.count}))
+    doubling_bytes = stream_bytes;
 
   const bool is_large_index = spec.lifetime == Lifetime::kIndex && !is_one_piece;
   const bool can_fetch =

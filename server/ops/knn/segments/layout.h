@@ -40,6 +40,8 @@ struct SegmentLayout {
   // How many rows are streamed at once, and the memory that this takes.
   int64_t piece_rows = 0;
   size_t stream_bytes = 0;
+  // The same again if pieces of twice as many rows would work too, and otherwise 0.
+  size_t doubling_bytes = 0;
   // Whether the segment is small enough to be one piece, so that it never needs streaming's memory
   // beside its own.
   bool is_one_piece = false;

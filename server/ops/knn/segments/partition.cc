@@ -33,7 +33,7 @@ Partition::Partition(const StoredRows& rows, Value* ids, const SegmentSpec& spec
       rows_(layout.rows_are_optional ? EvictionRank::kOptional : EvictionRank::kOrdinary) {}
 
 absl::StatusOr<Partition::Hold> Partition::Acquire(CommandQueue& queue, bool may_hold_rows) {
-  Hold hold{Points(stored_, layout_.piece_rows)};
+  Hold hold{Points(stored_, layout_.piece_rows, layout_.doubling_bytes)};
   if (stored_ids_ != nullptr) {
     ASSIGN_OR_RETURN(const auto ids, ids_.GetOrBuild(queue, [&]() -> absl::StatusOr<Ids> {
       ASSIGN_OR_RETURN(Buffer buffer, IdsOnDevice(queue, *stored_ids_, first(), count()));

@@ -24,9 +24,7 @@ absl::Status VisitPartition(CommandQueue& queue, Partition& partition, int64_t f
                             bool may_hold_rows,
                             absl::FunctionRef<absl::Status(const Source&)> visit) {
   ASSIGN_OR_RETURN(const Partition::Hold hold, partition.Acquire(queue, may_hold_rows));
-  const auto nothing_to_prefetch = [] { return absl::OkStatus(); };
-  return visit(
-      {first_row, hold.points, hold.ids, partition.searcher(), false, nothing_to_prefetch});
+  return visit({first_row, hold.points, hold.ids, partition.searcher()});
 }
 
 }  // namespace
@@ -92,14 +90,18 @@ int64_t Placement::streamed_rows() const {
 }
 
 bool Placement::is_one_source() const {
-  return placed_.empty() ||
-         (placed_.size() == 1 && largest_source() == placed_[0].segment->spec().count);
+  if (placed_.size() != 1) return placed_.empty();
+  const Placed& only = placed_[0];
+  const int64_t count = only.segment->spec().count;
+  return only.resident_rows > 0 ? only.layout.partition_rows == count : only.layout.is_one_piece;
 }
 
 int64_t Placement::largest_source() const {
   int64_t rows = 0;
   for (const Placed& placed : placed_) {
-    const int64_t piece = std::min(placed.layout.piece_rows, placed.segment->spec().count);
+    const int64_t piece =
+        std::min(placed.layout.piece_rows * (placed.layout.doubling_bytes > 0 ? 2 : 1),
+                 placed.segment->spec().count);
     rows = std::max({rows, piece, placed.resident_rows > 0 ? placed.layout.partition_rows : 0});
   }
   return rows;
@@ -124,6 +126,7 @@ absl::Status Placement::ForEachSource(CommandQueue& queue,
       if (!is_one_source()) queue.ReleaseClaims();
     }
     RETURN_IF_ERROR(Stream(queue, placed, segment_start + placed.resident_rows, visit));
+    if (!is_one_source()) queue.ReleaseClaims();
     segment_start += placed.segment->spec().count;
   }
   return absl::OkStatus();
@@ -134,15 +137,15 @@ absl::Status Placement::Stream(CommandQueue& queue, const Placed& placed, int64_
   Segment& segment = *placed.segment;
   const SegmentSpec& spec = segment.spec();
   const Points rest(segment.RowsFrom(placed.resident_rows, spec.count - placed.resident_rows),
-                    placed.layout.piece_rows);
-  return rest.ForEachPiece(queue, [&](int64_t first, const Rows& piece, auto prefetch) {
+                    placed.layout.piece_rows, placed.layout.doubling_bytes);
+  return rest.ForEachPiece(queue, [&](int64_t first, const Rows& piece) {
     Buffer ids;
     if (segment.ids() != nullptr) {
       ASSIGN_OR_RETURN(
           ids, IdsOnDevice(queue, *segment.ids(), placed.resident_rows + first, piece.count));
     }
     const std::unique_ptr<Searcher> searcher = MakeSearcher(spec.space, spec.options, {});
-    return visit({first_row + first, Points(piece), ids, *searcher, true, prefetch});
+    return visit({first_row + first, Points(piece), ids, *searcher, true});
   });
 }
 

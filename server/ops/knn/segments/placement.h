@@ -29,9 +29,6 @@ struct Source {
   Buffer ids;
   Searcher& searcher;
   bool is_streamed = false;
-  // To be called once work on these points is queued and before waiting for it. If they are
-  // streamed, the next piece is then copied while that work runs.
-  absl::FunctionRef<absl::Status()> prefetch;
 };
 
 // Depends only on the device's facts and on types and shapes, so a job's plan and its run agree.

@@ -113,8 +113,7 @@ TEST(MappedRowsTest, SeveralThreadsStageALargeRange) {
   const Tensor bytes = RandomBits(random, {DataType::kUint8, {20 * kMiB + 7}});
   const Bytes wanted = bytes.data.Sub(5, 20 * kMiB + 1);
   ASSERT_OK_AND_ASSIGN(const Buffer target, queue->Allocate(wanted.size()));
-  ASSERT_OK(FetchRange(*queue, *Value::Mapped(bytes), 5, wanted.size(), target, 0,
-                       CommandQueue::Order::kInOrder));
+  ASSERT_OK(FetchRange(*queue, *Value::Mapped(bytes), 5, wanted.size(), target, 0));
   EXPECT_TRUE(Holds(*Value::OnDevice({DataType::kUint8, {20 * kMiB + 1}}, target), *queue, wanted));
 }
 

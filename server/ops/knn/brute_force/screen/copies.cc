@@ -37,7 +37,7 @@ absl::StatusOr<Copies> FindCopiesOf(CommandQueue& queue, const Points& points) {
   ASSIGN_OR_RETURN(const Buffer common, queue.Upload(std::move(rows)));
   Copies found;
   ASSIGN_OR_RETURN(found.earlier, queue.Allocate(points.count() * sizeof(uint32_t)));
-  const auto label_rows = [&](int64_t first, const Rows& piece, auto... /*prefetch*/) {
+  const auto label_rows = [&](int64_t first, const Rows& piece) {
     return queue.Launch(piece.MakeProgram("knn/brute_force/screen/copies.cl"), "LabelCopies",
                         ElementGrid(queue.facts(), piece.count), piece.values,
                         static_cast<uint32_t>(first), static_cast<uint32_t>(piece.count), d, common,

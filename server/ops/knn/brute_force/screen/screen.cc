@@ -51,7 +51,7 @@ absl::StatusOr<Screen> Screen::Build(CommandQueue& queue, const Points& points,
   ASSIGN_OR_RETURN(screen.encoded_, queue.Allocate((rows + kScreenBlock) * format.row_bytes));
   ASSIGN_OR_RETURN(screen.offsets_, queue.Allocate((rows + kScreenBlock) * sizeof(float)));
   ASSIGN_OR_RETURN(const Buffer largest_shift, queue.Upload(std::vector<float>{0}));
-  const auto encode = [&](std::optional<int64_t> first, const Rows& piece, auto... /*prefetch*/) {
+  const auto encode = [&](std::optional<int64_t> first, const Rows& piece) {
     return screen.EncodePoints(queue, piece, first, points.count(), largest_shift);
   };
   RETURN_IF_ERROR(points.on_device() ? encode(std::nullopt, *points.on_device())
