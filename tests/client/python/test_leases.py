@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import clserve
-from launcher import ROOT
+from launcher import ROOT, Server
 from programs import eventually
 
 
@@ -16,6 +16,13 @@ def run_python(program):
     command = [sys.executable, "-c", program]
     folder = ROOT / "client/python"
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=60)
+
+
+@pytest.fixture(scope="module")
+def other_server():
+    """Not the shared one, where the handles of calls whose replies were lost wait to expire."""
+    with Server("--warm-up=false") as running:
+        yield running
 
 
 @pytest.fixture
