@@ -12,7 +12,8 @@ endforeach()
 
 # The headers go under clserve/, so that they cannot clash with a caller's own common/.
 foreach(header IN ITEMS client/cpp/client.h common/bytes.h common/data_type.h common/exact_number.h
-        common/execution.h common/index_info.h common/npy.h common/options.h common/tensor.h)
+        common/execution.h common/index_info.h common/npy.h common/options.h common/series.h
+        common/tensor.h)
   cmake_path(GET header FILENAME name)
   file(READ ${header} text)
   string(REPLACE "#include \"common/" "#include \"clserve/" text "${text}")

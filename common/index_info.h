@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "common/options.h"
+#include "common/series.h"
 #include "common/tensor.h"
 
 namespace clserve {
@@ -21,6 +22,7 @@ struct IndexInfo {
   // A durable name, or the handle of an unnamed index.
   std::string name;
   uint64_t generation = 0;
+  // Of the live rows.
   TensorSpec points;
   IndexOptions options;
   bool has_ids = false;
@@ -28,11 +30,16 @@ struct IndexInfo {
   std::string error;
   // Empty, or the name of each coordinate.
   std::vector<std::string> columns;
+  bool has_string_ids = false;
+  AttributeTypes attribute_types;
 
   // Where the index resides on the server that answered, and what it costs there.
   std::vector<Residence> residences;
   size_t host_bytes = 0;
   size_t disk_bytes = 0;
+  int segments = 0;
+  // Rows that are deleted and that compaction has not yet removed.
+  int64_t dead_rows = 0;
 };
 
 }  // namespace clserve

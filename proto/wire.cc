@@ -2,6 +2,8 @@
 
 #include <grpcpp/support/proto_buffer_reader.h>
 
+#include "proto/wire_series.h"
+
 namespace clserve {
 
 absl::Status ParseMessage(grpc::ByteBuffer& buffer, google::protobuf::MessageLite& message) {
@@ -65,6 +67,12 @@ absl::StatusOr<IndexInfo> DecodeIndexInfo(const v1::Index& message) {
   }
   info.host_bytes = message.host_bytes();
   info.disk_bytes = message.disk_bytes();
+  info.segments = message.segments();
+  info.dead_rows = message.dead_rows();
+  info.has_string_ids = message.has_string_ids();
+  for (const auto& [name, type] : message.attribute_types()) {
+    ASSIGN_OR_RETURN(info.attribute_types[name], DecodeSeriesType(type, "index.attribute_types"));
+  }
   return info;
 }
 
@@ -89,6 +97,12 @@ void EncodeIndexInfo(const IndexInfo& info, v1::Index& message) {
   }
   message.set_host_bytes(info.host_bytes);
   message.set_disk_bytes(info.disk_bytes);
+  message.set_segments(info.segments);
+  message.set_dead_rows(info.dead_rows);
+  message.set_has_string_ids(info.has_string_ids);
+  for (const auto& [name, type] : info.attribute_types) {
+    (*message.mutable_attribute_types())[name] = static_cast<v1::SeriesType>(type);
+  }
 }
 
 Execution DecodeExecution(const v1::Execution& message) {

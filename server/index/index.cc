@@ -9,15 +9,14 @@ namespace clserve {
 namespace {
 
 absl::StatusOr<std::shared_ptr<LoadedSnapshot>> SnapshotOfValues(IndexInfo info, ValuePtr points,
-                                                                 ValuePtr ids) {
+                                                                 RowLabels labels) {
   auto snapshot = std::make_shared<LoadedSnapshot>();
   info.points = points->spec();
-  info.has_ids = ids != nullptr;
-  RETURN_IF_ERROR(CheckIndexSpec(info.points, ids ? std::optional(ids->spec()) : std::nullopt,
-                                 info.options, info.columns));
+  info.has_ids = labels.ids.has_value();
+  RETURN_IF_ERROR(CheckIndexSpec(info.points, std::nullopt, info.options, info.columns));
   if (info.points.shape[0] > 0) {
     ASSIGN_OR_RETURN(snapshot->segments.emplace_back(),
-                     MakeSegment(std::move(points), std::move(ids), info.options));
+                     MakeSegment(std::move(points), std::move(labels), info.options));
   }
   snapshot->info = std::move(info);
   return snapshot;
@@ -39,22 +38,25 @@ bool LoadedSnapshot::HasLostFile() const {
                      [](const File& file) { return file.mapping->lost(); });
 }
 
-absl::StatusOr<LoadedSnapshotPtr> MakeWholeSnapshot(IndexInfo info, ValuePtr points, ValuePtr ids) {
-  return SnapshotOfValues(std::move(info), std::move(points), std::move(ids));
+absl::StatusOr<LoadedSnapshotPtr> MakeWholeSnapshot(IndexInfo info, ValuePtr points,
+                                                    RowLabels labels) {
+  return SnapshotOfValues(std::move(info), std::move(points), std::move(labels));
 }
 
 absl::StatusOr<LoadedSnapshotPtr> MakeWholeSnapshot(IndexInfo info, MappedRows rows,
                                                     SegmentFilePtr source) {
-  ASSIGN_OR_RETURN(const std::shared_ptr<LoadedSnapshot> snapshot,
-                   SnapshotOfValues(std::move(info), Value::Mapped(std::move(rows.points)),
-                                    rows.ids ? Value::Mapped(*std::move(rows.ids)) : nullptr));
+  RowLabels labels{rows.points.spec.shape[0]};
+  if (rows.ids) labels.ids = Series{.rows = labels.rows, .values = rows.ids->data};
+  ASSIGN_OR_RETURN(
+      const std::shared_ptr<LoadedSnapshot> snapshot,
+      SnapshotOfValues(std::move(info), Value::Mapped(std::move(rows.points)), std::move(labels)));
   snapshot->files = {{std::move(rows.file), std::move(source)}};
   return snapshot;
 }
 
-Job MakeLoadJob(SnapshotPtr snapshot) {
+Job MakeLoadJob(SnapshotPtr snapshot, bool start_an_index) {
   Job job;
-  job.steps.emplace_back().operation = MakeIndexLoad(std::move(snapshot));
+  job.steps.emplace_back().operation = MakeIndexLoad(std::move(snapshot), start_an_index);
   return job;
 }
 

@@ -31,14 +31,16 @@ struct LoadedSnapshot : Snapshot {
 
 using LoadedSnapshotPtr = std::shared_ptr<const LoadedSnapshot>;
 
-// The snapshot of an index that is made whole from kept values, of which `ids` may be null, or from
-// the rows of a file. They set the type and shape in `info`. Neither reads any data.
-absl::StatusOr<LoadedSnapshotPtr> MakeWholeSnapshot(IndexInfo info, ValuePtr points, ValuePtr ids);
+// The snapshot of an index that is made whole from kept points and their labels, or from the
+// rows of a file. They set the type and shape in `info`. Neither reads any data.
+absl::StatusOr<LoadedSnapshotPtr> MakeWholeSnapshot(IndexInfo info, ValuePtr points,
+                                                    RowLabels labels);
 absl::StatusOr<LoadedSnapshotPtr> MakeWholeSnapshot(IndexInfo info, MappedRows rows,
                                                     SegmentFilePtr source = nullptr);
 
-// Refuses bad points, and builds on a device what searches of the snapshot will need.
-Job MakeLoadJob(SnapshotPtr snapshot);
+// Refuses bad points, and builds on a device what searches of the snapshot will need. See
+// MakeIndexLoad.
+Job MakeLoadJob(SnapshotPtr snapshot, bool start_an_index);
 
 // An index, named or not, through all its generations. Thread-safe. Its calls hold no thread while
 // they wait, and end early with the error of `interrupt`.

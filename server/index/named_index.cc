@@ -145,7 +145,7 @@ absl::StatusOr<LoadedSnapshotPtr> NamedIndex::MapAndPrepare(const StoredIndex& s
   RETURN_IF_ERROR(AboutIndex(name_, rows.status()));
   ASSIGN_OR_RETURN(const LoadedSnapshotPtr snapshot,
                    MakeWholeSnapshot(stored.info, *std::move(rows), stored.segment));
-  Job job = MakeLoadJob(snapshot);
+  Job job = MakeLoadJob(snapshot, /*start_an_index=*/false);
   job.interrupt = interrupt;
   const absl::Status prepared = scheduler_.Run(job);
   RETURN_IF_ERROR(snapshot->CheckFiles());

@@ -30,9 +30,16 @@ absl::StatusOr<SegmentSpec> SpecOf(const Snapshot& snapshot) {
   return CheckPoints(snapshot.info.points, std::nullopt, snapshot.info.options);
 }
 
+std::vector<SegmentPtr> SegmentsOf(const Snapshot& snapshot) {
+  std::vector<SegmentPtr> segments;
+  for (const LiveSegment& part : snapshot.segments) segments.push_back(part.segment);
+  return segments;
+}
+
 class IndexLoad final : public Operation {
  public:
-  explicit IndexLoad(SnapshotPtr snapshot) : snapshot_(std::move(snapshot)) {}
+  IndexLoad(SnapshotPtr snapshot, bool checks_sizes)
+      : snapshot_(std::move(snapshot)), checks_sizes_(checks_sizes) {}
 
   std::vector<TensorSpec> OutputSpecs() const override { return {}; }
 
@@ -50,23 +57,24 @@ class IndexLoad final : public Operation {
       return source.is_streamed ? absl::OkStatus() : source.searcher.Build(queue, source.points);
     }));
     ASSIGN_OR_RETURN(const SegmentSpec spec, SpecOf(*snapshot_));
-    RETURN_IF_ERROR(CheckSizes(spec.space, snapshot_->segments));
+    if (checks_sizes_) RETURN_IF_ERROR(CheckSizes(spec.space, SegmentsOf(*snapshot_)));
     return Outcome{};
   }
 
   double ExtraSeconds(const DeviceFacts& facts) const override {
-    return SearchSeconds(facts, snapshot_->segments, 0, 1);
+    return SearchSeconds(facts, SegmentsOf(*snapshot_), 0, 1);
   }
 
  private:
   // Building takes no more memory than a search for one neighbour that has to build.
   absl::StatusOr<SearchPlan> PlanOn(const DeviceFacts& facts) const {
     ASSIGN_OR_RETURN(const SegmentSpec spec, SpecOf(*snapshot_));
-    return SearchPlan::Make(facts, snapshot_->segments, {spec.space, spec.options, spec.space.type},
-                            1);
+    return SearchPlan::Make(facts, SegmentsOf(*snapshot_),
+                            {spec.space, spec.options, spec.space.type}, 1);
   }
 
   const SnapshotPtr snapshot_;
+  const bool checks_sizes_;
 };
 
 // What both kinds of search share. The queries are the last input.
@@ -105,7 +113,7 @@ class Search : public Operation {
 class IndexSearch final : public Search {
  public:
   IndexSearch(SnapshotPtr snapshot, SearchSpec spec, int64_t queries)
-      : Search(snapshot->segments, std::move(spec), queries), snapshot_(std::move(snapshot)) {}
+      : Search(SegmentsOf(*snapshot), std::move(spec), queries), snapshot_(std::move(snapshot)) {}
 
   absl::StatusOr<Outcome> Run(CommandQueue& queue,
                               std::span<const ValuePtr> inputs) const override {
@@ -135,7 +143,8 @@ class PointsSearch final : public Search {
                      SearchPlan::Make(queue.facts(), segments_, spec_, queries));
     SegmentSpec spec = segments_[0]->spec();
     if (queries > plan.page_queries) spec.lifetime = Lifetime::kSeveralPages;
-    const std::array segments = {std::make_shared<Segment>(spec, inputs[0], nullptr)};
+    const std::array segments = {std::make_shared<Segment>(
+        spec, inputs[0], std::make_shared<Labels>(RowLabels{spec.count}))};
     if (queries == 0) {
       // Bad points are refused even if nothing is asked of them.
       RETURN_IF_ERROR(Placement(queue.facts(), segments, ResidentBytes(queue.facts()))
@@ -154,8 +163,8 @@ class PointsSearch final : public Search {
 }  // namespace
 }  // namespace knn
 
-OperationPtr MakeIndexLoad(SnapshotPtr snapshot) {
-  return std::make_shared<knn::IndexLoad>(std::move(snapshot));
+OperationPtr MakeIndexLoad(SnapshotPtr snapshot, bool start_an_index) {
+  return std::make_shared<knn::IndexLoad>(std::move(snapshot), start_an_index);
 }
 
 absl::StatusOr<OperationPtr> MakeIndexSearch(const SnapshotPtr& snapshot, const TensorSpec& queries,
@@ -179,8 +188,9 @@ absl::StatusOr<OperationPtr> MakePointsSearch(const TensorSpec& points,
   ASSIGN_OR_RETURN(knn::SearchSpec spec,
                    knn::CheckSearch(segment, options.point_columns, queries, options));
   return std::make_shared<knn::PointsSearch>(
-      std::vector{std::make_shared<knn::Segment>(segment, nullptr, nullptr)}, std::move(spec),
-      queries.shape[0]);
+      std::vector{std::make_shared<knn::Segment>(
+          segment, nullptr, std::make_shared<Labels>(RowLabels{segment.count}))},
+      std::move(spec), queries.shape[0]);
 }
 
 }  // namespace clserve

@@ -17,7 +17,10 @@ struct KnnReport {
 // Checks the values of a snapshot's segments, and builds on the device what searches will need. It
 // has no inputs and no outputs. A search builds for itself what the device lacks, so this is for
 // refusing bad points and for making the first search as fast as the rest.
-OperationPtr MakeIndexLoad(SnapshotPtr snapshot);
+//
+// If the rows `start_an_index`, it also refuses them if they are all too small to tell apart. Other
+// rows are never refused for that, since an index must open whatever has been deleted from it.
+OperationPtr MakeIndexLoad(SnapshotPtr snapshot, bool start_an_index);
 
 // Inputs: queries. Outputs: indices, distances.
 absl::StatusOr<OperationPtr> MakeIndexSearch(const SnapshotPtr& snapshot, const TensorSpec& queries,

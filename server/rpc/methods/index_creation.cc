@@ -118,24 +118,23 @@ Task<> IndexCreation::MakeFromValue(ValuePtr points, bool is_kept) {
 }
 
 Task<absl::StatusOr<LoadedSnapshotPtr>> IndexCreation::LoadInMemory(ValuePtr points, bool is_kept) {
-  ValuePtr ids = ids_;
-  const bool copies_ids = ids != nullptr && !request_->ids().has_handle();
-  if (!is_kept || copies_ids) {
-    co_await ResumeOn(services_.pool);
-    CO_ASSIGN_OR_RETURN(Device* const device,
-                        services_.scheduler.RoomiestDevice(request_->device()));
+  if (!is_kept || ids_ != nullptr) co_await ResumeOn(services_.pool);
+  CO_ASSIGN_OR_RETURN(Device* const device, services_.scheduler.RoomiestDevice(request_->device()));
+  if (!is_kept) {
     CO_ASSIGN_OR_RETURN(const Device::QueueLoan queue, device->BorrowQueue());
-    if (!is_kept) {
-      CO_ASSIGN_OR_RETURN(points, points->Keep(*queue));
-    }
-    if (copies_ids) {
-      CO_ASSIGN_OR_RETURN(ids, ids->Keep(*queue));
-    }
+    CO_ASSIGN_OR_RETURN(points, points->Keep(*queue));
+  }
+  RowLabels labels{points->spec().shape[0]};
+  if (ids_ != nullptr) {
+    labels.host_bytes = ids_->spec().bytes();
+    CO_ASSIGN_OR_RETURN(const Bytes ids, device->host_budget().Allocate(labels.host_bytes));
+    CO_RETURN_IF_ERROR(services_.scheduler.ReadValue(*ids_, 0, ids));
+    labels.ids = Series{.rows = labels.rows, .values = ids};
   }
   IndexInfo info = info_;
   info.generation = 1;
   CO_ASSIGN_OR_RETURN(LoadedSnapshotPtr snapshot,
-                      MakeWholeSnapshot(std::move(info), std::move(points), std::move(ids)));
+                      MakeWholeSnapshot(std::move(info), std::move(points), std::move(labels)));
   CO_RETURN_IF_ERROR(co_await Load(snapshot));
   co_return snapshot;
 }
@@ -192,7 +191,7 @@ Task<> IndexCreation::MakeFromFile() {
 }
 
 Task<> IndexCreation::Load(LoadedSnapshotPtr snapshot) {
-  Job job = MakeLoadJob(snapshot);
+  Job job = MakeLoadJob(snapshot, /*start_an_index=*/true);
   job.device_selector = request_->device();
   const absl::Status loaded = co_await RunForCall(job, call_, services_);
   CO_RETURN_IF_ERROR(snapshot->CheckFiles());

@@ -4,6 +4,14 @@
 
 namespace clserve::knn {
 
+Segment::Segment(const SegmentSpec& spec, ValuePtr points, LabelsPtr labels)
+    : spec_(spec), points_(std::move(points)), labels_(std::move(labels)) {
+  if (const Series* indices = labels_->ReturnedIndices()) {
+    // The labels answer for this memory.
+    ids_ = Value::Mapped({{DataType::kInt64, {spec.count}}, indices->values});
+  }
+}
+
 std::deque<Partition>& Segment::PartitionsOn(const Device& device, const SegmentLayout& layout) {
   const MutexLock lock(mutex_);
   for (OnDevice& known : devices_) {
@@ -42,7 +50,7 @@ int64_t Segment::SearchableRowsOn(const DeviceFacts& facts) const {
 }
 
 void Segment::AddResidences(IndexInfo& info) const {
-  info.host_bytes += points_->HostBytes() + (ids_ != nullptr ? ids_->HostBytes() : 0);
+  info.host_bytes += points_->HostBytes() + labels_->HostBytes();
   const MutexLock lock(mutex_);
   for (const OnDevice& known : devices_) {
     Residence here = known.Describe();

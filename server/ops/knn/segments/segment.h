@@ -5,21 +5,22 @@
 
 #include "common/index_info.h"
 #include "server/base/mutex.h"
+#include "server/labels/labels.h"
 #include "server/ops/knn/segments/partition.h"
 
 namespace clserve::knn {
 
-// Rows that never change, in the type in which they were given, with their ids and whatever each
+// Rows that never change, in the type in which they were given, with their labels and whatever each
 // device has built to search them. The rows may be on a device, in host memory or in a mapped file.
 // Thread-safe.
 class Segment {
  public:
-  // `ids` may be null. With null `points` too, it can be planned for but not searched.
-  Segment(const SegmentSpec& spec, ValuePtr points, ValuePtr ids)
-      : spec_(spec), points_(std::move(points)), ids_(std::move(ids)) {}
+  // With null `points`, it can be planned for but not searched.
+  Segment(const SegmentSpec& spec, ValuePtr points, LabelsPtr labels);
 
   const SegmentSpec& spec() const { return spec_; }
-  // Null without ids.
+  const Labels& labels() const { return *labels_; }
+  // Labels::ReturnedIndices as a value.
   Value* ids() const { return ids_.get(); }
   StoredRows RowsFrom(int64_t first, int64_t count) {
     return {spec_.space, points_.get(), &sizes_, first, count};
@@ -45,7 +46,8 @@ class Segment {
 
   const SegmentSpec spec_;
   const ValuePtr points_;
-  const ValuePtr ids_;
+  const LabelsPtr labels_;
+  ValuePtr ids_;
   ValueSizes sizes_;
   mutable Mutex mutex_;
   // Entries are complete when they are added, and are never removed.

@@ -11,16 +11,22 @@ absl::Status CheckIndexSpec(const TensorSpec& points, const std::optional<Tensor
   return knn::CheckColumns("columns", columns, spec.space.d);
 }
 
-absl::StatusOr<SegmentPtr> MakeSegment(ValuePtr points, ValuePtr ids, const IndexOptions& options) {
-  ASSIGN_OR_RETURN(
-      const knn::SegmentSpec spec,
-      knn::CheckPoints(points->spec(), ids ? std::optional(ids->spec()) : std::nullopt, options));
-  return std::make_shared<knn::Segment>(spec, std::move(points), std::move(ids));
+absl::StatusOr<LiveSegment> MakeSegment(ValuePtr points, RowLabels labels,
+                                        const IndexOptions& options) {
+  ASSIGN_OR_RETURN(knn::SegmentSpec spec, knn::CheckPoints(points->spec(), std::nullopt, options));
+  spec.has_ids = labels.ReturnedIndices() != nullptr;
+  const auto shared = std::make_shared<const Labels>(std::move(labels));
+  return LiveSegment{std::make_shared<knn::Segment>(spec, points, shared), points, shared,
+                     RowSet::All(spec.count)};
 }
 
 IndexInfo DescribeWithResidences(const Snapshot& snapshot) {
   IndexInfo info = snapshot.info;
-  for (const SegmentPtr& segment : snapshot.segments) segment->AddResidences(info);
+  info.segments = static_cast<int>(snapshot.segments.size());
+  for (const LiveSegment& part : snapshot.segments) {
+    part.segment->AddResidences(info);
+    info.dead_rows += part.live.size() - part.live.count();
+  }
   return info;
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "common/index_info.h"
+#include "server/labels/labels.h"
 #include "server/values/value.h"
 
 namespace clserve {
@@ -21,21 +22,33 @@ using SegmentPtr = std::shared_ptr<knn::Segment>;
 absl::Status CheckIndexSpec(const TensorSpec& points, const std::optional<TensorSpec>& ids,
                             const IndexOptions& options, std::span<const std::string> columns = {});
 
-// Does no work on a device and reads no data. The values must be kept or mapped, and `ids` may be
-// null.
-absl::StatusOr<SegmentPtr> MakeSegment(ValuePtr points, ValuePtr ids, const IndexOptions& options);
+// A segment as one generation has it.
+struct LiveSegment {
+  SegmentPtr segment;
+  // The segment's own.
+  ValuePtr points;
+  LabelsPtr labels;
+  // Its rows that have not been deleted or replaced. This alone differs between generations.
+  RowSet live;
+};
+
+// A new segment, with all its rows live. `points` must be kept or mapped, with at least one row.
+// This does no work on a device and reads no data.
+absl::StatusOr<LiveSegment> MakeSegment(ValuePtr points, RowLabels labels,
+                                        const IndexOptions& options);
 
 // One generation of an index. A search holds its snapshot to the end, so it sees no later change.
 struct Snapshot {
-  // `info.points` describes all the segments' rows together.
+  // `info.points` describes all the segments' live rows together.
   IndexInfo info;
   // In the order in which they were written. All have the type, width and options of `info`.
-  std::vector<SegmentPtr> segments;
+  std::vector<LiveSegment> segments;
 };
 
 using SnapshotPtr = std::shared_ptr<const Snapshot>;
 
-// `snapshot.info`, with what the devices and the host hold of the index now. Never blocks.
+// `snapshot.info`, with its segments and with what the devices and the host hold of the index now.
+// Never blocks.
 IndexInfo DescribeWithResidences(const Snapshot& snapshot);
 
 }  // namespace clserve

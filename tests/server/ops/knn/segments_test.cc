@@ -72,7 +72,7 @@ TEST_F(SegmentsTest, OnlyAWholeSnapshotCanBeTooSmallToTellApart) {
   const Tensor tiny = Tensor::Of<float>({1, 1}, {1e-30});
   ASSERT_OK_AND_ASSIGN(const SnapshotPtr mixed,
                        SnapshotOf(std::array{tiny, Tensor::Of<float>({1, 1}, {1})}));
-  EXPECT_OK(MakeIndexLoad(mixed)->Run(*queue_, {}));
+  EXPECT_OK(MakeIndexLoad(mixed, /*start_an_index=*/true)->Run(*queue_, {}));
   EXPECT_TRUE(FailsWith(LoadIndex(*queue_, tiny), absl::StatusCode::kInvalidArgument, "vanish"));
 }
 

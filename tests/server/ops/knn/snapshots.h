@@ -15,10 +15,11 @@ inline absl::StatusOr<SnapshotPtr> SnapshotOf(std::span<const Tensor> parts,
   Snapshot snapshot{{.points = parts[0].spec, .options = options, .has_ids = !ids.empty()}};
   snapshot.info.points.shape[0] = 0;
   for (size_t i = 0; i < parts.size(); ++i) {
-    snapshot.info.points.shape[0] += parts[i].spec.shape[0];
+    RowLabels labels{parts[i].spec.shape[0], snapshot.info.points.shape[0]};
+    if (!ids.empty()) labels.ids = Series{.rows = labels.rows, .values = ids[i].data};
+    snapshot.info.points.shape[0] += labels.rows;
     ASSIGN_OR_RETURN(snapshot.segments.emplace_back(),
-                     MakeSegment(Value::Mapped(parts[i]),
-                                 ids.empty() ? nullptr : Value::Mapped(ids[i]), options));
+                     MakeSegment(Value::Mapped(parts[i]), std::move(labels), options));
   }
   return std::make_shared<const Snapshot>(std::move(snapshot));
 }
@@ -26,7 +27,7 @@ inline absl::StatusOr<SnapshotPtr> SnapshotOf(std::span<const Tensor> parts,
 inline absl::StatusOr<SnapshotPtr> LoadIndex(CommandQueue& queue, const Tensor& points,
                                              const IndexOptions& options = {}) {
   ASSIGN_OR_RETURN(SnapshotPtr snapshot, SnapshotOf({&points, 1}, options));
-  RETURN_IF_ERROR(MakeIndexLoad(snapshot)->Run(queue, {}).status());
+  RETURN_IF_ERROR(MakeIndexLoad(snapshot, /*start_an_index=*/true)->Run(queue, {}).status());
   return snapshot;
 }
 

@@ -1,0 +1,114 @@
+#include "server/labels/value_table.h"
+
+#include <numeric>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/hash/hash.h"
+
+namespace clserve {
+namespace {
+
+constexpr int64_t kEntriesPerBucket = 2;
+
+// An entry is a row's value, or a member of its list.
+int64_t EntriesOf(const Series& series) {
+  return series.type == SeriesType::kInt64 ? series.rows : series.string_count();
+}
+
+template <typename Visit>
+void ForEachEntry(const Series& series, const Visit& visit) {
+  for (int64_t row = 0; row < series.rows; ++row) {
+    if (series.type == SeriesType::kStringList) {
+      for (auto [member, end] = series.ListAt(row); member < end; ++member) visit(row, member);
+    } else if (series.Has(row)) {
+      visit(row, row);
+    }
+  }
+}
+
+// Calls `use` with two functions: the key in a row of `wanted`, and whether a test holds for a key
+// in a row of `series`.
+template <typename Use>
+auto WithKeys(const Series& series, const Series& wanted, const Use& use) {
+  if (series.type == SeriesType::kInt64) {
+    return use([&](int64_t row) { return wanted.Int64At(row); },
+               [&](int64_t row, const auto& test) {
+                 return series.Has(row) && test(series.Int64At(row));
+               });
+  }
+  return use([&](int64_t row) { return wanted.StringAt(row); },
+             [&](int64_t row, const auto& test) { return AnyStringOf(series, row, test); });
+}
+
+}  // namespace
+
+std::optional<size_t> ValueTable::BytesFor(const Series& series) {
+  const int64_t entries = EntriesOf(series);
+  if (std::max(entries, series.rows) > INT32_MAX) return std::nullopt;
+  return (entries + entries / kEntriesPerBucket + 3) * sizeof(uint32_t);
+}
+
+ValueTable::ValueTable(const Series& series, Budget::Lease lease)
+    : lease_(std::move(lease)), starts_(EntriesOf(series) / kEntriesPerBucket + 3) {
+  // A counting sort. The counts are kept two places late, so that filling leaves the starts.
+  ForEachEntry(series, [&](int64_t, int64_t entry) { ++starts_[BucketOf(series, entry) + 2]; });
+  std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
+  rows_.resize(starts_.back());
+  ForEachEntry(series, [&](int64_t row, int64_t entry) {
+    rows_[starts_[BucketOf(series, entry) + 1]++] = static_cast<uint32_t>(row);
+  });
+}
+
+size_t ValueTable::BucketOf(const Series& series, int64_t entry) const {
+  const uint64_t hash = series.type == SeriesType::kInt64
+                            ? absl::Hash<int64_t>()(series.Int64At(entry))
+                            : absl::Hash<absl::string_view>()(series.StringAt(entry));
+  return (hash & UINT32_MAX) * (starts_.size() - 2) >> 32;
+}
+
+std::span<const uint32_t> ValueTable::Candidates(const Series& wanted, int64_t row) const {
+  const size_t bucket = BucketOf(wanted, row);
+  return std::span(rows_).subspan(starts_[bucket], starts_[bucket + 1] - starts_[bucket]);
+}
+
+RowSet RowsWithValues(const Series& series, const ValueTable* table, const Series& wanted) {
+  return WithKeys(series, wanted, [&](const auto& key_at, const auto& any_key) {
+    absl::flat_hash_set<decltype(key_at(0))> keys;
+    if (table == nullptr) {
+      for (int64_t i = 0; i < wanted.rows; ++i) keys.insert(key_at(i));
+      return RowSet::Where(series.rows, series.bytes(), [&](int64_t row) {
+        return any_key(row, [&](const auto& key) { return keys.contains(key); });
+      });
+    }
+    // A value with many rows is looked up once, however often it is wanted.
+    constexpr size_t kManyRows = 16;
+    RowSet::Builder found(series.rows);
+    for (int64_t i = 0; i < wanted.rows; ++i) {
+      const std::span<const uint32_t> candidates = table->Candidates(wanted, i);
+      const auto sought = key_at(i);
+      if (candidates.size() > kManyRows && !keys.insert(sought).second) continue;
+      for (const uint32_t row : candidates) {
+        if (any_key(row, [&](const auto& key) { return key == sought; })) found.Add(row);
+      }
+    }
+    return std::move(found).Build();
+  });
+}
+
+std::vector<int64_t> LastRowOfEach(const Series& series, const ValueTable* table,
+                                   const Series& wanted, const RowSet& among) {
+  return WithKeys(series, wanted, [&](const auto& key_at, const auto& any_key) {
+    absl::flat_hash_map<decltype(key_at(0)), int64_t> last;
+    RowsWithValues(series, table, wanted).And(among).ForEach([&](int64_t row) {
+      any_key(row, [&](const auto& key) { return last.insert_or_assign(key, row).second; });
+    });
+    std::vector<int64_t> rows(wanted.rows, -1);
+    for (int64_t i = 0; i < wanted.rows; ++i) {
+      if (const auto found = last.find(key_at(i)); found != last.end()) rows[i] = found->second;
+    }
+    return rows;
+  });
+}
+
+}  // namespace clserve
