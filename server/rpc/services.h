@@ -16,7 +16,7 @@ struct Services {
   RegionTable& regions;
   IndexCatalog& indexes;
   Health& health;
-  const Budget& host_budget;
+  Budget& host_budget;
   // For work that blocks.
   ThreadPool& pool;
 

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "common/index_info.h"
+#include "server/labels/condition.h"
+
+namespace clserve {
+
+// INVALID_ARGUMENT if there are ids, and they are not of the kind that the index has. An index with
+// no rows and no ids has no kind yet.
+absl::Status CheckKindOfIds(const Series& ids, const IndexInfo& index, absl::string_view field);
+
+// A Filter of labels.proto, as a request gives it.
+struct FilterTerms {
+  std::string where = {};
+  std::optional<Series> allow_ids = {};
+  std::optional<Series> deny_ids = {};
+};
+
+// The rows that a search is limited to. By default, all.
+class RowFilter {
+ public:
+  RowFilter() = default;
+  // INVALID_ARGUMENT unless the terms suit the index.
+  static absl::StatusOr<RowFilter> Make(FilterTerms terms, const IndexInfo& index);
+
+  bool keeps_all() const { return !condition_ && !has_ids(); }
+  bool has_ids() const { return terms_.allow_ids || terms_.deny_ids; }
+  // Filters without ids keep the same rows if this is equal.
+  const std::string& where() const { return terms_.where; }
+
+  // The rows that it keeps, live or not. Without ids, a filter that is used again usually gets a
+  // set of the same identity. `interrupt` is as in RowsMeeting.
+  absl::StatusOr<RowSet> RowsOf(const Labels& labels, Budget& budget,
+                                absl::FunctionRef<absl::Status()> interrupt) const;
+
+ private:
+  FilterTerms terms_;
+  std::optional<Condition> condition_;
+};
+
+}  // namespace clserve
