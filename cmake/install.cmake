@@ -11,7 +11,8 @@ foreach(library IN ITEMS client wire messages common)
 endforeach()
 
 # The headers go under clserve/, so that they cannot clash with a caller's own common/.
-foreach(header IN ITEMS client/cpp/client.h common/bytes.h common/data_type.h common/exact_number.h
+foreach(header IN ITEMS client/cpp/client.h common/array_options.h
+        common/bytes.h common/data_type.h common/exact_number.h
         common/execution.h common/index_info.h common/npy.h common/options.h common/series.h
         common/tensor.h)
   cmake_path(GET header FILENAME name)

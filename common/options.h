@@ -1,4 +1,4 @@
-// The parameters of each operation, as clients set them and the server validates them. The
+// The parameters of indexes and searches, as clients set them and the server validates them. The
 // numbers of the enums are those of the wire; docs/api.md gives the rules.
 #pragma once
 
@@ -11,72 +11,8 @@
 #include <vector>
 
 #include "common/data_type.h"
-#include "common/exact_number.h"
 
 namespace clserve {
-
-struct IntegerBins {
-  int64_t count = 0;
-  int64_t offset = 0;
-  int64_t range = 0;
-};
-
-struct RealBins {
-  int64_t count = 0;
-  std::optional<ExactNumber> low;
-  std::optional<ExactNumber> high;
-};
-
-// Write Edges{{0, 0.5, 2}} for doubles, and Edges::Of(numbers) for any that may be 64-bit integers.
-struct Edges {
-  template <typename Numbers>
-  static Edges Of(const Numbers& numbers) {
-    Edges edges;
-    bool any_remainder = false;
-    for (const ExactNumber number : numbers) {
-      edges.values.push_back(static_cast<double>(number));
-      edges.remainders.push_back(RemainderOf(number));
-      any_remainder = any_remainder || edges.remainders.back() != 0;
-    }
-    if (!any_remainder) edges.remainders.clear();
-    return edges;
-  }
-
-  ExactNumber operator[](size_t i) const {
-    return remainders.empty() ? values[i] : ExactNumber{values[i]} + remainders[i];
-  }
-
-  // The double nearest to each edge.
-  std::vector<double> values;
-  // RemainderOf each edge, or empty if all are 0.
-  std::vector<double> remainders{};
-};
-
-struct HistogramOptions {
-  std::variant<std::monostate, IntegerBins, RealBins, Edges> binning;
-  std::vector<int> per_axis;
-};
-
-enum class Rounding { kToNearestEven = 1, kToNearestUp, kToZero };
-enum class Overflow { kSaturate = 1, kWrap };
-
-struct MultiplyOptions {
-  double scale = 1;
-  Overflow overflow = Overflow::kSaturate;
-  Rounding rounding = Rounding::kToNearestEven;
-  std::optional<DataType> output_dtype;
-};
-
-struct SliceOptions {
-  std::vector<int64_t> begin;
-  std::vector<int64_t> end;
-  std::vector<int64_t> strides;
-  uint64_t begin_mask = 0;
-  uint64_t end_mask = 0;
-  uint64_t ellipsis_mask = 0;
-  uint64_t new_axis_mask = 0;
-  uint64_t shrink_axis_mask = 0;
-};
 
 enum class Metric { kEuclidean = 1, kSquaredEuclidean, kCosine, kInnerProduct };
 enum class Algorithm { kAuto = 0, kBruteForce, kKdTree };

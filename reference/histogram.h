@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "common/options.h"
+#include "common/array_options.h"
 #include "common/tensor.h"
 
 namespace clserve::reference {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/options.h"
+#include "common/array_options.h"
 #include "common/tensor.h"
 
 namespace clserve::reference {

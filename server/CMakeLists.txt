@@ -29,11 +29,14 @@ clserve_library(clserve_index index clserve_scheduler clserve_manifest PkgConfig
 clserve_library(clserve_handles handles clserve_index)
 clserve_library(clserve_shm shm clserve_opencl)
 clserve_library(clserve_rpc rpc clserve_handles clserve_shm clserve_metrics clserve_wire)
+# Nothing refers to the codecs, which register themselves, so the linker must be told to keep them.
+add_library(clserve_whole_rpc INTERFACE)
+target_link_libraries(clserve_whole_rpc INTERFACE "$<LINK_LIBRARY:WHOLE_ARCHIVE,clserve_rpc>")
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
 add_library(clserve_server STATIC ${sources})
-target_link_libraries(clserve_server PUBLIC clserve_rpc PRIVATE CLI11::CLI11)
+target_link_libraries(clserve_server PUBLIC clserve_whole_rpc PRIVATE CLI11::CLI11)
 
 add_executable(clserved main.cc)
 target_link_libraries(clserved PRIVATE clserve_server)

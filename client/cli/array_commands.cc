@@ -1,3 +1,5 @@
+#include "client/cli/array_commands.h"
+
 #include <algorithm>
 #include <bit>
 #include <set>
@@ -5,7 +7,6 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "client/cli/column_names.h"
-#include "client/cli/commands.h"
 #include "client/cli/inputs.h"
 #include "common/arithmetic.h"
 #include "common/parallel.h"

@@ -2,6 +2,8 @@
 
 #include <CLI/CLI.hpp>
 
+#include "client/cli/array_flags.h"
+#include "client/cli/command_builder.h"
 #include "client/cli/commands.h"
 #include "client/cli/formats/arguments.h"
 #include "client/program/flags.h"
@@ -29,9 +31,12 @@ class HelpFormatter final : public CLI::Formatter {
   }
 };
 
-class CommandLine {
+class CommandLine : public CommandBuilder {
  public:
   CommandLine() {
+    app_.name("clserve")->description(
+        "Runs exact k-NN, histograms and arithmetic on arrays on a clserve server.");
+    asked_.call.lease = kLease;
     app_.fallthrough()->require_subcommand(0, 1);
     app_.formatter(std::make_shared<HelpFormatter>())->get_formatter()->column_width(32);
     app_.set_version_flag("--version", "clserve " CLSERVE_VERSION);
@@ -52,9 +57,7 @@ class CommandLine {
 
 Reads .npy, PNG, JPEG, TIFF, CSV, TSV, .fvecs, .bvecs and .ivecs, also in gzip; - is standard input.
 Writes .npy, .png, .jpg, .tiff, .csv and .tsv. Each command has a --help of its own.)");
-    AddHistogram();
-    AddMultiply();
-    AddSlice();
+    AddArrayCommands(*this);
     AddKnn();
     AddIndexCommands();
     AddServerCommands();
@@ -80,70 +83,6 @@ Writes .npy, .png, .jpg, .tiff, .csv and .tsv. Each command has a --help of its 
   }
 
  private:
-  void AddJsonFlag(CLI::App& app) {
-    app.add_flag("--json", asked_.json, "Print one JSON object, with every value exact");
-  }
-
-  // If it is chosen, `run` gets what the parse leaves in `arguments`.
-  template <typename Run, typename... Arguments>
-  CLI::App& AddCommand(CLI::App& parent, const std::string& name, const std::string& summary,
-                       const std::string& examples, Run run, const Arguments&... arguments) {
-    CLI::App& app = *parent.add_subcommand(name, summary);
-    AddJsonFlag(app);
-    app.footer("Examples:" + examples + "\n\nFor --server and credentials, see `clserve --help`.");
-    app.callback([this, run, &arguments...] {
-      asked_.command = [=](const Workspace& workspace) { return run(workspace, arguments...); };
-    });
-    return app;
-  }
-
-  static CLI::Option* AddFile(CLI::App& app, const std::string& flag, std::string& path,
-                              const std::string& help) {
-    return app.add_option(flag, path, help)->type_name("FILE");
-  }
-
-  // A flag that gives `setting` a value, where leaving it unset means something else.
-  static CLI::Option* AddSwitch(CLI::App& app, const std::string& flag,
-                                std::optional<bool>& setting, bool value, const std::string& help) {
-    return app.add_flag_callback(
-        flag, [&setting, value] { setting = value; }, help);
-  }
-
-  void AddTableFlags(CLI::App& app) {
-    for (CLI::Option* option : {
-             AddParsed(app, "--columns", "LIST", asked_.table.columns, ParseColumns,
-                       "Names, numbers from 1 or ranges, such as x,y or 2-"),
-             AddParsed(app, "--dtype", "TYPE", asked_.table.dtype, ParseDataType,
-                       "Read as this type, such as float32, in place of float64"),
-             AddParsed(app, "--missing", "NUMBER", asked_.table.missing, ParseMissing,
-                       "What a blank or n/a cell stands for, such as nan"),
-             AddParsed(app, "--delimiter", "CHAR", asked_.table.delimiter, ParseDelimiter,
-                       "A character, tab or space"),
-             AddParsed(app, "--decimal", "CHAR", asked_.table.decimal_mark, ParseDecimalMark,
-                       "The decimal mark: . or ,"),
-             AddParsed(app, "--skip", "N", asked_.table.skip, ParseNumber<uint32_t>,
-                       "Drop this many lines from the top"),
-             AddSwitch(app, "--header", asked_.table.header, true,
-                       "The first line names the columns"),
-             AddSwitch(app, "--no-header", asked_.table.header, false, "The first line is data"),
-             AddSwitch(app, "--comment-header", asked_.table.comment_header, true,
-                       "The first comment with a word for each column names them"),
-             AddSwitch(app, "--no-comment-header", asked_.table.comment_header, false,
-                       "No comment names the columns"),
-             app.add_flag("--units", asked_.table.has_units,
-                          "Leave out lines of words between the header and the numbers"),
-             AddSwitch(app, "--comments", asked_.table.comments, true,
-                       "Lines that start with # are comments"),
-             AddSwitch(app, "--no-comments", asked_.table.comments, false,
-                       "Lines that start with # are data"),
-             app.add_flag(
-                 "--skip-blank-rows", asked_.table.skip_blank_rows,
-                 "Leave out rows whose cells are all blank, and empty lines in one column"),
-         }) {
-      option->group("Tables");
-    }
-  }
-
   static std::vector<CLI::Option*> AddIndexFlags(CLI::App& app, IndexOptions& options) {
     return {AddChoice(app, "--metric", options.metric),
             AddChoice(app, "--algorithm", options.algorithm),
@@ -152,61 +91,6 @@ Writes .npy, .png, .jpg, .tiff, .csv and .tsv. Each command has a --help of its 
                       "Points in a leaf of the tree"),
             AddParsed(app, "--tree-depth", "N", options.tree_depth, ParseNumber<int>,
                       "Levels of the tree, in place of --leaf-size")};
-  }
-
-  void AddHistogram() {
-    CLI::App& app = AddCommand(app_, "histogram", "Count values in bins", R"(
-  clserve histogram photo.png --bins 16
-  clserve histogram points.csv --columns z --bins 10 --range -3:3 --json)",
-                               RunHistogram, histogram_);
-    AddFile(app, "input", histogram_.input, "An image, array or table")->required();
-    auto* bins = AddParsed(app, "--bins", "N", histogram_.bins, ParseNumber<int64_t>,
-                           "Equal bins, over the whole type for 8-bit and 16-bit integers");
-    auto* range = AddParsed(app, "--range", "LOW:HIGH", histogram_.range, ParseRange,
-                            "What the bins cover; a bound left out is the data's own");
-    auto* edges = AddParsed(app, "--edges", "A,B,...", histogram_.edges, ParseEdges,
-                            "The edges of unequal bins; the outer ones may be -inf and inf")
-                      ->excludes(bins, range);
-    AddParsed(app, "--integer-bins", "COUNT,OFFSET,RANGE", histogram_.integer_bins,
-              ParseIntegerBins, "Bins in exact integers, as in OpenVX")
-        ->excludes(bins, range, edges);
-    auto* per_axis = AddParsed(app, "--per-axis", "AXES", histogram_.per_axis, ParseNumbers<int>,
-                               "A histogram for each index of these; 1 is a table's columns");
-    app.add_flag("--flat", histogram_.flat, "One histogram for all channels")->excludes(per_axis);
-    AddFile(app, "-o,--output", histogram_.output, "Write the counts");
-    AddTableFlags(app);
-  }
-
-  void AddMultiply() {
-    CLI::App& app = AddCommand(app_, "multiply", "Multiply element by element", R"(
-  clserve multiply photo.png vignette.png --scale 1/255 -o shaded.png
-  clserve multiply photo.png photo.png --output-dtype uint16 -o squared.tiff)",
-                               RunMultiply, multiply_);
-    MultiplyOptions& options = multiply_.options;
-    AddFile(app, "a", multiply_.a, "An image, array or table")->required();
-    AddFile(app, "b", multiply_.b, "Another; the two broadcast as in NumPy")->required();
-    AddParsed(app, "--scale", "NUMBER", options.scale, ParseFraction,
-              "A third factor, such as 0.5 or 1/255");
-    AddChoice(app, "--rounding", options.rounding);
-    AddChoice(app, "--overflow", options.overflow);
-    AddParsed(app, "--output-dtype", "TYPE", options.output_dtype, ParseDataType,
-              "The product's type, such as int16");
-    AddParsed(app, "--fraction-bits", "N", multiply_.fraction_bits, ParseNumber<int>,
-              "Take int8 or int16 inputs as fixed point");
-    AddFile(app, "-o,--output", multiply_.output, "Write the product");
-    AddTableFlags(app);
-  }
-
-  void AddSlice() {
-    CLI::App& app = AddCommand(app_, "slice", "Crop, flip or pick, as in NumPy", R"(
-  clserve slice photo.png '10:110, ::-1' -o mirrored.png
-  clserve slice photo.png '..., 0' -o red.npy)",
-                               RunSlice, slice_);
-    AddFile(app, "input", slice_.input, "An image, array or table")->required();
-    AddParsed(app, "slice", "TEXT", slice_.slice, ParseSlice, "Such as '1:, ::-1, ..., None, 0'")
-        ->required();
-    AddFile(app, "-o,--output", slice_.output, "Write the result");
-    AddTableFlags(app);
   }
 
   void AddKnn() {
@@ -291,11 +175,6 @@ Writes .npy, .png, .jpg, .tiff, .csv and .tsv. Each command has a --help of its 
     });
   }
 
-  CLI::App app_{"Runs histogram, multiply, slice and exact k-NN on a clserve server.", "clserve"};
-  Invocation asked_{.call = {.lease = kLease}};
-  HistogramArguments histogram_;
-  MultiplyArguments multiply_;
-  SliceArguments slice_;
   KnnArguments knn_;
   CreateIndexArguments create_;
   // An index's name or the start of one, or a service to check.

@@ -1,34 +1,10 @@
-// One function for each command, and a struct for those with many flags.
+// One function for each command on searches, indexes and the server, and a struct for those with
+// many flags.
 #pragma once
 
 #include "client/cli/workspace.h"
 
 namespace clserve::cli {
-
-struct HistogramArguments {
-  std::string input;
-  std::optional<int64_t> bins;
-  std::optional<RealBins> range;
-  std::optional<IntegerBins> integer_bins;
-  std::vector<ExactNumber> edges;
-  std::vector<int> per_axis;
-  bool flat = false;
-  std::string output;
-};
-
-struct MultiplyArguments {
-  std::string a;
-  std::string b;
-  MultiplyOptions options;
-  int fraction_bits = 0;
-  std::string output;
-};
-
-struct SliceArguments {
-  std::string input;
-  SliceOptions slice;
-  std::string output;
-};
 
 struct KnnArguments {
   // One of these two.
@@ -50,9 +26,6 @@ struct CreateIndexArguments {
   CreateIndexOptions index;
 };
 
-absl::Status RunHistogram(const Workspace& workspace, const HistogramArguments& arguments);
-absl::Status RunMultiply(const Workspace& workspace, const MultiplyArguments& arguments);
-absl::Status RunSlice(const Workspace& workspace, const SliceArguments& arguments);
 absl::Status RunKnn(const Workspace& workspace, const KnnArguments& arguments);
 absl::Status RunCreateIndex(const Workspace& workspace, const CreateIndexArguments& arguments);
 absl::Status RunShowIndex(const Workspace& workspace, const std::string& name);

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "common/array_options.h"
 #include "common/execution.h"
 #include "common/index_info.h"
 #include "common/options.h"
@@ -88,41 +89,17 @@ struct KnnResult {
   Execution execution;
 };
 
+using StepResult = std::variant<HistogramResult, TensorResult, KnnResult>;
+
 struct RunResult {
-  std::vector<std::variant<HistogramResult, TensorResult, KnnResult>> results;
+  std::vector<StepResult> results;
   Execution execution;
 };
 
 namespace client_internal {
 
 class Session;
-
-struct HistogramStep {
-  Input input;
-  HistogramOptions options;
-};
-
-struct MultiplyStep {
-  Input a;
-  Input b;
-  MultiplyOptions options;
-};
-
-struct SliceStep {
-  Input input;
-  SliceOptions options;
-};
-
-// Searches `points` if there are any, else `index`.
-struct KnnStep {
-  Index index;
-  std::optional<Input> points;
-  IndexOptions index_options;
-  Input queries;
-  KnnOptions options;
-};
-
-using Step = std::variant<HistogramStep, MultiplyStep, SliceStep, KnnStep>;
+struct Step;
 
 }  // namespace client_internal
 
@@ -147,7 +124,7 @@ class Pipeline {
   // Whether `output` is of a step of this pipeline, or was written out by the caller.
   bool Owns(const StepOutput& output) const;
 
-  std::vector<client_internal::Step> steps_;
+  std::vector<std::shared_ptr<const client_internal::Step>> steps_;
   std::vector<uint64_t> step_ids_;
   std::vector<int> returned_;
   bool has_foreign_output_ = false;

@@ -2,11 +2,6 @@
 
 namespace clserve::client_internal {
 
-inline constexpr char kHistogramMethod[] = "/clserve.v1.Compute/Histogram";
-inline constexpr char kMultiplyMethod[] = "/clserve.v1.Compute/Multiply";
-inline constexpr char kSliceMethod[] = "/clserve.v1.Compute/Slice";
-inline constexpr char kKnnMethod[] = "/clserve.v1.Compute/Knn";
-inline constexpr char kRunMethod[] = "/clserve.v1.Compute/Run";
 inline constexpr char kCreateIndexMethod[] = "/clserve.v1.Compute/CreateIndex";
 inline constexpr char kGetIndexMethod[] = "/clserve.v1.Compute/GetIndex";
 inline constexpr char kDeleteIndexMethod[] = "/clserve.v1.Compute/DeleteIndex";

@@ -2,7 +2,7 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(fuzzer EXCLUDE_FROM_ALL ${sources})
 set_target_properties(fuzzer PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
-target_link_libraries(fuzzer PRIVATE clserve_rpc clserve_formats clserve_reference)
+target_link_libraries(fuzzer PRIVATE clserve_whole_rpc clserve_formats clserve_reference)
 target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
 
 if(CLSERVE_SANITIZE MATCHES fuzzer)

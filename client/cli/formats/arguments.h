@@ -8,7 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "client/cli/formats/numbers.h"
 #include "client/program/text.h"
-#include "common/options.h"
+#include "common/array_options.h"
 #include "common/status_macros.h"
 
 namespace clserve::cli {

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from . import _batches, _changes, _steps, _transfer
+from ._array_methods import ArrayMethods
 from ._arrays import convert, whole_number
-from ._binning import Bins, Range
 from ._connection import Connection
 from ._credentials import PemFile, load_credentials
 from ._exchange import Exchange
@@ -24,8 +24,6 @@ from ._options import (
     Call,
     CallOptions,
     IndexOptions,
-    Overflow,
-    Rounding,
     check_keywords,
     encode_index_options,
 )
@@ -33,8 +31,8 @@ from ._pipeline import Pipeline, check_outputs_belong
 from ._records import Device, Execution, ServerInfo, from_message
 from ._results import HistogramResult, KnnResult
 from ._session import Session
-from ._steps import Axes, Columns, Step
-from ._values import DeviceArray, Index, Input, Key, StepOutput, host_tensor, operand
+from ._steps import Columns, Step
+from ._values import DeviceArray, Index, Input, StepOutput, host_tensor, operand
 from ._wire import SENT_AS, HostArray, Message, embed, pb
 
 if TYPE_CHECKING:
@@ -47,7 +45,7 @@ _DEFAULT_TARGET = "localhost:50051"
 _INDEXES_PER_PAGE = 1000
 
 
-class Client:
+class Client(ArrayMethods[Output, HistogramResult[Output]]):
     """A connection to clserve. Threads may share one; the first call connects.
 
     A target or credentials left out come from the variables that the command line reads, such as
@@ -134,47 +132,6 @@ class Client:
     def last_execution(self) -> Execution | None:
         """How the server ran this thread's latest operation, pipeline or index build."""
         return getattr(self._this_thread, "execution", None)
-
-    def histogram(
-        self,
-        values: Input,
-        bins: Bins = None,
-        range: Range = None,
-        *,
-        per_axis: Axes = (),
-        keep: bool = False,
-        **call: Unpack[CallOptions],
-    ) -> HistogramResult[Output]:
-        """Counts elements exactly. `bins` is a count over `range`, a list of edges or IntegerBins.
-
-        By default 8-bit and 16-bit integers get a bin for each value, and other types 256 bins.
-        There is one histogram for each index of the axes in `per_axis`.
-        """
-        step = _steps.histogram(values, bins, range, per_axis)
-        result: HistogramResult[Output] = self._run_step(step, keep, self._start("histogram", call))
-        return result
-
-    def multiply(
-        self,
-        a: Input,
-        b: Input,
-        *,
-        scale: float | None = None,
-        dtype: DTypeLike | None = None,
-        overflow: Overflow | None = None,
-        rounding: Rounding | None = None,
-        keep: bool | None = None,
-        **call: Unpack[CallOptions],
-    ) -> Output:
-        """`a * b * scale`, broadcast. By default a DeviceArray comes out if one went in."""
-        step = _steps.multiply(a, b, scale, dtype, overflow, rounding)
-        return self._run_step(step, keep, self._start("multiply", call))
-
-    def slice(
-        self, values: Input, key: Key, *, keep: bool | None = None, **call: Unpack[CallOptions]
-    ) -> Output:
-        """`values[key]` by basic indexing. By default a DeviceArray comes out if one went in."""
-        return self._run_step(_steps.strided_slice(values, key), keep, self._start("slice", call))
 
     def knn(
         self,
@@ -390,6 +347,17 @@ class Client:
         execution = from_message(Execution, response.execution)
         self._this_thread.execution = execution
         return execution
+
+    def _apply(
+        self,
+        make: Callable[..., Step],
+        inputs: list[Input],
+        settings: list[Any],
+        keep: bool | None,
+        call: CallOptions,
+    ) -> Any:
+        step = make(*inputs, *settings)
+        return self._run_step(step, keep, self._start(step.method.lower(), call))
 
     def _run_step(self, step: Step, keep: bool | None, options: Call) -> Any:
         if keep is None:

@@ -8,22 +8,22 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from . import _steps
-from ._binning import Bins, Range
-from ._options import IndexOptions, Overflow, Rounding
-from ._steps import Axes, Columns, Step
-from ._values import DeviceArray, FixedPoint, Index, Input, Key, StepOutput
+from ._array_methods import ArrayMethods
+from ._options import CallOptions, IndexOptions
+from ._steps import Columns, Step
+from ._values import DeviceArray, FixedPoint, Index, Input, StepOutput
 from ._wire import DTYPES
 
 _READ_ONCE = (DeviceArray, Index, StepOutput, list, tuple)
 
 
-class Pipeline:
+class Pipeline(ArrayMethods[StepOutput, StepOutput]):
     """Steps that feed each other on one device, for `Client.run`.
 
-    Each method adds a step, and takes the arguments of the Client's method of the same name.
+    Each method adds a step, and takes the arguments of the Client's method of the same name,
+    except for `keep` and the options of a call, which go to `Client.run`.
     Arrays, tensors and frames are read at each run, so they can be refilled between runs.
     """
 
@@ -33,26 +33,6 @@ class Pipeline:
 
     def current_steps(self) -> list[Step]:
         return [make() for make in self._makers]
-
-    def histogram(
-        self, values: Input, bins: Bins = None, range: Range = None, *, per_axis: Axes = ()
-    ) -> StepOutput:
-        return self._add(_steps.histogram, [values], bins, range, per_axis)[0]
-
-    def multiply(
-        self,
-        a: Input,
-        b: Input,
-        *,
-        scale: float | None = None,
-        dtype: DTypeLike | None = None,
-        overflow: Overflow | None = None,
-        rounding: Rounding | None = None,
-    ) -> StepOutput:
-        return self._add(_steps.multiply, [a, b], scale, dtype, overflow, rounding)[0]
-
-    def slice(self, values: Input, key: Key) -> StepOutput:
-        return self._add(_steps.strided_slice, [values], key)[0]
 
     def knn(
         self,
@@ -70,6 +50,19 @@ class Pipeline:
             _steps.knn, [points, queries], k, max_distance, options, query_columns, point_columns
         )
         return indices, distances
+
+    def _apply(
+        self,
+        make: Callable[..., Step],
+        inputs: list[Input],
+        settings: list[Any],
+        keep: bool | None,
+        call: CallOptions,
+    ) -> StepOutput:
+        if keep or call:
+            keyword = "keep" if keep else next(iter(call))
+            raise TypeError(f"a step takes no {keyword!r}; a call's options go to Client.run")
+        return self._add(make, inputs, *settings)[0]
 
     def _add(
         self, make: Callable[..., Step], inputs: list[Input], *settings: Any

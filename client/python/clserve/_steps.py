@@ -1,55 +1,42 @@
-"""The four operations as steps, which run alone or in a pipeline.
+"""Operations as steps, which run alone or in a pipeline, and the step of a search.
 
 The server alone judges a step. Its outputs are foreseen here only to choose how they travel.
 """
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from fractions import Fraction
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from ._arrays import Converted, convert, real_number, whole_number
-from ._binning import Bins, Range, ask_for_bins
-from ._factors import factors
+from ._arrays import convert, real_number, whole_number
 from ._indexes import is_unnamed
-from ._labels import check_no_row_labels, check_order, column_names, common_columns
-from ._options import IndexOptions, Overflow, Rounding, encode_index_options
+from ._labels import check_no_row_labels, check_order, column_names
+from ._options import IndexOptions, encode_index_options
 from ._records import Execution
-from ._results import HistogramResult, KnnResult
+from ._results import KnnResult
 from ._values import (
     DeviceArray,
-    FixedPoint,
     Index,
     Input,
-    Key,
     Operand,
-    StepOutput,
     operand,
-    tensor_of,
 )
-from ._wire import ALGORITHM, OVERFLOW, ROUNDING, SENT_AS, Message, Spec, dtype_number, pb
+from ._wire import ALGORITHM, Message, Spec, pb
 
 Axes: TypeAlias = int | Sequence[int]
 # A name for each coordinate.
 Columns: TypeAlias = Iterable[object] | None
 
-_INT64_MAX = 2**63 - 1
-_MAX_SCALE_DENOMINATOR = 65_535
-_SLICE_MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 _INT64, _UINT8, _FLOAT32, _FLOAT64 = map(np.dtype, ("<i8", "u1", "<f4", "<f8"))
 # The server has counts as uint64, whose differences would wrap, and booleans as uint8.
 _READ_AS = {(np.dtype("<u8"), _INT64), (_UINT8, np.dtype(np.bool_))}
 _AXES = range(-(2**31), 2**31)
 
 
-def _as_foreseen(output: Any, foreseen: Spec | None) -> Any:
+def as_foreseen(output: Any, foreseen: Spec | None) -> Any:
     """Restores what only the client knows of an output: its column names, and how to read it."""
     if foreseen is None:
         return output
@@ -60,8 +47,14 @@ def _as_foreseen(output: Any, foreseen: Spec | None) -> Any:
     return output if dtype is output.dtype else output.view(dtype)
 
 
-def _only_output(foreseen: Spec | None, outputs: list[Any], *_: object) -> Any:
-    return _as_foreseen(outputs[0], foreseen)
+def only_output(foreseen: Spec | None, outputs: list[Any], *_: object) -> Any:
+    return as_foreseen(outputs[0], foreseen)
+
+
+def axis_numbers(axes: Axes, name: str) -> list[int]:
+    if isinstance(axes, tuple) and not axes:
+        return []
+    return [whole_number(axis, name, _AXES) for axis in convert(axes, name).array.ravel().tolist()]
 
 
 @dataclass(slots=True)
@@ -75,133 +68,6 @@ class Step:
     finish: Callable[[list[Any], Message, Execution], Any]
     # The unnamed index that the step searches, which must outlive it.
     leased_index: Index | str | None = None
-
-
-def _axes(per_axis: Axes) -> list[int]:
-    if isinstance(per_axis, tuple) and not per_axis:
-        return []
-    given = convert(per_axis, "per_axis").array.ravel().tolist()
-    return [whole_number(axis, "per_axis", _AXES) for axis in given]
-
-
-def histogram(values: Input, bins: Bins, bounds: Range, per_axis: Axes) -> Step:
-    axes = _axes(per_axis)
-    request = pb.HistogramRequest(per_axis=axes)
-    if isinstance(values, (DeviceArray, FixedPoint, StepOutput)):
-        source = operand(values, "values")
-        empty = np.empty(0, source.spec.dtype if source.spec else _FLOAT64)
-        binning, _ = ask_for_bins(request, Converted(empty), bins, bounds)
-    else:
-        binning, array = ask_for_bins(request, convert(values, "values", times=True), bins, bounds)
-        source = tensor_of(Converted(array))
-
-    spec, counts = source.spec, None
-    if spec and binning.bins > 0 and all(-len(spec.shape) <= a < len(spec.shape) for a in axes):
-        counts = Spec(_INT64, (*[spec.shape[axis] for axis in axes], binning.bins))
-
-    def finish(outputs: list[Any], response: Message, execution: Execution) -> Any:
-        return HistogramResult(_as_foreseen(outputs[0], counts), response, binning.edges, execution)
-
-    return Step("Histogram", request, {"input": source}, {"counts": counts}, finish)
-
-
-def _product(a: Spec | None, b: Spec | None, dtype: DTypeLike | None) -> Spec | None:
-    if a is None or b is None:
-        return None
-    try:
-        shape = a.shape if a.shape == b.shape else np.broadcast_shapes(a.shape, b.shape)
-    except ValueError:
-        return None
-    if dtype is None:
-        a_type, b_type = (_UINT8 if spec.dtype.kind == "b" else spec.dtype for spec in (a, b))
-        dtype = np.promote_types(a_type, b_type)
-    columns: tuple[str, ...] = ()
-    if a.columns or b.columns:
-        # The name of a single column that is broadcast does not name the product's.
-        names = [spec.columns for spec in (a, b) if spec.shape[-1:] == shape[-1:]]
-        columns = common_columns(names, "a and b")
-    return Spec(SENT_AS[np.dtype(dtype)], shape, 0, columns)
-
-
-def _scale(scale: object) -> float:
-    # To the server, the float64 that is nearest to a simple fraction means that fraction.
-    if type(scale) is Fraction and scale.denominator <= _MAX_SCALE_DENOMINATOR:
-        return float(scale)
-    return real_number(scale, "scale")
-
-
-def multiply(
-    a: Input,
-    b: Input,
-    scale: float | None,
-    dtype: DTypeLike | None,
-    overflow: Overflow | None,
-    rounding: Rounding | None,
-) -> Step:
-    if scale is not None:
-        scale = _scale(scale)
-    left, right = factors(a, b, scale)
-    request = pb.MultiplyRequest(
-        scale=scale,
-        overflow=OVERFLOW.number(overflow),
-        rounding=ROUNDING.number(rounding),
-        output_dtype=None if dtype is None else dtype_number(dtype, "dtype"),
-    )
-    product = _product(left.spec, right.spec, dtype)
-    finish = functools.partial(_only_output, product)
-    return Step("Multiply", request, {"a": left, "b": right}, {"product": product}, finish)
-
-
-def _position(value: Any, absent: int) -> int:
-    """Clamps to 64 bits, which changes no slice of an array that can exist."""
-    return absent if value is None else max(-_INT64_MAX, min(operator.index(value), _INT64_MAX))
-
-
-def _slice_request(entries: tuple[Any, ...]) -> Message:
-    ranges: list[int] = []
-    masks = dict.fromkeys(_SLICE_MASKS, 0)
-    for place, entry in enumerate(entries):
-        begin = end = stride = None
-        if isinstance(entry, slice):
-            begin, end, stride = entry.start, entry.stop, entry.step
-            masks["begin_mask"] |= (begin is None) << place
-            masks["end_mask"] |= (end is None) << place
-        elif isinstance(entry, (int, np.integer)) and not isinstance(entry, bool):
-            begin = entry
-            masks["shrink_axis_mask"] |= 1 << place
-        elif entry is None or entry is Ellipsis:
-            masks["new_axis_mask" if entry is None else "ellipsis_mask"] |= 1 << place
-        else:
-            raise IndexError(
-                f"entry {place} of the key is a {type(entry).__name__}; "
-                "it must be an integer, a slice, None or ..."
-            )
-        ranges += _position(begin, 0), _position(end, 0), _position(stride, 1)
-    return pb.SliceRequest(begin=ranges[0::3], end=ranges[1::3], strides=ranges[2::3], **masks)
-
-
-def _sliced_columns(spec: Spec, entries: tuple[Any, ...]) -> tuple[str, ...]:
-    """The names along the result's last axis, if that is what remains of the source's."""
-    axes_indexed = sum(entry is not None and entry is not Ellipsis for entry in entries)
-    whole_axes = (slice(None),) * (len(spec.shape) - axes_indexed)
-    place = entries.index(Ellipsis) if Ellipsis in entries else len(entries)
-    last = (*entries[:place], *whole_axes, *entries[place + 1 :])[-1]
-    return spec.columns[last] if isinstance(last, slice) else ()
-
-
-def strided_slice(values: Input, key: Key) -> Step:
-    source = operand(values, "values")
-    entries = key if isinstance(key, tuple) else (key,)
-    request = _slice_request(entries)
-    output = source.spec
-    if output:
-        # An array that takes no memory. Its IndexError is what ends a loop over a DeviceArray.
-        hollow = np.ndarray(output.shape, np.uint8, b"0", strides=(0,) * len(output.shape))
-        shape = hollow[entries].shape
-        columns = _sliced_columns(output, entries) if output.columns else ()
-        output = Spec(output.dtype, shape, output.fraction_bits, columns)
-    finish = functools.partial(_only_output, output)
-    return Step("Slice", request, {"input": source}, {"output": output}, finish)
 
 
 def coordinate_names(source: Operand, owner: str, meets_names: bool = False) -> tuple[str, ...]:

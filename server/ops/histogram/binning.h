@@ -5,7 +5,7 @@
 #include <variant>
 
 #include "absl/status/statusor.h"
-#include "common/options.h"
+#include "common/array_options.h"
 
 namespace clserve::histogram {
 

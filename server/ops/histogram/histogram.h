@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/options.h"
+#include "common/array_options.h"
 #include "server/ops/operation.h"
 
 namespace clserve {

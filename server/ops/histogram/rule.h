@@ -1,8 +1,8 @@
 // From a request's bins to what the kernels need to find the bin of a value.
 #pragma once
 
+#include "common/array_options.h"
 #include "common/bytes.h"
-#include "common/options.h"
 #include "kernels/histogram/rule.h"
 
 namespace clserve::histogram {

@@ -1,7 +1,7 @@
 // Chooses the quickest arithmetic that gives a product exactly as docs/multiply.md defines it.
 #pragma once
 
-#include "common/options.h"
+#include "common/array_options.h"
 #include "common/tensor.h"
 #include "kernels/multiply/rule.h"
 #include "server/opencl/kernel.h"

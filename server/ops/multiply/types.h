@@ -1,7 +1,7 @@
 // Which products are accepted, as docs/multiply.md lists them.
 #pragma once
 
-#include "common/options.h"
+#include "common/array_options.h"
 #include "common/tensor.h"
 
 namespace clserve::multiply {

@@ -1,21 +1,32 @@
 #include "server/rpc/pipeline/codecs.h"
 
+#include <map>
+#include <typeindex>
+
 namespace clserve {
+namespace {
+
+// Filled before main starts, and only read afterwards.
+std::map<std::type_index, CodecRegistration::Codec>& CodecsByRequest() {
+  static std::map<std::type_index, CodecRegistration::Codec> codecs;
+  return codecs;
+}
+
+}  // namespace
+
+void CodecRegistration::Register(const std::type_info& request, Codec codec) {
+  CodecsByRequest().emplace(request, std::move(codec));
+}
 
 absl::Status AddStep(const v1::Step& step, v1::StepResult& result, PipelineCall& pipeline) {
-  switch (step.operation_case()) {
-    case v1::Step::kHistogram:
-      return AddHistogramStep(step.histogram(), *result.mutable_histogram(), pipeline);
-    case v1::Step::kMultiply:
-      return AddMultiplyStep(step.multiply(), *result.mutable_multiply(), pipeline);
-    case v1::Step::kSlice:
-      return AddSliceStep(step.slice(), *result.mutable_slice(), pipeline);
-    case v1::Step::kKnn:
-      return AddKnnStep(step.knn(), *result.mutable_knn(), pipeline);
-    case v1::Step::OPERATION_NOT_SET:
-      break;
-  }
-  return Invalid("no operation is set");
+  // An operation has the same field number in both messages.
+  const int number = step.operation_case();
+  if (number == v1::Step::OPERATION_NOT_SET) return Invalid("no operation is set");
+  const Message& request = v1::Step::GetReflection()->GetMessage(
+      step, v1::Step::descriptor()->FindFieldByNumber(number));
+  Message& response = *v1::StepResult::GetReflection()->MutableMessage(
+      &result, v1::StepResult::descriptor()->FindFieldByNumber(number));
+  return CodecsByRequest().at(typeid(request))(request, response, pipeline);
 }
 
 }  // namespace clserve

@@ -2,7 +2,9 @@
 // its outputs goes to. Each has a file of its own, NAME_codec.cc.
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <typeinfo>
 #include <vector>
 
 #include "clserve/v1/compute.pb.h"
@@ -16,14 +18,25 @@ inline const std::string& IndexOfStep(const v1::Step& step) { return step.knn().
 // Calls the codec of the operation that `step` describes.
 absl::Status AddStep(const v1::Step& step, v1::StepResult& result, PipelineCall& pipeline);
 
-absl::Status AddHistogramStep(const v1::HistogramRequest& request, v1::HistogramResponse& response,
-                              PipelineCall& pipeline);
-absl::Status AddMultiplyStep(const v1::MultiplyRequest& request, v1::MultiplyResponse& response,
-                             PipelineCall& pipeline);
-absl::Status AddSliceStep(const v1::SliceRequest& request, v1::SliceResponse& response,
-                          PipelineCall& pipeline);
-absl::Status AddKnnStep(const v1::KnnRequest& request, v1::KnnResponse& response,
-                        PipelineCall& pipeline);
+// Makes a codec the one for its type of request. Each codec's file ends with one of these:
+//
+//   const CodecRegistration kSliceCodec(AddSliceStep);
+class CodecRegistration {
+ public:
+  template <typename Request, typename Response>
+  explicit CodecRegistration(absl::Status (*codec)(const Request&, Response&, PipelineCall&)) {
+    Register(typeid(Request),
+             [codec](const Message& request, Message& response, PipelineCall& pipeline) {
+               return codec(static_cast<const Request&>(request), static_cast<Response&>(response),
+                            pipeline);
+             });
+  }
+
+  using Codec = std::function<absl::Status(const Message&, Message&, PipelineCall&)>;
+
+ private:
+  static void Register(const std::type_info& request, Codec codec);
+};
 
 // For codecs: a repeated field, and an optional one, as the operations' options hold them.
 template <typename Repeated>

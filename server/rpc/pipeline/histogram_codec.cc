@@ -55,8 +55,6 @@ absl::Status CheckBinsOfAllSteps(PipelineCall& pipeline) {
                                                    histogram::kMaxBins, " bins in all"));
 }
 
-}  // namespace
-
 absl::Status AddHistogramStep(const v1::HistogramRequest& request, v1::HistogramResponse& response,
                               PipelineCall& pipeline) {
   ASSIGN_OR_RETURN(const TensorSpec input, pipeline.AddInput(request.input(), "input"));
@@ -83,4 +81,7 @@ absl::Status AddHistogramStep(const v1::HistogramRequest& request, v1::Histogram
   return absl::OkStatus();
 }
 
+const CodecRegistration kHistogramCodec(AddHistogramStep);
+
+}  // namespace
 }  // namespace clserve

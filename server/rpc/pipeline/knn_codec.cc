@@ -3,6 +3,7 @@
 #include "server/rpc/pipeline/codecs.h"
 
 namespace clserve {
+namespace {
 
 absl::Status AddKnnStep(const v1::KnnRequest& request, v1::KnnResponse& response,
                         PipelineCall& pipeline) {
@@ -40,4 +41,7 @@ absl::Status AddKnnStep(const v1::KnnRequest& request, v1::KnnResponse& response
   return absl::OkStatus();
 }
 
+const CodecRegistration kKnnCodec(AddKnnStep);
+
+}  // namespace
 }  // namespace clserve

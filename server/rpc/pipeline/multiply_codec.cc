@@ -3,6 +3,7 @@
 #include "server/rpc/pipeline/codecs.h"
 
 namespace clserve {
+namespace {
 
 absl::Status AddMultiplyStep(const v1::MultiplyRequest& request, v1::MultiplyResponse& response,
                              PipelineCall& pipeline) {
@@ -22,4 +23,7 @@ absl::Status AddMultiplyStep(const v1::MultiplyRequest& request, v1::MultiplyRes
   return pipeline.ReturnValue(*response.mutable_product());
 }
 
+const CodecRegistration kMultiplyCodec(AddMultiplyStep);
+
+}  // namespace
 }  // namespace clserve

@@ -2,6 +2,7 @@
 #include "server/rpc/pipeline/codecs.h"
 
 namespace clserve {
+namespace {
 
 absl::Status AddSliceStep(const v1::SliceRequest& request, v1::SliceResponse& response,
                           PipelineCall& pipeline) {
@@ -20,4 +21,7 @@ absl::Status AddSliceStep(const v1::SliceRequest& request, v1::SliceResponse& re
   return pipeline.ReturnValue(*response.mutable_output());
 }
 
+const CodecRegistration kSliceCodec(AddSliceStep);
+
+}  // namespace
 }  // namespace clserve
