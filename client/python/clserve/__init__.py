@@ -22,7 +22,7 @@ from ._neighbors import NearestNeighbors
 from ._options import IndexOptions, IntegerBins
 from ._pipeline import Pipeline
 from ._records import Device, Execution, Residence, ServerInfo
-from ._results import HistogramResult, KnnResult
+from ._results import HistogramResult, KnnResult, Rows
 from ._values import DeviceArray, FixedPoint, Index, StepOutput
 
 # protoc puts a program's own stubs in clserve/v1/, which this package would otherwise hide.
@@ -53,6 +53,7 @@ __all__ = [
     "Pipeline",
     "Residence",
     "ResourceExhaustedError",
+    "Rows",
     "ServerInfo",
     "StepOutput",
     "UnauthenticatedError",

@@ -90,6 +90,13 @@ def whole_number(value: object, name: str, limits: range = range(-(2**63), 2**63
     return int(number)
 
 
+def is_missing(item: object) -> bool:
+    """Whether an item of a column stands for no value: None, NaN, NA, NaT or a masked element."""
+    if isinstance(item, (float, np.floating)):
+        return bool(item != item)
+    return type(item).__name__ in (*_MISSING_TYPES, "MaskedConstant")
+
+
 def _unsupported(dtype: np.dtype[Any], name: str) -> ConversionError:
     cure = _CURES.get(dtype.kind, "pass numbers")
     return ConversionError(f"{name} has dtype {dtype}; {cure}")

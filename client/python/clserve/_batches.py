@@ -1,44 +1,100 @@
-"""The points and ids of a new index, whole or from iterators of batches."""
+"""New rows for an index, with their ids and attributes: whole, or from iterators of batches."""
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from ._arrays import convert
-from ._changes import Batch
+from ._attributes import RowLabels, read_attributes
+from ._containers import pandas_axes
 from ._errors import ConversionError
 from ._exact import cast_exactly
-from ._labels import check_order
-from ._values import DeviceArray, Operand, StepOutput, host_tensor
-from ._wire import HostArray, HostTensor, Spec
+from ._ids import any_ids, host_ids
+from ._labels import check_order, have_labels_moved
+from ._results import Rows
+from ._series import AttributeType, Series, as_type
+from ._steps import Columns, columns_of
+from ._values import Operand, host_tensor, operand
+from ._wire import HostTensor, Spec
 
 
-def _as_ids(value: object, name: str) -> HostArray:
-    given = convert(value, name).array
-    # A float may have been rounded before it got here. An empty list has no type of its own.
-    if given.size and given.dtype.kind not in "iu":
-        raise ConversionError(f"{name} has dtype {given.dtype}; pass integers that fit int64")
-    ids = cast_exactly(given, np.int64)
-    if ids is None:
-        raise ConversionError(
-            f"{name} has {given.max()}, which does not fit int64; "
-            "pass its view('int64'), and view the indices of results as uint64"
-        )
-    if ids.ndim != 1:
-        raise ConversionError(f"{name} has shape {ids.shape}; it must be flat, with one id a row")
-    return ids
+class NewRows(NamedTuple):
+    # [n, d].
+    points: Operand
+    # int64 [n]. String ids are among the labels.
+    ids: Operand | None
+    labels: RowLabels
 
 
-def whole_ids(ids: object) -> Operand:
-    """All the ids of an index whose points are one array."""
-    if isinstance(ids, StepOutput) or (isinstance(ids, DeviceArray) and ids.dtype == np.int64):
-        return ids
-    if isinstance(ids, Iterator):
-        raise ConversionError("ids is an iterator and points is not; pass list(ids)")
-    return host_tensor(_as_ids(ids, "ids"), "ids")
+class Batch(NamedTuple):
+    """NewRows that are on this host."""
+
+    points: HostTensor
+    ids: HostTensor | None
+    labels: RowLabels
+
+
+def _check_row_order(**given: object) -> None:
+    """Rows are paired by position, where pandas would pair them by their labels."""
+    labelled = [(name, axes[0]) for name, value in given.items() if (axes := pandas_axes(value))]
+    for (one, ours), (other, theirs) in itertools.combinations(labelled, 2):
+        if have_labels_moved(ours, theirs):
+            raise ConversionError(
+                f"{one} and {other} have the same row labels in different places; "
+                "give them one order, or reset_index(drop=True) to go by position"
+            )
+
+
+def _unpack(points: object, ids: object, attributes: object) -> tuple[object, object, object]:
+    """Rows bring their own ids and attributes."""
+    if not isinstance(points, Rows):
+        _check_row_order(points=points, ids=ids, attributes=attributes)
+        return points, ids, attributes
+    if ids is not None or attributes is not None:
+        raise ValueError("points has Rows, which have their own ids and attributes; give no others")
+    if points.found is not None and not points.found.all():
+        raise ValueError("points has Rows that were not found, and that would be stored as zeros")
+    return _unpack(points.points, points.ids, points.attributes)
+
+
+def _points_of(value: object, points: Any) -> Any:
+    """`points`, which were read from `value`, with the names that Rows give their columns."""
+    if isinstance(value, Rows) and value.columns and isinstance(points, HostTensor):
+        return points._replace(spec=points.spec._replace(columns=tuple(value.columns)))
+    return points
+
+
+def _labelled(points: Operand, ids: Any, labels: RowLabels, name: str) -> tuple[Any, RowLabels]:
+    """The integer ids and the labels of `points`."""
+    if isinstance(ids, Series):
+        ids, labels = None, dataclasses.replace(labels, string_ids=ids)
+    elif ids is not None:
+        ids = operand(ids, "ids")
+    if not points.spec or len(points.spec.shape) != 2:
+        return ids, labels
+    rows = points.spec.shape[0]
+    counts = {
+        "ids": len(ids.array) if isinstance(ids, HostTensor) else None,
+        "string ids": None if labels.string_ids is None else len(labels.string_ids),
+        "rows of attributes": labels.rows,
+    }
+    for what, count in counts.items():
+        if count not in (None, rows):
+            raise ValueError(f"{name} has {rows} rows, and there are {count} {what} for them")
+    return ids, dataclasses.replace(labels, rows=rows)
+
+
+def _read_whole(value: object, ids: object, attributes: object) -> NewRows:
+    given, ids, attributes = _unpack(value, ids, attributes)
+    for name, argument in ("ids", ids), ("attributes", attributes):
+        if isinstance(argument, Iterator):
+            raise ConversionError(f"{name} is an iterator and points is not; pass list({name})")
+    points = _points_of(value, operand(given, "points"))
+    keys = None if ids is None else any_ids(ids, "ids")
+    labels = read_attributes(attributes, "attributes")
+    return NewRows(points, *_labelled(points, keys, labels, "points"))
 
 
 def _like_first(batch: HostTensor, first: Spec, name: str) -> HostTensor:
@@ -52,8 +108,13 @@ def _like_first(batch: HostTensor, first: Spec, name: str) -> HostTensor:
                 f"{name} has the columns {list(names)}; they must be the first's, {list(expected)}"
             )
         array = array[..., [names.index(column) for column in expected]]
+    if array.ndim != 2 or array.shape[1:] != first.shape[1:]:
+        raise ValueError(
+            f"{name} has shape {array.shape}; "
+            "each batch must be [rows, dimensions], and all must have one number of dimensions"
+        )
     cast = cast_exactly(array, first.dtype)
-    if cast is None:
+    if cast is None or batch.spec.fraction_bits != first.fraction_bits:
         raise ConversionError(
             f"{name} has {array.dtype} values that the first batch's {first.dtype} cannot "
             "hold; give every batch one type"
@@ -61,42 +122,89 @@ def _like_first(batch: HostTensor, first: Spec, name: str) -> HostTensor:
     return HostTensor(batch.spec._replace(dtype=cast.dtype, columns=expected), cast)
 
 
-def _point_batches(points: Iterator[object]) -> Iterator[HostTensor]:
+class _Companion:
+    """The ids or the attributes of batches: none, an iterator with a part for each, or all."""
+
+    def __init__(self, given: object, name: str, read: Callable[[object, str], Any]) -> None:
+        self._name = name
+        self._parts = given if isinstance(given, Iterator) else None
+        self._all = None if given is None or self._parts is not None else read(given, name)
+        self._rows = self._all.rows if isinstance(self._all, RowLabels) else None
+        if self._all is not None and not isinstance(self._all, RowLabels):
+            self._rows = len(self._all)
+        self._taken = 0
+
+    def next_part(self, number: int) -> object:
+        """From the iterator, as the caller gave it. None if there is no iterator."""
+        if self._parts is None:
+            return None
+        if (part := next(self._parts, None)) is None:
+            raise ValueError(f"{self._name} ends at batch {number}, before points does")
+        return part
+
+    def next_rows(self, count: int) -> Any:
+        """From all of them, already converted. None if they were not given all at once."""
+        if self._rows is None or self._all is None:
+            return None
+        start, self._taken = self._taken, self._taken + count
+        if self._taken > self._rows:
+            raise ValueError(f"there are {self._rows} {self._name}, and more points than that")
+        return self._all[start : self._taken]
+
+    def check_used_up(self) -> None:
+        if self._parts is not None and next(self._parts, None) is not None:
+            raise ValueError(f"{self._name} has more batches than points")
+        if self._rows is not None and self._taken < self._rows:
+            raise ValueError(f"there are {self._rows} {self._name}, but only {self._taken} points")
+
+
+def _read_batches(values: Iterator[object], ids: object, attributes: object) -> Iterator[Batch]:
     """Converts each batch as it is asked for, and keeps none."""
-    first = None
-    for number, value in enumerate(points):
+    all_ids = _Companion(ids, "ids", host_ids)
+    all_attributes = _Companion(attributes, "attributes", read_attributes)
+    first: Spec | None = None
+    kinds_of_ids = set()
+    types: dict[str, AttributeType] = {}
+    for number, value in enumerate(values):
         name = f"batch {number} of points"
-        batch = host_tensor(value, name)
-        first = first or batch.spec
-        yield _like_first(batch, first, name)
+        if isinstance(value, Rows):
+            given, keys, table = _unpack(value, ids, attributes)
+        else:
+            parts = all_ids.next_part(number), all_attributes.next_part(number)
+            given, keys, table = _unpack(value, *parts)
+        points = _points_of(value, host_tensor(given, name))
+        first = first or points.spec
+        points = _like_first(points, first, name)
+        rows = len(points.array)
+        keys = all_ids.next_rows(rows) if keys is None else host_ids(keys, f"batch {number} of ids")
+        labels = all_attributes.next_rows(rows)
+        if labels is None:
+            labels = read_attributes(table, f"batch {number} of attributes")
+        keys, labels = _labelled(points, keys, labels, name)
+        for label, series in labels.attributes.items():
+            column = f"column {label!r} of batch {number} of attributes"
+            labels.attributes[label] = as_type(series, types.setdefault(label, series.type), column)
+        if rows:
+            kinds_of_ids.add((keys is None, labels.string_ids is None))
+        if len(kinds_of_ids) > 1:
+            raise ValueError(
+                f"the ids of batch {number} are not of the earlier ones' kind; "
+                "all batches must have integer ids, or all string ids, or none any"
+            )
+        yield Batch(points, keys, labels)
+    all_ids.check_used_up()
+    all_attributes.check_used_up()
 
 
-def _with_ids(batches: Iterator[HostTensor], ids: object) -> Iterator[Batch]:
-    """Pairs batches with None, with parts of one array of ids, or with an iterator's arrays."""
-    if ids is None:
-        yield from ((batch, None) for batch in batches)
-    elif isinstance(ids, Iterator):
-        for number, batch in enumerate(batches):
-            if (part := next(ids, None)) is None:
-                raise ValueError(f"ids ends at batch {number}, before points does")
-            yield batch, host_tensor(_as_ids(part, f"batch {number} of ids"), "ids")
-        if next(ids, None) is not None:
-            raise ValueError("ids has more batches than points")
-    else:
-        all_ids, rows = _as_ids(ids, "ids"), 0
-        for batch in batches:
-            start, rows = rows, rows + (len(batch.array) if batch.array.ndim else 0)
-            if rows > len(all_ids):
-                raise ValueError(f"there are {len(all_ids)} ids, and more points than that")
-            yield batch, host_tensor(all_ids[start:rows], "ids")
-        if rows < len(all_ids):
-            raise ValueError(f"there are {len(all_ids)} ids, but only {rows} points")
-
-
-def read(points: Iterator[object], ids: object) -> tuple[HostTensor, Iterator[Batch]]:
-    """The first batch of points, which has the index's type and columns, and then every batch."""
-    batches = _with_ids(_point_batches(points), ids)
+def read(
+    points: object, ids: object, attributes: object, columns: Columns
+) -> tuple[NewRows | Iterator[Batch], tuple[str, ...]]:
+    """The rows, and the names of their coordinates. Of batches, only the first is read now."""
+    if not isinstance(points, Iterator):
+        rows = _read_whole(points, ids, attributes)
+        return rows, columns_of(rows.points, "points", columns, "columns")
+    batches = _read_batches(points, ids, attributes)
     first = next(batches, None)
     if first is None:
-        raise ValueError("points has no batches; for an empty index give an array of shape [0, d]")
-    return first[0], itertools.chain([first], batches)
+        raise ValueError("points has no batches; for no rows give an array of shape [0, d]")
+    return itertools.chain([first], batches), columns_of(first.points, "points", columns, "columns")

@@ -1,40 +1,41 @@
 """Sends changes to indexes so that each is applied once, however often it is tried.
 
 Each function takes a request with what the user chose, such as `name`, `options` and
-`change.if_generation`. It adds the arrays, the call's options and the request id.
+`change.if_generation`. It adds the arrays, the call's options and the request id, and notes the
+generation that the change made.
 """
 
 from __future__ import annotations
 
+import itertools
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from typing import TypeAlias
 
 import numpy as np
 
 from . import _policy, _transfer
+from ._batches import Batch, NewRows
 from ._connection import Connection
 from ._errors import ResourceExhaustedError
 from ._exchange import Exchange
 from ._options import Call
 from ._replicas import server_id_of
 from ._session import Session
-from ._values import ArrayOwner, Operand
+from ._values import ArrayOwner, Operand, host_tensor
 from ._wire import HostTensor, Message, Parts, embed, pb
-
-# Points of shape [n, d], and either None or their ids, as int64 [n].
-Batch: TypeAlias = tuple[HostTensor, HostTensor | None]
 
 
 class _Change:
     """One request id for all tries of a request."""
 
-    def __init__(self, request: Message) -> None:
+    def __init__(self, session: Session, request: Message) -> None:
+        self._session = session
         self._request = request
         self._id = uuid.uuid4().hex
         self._first_try = time.time()
+        self._generation_before = session.generations.least(request.name)
 
     def next_try(self) -> Message:
         """A copy of the request, with the id and the time since the first try."""
@@ -45,103 +46,30 @@ class _Change:
         request.change.age_seconds = max(time.time() - self._first_try, 0)
         return request
 
-
-def _creation(request: Message, call: Call) -> _Change:
-    request.device, request.lease_seconds = call.device, call.lease
-    return _Change(request)
-
-
-def _note_owner(session: Session, index: Message, via: Connection) -> None:
-    """Lets the lease of an unnamed index find the replica that has it."""
-    if server_id := server_id_of(index.name):
-        session.replicas.meet(server_id, via)
+    def made(self, generation: int) -> None:
+        if self._request.name:
+            self._session.generations.note(self._request.name, generation, self._generation_before)
 
 
-def _place_points(exchange: Exchange, call: Call, points: Operand) -> Parts | HostTensor:
-    """The points as a Value, or as they are if they must go in the stream that makes the index."""
-    if not isinstance(points, HostTensor) or call.transport == "shared":
-        return exchange.encode(points)
-    if not exchange.needs_one_stream(points):
-        # If no memory of the server's can hold them, that stream still takes them to its disk.
-        with suppress(ResourceExhaustedError):
-            return exchange.encode(points)
-    return points
-
-
-def _create_by_stream(exchange: Exchange, call: Call, sent: Message, points: HostTensor) -> Message:
-    start = _transfer.announce(points.spec, call, create_index=sent)
-    transfer = exchange.transfer(points.array.nbytes)
-    index = transfer.stream(start, points.array, exchange.connection).index
-    return pb.CreateIndexResponse(index=index)
-
-
-def create_index(
-    owner: ArrayOwner,
-    session: Session,
-    call: Call,
-    request: Message,
-    points: Operand,
-    ids: Operand | None,
-) -> Message:
-    """Returns a CreateIndexResponse. It has no `execution` if the points went in one stream."""
-    change = _creation(request, call)
-
-    operands = [points] if ids is None else [points, ids]
-
-    def attempt() -> Message:
-        exchange = Exchange(owner, session, call, operands, keep=not request.name)
-        sent = change.next_try()
-        if ids is not None:
-            sent.ids.MergeFromString(b"".join(exchange.encode(ids)))
-        placed = _place_points(exchange, call, points)
-        if isinstance(placed, HostTensor):
-            response = _create_by_stream(exchange, call, sent, placed)
-        else:
-            parts = embed(pb.CreateIndexRequest, "points", placed)
-            try:
-                response = exchange.send("CreateIndex", sent, parts)
-            except ResourceExhaustedError:
-                # The points' temporary handle may take the room that the rest of the index needs.
-                if not isinstance(points, HostTensor) or not exchange.release_upload(points):
-                    raise
-                response = _create_by_stream(exchange, call, sent, points)
-        _note_owner(session, response.index, exchange.connection)
-        return response
-
-    return session.retry(call, attempt)
-
-
-def _check_batch(number: int, batch: Batch, first: Batch) -> None:
-    (points, _), ids = batch
-    expected = first[0].spec
-    if len(points.shape) != 2:
-        raise ValueError(f"batch {number} has shape {points.shape}; it must be [rows, dimensions]")
-    if points._replace(shape=points.shape[1:]) != expected._replace(shape=expected.shape[1:]):
-        raise ValueError(
-            f"batch {number} is {points.dtype} {points.shape} and the first is {expected.dtype} "
-            f"{expected.shape}; all must have one type and one number of dimensions"
-        )
-    if (ids is None) != (first[1] is None):
-        raise ValueError(f"only one of batch {number} and the first has ids; all must, or none")
-    if ids is not None and (ids.spec.dtype != np.int64 or ids.spec.shape != points.shape[:1]):
-        raise ValueError(
-            f"the ids of batch {number} are {ids.spec.dtype} {ids.spec.shape}; "
-            f"they must be int64 {points.shape[:1]}, one for each row"
-        )
-
-
-def _encode_batches(first: Batch, rest: Iterator[Batch], chunk_bytes: int) -> Iterator[bytes]:
-    """The UploadRequests that follow the header."""
-    batch: Batch | None = first
-    number = 0
-    while batch is not None:
-        _check_batch(number, batch, first)
-        for field, tensor in zip(("data", "ids"), batch, strict=True):
+def _encode_batches(batches: Iterable[Batch], chunk_bytes: int) -> Iterator[bytes]:
+    """The UploadRequests that follow the header of an open-ended upload."""
+    # Once any row has labels, the messages of labels must cover every row.
+    rows_without_labels, has_labels = 0, False
+    for points, ids, labels in batches:
+        for field, tensor in ("data", points), ("ids", ids):
             if tensor is not None and tensor.array.size:
                 for block in _transfer.blocks(tensor.array, chunk_bytes):
                     raw = np.ascontiguousarray(block, tensor.spec.dtype).reshape(-1).view(np.uint8)
                     yield b"".join(embed(pb.UploadRequest, field, [raw]))
-        batch, number = next(rest, None), number + 1
+        has_labels = has_labels or bool(labels)
+        rows_without_labels += 0 if labels else len(points.array)
+        if has_labels and rows_without_labels:
+            yield pb.UploadRequest(labels={"rows": rows_without_labels}).SerializeToString()
+            rows_without_labels = 0
+        for piece in labels.pieces(chunk_bytes) if labels else ():
+            message = pb.UploadRequest(labels={"rows": piece.rows})
+            piece.write(message.labels)
+            yield message.SerializeToString()
 
 
 class _Replay:
@@ -150,16 +78,15 @@ class _Replay:
     So an upload that fails early, as one that the server refuses does, can start again.
     """
 
-    def __init__(self, first: Batch, rest: Iterator[Batch], call: Call) -> None:
-        self._batches = first, rest
+    def __init__(self, batches: Iterator[Batch], call: Call) -> None:
+        self._batches = batches
         self._call = call
         self._source: Iterator[bytes] | None = None
         self._kept: list[bytes] = []
         self._bytes = 0
 
-    def from_start(self, header: bytes, chunk_bytes: int) -> Iterator[bytes]:
-        self._source = self._source or _encode_batches(*self._batches, chunk_bytes)
-        yield header
+    def from_start(self, chunk_bytes: int) -> Iterator[bytes]:
+        self._source = self._source or _encode_batches(self._batches, chunk_bytes)
         yield from self._kept
         while True:
             # A source that raises cannot go on.
@@ -176,42 +103,158 @@ class _Replay:
             yield message
 
 
-def create_index_from_batches(
-    session: Session, call: Call, request: Message, batches: Iterator[Batch]
-) -> Message:
-    """Makes an index of all the batches in one open-ended upload, and returns its Index message.
+class _RowWriter:
+    """Sends a CreateIndexRequest or an UpsertRequest with its rows, in the way that suits them."""
 
-    `batches` is read once, on this thread, and may refill the same arrays for each batch. If it
-    raises, no index is made and the exception comes out. There must be at least one batch, which
-    may have no rows. A failure is retried only while everything sent so far can be sent again.
+    def __init__(self, owner: ArrayOwner, session: Session, call: Call, request: Message) -> None:
+        self._owner = owner
+        self._session = session
+        self._call = call
+        self._name = request.name
+        self._creates = isinstance(request, pb.CreateIndexRequest)
+        request.device = call.device
+        if self._creates:
+            request.lease_seconds = call.lease
+        self.change = _Change(session, request)
+
+    def try_whole(self, rows: NewRows) -> Message:
+        points, ids, labels = rows
+        operands = [points] if ids is None else [points, ids]
+        exchange = Exchange(
+            self._owner, self._session, self._call, operands, not self._name, self._name
+        )
+        if not exchange.make_room(labels.nbytes):
+            keys = None if ids is None else _on_host(ids, "ids")
+            return self.try_batches(Batch(_on_host(points, "points"), keys, labels), None)
+        sent = self.change.next_try()
+        labels.write(sent)
+        if ids is not None:
+            sent.ids.MergeFromString(b"".join(exchange.encode(ids)))
+        placed = self._place_points(exchange, points)
+        if isinstance(placed, HostTensor):
+            return self._stream(exchange, sent, placed)
+        method = "CreateIndex" if self._creates else "Upsert"
+        parts = [*embed(type(sent), "points", placed), sent.SerializeToString()]
+        try:
+            response = exchange.connection.unary(method, b"".join(parts), self._call)
+        except ResourceExhaustedError:
+            # The points' temporary handle may take the room that the rest of the index needs.
+            if not isinstance(points, HostTensor) or not exchange.release_upload(points):
+                raise
+            return self._stream(exchange, sent, points)
+        return self._note_owner(response, exchange.connection)
+
+    def try_batches(self, first: Batch, replay: _Replay | None) -> Message:
+        """One open-ended upload, of all that `replay` has, or else of `first` alone."""
+        session, call = self._session, self._call
+        if not self._name:
+            # An unnamed index belongs with the client's other handles.
+            replica = session.home(call)
+            connection = replica.connection
+        else:
+            # Replicas have the same limits, so any can say what a message may hold.
+            replica, connection = (
+                session.replicas.pick(call),
+                session.connection_for(self._name, call),
+            )
+        chunk_bytes = _transfer.Transfer(session, replica, call).chunk_bytes
+        spec = first.points.spec._replace(shape=(0, *first.points.spec.shape[1:]))
+        start = _transfer.announce(
+            spec, call, open_ended=True, **self._ending(self.change.next_try())
+        )
+        # A row's labels go in one message, and those of later batches are not known yet.
+        limit = replica.facilities(call).max_message_bytes - _transfer.FRAMING_BYTES
+        unseen = min(_policy.LABEL_MESSAGE_BYTES, limit) if replay else 0
+        largest = max(start.ByteSize(), chunk_bytes, first.labels.longest_row_bytes, unseen)
+        rest = replay.from_start(chunk_bytes) if replay else _encode_batches([first], chunk_bytes)
+        response = connection.upload_from_this_thread(
+            itertools.chain([start.SerializeToString()], rest),
+            largest + _transfer.FRAMING_BYTES,
+            call,
+        )
+        return self._uploaded(response, connection)
+
+    def _place_points(self, exchange: Exchange, points: Operand) -> Parts | HostTensor:
+        """The points as a Value, or as they are if they must go in a stream with the request."""
+        if not isinstance(points, HostTensor) or self._call.transport == "shared":
+            return exchange.encode(points)
+        if not exchange.needs_one_stream(points):
+            # If no memory of the server's can hold them, that stream still takes them to its disk.
+            with suppress(ResourceExhaustedError):
+                return exchange.encode(points)
+        return points
+
+    def _stream(self, exchange: Exchange, sent: Message, points: HostTensor) -> Message:
+        start = _transfer.announce(points.spec, self._call, **self._ending(sent))
+        transfer = exchange.transfer(points.array.nbytes)
+        response = transfer.stream(start, points.array, exchange.connection)
+        return self._uploaded(response, exchange.connection)
+
+    def _ending(self, sent: Message) -> dict[str, Message]:
+        """The field of an upload's header that says what becomes of its rows."""
+        return {"create_index" if self._creates else "upsert": sent}
+
+    def _uploaded(self, response: Message, via: Connection) -> Message:
+        if not self._creates:
+            return response.upsert
+        return self._note_owner(pb.CreateIndexResponse(index=response.index), via)
+
+    def _note_owner(self, response: Message, via: Connection) -> Message:
+        """Lets the lease of an unnamed index find the replica that has it."""
+        if server_id := server_id_of(response.index.name):
+            self._session.replicas.meet(server_id, via)
+        return response
+
+
+def _on_host(source: Operand, name: str) -> HostTensor:
+    return source if isinstance(source, HostTensor) else host_tensor(source, name)
+
+
+def write_rows(
+    owner: ArrayOwner,
+    session: Session,
+    call: Call,
+    request: Message,
+    rows: NewRows | Iterator[Batch],
+) -> Message:
+    """Returns the response to a CreateIndexRequest or an UpsertRequest.
+
+    Batches, of which there must be one at least, are read once, on this thread, and may refill the
+    same arrays. If their source raises, nothing changes and the exception comes out. A failure is
+    retried only while everything sent so far can be sent again.
     """
-    first = next(batches, None)
-    if first is None:
-        raise ValueError("there are no batches; for an empty index give points of shape [0, d]")
-    _check_batch(0, first, first)
-    spec = first[0].spec._replace(shape=(0, first[0].spec.shape[1]))
-    change, replay = _creation(request, call), _Replay(first, batches, call)
+    writer = _RowWriter(owner, session, call, request)
+    if isinstance(rows, NewRows):
+        response = session.retry(call, writer.try_whole, rows)
+    else:
+        first = next(rows)
+        replay = _Replay(itertools.chain([first], rows), call)
+        response = session.retry(call, writer.try_batches, first, replay)
+    writer.change.made(response.index.generation)
+    return response
+
+
+def delete_rows(
+    owner: ArrayOwner, session: Session, call: Call, request: Message, inputs: Mapping[str, Operand]
+) -> Message:
+    """`inputs` are the values that the request lacks, by the paths of their fields."""
+    change = _Change(session, request)
 
     def attempt() -> Message:
-        # An unnamed index belongs with the client's other handles.
-        replica = session.replicas.pick(call) if request.name else session.home(call)
-        connection = session.connection if request.name else replica.connection
-        chunk_bytes = _transfer.Transfer(session, replica, call).chunk_bytes
-        start = _transfer.announce(spec, call, create_index=change.next_try(), open_ended=True)
-        largest = max(start.ByteSize(), chunk_bytes + _transfer.FRAMING_BYTES)
-        messages = replay.from_start(start.SerializeToString(), chunk_bytes)
-        index = connection.upload_from_this_thread(messages, largest, call).index
-        _note_owner(session, index, connection)
-        return index
+        exchange = Exchange(owner, session, call, list(inputs.values()), False, request.name)
+        return exchange.ask("DeleteRows", change.next_try(), inputs)
 
-    return session.retry(call, attempt)
+    response = session.retry(call, attempt)
+    change.made(response.index.generation)
+    return response
 
 
 def delete_index(session: Session, call: Call, request: Message) -> None:
     """Deletes a named index, or frees an unnamed one."""
-    change = _Change(request)
+    change = _Change(session, request)
 
-    def attempt() -> None:
-        session.connection_for(request.name, call).unary("DeleteIndex", change.next_try(), call)
+    def attempt() -> Message:
+        connection = session.connection_for(request.name, call)
+        return connection.unary("DeleteIndex", change.next_try(), call)
 
-    session.retry(call, attempt)
+    change.made(session.retry(call, attempt).generation)

@@ -2,37 +2,37 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _batches, _changes, _steps, _transfer
+from . import _steps, _transfer
 from ._array_methods import ArrayMethods
 from ._arrays import convert, whole_number
 from ._connection import Connection
 from ._credentials import PemFile, load_credentials
 from ._exchange import Exchange
-from ._indexes import condition, is_unnamed, name_of, read_index
+from ._index_calls import IndexCalls
 from ._options import (
     Call,
     CallOptions,
     IndexOptions,
     check_keywords,
-    encode_index_options,
 )
 from ._pipeline import Pipeline, check_outputs_belong
 from ._records import Device, Execution, ServerInfo, from_message
 from ._results import HistogramResult, KnnResult
+from ._selection import Fetch, Selection
 from ._session import Session
 from ._steps import Columns, Step
-from ._values import DeviceArray, Index, Input, StepOutput, host_tensor, operand
+from ._values import DeviceArray, Index, Input, StepOutput, host_tensor
+from ._where import Where
 from ._wire import SENT_AS, HostArray, Message, embed, pb
 
 if TYPE_CHECKING:
@@ -42,10 +42,9 @@ if TYPE_CHECKING:
 Output: TypeAlias = Any
 
 _DEFAULT_TARGET = "localhost:50051"
-_INDEXES_PER_PAGE = 1000
 
 
-class Client(ArrayMethods[Output, HistogramResult[Output]]):
+class Client(ArrayMethods[Output, HistogramResult[Output]], IndexCalls):
     """A connection to clserve. Threads may share one; the first call connects.
 
     A target or credentials left out come from the variables that the command line reads, such as
@@ -143,6 +142,12 @@ class Client(ArrayMethods[Output, HistogramResult[Output]]):
         options: IndexOptions | None = None,
         query_columns: Columns = None,
         point_columns: Columns = None,
+        where: Where | None = None,
+        allow_ids: Input | None = None,
+        deny_ids: Input | None = None,
+        fetch: Fetch = None,
+        min_generation: int | None = None,
+        at_generation: int | None = None,
         keep: bool = False,
         **call: Unpack[CallOptions],
     ) -> KnnResult[Output]:
@@ -151,8 +156,17 @@ class Client(ArrayMethods[Output, HistogramResult[Output]]):
         Places with no neighbour, or none within `max_distance`, have index -1 at infinite distance.
         Coordinates are matched by name if both sides have names, and otherwise by position.
         `query_columns` and `point_columns` give names to an array, or replace a frame's.
+
+        Args:
+            where: only rows whose attributes meet this condition, in MongoDB's language.
+            allow_ids, deny_ids: only rows with these ids; no rows with these.
+            fetch: the attributes that the result has for each neighbour, or True for all.
+            min_generation, at_generation: at least this generation answers; exactly this one.
         """
-        step = _steps.knn(points, queries, k, max_distance, options, query_columns, point_columns)
+        selection = Selection(where, allow_ids, deny_ids, fetch, min_generation, at_generation)
+        step = _steps.knn(
+            points, queries, k, max_distance, options, query_columns, point_columns, selection
+        )
         result: KnnResult[Output] = self._run_step(step, keep, self._start("knn", call))
         return result
 
@@ -246,75 +260,6 @@ class Client(ArrayMethods[Output, HistogramResult[Output]]):
         shared.reshape(-1).view(dtype).reshape(array.shape)[...] = array
         return shared
 
-    def create_index(
-        self,
-        points: Input,
-        name: str = "",
-        *,
-        options: IndexOptions | None = None,
-        ids: Input | None = None,
-        columns: Columns = None,
-        replace: bool = False,
-        if_generation: int | None = None,
-        **call: Unpack[CallOptions],
-    ) -> Index:
-        """Prepares `points`, of shape `[n, d]`, for searches. It is made whole or not at all.
-
-        Args:
-            points: an array, or an iterator of batches of rows, which is read once.
-            name: stores the index durably. Without one, it lives as long as the result.
-            ids: what searches return in place of rows. With batches, one array or an iterator.
-            columns: a name for each coordinate, by default those of a table of points.
-            replace: take the place of an index that has the name.
-            if_generation: raise AbortedError unless that index is at this generation, where 0
-                means that there is none.
-        """
-        session, settings = self._session, self._start("create_index", call)
-        request = pb.CreateIndexRequest(
-            name=name_of(name),
-            options=encode_index_options(options),
-            replace=replace,
-            change=condition(if_generation),
-        )
-        if isinstance(points, Iterator):
-            first, batches = _batches.read(points, ids)
-            request.columns.extend(_steps.columns_of(first, "points", columns, "columns"))
-            return self._index(
-                _changes.create_index_from_batches(session, settings, request, batches)
-            )
-        source = operand(points, "points")
-        request.columns.extend(_steps.columns_of(source, "points", columns, "columns"))
-        keys = None if ids is None else _batches.whole_ids(ids)
-        response = _changes.create_index(self, session, settings, request, source, keys)
-        execution = self._record(response) if response.HasField("execution") else None
-        return self._index(response.index, execution)
-
-    def get_index(self, name: str | Index, **call: Unpack[CallOptions]) -> Index:
-        """The index as it is now: its rows, generation, options, where it resides and its cost."""
-        request, options = pb.GetIndexRequest(name=name_of(name)), self._start("get_index", call)
-        index = read_index(self._session.ask("GetIndex", request, options, request.name).index)
-        if isinstance(name, Index):
-            return dataclasses.replace(index, _lease=name._lease, _client=name._client)
-        return index
-
-    def delete_index(
-        self, name: str | Index, *, if_generation: int | None = None, **call: Unpack[CallOptions]
-    ) -> None:
-        """With `if_generation`, raises AbortedError unless the index is at that generation."""
-        request = pb.DeleteIndexRequest(name=name_of(name), change=condition(if_generation))
-        _changes.delete_index(self._session, self._start("delete_index", call), request)
-
-    def list_indexes(self, prefix: str = "", **call: Unpack[CallOptions]) -> list[Index]:
-        """Every named index whose name starts with `prefix`, by name."""
-        options, indexes = self._start("list_indexes", call), []
-        request = pb.ListIndexesRequest(prefix=prefix, page_size=_INDEXES_PER_PAGE)
-        while True:
-            page = self._session.ask("ListIndexes", request, options)
-            indexes += [read_index(index) for index in page.indexes]
-            if not page.next_page_token:
-                return indexes
-            request.page_token = page.next_page_token
-
     def devices(self, **call: Unpack[CallOptions]) -> list[Device]:
         options = self._start("devices", call)
         response = self._session.ask_usage("ListDevices", options)
@@ -371,11 +316,3 @@ class Client(ArrayMethods[Output, HistogramResult[Output]]):
             return exchange.result(step, response, self._record(response))
 
         return self._session.retry(options, attempt)
-
-    def _index(self, created: Message, execution: Execution | None = None) -> Index:
-        """An index that this client has just made, and so must renew if it is unnamed."""
-        index = dataclasses.replace(read_index(created), execution=execution)
-        if not is_unnamed(index.name):
-            return index
-        lease = self._session.leases.hold(index.name, created.lease_seconds)
-        return dataclasses.replace(index, _lease=lease, _client=self)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import queue
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import grpc
@@ -150,9 +150,10 @@ class Connection:
             response.cancel()
             outbox.put(None)
 
-    def download(self, request: Message, call: Call) -> Iterator[bytes]:
+    def receive(self, method: str, request: Message, call: Call) -> Generator[bytes, None, None]:
+        """The encoded responses of a method that gives a stream of them."""
         encoded = request.SerializeToString()
-        stream = self._invoke(self._method("unary_stream", "Download"), encoded, len(encoded), call)
+        stream = self._invoke(self._method("unary_stream", method), encoded, len(encoded), call)
         try:
             yield from stream
         except grpc.RpcError as failure:

@@ -190,9 +190,14 @@ def pandas_axes(value: object) -> list[Any]:
     return []
 
 
-def open_container(value: Any) -> object:
-    """One layer of `value`: a plain NumPy array, one of the classes above, or another container."""
+def open_container(value: Any, by_column: bool = False) -> object:
+    """One layer of `value`: a plain NumPy array, one of the classes above, or another container.
+
+    With `by_column`, a structured array's missing values are left for its columns to report.
+    """
     if isinstance(value, np.ndarray):
+        if by_column and value.dtype.names:
+            return _by_label(value, value.dtype.names)
         return _numpy_array(value)
     if isinstance(value, (int, float, np.generic)):
         return np.asarray(value)

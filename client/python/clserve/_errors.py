@@ -38,7 +38,7 @@ class FailedPreconditionError(Error):
 
 
 class AbortedError(Error):
-    """The index is not at the generation that the change asked for."""
+    """The index is not at the generation that a change asked for, or no longer has a read's."""
 
     code = "ABORTED"
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -117,15 +117,35 @@ class Exchange:
         is_small = call.transport == "auto" and size < _policy.MIN_STREAM_BYTES
         return is_small and size + others <= limit // 2
 
+    def make_room(self, size: int) -> bool:
+        """Sets aside `size` bytes of the message for labels, unless they need a stream."""
+        if size >= _policy.MIN_SHARED_BYTES:
+            limit = self.transfer(size).replica.facilities(self._call).max_message_bytes
+            if size > min(_policy.LABEL_MESSAGE_BYTES, limit // 4):
+                return False
+        self._inline_bytes += size
+        return True
+
     def needs_one_stream(self, points: HostTensor) -> bool:
         """Whether an index of `points` must be made by a single Upload, with no handle between."""
         size = self._inline_bytes + points.array.nbytes
         return not self._call.direct and size >= _policy.MIN_SHARED_BYTES
 
     def encode_step(self, step: Step) -> Parts:
-        parts = [step.request.SerializeToString()]
-        for name, source in step.inputs.items():
-            parts += embed(type(step.request), name, self.encode(source))
+        request = step.request
+        if name := getattr(request, "index", ""):
+            request = self._session.generations.fresh_enough(request, name)
+        return self._with_inputs(request, step.inputs)
+
+    def ask(self, method: str, request: Message, inputs: Mapping[str, Operand]) -> Message:
+        """Makes a call that needs no device. `inputs` are keyed by the paths of their fields."""
+        encoded = b"".join(self._with_inputs(request, inputs))
+        return self.connection.unary(method, encoded, self._call)
+
+    def _with_inputs(self, request: Message, inputs: Mapping[str, Operand]) -> Parts:
+        parts = [request.SerializeToString()]
+        for path, source in inputs.items():
+            parts += embed(type(request), path, self.encode(source))
         return parts
 
     def encode(self, source: Operand) -> Parts:

@@ -10,7 +10,7 @@ import numpy as np
 from ._containers import labels_as_a_row, pandas_axes
 from ._errors import ConversionError, InvalidArgumentError
 from ._exact import cast_exactly
-from ._labels import check_order, column_names, common_columns
+from ._labels import check_order, column_names, common_columns, have_labels_moved
 from ._values import DeviceArray, Input, Operand, StepOutput, operand
 from ._wire import HostArray, HostTensor, Spec
 
@@ -107,13 +107,11 @@ def _check_labels(a: Input, b: Input, left: Spec, right: Spec) -> None:
         if pandas_axes(nameless) or isinstance(nameless, (DeviceArray, StepOutput)):
             check_order(a_names or b_names, "a" if a_names else "b")
     for ours, theirs in zip(pandas_axes(a)[::-1], pandas_axes(b)[::-1], strict=False):
-        if len(ours) == len(theirs) and not ours.equals(theirs):
-            ours, theirs = ours.to_flat_index(), theirs.to_flat_index()
-            if (theirs.isin(ours) & (ours.astype(object) != theirs.astype(object))).any():
-                raise ConversionError(
-                    "a and b have the same labels in different places; "
-                    "give them one order, or pass their to_numpy() to go by position"
-                )
+        if have_labels_moved(ours, theirs):
+            raise ConversionError(
+                "a and b have the same labels in different places; "
+                "give them one order, or pass their to_numpy() to go by position"
+            )
 
 
 def factors(a: Input, b: Input, scale: float | None) -> tuple[Operand, Operand]:

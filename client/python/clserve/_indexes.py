@@ -5,6 +5,7 @@ from __future__ import annotations
 from ._arrays import whole_number
 from ._options import decode_index_options
 from ._records import Residence, from_message
+from ._series import SERIES_TYPE
 from ._values import Index
 from ._wire import DTYPES, Message, pb
 
@@ -42,4 +43,8 @@ def read_index(index: Message) -> Index:
         tuple(from_message(Residence, residence) for residence in index.residences),
         index.host_bytes,
         index.disk_bytes,
+        index.has_string_ids,
+        {name: SERIES_TYPE.names[kind] for name, kind in sorted(index.attribute_types.items())},
+        index.segments,
+        index.dead_rows,
     )

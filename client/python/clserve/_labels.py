@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from ._errors import ConversionError
 
@@ -37,6 +38,14 @@ def _have_moved(ours: Sequence[str], theirs: Sequence[str]) -> bool:
     ours, theirs = ([name.casefold() for name in names] for names in (ours, theirs))
     known = set(ours)
     return any(their != our and their in known for our, their in zip(ours, theirs, strict=True))
+
+
+def have_labels_moved(ours: Any, theirs: Any) -> bool:
+    """Whether two pandas axes of one length have a label in different places."""
+    if len(ours) != len(theirs) or ours.equals(theirs):
+        return False
+    ours, theirs = ours.to_flat_index(), theirs.to_flat_index()
+    return bool((theirs.isin(ours) & (ours.astype(object) != theirs.astype(object))).any())
 
 
 def common_columns(names: Iterable[tuple[str, ...]], owners: str) -> tuple[str, ...]:

@@ -12,8 +12,10 @@ import numpy as np
 from . import _steps
 from ._array_methods import ArrayMethods
 from ._options import CallOptions, IndexOptions
+from ._selection import Fetch, Selection
 from ._steps import Columns, Step
 from ._values import DeviceArray, FixedPoint, Index, Input, StepOutput
+from ._where import Where
 from ._wire import DTYPES
 
 _READ_ONCE = (DeviceArray, Index, StepOutput, list, tuple)
@@ -44,11 +46,17 @@ class Pipeline(ArrayMethods[StepOutput, StepOutput]):
         options: IndexOptions | None = None,
         query_columns: Columns = None,
         point_columns: Columns = None,
+        where: Where | None = None,
+        allow_ids: Input | None = None,
+        deny_ids: Input | None = None,
+        fetch: Fetch = None,
+        min_generation: int | None = None,
+        at_generation: int | None = None,
     ) -> tuple[StepOutput, StepOutput]:
         """Returns the indices and the distances."""
-        indices, distances = self._add(
-            _steps.knn, [points, queries], k, max_distance, options, query_columns, point_columns
-        )
+        selection = Selection(where, allow_ids, deny_ids, fetch, min_generation, at_generation)
+        settings = k, max_distance, options, query_columns, point_columns, selection
+        indices, distances = self._add(_steps.knn, [points, queries], *settings)
         return indices, distances
 
     def _apply(
@@ -67,9 +75,10 @@ class Pipeline(ArrayMethods[StepOutput, StepOutput]):
     def _add(
         self, make: Callable[..., Step], inputs: list[Input], *settings: Any
     ) -> list[StepOutput]:
-        check_outputs_belong(self, inputs)
+        id_arrays = [a for s in settings if isinstance(s, Selection) for a in s.id_arrays.values()]
+        check_outputs_belong(self, inputs + id_arrays)
         step = make(*inputs, *settings)
-        if any(map(_needs_reading_again, inputs)):
+        if id_arrays or any(map(_needs_reading_again, inputs)):
             # Lists and settings keep the values that they have now.
             inputs = [copy.deepcopy(v) if isinstance(v, list) else v for v in inputs]
             again = functools.partial(make, *inputs, *copy.deepcopy(settings))

@@ -43,7 +43,18 @@ MIN_SHARED_BYTES = 64 << 10
 MIN_STREAM_BYTES = 2 << 20
 # The data in each message of an upload, unless the server's limit asks for less.
 CHUNK_BYTES = 1 << 20
+# String ids and attributes go in a change's own message up to this size, or a quarter of the
+# server's limit, and otherwise in a stream. A stream of batches announces messages of this size.
+LABEL_MESSAGE_BYTES = 16 << 20
 # An upload of batches can be tried again until it has taken this much from its source.
 REPLAY_BYTES = 16 << 20
 # While that source is busy, an empty message goes this often, so that the server keeps waiting.
 HEARTBEAT_SECONDS = 0.25
+
+# For how long reads ask for the generation of the client's own change. Replicas need a second.
+OWN_CHANGE_SECONDS = 60.0
+# Rows are got by id in batches: first this many, and then as many as make a reply of this size.
+FIRST_GET_ROWS = 1024
+GET_BYTES = 8 << 20
+# How often that starts again because the generation of its first batch has been collected.
+GET_RESTARTS = 3

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
@@ -84,6 +84,39 @@ class KnnResult(Generic[ArrayT]):
     # Queries that the algorithm could not narrow down, and that a slower scan finished.
     rescanned_queries: int
     execution: Execution
+    # What was fetched, by name. Each has the shape of `indices`, and holds Python's own values,
+    # with None where there is no neighbour or no value.
+    attributes: dict[str, NDArray[np.object_]] = field(default_factory=dict)
+    _string_ids: NDArray[np.object_] | None = field(default=None, repr=False)
+
+    @cached_property
+    def ids(self) -> NDArray[np.object_]:
+        """The neighbours' strings or integers, with None where there is no neighbour."""
+        if self._string_ids is not None:
+            return self._string_ids
+        if not isinstance(self.indices, np.ndarray):
+            raise AttributeError("a result that is kept on the server has no ids; see its indices")
+        ids = self.indices.astype(object)
+        ids[np.equal(self.indices, -1) & np.isinf(self.distances)] = None
+        return ids
 
     def __iter__(self) -> Iterator[ArrayT]:
         return iter((self.indices, self.distances))
+
+
+@dataclass(eq=False)
+class Rows:
+    """Some rows of an index. `create_index` and `upsert` take these too, alone or as batches.
+
+    From the server, `points` is `[n, d]` and `ids` has int64 or strings. Each attribute is an array
+    of Python's own values, with None where a row has no value.
+    """
+
+    points: Any
+    ids: Any = None
+    attributes: Any = None
+    # The names of the coordinates, if `scan_rows` or the caller gave any.
+    columns: tuple[str, ...] = ()
+    # From `get_rows`: whether a row has each id. Otherwise its point is zeros.
+    found: NDArray[np.bool_] | None = None
+    generation: int = 0

@@ -11,6 +11,7 @@ from typing import TypeVar
 from . import _policy
 from ._connection import Connection
 from ._errors import Error
+from ._generations import Generations
 from ._leases import Lease, LeaseKeeper
 from ._options import Call
 from ._replicas import Replica, Replicas, server_id_of
@@ -31,6 +32,7 @@ class Session:
         # Balanced over every address of the target.
         self.connection = connection
         self.replicas = Replicas(connection)
+        self.generations = Generations()
         self._retries = retries
         self._stripes = stripes
         # Until then, automatic calls take it that a proxy is in the way.

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +18,7 @@ from ._labels import check_no_row_labels, check_order, column_names
 from ._options import IndexOptions, encode_index_options
 from ._records import Execution
 from ._results import KnnResult
+from ._selection import Selection
 from ._values import (
     DeviceArray,
     Index,
@@ -91,11 +93,18 @@ def columns_of(
     return column_names(given)
 
 
-def _knn_result(outputs: list[Any], response: Message, execution: Execution) -> Any:
+def _knn_result(
+    selection: Selection, outputs: list[Any], response: Message, execution: Execution
+) -> Any:
     indices, distances = outputs
-    algorithm = ALGORITHM.names.get(response.algorithm)
     return KnnResult(
-        indices, distances, response.generation, algorithm, response.rescanned_queries, execution
+        indices,
+        distances,
+        response.generation,
+        ALGORITHM.names.get(response.algorithm),
+        response.rescanned_queries,
+        execution,
+        *selection.read(response, indices.shape),
     )
 
 
@@ -113,6 +122,7 @@ def knn(
     options: IndexOptions | None,
     query_columns: Columns,
     point_columns: Columns,
+    selection: Selection,
 ) -> Step:
     k = whole_number(k, "k")
     inputs = {"queries": operand(queries, "queries")}
@@ -149,4 +159,5 @@ def knn(
             "indices": Spec(_INT64, shape),
             "distances": Spec(_distance_type(point_type), shape),
         }
-    return Step("Knn", request, inputs, outputs, _knn_result, leased_index)
+    inputs |= selection.write(request)
+    return Step("Knn", request, inputs, outputs, partial(_knn_result, selection), leased_index)

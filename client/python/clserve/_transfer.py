@@ -150,7 +150,7 @@ class Transfer:
                 self._fetch(request, loan)
                 piece[:] = loan.region.raw[: piece.size]
                 return
-            for message in connection.download(request, self._call):
+            for message in connection.receive("Download", request, self._call):
                 chunk = decode_chunk(message, min(piece.size, _DOWNLOAD_CHUNK_BYTES))
                 piece[: chunk.size] = chunk
                 piece = piece[chunk.size :]

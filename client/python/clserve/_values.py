@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias
 
@@ -14,6 +15,7 @@ from ._errors import ConversionError
 from ._leases import Lease
 from ._options import IndexOptions
 from ._records import Execution, Residence
+from ._series import AttributeType
 from ._wire import SENT_AS, HostArray, HostTensor, Spec
 
 if TYPE_CHECKING:
@@ -169,6 +171,16 @@ class Index:
     residences: tuple[Residence, ...] = field(default=(), compare=False)
     host_bytes: int = field(default=0, compare=False)
     disk_bytes: int = field(default=0, compare=False)
+    has_string_ids: bool = False
+    attribute_types: Mapping[str, AttributeType] = field(default_factory=dict, hash=False)
+    # The parts that a search goes through, and their rows that are deleted but still take room.
+    segments: int = field(default=0, compare=False, repr=False)
+    dead_rows: int = field(default=0, compare=False, repr=False)
+    # What the `upsert` or `delete_rows` that gave this object did. An upsert's rows are numbered
+    # from `first_number`, and those numbers are their ids if the index has no others.
+    replaced_rows: int = field(default=0, compare=False, repr=False)
+    deleted_rows: int = field(default=0, compare=False, repr=False)
+    first_number: int = field(default=0, compare=False, repr=False)
     execution: Execution | None = field(default=None, compare=False, repr=False)
     _lease: Lease | None = field(default=None, compare=False, repr=False)
     # The Client, which renews the lease only while something refers to it.

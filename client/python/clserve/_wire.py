@@ -141,7 +141,14 @@ def _start_of_inline_value(spec: Spec) -> bytes:
 
 
 def embed(kind: Any, field: str, parts: Parts) -> Parts:
-    """Makes a message a field of one of class `kind`, to stand beside its other encoded fields."""
+    """Makes a message a field of one of class `kind`, to stand beside its other encoded fields.
+
+    `field` may be a path, such as "filter.allow_ids".
+    """
+    if "." in field:
+        field, _, rest = field.partition(".")
+        inner = getattr(pb, kind.DESCRIPTOR.fields_by_name[field].message_type.name)
+        parts = embed(inner, rest, parts)
     return [_field_prefix(kind, field, sum(map(len, parts))), *parts]
 
 

@@ -47,7 +47,7 @@ def test_any_integer_ids_that_fit(client, ids):
 
 @pytest.mark.parametrize(
     ("ids", "message"),
-    [([2**63, 1, 2, 3], "does not fit int64"), (POINTS[:, 0], "float32"), (list("abcd"), "text")],
+    [([2**63, 1, 2, 3], "does not fit int64"), (POINTS[:, 0], "float32"), ([*"abc", 1], "1 among")],
 )
 def test_other_ids_are_refused(client, ids, message):
     with pytest.raises(clserve.ConversionError, match=f"^ids .*{message}"):
