@@ -28,9 +28,12 @@ typedef struct {
   INDEX index;
 } Neighbour;
 
-INLINE Neighbour NewNeighbour(MergeArguments merge, global const long* ids, REAL sum, uint row) {
-  const Neighbour neighbour = {sum, sum == INFINITY ? -1 : ids ? ids[row] : merge.first_row + row};
-  return neighbour;
+// `origins` and `ids` are those of a RowNumbering, and either may be null.
+INLINE Neighbour NewNeighbour(MergeArguments merge, global const uint* origins,
+                              global const long* ids, REAL sum, uint row) {
+  if (sum == INFINITY) return (Neighbour){sum, -1};
+  if (origins) row = origins[row];
+  return (Neighbour){sum, ids ? ids[row] : merge.first_row + row};
 }
 
 INLINE void Put(MergeArguments merge, uint place, Neighbour neighbour, global REAL* values,
@@ -39,9 +42,10 @@ INLINE void Put(MergeArguments merge, uint place, Neighbour neighbour, global RE
   indices[merge.indices_offset + place] = neighbour.index;
 }
 
-// For k new neighbours and no earlier ones. `ids` may be null.
+// For k new neighbours and no earlier ones.
 kernel void ReportAlone(MergeArguments merge, global const REAL* sums, global const uint* rows,
-                        global const long* ids, global REAL* values, global INDEX* indices) {
+                        global const uint* origins, global const long* ids, global REAL* values,
+                        global INDEX* indices) {
   // Four loads of each kind are under way at once.
   const uint quarter = (merge.places + 3) / 4;
   FOR_EACH_ELEMENT(i, quarter) {
@@ -57,17 +61,17 @@ kernel void ReportAlone(MergeArguments merge, global const REAL* sums, global co
     for (uint j = 0; j < 4; ++j) {
       const uint place = i + j * quarter;
       if (place >= merge.places) break;
-      Put(merge, place, NewNeighbour(merge, ids, sum[j], row[j]), values, indices);
+      Put(merge, place, NewNeighbour(merge, origins, ids, sum[j], row[j]), values, indices);
     }
   }
 }
 
-// `ids`, `best_sums` and `limits` may be null. `limits` gets each query's limit for the points to
+// `best_sums` and `limits` may be null. `limits` gets each query's limit for the points to
 // come.
 kernel void Merge(MergeArguments merge, global const REAL* sums, global const uint* rows,
-                  global const long* ids, global REAL* values, global INDEX* indices,
-                  global const REAL* best_sums, global const INDEX* best_indices,
-                  global REAL* limits) {
+                  global const uint* origins, global const long* ids, global REAL* values,
+                  global INDEX* indices, global const REAL* best_sums,
+                  global const INDEX* best_indices, global REAL* limits) {
   FOR_EACH_ELEMENT(i, merge.places) {
     const uint query = (uint)i / merge.k;
     const uint place = (uint)i % merge.k;
@@ -81,7 +85,7 @@ kernel void Merge(MergeArguments merge, global const REAL* sums, global const ui
     }
     const uint from = found + place - taken;
     if (place - taken < merge.new_k && sums[from] < neighbour.sum) {
-      neighbour = NewNeighbour(merge, ids, sums[from], rows[from]);
+      neighbour = NewNeighbour(merge, origins, ids, sums[from], rows[from]);
     }
     Put(merge, i, neighbour, values, indices);
     if (limits && place == merge.k - 1) limits[query] = fmin(neighbour.sum, (REAL)merge.limit);

@@ -16,7 +16,12 @@ struct RowLabels {
   int64_t NumberAt(int64_t row) const {
     return numbers ? numbers->Int64At(row) : first_number + row;
   }
-  // What a search returns as the index of each row, or null if that is first_number + row.
+  // What a search returns as the index of a row.
+  int64_t IndexAt(int64_t row) const {
+    const Series* indices = ReturnedIndices();
+    return indices != nullptr ? indices->Int64At(row) : first_number + row;
+  }
+  // The same for each row, or null if that is first_number + row.
   const Series* ReturnedIndices() const {
     if (ids && ids->type == SeriesType::kInt64) return &*ids;
     return numbers ? &*numbers : nullptr;

@@ -28,10 +28,10 @@ absl::StatusOr<RowFilter> RowFilter::Make(FilterTerms terms, const IndexInfo& in
 absl::StatusOr<RowSet> RowFilter::RowsOf(const Labels& labels, Budget& budget,
                                          absl::FunctionRef<absl::Status()> interrupt) const {
   // An attribute keeps its type, so the text of a condition always means the same for these rows.
-  std::optional<RowSet> rows = condition_ ? labels.Recall(where()) : RowSet::All(labels.rows);
+  std::optional<RowSet> rows = condition_ ? labels.Recall(terms_.where) : RowSet::All(labels.rows);
   if (!rows) {
     ASSIGN_OR_RETURN(rows, RowsMeeting(*condition_, labels, budget, interrupt));
-    labels.Remember(where(), *rows, budget);
+    labels.Remember(terms_.where, *rows, budget);
   }
   if (terms_.allow_ids) rows = rows->And(labels.RowsWithIds(*terms_.allow_ids, budget));
   if (terms_.deny_ids) rows = rows->Without(labels.RowsWithIds(*terms_.deny_ids, budget));

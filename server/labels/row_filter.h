@@ -28,8 +28,10 @@ class RowFilter {
 
   bool keeps_all() const { return !condition_ && !has_ids(); }
   bool has_ids() const { return terms_.allow_ids || terms_.deny_ids; }
-  // Filters without ids keep the same rows if this is equal.
-  const std::string& where() const { return terms_.where; }
+  // True only if both keep the same rows. Lists of ids are not compared.
+  bool IsSameAs(const RowFilter& other) const {
+    return this == &other || (!has_ids() && !other.has_ids() && terms_.where == other.terms_.where);
+  }
 
   // The rows that it keeps, live or not. Without ids, a filter that is used again usually gets a
   // set of the same identity. `interrupt` is as in RowsMeeting.

@@ -232,10 +232,12 @@ absl::Status CommandQueue::LaunchWith(const Program& program, const char* kernel
   ASSIGN_OR_RETURN(cl::Kernel* const found, impl_->FindKernel(program, kernel));
   PendingCommands::Command command{&QueueTimes::compute};
   cl_uint position = 0;
+  size_t local_bytes = 0;
   for (const KernelArgument& argument : arguments) {
     cl_int error = CL_SUCCESS;
     if (argument.buffer == nullptr) {
       error = found->setArg(position, argument.size, argument.value);
+      if (argument.value == nullptr) local_bytes += argument.size;
     } else if (const auto& block = argument.buffer->block()) {
       error = found->setArg(position, block->memory);
       command.holds.emplace_back(block);
@@ -246,6 +248,11 @@ absl::Status CommandQueue::LaunchWith(const Program& program, const char* kernel
       return CheckCl(error, absl::StrCat("set argument ", position, " of ", kernel));
     }
     ++position;
+  }
+  // A CPU that runs the GPU shapes has room for more, and would hide what fails on a GPU.
+  if (local_bytes > facts().local_bytes) {
+    return absl::InternalError(absl::StrCat(kernel, " asks for ", FormatBytes(local_bytes),
+                                            " of local memory, which the device does not have"));
   }
   return impl_->pending.Add(kernel, std::move(command), [&](cl::Event* event) {
     return impl_->in_order.enqueueNDRangeKernel(*found, cl::NullRange,

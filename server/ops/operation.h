@@ -43,6 +43,14 @@ struct PlannedOutput {
 // RESOURCE_EXHAUSTED if a tensor is larger than the device's largest buffer.
 absl::Status CheckFitsOneBuffer(const TensorSpec& spec, const DeviceFacts& facts);
 
+class Operation;
+
+// One of the calls whose rows are run together, in this order.
+struct MergedPart {
+  std::shared_ptr<const Operation> operation;
+  int64_t rows = 0;
+};
+
 // A validated step of work. Each operation's header has a Make function, which checks options
 // against the types and shapes of the inputs and never sees their data.
 class Operation {
@@ -76,6 +84,12 @@ class Operation {
   // any number of rows. The scheduler then splits the rows of a long call over devices and, if
   // there is no other input, merges waiting calls with equal keys into one run.
   virtual std::string RowwiseKey() const { return {}; }
+
+  // The operation that runs the rows of all `parts` at once, which have this one's key and of which
+  // this is the first. Null if that is this one itself.
+  virtual std::shared_ptr<const Operation> Merged(std::span<const MergedPart> /*parts*/) const {
+    return nullptr;
+  }
 
   // The details of a run whose rows were split, from those of two of its parts.
   virtual std::any JoinDetails(const std::any& one, const std::any& /*other*/) const { return one; }

@@ -43,4 +43,17 @@ Task<absl::StatusOr<Series>> DecodeIds(const v1::Ids& message, std::string field
   co_return Series{.rows = spec.shape[0], .values = copy};
 }
 
+Task<absl::StatusOr<FilterTerms>> DecodeFilter(const v1::Filter& message, Services& services) {
+  FilterTerms terms{message.where()};
+  if (message.has_allow_ids()) {
+    CO_ASSIGN_OR_RETURN(terms.allow_ids,
+                        co_await DecodeIds(message.allow_ids(), "filter.allow_ids", services));
+  }
+  if (message.has_deny_ids()) {
+    CO_ASSIGN_OR_RETURN(terms.deny_ids,
+                        co_await DecodeIds(message.deny_ids(), "filter.deny_ids", services));
+  }
+  co_return terms;
+}
+
 }  // namespace clserve

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "clserve/v1/labels.pb.h"
-#include "common/series.h"
+#include "server/labels/row_filter.h"
 #include "server/rpc/services.h"
 
 namespace clserve {
@@ -10,5 +10,6 @@ namespace clserve {
 // against the host budget while they live. It may move to the thread pool.
 Task<absl::StatusOr<Series>> DecodeIds(const v1::Ids& message, std::string field,
                                        Services& services);
+Task<absl::StatusOr<FilterTerms>> DecodeFilter(const v1::Filter& message, Services& services);
 
 }  // namespace clserve

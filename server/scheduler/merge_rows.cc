@@ -42,7 +42,12 @@ MergeTerms MergeTermsOf(const Job& job) {
 }
 
 absl::Status RunMerged(std::span<Job* const> jobs, const RunContext& context) {
-  const OperationPtr& operation = jobs[0]->steps[0].operation;
+  std::vector<MergedPart> parts;
+  for (const Job* job : jobs) {
+    parts.push_back({job->steps[0].operation, OnlyInput(*job)->spec().shape[0]});
+  }
+  OperationPtr operation = parts[0].operation->Merged(parts);
+  if (operation == nullptr) operation = parts[0].operation;
   ASSIGN_OR_RETURN(const Tensor stacked, StackInputs(jobs, context.device));
   const ValuePtr input = Value::Borrowing(stacked);
   ASSIGN_OR_RETURN(const MemoryNeed need,

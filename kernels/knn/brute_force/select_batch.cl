@@ -119,18 +119,25 @@ kernel GROUP_OF(1) void SelectBatch(ROUND_PARAMETERS, global const real* queries
   }
   for (uint i = 0; i < round.keep; ++i) best[i] = MakePlace(bounds, VACANT);
 
-  for (uint position = 0; position < round.end; position += POINTS) {
+  for (uint position = 0; position < round.end;) {
+    // The next few eligible candidates. If there are too few, the first is repeated.
     uint row[POINTS];
+    uint place[POINTS];
+    uint taken = 0;
+    for (; taken < POINTS && position < round.end; ++position) {
+      row[taken] = CandidateRow(round, 0, 0, position);
+      place[taken] = PlaceOfCandidate(round, 0, position, row[taken]);
+      taken += IsEligible(eligible, row[taken]);
+    }
+    if (taken == 0) break;
     PointReals point[POINTS];
     FOR_EACH_POINT(p) {
-      const uint candidate = min(position + p, round.end - 1);
-      row[p] = CandidateRow(round, 0, 0, candidate);
-      const ulong place = PlaceOfCandidate(round, 0, candidate, row[p]);
-      point[p] = RealsOf(points + place * round.d, round.d, converted + p * round.d);
+      const ulong start = (ulong)place[p < taken ? p : 0] * round.d;
+      point[p] = RealsOf(points + start, round.d, converted + p * round.d);
     }
     Reals measured[POINTS];
     SumBatch(batch, point, round.d, measured);
-    for (uint p = 0; p < min(round.end - position, POINTS + 0u); ++p) {
+    for (uint p = 0; p < taken; ++p) {
       OfferToBatch(best, round.keep, MakePlace(measured[p], row[p]));
     }
   }

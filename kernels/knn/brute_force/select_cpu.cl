@@ -41,6 +41,7 @@ kernel GROUP_OF(1) void Select(ROUND_PARAMETERS, global const Coordinate* querie
       Prefetch(points + (ulong)later * round.d, round.d);
     }
     const uint row = CandidateRow(round, lists, part.query, i);
+    if (!IsEligible(eligible, row)) continue;
     const ulong place = PlaceOfCandidate(round, part.first_fetched, i, row);
     Offer(&best, MakeNeighbour(ExactSum(query, points + place * round.d, round.d), row));
   }

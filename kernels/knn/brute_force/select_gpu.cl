@@ -95,7 +95,8 @@ kernel void Select(ROUND_PARAMETERS, global const Coordinate* queries, global co
     const real sum = SumOfBatch(query, points, round.d, place, batch, quarters);
     const Neighbour mine =
         exists && round.combines ? EntryOfRuns(round, part, next + me) : MakeNeighbour(sum, row);
-    if (Precedes(mine, worst)) list[atomic_inc(&gathered)] = mine;
+    const bool counts = Precedes(mine, worst) && (!measures || IsEligible(eligible, row));
+    if (counts) list[atomic_inc(&gathered)] = mine;
     next += size;
     barrier(CLK_LOCAL_MEM_FENCE);
     if (round.combines && gathered > held) end = min(next + round.parts, part.end);

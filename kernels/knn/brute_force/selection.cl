@@ -4,17 +4,20 @@
 // One work-group does that for a query, unless the candidates are cut into parts. Each part then
 // leaves a sorted run in a [queries, parts, run_length] array. A second launch of Select combines
 // the runs, or MergeRuns does if `keep` is too many for a work-group.
+//
+// A screen hides most points that are not eligible, but only the test here is certain.
 
 #include "kernels/knn/brute_force/round.h"
 #include "kernels/knn/brute_force/screen/progress.h"
 #include "kernels/knn/shuffle.h"
 #include "knn/brute_force/screen/error_bound.cl"
+#include "knn/eligible.cl"
 #include "knn/neighbour.cl"
 
 // The kernels' first parameters, and the same as one value.
 #define ROUND_PARAMETERS                                                                         \
   RoundArguments round, global const real *limits, global Progress *progress, global real *sums, \
-      global uint *rows, global uint *unfinished, global Tally *tally
+      global uint *rows, global uint *unfinished, global Tally *tally, global const uint *eligible
 #define RESULTS \
   { limits, progress, sums + round.offset, rows + round.offset, unfinished, tally }
 

@@ -61,7 +61,8 @@ INLINE uint NearestLane(Lanes bounds, global const uint* first_rows, uint first_
   return least == NO_LANE ? NO_LANE : least % LANES;
 }
 
-INLINE void Offer(Shortlist* best, Lanes sums, global const uint* rows, uint bits) {
+INLINE void Offer(Shortlist* best, Lanes sums, global const uint* rows, global const uint* eligible,
+                  uint bits) {
   bits &= UnionOf(as_uint16(convert_int16(sums <= SumOf(best->worst))) & LANE_BITS);
   if (bits == 0) return;
   real each[LANES];
@@ -69,6 +70,7 @@ INLINE void Offer(Shortlist* best, Lanes sums, global const uint* rows, uint bit
   do {
     const uint lane = HighestBit(bits & -bits);
     bits &= bits - 1;
-    Consider(best, MakeNeighbour(each[lane], rows[lane]));
+    if (MAY_BE_NEIGHBOUR(eligible, rows[lane]))
+      Consider(best, MakeNeighbour(each[lane], rows[lane]));
   } while (bits != 0);
 }

@@ -160,8 +160,10 @@ INLINE void Cut(Shortlist* best) {
   best->worst = best->list[best->k - 1];
 }
 
-INLINE void Offer(Shortlist* best, Lanes sum, global const uint* rows, uint bits) {
-  const bool near = sum <= SumOf(best->worst) && bits >> MyLane() & 1;
+INLINE void Offer(Shortlist* best, Lanes sum, global const uint* rows, global const uint* eligible,
+                  uint bits) {
+  const bool near = sum <= SumOf(best->worst) && bits >> MyLane() & 1 &&
+                    MAY_BE_NEIGHBOUR(eligible, rows[MyLane()]);
   const Neighbour candidate = MakeNeighbour(sum, near ? rows[MyLane()] : NO_ROW);
   Append(best, candidate, near && Precedes(candidate, best->worst));
   if (best->size >= best->full) Cut(best);

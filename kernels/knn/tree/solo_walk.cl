@@ -117,12 +117,13 @@ INLINE void Insert(Neighbour* best, Neighbour candidate) {
 // A warp pays for an insertion whenever one of its work-items makes one. Finding the candidates
 // first lets all of them insert at the same time.
 INLINE void ScanLeaf(Range leaf, const Coordinate* query, global const real* points,
-                     global const uint* rows, Neighbour* best) {
+                     global const uint* rows, global const uint* eligible, Neighbour* best) {
   for (uint start = leaf.begin / RUN * RUN; start < leaf.end; start += RUN) {
     uint bits = BitsOfNear(query, points, start, SumOf(best[0])) & BitsWithin(leaf, start, RUN);
     while (bits != 0) {
       const uint bit = HighestBit(bits);
       bits ^= 1u << bit;
+      if (!MAY_BE_NEIGHBOUR(eligible, rows[start + bit])) continue;
       global const real* point = points + SlotOf(start, 0, DIMS) + bit;
       real sum = 0;
 #pragma unroll
@@ -163,7 +164,7 @@ kernel GROUP_OF(GROUP) void WalkTree(WALK_PARAMETERS, local real* scratch) {
     }
     if (path.node == 0) break;
     visits += shape.leaf_size;
-    ScanLeaf(PositionsOf(shape, path.node), query, points, rows, best);
+    ScanLeaf(PositionsOf(shape, path.node), query, points, rows, eligible, best);
     if (leaves == 0) DropFarNodes(&path, shape.depth, SumOf(best[0]));
     Backtrack(&path, first_rows, best[0]);
   }

@@ -5,6 +5,7 @@
 // points that it visits, a box as two. Past `budget` it gives up and adds its query to
 // `unfinished`, a list of `*unfinished_count`. DIMS is d, or 0 if that is not compiled in.
 
+#include "knn/eligible.cl"
 #include "knn/neighbour.cl"
 #include "knn/tree/layout.cl"
 
@@ -13,7 +14,15 @@
       global const real2 *restrict boxes, global const uint *restrict first_rows,               \
       global const Coordinate *restrict queries, global const uint *restrict order, uint first, \
       uint count, uint k, double limit, global const real *limits, global real *sums,           \
-      global uint *found, uint budget, global uint *unfinished, global uint *unfinished_count
+      global uint *found, uint budget, global uint *unfinished, global uint *unfinished_count,  \
+      global const uint *eligible
+
+// Only a program with HAS_BITMAP looks at `eligible`, so that the others are as short as can be.
+#if HAS_BITMAP
+#define MAY_BE_NEIGHBOUR(eligible, row) IsEligible(eligible, row)
+#else
+#define MAY_BE_NEIGHBOUR(eligible, row) true
+#endif
 
 // Stands for a neighbour not yet found: every point within the limit precedes it.
 INLINE Neighbour Vacancy(double limit, global const real* limits, uint query) {

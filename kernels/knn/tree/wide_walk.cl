@@ -9,7 +9,7 @@
 //   KeepLanes       the bounds of the lanes in `bits`, and NaN for the rest
 //   NearestLane     the nearest node that MayImprove, or NO_LANE. It goes by the leading bits of
 //                   the bounds, which leave room for the lane
-//   Offer           keeps whichever of the points in the lanes of `bits` may be among the best
+//   Offer           keeps whichever eligible points in the lanes of `bits` may be among the best
 
 #include "knn/tree/walk.cl"
 
@@ -70,7 +70,8 @@ INLINE Lanes BlockSums(QUERY_SPACE const Coordinate* query, global const real* b
 // Returns the number of points visited, which is above `budget` if it gave up.
 INLINE uint Walk(TreeShape shape, global const real* points, global const uint* rows,
                  global const real2* boxes, global const uint* first_rows,
-                 global const Coordinate* coordinates, Shortlist* best, uint budget) {
+                 global const uint* eligible, global const Coordinate* coordinates, Shortlist* best,
+                 uint budget) {
 #if DIMS
   const uint d = DIMS;
   Coordinate query[DIMS];
@@ -112,7 +113,7 @@ INLINE uint Walk(TreeShape shape, global const real* points, global const uint* 
     for (uint start = leaf.begin / LANES * LANES; start < leaf.end && visits <= budget;
          start += LANES) {
       const Lanes sums = BlockSums(query, points + (size_t)start * d, false, d);
-      Offer(best, sums, rows + start, BitsWithin(leaf, start, LANES));
+      Offer(best, sums, rows + start, eligible, BitsWithin(leaf, start, LANES));
       visits += LANES;
     }
   }
@@ -136,8 +137,8 @@ kernel GROUP_OF(TEAM) void WalkTree(WALK_PARAMETERS, global uint* visit_counts, 
 #if GPU_SHAPE
     best.exchange = exchange;
 #endif
-    const uint visits =
-        Walk(shape, points, rows, boxes, first_rows, queries + number * shape.d, &best, budget);
+    const uint visits = Walk(shape, points, rows, boxes, first_rows, eligible,
+                             queries + number * shape.d, &best, budget);
     FinishShortlist(&best);
     for (size_t j = get_local_id(0); j < k; j += TEAM) {
       sums[number * k + j] = ReportedSum(list[j]);

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <optional>
 #include <utility>
 
 #include "server/base/mutex.h"
 #include "server/ops/knn/brute_force/plan.h"
+#include "server/ops/knn/cost_profile.h"
 #include "server/ops/knn/search_some.h"
 #include "server/ops/knn/tree/walk.h"
 #include "server/ops/knn/workload.h"
@@ -22,6 +24,7 @@ constexpr double kMeasuringShare = 0.05;
 constexpr int64_t kMaxProbedK = 256;
 // Hardly any query makes this many times the mean number of visits.
 constexpr double kWidestSpread = 16;
+constexpr double kChanceOfWorstFilter = 0.25;
 
 using TreePtr = std::shared_ptr<const MeasuredTree>;
 
@@ -29,6 +32,11 @@ using TreePtr = std::shared_ptr<const MeasuredTree>;
 int64_t QueriesPerTile(const Workload& work, double visits) {
   const int64_t filling = work.facts.compute_units * (work.facts.is_cpu ? 4 : 128);
   return std::max(filling, static_cast<int64_t>(work.m * kTileSeconds / work.Walk(visits)));
+}
+
+// How many points lie within the kth eligible one, if a `share` of them is eligible anywhere.
+int64_t PointsToPass(int64_t k, double share) {
+  return std::llround(static_cast<double>(k) / share);
 }
 
 // Searches with a tree if the options say so or it is predicted to be faster, else by brute force.
@@ -69,7 +77,7 @@ class TreeOrBruteForce : public Searcher {
     const Attempt attempt{
         Algorithm::kKdTree, [=, this, &queue, &points, &task]() -> absl::StatusOr<bool> {
           ASSIGN_OR_RETURN(GivenUp given_up, walk.Wait(queue));
-          last_walk_surprised_ = given_up.count > work.m / kWidestSpread;
+          if (!task.is_filtered) last_walk_surprised_ = given_up.count > work.m / kWidestSpread;
           if (given_up.count == 0) return false;
           if (stops_early) {
             ASSIGN_OR_RETURN(const QueuedWalk again,
@@ -133,13 +141,14 @@ class TreeOrBruteForce : public Searcher {
   // need not if the tree wins by far, and the last search agreed.
   absl::StatusOr<double> ExpectedVisits(CommandQueue& queue, const MeasuredTree& tree,
                                         const SearchTask& task, const Workload& work) const {
-    const double visits = tree.pruning.Visits(work.n, work.k);
+    const double visits = tree.pruning.Visits(work.n, PointsToPass(work.k, task.eligible_share()));
     const double brute_force = BruteForceCost(work);
     if (!last_walk_surprised_ && work.Walk(kWidestSpread * visits) < brute_force) return visits;
     const double seconds = std::min(work.Walk(visits), brute_force);
     const int64_t budget = work.Budget();
     const double probing = work.Probe().Walk(std::min<double>(visits, budget));
-    if (work.k > kMaxProbedK || probing > kMeasuringShare * seconds) return visits;
+    if (task.eligible != nullptr || work.k > kMaxProbedK || probing > kMeasuringShare * seconds)
+      return visits;
     return ProbeVisits(queue, tree.tree, task.queries, work, task.limit, budget);
   }
 
@@ -275,6 +284,21 @@ double SearcherSeconds(const DeviceFacts& facts, const Space& space, const Index
   if (!PlansTree(space, options)) return brute_force;
   const double build = built ? 0 : work.Build();
   return build + std::min(brute_force, work.Walk(Pruning::OfNormalData(facts, space.d)));
+}
+
+double SecondsWithBitmap(const DeviceFacts& facts, const Space& space, const IndexOptions& options,
+                         int64_t n, int64_t eligible, int64_t m, int64_t k, bool is_filtered) {
+  const Workload work = {facts, space, n, m, k};
+  const BruteForceCosts costs = BruteForceCostsOf(facts, space);
+  const auto excluded = static_cast<double>(n - eligible);
+  const double brute_force = work.BruteForce(true) + 2 * costs.launch + excluded * costs.hidden;
+  if (!PlansTree(space, options)) return brute_force;
+  const double share = static_cast<double>(eligible) / static_cast<double>(n);
+  const double visits = Pruning::OfNormalData(facts, space.d).Visits(n, PointsToPass(k, share));
+  // A filter may well leave out the points nearest to the queries, and a walk then visits them all.
+  const double at_worst = std::min(brute_force, work.Walk(visits + excluded));
+  return std::max(std::min(brute_force, work.Walk(visits)),
+                  is_filtered ? kChanceOfWorstFilter * at_worst : 0);
 }
 
 }  // namespace clserve::knn

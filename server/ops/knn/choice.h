@@ -23,4 +23,9 @@ size_t TreePeakBytes(const DeviceFacts& facts, const Space& space, const IndexOp
 double SearcherSeconds(const DeviceFacts& facts, const Space& space, const IndexOptions& options,
                        int64_t n, int64_t m, int64_t k, bool built);
 
+// The same for a built searcher, when a bitmap leaves only `eligible` of the points. `is_filtered`
+// says that a filter made the bitmap, and not deletions alone.
+double SecondsWithBitmap(const DeviceFacts& facts, const Space& space, const IndexOptions& options,
+                         int64_t n, int64_t eligible, int64_t m, int64_t k, bool is_filtered);
+
 }  // namespace clserve::knn

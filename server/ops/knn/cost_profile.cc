@@ -52,6 +52,7 @@ BruteForceCosts BruteForceCostsOf(const DeviceFacts& facts, const Space& space) 
             .uncached_byte = 0.12 * ns,
             .sorted = 2 * ns,
             .encoded_coordinate = 1.5 * ns,
+            .hidden = 6 * ns,
             .batch_point = 3.5 * ns,
             .batch_coordinate = 0.45 * ns,
             .batch_place = 3.4 * ns};
@@ -70,7 +71,8 @@ BruteForceCosts BruteForceCostsOf(const DeviceFacts& facts, const Space& space) 
           .cached_byte = 0.1 * ps * slow.measuring,
           .uncached_byte = 0.35 * ps * slow.memory,
           .sorted = 4 * ps * slow.common,
-          .encoded_coordinate = 4 * ps * slow.measuring};
+          .encoded_coordinate = 4 * ps * slow.measuring,
+          .hidden = 25 * ps * slow.memory};
 }
 
 TreeCosts TreeCostsOf(const DeviceFacts& facts, const Space& space) {

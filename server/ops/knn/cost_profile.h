@@ -24,6 +24,8 @@ struct BruteForceCosts {
   double uncached_byte;
   double sorted;
   double encoded_coordinate;
+  // Hiding a point from a screen.
+  double hidden;
   // For a whole batch of queries, on a CPU: taking a point, each of its coordinates, and passing it
   // by one place of the best so far.
   double batch_point = 0;
@@ -64,6 +66,8 @@ struct HostCosts {
   RowCost fetched_row;
   // A byte of consecutive rows.
   double streamed_byte;
+  // Listing a row that a filter keeps, on one core.
+  double listed_row = 2e-9;
 };
 
 // These are for the search type of `space`.

@@ -1,11 +1,9 @@
 #include "server/ops/knn/knn.h"
 
-#include <bit>
 #include <utility>
 
-#include "absl/strings/str_join.h"
 #include "server/opencl/device.h"
-#include "server/ops/knn/search.h"
+#include "server/ops/knn/index_search.h"
 #include "server/ops/knn/segments/segment.h"
 #include "server/ops/knn/shares.h"
 
@@ -30,12 +28,6 @@ absl::StatusOr<SegmentSpec> SpecOf(const Snapshot& snapshot) {
   return CheckPoints(snapshot.info.points, std::nullopt, snapshot.info.options);
 }
 
-std::vector<SegmentPtr> SegmentsOf(const Snapshot& snapshot) {
-  std::vector<SegmentPtr> segments;
-  for (const LiveSegment& part : snapshot.segments) segments.push_back(part.segment);
-  return segments;
-}
-
 class IndexLoad final : public Operation {
  public:
   IndexLoad(SnapshotPtr snapshot, bool checks_sizes)
@@ -53,8 +45,8 @@ class IndexLoad final : public Operation {
   absl::StatusOr<Outcome> Run(CommandQueue& queue,
                               std::span<const ValuePtr> /*inputs*/) const override {
     ASSIGN_OR_RETURN(const SearchPlan plan, PlanOn(queue.facts()));
-    RETURN_IF_ERROR(plan.placement.ForEachSource(queue, [&](const Source& source) {
-      return source.is_streamed ? absl::OkStatus() : source.searcher.Build(queue, source.points);
+    RETURN_IF_ERROR(ForEachSource(queue, plan.placement, {}, {}, [&](const Source& source) {
+      return source.is_temporary ? absl::OkStatus() : source.searcher.Build(queue, source.points);
     }));
     ASSIGN_OR_RETURN(const SegmentSpec spec, SpecOf(*snapshot_));
     if (checks_sizes_) RETURN_IF_ERROR(CheckSizes(spec.space, SegmentsOf(*snapshot_)));
@@ -77,64 +69,12 @@ class IndexLoad final : public Operation {
   const bool checks_sizes_;
 };
 
-// What both kinds of search share. The queries are the last input.
-class Search : public Operation {
- public:
-  Search(std::vector<SegmentPtr> segments, SearchSpec spec, int64_t queries)
-      : segments_(std::move(segments)), spec_(std::move(spec)), queries_(queries) {}
-
-  std::vector<TensorSpec> OutputSpecs() const override { return spec_.ResultSpecs(queries_); }
-
-  absl::StatusOr<MemoryNeed> PlanMemory(const Device& device, std::span<const PlannedInput> inputs,
-                                        std::span<const PlannedOutput> /*outputs*/) const override {
-    ASSIGN_OR_RETURN(const SearchPlan plan, SearchPlan::Make(device.facts(), segments_, spec_,
-                                                             inputs.back().spec.shape[0]));
-    return plan.Need();
-  }
-
-  double ExtraSeconds(const DeviceFacts& facts) const override {
-    return SearchSeconds(facts, segments_, queries_, spec_.k);
-  }
-
-  std::any JoinDetails(const std::any& one, const std::any& other) const override {
-    auto report = std::any_cast<KnnReport>(one);
-    const auto& more = std::any_cast<const KnnReport&>(other);
-    if (more.algorithm == Algorithm::kKdTree) report.algorithm = more.algorithm;
-    report.rescanned_queries += more.rescanned_queries;
-    return report;
-  }
-
- protected:
-  const std::vector<SegmentPtr> segments_;
-  const SearchSpec spec_;
-  const int64_t queries_;
-};
-
-class IndexSearch final : public Search {
- public:
-  IndexSearch(SnapshotPtr snapshot, SearchSpec spec, int64_t queries)
-      : Search(SegmentsOf(*snapshot), std::move(spec), queries), snapshot_(std::move(snapshot)) {}
-
-  absl::StatusOr<Outcome> Run(CommandQueue& queue,
-                              std::span<const ValuePtr> inputs) const override {
-    return SearchSegments(queue, segments_, spec_, *inputs[0]);
-  }
-
-  // The snapshot fixes d, and no other can have its address while this holds it.
-  std::string RowwiseKey() const override {
-    return absl::StrCat("knn ", std::bit_cast<uintptr_t>(snapshot_.get()), " ", spec_.k, " ",
-                        std::bit_cast<uint64_t>(spec_.limit), " ", NameOf(spec_.query_type), " ",
-                        absl::StrJoin(spec_.query_columns, ","));
-  }
-
- private:
-  const SnapshotPtr snapshot_;
-};
-
 // A search of one segment that each run makes for itself. The one in `segments_` has no data.
-class PointsSearch final : public Search {
+class PointsSearch final : public SearchOperation {
  public:
-  using Search::Search;
+  PointsSearch(const SegmentSpec& points, SearchSpec spec, int64_t queries, RowFilter filter)
+      : SearchOperation({SegmentOf(points, nullptr).segment}, std::move(spec), queries),
+        filter_(std::move(filter)) {}
 
   absl::StatusOr<Outcome> Run(CommandQueue& queue,
                               std::span<const ValuePtr> inputs) const override {
@@ -143,14 +83,16 @@ class PointsSearch final : public Search {
                      SearchPlan::Make(queue.facts(), segments_, spec_, queries));
     SegmentSpec spec = segments_[0]->spec();
     if (queries > plan.page_queries) spec.lifetime = Lifetime::kSeveralPages;
-    const std::array segments = {std::make_shared<Segment>(
-        spec, inputs[0], std::make_shared<Labels>(RowLabels{spec.count}))};
+    const LiveSegment points = SegmentOf(spec, inputs[0]);
+    const std::array segments = {points.segment};
     if (queries == 0) {
       // Bad points are refused even if nothing is asked of them.
-      RETURN_IF_ERROR(Placement(queue.facts(), segments, ResidentBytes(queue.facts()))
-                          .ForEachSource(queue, [](const Source&) { return absl::OkStatus(); }));
+      const Placement placement(queue.facts(), segments, ResidentBytes(queue.facts()));
+      RETURN_IF_ERROR(
+          ForEachSource(queue, placement, {}, {}, [](const Source&) { return absl::OkStatus(); }));
     }
-    ASSIGN_OR_RETURN(Outcome outcome, SearchSegments(queue, segments, spec_, *inputs[1]));
+    ASSIGN_OR_RETURN(const Scope scope, ScopeOf(queue, {&points, 1}, filter_));
+    ASSIGN_OR_RETURN(Outcome outcome, SearchSegments(queue, segments, scope, spec_, *inputs[1]));
     RETURN_IF_ERROR(CheckSizes(spec.space, segments));
     return outcome;
   }
@@ -158,6 +100,15 @@ class PointsSearch final : public Search {
   std::string RowwiseKey() const override {
     return queries_ >= kQueriesWorthSplitting ? "knn of points" : "";
   }
+
+ private:
+  static LiveSegment SegmentOf(const SegmentSpec& spec, const ValuePtr& points) {
+    const auto labels = std::make_shared<const Labels>(RowLabels{spec.count});
+    return {std::make_shared<Segment>(spec, points, labels), points, labels,
+            RowSet::All(spec.count)};
+  }
+
+  const RowFilter filter_;
 };
 
 }  // namespace
@@ -168,29 +119,34 @@ OperationPtr MakeIndexLoad(SnapshotPtr snapshot, bool start_an_index) {
 }
 
 absl::StatusOr<OperationPtr> MakeIndexSearch(const SnapshotPtr& snapshot, const TensorSpec& queries,
-                                             const KnnOptions& options) {
+                                             const KnnOptions& options, FilterTerms filter,
+                                             bool with_positions) {
   if (!options.point_columns.empty()) {
     return Invalid("point_columns is set beside index; an index keeps the names it was made with");
   }
   ASSIGN_OR_RETURN(const knn::SegmentSpec points, knn::SpecOf(*snapshot));
   ASSIGN_OR_RETURN(knn::SearchSpec spec,
                    knn::CheckSearch(points, snapshot->info.columns, queries, options));
-  return std::make_shared<knn::IndexSearch>(snapshot, std::move(spec), queries.shape[0]);
+  ASSIGN_OR_RETURN(RowFilter checked, RowFilter::Make(std::move(filter), snapshot->info));
+  return std::make_shared<knn::IndexSearch>(snapshot, std::move(spec), queries.shape[0],
+                                            std::move(checked), with_positions);
 }
 
 absl::StatusOr<OperationPtr> MakePointsSearch(const TensorSpec& points,
                                               const IndexOptions& index_options,
-                                              const TensorSpec& queries,
-                                              const KnnOptions& options) {
+                                              const TensorSpec& queries, const KnnOptions& options,
+                                              FilterTerms filter) {
+  if (!filter.where.empty()) {
+    return Invalid("filter.where is set beside points, which have no attributes; make an index");
+  }
   ASSIGN_OR_RETURN(knn::SegmentSpec segment, knn::CheckPoints(points, std::nullopt, index_options));
   segment.lifetime = knn::Lifetime::kOnePage;
   RETURN_IF_ERROR(knn::CheckColumns("point_columns", options.point_columns, segment.space.d));
   ASSIGN_OR_RETURN(knn::SearchSpec spec,
                    knn::CheckSearch(segment, options.point_columns, queries, options));
-  return std::make_shared<knn::PointsSearch>(
-      std::vector{std::make_shared<knn::Segment>(
-          segment, nullptr, std::make_shared<Labels>(RowLabels{segment.count}))},
-      std::move(spec), queries.shape[0]);
+  ASSIGN_OR_RETURN(RowFilter checked, RowFilter::Make(std::move(filter), {.points = points}));
+  return std::make_shared<knn::PointsSearch>(segment, std::move(spec), queries.shape[0],
+                                             std::move(checked));
 }
 
 }  // namespace clserve

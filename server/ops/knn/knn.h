@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/options.h"
+#include "server/labels/row_filter.h"
 #include "server/ops/knn/segments/snapshot.h"
 #include "server/ops/operation.h"
 
@@ -22,13 +23,16 @@ struct KnnReport {
 // rows are never refused for that, since an index must open whatever has been deleted from it.
 OperationPtr MakeIndexLoad(SnapshotPtr snapshot, bool start_an_index);
 
-// Inputs: queries. Outputs: indices, distances.
+// Inputs: queries. Outputs: indices, distances and, `with_positions`, where each neighbour is for a
+// RowLocator, or -1.
 absl::StatusOr<OperationPtr> MakeIndexSearch(const SnapshotPtr& snapshot, const TensorSpec& queries,
-                                             const KnnOptions& options);
+                                             const KnnOptions& options, FilterTerms filter = {},
+                                             bool with_positions = false);
 
 // A search of points that are used once. Inputs: points, queries. Outputs: indices, distances.
 absl::StatusOr<OperationPtr> MakePointsSearch(const TensorSpec& points,
                                               const IndexOptions& index_options,
-                                              const TensorSpec& queries, const KnnOptions& options);
+                                              const TensorSpec& queries, const KnnOptions& options,
+                                              FilterTerms filter = {});
 
 }  // namespace clserve

@@ -34,8 +34,8 @@ absl::Status Merger::Merge(const Ranking& earlier, const SearchTask& task,
   program.DefineType("REAL", task.queries.space.type).DefineType("INDEX", index_type_);
   const auto launch = [&](const char* kernel, size_t elements, const auto&... rest) {
     return queue_.Launch(program, kernel, ElementGrid(queue_.facts(), elements), arguments,
-                         task.sums, task.rows, numbering.ids, merged.values, merged.indices,
-                         rest...);
+                         task.sums, task.rows, numbering.origins, numbering.ids, merged.values,
+                         merged.indices, rest...);
   };
   if (!earlier.values && !merged.limits && task.k == k_) {
     return launch("ReportAlone", CeilDiv(places, 4));

@@ -23,6 +23,8 @@ struct RowNumbering {
   // The index of row 0, unless there are `ids`: an int64 for each row.
   int64_t first_row = 0;
   Buffer ids = {};
+  // Unless null, the uint32 that each row is first replaced by.
+  Buffer origins = {};
 };
 
 class Merger {

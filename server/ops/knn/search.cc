@@ -18,20 +18,19 @@ constexpr double kCheckFirstSeconds = 0.02;
 // One call of SearchSegments.
 class PagedSearch {
  public:
-  PagedSearch(CommandQueue& queue, std::span<const SegmentPtr> segments, const SearchSpec& spec,
-              const SearchPlan& plan, Value& queries, const ValueBuilder& indices,
-              const ValueBuilder& distances)
+  PagedSearch(CommandQueue& queue, std::span<const SegmentPtr> segments, const Scope& scope,
+              const SearchSpec& spec, const SearchPlan& plan, Value& queries,
+              const ValueBuilder& indices, const ValueBuilder& distances)
       : queue_(queue),
         segments_(segments),
+        scope_(scope),
         spec_(spec),
         plan_(plan),
         queries_(queries),
         indices_(indices),
         distances_(distances),
         merger_(queue, spec.k, DataType::kInt64),
-        preparer_(Preparer::ForQueries(spec.space, queries.spec().dtype)) {
-    for (const SegmentPtr& segment : segments) point_count_ += segment->spec().count;
-  }
+        preparer_(Preparer::ForQueries(spec.space, queries.spec().dtype)) {}
 
   absl::Status Run() {
     if (plan_.page_queries < query_count() && plan_.placement.streamed_rows() > 0) {
@@ -41,10 +40,14 @@ class PagedSearch {
       if (parking.ok()) return RunSourceBySource(*parking);
     }
     return ForEachPage([&](const Page& page) {
-      if (point_count_ == 0) return ReportNoNeighbours(page);
       Ranking best;
-      return plan_.placement.ForEachSource(
-          queue_, [&](const Source& source) { return SearchSource(source, page, best); });
+      bool reported = false;
+      RETURN_IF_ERROR(ForEachSource(queue_, plan_.placement, scope_,
+                                    {page.task.queries.count, spec_.k}, [&](const Source& source) {
+                                      reported = source.ends_snapshot;
+                                      return SearchSource(source, page, best);
+                                    }));
+      return reported ? absl::OkStatus() : Report(page, best);
     });
   }
 
@@ -86,6 +89,7 @@ class PagedSearch {
     Page page{first,
               {.queries = std::move(rows),
                .limit = spec_.limit,
+               .is_filtered = scope_.is_filtered,
                .rescanned = &report_.rescanned_queries}};
     if (spec_.space.MayHaveResiduals(type)) {
       ASSIGN_OR_RETURN(page.task.exact_queries, preparer_.ExactIfRounded(queue_, given, count));
@@ -98,16 +102,16 @@ class PagedSearch {
   // Merges the source's neighbours of a page into `best`.
   absl::Status SearchSource(const Source& source, const Page& page, Ranking& best) {
     SearchTask task = page.task;
-    task.k = std::min(spec_.k, source.points.count());
+    task.k = std::min(spec_.k, source.eligible_count());
+    task.eligible = source.eligible;
     task.limits = best.limits;
     RETURN_IF_ERROR(task.AllocateResults(queue_));
     ASSIGN_OR_RETURN(const Attempt attempt, source.searcher.Begin(queue_, source.points, task));
     if (attempt.algorithm == Algorithm::kKdTree) report_.algorithm = attempt.algorithm;
 
     // Everything that follows the search is queued before the one wait for it.
-    const bool is_last = source.first_row + source.points.count() == point_count_;
-    const RowNumbering numbering{source.first_row, source.ids};
-    ASSIGN_OR_RETURN(const Ranking merged, NewRanking(page, is_last));
+    const RowNumbering& numbering = source.numbering;
+    ASSIGN_OR_RETURN(const Ranking merged, NewRanking(page, source.ends_snapshot));
     RETURN_IF_ERROR(Merge(page, best, task, numbering, merged));
     RETURN_IF_ERROR(preparer_.QueueCheck(queue_));
     ASSIGN_OR_RETURN(const bool results_changed, attempt.Complete());
@@ -116,11 +120,12 @@ class PagedSearch {
     return preparer_.Check(queue_);
   }
 
-  absl::Status ReportNoNeighbours(const Page& page) {
+  // Fills the outputs from `best`, which may be empty, when the last source has not done so.
+  absl::Status Report(const Page& page, const Ranking& best) {
     SearchTask task = page.task;
     task.k = 0;
     ASSIGN_OR_RETURN(const Ranking results, NewRanking(page, /*is_last=*/true));
-    RETURN_IF_ERROR(Merge(page, {}, task, {}, results));
+    RETURN_IF_ERROR(Merge(page, best, task, {}, results));
     return preparer_.Check(queue_);
   }
 
@@ -155,19 +160,33 @@ class PagedSearch {
   // Streams the points once, so that each piece's tree or screen serves every page. Between
   // sources, a page's best so far waits in `parking`.
   absl::Status RunSourceBySource(const Bytes& parking) {
-    return plan_.placement.ForEachSource(queue_, [&](const Source& source) {
-      return ForEachPage([&](const Page& page) -> absl::Status {
-        const Bytes parked = parking.Sub(page.first * ParkedBytesPerQuery(),
-                                         page.task.queries.count * ParkedBytesPerQuery());
-        Ranking best;
-        if (source.first_row > 0) {
-          ASSIGN_OR_RETURN(best, NewRanking(page, /*is_last=*/false));
-          RETURN_IF_ERROR(Unpark(parked, best));
-        }
-        RETURN_IF_ERROR(SearchSource(source, page, best));
-        return best.limits ? Park(best, parked) : absl::OkStatus();
-      });
-    });
+    bool any_parked = false;
+    bool reported = false;
+    const auto resume_each_page =
+        [&](absl::FunctionRef<absl::Status(const Page&, Ranking&)> go_on) {
+          return ForEachPage([&](const Page& page) -> absl::Status {
+            const Bytes parked = parking.Sub(page.first * ParkedBytesPerQuery(),
+                                             page.task.queries.count * ParkedBytesPerQuery());
+            Ranking best;
+            if (any_parked) {
+              ASSIGN_OR_RETURN(best, NewRanking(page, /*is_last=*/false));
+              RETURN_IF_ERROR(Unpark(parked, best));
+            }
+            RETURN_IF_ERROR(go_on(page, best));
+            return reported ? absl::OkStatus() : Park(best, parked);
+          });
+        };
+    const auto search = [&](const Source& source) {
+      reported = source.ends_snapshot;
+      absl::Status status = resume_each_page(
+          [&](const Page& page, Ranking& best) { return SearchSource(source, page, best); });
+      any_parked = true;
+      return status;
+    };
+    RETURN_IF_ERROR(
+        ForEachSource(queue_, plan_.placement, scope_, {query_count(), spec_.k}, search));
+    if (std::exchange(reported, true)) return absl::OkStatus();
+    return resume_each_page([&](const Page& page, Ranking& best) { return Report(page, best); });
   }
 
   size_t ParkedBytesPerQuery() const {
@@ -194,6 +213,7 @@ class PagedSearch {
 
   CommandQueue& queue_;
   const std::span<const SegmentPtr> segments_;
+  const Scope& scope_;
   const SearchSpec& spec_;
   const SearchPlan& plan_;
   Value& queries_;
@@ -201,7 +221,6 @@ class PagedSearch {
   const ValueBuilder& distances_;
   const Merger merger_;
   Preparer preparer_;
-  int64_t point_count_ = 0;
   KnnReport report_;
 };
 
@@ -227,7 +246,7 @@ double SearchSeconds(const DeviceFacts& facts, std::span<const SegmentPtr> segme
 }
 
 absl::StatusOr<Outcome> SearchSegments(CommandQueue& queue, std::span<const SegmentPtr> segments,
-                                       const SearchSpec& spec, Value& queries) {
+                                       const Scope& scope, const SearchSpec& spec, Value& queries) {
   const int64_t count = queries.spec().shape[0];
   ASSIGN_OR_RETURN(const SearchPlan plan, SearchPlan::Make(queue.facts(), segments, spec, count));
   const std::vector<TensorSpec> results = spec.ResultSpecs(count);
@@ -236,7 +255,7 @@ absl::StatusOr<Outcome> SearchSegments(CommandQueue& queue, std::span<const Segm
   ASSIGN_OR_RETURN(const ValueBuilder distances,
                    ValueBuilder::Create(queue, results[1], on_device));
 
-  PagedSearch search(queue, segments, spec, plan, queries, indices, distances);
+  PagedSearch search(queue, segments, scope, spec, plan, queries, indices, distances);
   RETURN_IF_ERROR(search.Run());
 
   Outcome outcome{.details = search.report()};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "server/ops/knn/search_plan.h"
+#include "server/ops/knn/segments/sources.h"
 #include "server/ops/operation.h"
 
 namespace clserve::knn {
@@ -12,6 +13,6 @@ double SearchSeconds(const DeviceFacts& facts, std::span<const SegmentPtr> segme
 // Searches a page of queries at a time, merging one source after another into its best k. The
 // outputs are the indices and the distances, and the details are a KnnReport.
 absl::StatusOr<Outcome> SearchSegments(CommandQueue& queue, std::span<const SegmentPtr> segments,
-                                       const SearchSpec& spec, Value& queries);
+                                       const Scope& scope, const SearchSpec& spec, Value& queries);
 
 }  // namespace clserve::knn

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "server/opencl/command_queue.h"
+#include "server/ops/knn/eligible.h"
 #include "server/ops/knn/rows.h"
 
 namespace clserve::knn {
@@ -24,18 +25,26 @@ struct SearchTask {
     return program;
   }
 
+  Buffer eligible_bits() const { return eligible != nullptr ? eligible->bits : Buffer(); }
+  double eligible_share() const { return eligible != nullptr ? eligible->share() : 1; }
+
   // Rounded to the search type.
   Rows queries;
   // Null unless that changed any value. Then each is here as a pair of float64: the rounded value
   // and the remainder.
   Buffer exact_queries = {};
-  // At most the number of points.
+  // At most the number of eligible points.
   int64_t k = 1;
   // Only points whose sum is at most `limit` are neighbours. It is infinite or a value of the
   // search type. If `limits` is not null, it holds a tighter one for each query (LimitOf in
   // distance.cl).
   double limit = std::numeric_limits<double>::infinity();
   Buffer limits = {};
+  // Unless null, only these points are neighbours.
+  const Eligible* eligible = nullptr;
+  // Whether a filter chose them. Such a search says little about others, so nothing is learnt from
+  // it.
+  bool is_filtered = false;
 
   // The results, each [queries.count, k] and in order of (sum, row): sums of the search type, and
   // uint32 rows of the points. Places without a neighbour get INFINITY and NO_ROW.

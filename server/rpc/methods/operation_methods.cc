@@ -45,6 +45,8 @@ Task<> RunPipeline(const CommonFields& common, std::span<const v1::Step* const> 
   for (const v1::Step* step : steps) {
     const std::string& index = IndexOfStep(*step);
     if (!index.empty()) CO_RETURN_IF_ERROR(co_await pipeline.LookUpIndex(index));
+    if (step->knn().has_filter())
+      CO_RETURN_IF_ERROR(co_await pipeline.ReadFilter(step->knn().filter()));
   }
   CO_RETURN_IF_ERROR(add_steps(pipeline));
   auto& execution = static_cast<v1::Execution&>(MutableField(response, "execution"));

@@ -2,6 +2,7 @@
 
 #include "common/arithmetic.h"
 #include "proto/wire.h"
+#include "server/rpc/ids.h"
 #include "server/rpc/index_access.h"
 
 namespace clserve {
@@ -10,6 +11,7 @@ namespace {
 constexpr size_t kSharedResultAlignment = 64;
 // Enough for a result's shape, handle and framing.
 constexpr size_t kResultOverheadBytes = 256;
+constexpr int64_t kMostQuicklyEncoded = 4096;
 
 }  // namespace
 
@@ -41,6 +43,18 @@ Task<> PipelineCall::LookUpIndex(const std::string& name) {
     entry->second = index.status();
   }
   co_return entry->second.ok() ? absl::OkStatus() : call_.Interrupt();
+}
+
+Task<> PipelineCall::ReadFilter(const v1::Filter& filter) {
+  if (filter.has_allow_ids() || filter.has_deny_ids()) {
+    filters_.emplace(&filter, co_await DecodeFilter(filter, services_));
+  }
+  co_return absl::OkStatus();
+}
+
+absl::StatusOr<FilterTerms> PipelineCall::FilterOf(const v1::Filter& filter) const {
+  const auto found = filters_.find(&filter);
+  return found != filters_.end() ? found->second : FilterTerms{filter.where()};
 }
 
 absl::StatusOr<TensorSpec> PipelineCall::AddInput(const v1::Value& message,
@@ -146,6 +160,22 @@ void PipelineCall::ReturnFields(int output, size_t wire_bytes,
   });
 }
 
+void PipelineCall::ReturnMeasuredFields(int output, std::function<size_t(const Tensor&)> measure,
+                                        std::function<void(const Tensor&)> encode) {
+  if (!terms().returned) return;
+  const TensorSpec& spec = OutputSpec(output);
+  encodes_much_ |= spec.elements() > kMostQuicklyEncoded;
+  const size_t result = job_.results.size();
+  encoders_.emplace_back([this, result, spec, measure = std::move(measure)] {
+    const size_t bytes = measure({spec, *job_.results[result].target});
+    reply_bytes_ += bytes;
+    // A string takes more as a field than on the wire.
+    reply_memory_ += 3 * bytes;
+    return call_.ReserveReply(reply_bytes_, reply_bytes_ + reply_memory_);
+  });
+  ReturnFields(output, 0, std::move(encode));
+}
+
 void PipelineCall::ReturnDetails(std::function<void(const std::any&)> encode) {
   if (!steps_.back().terms.returned) return;
   encoders_.emplace_back([this, step = steps_.size() - 1, encode = std::move(encode)] {
@@ -157,14 +187,18 @@ void PipelineCall::ReturnDetails(std::function<void(const std::any&)> encode) {
 Task<> PipelineCall::Run(const Message& response, v1::Execution& execution) {
   CO_RETURN_IF_ERROR(call_.ReserveReply(reply_bytes_, reply_bytes_ + reply_memory_));
   for (const auto& allocate : allocations_) allocate();
-  const absl::Status ran = co_await RunForCall(job_, call_, services_);
+  absl::Status ran = co_await RunForCall(job_, call_, services_);
+  if (ran.ok() && encodes_much_) co_await ResumeOn(services_.pool);
+  for (size_t i = 0; ran.ok() && i < encoders_.size(); ++i) ran = encoders_[i]();
+  // Encoders may read the files too.
   for (const auto& [name, snapshot] : indexes_) CO_RETURN_IF_ERROR((*snapshot)->CheckFiles());
   CO_RETURN_IF_ERROR(ran);
-  for (const auto& encode : encoders_) CO_RETURN_IF_ERROR(encode());
   EncodeExecution(job_.execution, execution);
   // The inputs need not wait for a slow client.
   job_ = Job();
   indexes_.clear();
+  filters_.clear();
+  encoders_.clear();
   co_return co_await handles_.Reply(call_, response);
 }
 

@@ -4,6 +4,8 @@
 #include <map>
 #include <vector>
 
+#include "clserve/v1/labels.pb.h"
+#include "server/labels/row_filter.h"
 #include "server/rpc/call_support.h"
 
 namespace clserve {
@@ -26,18 +28,25 @@ class PipelineCall {
   // Takes the snapshot that all the steps will search. It fails only if the call has ended: any
   // other error belongs to the first step that uses the index, and FindIndex gives it.
   Task<> LookUpIndex(const std::string& name);
+  // Reads the lists of ids in a step's filter. Errors are left for FilterOf in the same way.
+  Task<> ReadFilter(const v1::Filter& filter);
   absl::Status BeginStep(const StepTerms& terms);
 
   // An operation's codec calls these in this order, for the step just begun.
   absl::StatusOr<SnapshotPtr> FindIndex(const std::string& name) const { return indexes_.at(name); }
+  absl::StatusOr<FilterTerms> FilterOf(const v1::Filter& filter) const;
   absl::StatusOr<TensorSpec> AddInput(const v1::Value& message, absl::string_view field);
   absl::Status SetOperation(absl::StatusOr<OperationPtr> operation);
   // Its next output, which later steps may use too.
   absl::Status ReturnValue(v1::Value& message);
   // An output that `encode` turns into plain fields of at most `wire_bytes`.
   void ReturnFields(int output, size_t wire_bytes, std::function<void(const Tensor&)> encode);
+  // The same if only the output itself tells how large the fields will be, which `measure` returns.
+  void ReturnMeasuredFields(int output, std::function<size_t(const Tensor&)> measure,
+                            std::function<void(const Tensor&)> encode);
   void ReturnDetails(std::function<void(const std::any&)> encode);
 
+  const StepTerms& terms() const { return steps_.back().terms; }
   const TensorSpec& OutputSpec(int output) const { return steps_.back().outputs[output]; }
   // For a limit that holds over all the steps of a request. Adds to the total called `name`, which
   // must be a literal, and returns it.
@@ -63,6 +72,8 @@ class PipelineCall {
   Services& services_;
   // By the name or handle in the request.
   std::map<absl::string_view, absl::StatusOr<LoadedSnapshotPtr>> indexes_;
+  // Those that have lists of ids.
+  std::map<const v1::Filter*, absl::StatusOr<FilterTerms>> filters_;
   const v1::Delivery* delivery_ = nullptr;
   Bytes shared_;
   size_t shared_used_ = 0;
@@ -76,6 +87,8 @@ class PipelineCall {
   size_t reply_memory_ = 0;
   std::vector<std::function<void()>> allocations_;
   std::vector<std::function<absl::Status()>> encoders_;
+  // Whether the encoders have too much to do for the thread that ran the job.
+  bool encodes_much_ = false;
 };
 
 }  // namespace clserve

@@ -1,7 +1,6 @@
-// Keeps surplus copies of a point out of a screen; server/ops/knn/brute_force/screen/copies.h says
+// Finds the copies of common points; server/ops/knn/brute_force/screen/copies.h says
 // why. A work-item takes points one at a time.
 
-#include "kernels/knn/shuffle.h"
 #include "knn/load.cl"
 #include "primitives/elements.cl"
 
@@ -21,13 +20,5 @@ kernel void LabelCopies(global const Point* points, uint first, uint count, uint
       ++label;
     }
     labels[first + row] = label;
-  }
-}
-
-// Gives the bits of a `hiding` offset to each point with at least `k` earlier copies.
-kernel void HideCopies(global const uint* earlier, uint count, uint k, uint hiding,
-                       global uint* offsets) {
-  FOR_EACH_ELEMENT(position, count) {
-    if (earlier[ShuffledRow(position, count)] >= k) offsets[position] = hiding;
   }
 }

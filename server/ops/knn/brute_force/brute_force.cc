@@ -56,9 +56,18 @@ absl::Status SearchInPieces(CommandQueue& queue, const Points& points, const Sea
     SearchTask part = task;
     part.k = std::min(task.k, piece.count);
     part.rescanned = &counted_already;
+    std::optional<Eligible> eligible;
+    if (task.eligible != nullptr) {
+      ASSIGN_OR_RETURN(eligible, Eligible::Upload(queue, task.eligible->rows,
+                                                  task.eligible->first + first, piece.count));
+      part.eligible = &*eligible;
+      part.k = std::min(task.k, eligible->count);
+    }
     if (best.limits) part.limits = best.limits;
-    RETURN_IF_ERROR(part.AllocateResults(queue));
-    RETURN_IF_ERROR(MakeBruteForce({})->Search(queue, Points(piece), part));
+    if (part.k > 0) {
+      RETURN_IF_ERROR(part.AllocateResults(queue));
+      RETURN_IF_ERROR(MakeBruteForce({})->Search(queue, Points(piece), part));
+    }
 
     const bool is_last = first + piece.count == points.count();
     Ranking merged = is_last ? Ranking{task.sums, task.rows} : Ranking{};
@@ -67,6 +76,11 @@ absl::Status SearchInPieces(CommandQueue& queue, const Points& points, const Sea
     best = merged;
     return absl::OkStatus();
   });
+}
+
+// A point with this many earlier copies has k that are eligible, so it is no neighbour.
+int64_t EnoughCopies(const SearchTask& task) {
+  return task.k + (task.eligible != nullptr ? task.eligible->excluded() : 0);
 }
 
 // Uses the coarse screen, the fine one or a scan, whichever should be fastest. The queries that a
@@ -87,12 +101,13 @@ class BruteForce final : public Searcher {
     const Request search{queue, points, task};
     std::vector<ScreenOption> screens = KnownScreens(queue, points);
     // An index's first search shows what the coarsest screen does on its data.
-    const bool is_trial = next_search_is_first_.exchange(false) && !screens.empty();
+    const bool is_trial =
+        !task.is_filtered && next_search_is_first_.exchange(false) && !screens.empty();
     const Plan plan =
         is_trial ? PlanSearch(queue.facts(), ProblemOf(search), {&screens.front(), 1}, false)
                  : PlanWithRoom(search, ProblemOf(search), screens, /*may_scan=*/true);
     for (const ScreenOption& screen : screens) {
-      if (plan.format && plan.format->code == screen.format.code) continue;
+      if (task.is_filtered || (plan.format && plan.format->code == screen.format.code)) continue;
       RecordOf(screen.format).inflation =
           std::max(kInflationDecay * screen.inflation,
                    std::min(screen.inflation, screen.format.typical_inflation()));
@@ -123,6 +138,7 @@ class BruteForce final : public Searcher {
     const SearchTask& task = search.task;
     Problem problem{search.points.space(), search.points.count(), task.queries.count, task.k};
     problem.residuals = static_cast<bool>(task.exact_queries);
+    problem.eligible_share = task.eligible_share();
     if (const std::optional<StoredRows>& stored = search.points.stored()) {
       problem.fetched_rows = MostFetchedRows(search.queue.facts(), *stored);
       problem.fetched_row_bytes = stored->given_row_bytes();
@@ -185,8 +201,11 @@ class BruteForce final : public Searcher {
     }
     ASSIGN_OR_RETURN(std::shared_ptr<const Screen> screen, ScreenOf(queue, points, *plan.format));
     const std::shared_ptr<const Copies> copies = copies_.Find();
-    if (copies != nullptr && copies->most >= task.k) {
-      ASSIGN_OR_RETURN(Screen thinned, screen->WithoutSurplus(queue, *copies, task.k));
+    const bool has_surplus = copies != nullptr && copies->most >= EnoughCopies(task);
+    if (has_surplus || task.eligible != nullptr) {
+      ASSIGN_OR_RETURN(Screen thinned,
+                       screen->Hiding(queue, task.eligible, has_surplus ? copies.get() : nullptr,
+                                      EnoughCopies(task)));
       screen = std::make_shared<const Screen>(std::move(thinned));
     }
     ASSIGN_OR_RETURN(const Leftovers leftovers, RunRounds(queue, points, screen.get(), task, plan));
@@ -207,7 +226,7 @@ class BruteForce final : public Searcher {
     });
     const int64_t queries = search.task.queries.count;
     const int64_t unfinished = tallies[0].unfinished;
-    if (plan.guesses) {
+    if (plan.guesses && !search.task.is_filtered) {
       // A partition after the first has limits in every search, but max_distance comes and goes.
       const bool always_limited = search.task.limits && std::isinf(search.task.limit);
       const double met =
@@ -231,7 +250,7 @@ class BruteForce final : public Searcher {
     });
     const bool are_few = unfinished <= CeilDiv(queries, kQueriesPerUnlucky);
     bool cautious = false;
-    if (copies != nullptr && copies->most >= search.task.k) {
+    if (copies != nullptr && copies->most >= EnoughCopies(search.task)) {
       RecordOf(used->format).inflation = used->inflation = used->format.typical_inflation();
       std::iter_swap(screens.begin(), used);
       screens.resize(1);

@@ -163,6 +163,9 @@ class Planner {
     const size_t row_bytes = std::max(problem_.space.row_bytes(), kShortRowBytes);
     const int64_t idle = facts_.is_cpu ? 0 : facts_.compute_units * kIdleUnitBytes / row_bytes;
     int64_t size = std::min(idle / problem_.m, problem_.n / 16);
+    // A sample must have enough eligible points to bound the next round.
+    const auto enough = static_cast<int64_t>(kScreenBlock / problem_.eligible_share);
+    size = std::max(size, std::min(enough, problem_.n / 2));
     if (problem_.fetched_rows > 0) {
       size = std::min({size, kMaxFetchedSample, problem_.fetched_rows - kScreenBlock});
     }
@@ -196,7 +199,8 @@ class Planner {
     if (round.keep > run_) {
       const int64_t most = round.capacity > 0 ? round.capacity : round.end;
       round.merges = true;
-      round.parts = CeilDiv(most, run_);
+      // A single part would keep all of `keep` in local memory, however few its candidates.
+      round.parts = std::max<int64_t>(CeilDiv(most, run_), 2);
       round.run_length = CeilDiv(most, round.parts);
       return;
     }
@@ -289,7 +293,8 @@ bool CanScreen(const Problem& problem) {
   const int64_t measurable =
       problem.fetched_rows > 0 ? std::min(problem.fetched_rows, problem.n) : problem.n;
   return problem.space.rule().screen != ScreenProof::kNone && measurable >= 2 * kScreenBlock &&
-         problem.k <= measurable / 4 && problem.space.d <= kMaxScreenedCoordinates;
+         problem.k <= std::min<double>(measurable, problem.n * problem.eligible_share) / 4 &&
+         problem.space.d <= kMaxScreenedCoordinates;
 }
 
 double ScreenBuildSeconds(const DeviceFacts& facts, const Space& space, int64_t n) {

@@ -35,6 +35,8 @@ struct Problem {
   // Whether to bound each round by what is certain rather than by a guess, and make lists as long
   // as memory allows. That is slower, and finishes nearly every query.
   bool cautious = false;
+  // The share of the points that may be neighbours.
+  double eligible_share = 1;
 };
 
 // Finds each query's best `keep` among the positions below `end`.

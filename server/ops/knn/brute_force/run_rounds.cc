@@ -165,7 +165,8 @@ class RoundRunner {
   absl::Status Launch(const Program& program, const char* kernel, Grid grid,
                       const RoundArguments& round, const auto&... rest) {
     return queue_.Launch(program, kernel, grid, round, task_.limits, pass_.progress, task_.sums,
-                         task_.rows, leftovers_.which, leftovers_.tally, rest...);
+                         task_.rows, leftovers_.which, leftovers_.tally, task_.eligible_bits(),
+                         rest...);
   }
 
   CommandQueue& queue_;

@@ -44,17 +44,17 @@ SegmentLayout::SegmentLayout(const DeviceFacts& facts, const SegmentSpec& spec) 
                                                         screens.second, tree_bytes, id_bytes})));
   // Two pieces are on the device as they were given, and one with all that is built from it. A scan
   // for a large k sorts the whole piece, in two sets of runs that may each be twice as long.
-  const size_t streamed_bytes =
-      2 * given_bytes + scaled_bytes + id_bytes + screens.first + screens.second + tree_bytes;
+  // Gathered rows have an id and a place in a list too.
+  streamed_bytes = 2 * given_bytes + scaled_bytes + sizeof(int64_t) + sizeof(uint32_t) +
+                   screens.first + screens.second + tree_bytes;
   const auto sortable = static_cast<int64_t>(ScratchBytes(facts) / (4 * space.neighbour_bytes()));
-  piece_rows = std::min({RowsIn(StreamBytes(facts), streamed_bytes), buffer_rows, sortable});
+  piece_rows = std::min({RowsIn(knn::StreamBytes(facts), streamed_bytes), buffer_rows, sortable});
   piece_rows = std::max<int64_t>(piece_rows, 1);
   if (piece_rows > kScreenBlock) piece_rows -= piece_rows % kScreenBlock;
   is_one_piece = spec.count <= piece_rows;
-  const int64_t piece = std::min(piece_rows, spec.count);
-  stream_bytes = (piece + std::min(piece, kPaddingRows)) * streamed_bytes;
-  if (2 * piece_rows <= std::min({buffer_rows, sortable, spec.count}))
-    doubling_bytes = stream_bytes;
+  if (2 * piece_rows <= std::min({buffer_rows, sortable, spec.count})) {
+    doubling_bytes = StreamBytes(piece_rows);
+  }
 
   const bool is_large_index = spec.lifetime == Lifetime::kIndex && !is_one_piece;
   const bool can_fetch =
@@ -95,6 +95,11 @@ size_t SegmentLayout::PlannedBytes(int64_t rows) const {
   // Full rows have no padding.
   const size_t padded_bytes = planned_bytes - (rows_are_optional ? 0 : row_bytes);
   return rows * planned_bytes + std::min(rows, kPaddingRows) * padded_bytes + fixed_bytes;
+}
+
+size_t SegmentLayout::StreamBytes(int64_t rows) const {
+  const int64_t piece = std::min(piece_rows, rows);
+  return (piece + std::min(piece, kPaddingRows)) * streamed_bytes;
 }
 
 size_t SegmentLayout::KeptBytes(int64_t rows) const {

@@ -34,13 +34,16 @@ struct SegmentLayout {
   // keep on the device between searches. Neither counts optional rows.
   size_t PlannedBytes(int64_t rows) const;
   size_t KeptBytes(int64_t rows) const;
+  // What it takes to stream `rows`.
+  size_t StreamBytes(int64_t rows) const;
 
   // 0 if not even one row fits a buffer.
   int64_t partition_rows = 0;
-  // How many rows are streamed at once, and the memory that this takes.
+  // How many rows are streamed at once, and the memory that each takes meanwhile.
   int64_t piece_rows = 0;
-  size_t stream_bytes = 0;
-  // The same again if pieces of twice as many rows would work too, and otherwise 0.
+  size_t streamed_bytes = 0;
+  // The memory for streaming once more if pieces of twice as many rows would work too, and
+  // otherwise 0.
   size_t doubling_bytes = 0;
   // Whether the segment is small enough to be one piece, so that it never needs streaming's memory
   // beside its own.

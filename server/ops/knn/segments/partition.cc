@@ -89,7 +89,8 @@ bool Partition::HasRowsOn(const Device& device) const {
 }
 
 size_t Partition::HeldBytesOn(const Device& device) const {
-  return (HasRowsOn(device) ? row_bytes() : 0) + ids_.bytes() + searcher_->HeldBytes();
+  return (HasRowsOn(device) ? row_bytes() : 0) + ids_.bytes() + searcher_->HeldBytes() +
+         subsets_.HeldBytes();
 }
 
 }  // namespace clserve::knn

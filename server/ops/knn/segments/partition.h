@@ -5,6 +5,7 @@
 #include "server/base/clock.h"
 #include "server/ops/knn/searcher.h"
 #include "server/ops/knn/segments/layout.h"
+#include "server/ops/knn/segments/subset.h"
 #include "server/values/device_cache.h"
 
 namespace clserve::knn {
@@ -31,6 +32,7 @@ class Partition {
   int64_t first() const { return stored_.first; }
   int64_t count() const { return stored_.count; }
   Searcher& searcher() const { return *searcher_; }
+  RecentSubsets& subsets() { return subsets_; }
 
   // `may_hold_rows` says whether optional rows may go to the device. Rows that do are checked, and
   // others are checked when a screen or a tree is built of them.
@@ -60,6 +62,7 @@ class Partition {
   const std::unique_ptr<Searcher> searcher_;
   DeviceCache<Rows> rows_;
   DeviceCache<Ids> ids_;
+  RecentSubsets subsets_;
   std::atomic<bool> value_is_checked_ = false;
   // When a search last looked for room for optional rows. Empty before the first.
   std::atomic<Clock::time_point> sought_room_ = Clock::time_point();

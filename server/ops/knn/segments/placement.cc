@@ -1,6 +1,5 @@
 #include "server/ops/knn/segments/placement.h"
 
-#include "server/ops/knn/choice.h"
 #include "server/ops/knn/segments/segment.h"
 
 namespace clserve::knn {
@@ -20,21 +19,18 @@ int64_t TakeRoom(size_t& room, const SegmentLayout& layout, int64_t limit,
   return taken;
 }
 
-absl::Status VisitPartition(CommandQueue& queue, Partition& partition, int64_t first_row,
-                            bool may_hold_rows,
-                            absl::FunctionRef<absl::Status(const Source&)> visit) {
-  ASSIGN_OR_RETURN(const Partition::Hold hold, partition.Acquire(queue, may_hold_rows));
-  return visit({first_row, hold.points, hold.ids, partition.searcher()});
-}
-
 }  // namespace
 
 Placement::Placement(const DeviceFacts& facts, std::span<const SegmentPtr> segments, size_t room)
     : spare_bytes_(room) {
-  for (const SegmentPtr& segment : segments) {
+  int64_t position = 0;
+  for (size_t number = 0; number < segments.size(); ++number) {
+    const SegmentPtr& segment = segments[number];
     const SegmentSpec& spec = segment->spec();
     if (spec.count == 0) continue;
-    Placed& placed = placed_.emplace_back(Placed{segment.get(), SegmentLayout(facts, spec)});
+    Placed& placed =
+        placed_.emplace_back(Placed{segment.get(), SegmentLayout(facts, spec), number, position});
+    position += spec.count;
     const size_t before = spare_bytes_;
     placed.resident_rows = TakeRoom(spare_bytes_, placed.layout, spec.count,
                                     [&](int64_t rows) { return placed.layout.KeptBytes(rows); });
@@ -44,6 +40,7 @@ Placement::Placement(const DeviceFacts& facts, std::span<const SegmentPtr> segme
       spare_bytes_ = before;
     }
   }
+  if (!placed_.empty()) placed_.back().is_last = true;
   for (Placed& placed : placed_) {
     const size_t optional = placed.layout.rows_are_optional ? placed.layout.row_bytes : 0;
     placed.full_rows = TakeRoom(spare_bytes_, placed.layout, placed.resident_rows,
@@ -67,7 +64,7 @@ void Placement::AddTo(MemoryNeed& need) const {
   for (const Placed& placed : placed_) {
     const SegmentLayout& layout = placed.layout;
     if (!layout.is_one_piece || placed.resident_rows == 0) {
-      stream_bytes = std::max(stream_bytes, layout.stream_bytes);
+      stream_bytes = std::max(stream_bytes, layout.StreamBytes(placed.segment->spec().count));
     }
     if (placed.resident_rows == 0) continue;
     const size_t bytes = layout.PlannedBytes(layout.partition_rows);
@@ -110,42 +107,6 @@ int64_t Placement::largest_source() const {
 bool Placement::has_optional_rows() const {
   return std::ranges::any_of(placed_, [](const Placed& placed) {
     return placed.layout.rows_are_optional && placed.resident_rows > 0;
-  });
-}
-
-absl::Status Placement::ForEachSource(CommandQueue& queue,
-                                      absl::FunctionRef<absl::Status(const Source&)> visit) const {
-  int64_t segment_start = 0;
-  for (const Placed& placed : placed_) {
-    for (Partition& partition : placed.segment->PartitionsOn(queue.device(), placed.layout)) {
-      if (partition.first() >= placed.resident_rows) break;
-      const int64_t first_row = segment_start + partition.first();
-      if (first_row > 0) RETURN_IF_ERROR(queue.EndTile());
-      RETURN_IF_ERROR(
-          VisitPartition(queue, partition, first_row, partition.first() < placed.full_rows, visit));
-      if (!is_one_source()) queue.ReleaseClaims();
-    }
-    RETURN_IF_ERROR(Stream(queue, placed, segment_start + placed.resident_rows, visit));
-    if (!is_one_source()) queue.ReleaseClaims();
-    segment_start += placed.segment->spec().count;
-  }
-  return absl::OkStatus();
-}
-
-absl::Status Placement::Stream(CommandQueue& queue, const Placed& placed, int64_t first_row,
-                               absl::FunctionRef<absl::Status(const Source&)> visit) const {
-  Segment& segment = *placed.segment;
-  const SegmentSpec& spec = segment.spec();
-  const Points rest(segment.RowsFrom(placed.resident_rows, spec.count - placed.resident_rows),
-                    placed.layout.piece_rows, placed.layout.doubling_bytes);
-  return rest.ForEachPiece(queue, [&](int64_t first, const Rows& piece) {
-    Buffer ids;
-    if (segment.ids() != nullptr) {
-      ASSIGN_OR_RETURN(
-          ids, IdsOnDevice(queue, *segment.ids(), placed.resident_rows + first, piece.count));
-    }
-    const std::unique_ptr<Searcher> searcher = MakeSearcher(spec.space, spec.options, {});
-    return visit({first_row + first, Points(piece), ids, *searcher, true});
   });
 }
 

@@ -14,26 +14,28 @@
 
 #include "absl/container/inlined_vector.h"
 #include "server/opencl/memory_need.h"
-#include "server/ops/knn/searcher.h"
 #include "server/ops/knn/segments/layout.h"
 #include "server/ops/knn/segments/snapshot.h"
 
 namespace clserve::knn {
 
-// Consecutive points of a snapshot that are ready to search: a partition, or a streamed piece.
-struct Source {
-  // Counted over the whole snapshot.
-  int64_t first_row = 0;
-  const Points& points;
-  // Null without ids.
-  Buffer ids;
-  Searcher& searcher;
-  bool is_streamed = false;
-};
-
 // Depends only on the device's facts and on types and shapes, so a job's plan and its run agree.
 class Placement {
  public:
+  // A segment that has rows.
+  struct Placed {
+    Segment* segment;
+    SegmentLayout layout;
+    // Its place among the segments, and the number of rows in those before it.
+    size_t number = 0;
+    int64_t first_position = 0;
+    bool is_last = false;
+    // The first partitions, with this many rows in all, stay on the device.
+    int64_t resident_rows = 0;
+    // Of those, this many may have their full rows there.
+    int64_t full_rows = 0;
+  };
+
   // `room` is the device memory for the points that stay. The segments must outlive this.
   Placement(const DeviceFacts& facts, std::span<const SegmentPtr> segments, size_t room);
 
@@ -51,23 +53,9 @@ class Placement {
   int64_t largest_source() const;
   bool has_optional_rows() const;
 
-  // Visits the sources in order of their rows, loading what they need. Fails on a bad point.
-  absl::Status ForEachSource(CommandQueue& queue,
-                             absl::FunctionRef<absl::Status(const Source&)> visit) const;
+  std::span<const Placed> placed() const { return placed_; }
 
  private:
-  struct Placed {
-    Segment* segment;
-    SegmentLayout layout;
-    // The first partitions, with this many rows in all, stay on the device.
-    int64_t resident_rows = 0;
-    // Of those, this many may have their full rows there.
-    int64_t full_rows = 0;
-  };
-
-  absl::Status Stream(CommandQueue& queue, const Placed& placed, int64_t first_row,
-                      absl::FunctionRef<absl::Status(const Source&)> visit) const;
-
   absl::InlinedVector<Placed, 1> placed_;
   size_t spare_bytes_;
 };

@@ -20,6 +20,19 @@ absl::StatusOr<LiveSegment> MakeSegment(ValuePtr points, RowLabels labels,
                      RowSet::All(spec.count)};
 }
 
+RowLocator::RowLocator(const Snapshot& snapshot) {
+  int64_t position = 0;
+  for (const LiveSegment& part : snapshot.segments) {
+    starts_.push_back(position);
+    position += part.live.size();
+  }
+}
+
+RowLocator::Row RowLocator::Find(int64_t position) const {
+  const size_t segment = std::ranges::upper_bound(starts_, position) - starts_.begin() - 1;
+  return {segment, position - starts_[segment]};
+}
+
 IndexInfo DescribeWithResidences(const Snapshot& snapshot) {
   IndexInfo info = snapshot.info;
   info.segments = static_cast<int>(snapshot.segments.size());

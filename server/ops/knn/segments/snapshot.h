@@ -47,6 +47,22 @@ struct Snapshot {
 
 using SnapshotPtr = std::shared_ptr<const Snapshot>;
 
+// Finds rows by their positions: their numbers from 0 over all the segments, deleted rows included.
+class RowLocator {
+ public:
+  struct Row {
+    // Among the snapshot's segments.
+    size_t segment;
+    int64_t row;
+  };
+
+  explicit RowLocator(const Snapshot& snapshot);
+  Row Find(int64_t position) const;
+
+ private:
+  std::vector<int64_t> starts_;
+};
+
 // `snapshot.info`, with its segments and with what the devices and the host hold of the index now.
 // Never blocks.
 IndexInfo DescribeWithResidences(const Snapshot& snapshot);

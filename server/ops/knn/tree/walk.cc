@@ -112,10 +112,12 @@ struct Walker {
   absl::Status Launch(Program program, Grid grid, uint32_t first, uint32_t count,
                       const Rest&... rest) {
     const uint32_t most_visits = std::min<int64_t>(budget, std::numeric_limits<uint32_t>::max());
+    if (task.eligible != nullptr) program.Define("HAS_BITMAP");
     return queue.Launch(task.ReadingQueries(std::move(program)), "WalkTree", grid, tree.shape,
                         tree.points, tree.rows, tree.boxes, tree.first_rows, task.coordinates(),
                         order, first, count, static_cast<uint32_t>(task.k), task.limit, task.limits,
-                        task.sums, task.rows, most_visits, unfinished, unfinished_count, rest...);
+                        task.sums, task.rows, most_visits, unfinished, unfinished_count,
+                        task.eligible_bits(), rest...);
   }
 
   CommandQueue& queue;

@@ -221,6 +221,17 @@ TEST_P(KnnPropertyTest, AWrongGuessIsTriedAgainWithoutOne) {
   EXPECT_EQ(CheckData(client_, {.k = 100}, data), 0);
 }
 
+// The second try keeps all of a large k from its first round on, which has fewer points than that.
+TEST_P(KnnPropertyTest, AWrongGuessForAKBeyondLocalMemory) {
+  constexpr uint32_t kCount = 14000;
+  std::vector<double> line(kCount);
+  std::iota(line.begin(), line.end(), 1000);
+  for (uint32_t position = 0; position < 64; ++position) {
+    line[knn::ShuffledRow(position, kCount)] = position;
+  }
+  CheckData(client_, {.k = 2049}, {Tensor::Of({kCount, 1}, line), Tensor::Of<double>({1, 1}, {0})});
+}
+
 // Neighbours differ by less than the screen's rounding, at sizes where float16 would fail outright.
 TEST_P(KnnPropertyTest, NearTiesAtExtremeSizes) {
   Random random(2);

@@ -61,19 +61,26 @@ absl::StatusOr<Screen> Screen::Build(CommandQueue& queue, const Points& points,
   return screen;
 }
 
-absl::StatusOr<Screen> Screen::WithoutSurplus(CommandQueue& queue, const Copies& copies,
-                                              int64_t k) const {
-  const size_t count = copies.earlier.size() / sizeof(uint32_t);
-  // Integer margins leave no room for a lower offset. A copy that passes all the same does no harm.
+absl::StatusOr<Screen> Screen::Hiding(CommandQueue& queue, const Eligible* eligible,
+                                      const Copies* copies, int64_t enough) const {
+  // Integer margins leave no room for a lower offset. A point that passes all the same does no
+  // harm.
   const uint32_t hiding = format_.coarse() ? std::bit_cast<uint32_t>(-2 * HIGHEST_INTEGER)
                                            : std::bit_cast<uint32_t>(-INFINITY);
   Screen screen = *this;
   ASSIGN_OR_RETURN(screen.offsets_, queue.Allocate(offsets_.size()));
   RETURN_IF_ERROR(queue.Copy(offsets_, 0, screen.offsets_, 0, offsets_.size()));
-  RETURN_IF_ERROR(queue.Launch(
-      space_.MakeProgram("knn/brute_force/screen/copies.cl").DefineType("POINT", space_.type),
-      "HideCopies", ElementGrid(queue.facts(), count), copies.earlier, static_cast<uint32_t>(count),
-      static_cast<uint32_t>(k), hiding, screen.offsets_));
+  const auto hide = [&](const char* kernel, size_t count, const auto&... which) {
+    return queue.Launch(Program("knn/brute_force/screen/hide.cl"), kernel,
+                        ElementGrid(queue.facts(), count), which..., static_cast<uint32_t>(count),
+                        hiding, screen.offsets_);
+  };
+  if (eligible != nullptr)
+    RETURN_IF_ERROR(hide("HideIneligible", eligible->points, eligible->bits));
+  if (copies != nullptr) {
+    RETURN_IF_ERROR(hide("HideCopies", copies->earlier.size() / sizeof(uint32_t), copies->earlier,
+                         static_cast<uint32_t>(enough)));
+  }
   return screen;
 }
 

@@ -23,8 +23,10 @@ class Screen {
   static absl::StatusOr<Screen> Build(CommandQueue& queue, const Points& points,
                                       const ScreenFormat& format, const Frame& frame);
 
-  // This screen, changed to rule out the points that have at least `k` earlier copies as well.
-  absl::StatusOr<Screen> WithoutSurplus(CommandQueue& queue, const Copies& copies, int64_t k) const;
+  // This screen, changed to rule out as well nearly all the points that are not `eligible`, and the
+  // points that have at least `enough` earlier `copies`. Either may be null.
+  absl::StatusOr<Screen> Hiding(CommandQueue& queue, const Eligible* eligible, const Copies* copies,
+                                int64_t enough) const;
 
   const Tolerance& tolerance() const { return tolerance_; }
   size_t bytes() const { return encoded_.size() + offsets_.size(); }

@@ -1,0 +1,23 @@
+// Keeps points from passing a screen, by giving them the bits of a `hiding` offset.
+
+#include "kernels/knn/shuffle.h"
+#include "primitives/elements.cl"
+
+// Hides each point that has at least `enough` earlier copies.
+kernel void HideCopies(global const uint* earlier, uint enough, uint count, uint hiding,
+                       global uint* offsets) {
+  FOR_EACH_ELEMENT(position, count) {
+    if (earlier[ShuffledRow(position, count)] >= enough) offsets[position] = hiding;
+  }
+}
+
+// Hides each point whose bit is clear. A work-item takes a word of 32 bits at a time.
+kernel void HideIneligible(global const uint* eligible, uint count, uint hiding,
+                           global uint* offsets) {
+  FOR_EACH_ELEMENT(word, (count + 31) / 32) {
+    for (uint bits = ~eligible[word]; bits != 0; bits &= bits - 1) {
+      const uint row = (uint)word * 32 + 31 - clz(bits & -bits);
+      if (row < count) offsets[PositionOfRow(row, count)] = hiding;
+    }
+  }
+}

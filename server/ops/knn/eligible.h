@@ -1,0 +1,30 @@
+#pragma once
+
+#include "server/labels/row_set.h"
+#include "server/opencl/command_queue.h"
+
+namespace clserve::knn {
+
+// The points that may be neighbours, when some are deleted or left out by a filter.
+struct Eligible {
+  // For `points` points, of which the first is row `first` of `rows`.
+  static absl::StatusOr<Eligible> Upload(CommandQueue& queue, RowSet rows, int64_t first,
+                                         int64_t points) {
+    ASSIGN_OR_RETURN(Buffer bits, queue.Upload(rows.Words(first, points)));
+    const int64_t count = rows.CountIn(first, points);
+    return Eligible{std::move(bits), points, count, std::move(rows), first};
+  }
+
+  int64_t excluded() const { return points - count; }
+  double share() const { return static_cast<double>(count) / static_cast<double>(points); }
+  size_t bytes() const { return bits.size(); }
+
+  // As in kernels/knn/eligible.cl.
+  Buffer bits;
+  int64_t points = 0;
+  int64_t count = 0;
+  RowSet rows;
+  int64_t first = 0;
+};
+
+}  // namespace clserve::knn

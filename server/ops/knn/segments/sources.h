@@ -1,0 +1,60 @@
+// Turns the eligible rows of some segments into sets of points that are ready to search.
+//
+// A partition with rows to leave out is searched in one of three ways, whichever should be fastest:
+// whole, with a bitmap; as a gathered copy of its eligible rows that lasts for this search; or,
+// once searches with the same filter have lost as much time as it takes to make one, as a copy that
+// stays on the device with its own screen or tree, in spare room.
+#pragma once
+
+#include "server/ops/knn/eligible.h"
+#include "server/ops/knn/merge.h"
+#include "server/ops/knn/searcher.h"
+#include "server/ops/knn/segments/placement.h"
+
+namespace clserve::knn {
+
+// Points that are ready to search. All their rows were written after those of earlier sources.
+struct Source {
+  const Points& points;
+  // Null if all the points are. Otherwise at least one is.
+  const Eligible* eligible = nullptr;
+  RowNumbering numbering;
+  Searcher& searcher;
+  // Whether the searcher lasts only as long as this source.
+  bool is_temporary = false;
+  // If this is set, no source follows. The last may also be without it.
+  bool ends_snapshot = false;
+
+  int64_t eligible_count() const { return eligible != nullptr ? eligible->count : points.count(); }
+};
+
+// Which rows a search covers, and what it calls them.
+struct Scope {
+  struct Rows {
+    // Those that the filter keeps, and those that are not deleted.
+    RowSet matching;
+    RowSet live;
+  };
+
+  // For each segment. Empty stands for all rows.
+  std::vector<Rows> segments = {};
+  bool is_filtered = false;
+  // Whether later searches with the same filter will have the same `matching` sets.
+  bool is_repeatable = true;
+  // Whether rows are named by their positions: their numbers from 0 over all the segments, deleted
+  // rows included. Otherwise they have the indices that a search returns.
+  bool by_position = false;
+};
+
+// What will be asked of each source, from which the times of the three ways are predicted.
+struct Demand {
+  int64_t queries = 0;
+  int64_t k = 1;
+};
+
+// Visits the sources in order, loading what they need. Fails on a bad point.
+absl::Status ForEachSource(CommandQueue& queue, const Placement& placement, const Scope& scope,
+                           const Demand& demand,
+                           absl::FunctionRef<absl::Status(const Source&)> visit);
+
+}  // namespace clserve::knn

@@ -1,0 +1,202 @@
+// Searches with different filters can share one pass over the points: a search with no filter, for
+// more neighbours than they want. Its results are in the one order, so the first k that a query's
+// filter keeps are that query's answer. A query for which there are fewer is searched again with
+// its filter, as are those whose filters keep too few rows to gain anything.
+
+#include <cmath>
+
+#include "server/opencl/device.h"
+#include "server/ops/knn/index_search.h"
+
+namespace clserve::knn {
+namespace {
+
+// Beyond this many neighbours, keeping them costs more than the pass saves.
+constexpr int64_t kMostSharedNeighbours = 256;
+
+// The queries that have one filter.
+struct Group {
+  const RowFilter* filter;
+  std::vector<int64_t> queries = {};
+  Scope scope = {};
+  // How many neighbours of the shared pass nearly always have k that the filter keeps.
+  int64_t needed = 0;
+};
+
+int64_t NeededNeighbours(const Scope& scope, int64_t k) {
+  double matching = 0;
+  double all = 0;
+  for (const Scope::Rows& rows : scope.segments) {
+    matching += static_cast<double>(rows.matching.count());
+    all += static_cast<double>(rows.matching.size());
+  }
+  const double with_margin = static_cast<double>(k) + 3 * std::sqrt(static_cast<double>(k)) + 3;
+  return std::llround(std::min(with_margin * (all + 1) / (matching + 1), 1e9));
+}
+
+std::span<std::byte> RowOf(const Tensor& matrix, int64_t row) {
+  const size_t bytes = matrix.spec.shape[1] * SizeOf(matrix.spec.dtype);
+  return matrix.data.span().subspan(row * bytes, bytes);
+}
+
+// The positions and the distances of some queries' neighbours, in host memory.
+struct Found {
+  // Copies the neighbour at `from` of `source` to `to`. Both count over all queries.
+  void Copy(const Found& source, int64_t from, int64_t to) const {
+    const size_t bytes = SizeOf(distances.spec.dtype);
+    positions.As<int64_t>()[to] = source.positions.As<int64_t>()[from];
+    std::copy_n(source.distances.data.data() + from * bytes, bytes,
+                distances.data.data() + to * bytes);
+  }
+
+  Tensor positions;
+  Tensor distances;
+};
+
+class FilteredSearches final : public IndexSearch {
+ public:
+  FilteredSearches(const IndexSearch& first, std::span<const MergedPart> parts)
+      : IndexSearch(first), parts_(parts.begin(), parts.end()) {}
+
+  absl::StatusOr<MemoryNeed> PlanMemory(const Device& device, std::span<const PlannedInput> inputs,
+                                        std::span<const PlannedOutput> /*outputs*/) const override {
+    const int64_t queries = inputs[0].spec.shape[0];
+    SearchSpec widest = spec_;
+    widest.k = std::max(spec_.k, kMostSharedNeighbours);
+    ASSIGN_OR_RETURN(const SearchPlan plan,
+                     SearchPlan::Make(device.facts(), segments_, widest, queries));
+    MemoryNeed need = plan.Need();
+    need.host_bytes = inputs[0].spec.bytes() +
+                      queries * (widest.k + spec_.k) * 2 * (sizeof(int64_t) + sizeof(double));
+    return need;
+  }
+
+  absl::StatusOr<Outcome> Run(CommandQueue& queue,
+                              std::span<const ValuePtr> inputs) const override {
+    ASSIGN_OR_RETURN(const Tensor queries, ReadToHost(queue, *inputs[0]));
+    const std::vector<TensorSpec> specs = spec_.ResultSpecs(queries.spec.shape[0]);
+    Found answers{{specs[0]}, {specs[1]}};
+    for (Tensor* part : {&answers.positions, &answers.distances}) {
+      ASSIGN_OR_RETURN(part->data, queue.device().host_budget().Allocate(part->spec.bytes()));
+    }
+    Outcome outcome{{nullptr, Value::OnHost(answers.distances)}, KnnReport()};
+
+    ASSIGN_OR_RETURN(std::vector<Group> groups, GroupByFilter(queue));
+    RETURN_IF_ERROR(AnswerFromSharedPass(queue, queries, groups, answers, outcome));
+    for (const Group& group : groups) {
+      if (group.queries.empty()) continue;
+      ASSIGN_OR_RETURN(const Found found,
+                       Search(queue, group.scope, spec_.k, queries, group.queries, outcome));
+      for (int64_t i = 0; i < std::ssize(group.queries) * spec_.k; ++i) {
+        answers.Copy(found, i, group.queries[i / spec_.k] * spec_.k + i % spec_.k);
+      }
+    }
+    RETURN_IF_ERROR(PutIndices(queue, answers.positions, outcome));
+    return outcome;
+  }
+
+ private:
+  absl::StatusOr<std::vector<Group>> GroupByFilter(CommandQueue& queue) const {
+    std::vector<Group> groups;
+    int64_t query = 0;
+    for (const MergedPart& part : parts_) {
+      const RowFilter& filter = static_cast<const IndexSearch&>(*part.operation).filter();
+      auto group = std::ranges::find_if(
+          groups, [&](const Group& known) { return known.filter->IsSameAs(filter); });
+      if (group == groups.end()) {
+        ASSIGN_OR_RETURN(Scope scope, ScopeOf(queue, snapshot_->segments, filter));
+        const int64_t needed = NeededNeighbours(scope, spec_.k);
+        group = groups.insert(group, {&filter, {}, std::move(scope), needed});
+      }
+      for (int64_t i = 0; i < part.rows; ++i) group->queries.push_back(query++);
+    }
+    return groups;
+  }
+
+  // Takes the queries that it has answered out of their groups.
+  absl::Status AnswerFromSharedPass(CommandQueue& queue, const Tensor& queries,
+                                    std::span<Group> groups, const Found& answers,
+                                    Outcome& outcome) const {
+    std::vector<Group*> sharing;
+    std::vector<int64_t> which;
+    int64_t k = 0;
+    double apart = 0;
+    for (Group& group : groups) {
+      if (group.needed > kMostSharedNeighbours) continue;
+      sharing.push_back(&group);
+      which.insert(which.end(), group.queries.begin(), group.queries.end());
+      k = std::max(k, group.needed);
+      // With a gathered copy of its rows, a search takes time in proportion to them.
+      apart += SearchSeconds(queue.facts(), segments_, std::ssize(group.queries), spec_.k) *
+               std::min(1.0, 2.0 * spec_.k / group.needed);
+    }
+    if (sharing.size() < 2 ||
+        SearchSeconds(queue.facts(), segments_, std::ssize(which), k) > apart) {
+      return absl::OkStatus();
+    }
+    ASSIGN_OR_RETURN(const Scope live, ScopeOf(queue, snapshot_->segments, RowFilter()));
+    ASSIGN_OR_RETURN(const Found found, Search(queue, live, k, queries, which, outcome));
+    int64_t next = 0;
+    for (Group* group : sharing) {
+      std::vector<int64_t> unanswered;
+      for (const int64_t query : group->queries) {
+        if (!TakeMatching(group->scope, found, next++, answers, query)) unanswered.push_back(query);
+      }
+      group->queries = std::move(unanswered);
+    }
+    return absl::OkStatus();
+  }
+
+  // Answers `query` from row `row` of `found`, if that has enough neighbours within `scope`.
+  bool TakeMatching(const Scope& scope, const Found& found, int64_t row, const Found& answers,
+                    int64_t query) const {
+    const RowLocator locator(*snapshot_);
+    const int64_t length = found.positions.spec.shape[1];
+    int64_t taken = 0;
+    for (int64_t from = row * length; from < (row + 1) * length && taken < spec_.k; ++from) {
+      const int64_t position = found.positions.As<int64_t>()[from];
+      if (position < 0) {
+        // There are no more neighbours at all.
+        while (taken < spec_.k) answers.Copy(found, from, query * spec_.k + taken++);
+      } else if (const RowLocator::Row at = locator.Find(position);
+                 scope.segments[at.segment].matching.Contains(at.row)) {
+        answers.Copy(found, from, query * spec_.k + taken++);
+      }
+    }
+    return taken == spec_.k;
+  }
+
+  // Searches the listed rows of `queries`, and adds its report to `outcome`.
+  absl::StatusOr<Found> Search(CommandQueue& queue, Scope scope, int64_t k, const Tensor& queries,
+                               std::span<const int64_t> which, Outcome& outcome) const {
+    const Tensor some =
+        Tensor::Allocate({queries.spec.dtype, {std::ssize(which), queries.spec.shape[1]}});
+    for (int64_t i = 0; i < std::ssize(which); ++i) {
+      std::ranges::copy(RowOf(queries, which[i]), RowOf(some, i).begin());
+    }
+    SearchSpec spec = spec_;
+    spec.k = k;
+    scope.by_position = true;
+    Found found;
+    {
+      ASSIGN_OR_RETURN(const Outcome searched,
+                       SearchSegments(queue, segments_, scope, spec, *Value::Borrowing(some)));
+      outcome.details = JoinDetails(outcome.details, searched.details);
+      ASSIGN_OR_RETURN(found.positions, ReadToHost(queue, *searched.outputs[0]));
+      ASSIGN_OR_RETURN(found.distances, ReadToHost(queue, *searched.outputs[1]));
+    }
+    queue.ReleaseClaims();
+    RETURN_IF_ERROR(queue.EndTile());
+    return found;
+  }
+
+  const std::vector<MergedPart> parts_;
+};
+
+}  // namespace
+
+OperationPtr MergeFilteredSearches(const IndexSearch& first, std::span<const MergedPart> parts) {
+  return std::make_shared<FilteredSearches>(first, parts);
+}
+
+}  // namespace clserve::knn

@@ -1,0 +1,1 @@
+clserve_test(labels SOURCES *.cc WITHOUT_GRPC LIBRARIES clserve_labels)
