@@ -1,5 +1,4 @@
-// A walk that compares one query with LANES boxes or points at a time, for any d and k. The lanes
-// are those of a vector in the CPU shape, and the work-items of a group in the GPU shape.
+// A walk that compares one query with LANES boxes or points at a time, for any d and k.
 //
 // It goes down log2(LANES) levels in a step, and enters the nodes of a block nearest first. A bound
 // of NaN marks a lane that is done with. Each shape has its own Lanes and Shortlist, and these:
@@ -11,61 +10,7 @@
 //                   the bounds, which leave room for the lane
 //   Offer           keeps whichever eligible points in the lanes of `bits` may be among the best
 
-#include "knn/tree/walk.cl"
-
-#define NO_LANE 0xFFFFFFFFu
-
-#if GPU_SHAPE
-#include "knn/tree/lanes_gpu.cl"
-#define TEAM LANES
-#define LANES_WIDTH SCALAR
-#else
-#include "knn/tree/lanes_cpu.cl"
-#define TEAM 1
-#define LANES_WIDTH LANES
-#endif
-
-#if DIMS
-#define QUERY_SPACE private
-#else
-#define QUERY_SPACE global
-#endif
-
-// Blocks on the way from the root to a leaf, at the greatest depth.
-#define MAX_TIERS 8
-
-INLINE Lanes AddAxis(Lanes sums, Coordinate x, global const real* block, bool of_boxes, uint axis) {
-  const Lanes place = of_boxes ? NearestOnSides(ROUNDED(x), block + (size_t)axis * LANES * 2)
-                               : LoadLanes(block + (size_t)axis * LANES);
-  return ADD_TERM(LANES_WIDTH, sums, x, place);
-}
-
-// ExactSum for each point of a block, or the bound of each box.
-INLINE Lanes BlockSums(QUERY_SPACE const Coordinate* query, global const real* block, bool of_boxes,
-                       uint d) {
-#if MANY_CHAINS
-  Lanes quarters[4];
-#pragma unroll
-  for (uint quarter = 0; quarter < 4; ++quarter) {
-    Lanes chains[4] = {(Lanes)0, (Lanes)0, (Lanes)0, (Lanes)0};
-    for (uint j = 4 * quarter; j < d; j += CHAINS) {
-#pragma unroll
-      for (uint i = 0; i < 4; ++i) {
-        if (j + i < d) chains[i] = AddAxis(chains[i], query[j + i], block, of_boxes, j + i);
-      }
-    }
-    quarters[quarter] = FOLD_FOUR(chains[0], chains[1], chains[2], chains[3]);
-  }
-  return FOLD_FOUR(quarters[0], quarters[1], quarters[2], quarters[3]);
-#else
-  Lanes sums = 0;
-#if DIMS
-#pragma unroll
-#endif
-  for (uint axis = 0; axis < d; ++axis) sums = AddAxis(sums, query[axis], block, of_boxes, axis);
-  return sums;
-#endif
-}
+#include "knn/tree/block_sums.cl"
 
 // Returns the number of points visited, which is above `budget` if it gave up.
 INLINE uint Walk(TreeShape shape, global const real* points, global const uint* rows,
