@@ -50,9 +50,17 @@ struct Edges {
   std::vector<double> remainders{};
 };
 
+// Left empty, it is the default for the input's type.
+using BinChoice = std::variant<std::monostate, IntegerBins, RealBins, Edges>;
+
 struct HistogramOptions {
-  std::variant<std::monostate, IntegerBins, RealBins, Edges> binning;
+  BinChoice binning;
   std::vector<int> per_axis;
+};
+
+struct HistogramddOptions {
+  // One for each input.
+  std::vector<BinChoice> binning;
 };
 
 enum class Rounding { kToNearestEven = 1, kToNearestUp, kToZero };
@@ -63,6 +71,29 @@ struct MultiplyOptions {
   Overflow overflow = Overflow::kSaturate;
   Rounding rounding = Rounding::kToNearestEven;
   std::optional<DataType> output_dtype;
+  // The stored integers that stand for 0, in a quantised product.
+  int32_t a_zero = 0;
+  int32_t b_zero = 0;
+  int32_t output_zero = 0;
+};
+
+// Of a sum or a difference.
+struct AddOptions {
+  Overflow overflow = Overflow::kSaturate;
+  std::optional<DataType> output_dtype;
+};
+
+struct TakeOptions {
+  // What an index outside the table gives. Without it, such an index is refused.
+  std::optional<ExactNumber> fill;
+};
+
+enum class Reduction { kSum = 1, kMean, kMin, kMax };
+
+struct ReduceOptions {
+  Reduction reduction = Reduction::kSum;
+  // Negative counts from the end. Empty means all.
+  std::vector<int> axes;
 };
 
 struct SliceOptions {

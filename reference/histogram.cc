@@ -5,24 +5,22 @@
 #include <functional>
 #include <optional>
 
+#include "reference/elements.h"
+#include "reference/exact_sum.h"
+
 namespace clserve::reference {
 namespace {
 
-HistogramOptions WithDefaultBins(HistogramOptions options, DataType type) {
-  if (!std::holds_alternative<std::monostate>(options.binning)) return options;
-  if (IsFloat(type) || SizeOf(type) > 2) {
-    options.binning = RealBins{.count = 256};
-  } else {
-    const int64_t values = SizeOf(type) == 1 ? 256 : 65536;
-    options.binning = IntegerBins{values, IsSigned(type) ? -values / 2 : 0, values};
-  }
-  return options;
+BinChoice WithDefault(const BinChoice& binning, DataType type) {
+  if (!std::holds_alternative<std::monostate>(binning)) return binning;
+  if (IsFloat(type) || SizeOf(type) > 2) return RealBins{.count = 256};
+  const int64_t values = SizeOf(type) == 1 ? 256 : 65536;
+  return IntegerBins{values, IsSigned(type) ? -values / 2 : 0, values};
 }
 
-ExactNumber ExactElement(const Tensor& input, int64_t position) {
-  if (input.spec.dtype == DataType::kInt64) return input.As<int64_t>()[position];
-  if (input.spec.dtype == DataType::kUint64) return input.As<uint64_t>()[position];
-  return input.At(position);
+bool IsMaskedOut(const HostWeighting& weighting, const Shape& shape, int64_t position) {
+  const std::optional<Tensor>& mask = weighting.mask;
+  return mask && mask->At(BroadcastPosition(mask->spec.shape, shape, position)) == 0;
 }
 
 // The edges of numpy.histogram.
@@ -49,12 +47,12 @@ std::vector<ExactNumber> IntegerEdges(ExactNumber low, ExactNumber high, int64_t
   return edges;
 }
 
-Edges RealEdges(const Tensor& input, const RealBins& bins) {
+Edges RealEdges(const Tensor& input, const RealBins& bins, const HostWeighting& weighting) {
   std::optional<ExactNumber> least;
   std::optional<ExactNumber> greatest;
   for (int64_t i = 0, end = input.spec.elements(); i < end; ++i) {
     const ExactNumber value = ExactElement(input, i);
-    if (!std::isfinite(value)) continue;
+    if (!std::isfinite(value) || IsMaskedOut(weighting, input.spec.shape, i)) continue;
     least = std::min(least.value_or(value), value);
     greatest = std::max(greatest.value_or(value), value);
   }
@@ -98,22 +96,86 @@ int64_t HistogramAt(int64_t position, const Shape& shape, const std::vector<int>
   return histogram;
 }
 
+// The bins of one input.
+class InputBins {
+ public:
+  InputBins(const Tensor& input, const BinChoice& choice, const HostWeighting& weighting)
+      : binning_(WithDefault(choice, input.spec.dtype)) {
+    if (const auto* real = std::get_if<RealBins>(&binning_)) {
+      real_edges_ = RealEdges(input, *real, weighting);
+      binning_ = real_edges_;
+    }
+    if (const auto* given = std::get_if<Edges>(&binning_)) {
+      for (size_t i = 0; i < given->values.size(); ++i) edges_.push_back((*given)[i]);
+    }
+  }
+
+  const Edges& real_edges() const { return real_edges_; }
+  int64_t count() const {
+    return edges_.empty() ? std::get<IntegerBins>(binning_).count : std::ssize(edges_) - 1;
+  }
+  // As IntegerBinOf, for a value that is not NaN.
+  int64_t BinOf(ExactNumber value) const {
+    return edges_.empty() ? IntegerBinOf(value, std::get<IntegerBins>(binning_))
+                          : BinBetweenEdges(value, edges_);
+  }
+
+ private:
+  BinChoice binning_;
+  Edges real_edges_;
+  std::vector<ExactNumber> edges_;
+};
+
+// What the elements in each bin add up to.
+class BinTotals {
+ public:
+  BinTotals(Shape shape, const Shape& input_shape, const std::optional<Tensor>& weights)
+      : shape_(std::move(shape)), input_shape_(input_shape), weights_(weights) {
+    const int64_t bins = TensorSpec{.shape = shape_}.elements();
+    if (HasFloats()) {
+      terms_.resize(bins);
+    } else {
+      sums_.resize(bins);
+    }
+  }
+
+  void Add(int64_t bin, int64_t position) {
+    const ExactNumber weight =
+        weights_ ? ExactElement(*weights_,
+                                BroadcastPosition(weights_->spec.shape, input_shape_, position))
+                 : 1;
+    if (HasFloats()) {
+      terms_[bin].push_back(static_cast<double>(weight));
+    } else {
+      sums_[bin] += weight < 0 ? -static_cast<uint64_t>(-weight) : static_cast<uint64_t>(weight);
+    }
+  }
+
+  Tensor Finish() {
+    if (!weights_) return Tensor::Of(shape_, std::move(sums_));
+    if (!HasFloats()) return Tensor::Of(shape_, std::vector<int64_t>(sums_.begin(), sums_.end()));
+    std::vector<double> sums(terms_.size());
+    std::ranges::transform(terms_, sums.begin(), ExactSum);
+    return Tensor::Of(shape_, std::move(sums));
+  }
+
+ private:
+  bool HasFloats() const { return weights_ && IsFloat(weights_->spec.dtype); }
+
+  Shape shape_;
+  const Shape& input_shape_;
+  const std::optional<Tensor>& weights_;
+  std::vector<uint64_t> sums_;
+  std::vector<std::vector<double>> terms_;
+};
+
 }  // namespace
 
-HistogramAnswer Histogram(const Tensor& input, const HistogramOptions& options) {
-  auto [binning, per_axis] = WithDefaultBins(options, input.spec.dtype);
-  HistogramAnswer answer;
-  if (const auto* real = std::get_if<RealBins>(&binning)) {
-    answer.edges = RealEdges(input, *real);
-    binning = answer.edges;
-  }
-  const auto* integer = std::get_if<IntegerBins>(&binning);
-  std::vector<ExactNumber> edges;
-  if (const auto* given = std::get_if<Edges>(&binning)) {
-    for (size_t i = 0; i < given->values.size(); ++i) edges.push_back((*given)[i]);
-  }
-  const int64_t bins = integer != nullptr ? integer->count : std::ssize(edges) - 1;
-
+HistogramAnswer Histogram(const Tensor& input, const HistogramOptions& options,
+                          const HostWeighting& weighting) {
+  const InputBins bins(input, options.binning, weighting);
+  HistogramAnswer answer{.edges = bins.real_edges()};
+  std::vector<int> per_axis = options.per_axis;
   Shape shape;
   int64_t histograms = 1;
   for (int& axis : per_axis) {
@@ -121,28 +183,60 @@ HistogramAnswer Histogram(const Tensor& input, const HistogramOptions& options) 
     shape.push_back(input.spec.shape[axis]);
     histograms *= shape.back();
   }
-  shape.push_back(bins);
-  std::vector<uint64_t> counts(histograms * bins);
+  shape.push_back(bins.count());
+  BinTotals totals(std::move(shape), input.spec.shape, weighting.weights);
   answer.below = answer.above = answer.nan = std::vector<uint64_t>(histograms);
 
   for (int64_t i = 0, end = input.spec.elements(); i < end; ++i) {
+    if (IsMaskedOut(weighting, input.spec.shape, i)) continue;
     const int64_t histogram = HistogramAt(i, input.spec.shape, per_axis);
     const ExactNumber value = ExactElement(input, i);
     if (std::isnan(value)) {
       ++answer.nan[histogram];
       continue;
     }
-    const int64_t bin =
-        integer != nullptr ? IntegerBinOf(value, *integer) : BinBetweenEdges(value, edges);
+    const int64_t bin = bins.BinOf(value);
     if (bin < 0) {
       ++answer.below[histogram];
-    } else if (bin == bins) {
+    } else if (bin == bins.count()) {
       ++answer.above[histogram];
     } else {
-      ++counts[histogram * bins + bin];
+      totals.Add(histogram * bins.count() + bin, i);
     }
   }
-  answer.counts = Tensor::Of(std::move(shape), std::move(counts));
+  answer.counts = totals.Finish();
+  return answer;
+}
+
+HistogramddAnswer Histogramdd(const std::vector<Tensor>& inputs, const HistogramddOptions& options,
+                              const HostWeighting& weighting) {
+  HistogramddAnswer answer;
+  std::vector<InputBins> bins;
+  Shape shape;
+  for (size_t axis = 0; axis < inputs.size(); ++axis) {
+    bins.emplace_back(inputs[axis], options.binning[axis], weighting);
+    answer.edges.push_back(bins.back().real_edges());
+    shape.push_back(bins.back().count());
+  }
+  const TensorSpec& spec = inputs[0].spec;
+  BinTotals totals(shape, spec.shape, weighting.weights);
+  for (int64_t i = 0, end = spec.elements(); i < end; ++i) {
+    if (IsMaskedOut(weighting, spec.shape, i)) continue;
+    int64_t cell = 0;
+    bool is_inside = true;
+    for (size_t axis = 0; axis < inputs.size(); ++axis) {
+      const ExactNumber value = ExactElement(inputs[axis], i);
+      const int64_t bin = std::isnan(value) ? -1 : bins[axis].BinOf(value);
+      is_inside = is_inside && bin >= 0 && bin < shape[axis];
+      cell = cell * shape[axis] + bin;
+    }
+    if (is_inside) {
+      totals.Add(cell, i);
+    } else {
+      ++answer.outside;
+    }
+  }
+  answer.counts = totals.Finish();
   return answer;
 }
 

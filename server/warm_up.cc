@@ -3,9 +3,9 @@
 #include <future>
 #include <random>
 
+#include "server/ops/arithmetic/arithmetic.h"
 #include "server/ops/histogram/histogram.h"
 #include "server/ops/knn/knn.h"
-#include "server/ops/multiply/multiply.h"
 #include "server/ops/slice/slice.h"
 
 namespace clserve {

@@ -8,50 +8,12 @@
 #include "absl/strings/match.h"
 #include "client/cli/column_names.h"
 #include "client/cli/inputs.h"
-#include "common/arithmetic.h"
 #include "common/parallel.h"
 #include "common/rows.h"
 #include "common/status_macros.h"
 
 namespace clserve::cli {
 namespace {
-
-constexpr int64_t kDefaultRealBins = 256;
-
-HistogramOptions ChooseBins(const HistogramArguments& arguments, const Array& input) {
-  HistogramOptions options{.per_axis = arguments.per_axis};
-  if (input.has_channels && options.per_axis.empty() && !arguments.flat) options.per_axis = {-1};
-  const DataType type = input.tensor.spec.dtype;
-  if (arguments.integer_bins) {
-    options.binning = *arguments.integer_bins;
-  } else if (!arguments.edges.empty()) {
-    options.binning = Edges::Of(arguments.edges);
-  } else if (arguments.range || IsFloat(type) || SizeOf(type) > 2) {
-    RealBins bins = arguments.range.value_or(RealBins{});
-    bins.count = arguments.bins.value_or(kDefaultRealBins);
-    options.binning = bins;
-  } else {
-    const int64_t values = int64_t{1} << (8 * SizeOf(type));
-    options.binning =
-        IntegerBins{arguments.bins.value_or(values), IsSigned(type) ? -values / 2 : 0, values};
-  }
-  return options;
-}
-
-// For options that the server has accepted.
-std::vector<ExactNumber> EdgesOf(const HistogramArguments& arguments,
-                                 const HistogramOptions& options, const HistogramResult& result) {
-  std::vector<ExactNumber> edges = arguments.edges;
-  if (const auto* bins = std::get_if<IntegerBins>(&options.binning)) {
-    for (int64_t i = 0; i <= bins->count; ++i) {
-      edges.push_back(static_cast<ExactNumber>(bins->offset) +
-                      CeilDiv(i * bins->range, bins->count));
-    }
-  } else if (edges.empty()) {
-    for (size_t i = 0; i < result.edges.size(); ++i) edges.push_back(result.Edge(i));
-  }
-  return edges;
-}
 
 // Whether two tables are equally wide, and a name of one is in another place in the other.
 bool HaveMovedColumns(const Array& a, const Array& b) {
@@ -63,9 +25,9 @@ bool HaveMovedColumns(const Array& a, const Array& b) {
   });
 }
 
-// The two factors, read side by side. Two tables with the same names are matched by them.
-absl::StatusOr<std::pair<Array, Array>> ReadFactors(const MultiplyArguments& arguments,
-                                                    TableOptions table) {
+// The two operands, read side by side. Two tables with the same names are matched by them.
+absl::StatusOr<std::pair<Array, Array>> ReadOperands(const ArithmeticArguments& arguments,
+                                                     TableOptions table) {
   ASSIGN_OR_RETURN(const auto files, OpenInputs({arguments.a, arguments.b}, table));
   absl::StatusOr<Array> parsed[2];
   {
@@ -164,62 +126,84 @@ absl::Status RunForValues(const Workspace& workspace, std::string activity,
   return absl::OkStatus();
 }
 
-}  // namespace
-
-absl::Status RunHistogram(const Workspace& workspace, const HistogramArguments& arguments) {
+// `combine(a, b, call)` makes the call. `field` is its result's name on the wire.
+template <typename Combine>
+absl::Status RunArithmetic(const Workspace& workspace, const ArithmeticArguments& arguments,
+                           const std::string& activity, const std::string& field, Combine combine) {
   RETURN_IF_ERROR(CheckOutput(arguments.output));
-  ASSIGN_OR_RETURN(const auto files, OpenInputs({arguments.input}, workspace.table));
-  TableOptions table = workspace.table;
-  if (arguments.integer_bins && !table.dtype) table.dtype = DataType::kInt32;
-  // Whether it is a gap or a row of missing values, a blank row adds to no bin.
-  table.skip_blank_rows |= table.missing.empty();
-  ASSIGN_OR_RETURN(const Array input, files[0].Read(table));
-  const HistogramOptions options = ChooseBins(arguments, input);
-
-  double seconds = 0;
-  ASSIGN_OR_RETURN(const HistogramResult result,
-                   workspace.Timed("Counting", seconds, [&](const CallOptions& call) {
-                     return workspace.client.Histogram(input.tensor, options, call);
-                   }));
-  const bool per_last_axis = options.per_axis == std::vector{-1} ||
-                             options.per_axis == std::vector{input.tensor.spec.rank() - 1};
-  const HistogramReport report{.input = arguments.input,
-                               .input_spec = input.tensor.spec,
-                               .counts = {result.counts.tensor(), arguments.output},
-                               .edges = EdgesOf(arguments, options, result),
-                               .integer_bins = std::holds_alternative<IntegerBins>(options.binning),
-                               .labels = per_last_axis ? input.labels : std::vector<std::string>(),
-                               .below = result.below,
-                               .above = result.above,
-                               .nan = result.nan,
-                               .timing = {result.execution, seconds}};
-  RETURN_IF_ERROR(Save({report.counts}));
-  workspace.reporter->Histogram(report);
-  return absl::OkStatus();
-}
-
-absl::Status RunMultiply(const Workspace& workspace, const MultiplyArguments& arguments) {
-  RETURN_IF_ERROR(CheckOutput(arguments.output));
-  ASSIGN_OR_RETURN(auto factors, ReadFactors(arguments, workspace.table));
-  Array& a = factors.first;
-  Array& b = factors.second;
-  if (a.is_table != b.is_table && !workspace.table.dtype &&
-      a.tensor.spec.dtype != b.tensor.spec.dtype) {
-    return Invalid(arguments.a, " is ", NameOf(a.tensor.spec.dtype), " and ", arguments.b, " is ",
-                   NameOf(b.tensor.spec.dtype),
-                   "; give the table a type with --dtype, such as float32 for gains");
+  ASSIGN_OR_RETURN(auto operands, ReadOperands(arguments, workspace.table));
+  Array& a = operands.first;
+  Array& b = operands.second;
+  const DataType a_type = a.tensor.spec.dtype;
+  const DataType b_type = b.tensor.spec.dtype;
+  if (a.is_table != b.is_table && !workspace.table.dtype && a_type != b_type && IsFloat(a_type) &&
+      IsFloat(b_type)) {
+    return Invalid(arguments.a, " is ", NameOf(a_type), " and ", arguments.b, " is ",
+                   NameOf(b_type), "; give the table the other's type with --dtype");
   }
   SpreadOverChannels(a, b);
   SpreadOverChannels(b, a);
   a.tensor.spec.fraction_bits = b.tensor.spec.fraction_bits = arguments.fraction_bits;
   std::vector<std::string> columns;
-  for (const Array* factor : {&a, &b}) {
-    if (factor->is_table && factor->labels.size() > columns.size()) columns = factor->labels;
+  for (const Array* operand : {&a, &b}) {
+    if (operand->is_table && operand->labels.size() > columns.size()) columns = operand->labels;
   }
+  return RunForValues(workspace, activity, field, arguments.output, columns,
+                      [&](const CallOptions& call) { return combine(a.tensor, b.tensor, call); });
+}
+
+}  // namespace
+
+absl::Status RunMultiply(const Workspace& workspace, const ArithmeticArguments& arguments) {
+  const auto multiply = [&](const Tensor& a, const Tensor& b, const CallOptions& call) {
+    return workspace.client.Multiply(a, b, arguments.options, call);
+  };
+  return RunArithmetic(workspace, arguments, "Multiplying", "product", multiply);
+}
+
+absl::Status RunAdd(const Workspace& workspace, const ArithmeticArguments& arguments) {
+  const AddOptions options{arguments.options.overflow, arguments.options.output_dtype};
+  const auto add = [&](const Tensor& a, const Tensor& b, const CallOptions& call) {
+    return workspace.client.Add(a, b, options, call);
+  };
+  return RunArithmetic(workspace, arguments, "Adding", "sum", add);
+}
+
+absl::Status RunSubtract(const Workspace& workspace, const ArithmeticArguments& arguments) {
+  const AddOptions options{arguments.options.overflow, arguments.options.output_dtype};
+  const auto subtract = [&](const Tensor& a, const Tensor& b, const CallOptions& call) {
+    return workspace.client.Subtract(a, b, options, call);
+  };
+  return RunArithmetic(workspace, arguments, "Subtracting", "difference", subtract);
+}
+
+absl::Status RunTake(const Workspace& workspace, const TakeArguments& arguments) {
+  RETURN_IF_ERROR(CheckOutput(arguments.output));
+  ASSIGN_OR_RETURN(Array table, ReadInput(arguments.table, workspace.table));
+  // The flags for tables describe the first file alone.
+  ASSIGN_OR_RETURN(const InputFile index_file, InputFile::Open(arguments.indices));
+  ASSIGN_OR_RETURN(Array indices, index_file.Read({.dtype = DataType::kInt64,
+                                                   .header = arguments.indices_header}));
+  // A table of one column is a list, and adds no axis to the result.
+  for (Array* array : {&table, &indices}) {
+    Shape& shape = array->tensor.spec.shape;
+    if (array->is_table && shape[1] == 1) shape.pop_back();
+  }
+  const bool takes_rows = table.is_table && table.tensor.spec.rank() == 2;
   return RunForValues(
-      workspace, "Multiplying", "product", arguments.output, columns, [&](const CallOptions& call) {
-        return workspace.client.Multiply(a.tensor, b.tensor, arguments.options, call);
+      workspace, "Looking up", "output", arguments.output,
+      takes_rows ? table.labels : std::vector<std::string>(), [&](const CallOptions& call) {
+        return workspace.client.Take(table.tensor, indices.tensor, arguments.options, call);
       });
+}
+
+absl::Status RunReduce(const Workspace& workspace, const ReduceArguments& arguments) {
+  RETURN_IF_ERROR(CheckOutput(arguments.output));
+  ASSIGN_OR_RETURN(const Array input, ReadInput(arguments.input, workspace.table));
+  return RunForValues(workspace, "Reducing", "output", arguments.output, {},
+                      [&](const CallOptions& call) {
+                        return workspace.client.Reduce(input.tensor, arguments.options, call);
+                      });
 }
 
 absl::Status RunSlice(const Workspace& workspace, const SliceArguments& arguments) {

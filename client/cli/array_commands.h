@@ -5,6 +5,19 @@
 
 namespace clserve::cli {
 
+// An array that goes with a histogram's input: a file, a column of that file, or of the input.
+struct CompanionArguments {
+  bool given() const { return !file.empty() || !column.empty(); }
+
+  std::string file;
+  std::string column;
+};
+
+struct WeightingArguments {
+  CompanionArguments mask;
+  CompanionArguments weights;
+};
+
 struct HistogramArguments {
   std::string input;
   std::optional<int64_t> bins;
@@ -13,14 +26,41 @@ struct HistogramArguments {
   std::vector<ExactNumber> edges;
   std::vector<int> per_axis;
   bool flat = false;
+  WeightingArguments weighting;
   std::string output;
 };
 
-struct MultiplyArguments {
+struct HistogramddArguments {
+  // One file whose last axis holds the coordinates, or a file for each.
+  std::vector<std::string> inputs;
+  // Each of these is empty, or has one entry for all the coordinates, or one for each.
+  std::vector<int64_t> bins;
+  std::vector<RealBins> ranges;
+  std::vector<std::vector<ExactNumber>> edges;
+  WeightingArguments weighting;
+  std::string output;
+};
+
+// A sum and a difference have only the options of AddOptions.
+struct ArithmeticArguments {
   std::string a;
   std::string b;
   MultiplyOptions options;
   int fraction_bits = 0;
+  std::string output;
+};
+
+struct TakeArguments {
+  std::string table;
+  std::string indices;
+  std::optional<bool> indices_header;
+  TakeOptions options;
+  std::string output;
+};
+
+struct ReduceArguments {
+  std::string input;
+  ReduceOptions options;
   std::string output;
 };
 
@@ -31,7 +71,12 @@ struct SliceArguments {
 };
 
 absl::Status RunHistogram(const Workspace& workspace, const HistogramArguments& arguments);
-absl::Status RunMultiply(const Workspace& workspace, const MultiplyArguments& arguments);
+absl::Status RunHistogramdd(const Workspace& workspace, const HistogramddArguments& arguments);
+absl::Status RunMultiply(const Workspace& workspace, const ArithmeticArguments& arguments);
+absl::Status RunAdd(const Workspace& workspace, const ArithmeticArguments& arguments);
+absl::Status RunSubtract(const Workspace& workspace, const ArithmeticArguments& arguments);
+absl::Status RunTake(const Workspace& workspace, const TakeArguments& arguments);
+absl::Status RunReduce(const Workspace& workspace, const ReduceArguments& arguments);
 absl::Status RunSlice(const Workspace& workspace, const SliceArguments& arguments);
 
 }  // namespace clserve::cli

@@ -5,6 +5,38 @@
 namespace clserve::cli {
 namespace {
 
+void AddWeightingFlags(CLI::App& app, WeightingArguments& arguments) {
+  CommandBuilder::AddFile(app, "--mask", arguments.mask.file, "Count only where this is not 0");
+  app.add_option("--mask-column", arguments.mask.column, "Its column, in --mask or the input");
+  CommandBuilder::AddFile(app, "--weights", arguments.weights.file, "What each value counts for");
+  app.add_option("--weights-column", arguments.weights.column,
+                 "Their column, in --weights or the input");
+}
+
+absl::StatusOr<std::vector<RealBins>> ParseRanges(const std::string& text) {
+  std::vector<RealBins> ranges;
+  for (const absl::string_view part : absl::StrSplit(text, ',')) {
+    ASSIGN_OR_RETURN(ranges.emplace_back(), ParseRange(part));
+  }
+  return ranges;
+}
+
+// Lists of edges, with colons between them.
+absl::StatusOr<std::vector<std::vector<ExactNumber>>> ParseEdgeLists(const std::string& text) {
+  std::vector<std::vector<ExactNumber>> lists;
+  for (const absl::string_view part : absl::StrSplit(text, ':')) {
+    ASSIGN_OR_RETURN(lists.emplace_back(), ParseEdges(std::string(part)));
+  }
+  return lists;
+}
+
+absl::StatusOr<ExactNumber> ParseFill(const std::string& text) {
+  if (absl::EqualsIgnoreCase(text, "nan")) return NAN;
+  ASSIGN_OR_RETURN(const std::vector<ExactNumber> numbers, ParseEdges(text));
+  if (numbers.size() != 1) return Invalid(Quoted(text), " is not one number");
+  return numbers[0];
+}
+
 void AddHistogram(CommandBuilder& builder) {
   auto& arguments = builder.NewArguments<HistogramArguments>();
   CLI::App& app = builder.AddCommand(builder.program(), "histogram", "Count values in bins", R"(
@@ -25,30 +57,114 @@ void AddHistogram(CommandBuilder& builder) {
   auto* per_axis = AddParsed(app, "--per-axis", "AXES", arguments.per_axis, ParseNumbers<int>,
                              "A histogram for each index of these; 1 is a table's columns");
   app.add_flag("--flat", arguments.flat, "One histogram for all channels")->excludes(per_axis);
+  AddWeightingFlags(app, arguments.weighting);
   CommandBuilder::AddFile(app, "-o,--output", arguments.output, "Write the counts");
   builder.AddTableFlags(app);
 }
 
+void AddHistogramdd(CommandBuilder& builder) {
+  auto& arguments = builder.NewArguments<HistogramddArguments>();
+  CLI::App& app =
+      builder.AddCommand(builder.program(), "histogramdd", "Count points in a grid of bins", R"(
+  clserve histogramdd points.csv --columns x,y --bins 4,8 --range -3:3 --weights-column z
+  clserve histogramdd photo.png --bins 8 --range 0:256 -o colours.npy)",
+                         RunHistogramdd, arguments);
+  app.add_option("input", arguments.inputs,
+                 "A file with 2 or 3 columns or channels, or one for each")
+      ->type_name("FILE")
+      ->required()
+      ->expected(1, 3);
+  auto* bins = AddParsed(app, "--bins", "N,...", arguments.bins, ParseNumbers<int64_t>,
+                         "Equal bins, for all the coordinates or for each")
+                   ->default_str("10");
+  auto* range = AddParsed(app, "--range", "LOW:HIGH,...", arguments.ranges, ParseRanges,
+                          "What they cover; a bound left out is the data's own");
+  AddParsed(app, "--edges", "A,B,...:...", arguments.edges, ParseEdgeLists,
+            "The edges of unequal bins, with a colon before the next coordinate's")
+      ->excludes(bins, range);
+  AddWeightingFlags(app, arguments.weighting);
+  CommandBuilder::AddFile(app, "-o,--output", arguments.output, "Write the counts");
+  builder.AddTableFlags(app);
+}
+
+void AddArithmeticFlags(CommandBuilder& builder, CLI::App& app, ArithmeticArguments& arguments) {
+  CommandBuilder::AddFile(app, "a", arguments.a, "An image, array or table")->required();
+  CommandBuilder::AddFile(app, "b", arguments.b, "Another; the two broadcast as in NumPy")
+      ->required();
+  AddChoice(app, "--overflow", arguments.options.overflow);
+  AddParsed(app, "--output-dtype", "TYPE", arguments.options.output_dtype, ParseDataType,
+            "The result's type, such as int16");
+  AddParsed(app, "--fraction-bits", "N", arguments.fraction_bits, ParseNumber<int>,
+            "Take int8 or int16 inputs as fixed point");
+  CommandBuilder::AddFile(app, "-o,--output", arguments.output, "Write the result");
+  builder.AddTableFlags(app);
+}
+
 void AddMultiply(CommandBuilder& builder) {
-  auto& arguments = builder.NewArguments<MultiplyArguments>();
+  auto& arguments = builder.NewArguments<ArithmeticArguments>();
   CLI::App& app =
       builder.AddCommand(builder.program(), "multiply", "Multiply element by element", R"(
   clserve multiply photo.png vignette.png --scale 1/255 -o shaded.png
   clserve multiply photo.png photo.png --output-dtype uint16 -o squared.tiff)",
                          RunMultiply, arguments);
   MultiplyOptions& options = arguments.options;
-  CommandBuilder::AddFile(app, "a", arguments.a, "An image, array or table")->required();
-  CommandBuilder::AddFile(app, "b", arguments.b, "Another; the two broadcast as in NumPy")
-      ->required();
   AddParsed(app, "--scale", "NUMBER", options.scale, ParseFraction,
             "A third factor, such as 0.5 or 1/255");
   AddChoice(app, "--rounding", options.rounding);
-  AddChoice(app, "--overflow", options.overflow);
-  AddParsed(app, "--output-dtype", "TYPE", options.output_dtype, ParseDataType,
-            "The product's type, such as int16");
-  AddParsed(app, "--fraction-bits", "N", arguments.fraction_bits, ParseNumber<int>,
-            "Take int8 or int16 inputs as fixed point");
-  CommandBuilder::AddFile(app, "-o,--output", arguments.output, "Write the product");
+  AddParsed(app, "--a-zero", "N", options.a_zero, ParseNumber<int32_t>, "Taken from a first");
+  AddParsed(app, "--b-zero", "N", options.b_zero, ParseNumber<int32_t>, "Taken from b first");
+  AddParsed(app, "--output-zero", "N", options.output_zero, ParseNumber<int32_t>,
+            "Added to the rounded product");
+  AddArithmeticFlags(builder, app, arguments);
+}
+
+void AddSumAndDifference(CommandBuilder& builder) {
+  auto& arguments = builder.NewArguments<ArithmeticArguments>();
+  CLI::App& add = builder.AddCommand(builder.program(), "add", "Add element by element", R"(
+  clserve add photo.png vignette.png --output-dtype uint16 -o sum.tiff)",
+                                     RunAdd, arguments);
+  AddArithmeticFlags(builder, add, arguments);
+  CLI::App& subtract =
+      builder.AddCommand(builder.program(), "subtract", "Subtract element by element", R"(
+  clserve subtract photo.png vignette.png -o darker.png)",
+                         RunSubtract, arguments);
+  AddArithmeticFlags(builder, subtract, arguments);
+}
+
+void AddTake(CommandBuilder& builder) {
+  auto& arguments = builder.NewArguments<TakeArguments>();
+  CLI::App& app = builder.AddCommand(builder.program(), "take", "Look indices up in a table", R"(
+  clserve take points.csv vignette.png --columns z --fill nan -o looked-up.npy)",
+                                     RunTake, arguments);
+  CommandBuilder::AddFile(app, "table", arguments.table,
+                          "An array or table, with an entry in each row")
+      ->required();
+  CommandBuilder::AddFile(app, "indices", arguments.indices, "An image, array or table of integers")
+      ->required();
+  AddParsed(app, "--fill", "NUMBER", arguments.options.fill, ParseFill,
+            "What a negative or too large index gives, in place of an error");
+  CommandBuilder::AddFile(app, "-o,--output", arguments.output, "Write the result");
+  builder.AddTableFlags(app);
+  for (const bool has_header : {true, false}) {
+    CommandBuilder::AddSwitch(app, has_header ? "--indices-header" : "--no-indices-header",
+                              arguments.indices_header, has_header,
+                              "For the indices; the flags above are for the table alone")
+        ->group("Tables");
+  }
+}
+
+void AddReduce(CommandBuilder& builder) {
+  auto& arguments = builder.NewArguments<ReduceArguments>();
+  CLI::App& app =
+      builder.AddCommand(builder.program(), "reduce", "Take a sum, mean, min or max", R"(
+  clserve reduce mean points.csv --axis 0
+  clserve reduce max photo.png --axis 0,1)",
+                         RunReduce, arguments);
+  AddChoice(app, "reduction", arguments.options.reduction)->default_str("")->required();
+  CommandBuilder::AddFile(app, "input", arguments.input, "An image, array or table")->required();
+  AddParsed(app, "--axis", "AXES", arguments.options.axes, ParseNumbers<int>,
+            "Along these, by default all; 0 gives a result for each column of a table");
+  CommandBuilder::AddFile(app, "-o,--output", arguments.output, "Write the result");
   builder.AddTableFlags(app);
 }
 
@@ -70,8 +186,12 @@ void AddSlice(CommandBuilder& builder) {
 
 void AddArrayCommands(CommandBuilder& builder) {
   AddHistogram(builder);
+  AddHistogramdd(builder);
   AddMultiply(builder);
+  AddSumAndDifference(builder);
   AddSlice(builder);
+  AddTake(builder);
+  AddReduce(builder);
 }
 
 }  // namespace clserve::cli

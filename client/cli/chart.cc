@@ -9,6 +9,7 @@
 #include "client/cli/terminal.h"
 #include "client/program/text.h"
 #include "common/arithmetic.h"
+#include "common/exact_element.h"
 
 namespace clserve::cli {
 namespace {
@@ -20,11 +21,26 @@ constexpr int kWidestChart = 140;
 constexpr const char* kRising[] = {" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
 constexpr const char* kWidening[] = {"", "▏", "▎", "▍", "▌", "▋", "▊", "▉"};
 
-using Counts = std::span<const uint64_t>;
+// Counts, or sums of weights, which may be negative or not finite.
+using Counts = std::vector<ExactNumber>;
+
+// The greatest that is finite, or else 0.
+ExactNumber PeakOf(const Counts& counts) {
+  ExactNumber peak = 0;
+  for (const ExactNumber count : counts) peak = std::isfinite(count) ? std::max(peak, count) : peak;
+  return peak;
+}
 
 // A bar's length in eighths of a cell. Any count above zero shows.
-int Eighths(uint64_t count, uint64_t peak, int cells) {
-  return count == 0 ? 0 : std::max<int>(1, std::lround(8.0 * cells * count / peak));
+int Eighths(ExactNumber count, ExactNumber peak, int cells) {
+  if (!(count > 0)) return 0;
+  return count >= peak ? 8 * cells : std::max<int>(1, std::lround(8 * cells * count / peak));
+}
+
+std::string CountText(ExactNumber count) {
+  if (count != std::trunc(count) || std::fabs(count) >= 0x1p64)
+    return absl::StrFormat("%.6g", count);
+  return (count < 0 ? "-" : "") + Grouped(static_cast<uint64_t>(std::fabs(count)));
 }
 
 Style ColorOf(const std::string& label) {
@@ -75,7 +91,12 @@ class Charts {
 
  private:
   Counts CountsOf(size_t histogram) const {
-    return report_.counts.tensor.As<uint64_t>().subspan(histogram * bins_, bins_);
+    const Tensor& tensor = report_.counts.tensor;
+    Counts counts;
+    for (size_t i = histogram * bins_; i < (histogram + 1) * bins_; ++i) {
+      counts.push_back(ExactElement(tensor, i));
+    }
+    return counts;
   }
 
   // 12-bit data in a 16-bit image would otherwise fill a sixteenth of the chart.
@@ -83,7 +104,7 @@ class Charts {
     size_t first = bins_;
     size_t end = 0;
     for (size_t i = 0; i < shown_ * bins_; ++i) {
-      if (report_.counts.tensor.As<uint64_t>()[i] == 0) continue;
+      if (report_.counts.tensor.At(i) == 0) continue;
       first = std::min(first, i % bins_);
       end = std::max(end, i % bins_ + 1);
     }
@@ -100,40 +121,42 @@ class Charts {
     return Edge(report_.edges[bin + 1] - (report_.integer_bins ? 1 : 0));
   }
 
-  void DrawRows(Counts counts, Style color) const {
-    const uint64_t peak = *std::max_element(counts.begin(), counts.end());
+  void DrawRows(const Counts& counts, Style color) const {
+    const ExactNumber peak = PeakOf(counts);
+    int count_width = 0;
     int low_width = 0;
     int high_width = 0;
     for (size_t bin = 0; bin < bins_; ++bin) {
       low_width = std::max<int>(low_width, Low(bin).size());
       high_width = std::max<int>(high_width, High(bin).size());
+      count_width = std::max<int>(count_width, CountText(counts[bin]).size());
     }
     for (size_t bin = 0; bin < bins_; ++bin) {
-      const std::string label =
-          absl::StrFormat("%*s to %*s  %*s ", low_width, Low(bin), high_width, High(bin),
-                          static_cast<int>(Grouped(peak).size()), Grouped(counts[bin]));
+      const std::string label = absl::StrFormat("%*s to %*s  %*s ", low_width, Low(bin), high_width,
+                                                High(bin), count_width, CountText(counts[bin]));
       const int length = Eighths(counts[bin], peak, std::max<int>(width_ - label.size() - 2, 8));
       PrintLine(label + "│" + Styled(color, Repeat("█", length / 8) + kWidening[length % 8]));
     }
   }
 
-  void DrawColumns(Counts counts, Style color) const {
+  void DrawColumns(const Counts& counts, Style color) const {
     const int height = shown_ == 1 ? 12 : 6;
-    const int margin = Grouped(std::accumulate(counts.begin(), counts.end(), uint64_t{0})).size();
+    int margin = CountText(std::accumulate(counts.begin(), counts.end(), ExactNumber{0})).size();
     const size_t room = std::max(width_ - std::max(margin, 7) - 2, 16);
     const size_t merged = CeilDiv(end_ - first_, room);
-    std::vector<uint64_t> sums(CeilDiv(end_ - first_, merged));
+    Counts sums(CeilDiv(end_ - first_, merged));
     for (size_t bin = first_; bin < end_; ++bin) sums[(bin - first_) / merged] += counts[bin];
-    const uint64_t peak = *std::max_element(sums.begin(), sums.end());
+    const ExactNumber peak = PeakOf(sums);
+    margin = std::max<int>(margin, CountText(peak).size());
     const int cells = std::min<size_t>(room / sums.size(), 4);
 
     for (int row = height - 1; row >= 0; --row) {
       std::string bars;
-      for (const uint64_t sum : sums) {
+      for (const ExactNumber sum : sums) {
         bars += Repeat(kRising[std::clamp(Eighths(sum, peak, height) - 8 * row, 0, 8)], cells);
       }
       const bool top = row == height - 1;
-      PrintLine(absl::StrFormat("%*s %s%s", margin, top ? Grouped(peak) : "", top ? "┤" : "│",
+      PrintLine(absl::StrFormat("%*s %s%s", margin, top ? CountText(peak) : "", top ? "┤" : "│",
                                 Styled(color, bars)));
     }
     const int span = cells * sums.size();

@@ -48,10 +48,10 @@ void AppendJsonArray(std::string& text, std::span<const int64_t> shape, const T*
 
 // The edges are doubles, unless one is an integer that no double holds. Then all whole ones that
 // fit 64 bits are integers.
-std::string EdgesMember(const std::vector<ExactNumber>& edges) {
+std::string EdgesArray(const std::vector<ExactNumber>& edges) {
   const bool needs_integers =
       std::ranges::any_of(edges, [](auto edge) { return RemainderOf(edge) != 0; });
-  std::string text = R"("edges":[)";
+  std::string text = "[";
   for (const ExactNumber edge : edges) {
     if (needs_integers && edge == std::trunc(edge) && std::fabs(edge) < 0x1p64) {
       absl::StrAppendFormat(&text, "%.0f", edge);
@@ -61,7 +61,7 @@ std::string EdgesMember(const std::vector<ExactNumber>& edges) {
     text += ',';
   }
   text.back() = ']';
-  return text + ',';
+  return text;
 }
 
 // One object with `members`, which are already text, then `results` and then `fields`. Results are
@@ -118,7 +118,17 @@ class JsonReporter final : public Reporter {
     if (!report.labels.empty()) fields["labels"] = report.labels;
     fields["shape"] = report.counts.tensor.spec.shape;
     fields["execution"] = ToJson(report.timing);
-    PrintJson(fields, {{"counts", report.counts}}, EdgesMember(report.edges));
+    PrintJson(fields, {{"counts", report.counts}}, R"("edges":)" + EdgesArray(report.edges) + ',');
+  }
+
+  void Histogramdd(const HistogramddReport& report) const override {
+    std::string edges = R"("edges":[)";
+    for (const auto& of_coordinate : report.edges) edges += EdgesArray(of_coordinate) + ',';
+    edges.back() = ']';
+    PrintJson({{"outside", report.outside},
+               {"shape", report.counts.tensor.spec.shape},
+               {"execution", ToJson(report.timing)}},
+              {{"counts", report.counts}}, edges + ',');
   }
 
   void Values(const std::string& field, const Saved& result, const Timing& timing) const override {

@@ -38,6 +38,14 @@ struct HistogramReport {
   Timing timing;
 };
 
+struct HistogramddReport {
+  Saved counts;
+  // For each coordinate.
+  std::vector<std::vector<ExactNumber>> edges;
+  uint64_t outside = 0;
+  Timing timing;
+};
+
 struct KnnReport {
   Saved indices;
   Saved distances;
@@ -51,6 +59,7 @@ class Reporter {
   virtual ~Reporter() = default;
 
   virtual void Histogram(const HistogramReport& report) const = 0;
+  virtual void Histogramdd(const HistogramddReport& report) const = 0;
   // `field` is the result's name on the wire.
   virtual void Values(const std::string& field, const Saved& result,
                       const Timing& timing) const = 0;

@@ -139,6 +139,16 @@ class TextReporter final : public Reporter {
                 report.timing);
   }
 
+  void Histogramdd(const HistogramddReport& report) const override {
+    for (size_t i = 0; i < report.edges.size(); ++i) {
+      const std::vector<ExactNumber>& edges = report.edges[i];
+      PrintLine(absl::StrFormat("axis %d: %s from %.10g to %.10g", i,
+                                Counted(edges.size() - 1, "bin"), edges.front(), edges.back()));
+    }
+    if (report.outside > 0) PrintLine(absl::StrCat("not in a bin: ", Grouped(report.outside)));
+    Values("counts", report.counts, report.timing);
+  }
+
   void Values(const std::string& /*field*/, const Saved& result,
               const Timing& timing) const override {
     if (PrintSaved(result)) {

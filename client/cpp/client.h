@@ -40,6 +40,13 @@ struct StepOutput {
 
 using Input = std::variant<Tensor, RemoteTensor, StepOutput>;
 
+// Which elements a histogram counts, and for how much. Both broadcast to the values' shape.
+struct Weighting {
+  // An element counts if this 8-bit integer is not 0.
+  std::optional<Input> mask;
+  std::optional<Input> weights;
+};
+
 // A result: here, or on the server after CallOptions::keep.
 struct Output {
   const Tensor& tensor() const { return std::get<Tensor>(value); }
@@ -74,7 +81,17 @@ struct HistogramResult {
   Execution execution;
 };
 
-// Of a multiply or a slice.
+struct HistogramddResult {
+  // An axis for each input.
+  Output counts;
+  // One for each input. It is empty unless the bins are real bins.
+  std::vector<Edges> edges;
+  // How many points are in no bin.
+  uint64_t outside = 0;
+  Execution execution;
+};
+
+// Of an operation that makes one tensor.
 struct TensorResult {
   Output output;
   Execution execution;
@@ -89,7 +106,7 @@ struct KnnResult {
   Execution execution;
 };
 
-using StepResult = std::variant<HistogramResult, TensorResult, KnnResult>;
+using StepResult = std::variant<HistogramResult, TensorResult, KnnResult, HistogramddResult>;
 
 struct RunResult {
   std::vector<StepResult> results;
@@ -107,7 +124,14 @@ struct Step;
 class Pipeline {
  public:
   StepOutput Histogram(Input input, HistogramOptions options = {});
+  StepOutput WeightedHistogram(Input input, Weighting weighting, HistogramOptions options = {});
+  StepOutput Histogramdd(std::vector<Input> inputs, HistogramddOptions options,
+                         Weighting weighting = {});
   StepOutput Multiply(Input a, Input b, MultiplyOptions options = {});
+  StepOutput Add(Input a, Input b, AddOptions options = {});
+  StepOutput Subtract(Input a, Input b, AddOptions options = {});
+  StepOutput Take(Input table, Input indices, TakeOptions options = {});
+  StepOutput Reduce(Input input, ReduceOptions options = {});
   StepOutput Slice(Input input, SliceOptions options);
   StepOutput Knn(Index index, Input queries, KnnOptions options);
   StepOutput Knn(Input points, IndexOptions index_options, Input queries, KnnOptions options);
@@ -118,8 +142,9 @@ class Pipeline {
  private:
   friend class Client;
 
-  StepOutput Add(client_internal::Step step);
+  StepOutput Append(client_internal::Step step);
   Input Checked(Input input);
+  Weighting Checked(Weighting weighting);
 
   // Whether `output` is of a step of this pipeline, or was written out by the caller.
   bool Owns(const StepOutput& output) const;
@@ -127,7 +152,8 @@ class Pipeline {
   std::vector<std::shared_ptr<const client_internal::Step>> steps_;
   std::vector<uint64_t> step_ids_;
   std::vector<int> returned_;
-  bool has_foreign_output_ = false;
+  // The methods that add steps cannot fail, so Client::Run reports the first mistake in them.
+  absl::Status mistake_;
 };
 
 enum class Transport {
@@ -223,8 +249,23 @@ class Client {
 
   absl::StatusOr<HistogramResult> Histogram(Input input, HistogramOptions options = {},
                                             const CallOptions& call = {}) const;
+  absl::StatusOr<HistogramResult> WeightedHistogram(Input input, Weighting weighting,
+                                                    HistogramOptions options = {},
+                                                    const CallOptions& call = {}) const;
+  absl::StatusOr<HistogramddResult> Histogramdd(std::vector<Input> inputs,
+                                                HistogramddOptions options,
+                                                Weighting weighting = {},
+                                                const CallOptions& call = {}) const;
   absl::StatusOr<TensorResult> Multiply(Input a, Input b, MultiplyOptions options = {},
                                         const CallOptions& call = {}) const;
+  absl::StatusOr<TensorResult> Add(Input a, Input b, AddOptions options = {},
+                                   const CallOptions& call = {}) const;
+  absl::StatusOr<TensorResult> Subtract(Input a, Input b, AddOptions options = {},
+                                        const CallOptions& call = {}) const;
+  absl::StatusOr<TensorResult> Take(Input table, Input indices, TakeOptions options = {},
+                                    const CallOptions& call = {}) const;
+  absl::StatusOr<TensorResult> Reduce(Input input, ReduceOptions options = {},
+                                      const CallOptions& call = {}) const;
   absl::StatusOr<TensorResult> Slice(Input input, SliceOptions options,
                                      const CallOptions& call = {}) const;
   absl::StatusOr<KnnResult> Knn(Index index, Input queries, KnnOptions options,

@@ -6,8 +6,8 @@
 #include "absl/strings/str_format.h"
 #include "client/load/knn_operation.h"
 #include "common/status_macros.h"
+#include "reference/arithmetic.h"
 #include "reference/histogram.h"
-#include "reference/multiply.h"
 #include "reference/slice.h"
 
 namespace clserve::load {

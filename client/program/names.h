@@ -22,6 +22,12 @@ inline const std::map<Overflow, std::string> kNames<Overflow> = {{Overflow::kSat
                                                                  {Overflow::kWrap, "wrap"}};
 
 template <>
+inline const std::map<Reduction, std::string> kNames<Reduction> = {{Reduction::kSum, "sum"},
+                                                                   {Reduction::kMean, "mean"},
+                                                                   {Reduction::kMin, "min"},
+                                                                   {Reduction::kMax, "max"}};
+
+template <>
 inline const std::map<Metric, std::string> kNames<Metric> = {
     {Metric::kEuclidean, "euclidean"},
     {Metric::kSquaredEuclidean, "squared-euclidean"},

@@ -1,6 +1,8 @@
 // The least and greatest finite values of `count` elements from `first_element` on, which is a
 // multiple of 16. Each group writes the pair for its share of the vectors; without a finite
 // value, the least is above the greatest.
+//
+// With MASKED, only elements whose byte of the mask is not 0 count, and they may start anywhere.
 
 #if CPU_SHAPE || T_BYTES == 1
 #define LANES 16
@@ -15,14 +17,18 @@
 #if T_IS_HALF
 #define NUMBER float
 #define LOAD_ONE(index, source) vload_half(index, (global const half*)(source))
+#if MASKED
+#define LOAD_VECTOR(index, source) CONCAT(vload_half, LANES)(index, (global const half*)(source))
+#else
 #define LOAD_VECTOR(index, source) CONCAT(vloada_half, LANES)(index, (global const half*)(source))
+#endif
 #else
 #define NUMBER T
 #define LOAD_ONE(index, source) (source)[index]
-#if GPU_SHAPE
+#if GPU_SHAPE && !MASKED
 #define LOAD_VECTOR(index, source) ((global const Vector*)(source))[index]
 #else
-#define LOAD_VECTOR(index, source) vload16(index, source)
+#define LOAD_VECTOR(index, source) CONCAT(vload, LANES)(index, source)
 #endif
 #endif
 typedef CONCAT(NUMBER, LANES) Vector;
@@ -39,22 +45,26 @@ typedef WIDEST Widest;
 // The least and the greatest.
 typedef CONCAT(WIDEST, 2) Pair;
 
-INLINE void Include(Vector values, Vector* least, Vector* greatest) {
+INLINE void Include(Vector values, Vector mask, Vector* least, Vector* greatest) {
   // An infinity becomes NaN, which loses every comparison.
   if (T_IS_FLOAT) values += values - values;
-  *least = values < *least ? values : *least;
-  *greatest = values > *greatest ? values : *greatest;
+  *least = values < *least && mask != (Vector)0 ? values : *least;
+  *greatest = values > *greatest && mask != (Vector)0 ? values : *greatest;
 }
 
 INLINE Pair Union(Pair a, Pair b) { return (Pair)(min(a.x, b.x), max(a.y, b.y)); }
 
 kernel GROUP_OF(GROUP) void Extremes(global const T* restrict input, ulong first_element,
-                                     uint count, global Pair* extremes) {
+                                     uint count, global Pair* extremes,
+                                     global const uchar* restrict mask, ulong first_mask) {
   input += first_element;
   const uint item = get_local_id(0);
 #if T_IS_FLOAT
   Vector least = INFINITY;
   Vector greatest = -INFINITY;
+#elif MASKED
+  Vector greatest = (T)(T_IS_SIGNED ? 1UL << (8 * T_BYTES - 1) : 0);
+  Vector least = ~greatest;
 #else
   Vector least = input[0];
   Vector greatest = least;
@@ -64,10 +74,14 @@ kernel GROUP_OF(GROUP) void Extremes(global const T* restrict input, ulong first
   const uint end = min(begin + share, count / LANES);
 #pragma unroll 4
   for (uint i = begin + item; i < end; i += GROUP) {
-    Include(LOAD_VECTOR(i, input), &least, &greatest);
+    Vector counted = 1;
+    if (MASKED) {
+      counted = CONCAT(CONCAT(convert_, NUMBER), LANES)(CONCAT(vload, LANES)(i, mask + first_mask));
+    }
+    Include(LOAD_VECTOR(i, input), counted, &least, &greatest);
   }
   for (uint i = count - count % LANES + item; i < count; i += GROUP) {
-    Include(LOAD_ONE(i, input), &least, &greatest);
+    Include(LOAD_ONE(i, input), (NUMBER)(MASKED ? mask[first_mask + i] : 1), &least, &greatest);
   }
 
   NUMBER lows[LANES];

@@ -230,7 +230,7 @@ def _release(result):
     """Frees a result on the server at once, so that the next run finds its memory."""
     if isinstance(result, clserve.DeviceArray | clserve.Index):
         result.release()
-    elif isinstance(result, clserve.HistogramResult):
+    elif isinstance(result, clserve.HistogramResult | clserve.HistogramddResult):
         _release(result.counts)
     elif isinstance(result, clserve.KnnResult | list | tuple):
         for part in result:

@@ -1,8 +1,8 @@
 #include <thread>
 
+#include "reference/arithmetic.h"
 #include "reference/histogram.h"
 #include "reference/knn.h"
-#include "reference/multiply.h"
 #include "reference/slice.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tensors.h"

@@ -200,6 +200,24 @@ Seeds RequestSeeds() {
       {"Multiply",
        {"a { tensor { dtype: 2 data: 'a' fraction_bits: 2 } } "
         "b { tensor { dtype: 2 shape: 1 data: 'b' fraction_bits: 2 } } overflow: 2"}},
+      {"Multiply", {"a $bytes b $bytes a_zero: 3 b_zero: 255 output_zero: -5 output_dtype: 2"}},
+      {"Add", {"a $bytes b { handle: $tensor } overflow: 2 output_dtype: 1"}},
+      {"Subtract", {"a $shared b $shared output_dtype: 9"}},
+      {"Take", {"table $shared indices $bytes fill: 0.5"}},
+      {"Take",
+       {"table { handle: $tensor } indices { handle: $tensor } fill: 1e18 fill_remainder: 1"}},
+      {"Take", {"table $bytes indices $bytes"}},
+      {"Reduce", {"input $shared reduction: 2 axes: [-1, 0]"}},
+      {"Reduce", {"input { handle: $tensor } reduction: 3"}},
+      {"Histogram", {"input { handle: $tensor } mask $bytes weights $bytes per_axis: 1"}},
+      {"Histogram", {"input $shared weights $shared real_bins { count: 3 low: 0 high: 1 }"}},
+      {"Histogramdd",
+       {"x $bytes y { handle: $tensor } z $bytes mask $bytes weights $bytes bins {} "
+        "bins { edges { values: [0, 2, 9] } } bins { real_bins { count: 4 low: 0 high: 9 } }"}},
+      {"Run",
+       {"steps { subtract { a $bytes b $bytes } } steps { take { table $shared indices { step {} "
+        "} } } steps { reduce { input { step { index: 1 } } axes: 2 } } steps { histogramdd { "
+        "x { step {} } y { step { index: 2 } } bins {} bins {} } } return_steps: [3, 1]"}},
       {"Slice", {"input $shared begin: [1, 0] end: [9, 0] strides: [2, -1] end_mask: 2"}},
       {"Slice",
        {"input $bytes begin: [0, 0, 1] end: [0, 0, 0] new_axis_mask: 1 ellipsis_mask: 2 "

@@ -49,17 +49,17 @@ struct KnnStep {
 using namespace client_internal;
 
 StepOutput Pipeline::Knn(Index index, Input queries, KnnOptions options) {
-  return Add(Step::Of(KnnStep{
+  return Append(Step::Of(KnnStep{
       std::move(index), std::nullopt, {}, Checked(std::move(queries)), std::move(options)}));
 }
 
 StepOutput Pipeline::Knn(Input points, IndexOptions index_options, Input queries,
                          KnnOptions options) {
-  return Add(Step::Of(KnnStep{{},
-                              Checked(std::move(points)),
-                              index_options,
-                              Checked(std::move(queries)),
-                              std::move(options)}));
+  return Append(Step::Of(KnnStep{{},
+                                 Checked(std::move(points)),
+                                 index_options,
+                                 Checked(std::move(queries)),
+                                 std::move(options)}));
 }
 
 absl::StatusOr<KnnResult> Client::Knn(Index index, Input queries, KnnOptions options,

@@ -20,6 +20,10 @@ Message& FieldFor(const Step& step, google::protobuf::Message& wire) {
       &wire, wire.GetDescriptor()->FindFieldByNumber(operations.field(i)->number()));
 }
 
+absl::Status ForeignOutput() {
+  return Invalid("a step's output can only be used with the pipeline that has the step");
+}
+
 struct AllSteps {
   using Request = v1::RunRequest;
   using Response = v1::RunResponse;
@@ -57,7 +61,7 @@ std::string MethodTaking(const Descriptor* request_type) {
 
 using namespace client_internal;
 
-StepOutput Pipeline::Add(Step step) {
+StepOutput Pipeline::Append(Step step) {
   static std::atomic<uint64_t> last_step_id = 0;
   steps_.push_back(std::make_shared<const Step>(std::move(step)));
   step_ids_.push_back(++last_step_id);
@@ -68,22 +72,19 @@ bool Pipeline::Owns(const StepOutput& output) const {
   return output.step_id == 0 || std::ranges::find(step_ids_, output.step_id) != step_ids_.end();
 }
 
-// The methods that add steps cannot fail, so Client::Run reports what this finds.
 Input Pipeline::Checked(Input input) {
   const auto* output = std::get_if<StepOutput>(&input);
-  if (output != nullptr && !Owns(*output)) has_foreign_output_ = true;
+  if (output != nullptr && !Owns(*output)) mistake_.Update(ForeignOutput());
   return input;
 }
 
 void Pipeline::Return(StepOutput step) {
-  if (!Owns(step)) has_foreign_output_ = true;
+  if (!Owns(step)) mistake_.Update(ForeignOutput());
   returned_.push_back(step.index);
 }
 
 absl::StatusOr<RunResult> Client::Run(const Pipeline& pipeline, const CallOptions& call) const {
-  if (pipeline.has_foreign_output_) {
-    return Invalid("a step's output can only be used with the pipeline that has the step");
-  }
+  RETURN_IF_ERROR(pipeline.mistake_);
   return Compute(*session_, AllSteps{pipeline.steps_, pipeline.returned_}, call);
 }
 

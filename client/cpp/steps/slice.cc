@@ -36,7 +36,7 @@ struct SliceStep {
 using namespace client_internal;
 
 StepOutput Pipeline::Slice(Input input, SliceOptions options) {
-  return Add(Step::Of(SliceStep{Checked(std::move(input)), std::move(options)}));
+  return Append(Step::Of(SliceStep{Checked(std::move(input)), std::move(options)}));
 }
 
 absl::StatusOr<TensorResult> Client::Slice(Input input, SliceOptions options,

@@ -1,4 +1,4 @@
-"""Client for clserve: exact k-NN, histograms, products and slices on an OpenCL server."""
+"""Client for clserve: exact k-NN, histograms and arithmetic on arrays on an OpenCL server."""
 
 import pkgutil
 
@@ -22,7 +22,7 @@ from ._neighbors import NearestNeighbors
 from ._options import IndexOptions, IntegerBins
 from ._pipeline import Pipeline
 from ._records import Device, Execution, Residence, ServerInfo
-from ._results import HistogramResult, KnnResult, Rows
+from ._results import HistogramddResult, HistogramResult, KnnResult, Rows
 from ._values import DeviceArray, FixedPoint, Index, StepOutput
 
 # protoc puts a program's own stubs in clserve/v1/, which this package would otherwise hide.
@@ -42,6 +42,7 @@ __all__ = [
     "FailedPreconditionError",
     "FixedPoint",
     "HistogramResult",
+    "HistogramddResult",
     "Index",
     "IndexOptions",
     "IntegerBins",

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import functools
+import operator
 from fractions import Fraction
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ._arrays import real_number
-from ._factors import factors
+from ._arrays import real_number, whole_number
+from ._factors import Bound, factors
 from ._labels import common_columns
 from ._options import Overflow, Rounding
 from ._steps import Step, only_output
 from ._values import Input
-from ._wire import OVERFLOW, ROUNDING, SENT_AS, Spec, dtype_number, pb
+from ._wire import OVERFLOW, ROUNDING, SENT_AS, Message, Spec, dtype_number, pb
 
 _MAX_SCALE_DENOMINATOR = 65_535
+_INT32 = range(-(2**31), 2**31)
 _UINT8 = np.dtype(np.uint8)
 
 
-def _product(a: Spec | None, b: Spec | None, dtype: DTypeLike | None) -> Spec | None:
+def _result(a: Spec | None, b: Spec | None, dtype: DTypeLike | None) -> Spec | None:
     if a is None or b is None:
         return None
     try:
@@ -32,7 +34,7 @@ def _product(a: Spec | None, b: Spec | None, dtype: DTypeLike | None) -> Spec | 
         dtype = np.promote_types(a_type, b_type)
     columns: tuple[str, ...] = ()
     if a.columns or b.columns:
-        # The name of a single column that is broadcast does not name the product's.
+        # The name of a single column that is broadcast does not name the result's.
         names = [spec.columns for spec in (a, b) if spec.shape[-1:] == shape[-1:]]
         columns = common_columns(names, "a and b")
     return Spec(SENT_AS[np.dtype(dtype)], shape, 0, columns)
@@ -45,23 +47,50 @@ def _scale(scale: object) -> float:
     return real_number(scale, "scale")
 
 
+def _step(
+    method: str,
+    field: str,
+    request: Message,
+    sides: tuple[Input, Input],
+    bound: Bound,
+    dtype: DTypeLike | None,
+    overflow: Overflow | None,
+) -> Step:
+    """Completes `request` with what the three operations share. `field` names the result."""
+    a, b = factors(*sides, bound)
+    request.overflow = OVERFLOW.number(overflow)
+    if dtype is not None:
+        request.output_dtype = dtype_number(dtype, "dtype")
+    result = _result(a.spec, b.spec, dtype)
+    finish = functools.partial(only_output, result)
+    return Step(method, request, {"a": a, "b": b}, {field: result}, finish)
+
+
 def multiply(
     a: Input,
     b: Input,
     scale: float | None,
+    zeros: dict[str, int],
     dtype: DTypeLike | None,
     overflow: Overflow | None,
     rounding: Rounding | None,
 ) -> Step:
     if scale is not None:
         scale = _scale(scale)
-    left, right = factors(a, b, scale)
-    request = pb.MultiplyRequest(
-        scale=scale,
-        overflow=OVERFLOW.number(overflow),
-        rounding=ROUNDING.number(rounding),
-        output_dtype=None if dtype is None else dtype_number(dtype, "dtype"),
-    )
-    product = _product(left.spec, right.spec, dtype)
-    finish = functools.partial(only_output, product)
-    return Step("Multiply", request, {"a": left, "b": right}, {"product": product}, finish)
+    request = pb.MultiplyRequest(scale=scale, rounding=ROUNDING.number(rounding))
+    for name, zero in zeros.items():
+        setattr(request, name, whole_number(zero, name, _INT32))
+
+    def bound(x: int, y: int) -> float:
+        return x * y * max(scale or 1, 1)
+
+    return _step("Multiply", "product", request, (a, b), bound, dtype, overflow)
+
+
+def add(a: Input, b: Input, dtype: DTypeLike | None, overflow: Overflow | None) -> Step:
+    return _step("Add", "sum", pb.AddRequest(), (a, b), operator.add, dtype, overflow)
+
+
+def subtract(a: Input, b: Input, dtype: DTypeLike | None, overflow: Overflow | None) -> Step:
+    request = pb.SubtractRequest()
+    return _step("Subtract", "difference", request, (a, b), operator.add, dtype, overflow)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple, TypeAlias, cast
 
@@ -39,10 +39,11 @@ class Binning(NamedTuple):
     # The datetime64 or timedelta64 whose ticks are counted.
     time_type: np.dtype[Any] | None = None
 
-    def edges(self, response: Message) -> HostArray:
+    def edges(self, values: Sequence[float], remainders: Sequence[float]) -> HostArray:
+        """Takes the edges that the server sent, if any."""
         if isinstance(self.given, IntegerBins):
             return _integer_edges(self.given)
-        edges = _real_edges(response) if self.given is None else self.given
+        edges = _real_edges(values, remainders) if self.given is None else self.given
         if self.time_type is None:
             return edges
         # A tick is at or above an edge exactly when it is at or above the edge's ceiling.
@@ -56,10 +57,10 @@ def _integer_edges(bins: IntegerBins) -> HostArray:
     return np.asarray(offset - (-steps * width // count))
 
 
-def _real_edges(response: Message) -> HostArray:
-    if not response.edge_remainders:
-        return np.array(response.edges[:], np.float64)
-    pairs = zip(response.edges, response.edge_remainders, strict=True)
+def _real_edges(values: Sequence[float], remainders: Sequence[float]) -> HostArray:
+    if not remainders:
+        return np.array(values[:], np.float64)
+    pairs = zip(values, remainders, strict=True)
     exact = np.array([Fraction(value) + Fraction(rest) for value, rest in pairs], object)
     return (cast_to_first_exact([exact], widest_types(has_floats=False)) or [exact])[0]
 

@@ -27,7 +27,7 @@ from ._options import (
 )
 from ._pipeline import Pipeline, check_outputs_belong
 from ._records import Device, Execution, ServerInfo, from_message
-from ._results import HistogramResult, KnnResult
+from ._results import HistogramddResult, HistogramResult, KnnResult
 from ._selection import Fetch, Selection
 from ._session import Session
 from ._steps import Columns, Step
@@ -44,7 +44,7 @@ Output: TypeAlias = Any
 _DEFAULT_TARGET = "localhost:50051"
 
 
-class Client(ArrayMethods[Output, HistogramResult[Output]], IndexCalls):
+class Client(ArrayMethods[Output, HistogramResult[Output], HistogramddResult[Output]], IndexCalls):
     """A connection to clserve. Threads may share one; the first call connects.
 
     A target or credentials left out come from the variables that the command line reads, such as

@@ -1,9 +1,10 @@
-"""Checks the factors of a product, and gives a type to one that has none, such as a number."""
+"""Checks the two sides of arithmetic, and gives a type to one that has none, such as a number."""
 
 from __future__ import annotations
 
 import numbers
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from ._exact import cast_exactly
 from ._labels import check_order, column_names, common_columns, have_labels_moved
 from ._values import DeviceArray, Input, Operand, StepOutput, operand
 from ._wire import HostArray, HostTensor, Spec
+
+# The largest magnitude of a result, from those of the two sides.
+Bound: TypeAlias = Callable[[int, int], float]
 
 _FLOAT32, _FLOAT64, _INT32, _UINT8 = map(np.dtype, ("<f4", "<f8", "<i4", "u1"))
 # How firmly a factor holds to its type. The less firm of the two gives way.
@@ -31,7 +35,10 @@ def _firmness(value: object) -> int:
 
 
 def _server_multiplies(a: np.dtype[Any], b: np.dtype[Any]) -> bool:
-    """Whether the table of types in docs/multiply.md has this pair. Booleans go as uint8."""
+    """Whether the server takes this pair without widening an integer to float64.
+
+    Only an array asks for that. Booleans go as uint8.
+    """
     if a.kind == b.kind == "f":
         return a == b
     if "f" in (a.kind, b.kind):
@@ -71,60 +78,61 @@ def _to_suit(factor: Operand, firmness: int, other: np.dtype[Any], name: str) ->
     if is_suited:
         return factor
     if own.kind == "f" and other.kind != "f":
-        return _cast(factor, _FLOAT32, name)
+        return _cast(factor, _FLOAT32 if other.itemsize <= 2 else _FLOAT64, name)
     return _cast(factor, _UINT8 if other.kind == "b" else other, name)
 
 
-def _type_for_both(a: HostArray, b: HostArray, scale: float) -> np.dtype[Any]:
-    """For factors whose type the caller did not choose, one in which no product saturates."""
+def _type_for_both(a: HostArray, b: HostArray, bound: Bound) -> np.dtype[Any]:
+    """For factors whose type the caller did not choose, one in which no result saturates."""
     if "f" in (a.dtype.kind, b.dtype.kind):
         return _FLOAT64
     largest = [max(-int(array.min(initial=0)), int(array.max(initial=1))) for array in (a, b)]
-    if largest[0] * largest[1] * max(scale, 1) > np.iinfo(_INT32).max:
+    if bound(*largest) > np.iinfo(_INT32).max:
         raise ConversionError(
-            "the products of a and b may not fit int32; pass NumPy arrays of the type you want"
+            "the results of a and b may not fit int32; pass NumPy arrays of the type you want"
         )
     return _INT32
 
 
 def _too_wide(name: str, dtype: np.dtype[Any]) -> InvalidArgumentError:
     return InvalidArgumentError(
-        f"{name} is {dtype}; multiply accepts floats, and integers up to int32. Convert it with "
+        f"{name} is {dtype}; beside an integer, arithmetic accepts up to int32. Convert it with "
         "astype('int32') if its values fit, or else with astype('float64')"
     )
 
 
-def _check_labels(a: Input, b: Input, left: Spec, right: Spec) -> None:
-    """Refuses factors whose labels would pair their elements otherwise than their places do."""
+def check_labels(a: Input, b: Input, left: Spec, right: Spec, names: tuple[str, str]) -> None:
+    """Refuses two arrays whose labels would pair their elements otherwise than their places do."""
     if not left.shape or not right.shape:
         return
+    both = " and ".join(names)
     a_names = left.columns or column_names(labels_as_a_row(a))
     b_names = right.columns or column_names(labels_as_a_row(b))
-    common_columns([a_names, b_names], "a and b")
+    common_columns([a_names, b_names], both)
     if bool(a_names) != bool(b_names) and left.shape[-1] == right.shape[-1]:
         nameless = b if a_names else a
         # An array on the server may have come from a frame with default labels.
         if pandas_axes(nameless) or isinstance(nameless, (DeviceArray, StepOutput)):
-            check_order(a_names or b_names, "a" if a_names else "b")
+            check_order(a_names or b_names, names[0 if a_names else 1])
     for ours, theirs in zip(pandas_axes(a)[::-1], pandas_axes(b)[::-1], strict=False):
         if have_labels_moved(ours, theirs):
             raise ConversionError(
-                "a and b have the same labels in different places; "
+                f"{both} have the same labels in different places; "
                 "give them one order, or pass their to_numpy() to go by position"
             )
 
 
-def factors(a: Input, b: Input, scale: float | None) -> tuple[Operand, Operand]:
+def factors(a: Input, b: Input, bound: Bound) -> tuple[Operand, Operand]:
     left, right = operand(a, "a"), operand(b, "b")
     if left.spec is None or right.spec is None:
         return left, right
     if left.spec.columns or right.spec.columns or np.ndarray not in (type(a), type(b)):
-        _check_labels(a, b, left.spec, right.spec)
+        check_labels(a, b, left.spec, right.spec, ("a", "b"))
     a_type, b_type = left.spec.dtype, right.spec.dtype
     a_firmness, b_firmness = _firmness(a), _firmness(b)
-    if a_firmness == _ARRAY and a_type in _TOO_WIDE:
+    if a_firmness == _ARRAY and a_type in _TOO_WIDE and b_type.kind != "f":
         raise _too_wide("a", a_type)
-    if b_firmness == _ARRAY and b_type in _TOO_WIDE:
+    if b_firmness == _ARRAY and b_type in _TOO_WIDE and a_type.kind != "f":
         raise _too_wide("b", b_type)
     if a_firmness == b_firmness == _ARRAY and "b" not in (a_type.kind, b_type.kind):
         return left, right
@@ -134,7 +142,7 @@ def factors(a: Input, b: Input, scale: float | None) -> tuple[Operand, Operand]:
             return left, right
         firmer_type = a_type if a_firmness > b_firmness else b_type
         if a_firmness == b_firmness or firmer_type.kind == "b" or firmer_type.itemsize == 8:
-            dtype = _type_for_both(left.array, right.array, scale or 1)
+            dtype = _type_for_both(left.array, right.array, bound)
             return _cast(left, dtype, "a"), _cast(right, dtype, "b")
     return (
         _to_suit(left, a_firmness, b_type, "a") if a_firmness <= b_firmness else left,

@@ -18,10 +18,10 @@ from ._values import DeviceArray, FixedPoint, Index, Input, StepOutput
 from ._where import Where
 from ._wire import DTYPES
 
-_READ_ONCE = (DeviceArray, Index, StepOutput, list, tuple)
+_READ_ONCE = (DeviceArray, Index, StepOutput, list, tuple, type(None))
 
 
-class Pipeline(ArrayMethods[StepOutput, StepOutput]):
+class Pipeline(ArrayMethods[StepOutput, StepOutput, StepOutput]):
     """Steps that feed each other on one device, for `Client.run`.
 
     Each method adds a step, and takes the arguments of the Client's method of the same name,

@@ -28,7 +28,7 @@ class HistogramResult(Generic[ArrayT]):
         self,
         counts: ArrayT,
         response: Message,
-        read_edges: Callable[[Message], HostArray],
+        read_edges: Callable[[], HostArray],
         execution: Execution,
     ) -> None:
         self.counts = counts
@@ -40,7 +40,7 @@ class HistogramResult(Generic[ArrayT]):
     @cached_property
     def edges(self) -> HostArray:
         """Bin `i` holds `edges[i] <= v < edges[i + 1]`. Real bins also count the last edge."""
-        return self._read_edges(self._response)
+        return self._read_edges()
 
     @cached_property
     def below(self) -> NDArray[np.int64]:
@@ -70,6 +70,24 @@ class HistogramResult(Generic[ArrayT]):
 
     def __repr__(self) -> str:
         return f"HistogramResult(counts={self.counts!r}, edges={self.edges!r})"
+
+
+@dataclass(eq=False)
+class HistogramddResult(Generic[ArrayT]):
+    """Unpacks as `counts, edges`, like the result of `numpy.histogramdd`."""
+
+    counts: ArrayT
+    # One array for each coordinate.
+    edges: list[HostArray]
+    # How many points are in no bin.
+    outside: int
+    execution: Execution
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.counts, self.edges))
+
+    def __getitem__(self, position: int) -> Any:
+        return tuple(self)[position]
 
 
 @dataclass(eq=False)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import abc
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -23,9 +24,18 @@ if TYPE_CHECKING:
 
 KeyEntry: TypeAlias = "int | np.integer[Any] | slice | EllipsisType | None"
 Key: TypeAlias = "KeyEntry | tuple[KeyEntry, ...]"
+_Self = TypeVar("_Self", bound="_Operators")
 
 
-class ArrayOwner(Protocol):
+class _Arithmetic(Protocol):
+    def add(self, a: Any, b: Any) -> Any: ...
+
+    def subtract(self, a: Any, b: Any) -> Any: ...
+
+    def multiply(self, a: Any, b: Any) -> Any: ...
+
+
+class ArrayOwner(_Arithmetic, Protocol):
     """What a DeviceArray needs of the Client that made it."""
 
     def slice(self, values: DeviceArray, key: Key, *, keep: bool) -> Any: ...
@@ -33,7 +43,7 @@ class ArrayOwner(Protocol):
     def download(self, values: DeviceArray) -> HostArray: ...
 
 
-class StepOwner(Protocol):
+class StepOwner(_Arithmetic, Protocol):
     """What a StepOutput needs of the Pipeline that has its step."""
 
     def slice(self, values: StepOutput, key: Key) -> StepOutput: ...
@@ -47,11 +57,41 @@ class FixedPoint:
     fraction_bits: int
 
 
-class DeviceArray:
+class _Operators(abc.ABC):
+    """`+`, `-` and `*`, as the owner's `add`, `subtract` and `multiply`."""
+
+    @property
+    @abc.abstractmethod
+    def _owner(self) -> _Arithmetic: ...
+
+    def _owner_beside(self, other: object) -> _Arithmetic:
+        """A step's output has no value yet, so only its pipeline can take it."""
+        return other.pipeline if isinstance(other, StepOutput) else self._owner
+
+    def __add__(self: _Self, other: object) -> _Self:
+        return cast(_Self, self._owner_beside(other).add(self, other))
+
+    def __radd__(self: _Self, other: object) -> _Self:
+        return cast(_Self, self._owner.add(other, self))
+
+    def __sub__(self: _Self, other: object) -> _Self:
+        return cast(_Self, self._owner_beside(other).subtract(self, other))
+
+    def __rsub__(self: _Self, other: object) -> _Self:
+        return cast(_Self, self._owner.subtract(other, self))
+
+    def __mul__(self: _Self, other: object) -> _Self:
+        return cast(_Self, self._owner_beside(other).multiply(self, other))
+
+    def __rmul__(self: _Self, other: object) -> _Self:
+        return cast(_Self, self._owner.multiply(other, self))
+
+
+class DeviceArray(_Operators):
     """An immutable array on the server, which lives as long as this object.
 
-    Indexing gives another DeviceArray, and `numpy.asarray` fetches the elements. `execution` tells
-    how the call that made it ran, and is None after an upload.
+    Indexing, `+`, `-` and `*` give another DeviceArray, and `numpy.asarray` fetches the elements.
+    `execution` tells how the call that made it ran, and is None after an upload.
     """
 
     def __init__(
@@ -61,6 +101,10 @@ class DeviceArray:
         self._lease = lease
         self.spec = spec
         self.execution = execution
+
+    @property
+    def _owner(self) -> ArrayOwner:
+        return self._client
 
     @property
     def handle(self) -> str:
@@ -135,11 +179,25 @@ class DeviceArray:
             raise ValueError("a DeviceArray cannot become a NumPy array without a copy")
         return np.asarray(self._client.download(self), dtype)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        """Runs `array * self` on the server, like `self * array`. Other functions fetch it."""
+        if ufunc in (np.add, np.subtract, np.multiply) and method == "__call__" and not options:
+            return getattr(self._client, ufunc.__name__)(*inputs)
+        written = inputs[:1] if method == "at" else options.get("out", ())
+        if any(isinstance(array, DeviceArray) for array in written):
+            return NotImplemented
+        options = {name: _fetched(value) for name, value in options.items()}
+        return getattr(ufunc, method)(*map(_fetched, inputs), **options)
+
     def __reduce__(self) -> NoReturn:
         raise TypeError("a DeviceArray belongs to its Client; pickle numpy.asarray(it) instead")
 
     def __repr__(self) -> str:
         return f"DeviceArray(shape={self.shape}, dtype={self.dtype})"
+
+
+def _fetched(value: object) -> object:
+    return np.asarray(value) if isinstance(value, DeviceArray) else value
 
 
 def _comparable(other: object) -> object:
@@ -193,8 +251,11 @@ class Index:
 
 
 @dataclass(frozen=True, eq=False)
-class StepOutput:
-    """A result of a step, for later steps of its pipeline. Indexing it adds a slice step."""
+class StepOutput(_Operators):
+    """A result of a step, for later steps of its pipeline.
+
+    Indexing it, `+`, `-` and `*` each add a step.
+    """
 
     pipeline: StepOwner
     step: int
@@ -202,11 +263,17 @@ class StepOutput:
     # As the client expects it. None if the server is going to refuse the step.
     spec: Spec | None
 
+    @property
+    def _owner(self) -> StepOwner:
+        return self.pipeline
+
     def __getitem__(self, key: Key) -> StepOutput:
         return self.pipeline.slice(self, key)
 
     # Python would otherwise iterate by indexing, and add a step for each row.
     __iter__ = None
+    # Makes NumPy leave `array * output` to this class.
+    __array_ufunc__ = None
 
 
 # Whatever `convert` takes, or a FixedPoint, a DeviceArray or a StepOutput.

@@ -32,6 +32,11 @@ INLINE ulong LaneOf(const Packet* packet, int bytes, int lane) {
   return bytes == 8 ? (ulong)word[1] << 32 | word[0] : word[0] >> (lane * bytes % 4 * 8);
 }
 
+// clang-format off
+#define LANE_AS(type, packet, lane) \
+  ((union { ulong bits; type value; }){LaneOf(packet, sizeof(type), lane)}.value)
+// clang-format on
+
 // The lane, and the bits above the element, must be zero.
 INLINE void SetLane(Packet* packet, int bytes, int lane, ulong bits) {
   uint* word = packet->words + lane * bytes / 4;
@@ -39,10 +44,12 @@ INLINE void SetLane(Packet* packet, int bytes, int lane, ulong bits) {
   if (bytes == 8) word[1] = bits >> 32;
 }
 
-// Here and in WritePacket, `position` is a multiple of LANES and a packet is 4, 8 or 16 bytes.
+// Here and in WritePacket, `position` is a multiple of LANES and a packet is at most 16 bytes.
 INLINE Packet ReadPacket(global const uchar* data, int bytes, Index position) {
   global const uchar* source = data + (size_t)position * bytes;
   uint4 words = 0;
+  if (LANES * bytes == 1) words.x = *source;
+  if (LANES * bytes == 2) words.x = *(global const ushort*)source;
   if (LANES * bytes == 4) words.x = *(global const uint*)source;
   if (LANES * bytes == 8) words.xy = *(global const uint2*)source;
   if (LANES * bytes == 16) words = *(global const uint4*)source;

@@ -132,8 +132,7 @@ IntegerBins EachValueOf(DataType type) {
   return {.count = values, .offset = IsSigned(type) ? -values / 2 : 0, .range = values};
 }
 
-absl::StatusOr<Binning> CheckBinning(decltype(HistogramOptions::binning) requested, DataType type,
-                                     int64_t histograms) {
+absl::StatusOr<Binning> CheckBinning(BinChoice requested, DataType type, int64_t histograms) {
   return std::visit([&](auto& bins) { return Checked(std::move(bins), type, histograms); },
                     requested);
 }

@@ -19,8 +19,7 @@ bool TakesIntegerBins(DataType type);
 IntegerBins EachValueOf(DataType type);
 
 // The request's bins, or the default ones, if they are valid for `histograms` histograms of `type`.
-absl::StatusOr<Binning> CheckBinning(decltype(HistogramOptions::binning) requested, DataType type,
-                                     int64_t histograms);
+absl::StatusOr<Binning> CheckBinning(BinChoice requested, DataType type, int64_t histograms);
 
 int64_t BinCount(const Binning& binning);
 

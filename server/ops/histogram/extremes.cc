@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <limits>
 
 #include "common/arithmetic.h"
 #include "server/ops/histogram/plan.h"
@@ -10,42 +9,43 @@
 namespace clserve::histogram {
 namespace {
 
-// Widest is the type of that name in kernels/histogram/extremes.cl.
-template <typename Widest>
-absl::StatusOr<Extremes> FindExtremesAs(CommandQueue& queue, const TensorSpec& spec,
-                                        const BoxReader& reader) {
-  using Pair = std::array<Widest, 2>;
-  const Tuning& tuning = TuningFor(queue.facts());
-  Program program("histogram/extremes.cl");
-  program.DefineType("T", spec.dtype).Define("GROUP", tuning.group_size);
-  Widest least = std::numeric_limits<Widest>::max();
-  Widest greatest = std::numeric_limits<Widest>::lowest();
-  const auto include = [&](const Box& box, const Buffer& buffer) -> absl::Status {
-    const int64_t groups =
-        std::min<int64_t>(CeilDiv(box.elements() * SizeOf(spec.dtype), tuning.min_share_bytes),
-                          tuning.groups_per_unit * queue.facts().compute_units);
-    ASSIGN_OR_RETURN(const Buffer pairs, queue.Allocate(groups * sizeof(Pair)));
-    RETURN_IF_ERROR(queue.Launch(program, "Extremes", tuning.GridOf(groups), buffer,
-                                 box.first_element, static_cast<uint32_t>(box.elements()), pairs));
-    ASSIGN_OR_RETURN(const std::vector<Pair> found, queue.Fetch<Pair>(pairs, groups));
-    for (const Pair& pair : found) {
-      least = std::min(least, pair[0]);
-      greatest = std::max(greatest, pair[1]);
-    }
-    return absl::OkStatus();
-  };
-  RETURN_IF_ERROR(reader.ForEach(Box::Of(spec.shape, {}), include));
-  if (least > greatest) return Extremes{};
-  return Extremes{static_cast<ExactNumber>(least), static_cast<ExactNumber>(greatest)};
+constexpr size_t kPairBytes = 16;
+
+int64_t MostGroups(const DeviceFacts& facts) {
+  return TuningFor(facts).groups_per_unit * facts.compute_units;
 }
 
 }  // namespace
 
-absl::StatusOr<Extremes> FindExtremes(CommandQueue& queue, const TensorSpec& spec,
-                                      const BoxReader& reader) {
-  if (IsFloat(spec.dtype)) return FindExtremesAs<double>(queue, spec, reader);
-  return IsSigned(spec.dtype) ? FindExtremesAs<int64_t>(queue, spec, reader)
-                              : FindExtremesAs<uint64_t>(queue, spec, reader);
+template <typename Widest>
+absl::Status ExtremesFinder::IncludePairs(const Buffer& pairs, int64_t groups) {
+  using Pair = std::array<Widest, 2>;
+  ASSIGN_OR_RETURN(const std::vector<Pair> found, queue_.Fetch<Pair>(pairs, groups));
+  for (const Pair& pair : found) {
+    least_ = std::min<ExactNumber>(least_, pair[0]);
+    greatest_ = std::max<ExactNumber>(greatest_, pair[1]);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ExtremesFinder::Include(const Elements& values, int64_t count, const Elements& mask) {
+  const Tuning& tuning = TuningFor(queue_.facts());
+  Program program("histogram/extremes.cl");
+  program.DefineType("T", type_).Define("GROUP", tuning.group_size);
+  program.Define("MASKED", mask.buffer ? 1 : 0);
+  const int64_t groups = std::min(CeilDiv<int64_t>(count * SizeOf(type_), tuning.min_share_bytes),
+                                  MostGroups(queue_.facts()));
+  ASSIGN_OR_RETURN(const Buffer pairs, queue_.Allocate(groups * kPairBytes));
+  RETURN_IF_ERROR(queue_.Launch(program, "Extremes", tuning.GridOf(groups), values.buffer,
+                                values.first, static_cast<uint32_t>(count), pairs, mask.buffer,
+                                mask.first));
+  if (IsFloat(type_)) return IncludePairs<double>(pairs, groups);
+  return IsSigned(type_) ? IncludePairs<int64_t>(pairs, groups)
+                         : IncludePairs<uint64_t>(pairs, groups);
+}
+
+size_t ExtremesFinder::MostBytes(const DeviceFacts& facts) {
+  return MostGroups(facts) * kPairBytes;
 }
 
 }  // namespace clserve::histogram

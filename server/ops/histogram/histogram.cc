@@ -2,16 +2,16 @@
 
 #include <algorithm>
 #include <atomic>
-#include <bit>
 #include <random>
 #include <utility>
 
 #include "server/opencl/device.h"
-#include "server/ops/histogram/binning.h"
+#include "server/ops/histogram/bins.h"
 #include "server/ops/histogram/box.h"
 #include "server/ops/histogram/extremes.h"
 #include "server/ops/histogram/plan.h"
-#include "server/ops/histogram/rule.h"
+#include "server/ops/histogram/tally/tally.h"
+#include "server/ops/primitives/axes.h"
 
 namespace clserve {
 namespace histogram {
@@ -23,29 +23,6 @@ constexpr int64_t kMaxHistogramsOnHost = 4096;
 constexpr double kCpuSecondsPerElement = 1e-9;
 constexpr double kGpuSecondsPerElement = 2e-10;
 
-// Returns the axes counted from the front.
-absl::StatusOr<std::vector<int>> CheckAxes(const std::vector<int>& per_axis,
-                                           const TensorSpec& input) {
-  std::vector<int> axes;
-  for (const int axis : per_axis) {
-    if (axis < -input.rank() || axis >= input.rank()) {
-      return Invalid("per_axis has ", axis, " and the input is ", input.ToString(), "; ",
-                     input.rank() == 0 ? "it has no axes"
-                                       : absl::StrCat("axes from ", -input.rank(), " to ",
-                                                      input.rank() - 1, " are accepted"));
-    }
-    axes.push_back(axis < 0 ? axis + input.rank() : axis);
-    if (std::count(axes.begin(), axes.end(), axes.back()) > 1) {
-      return Invalid("per_axis names axis ", axes.back(), " twice; each may appear once");
-    }
-  }
-  if (axes.size() == kMaxRank) {
-    return Invalid("per_axis has ", kMaxRank, " axes; at most ", kMaxRank - 1,
-                   " are accepted, as the bins take one more");
-  }
-  return axes;
-}
-
 // Never the same twice. The start is random, so that no client can leave one in a buffer.
 uint64_t NewToken() {
   static std::atomic<uint64_t> next = [] {
@@ -54,17 +31,6 @@ uint64_t NewToken() {
   }();
   return next++;
 }
-
-// The bins of one run.
-struct Bins {
-  Rule rule{};
-  // For kTreeRule.
-  Buffer tree;
-  // Empty unless the bins are real bins.
-  Tensor real_edges;
-  // Whether no element can be below, above or NaN.
-  bool cover_input = false;
-};
 
 class HistogramOperation final : public Operation {
  public:
@@ -78,7 +44,7 @@ class HistogramOperation final : public Operation {
         uncounted_{DataType::kUint64, {histograms, kUncountedSlots}} {}
 
   std::vector<TensorSpec> OutputSpecs() const override {
-    return {counts_, uncounted_, EdgesSpec()};
+    return {counts_, uncounted_, EdgesSpec(binning_, input_.dtype)};
   }
 
   absl::StatusOr<Outcome> Run(CommandQueue& queue,
@@ -86,7 +52,8 @@ class HistogramOperation final : public Operation {
     // The counts come first: until the reader holds the input, that can move to the host for them.
     ASSIGN_OR_RETURN(const Buffer counts, queue.Allocate(counts_.bytes()));
     ASSIGN_OR_RETURN(const BoxReader reader, BoxReader::Create(queue, inputs[0], counts.size()));
-    ASSIGN_OR_RETURN(Bins bins, MakeBins(queue, reader));
+    ASSIGN_OR_RETURN(Bins bins, MakeBins(queue, binning_, input_.dtype,
+                                         [&] { return FindExtremes(queue, reader); }));
     Buffer uncounted;
     if (!bins.cover_input || histograms_ > kMaxHistogramsOnHost) {
       ASSIGN_OR_RETURN(uncounted, queue.Allocate(uncounted_.bytes()));
@@ -109,9 +76,7 @@ class HistogramOperation final : public Operation {
     const int64_t bins = BinCount(binning_);
     MemoryNeed need{.device_bytes = counts_.bytes() + uncounted_.bytes() +
                                     MostScratchBytes(facts, input_, bins, histograms_)};
-    if (!std::holds_alternative<IntegerBins>(binning_)) {
-      need.device_bytes += std::bit_ceil<size_t>(bins) * sizeof(double);
-    }
+    need.device_bytes += MostTreeBytes(binning_);
     BoxReader::PlanMemory(facts, inputs[0], counts_.bytes(), need);
     // Only the counts are certain to be needed, so the other bounds are no reason to refuse.
     const size_t total = need.TotalDeviceBytes();
@@ -120,51 +85,19 @@ class HistogramOperation final : public Operation {
   }
 
  private:
-  TensorSpec EdgesSpec() const {
-    const auto* real = std::get_if<RealBins>(&binning_);
-    if (real == nullptr) return {DataType::kFloat64, {1, 0}};
-    return {DataType::kFloat64, {MayHaveRemainders(*real, input_.dtype) ? 2 : 1, real->count + 1}};
-  }
-
-  Tensor EdgesOutput(Edges edges) const {
-    const TensorSpec spec = EdgesSpec();
-    edges.values.insert(edges.values.end(), edges.remainders.begin(), edges.remainders.end());
-    edges.values.resize(spec.elements());
-    return Tensor::Of(spec.shape, std::move(edges.values));
-  }
-
   ValuePtr NoneUncounted() const {
     return Value::Borrowing(
         Tensor::Of(uncounted_.shape, std::vector<uint64_t>(uncounted_.elements())));
   }
 
-  absl::Status UseEdges(CommandQueue& queue, const Edges& edges, Bins& bins) const {
-    bins.rule = MakeRule(edges, input_.dtype);
-    if (bins.rule.kind != kTreeRule) return absl::OkStatus();
-    const Bytes tree = SearchTree(edges, input_.dtype);
-    ASSIGN_OR_RETURN(bins.tree, queue.Allocate(tree.size()));
-    return queue.Write(tree, bins.tree);
-  }
-
-  absl::StatusOr<Bins> MakeBins(CommandQueue& queue, const BoxReader& reader) const {
-    Bins bins{.real_edges = {.spec = EdgesSpec()}};
-    if (const auto* integer = std::get_if<IntegerBins>(&binning_)) {
-      bins.rule = MakeRule(*integer, input_.dtype);
-    } else if (const auto* given = std::get_if<Edges>(&binning_)) {
-      RETURN_IF_ERROR(UseEdges(queue, *given, bins));
-    } else {
-      const auto& real = std::get<RealBins>(binning_);
-      Extremes extremes;
-      if (!(real.low && real.high) && input_.elements() > 0) {
-        ASSIGN_OR_RETURN(extremes, FindExtremes(queue, input_, reader));
-      }
-      ASSIGN_OR_RETURN(Edges edges, RealEdges(real, input_.dtype, extremes));
-      RETURN_IF_ERROR(UseEdges(queue, edges, bins));
-      bins.real_edges = EdgesOutput(std::move(edges));
-      bins.cover_input = !real.low && !real.high && !IsFloat(input_.dtype);
-    }
-    bins.cover_input = bins.cover_input || Covers(bins.rule, input_.dtype);
-    return bins;
+  absl::StatusOr<Extremes> FindExtremes(CommandQueue& queue, const BoxReader& reader) const {
+    ExtremesFinder finder(queue, input_.dtype);
+    if (input_.elements() == 0) return finder.found();
+    RETURN_IF_ERROR(
+        reader.ForEach(Box::Of(input_.shape, {}), [&](const Box& box, const Buffer& buffer) {
+          return finder.Include({buffer, box.first_element}, box.elements());
+        }));
+    return finder.found();
   }
 
   absl::Status Count(CommandQueue& queue, const BoxReader& reader, const Bins& bins,
@@ -211,8 +144,13 @@ class HistogramOperation final : public Operation {
 }  // namespace
 }  // namespace histogram
 
-absl::StatusOr<OperationPtr> MakeHistogram(const TensorSpec& input, HistogramOptions options) {
-  ASSIGN_OR_RETURN(std::vector<int> axes, histogram::CheckAxes(options.per_axis, input));
+absl::StatusOr<OperationPtr> MakeHistogram(const TensorSpec& input, HistogramOptions options,
+                                           const WeightingSpecs& weighting) {
+  ASSIGN_OR_RETURN(std::vector<int> axes, CheckAxes("per_axis", options.per_axis, input));
+  if (axes.size() == kMaxRank) {
+    return Invalid("per_axis has ", kMaxRank, " axes; at most ", kMaxRank - 1,
+                   " are accepted, as the bins take one more");
+  }
   TensorSpec counts{.dtype = DataType::kUint64};
   for (const int axis : axes) counts.shape.push_back(input.shape[axis]);
   const int64_t histograms = counts.elements();
@@ -220,8 +158,44 @@ absl::StatusOr<OperationPtr> MakeHistogram(const TensorSpec& input, HistogramOpt
                    histogram::CheckBinning(std::move(options.binning), input.dtype, histograms));
   counts.shape.push_back(histogram::BinCount(binning));
   RETURN_IF_ERROR(counts.Validate("counts"));
+  if (weighting.mask || weighting.weights) {
+    return histogram::MakeTally({{input, std::move(binning)}}, std::move(axes), weighting,
+                                std::move(counts.shape));
+  }
   return std::make_shared<histogram::HistogramOperation>(input, std::move(axes), std::move(binning),
                                                          std::move(counts), histograms);
+}
+
+absl::StatusOr<OperationPtr> MakeHistogramdd(const std::vector<TensorSpec>& inputs,
+                                             HistogramddOptions options,
+                                             const WeightingSpecs& weighting) {
+  if (options.binning.size() != inputs.size()) {
+    return Invalid("bins has ", options.binning.size(), " entries; give one for each of the ",
+                   inputs.size(), " inputs");
+  }
+  std::vector<histogram::Coordinate> coordinates;
+  TensorSpec counts;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const absl::string_view name = absl::string_view("xyz").substr(i, 1);
+    if (inputs[i].shape != inputs[0].shape) {
+      return Invalid(name, ".shape is ", FormatShape(inputs[i].shape), " and x.shape is ",
+                     FormatShape(inputs[0].shape), "; they must be equal");
+    }
+    absl::StatusOr<histogram::Binning> binning =
+        histogram::CheckBinning(std::move(options.binning[i]), inputs[i].dtype, 1);
+    if (!binning.ok()) {
+      return absl::Status(binning.status().code(),
+                          absl::StrCat("for ", name, ", ", binning.status().message()));
+    }
+    counts.shape.push_back(histogram::BinCount(*binning));
+    if (counts.elements() > histogram::kMaxBins) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("the bins up to ", name, " are ", FormatShape(counts.shape),
+                       "; a request may have at most ", histogram::kMaxBins, " bins in all"));
+    }
+    coordinates.push_back({inputs[i], *std::move(binning)});
+  }
+  return histogram::MakeTally(std::move(coordinates), {}, weighting, std::move(counts.shape));
 }
 
 }  // namespace clserve

@@ -42,7 +42,8 @@ struct Plan {
   size_t signals;
 };
 
-// A bound on the signals and global counters of any box of `input`, and on what FindExtremes needs.
+// A bound on the signals and global counters of any box of `input`, and on what an ExtremesFinder
+// needs.
 size_t MostScratchBytes(const DeviceFacts& facts, const TensorSpec& input, int64_t bins,
                         int64_t histograms);
 

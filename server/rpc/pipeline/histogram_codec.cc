@@ -20,28 +20,42 @@ absl::StatusOr<RealBins> DecodeBins(const v1::RealBins& message) {
   return bins;
 }
 
-// From the operation's output kHistogramEdges.
-void EncodeEdges(const Tensor& edges, v1::HistogramResponse& response) {
-  const std::span<const double> values = edges.As<double>().first(edges.spec.shape[1]);
-  const std::span<const double> remainders = edges.As<double>().subspan(values.size());
-  response.mutable_edges()->Assign(values.begin(), values.end());
-  if (std::any_of(remainders.begin(), remainders.end(), [](double rest) { return rest != 0; })) {
-    response.mutable_edge_remainders()->Assign(remainders.begin(), remainders.end());
+// For a HistogramRequest or a Binning.
+template <typename Bins>
+absl::StatusOr<BinChoice> DecodeBinChoice(const Bins& message) {
+  if (message.has_integer_bins()) {
+    const v1::IntegerBins& bins = message.integer_bins();
+    return IntegerBins{bins.count(), bins.offset(), bins.range()};
   }
+  if (message.has_real_bins()) return DecodeBins(message.real_bins());
+  if (!message.has_edges()) return BinChoice();
+  return Edges{ToVector(message.edges().values()), ToVector(message.edges().remainders())};
 }
 
-absl::StatusOr<HistogramOptions> DecodeOptions(const v1::HistogramRequest& request) {
-  HistogramOptions options{.per_axis = ToVector(request.per_axis())};
-  if (request.has_integer_bins()) {
-    const v1::IntegerBins& bins = request.integer_bins();
-    options.binning = IntegerBins{bins.count(), bins.offset(), bins.range()};
-  } else if (request.has_real_bins()) {
-    ASSIGN_OR_RETURN(options.binning, DecodeBins(request.real_bins()));
-  } else if (request.has_edges()) {
-    options.binning =
-        Edges{ToVector(request.edges().values()), ToVector(request.edges().remainders())};
+template <typename Request>
+absl::StatusOr<WeightingSpecs> AddWeighting(const Request& request, PipelineCall& pipeline) {
+  WeightingSpecs specs;
+  if (request.has_mask()) {
+    ASSIGN_OR_RETURN(specs.mask, pipeline.AddInput(request.mask(), "mask"));
   }
-  return options;
+  if (request.has_weights()) {
+    ASSIGN_OR_RETURN(specs.weights, pipeline.AddInput(request.weights(), "weights"));
+  }
+  return specs;
+}
+
+// `output` is laid out as kHistogramEdges is.
+void ReturnEdges(int output, google::protobuf::RepeatedField<double>* values_field,
+                 google::protobuf::RepeatedField<double>* remainders_field,
+                 PipelineCall& pipeline) {
+  pipeline.ReturnFields(output, pipeline.OutputSpec(output).bytes(), [=](const Tensor& edges) {
+    const std::span<const double> values = edges.As<double>().first(edges.spec.shape[1]);
+    const std::span<const double> remainders = edges.As<double>().subspan(values.size());
+    values_field->Assign(values.begin(), values.end());
+    if (std::any_of(remainders.begin(), remainders.end(), [](double rest) { return rest != 0; })) {
+      remainders_field->Assign(remainders.begin(), remainders.end());
+    }
+  });
 }
 
 absl::Status CheckBinsOfAllSteps(PipelineCall& pipeline) {
@@ -58,8 +72,10 @@ absl::Status CheckBinsOfAllSteps(PipelineCall& pipeline) {
 absl::Status AddHistogramStep(const v1::HistogramRequest& request, v1::HistogramResponse& response,
                               PipelineCall& pipeline) {
   ASSIGN_OR_RETURN(const TensorSpec input, pipeline.AddInput(request.input(), "input"));
-  ASSIGN_OR_RETURN(HistogramOptions options, DecodeOptions(request));
-  RETURN_IF_ERROR(pipeline.SetOperation(MakeHistogram(input, std::move(options))));
+  ASSIGN_OR_RETURN(const WeightingSpecs weighting, AddWeighting(request, pipeline));
+  HistogramOptions options{.per_axis = ToVector(request.per_axis())};
+  ASSIGN_OR_RETURN(options.binning, DecodeBinChoice(request));
+  RETURN_IF_ERROR(pipeline.SetOperation(MakeHistogram(input, std::move(options), weighting)));
   RETURN_IF_ERROR(CheckBinsOfAllSteps(pipeline));
   RETURN_IF_ERROR(pipeline.ReturnValue(*response.mutable_counts()));
 
@@ -76,12 +92,42 @@ absl::Status AddHistogramStep(const v1::HistogramRequest& request, v1::Histogram
           response.add_nan(counts[i + 2]);
         }
       });
-  pipeline.ReturnFields(kHistogramEdges, pipeline.OutputSpec(kHistogramEdges).bytes(),
-                        [&response](const Tensor& tensor) { EncodeEdges(tensor, response); });
+  ReturnEdges(kHistogramEdges, response.mutable_edges(), response.mutable_edge_remainders(),
+              pipeline);
+  return absl::OkStatus();
+}
+
+absl::Status AddHistogramddStep(const v1::HistogramddRequest& request,
+                                v1::HistogramddResponse& response, PipelineCall& pipeline) {
+  std::vector<TensorSpec> inputs;
+  ASSIGN_OR_RETURN(inputs.emplace_back(), pipeline.AddInput(request.x(), "x"));
+  ASSIGN_OR_RETURN(inputs.emplace_back(), pipeline.AddInput(request.y(), "y"));
+  if (request.has_z()) {
+    ASSIGN_OR_RETURN(inputs.emplace_back(), pipeline.AddInput(request.z(), "z"));
+  }
+  ASSIGN_OR_RETURN(const WeightingSpecs weighting, AddWeighting(request, pipeline));
+  HistogramddOptions options;
+  for (const v1::Binning& bins : request.bins()) {
+    ASSIGN_OR_RETURN(options.binning.emplace_back(), DecodeBinChoice(bins));
+  }
+  RETURN_IF_ERROR(pipeline.SetOperation(MakeHistogramdd(inputs, std::move(options), weighting)));
+  RETURN_IF_ERROR(CheckBinsOfAllSteps(pipeline));
+  RETURN_IF_ERROR(pipeline.ReturnValue(*response.mutable_counts()));
+
+  pipeline.ReturnFields(kHistogramUncounted, sizeof(uint64_t), [&response](const Tensor& tensor) {
+    for (const uint64_t count : tensor.As<uint64_t>()) {
+      response.set_outside(response.outside() + count);
+    }
+  });
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    v1::Edges& edges = *response.add_edges();
+    ReturnEdges(kHistogramEdges + i, edges.mutable_values(), edges.mutable_remainders(), pipeline);
+  }
   return absl::OkStatus();
 }
 
 const CodecRegistration kHistogramCodec(AddHistogramStep);
+const CodecRegistration kHistogramddCodec(AddHistogramddStep);
 
 }  // namespace
 }  // namespace clserve

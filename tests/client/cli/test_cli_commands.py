@@ -114,7 +114,8 @@ def test_multiply_flags_reach_the_server(cli):
     assert cli.json(*square)["product"] == [7, 255]
     assert cli.json(*square, "--rounding", "to-zero", "--overflow", "wrap")["product"] == [6, 48]
     assert cli.json(*square, "--output-dtype", "int16")["product"] == [7, 30000]
-    assert "--dtype" in cli.error("multiply", "photo.png", "queries.csv")
+    np.save(cli.folder / "floats.npy", QUERIES.astype(np.float32))
+    assert "--dtype" in cli.error("multiply", "floats.npy", "queries.csv")
 
 
 @pytest.mark.parametrize("text", ["1:, ::-1, ..., 0", "-1", "-3:, None, 5:1:-2", "0, 0, 0", "5:2"])

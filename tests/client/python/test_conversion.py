@@ -298,7 +298,7 @@ def test_a_factor_with_no_type_of_its_own_suits_the_other(client, a, b, product)
         (np.float16([1e-3]), 1e5, "does not fit float16"),
         (np.float32([1e30]), 1e-50, "does not fit float32"),
         ([100_000], 100_000, "may not fit int32"),
-        (np.int64([3]), 2, "is int64; multiply accepts .*int32"),
+        (np.int64([3]), 2, "is int64; .* accepts up to int32"),
     ],
 )
 def test_a_factor_that_does_not_fit_is_refused(client, a, b, message):

@@ -90,7 +90,7 @@ CpuView CpuLaunch::MakeView(const View& view, const TensorSpec& input) const {
 
 absl::Status CpuLaunch::Run(CommandQueue& queue,
                             absl::FunctionRef<absl::Status(Grid, const CpuTile&)> launch) const {
-  return ForEachTile(queue, positions_, [&](int64_t begin, int64_t end) {
+  return ForEachTile(queue, positions_, 1, [&](int64_t begin, int64_t end) {
     const int64_t items = kCpuItemsPerUnit * queue.facts().compute_units;
     const CpuTile tile = {.begin = begin,
                           .end = end,

@@ -96,7 +96,7 @@ GpuView GpuLaunch::MakeView(const View& view) const {
 absl::Status GpuLaunch::Run(CommandQueue& queue,
                             absl::FunctionRef<absl::Status(Grid, const GpuTile&)> launch) const {
   const Carry spacing = MakeCarry(spacing_, (depth_ - 1) * spacing_, index_bits_);
-  return ForEachTile(queue, elements_, [&](int64_t begin, int64_t end) {
+  return ForEachTile(queue, elements_, 1, [&](int64_t begin, int64_t end) {
     const size_t items = CeilDiv(end - begin, depth_ * spacing_) * (spacing_ / lanes_);
     return launch({CeilDiv(items, kViewGroupSize), kViewGroupSize}, {begin, end, depth_, spacing});
   });

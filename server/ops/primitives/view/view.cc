@@ -14,6 +14,15 @@ View View::Dense(const Shape& shape) {
   return view;
 }
 
+View View::Broadcast(const Shape& input, const Shape& output) {
+  View view = Dense(input);
+  view.axes.insert(view.axes.begin(), output.size() - input.size(), Axis());
+  for (size_t i = 0; i < output.size(); ++i) {
+    if (view.axes[i].size == 1) view.axes[i] = {.size = output[i], .stride = 0};
+  }
+  return view;
+}
+
 View View::Collapsed() const {
   std::vector<Axis> collapsed;
   for (const Axis& axis : axes) {
@@ -52,10 +61,11 @@ int64_t RepeatLength(const View& view, int64_t spacing) {
   return longest;
 }
 
-absl::Status ForEachTile(CommandQueue& queue, int64_t positions,
+absl::Status ForEachTile(CommandQueue& queue, int64_t positions, int64_t elements_each,
                          absl::FunctionRef<absl::Status(int64_t, int64_t)> launch) {
   // Some milliseconds of work, and a whole number of packets or blocks.
-  const int64_t size = queue.facts().is_cpu ? 15 << 21 : int64_t{1} << 31;
+  const int64_t elements = queue.facts().is_cpu ? 15 << 21 : int64_t{1} << 31;
+  const int64_t size = std::max<int64_t>(elements / elements_each, 1);
   for (int64_t begin = 0; begin < positions; begin += size) {
     if (begin > 0) RETURN_IF_ERROR(queue.EndTile());
     RETURN_IF_ERROR(launch(begin, std::min(begin + size, positions)));

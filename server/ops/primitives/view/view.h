@@ -21,6 +21,8 @@ struct Axis {
 // The elements of an input that go to the positions of an output, in row-major order.
 struct View {
   static View Dense(const Shape& shape);
+  // A dense `input`, stretched as in NumPy to `output`, which it must fit.
+  static View Broadcast(const Shape& input, const Shape& output);
 
   // The same on as few axes as possible, and on at least one.
   View Collapsed() const;
@@ -45,8 +47,9 @@ std::vector<Repetition> FindRepetitions(const View& view);
 // Between two multiples of this, positions `spacing` apart have the same element. At least 2.
 int64_t RepeatLength(const View& view, int64_t spacing);
 
-// Calls `launch` with the begin and end of each tile of `positions`.
-absl::Status ForEachTile(CommandQueue& queue, int64_t positions,
+// Calls `launch` with the begin and end of each tile of `positions`. A position is as much work as
+// `elements_each` elements.
+absl::Status ForEachTile(CommandQueue& queue, int64_t positions, int64_t elements_each,
                          absl::FunctionRef<absl::Status(int64_t, int64_t)> launch);
 
 }  // namespace clserve

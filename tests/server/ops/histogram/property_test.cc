@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_join.h"
 #include "reference/histogram.h"
+#include "tests/server/ops/histogram/sample.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tensors.h"
 #include "tests/support/test_server.h"
@@ -31,18 +32,6 @@ void ExpectReferenceAnswer(const Client& client, const Tensor& input,
   EXPECT_EQ(result.below, expected.below);
   EXPECT_EQ(result.above, expected.above);
   EXPECT_EQ(result.nan, expected.nan);
-}
-
-// Three quarters of the elements lie between -5 and 105; the rest are any bits, if `wild`.
-Tensor Sample(Random& random, const TensorSpec& spec, bool wild = true) {
-  Tensor tensor = RandomBits(random, spec);
-  std::uniform_real_distribution<double> near(IsSigned(spec.dtype) ? -5 : 0, 105);
-  VisitDataType(spec.dtype, [&]<typename T>(T /*zero*/) {
-    for (T& element : tensor.As<T>()) {
-      if (!wild || random() % 4 != 0) element = static_cast<T>(near(random));
-    }
-  });
-  return tensor;
 }
 
 // Each edge as a T, with its two neighbours.

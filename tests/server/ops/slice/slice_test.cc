@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "reference/multiply.h"
+#include "reference/arithmetic.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tensors.h"
 #include "tests/support/test_server.h"

@@ -1,0 +1,77 @@
+// Goes through dense arrays side by side, a batch at a time. On a GPU a batch is one vector of each
+// array, and neighbouring work-items take neighbouring batches. On a CPU it is a block for the
+// compiler to vectorise, and each work-item takes one long run of them.
+//
+//   FOR_EACH_BATCH(batch, count) {
+//     READ_BATCH(float, weights, all_weights, batch);
+//     FOR_EACH(i, SIZE_OF(batch)) if (i < batch.count) Use(weights[i]);
+//   }
+
+#include "histogram/rule.cl"
+#include "kernels/histogram/tally/tally.h"
+
+typedef struct {
+  ulong first;
+  uint count;
+} Batch;
+
+#if GPU_SHAPE
+
+#if T_BYTES <= 2
+#define BATCH 8
+#else
+#define BATCH 4
+#endif
+
+// The arrays of a short batch are filled up with its last element.
+#define SIZE_OF(batch) BATCH
+
+INLINE Batch BatchAt(ulong first, ulong end) {
+  return (Batch){first, first < end ? min(end - first, (ulong)BATCH) : 0};
+}
+
+#define FOR_EACH_BATCH(batch, total)                                        \
+  for (Batch batch = BatchAt(get_global_id(0) * BATCH, total); batch.count; \
+       batch = BatchAt(batch.first + get_global_size(0) * BATCH, total))
+
+#define READ_BATCH(type, name, data, batch)                                                     \
+  type name[BATCH];                                                                             \
+  if (batch.count == BATCH && (size_t)(data) % (BATCH * sizeof(type)) == 0) {                   \
+    CONCAT(vstore, BATCH)(*(global const CONCAT(type, BATCH)*)((data) + batch.first), 0, name); \
+  } else {                                                                                      \
+    FOR_EACH(i, BATCH) name[i] = (data)[batch.first + min(i, batch.count - 1)];                 \
+  }
+
+#else
+
+#define BATCH 512
+#define SIZE_OF(batch) batch.count
+
+INLINE ulong RunStart(ulong total, ulong work_item) {
+  return min((total / BATCH / get_global_size(0) + 1) * BATCH * work_item, total);
+}
+
+INLINE Batch BatchAt(ulong first, ulong total) {
+  return (Batch){first, min(RunStart(total, get_global_id(0) + 1) - first, (ulong)BATCH)};
+}
+
+#define FOR_EACH_BATCH(batch, total)                                                 \
+  for (Batch batch = BatchAt(RunStart(total, get_global_id(0)), total); batch.count; \
+       batch = BatchAt(batch.first + batch.count, total))
+
+// A CPU has one address space, so the elements are read where they are.
+#define READ_BATCH(type, name, data, batch) \
+  const type* name = (const type*)(size_t)((data) + batch.first);
+
+#endif
+
+// Stored, as a name that CONCAT can extend to a vector's.
+#if T_BYTES == 8
+#define STORED ulong
+#elif T_BYTES == 4
+#define STORED uint
+#elif T_BYTES == 2
+#define STORED ushort
+#else
+#define STORED uchar
+#endif

@@ -1,0 +1,61 @@
+// What the host tells the kernels of this folder, which count histograms that have a mask, weights
+// or several inputs.
+//
+// Every element gets a key. The bins of all the histograms come first, and then their uncounted
+// slots. A table has some 64-bit words for each key, and each element adds integers to them, so
+// the order of the additions does not matter: addend.cl says what it adds.
+#pragma once
+
+#include "kernels/shared.h"
+
+BEGIN_SHARED(clserve::histogram)
+
+enum {
+  // The bits of a float weight that go to one word. The rest of the word is room for carries.
+  kDigitBits = 28,
+  // Keys at the end of a table, at which a CPU puts what is not to be counted. With several, a run
+  // of such elements does not wait on one word.
+  kSpareKeys = 8,
+};
+
+// The elements that one launch takes, and where they start in each of its buffers.
+SHARED_STRUCT(Piece) {
+  uint64_t count;
+  uint64_t first_value;
+  uint64_t first_mask;
+  uint64_t first_weight;
+};
+
+// Of some float weights. Exponents count from that of the least subnormal number.
+SHARED_STRUCT(WeightRange) {
+  // Over the finite weights that are not 0. The least is inverted, so that all fields start at 0.
+  uint32_t greatest_exponent;
+  uint32_t inverted_least_exponent;
+  uint32_t has_non_finite;
+};
+
+SHARED_STRUCT(Tables) {
+  // Of all the histograms together. This is the key of the first uncounted slot.
+  uint32_t all_bins;
+  // From one histogram's uncounted slots to the next one's. 0 where there is only one histogram.
+  uint32_t uncounted_stride;
+  // The keys that the tables hold now. If memory is short, the input is read again for the others.
+  uint32_t first_key;
+  uint32_t keys;
+  uint32_t words_per_key;
+  // For float weights: the exponent of the lowest bit of a key's first word, and how many of its
+  // words hold digits. Two of any further words count the infinities.
+  uint32_t least_exponent;
+  uint32_t digits;
+  // The tables in global memory, which are added up at the end.
+  uint32_t count;
+  // How many of those each work-item of a CPU has, or how many copies of the table a GPU's group
+  // has in local memory. A power of two.
+  uint32_t copies;
+};
+
+SHARED_FUNCTION uint32_t WordsOfTable(Tables tables) {
+  return (tables.keys + kSpareKeys) * tables.words_per_key;
+}
+
+END_SHARED

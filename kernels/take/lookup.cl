@@ -1,0 +1,23 @@
+// Reads a table by indices of type INDEX, in units of type UNIT. With REFUSES_MISSES, an index
+// outside the table is reported to the host.
+
+#include "kernels/take/lookup.h"
+
+// With 8-bit indices and nothing to report, a copy of the table with an entry for every possible
+// index makes the test of each index needless.
+#define COPIES_TABLE (INDEX_BYTES == 1 && !REFUSES_MISSES)
+
+// A negative index becomes a row beyond any table.
+INLINE ulong RowOf(INDEX index) { return (ulong)index; }
+
+INLINE UNIT ReadUnit(global const UNIT* table, const Lookup* lookup, ulong row, ulong row_units,
+                     ulong unit) {
+  return row < lookup->rows ? table[row * row_units + unit] : (UNIT)lookup->fill;
+}
+
+// `greatest_row` is the greatest that this work-item was asked for, or 0 if `asked` is false.
+INLINE void ReportMiss(const Lookup* lookup, bool asked, ulong greatest_row, global Miss* miss) {
+  if (!REFUSES_MISSES || !asked || greatest_row < lookup->rows) return;
+  atom_xchg(&miss->happened, 1);
+  atom_xchg(&miss->index, greatest_row);
+}

@@ -1,0 +1,38 @@
+// Copies the rows that `count` indices name, from index `first` on, to their places in `output`.
+// ONE_UNIT says that a row is a single unit.
+
+#include "primitives/elements.cl"
+#include "take/lookup.cl"
+
+kernel void Take(global const UNIT* restrict table, Lookup lookup,
+                 global const INDEX* restrict indices, global UNIT* restrict output, ulong first,
+                 ulong count, global Miss* miss) {
+  const ulong row_units = ONE_UNIT ? 1 : lookup.row_units;
+  indices += first;
+  output += first * row_units;
+  bool asked = false;
+  ulong greatest_row = 0;
+#if GPU_SHAPE
+  // Neighbouring work-items write neighbouring units.
+  FOR_EACH_ELEMENT(i, count * row_units) {
+    const ulong row = RowOf(indices[i / row_units]);
+    output[i] = ReadUnit(table, &lookup, row, row_units, i % row_units);
+    asked = true;
+    greatest_row = max(greatest_row, row);
+  }
+#elif ONE_UNIT && COPIES_TABLE
+  UNIT entries[256];
+  for (uint i = 0; i < 256; ++i) entries[i] = ReadUnit(table, &lookup, RowOf(i), 1, 0);
+  FOR_EACH_ELEMENT(i, count) output[i] = entries[(uchar)indices[i]];
+#else
+  FOR_EACH_ELEMENT(i, count) {
+    const ulong row = RowOf(indices[i]);
+    for (ulong unit = 0; unit < row_units; ++unit) {
+      output[i * row_units + unit] = ReadUnit(table, &lookup, row, row_units, unit);
+    }
+    asked = true;
+    greatest_row = max(greatest_row, row);
+  }
+#endif
+  ReportMiss(&lookup, asked, greatest_row, miss);
+}

@@ -1,0 +1,28 @@
+// Divides a reduction into passes: kernels/reduce/pass.h explains their terms.
+#pragma once
+
+#include <vector>
+
+#include "common/tensor.h"
+#include "kernels/reduce/pass.h"
+
+namespace clserve::reduce {
+
+struct PlannedPass {
+  int64_t segments() const { return slabs * static_cast<int64_t>(pass.segments_per_slab); }
+  int64_t outputs() const { return segments() * (folds ? 1 : static_cast<int64_t>(pass.width)); }
+
+  Pass pass;
+  int64_t slabs;
+  // Whether the columns of a segment are folded into one output.
+  bool folds;
+};
+
+// No total takes in more elements than this in one pass, so an int holds a sum of 16-bit integers.
+inline constexpr int64_t kMostTerms = 32768;
+
+// At least one pass, for a shape that has elements. `reduced` has a flag for each axis. Nothing
+// else decides the passes, so that a sum of floats has the same bits on every device.
+std::vector<PlannedPass> PlanPasses(const Shape& shape, const std::vector<bool>& reduced);
+
+}  // namespace clserve::reduce
