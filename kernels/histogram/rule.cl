@@ -34,6 +34,8 @@ typedef double Comparable;
 // A loop over a batch of elements: a few in registers on a GPU, a block to vectorise on a CPU.
 #if GPU_SHAPE
 #define FOR_EACH(i, count) _Pragma("unroll") for (uint i = 0; i < (count); ++i)
+#elif defined(LOOP_LANES)
+#define FOR_EACH(i, count) IN_VECTORS_OF(LOOP_LANES) for (uint i = 0; i < (count); ++i)
 #else
 #define FOR_EACH(i, count) for (uint i = 0; i < (count); ++i)
 #endif

@@ -1,26 +1,50 @@
 // Runs `count` tasks of a pass (pass.h), from task `first` on. A task is up to kCpuColumns columns
 // of one segment. The compiler vectorises the loops over columns.
 
-#include "primitives/elements.cl"
+#include "primitives/wide_loops.cl"
 #include "reduce/total.cl"
 
-// Rows that are added at once, which saves loading and storing their columns' totals.
-#define ROWS_AT_ONCE 4
+// Columns that are combined at once: a cache line of the input, or a vector of 16.
+#define STRIP (T_BYTES == 1 ? 64 : T_BYTES == 2 ? 32 : 16)
+// Rows that are combined at once, which saves loading and storing their columns' totals.
+#define ROWS_AT_ONCE (T_BYTES == 1 ? 8 : 4)
+// How far ahead of the reading it prefetches, at least. Measured on Zen 5.
+#define PREFETCH_BYTES 4096
+
+// Combines `total` with ROWS_AT_ONCE elements of a column.
+INLINE TOTAL CombineRows(TOTAL total, global const T* column, ulong width) {
+  if (REDUCTION == SUM && T_BYTES == 1 && !ORDER_MATTERS) {
+    // A vector holds twice as many of these as of totals.
+    short sum = 0;
+#pragma unroll
+    for (int row = 0; row < ROWS_AT_ONCE; ++row) sum += column[row * width];
+    return total + sum;
+  }
+#pragma unroll
+  for (int row = 0; row < ROWS_AT_ONCE; ++row) total = Combine(total, TotalOf(column[row * width]));
+  return total;
+}
 
 // Combines the first `columns` of each row of `segment` into `totals`.
 INLINE void CombineColumns(global const T* restrict input, Segment segment, ulong width,
                            ulong columns, TOTAL* restrict totals) {
   for (ulong i = 0; i < columns; ++i) totals[i] = EmptyTotal();
+  const ulong ahead = max(ROWS_AT_ONCE * width, (ulong)PREFETCH_BYTES / T_BYTES);
   ulong row = segment.begin;
   for (; row + (ROWS_AT_ONCE - 1) * width + columns <= segment.end; row += ROWS_AT_ONCE * width) {
-    for (ulong i = 0; i < columns; ++i) {
-      TOTAL total = totals[i];
+    ulong first = 0;
+    for (; first + STRIP <= columns; first += STRIP) {
+      global const T* strip = input + row + first;
 #pragma unroll
-      for (int j = 0; j < ROWS_AT_ONCE; ++j) {
-        total = Combine(total, TotalOf(input[row + j * width + i]));
+      for (int i = 0; i < ROWS_AT_ONCE; ++i) {
+        PrefetchBytes((size_t)(strip + i * width + ahead), STRIP * T_BYTES);
       }
-      totals[i] = total;
+      IN_VECTORS_OF(STRIP)
+      for (int i = 0; i < STRIP; ++i) {
+        totals[first + i] = CombineRows(totals[first + i], strip + i, width);
+      }
     }
+    for (ulong i = first; i < columns; ++i) totals[i] = CombineRows(totals[i], input + row + i, width);
   }
   for (; row < segment.end; row += width) {
     const ulong present = min(columns, segment.end - row);
@@ -29,36 +53,45 @@ INLINE void CombineColumns(global const T* restrict input, Segment segment, ulon
 }
 
 #if FOLDED_COLUMNS
-INLINE TOTAL CombineSegment(global const T* restrict input, Segment segment) {
-  if (ORDER_MATTERS && FOLDED_COLUMNS > 1) {
+INLINE void RunTask(global const T* restrict input, const Pass* pass, ulong task,
+                    global OUT* restrict output) {
+  const Segment segment = SegmentOf(pass, task);
+  TOTAL total = EmptyTotal();
+  if (FOLDED_COLUMNS >= (ORDER_MATTERS ? 2 : STRIP)) {
     TOTAL totals[FOLDED_COLUMNS];
     CombineColumns(input, segment, FOLDED_COLUMNS, FOLDED_COLUMNS, totals);
-    return Fold(totals, FOLDED_COLUMNS);
+    if (ORDER_MATTERS) {
+      total = Fold(totals, FOLDED_COLUMNS);
+    } else {
+      for (int i = 0; i < FOLDED_COLUMNS; ++i) total = Combine(total, totals[i]);
+    }
+  } else {
+    for (ulong i = segment.begin; i < segment.end; ++i) total = Combine(total, TotalOf(input[i]));
   }
-  TOTAL total = EmptyTotal();
-  for (ulong i = segment.begin; i < segment.end; ++i) total = Combine(total, TotalOf(input[i]));
-  return total;
+  output[task] = OutputOf(total, pass);
+}
+#else
+INLINE void RunTask(global const T* restrict input, const Pass* pass, ulong task,
+                    global OUT* restrict output) {
+  const ulong tasks_per_segment = (pass->width + kCpuColumns - 1) / kCpuColumns;
+  const ulong number = task / tasks_per_segment;
+  const ulong first_column = task % tasks_per_segment * kCpuColumns;
+  const ulong columns = min(pass->width - first_column, (ulong)kCpuColumns);
+  Segment segment = SegmentOf(pass, number);
+  segment.begin += first_column;
+  TOTAL totals[kCpuColumns];
+  CombineColumns(input, segment, pass->width, columns, totals);
+  output += number * pass->width + first_column;
+  for (ulong i = 0; i < columns; ++i) output[i] = OutputOf(totals[i], pass);
 }
 #endif
 
+WIDE_FUNCTION void RunTasks(global const T* restrict input, Pass pass, Run tasks,
+                            global OUT* restrict output) {
+  for (ulong task = tasks.begin; task < tasks.end; ++task) RunTask(input, &pass, task, output);
+}
+
 kernel GROUP_OF(1) void Reduce(global const T* restrict input, Pass pass, ulong first, ulong count,
                                global OUT* restrict output) {
-  FOR_EACH_ELEMENT(i, count) {
-    const ulong task = first + i;
-#if FOLDED_COLUMNS
-    output[task] = OutputOf(CombineSegment(input, SegmentOf(&pass, task)), &pass);
-#else
-    const ulong tasks_per_segment = (pass.width + kCpuColumns - 1) / kCpuColumns;
-    const ulong number = task / tasks_per_segment;
-    const ulong first_column = task % tasks_per_segment * kCpuColumns;
-    const ulong columns = min(pass.width - first_column, (ulong)kCpuColumns);
-    Segment segment = SegmentOf(&pass, number);
-    segment.begin += first_column;
-    TOTAL totals[kCpuColumns];
-    CombineColumns(input, segment, pass.width, columns, totals);
-    for (ulong column = 0; column < columns; ++column) {
-      output[number * pass.width + first_column + column] = OutputOf(totals[column], &pass);
-    }
-#endif
-  }
+  RunTasks(input, pass, OwnRun(first, count, 1), output);
 }

@@ -15,7 +15,7 @@
 BEGIN_SHARED(clserve::reduce)
 
 // The most columns that a CPU combines at once. Their totals stay in its first-level cache.
-enum { kCpuColumns = 2048 };
+enum { kCpuColumns = 4096 };
 
 SHARED_STRUCT(Pass) {
   uint64_t length;

@@ -1,11 +1,10 @@
 // Reads a table by indices of type INDEX, in units of type UNIT. With REFUSES_MISSES, an index
 // outside the table is reported to the host.
+//
+// COPIES_TABLE is set for 8-bit indices if rows are one unit and there is nothing to report. A copy
+// of the table with an entry for every possible index then makes the test of each index needless.
 
 #include "kernels/take/lookup.h"
-
-// With 8-bit indices and nothing to report, a copy of the table with an entry for every possible
-// index makes the test of each index needless.
-#define COPIES_TABLE (INDEX_BYTES == 1 && !REFUSES_MISSES)
 
 // A negative index becomes a row beyond any table.
 INLINE ulong RowOf(INDEX index) { return (ulong)index; }

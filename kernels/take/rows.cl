@@ -20,10 +20,6 @@ kernel void Take(global const UNIT* restrict table, Lookup lookup,
     asked = true;
     greatest_row = max(greatest_row, row);
   }
-#elif ONE_UNIT && COPIES_TABLE
-  UNIT entries[256];
-  for (uint i = 0; i < 256; ++i) entries[i] = ReadUnit(table, &lookup, RowOf(i), 1, 0);
-  FOR_EACH_ELEMENT(i, count) output[i] = entries[(uchar)indices[i]];
 #else
   FOR_EACH_ELEMENT(i, count) {
     const ulong row = RowOf(indices[i]);

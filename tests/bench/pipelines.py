@@ -1,6 +1,6 @@
 """The steps of whole pipelines on resident inputs, in GB/s of distinct bytes read and written.
 
-On a GPU the inputs are thirty 4K frames or ten, and on a CPU one. Each peer gets its usual call for
+On a GPU the inputs are thirty 4K frames or ten, and on a CPU four, which outgrow its caches. Each peer gets its usual call for
 the job. PyTorch's and NumPy's integers wrap where ours saturate. Only NumPy's sums of floats are in
 float64 as ours are, and no peer's weighted sums are exact.
 
@@ -216,7 +216,7 @@ PEER_NAMES = {
 def shape_for(bench, case):
     if bench.quick:
         return (105, 110)
-    frames = 1 if not bench.gpu else 10 if case.is_histogram else 30
+    frames = 4 if not bench.gpu else 10 if case.is_histogram else 30
     return (frames * 2160, 3840)
 
 

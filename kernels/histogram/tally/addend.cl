@@ -50,11 +50,12 @@ INLINE Bits BitsOf(W weight) {
 // A finite number is its significand, an integer, times 2^(LEAST_POWER + this).
 INLINE uint ExponentOf(Bits magnitude) { return max((uint)(magnitude >> FRACTION_BITS), 1U) - 1; }
 
-INLINE Addend AddendOf(W weight, const Tables* tables) {
+// As a constant, `all_finite` lets the compiler drop the work for infinities.
+INLINE Addend AddendOf(W weight, const Tables* tables, bool all_finite) {
   const Bits bits = BitsOf(weight);
   const Bits magnitude = bits & ~SIGN_BIT;
   const bool is_negative = bits != magnitude;
-  const bool is_finite = magnitude < INFINITY_BITS;
+  const bool is_finite = all_finite || magnitude < INFINITY_BITS;
   const bool is_nan = magnitude > INFINITY_BITS;
   const uint exponent = ExponentOf(magnitude);
   const Bits significand = magnitude - ((Bits)exponent << FRACTION_BITS);
@@ -74,5 +75,5 @@ INLINE Addend AddendOf(W weight, const Tables* tables) {
   return addend;
 }
 #else
-INLINE Addend AddendOf(W weight, const Tables* tables) { return (Addend){0, {(long)weight}}; }
+INLINE Addend AddendOf(W weight, const Tables* tables, bool all_finite) { return (Addend){0, {(long)weight}}; }
 #endif

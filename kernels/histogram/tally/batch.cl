@@ -7,28 +7,40 @@
 //     FOR_EACH(i, SIZE_OF(batch)) if (i < batch.count) Use(weights[i]);
 //   }
 
+// For FOR_EACH on a CPU.
+#define LOOP_LANES 16
+
+#include "primitives/wide_loops.cl"
+// That file must come before this one.
 #include "histogram/rule.cl"
 #include "kernels/histogram/tally/tally.h"
 
 typedef struct {
   ulong first;
   uint count;
+  // Where this work-item stops.
+  ulong end;
 } Batch;
 
-#if GPU_SHAPE
-
-#if T_BYTES <= 2
+#if CPU_SHAPE
+#define BATCH 512
+#elif T_BYTES <= 2
 #define BATCH 8
 #else
 #define BATCH 4
 #endif
 
+INLINE Batch BatchAt(ulong first, ulong end) {
+  return (Batch){first, first < end ? min(end - first, (ulong)BATCH) : 0, end};
+}
+
+#if GPU_SHAPE
+
+// For a function that has a FOR_EACH_BATCH.
+#define BATCH_FUNCTION INLINE
+
 // The arrays of a short batch are filled up with its last element.
 #define SIZE_OF(batch) BATCH
-
-INLINE Batch BatchAt(ulong first, ulong end) {
-  return (Batch){first, first < end ? min(end - first, (ulong)BATCH) : 0};
-}
 
 #define FOR_EACH_BATCH(batch, total)                                        \
   for (Batch batch = BatchAt(get_global_id(0) * BATCH, total); batch.count; \
@@ -44,20 +56,12 @@ INLINE Batch BatchAt(ulong first, ulong end) {
 
 #else
 
-#define BATCH 512
+#define BATCH_FUNCTION WIDE_FUNCTION
 #define SIZE_OF(batch) batch.count
 
-INLINE ulong RunStart(ulong total, ulong work_item) {
-  return min((total / BATCH / get_global_size(0) + 1) * BATCH * work_item, total);
-}
-
-INLINE Batch BatchAt(ulong first, ulong total) {
-  return (Batch){first, min(RunStart(total, get_global_id(0) + 1) - first, (ulong)BATCH)};
-}
-
-#define FOR_EACH_BATCH(batch, total)                                                 \
-  for (Batch batch = BatchAt(RunStart(total, get_global_id(0)), total); batch.count; \
-       batch = BatchAt(batch.first + batch.count, total))
+#define FOR_EACH_BATCH(batch, total)                                                     \
+  for (Batch batch = BatchAt(OwnRun(0, total, BATCH).begin, OwnRun(0, total, BATCH).end); \
+       batch.count; batch = BatchAt(batch.first + BATCH, batch.end))
 
 // A CPU has one address space, so the elements are read where they are.
 #define READ_BATCH(type, name, data, batch) \

@@ -10,12 +10,12 @@ INLINE uint NextCell(const Rule* rule, uint cell, uint slot) {
   return cell == OUTSIDE || slot >= rule->bins ? OUTSIDE : cell * rule->bins + slot;
 }
 
-// `next_cells` has room for whole batches.
-kernel void Locate(global const Stored* restrict input, Piece piece, Rule rule,
+BATCH_FUNCTION void LocatePiece(global const Stored* restrict input, Piece piece, Rule rule,
                    global const Comparable* restrict tree, global const uint* restrict all_cells,
                    global uint* restrict next_cells) {
   FOR_EACH_BATCH(batch, piece.count) {
     READ_BATCH(STORED, values, input + piece.first_value, batch)
+    PrefetchBytes((size_t)(input + piece.first_value + batch.first + 2 * BATCH), BATCH * T_BYTES);
     uint slots[BATCH];
     FindSlots(RULE, &rule, tree, values, SIZE_OF(batch), slots);
 #if HAS_CELLS
@@ -30,4 +30,11 @@ kernel void Locate(global const Stored* restrict input, Piece piece, Rule rule,
     FOR_EACH(i, batch.count) next_cells[batch.first + i] = slots[i];
 #endif
   }
+}
+
+// `next_cells` has room for whole batches.
+kernel void Locate(global const Stored* restrict input, Piece piece, Rule rule,
+                   global const Comparable* restrict tree, global const uint* restrict cells,
+                   global uint* restrict next_cells) {
+  LocatePiece(input, piece, rule, tree, cells, next_cells);
 }

@@ -1,6 +1,7 @@
 // Adds a piece of the input to the tables. MASKED, WEIGHTED and HAS_CELLS say which of the other
 // arrays there are. A cell is the number of an element's histogram, or what locate.cl made of its
-// coordinates before this last one.
+// coordinates before this last one. ALL_FINITE says that no weight is NaN or infinite, and
+// HAS_FRACTION that the rule has one.
 //
 // Each work-item of a CPU has tables of its own. A GPU has one table, to which its work-items add
 // directly or, with IN_LOCAL, by way of their group's copies in local memory.
@@ -21,8 +22,15 @@ typedef struct {
 // What the elements of a batch add, from which word of a table on.
 typedef struct {
   uint words[BATCH];
-  Part parts[PARTS][BATCH];
+  // An integer weight as it is, or two digits of a float in each.
+  ulong packed[(PARTS + 1) / 2][BATCH];
 } Additions;
+
+INLINE ulong PackParts(const Addend* addend, int pair) {
+  if (!W_IS_FLOAT) return addend->parts[0];
+  const uint second = 2 * pair + 1 < PARTS ? addend->parts[(2 * pair + 1) % PARTS] : 0;
+  return (ulong)second << 32 | (uint)addend->parts[2 * pair];
+}
 
 INLINE uint UncountedKey(const Rule* rule, const Tables* tables, uint cell, uint slot) {
   // A point that has missed the bins of an earlier input counts as above.
@@ -32,7 +40,9 @@ INLINE uint UncountedKey(const Rule* rule, const Tables* tables, uint cell, uint
 
 // An element that is not to be counted gets a spare key.
 INLINE void FindAdditions(const Sources* sources, Batch batch, Additions* restrict additions) {
-  const Rule rule = *sources->rule;
+  Rule rule = *sources->rule;
+  // As a constant, this spares the usual integer bins two long multiplications.
+  if (!HAS_FRACTION) rule.fraction = 0;
   const Tables tables = *sources->tables;
   READ_BATCH(STORED, values, sources->values, batch)
 #if HAS_CELLS
@@ -55,19 +65,19 @@ INLINE void FindAdditions(const Sources* sources, Batch batch, Additions* restri
     const uint bin = NextCell(&rule, cell, slots[i]);
     const uint uncounted = UncountedKey(&rule, &tables, cell, slots[i]);
     uint key = (bin != OUTSIDE ? bin : uncounted) - tables.first_key;
-    const uint spare_key = tables.keys + i % kSpareKeys;
+    const uint spare_key = tables.keys + i % (kSpareKeys / 2);
     if (key >= tables.keys || i >= batch.count) key = spare_key;
 #if MASKED
     if (mask[i] == 0) key = spare_key;
 #endif
 #if WEIGHTED
     // Uncounted slots count elements, whatever their weights.
-    const Addend addend = AddendOf(weights[i], &tables);
+    const Addend addend = AddendOf(weights[i], &tables, ALL_FINITE);
     additions->words[i] =
         W_IS_FLOAT ? key * tables.words_per_key + (bin != OUTSIDE ? addend.word : 0) : key;
 #pragma unroll
-    for (int part = 0; part < PARTS; ++part) {
-      additions->parts[part][i] = bin != OUTSIDE ? addend.parts[part] : part == 0;
+    for (int pair = 0; pair < (PARTS + 1) / 2; ++pair) {
+      additions->packed[pair][i] = bin != OUTSIDE ? PackParts(&addend, pair) : pair == 0;
     }
 #else
     additions->words[i] = key;
@@ -76,27 +86,71 @@ INLINE void FindAdditions(const Sources* sources, Batch batch, Additions* restri
 }
 
 INLINE long PartOf(const Additions* additions, int part, uint i) {
-  return WEIGHTED ? additions->parts[part][i] : 1;
+  if (!WEIGHTED) return 1;
+  const ulong packed = additions->packed[part / 2][i];
+  return W_IS_FLOAT ? (int)(packed >> 32 * (part % 2)) : (long)packed;
 }
 
 #if CPU_SHAPE
 
+// Elements that are added between one round of prefetches and the next.
+#define STRIP 16
+
+INLINE bool IsMaskedOut(const Sources* sources, Batch batch) {
+  if (!MASKED) return false;
+  uchar any = 0;
+  for (uint i = 0; i < batch.count; ++i) any |= sources->mask[batch.first + i];
+  return any == 0;
+}
+
+// Adding touches no input, so that is the time to fetch a later batch.
+INLINE void PrefetchStrip(const Sources* sources, ulong first) {
+  PrefetchBytes((size_t)(sources->values + first), STRIP * T_BYTES);
+  if (HAS_CELLS) PrefetchBytes((size_t)(sources->cells + first), STRIP * sizeof(uint));
+  if (MASKED) PrefetchBytes((size_t)(sources->mask + first), STRIP);
+  if (WEIGHTED) PrefetchBytes((size_t)(sources->weights + first), STRIP * W_BYTES);
+}
+
+INLINE void AddElement(const Additions* additions, uint i, global ulong* table) {
+  global ulong* const words = table + additions->words[i];
+#if PARTS == 1
+  *words += PartOf(additions, 0, i);
+#else
+  // All the digits are added as one vector. Three are followed by a zero.
+#if PARTS == 2
+  const long2 digits = __builtin_convertvector(as_int2(additions->packed[0][i]), long2);
+#else
+  const ulong2 packed = (ulong2)(additions->packed[0][i], additions->packed[1][i]);
+  const long4 digits = __builtin_convertvector(as_int4(packed), long4);
+#endif
+  __typeof__(digits + digits) sums;
+  __builtin_memcpy(&sums, (const void*)(size_t)words, sizeof(sums));
+  sums += digits;
+  __builtin_memcpy((void*)(size_t)words, &sums, sizeof(sums));
+#endif
+}
+
 // Neighbouring elements go to different copies, so that equal ones do not wait for each other.
-INLINE void AddPiece(const Sources* sources, ulong count, global ulong* all_tables,
-                     local uint* counters) {
-  const uint copies = sources->tables->copies;
-  const uint table_words = WordsOfTable(*sources->tables);
-  global ulong* const own = all_tables + get_global_id(0) * copies * table_words;
+BATCH_FUNCTION void AddPiece(const Sources* sources, ulong count, global ulong* all_tables,
+                             local uint* counters) {
+  const ulong copies = sources->tables->copies;
+  const ulong table_words = WordsOfTable(*sources->tables);
+  global ulong* own[kCpuCopies];
+#pragma unroll
+  for (int i = 0; i < kCpuCopies; ++i) {
+    own[i] = all_tables + (get_global_id(0) * copies + i % copies) * table_words;
+  }
   FOR_EACH_BATCH(batch, count) {
+    if (IsMaskedOut(sources, batch)) continue;
     Additions additions;
     FindAdditions(sources, batch, &additions);
-    FOR_EACH(i, batch.count) additions.words[i] += (i & (copies - 1)) * table_words;
-#pragma unroll 4
-    for (uint i = 0; i < batch.count; ++i) {
-      global ulong* const words = own + additions.words[i];
+    uint first = 0;
+    for (; first + STRIP <= batch.count; first += STRIP) {
+      PrefetchStrip(sources, batch.first + 2 * BATCH + first);
 #pragma unroll
-      for (int part = 0; part < PARTS; ++part) words[part] += PartOf(&additions, part, i);
+      for (int i = 0; i < STRIP; ++i) AddElement(&additions, first + i, own[i % kCpuCopies]);
     }
+    for (uint i = first; i < batch.count; ++i) AddElement(&additions, i, own[0]);
   }
 }
 

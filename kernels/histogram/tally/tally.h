@@ -14,8 +14,11 @@ enum {
   // The bits of a float weight that go to one word. The rest of the word is room for carries.
   kDigitBits = 28,
   // Keys at the end of a table, at which a CPU puts what is not to be counted. With several, a run
-  // of such elements does not wait on one word.
-  kSpareKeys = 8,
+  // of such elements does not wait on one word. Only half are used, so that no vector of words
+  // reaches into the next table.
+  kSpareKeys = 16,
+  // The copies of a small table that a work-item of a CPU has.
+  kCpuCopies = 4,
 };
 
 // The elements that one launch takes, and where they start in each of its buffers.

@@ -88,9 +88,14 @@ class TakeOperation final : public Operation {
     const size_t row_bytes = output_.bytes() / count;
     const int unit_shift = std::min(std::countr_zero(row_bytes), 4);
     const Lookup lookup{static_cast<uint64_t>(rows_), row_bytes >> unit_shift, fill_};
+    const bool copies_table =
+        SizeOf(indices_.dtype) == 1 && lookup.row_units == 1 && !refuses_misses_;
     const auto with_types = [&](Program program) {
       return program.DefineType("INDEX", indices_.dtype)
           .Define("UNIT", kUnitTypes[unit_shift])
+          .Define("UNIT_BYTES", 1 << unit_shift)
+          .Define("ONE_UNIT", lookup.row_units == 1 ? 1 : 0)
+          .Define("COPIES_TABLE", copies_table ? 1 : 0)
           .Define("REFUSES_MISSES", refuses_misses_ ? 1 : 0);
     };
 
@@ -102,8 +107,8 @@ class TakeOperation final : public Operation {
         return queue.Launch(program, "Take", grid, table, lookup, indices, output, tile, miss);
       });
     }
-    const Program program =
-        with_types(Program("take/rows.cl").Define("ONE_UNIT", lookup.row_units == 1 ? 1 : 0));
+    const Program program = with_types(
+        Program(copies_table && !HasGpuShape(facts) ? "take/bytes_cpu.cl" : "take/rows.cl"));
     return ForEachTile(queue, count, lookup.row_units, [&](int64_t begin, int64_t end) {
       return queue.Launch(program, "Take", ElementGrid(facts, (end - begin) * lookup.row_units),
                           table, lookup, indices, output, begin, end - begin, miss);

@@ -30,9 +30,8 @@ constexpr int64_t kElementsPerWord = 4;
 
 // A CPU's work-item has copies of a table that is small enough for the first-level cache. Several
 // work-items for each core even out their loads, but only such tables make that cheap.
-constexpr int64_t kCpuCopies = 4;
 constexpr int64_t kCpuItemsPerUnit = 4;
-constexpr int64_t kSmallTableWords = 1100;
+constexpr int64_t kSmallTableWords = 1200;
 
 // PARTS of kernels/histogram/tally/addend.cl.
 int PartsOf(DataType float_type) { return float_type == DataType::kFloat64 ? 3 : 2; }
@@ -75,7 +74,7 @@ size_t MostTableBytes(const DeviceFacts& facts, const TallySize& size) {
 
 absl::Status ChooseWords(CommandQueue& queue, const TensorSpec& spec, const Buffer& weights,
                          Tables& tables) {
-  tables.words_per_key = 1;
+  tables.digits = tables.words_per_key = 1;
   if (!weights || !IsFloat(spec.dtype)) return absl::OkStatus();
   ASSIGN_OR_RETURN(const Buffer range, queue.Upload(std::vector<WeightRange>(1)));
   Program program("histogram/tally/weight_range.cl");

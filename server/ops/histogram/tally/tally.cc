@@ -162,6 +162,7 @@ class Tally {
     return Program(file)
         .DefineType("T", request_.coordinates[coordinate].spec.dtype)
         .Define("RULE", bins_[coordinate].rule.kind)
+        .Define("HAS_FRACTION", bins_[coordinate].rule.fraction != 0 ? 1 : 0)
         .Define("HAS_CELLS", cells ? 1 : 0);
   }
 
@@ -191,6 +192,7 @@ class Tally {
     const Program program = ProgramFor("histogram/tally/tally.cl", values_.size() - 1, cells)
                                 .DefineType("W", weights_.spec.dtype)
                                 .Define("WEIGHTED", weights.buffer ? 1 : 0)
+                                .Define("ALL_FINITE", tables.words_per_key == tables.digits ? 1 : 0)
                                 .Define("MASKED", mask.buffer ? 1 : 0)
                                 .Define("IN_LOCAL", local_bytes > 0 ? 1 : 0)
                                 .Define("GROUP", grid.group_size);
