@@ -44,7 +44,8 @@ INLINE void CombineColumns(global const T* restrict input, Segment segment, ulon
         totals[first + i] = CombineRows(totals[first + i], strip + i, width);
       }
     }
-    for (ulong i = first; i < columns; ++i) totals[i] = CombineRows(totals[i], input + row + i, width);
+    for (ulong i = first; i < columns; ++i)
+      totals[i] = CombineRows(totals[i], input + row + i, width);
   }
   for (; row < segment.end; row += width) {
     const ulong present = min(columns, segment.end - row);

@@ -29,8 +29,8 @@ WIDE_FUNCTION ulong LookUpVectors(const uchar* entries, global const INDEX* indi
     UnsignedWords both;
     PrefetchBytes((size_t)(indices + i) + 2048, sizeof(Words));
     __builtin_memcpy(&both, (const void*)(size_t)(indices + i), sizeof(both));
-    both = (LookUpWords(pairs, both & (ushort)0xff) & (ushort)0xff) |
-           LookUpWords(pairs, both >> 8) << 8;
+    both = (LookUpWords(pairs, both & (ushort)0xff) & (ushort)0xff) | LookUpWords(pairs, both >> 8)
+                                                                          << 8;
     __builtin_memcpy((void*)(size_t)(output + i), &both, sizeof(both));
   }
   return i;

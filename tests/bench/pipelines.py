@@ -1,8 +1,8 @@
 """The steps of whole pipelines on resident inputs, in GB/s of distinct bytes read and written.
 
-On a GPU the inputs are thirty 4K frames or ten, and on a CPU four, which outgrow its caches. Each peer gets its usual call for
-the job. PyTorch's and NumPy's integers wrap where ours saturate. Only NumPy's sums of floats are in
-float64 as ours are, and no peer's weighted sums are exact.
+On a GPU the inputs are thirty 4K frames, or ten for a histogram, and on a CPU four. Each peer gets
+its usual call for the job. PyTorch's, CuPy's and NumPy's integers wrap where ours saturate. The
+GPU's peers add float32 in float32, and no peer's weighted sums are exact.
 
 Our figure is the time in the kernels. The peers are compared with our whole call.
 """

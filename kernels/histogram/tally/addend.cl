@@ -75,5 +75,7 @@ INLINE Addend AddendOf(W weight, const Tables* tables, bool all_finite) {
   return addend;
 }
 #else
-INLINE Addend AddendOf(W weight, const Tables* tables, bool all_finite) { return (Addend){0, {(long)weight}}; }
+INLINE Addend AddendOf(W weight, const Tables* tables, bool all_finite) {
+  return (Addend){0, {(long)weight}};
+}
 #endif

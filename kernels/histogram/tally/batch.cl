@@ -59,7 +59,7 @@ INLINE Batch BatchAt(ulong first, ulong end) {
 #define BATCH_FUNCTION WIDE_FUNCTION
 #define SIZE_OF(batch) batch.count
 
-#define FOR_EACH_BATCH(batch, total)                                                     \
+#define FOR_EACH_BATCH(batch, total)                                                      \
   for (Batch batch = BatchAt(OwnRun(0, total, BATCH).begin, OwnRun(0, total, BATCH).end); \
        batch.count; batch = BatchAt(batch.first + BATCH, batch.end))
 
