@@ -13,7 +13,7 @@ endforeach()
 # The headers go under clserve/, so that they cannot clash with a caller's own common/.
 foreach(header IN ITEMS client/cpp/client.h common/array_options.h
         common/bytes.h common/data_type.h common/exact_number.h
-        common/execution.h common/index_info.h common/npy.h common/options.h common/series.h
+        common/execution.h common/index_info.h common/index_rows.h common/npy.h common/options.h common/series.h
         common/tensor.h)
   cmake_path(GET header FILENAME name)
   file(READ ${header} text)

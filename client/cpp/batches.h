@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "client/cpp/client.h"
+#include "client/cpp/row_labels.h"
 
 namespace clserve::client_internal {
 
@@ -21,7 +22,11 @@ class BatchMessages {
   // The type of the points, with the shape [0, d].
   const TensorSpec& spec() const { return spec_; }
 
-  // The next message, with at most `chunk_bytes` of points or ids. Nothing after the last.
+  // The most that the labels of one of its rows take in a message.
+  size_t longest_row_of_first_batch() const { return longest_row_of_first_batch_; }
+
+  // The next message, with at most `chunk_bytes` of points and ids, or of labels unless those are
+  // of one row. Nothing after the last.
   absl::StatusOr<std::optional<grpc::ByteBuffer>> Next(size_t chunk_bytes);
 
   // False once a message has been forgotten, or the source has failed.
@@ -34,15 +39,24 @@ class BatchMessages {
 
   absl::Status ReadBatch();
   absl::Status CheckBatch(const RowBatch& batch) const;
+  bool HasMoreOfBatch() const;
+  grpc::ByteBuffer EncodeNext(size_t chunk_bytes);
 
   const BatchSource& source_;
   TensorSpec spec_;
   bool has_ids_ = false;
+  bool has_string_ids_ = false;
+  size_t longest_row_of_first_batch_ = 0;
   int64_t batches_read_ = 0;
   bool source_ended_ = false;
   // What is not yet in a message, of the last batch that was read.
   Bytes points_left_;
   Bytes ids_left_;
+  RowLabels labels_;
+  int64_t labels_sent_ = 0;
+  // Once any row has labels, the messages of labels must cover every row, even those with none.
+  bool has_labels_ = false;
+  int64_t rows_without_labels_ = 0;
 
   std::vector<grpc::ByteBuffer> kept_;
   size_t next_kept_ = 0;

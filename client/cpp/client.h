@@ -13,6 +13,7 @@
 #include "common/array_options.h"
 #include "common/execution.h"
 #include "common/index_info.h"
+#include "common/index_rows.h"
 #include "common/options.h"
 #include "common/tensor.h"
 
@@ -45,6 +46,22 @@ struct Weighting {
   // An element counts if this 8-bit integer is not 0.
   std::optional<Input> mask;
   std::optional<Input> weights;
+};
+
+// Ids that pick rows, in any number: a Series of int64 or of strings, or an Input of int64 [n].
+using IdList = std::variant<Series, Input>;
+
+// Which rows a search looks at, and what it returns of them. A row must meet all that is set.
+struct Selection {
+  // A condition on attributes in MongoDB's query language, as JSON. Empty is none.
+  std::string where;
+  // An empty list allows no row.
+  std::optional<IdList> allow_ids;
+  std::optional<IdList> deny_ids;
+  // The attributes to return for each neighbour: these, or all that the index has.
+  std::vector<std::string> fetch;
+  bool fetch_all = false;
+  Freshness freshness;
 };
 
 // A result: here, or on the server after CallOptions::keep.
@@ -104,6 +121,11 @@ struct KnnResult {
   Algorithm algorithm = Algorithm::kAuto;
   int64_t rescanned_queries = 0;
   Execution execution;
+  // These have a row for each place of `indices`, with no value where there is no neighbour. `ids`
+  // is set if the index has string ids and the results are not kept. `attributes` has those that
+  // were fetched, if the index has them.
+  std::optional<Series> ids;
+  Attributes attributes;
 };
 
 using StepResult = std::variant<HistogramResult, TensorResult, KnnResult, HistogramddResult>;
@@ -133,7 +155,10 @@ class Pipeline {
   StepOutput Take(Input table, Input indices, TakeOptions options = {});
   StepOutput Reduce(Input input, ReduceOptions options = {});
   StepOutput Slice(Input input, SliceOptions options);
+  StepOutput Knn(Index index, Selection selection, Input queries, KnnOptions options);
   StepOutput Knn(Index index, Input queries, KnnOptions options);
+  StepOutput Knn(Input points, IndexOptions index_options, Selection selection, Input queries,
+                 KnnOptions options);
   StepOutput Knn(Input points, IndexOptions index_options, Input queries, KnnOptions options);
 
   // Adds a step to those whose results come back. By default only the last does.
@@ -145,6 +170,7 @@ class Pipeline {
   StepOutput Append(client_internal::Step step);
   Input Checked(Input input);
   Weighting Checked(Weighting weighting);
+  Selection CheckedSelection(Selection selection);
 
   // Whether `output` is of a step of this pipeline, or was written out by the caller.
   bool Owns(const StepOutput& output) const;
@@ -190,15 +216,28 @@ struct CreateIndexOptions {
   std::vector<std::string> columns;
   // Fail with ABORTED unless the index is at this generation. 0 means that it must not exist.
   std::optional<uint64_t> if_generation;
+  // In place of `ids`.
+  std::optional<Series> string_ids;
+  Attributes attributes;
 };
 
-// Some of the rows of an index.
-struct RowBatch {
-  // [n, d], where n may be 0. Every batch has the same type and the same d.
-  Tensor points;
-  // int64 [n], in every batch or in none.
-  std::optional<Tensor> ids;
+// The fields are as in CreateIndexOptions. With no ids, an index that has none numbers the rows.
+struct UpsertOptions {
+  std::optional<Input> ids;
+  std::optional<Series> string_ids;
+  Attributes attributes;
+  std::vector<std::string> columns;
+  std::optional<uint64_t> if_generation;
 };
+
+struct ScanOptions {
+  // As in Selection.
+  std::string where;
+  Freshness freshness;
+};
+
+// Takes the next rows of `index`. An error ends the scan.
+using RowSink = std::function<absl::Status(const IndexInfo& index, const RowBatch& rows)>;
 
 // Gives the next batch, or std::nullopt after the last. It may fill the same memory each time.
 using BatchSource = std::function<absl::StatusOr<std::optional<RowBatch>>()>;
@@ -272,6 +311,12 @@ class Client {
                                 const CallOptions& call = {}) const;
   absl::StatusOr<KnnResult> Knn(Input points, IndexOptions index_options, Input queries,
                                 KnnOptions options, const CallOptions& call = {}) const;
+  // The same, among the rows that `selection` picks.
+  absl::StatusOr<KnnResult> Knn(Index index, Selection selection, Input queries, KnnOptions options,
+                                const CallOptions& call = {}) const;
+  absl::StatusOr<KnnResult> Knn(Input points, IndexOptions index_options, Selection selection,
+                                Input queries, KnnOptions options,
+                                const CallOptions& call = {}) const;
   absl::StatusOr<RunResult> Run(const Pipeline& pipeline, const CallOptions& call = {}) const;
 
   absl::StatusOr<Index> CreateIndex(const Input& points, const CreateIndexOptions& options = {},
@@ -282,7 +327,11 @@ class Client {
                                                const CreateIndexOptions& options = {},
                                                const CallOptions& call = {}) const;
   // Also says where the index resides on the server that answers. `name` may be a handle.
-  absl::StatusOr<IndexInfo> GetIndex(const std::string& name, const CallOptions& call = {}) const;
+  absl::StatusOr<IndexInfo> GetIndex(const std::string& name, const CallOptions& call = {}) const {
+    return GetIndexAt(name, {}, call);
+  }
+  absl::StatusOr<IndexInfo> GetIndexAt(const std::string& name, Freshness freshness,
+                                       const CallOptions& call = {}) const;
   absl::Status DeleteIndex(const std::string& name, const CallOptions& call = {}) const {
     return DeleteIndexIf(name, std::nullopt, call);
   }
@@ -294,6 +343,31 @@ class Client {
   }
   absl::StatusOr<std::vector<IndexInfo>> ListIndexesWithPrefix(const std::string& prefix,
                                                                const CallOptions& call = {}) const;
+
+  // Each change is atomic and applied once. `name` may be the handle of an unnamed index.
+  // Adds rows, in place of all that have their ids.
+  absl::StatusOr<ChangeResult> Upsert(const std::string& name, const Input& points,
+                                      const UpsertOptions& options = {},
+                                      const CallOptions& call = {}) const;
+  // `source` is read as by CreateIndexFromBatches.
+  absl::StatusOr<ChangeResult> UpsertFromBatches(const std::string& name, const BatchSource& source,
+                                                 const UpsertOptions& options = {},
+                                                 const CallOptions& call = {}) const;
+  // An id that no row has is no error.
+  absl::StatusOr<ChangeResult> DeleteRows(const std::string& name, const IdList& ids,
+                                          std::optional<uint64_t> if_generation = {},
+                                          const CallOptions& call = {}) const;
+  absl::StatusOr<ChangeResult> DeleteRowsWhere(const std::string& name, const std::string& where,
+                                               std::optional<uint64_t> if_generation = {},
+                                               const CallOptions& call = {}) const;
+  // `ids` are int64 or strings. However many there are, one generation answers.
+  absl::StatusOr<FoundRows> GetRows(const std::string& name, const Series& ids,
+                                    Freshness freshness = {}, const CallOptions& call = {}) const;
+  // Gives `sink`, on this thread, the live rows of one generation in the order of writing. Returns
+  // that generation.
+  absl::StatusOr<IndexInfo> ScanRows(const std::string& name, const RowSink& sink,
+                                     const ScanOptions& options = {},
+                                     const CallOptions& call = {}) const;
 
   absl::StatusOr<RemoteTensor> Upload(const Tensor& tensor, const CallOptions& call = {}) const;
   absl::StatusOr<Tensor> Download(const RemoteTensor& tensor, const CallOptions& call = {}) const;

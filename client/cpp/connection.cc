@@ -198,20 +198,28 @@ absl::Status Connection::Send(const char* method, const grpc::ByteBuffer& first,
   return AsBadResponse(ParseMessage(received, response));
 }
 
-absl::Status Connection::Receive(const char* method, const Message& request, Message& response,
-                                 const std::function<absl::Status(const Bytes&)>& on_data,
-                                 Deadline deadline) const {
+absl::Status Connection::ReceiveEach(
+    const char* method, const Message& request,
+    const std::function<absl::Status(grpc::ByteBuffer&)>& on_message, Deadline deadline) const {
   grpc::ByteBuffer message = SerializeMessage(request);
   grpc::ClientContext context;
   Prepare(context, message.Length(), deadline);
   StreamingCall call(channel_, method, context);
   call.Write(message, grpc::WriteOptions().set_last_message());
-  while (call.Read(message)) {
+  while (call.Read(message)) RETURN_IF_ERROR(on_message(message));
+  return OutcomeOf(call.Finish(), context);
+}
+
+absl::Status Connection::Receive(const char* method, const Message& request, Message& response,
+                                 const std::function<absl::Status(const Bytes&)>& on_data,
+                                 Deadline deadline) const {
+  const auto take_data = [&](grpc::ByteBuffer& message) -> absl::Status {
     const auto pieces = DecodeChunk(message, response);
     RETURN_IF_ERROR(AsBadResponse(pieces.status()));
     for (const Bytes& piece : *pieces) RETURN_IF_ERROR(on_data(piece));
-  }
-  return OutcomeOf(call.Finish(), context);
+    return absl::OkStatus();
+  };
+  return ReceiveEach(method, request, take_data, deadline);
 }
 
 bool Connection::connected() const { return channel_->GetState(false) == GRPC_CHANNEL_READY; }

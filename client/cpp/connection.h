@@ -54,6 +54,10 @@ class Connection {
                     Pace pace, size_t chunk_bytes, Message& response, Deadline deadline,
                     std::string* peer = nullptr) const;
 
+  // Passes each response to `on_message`, which may stop the call with an error.
+  absl::Status ReceiveEach(const char* method, const Message& request,
+                           const std::function<absl::Status(grpc::ByteBuffer&)>& on_message,
+                           Deadline deadline) const;
   // Passes the data of each response to `on_data`, which may stop the call with an error. The
   // other fields pass through `response`.
   absl::Status Receive(const char* method, const Message& request, Message& response,

@@ -50,6 +50,7 @@ void Exchange::AddToSignature(const TensorSpec& spec) {
 
 absl::Status Exchange::Call(const char* method, const Message& request, Message& response,
                             v1::Delivery* delivery) {
+  RETURN_IF_ERROR(failure_);
   const bool delivers = delivery != nullptr && !keeps_ && attempt_.transport != Transport::kInline;
   signature_ = MixHash(signature_, std::hash<std::string_view>()(method));
   if (delivers) expected_result_bytes_ = attempt_.session.ExpectedResultBytes(signature_);
@@ -201,6 +202,7 @@ absl::Status Exchange::Collect() {
   for (const OutputSlot& slot : outputs_) {
     ASSIGN_OR_RETURN(*slot.output, Decode(*slot.value));
   }
+  RETURN_IF_ERROR(failure_);
   if (keeps_) return absl::OkStatus();
   size_t result_bytes = 0;
   for (const OutputSlot& slot : outputs_) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <forward_list>
 #include <memory>
 #include <optional>
 #include <string>
@@ -18,6 +19,12 @@ class Exchange {
   Exchange(Attempt& attempt, bool keeps) : attempt_(attempt), keeps_(keeps) {}
 
   void AddInput(const Input& input, v1::Value& value, const char* field);
+  // For a tensor that need not outlive the exchange.
+  void AddOwnInput(Tensor tensor, v1::Value& value, const char* field) {
+    AddInput(own_inputs_.emplace_front(std::move(tensor)), value, field);
+  }
+  // The request has this many bytes beside its values.
+  void CountInline(size_t bytes) { inline_bytes_ += bytes; }
   // The request names this handle, so it must go to the handle's server. Index names pass.
   void AddHandle(const std::string& handle);
 
@@ -33,6 +40,10 @@ class Exchange {
   void AddOutput(v1::Value& value, Output& output) { outputs_.push_back({&value, &output}); }
   // Sets the outputs, fetching those that the caller did not ask to keep.
   absl::Status Collect();
+
+  // Makes the next Call or Collect fail, if `status` is an error.
+  void Require(absl::Status status) { failure_.Update(std::move(status)); }
+  Session& session() const { return attempt_.session; }
 
  private:
   struct InputSlot {
@@ -55,6 +66,8 @@ class Exchange {
 
   Attempt& attempt_;
   const bool keeps_;
+  absl::Status failure_;
+  std::forward_list<Input> own_inputs_;
   std::vector<InputSlot> inputs_;
   std::vector<OutputSlot> outputs_;
   // Of the caller's handles; empty if there are none.

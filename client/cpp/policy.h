@@ -51,9 +51,20 @@ inline constexpr size_t kMinSharedBytes = 64 * kKiB;
 inline constexpr size_t kMinStreamBytes = 2 * kMiB;
 // The data in each message of an upload, unless the server's limit asks for less.
 inline constexpr size_t kChunkBytes = kMiB;
+// String ids and attributes go in a change's own message up to this size, or a quarter of the
+// server's limit, and otherwise in a stream. A stream of batches announces messages of this size.
+inline constexpr size_t kLabelMessageBytes = 16 * kMiB;
 // An upload of batches can be tried again until it has taken this much from its source.
 inline constexpr size_t kReplayBytes = 16 * kMiB;
 // While that source is busy, an empty message goes this often, so that the server keeps waiting.
 inline constexpr std::chrono::milliseconds kHeartbeatTime{250};
+
+// For how long reads ask for the generation of the client's own change. Replicas need a second.
+inline constexpr std::chrono::seconds kOwnChangeTime{60};
+// Rows are got by id in batches: first this many, and then as many as make a reply of this size.
+inline constexpr int64_t kFirstGetRows = 1024;
+inline constexpr int64_t kGetBytes = 8 * kMiB;
+// How often that starts again because the generation of its first batch has been collected.
+inline constexpr int kGetRestarts = 3;
 
 }  // namespace clserve::client_internal

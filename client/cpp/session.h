@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "client/cpp/forks.h"
+#include "client/cpp/generations.h"
 #include "client/cpp/leases.h"
 #include "client/cpp/replica.h"
 
@@ -68,6 +69,7 @@ class Session {
 
   const Connection& balanced() const { return balanced_; }
   Replicas& replicas() { return replicas_; }
+  Generations& generations() { return generations_; }
   LeaseKeeper& leases() { return *leases_; }
 
  private:
@@ -81,6 +83,7 @@ class Session {
   const size_t stripes_;
   const Connection balanced_;
   Replicas replicas_;
+  Generations generations_;
   const std::shared_ptr<LeaseKeeper> leases_ = std::make_shared<LeaseKeeper>();
   // Until then, automatic calls take it that a proxy is in the way.
   std::atomic<Clock::time_point> inline_until_{};

@@ -217,14 +217,11 @@ void EncodeTensor(const Tensor& tensor, v1::Tensor& message) {
   message.set_data(std::string(tensor.data.view()));
 }
 
-absl::StatusOr<v1::UploadResponse> StreamAsIndex(const Attempt& attempt,
-                                                 const Connection& connection, const Tensor& points,
-                                                 const v1::CreateIndexRequest& creation,
-                                                 size_t chunk_bytes, std::string& peer) {
-  v1::UploadRequest request = AnnounceTensor(attempt, points.spec);
-  *request.mutable_header()->mutable_create_index() = creation;
-  Progress progress(attempt.call, points.data.size());
-  return SendUpload(attempt, connection, request, points.data, chunk_bytes, progress, &peer);
+absl::StatusOr<v1::UploadResponse> StreamWhole(const Attempt& attempt, const Connection& connection,
+                                               const v1::UploadRequest& start, const Bytes& data,
+                                               size_t chunk_bytes, std::string& peer) {
+  Progress progress(attempt.call, data.size());
+  return SendUpload(attempt, connection, start, data, chunk_bytes, progress, &peer);
 }
 
 absl::StatusOr<RemoteTensor> StreamTo(const Attempt& attempt, Replica& replica,

@@ -16,12 +16,10 @@ v1::UploadRequest AnnounceTensor(const Attempt& attempt, const TensorSpec& spec)
 // How much data each message of an upload to `replica` carries.
 absl::StatusOr<size_t> ChunkBytesFor(const Attempt& attempt, Replica& replica);
 
-// Sends points in one stream that ends by making an index of them. `peer` gets the address that
-// answered.
-absl::StatusOr<v1::UploadResponse> StreamAsIndex(const Attempt& attempt,
-                                                 const Connection& connection, const Tensor& points,
-                                                 const v1::CreateIndexRequest& creation,
-                                                 size_t chunk_bytes, std::string& peer);
+// Sends the `data` that `start` announces in one stream. `peer` gets the address that answered.
+absl::StatusOr<v1::UploadResponse> StreamWhole(const Attempt& attempt, const Connection& connection,
+                                               const v1::UploadRequest& start, const Bytes& data,
+                                               size_t chunk_bytes, std::string& peer);
 // Sends a tensor in as many stripes as pay; on the server's host they may use shared memory.
 absl::StatusOr<RemoteTensor> StreamTo(const Attempt& attempt, Replica& replica,
                                       const Tensor& tensor);

@@ -1,3 +1,4 @@
+#include "client/cpp/selection.h"
 #include "client/cpp/steps/step.h"
 #include "clserve/v1/knn.pb.h"
 
@@ -25,6 +26,7 @@ struct KnnStep {
                                          options.query_columns.end());
     request.mutable_point_columns()->Add(options.point_columns.begin(),
                                          options.point_columns.end());
+    EncodeSelection(selection, index.info.name, request, exchange);
   }
 
   static void Decode(Response& response, Result& result, Exchange& exchange) {
@@ -33,12 +35,14 @@ struct KnnStep {
     result.generation = response.generation();
     result.algorithm = static_cast<Algorithm>(response.algorithm());
     result.rescanned_queries = response.rescanned_queries();
+    exchange.Require(DecodeFetched(response, ElementsOf(response.indices()), result));
   }
 
   // It searches `points` if there are any, else `index`.
   Index index;
   std::optional<Input> points;
   IndexOptions index_options;
+  Selection selection;
   Input queries;
   KnnOptions options;
 };
@@ -48,32 +52,62 @@ struct KnnStep {
 
 using namespace client_internal;
 
+StepOutput Pipeline::Knn(Index index, Selection selection, Input queries, KnnOptions options) {
+  return Append(Step::Of(KnnStep{.index = std::move(index),
+                                 .selection = CheckedSelection(std::move(selection)),
+                                 .queries = Checked(std::move(queries)),
+                                 .options = std::move(options)}));
+}
+
 StepOutput Pipeline::Knn(Index index, Input queries, KnnOptions options) {
-  return Append(Step::Of(KnnStep{
-      std::move(index), std::nullopt, {}, Checked(std::move(queries)), std::move(options)}));
+  return Knn(std::move(index), Selection(), std::move(queries), std::move(options));
+}
+
+StepOutput Pipeline::Knn(Input points, IndexOptions index_options, Selection selection,
+                         Input queries, KnnOptions options) {
+  return Append(Step::Of(KnnStep{.points = Checked(std::move(points)),
+                                 .index_options = index_options,
+                                 .selection = CheckedSelection(std::move(selection)),
+                                 .queries = Checked(std::move(queries)),
+                                 .options = std::move(options)}));
 }
 
 StepOutput Pipeline::Knn(Input points, IndexOptions index_options, Input queries,
                          KnnOptions options) {
-  return Append(Step::Of(KnnStep{{},
-                                 Checked(std::move(points)),
-                                 index_options,
-                                 Checked(std::move(queries)),
-                                 std::move(options)}));
+  return Knn(std::move(points), index_options, Selection(), std::move(queries), std::move(options));
+}
+
+absl::StatusOr<KnnResult> Client::Knn(Index index, Selection selection, Input queries,
+                                      KnnOptions options, const CallOptions& call) const {
+  return Compute(*session_,
+                 KnnStep{.index = std::move(index),
+                         .selection = std::move(selection),
+                         .queries = std::move(queries),
+                         .options = std::move(options)},
+                 call);
 }
 
 absl::StatusOr<KnnResult> Client::Knn(Index index, Input queries, KnnOptions options,
                                       const CallOptions& call) const {
-  return Compute(
-      *session_,
-      KnnStep{std::move(index), std::nullopt, {}, std::move(queries), std::move(options)}, call);
+  return Knn(std::move(index), Selection(), std::move(queries), std::move(options), call);
+}
+
+absl::StatusOr<KnnResult> Client::Knn(Input points, IndexOptions index_options, Selection selection,
+                                      Input queries, KnnOptions options,
+                                      const CallOptions& call) const {
+  return Compute(*session_,
+                 KnnStep{.points = std::move(points),
+                         .index_options = index_options,
+                         .selection = std::move(selection),
+                         .queries = std::move(queries),
+                         .options = std::move(options)},
+                 call);
 }
 
 absl::StatusOr<KnnResult> Client::Knn(Input points, IndexOptions index_options, Input queries,
                                       KnnOptions options, const CallOptions& call) const {
-  return Compute(
-      *session_,
-      KnnStep{{}, std::move(points), index_options, std::move(queries), std::move(options)}, call);
+  return Knn(std::move(points), index_options, Selection(), std::move(queries), std::move(options),
+             call);
 }
 
 }  // namespace clserve

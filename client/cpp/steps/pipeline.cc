@@ -78,6 +78,13 @@ Input Pipeline::Checked(Input input) {
   return input;
 }
 
+Selection Pipeline::CheckedSelection(Selection selection) {
+  for (std::optional<IdList>* ids : {&selection.allow_ids, &selection.deny_ids}) {
+    if (auto* input = *ids ? std::get_if<Input>(&**ids) : nullptr) *input = Checked(*input);
+  }
+  return selection;
+}
+
 void Pipeline::Return(StepOutput step) {
   if (!Owns(step)) mistake_.Update(ForeignOutput());
   returned_.push_back(step.index);

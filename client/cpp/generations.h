@@ -1,0 +1,53 @@
+#pragma once
+
+#include <chrono>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "clserve/v1/labels.pb.h"
+#include "common/index_rows.h"
+
+namespace clserve::client_internal {
+
+// The generation that this client's latest change gave each name, so that it reads its own changes
+// through any replica. Each is kept only until every replica has long since seen it. Thread-safe.
+class Generations {
+ public:
+  // What a read must ask for, or 0.
+  uint64_t Least(const std::string& name) const;
+
+  // Records a change. `before` is what Least gave before that change was sent. Another thread's
+  // change since then may be the later one. Without such a change this one is, even if a restored
+  // backup has taken the name's generations back.
+  void Note(const std::string& name, uint64_t generation, uint64_t before);
+
+  // Sets the `freshness` of a request that reads the index `name`, unless any generation will do.
+  template <typename Request>
+  void Encode(const std::string& name, Freshness wanted, Request& request) const {
+    if (wanted.at_generation != 0) {
+      request.mutable_freshness()->set_at_generation(wanted.at_generation);
+    } else {
+      wanted.min_generation = std::max(wanted.min_generation, Least(name));
+    }
+    if (wanted.min_generation != 0) {
+      request.mutable_freshness()->set_min_generation(wanted.min_generation);
+    }
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Entry {
+    uint64_t generation = 0;
+    Clock::time_point expiry;
+
+    uint64_t LeastAt(Clock::time_point now) const { return now < expiry ? generation : 0; }
+  };
+
+  mutable std::mutex mutex_;
+  std::map<std::string, Entry> latest_;
+  Clock::time_point next_sweep_;
+};
+
+}  // namespace clserve::client_internal

@@ -1,0 +1,62 @@
+// An index's rows as clients give and get them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "common/index_info.h"
+#include "common/series.h"
+#include "common/tensor.h"
+
+namespace clserve {
+
+// `count` rows from `first` on, which must exist.
+Series RowsOf(const Series& series, int64_t first, int64_t count);
+
+// Some of the rows of an index.
+struct RowBatch {
+  // Sets `ids` or `string_ids`, as suits their type.
+  void SetIds(const Series& given);
+  // From either of those; no value if it has neither.
+  Cell IdAt(int64_t row) const;
+  // `some_points`, with the ids and attributes of as many of these rows, from `first` on.
+  RowBatch WithLabelsOf(Tensor some_points, int64_t first) const;
+
+  // [n, d], where n may be 0. Every batch has the same type and the same d.
+  Tensor points;
+  // int64 [n], in every batch or in none.
+  std::optional<Tensor> ids = {};
+  // In place of `ids`.
+  std::optional<Series> string_ids = {};
+  // A batch may leave out those that its rows lack.
+  Attributes attributes = {};
+};
+
+// Which generation of an index answers a read. At most one may be set. By default it has every
+// change that this client has made, and others' from over a second ago.
+struct Freshness {
+  // This one or a later one.
+  uint64_t min_generation = 0;
+  // Exactly this one. The read fails with ABORTED once it has been collected.
+  uint64_t at_generation = 0;
+};
+
+// What an upsert or a deletion of rows did.
+struct ChangeResult {
+  IndexInfo index;
+  // The rows that were replaced or deleted.
+  int64_t removed_rows = 0;
+  // An upsert's rows are numbered from here. These are their ids if the index has no others.
+  int64_t first_number = 0;
+};
+
+// Each has a place for each id that was asked for.
+struct FoundRows {
+  std::vector<bool> found;
+  // The last row that has the id, or else zeros and no attributes.
+  RowBatch rows;
+  uint64_t generation = 0;
+};
+
+}  // namespace clserve
