@@ -1,7 +1,8 @@
 pkg_check_modules(FORMATS REQUIRED IMPORTED_TARGET libjpeg libtiff-4 spng zlib)
 
 # The parsers and writers touch neither gRPC nor the disk, so that they can be fuzzed alone.
-clserve_library(clserve_formats formats clserve_program PkgConfig::FORMATS)
+clserve_library(clserve_formats formats clserve_program PkgConfig::FORMATS
+                nlohmann_json::nlohmann_json)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(clserve ${sources})
@@ -10,7 +11,7 @@ target_link_libraries(clserve PRIVATE clserve_formats clserve_client CLI11::CLI1
 target_compile_definitions(clserve PRIVATE CLSERVE_VERSION="${PROJECT_VERSION}")
 # CLI11 is slow to optimise. Not -O0: the linker would give all other files this one's copies of
 # the inline functions.
-set_source_files_properties(command_line.cc array_flags.cc PROPERTIES COMPILE_OPTIONS -O1)
+set_source_files_properties(command_line.cc index_flags.cc array_flags.cc PROPERTIES COMPILE_OPTIONS -O1)
 
 # Loading gRPC's fifty shared libraries would be half of a small command's time. What it needs for
 # TLS, DNS and compression stays shared, so that the system's updates reach it.

@@ -46,7 +46,7 @@ std::vector<std::string> ColumnNames(const Array& array) {
   std::map<std::string, int> uses;
   for (std::string name : array.labels) {
     if (name.empty()) name = absl::StrCat("Unnamed: ", names.size());
-    if (!absl::c_all_of(name, absl::ascii_isascii) && !ToUtf8(name, "UTF-8").ok()) {
+    if (!IsUtf8(name)) {
       name = absl::CHexEscape(name);
     }
     while (const int earlier = uses[name]++) absl::StrAppend(&name, ".", earlier);

@@ -6,6 +6,7 @@
 #include "client/cli/command_builder.h"
 #include "client/cli/commands.h"
 #include "client/cli/formats/arguments.h"
+#include "client/cli/index_flags.h"
 #include "client/program/flags.h"
 #include "common/status_macros.h"
 
@@ -59,7 +60,7 @@ Reads .npy, PNG, JPEG, TIFF, CSV, TSV, .fvecs, .bvecs and .ivecs, also in gzip; 
 Writes .npy, .png, .jpg, .tiff, .csv and .tsv. Each command has a --help of its own.)");
     AddArrayCommands(*this);
     AddKnn();
-    AddIndexCommands();
+    AddIndexCommands(*this);
     AddServerCommands();
   }
 
@@ -83,16 +84,6 @@ Writes .npy, .png, .jpg, .tiff, .csv and .tsv. Each command has a --help of its 
   }
 
  private:
-  static std::vector<CLI::Option*> AddIndexFlags(CLI::App& app, IndexOptions& options) {
-    return {AddChoice(app, "--metric", options.metric),
-            AddChoice(app, "--algorithm", options.algorithm),
-            AddChoice(app, "--splitting", options.splitting),
-            AddParsed(app, "--leaf-size", "N", options.leaf_size, ParseNumber<int>,
-                      "Points in a leaf of the tree"),
-            AddParsed(app, "--tree-depth", "N", options.tree_depth, ParseNumber<int>,
-                      "Levels of the tree, in place of --leaf-size")};
-  }
-
   void AddKnn() {
     CLI::App& app = AddCommand(app_, "knn", "Find the exact nearest neighbours", R"(
   clserve knn --points points.csv --queries queries.csv -k 5
@@ -111,7 +102,9 @@ Writes .npy, .png, .jpg, .tiff, .csv and .tsv. Each command has a --help of its 
     AddParsed(app, "--max-distance", "NUMBER", knn_.options.max_distance, ParseFraction,
               "Leave out neighbours farther than this");
     for (CLI::Option* option : AddIndexFlags(app, knn_.index_options)) option->excludes(index);
-    AddFile(app, "-o,--output", knn_.output, "Write the indices");
+    AddSelectionFlags(app, knn_.selection, index);
+    AddFile(app, "-o,--output", knn_.output,
+            "Write the indices, or with string ids or --fetch a table of the neighbours");
     AddFile(app, "--distances", knn_.distances_output, "Write the distances");
     AddTableFlags(app);
     for (CLI::Option* option : {
@@ -124,42 +117,6 @@ Writes .npy, .png, .jpg, .tiff, .csv and .tsv. Each command has a --help of its 
          }) {
       option->group("Tables");
     }
-  }
-
-  void AddIndexCommands() {
-    CLI::App& index = *app_.add_subcommand("index", "Create, show, list or delete named indexes");
-    index.require_subcommand(1)->footer(R"(Examples:
-  clserve index create stars points.csv
-  clserve knn --index stars --queries queries.csv -k 3
-  clserve index show stars
-  clserve index delete stars)");
-    CLI::App& create = AddCommand(index, "create", "Store points on the server under a name", R"(
-  clserve index create stars points.csv --metric cosine --replace)",
-                                  RunCreateIndex, create_);
-    create.add_option("name", create_.index.name, "Letters, digits and . _ -")->required();
-    AddFile(create, "points,--points", create_.points, "The points, one in each row")->required();
-    AddFile(create, "--ids", create_.ids, "Integers that searches return in place of rows");
-    create.add_option("--ids-column", create_.ids_column,
-                      "The ids' column, in --ids or the points");
-    create.add_flag("--replace", create_.index.replace, "Replace an index of that name");
-    AddParsed(create, "--if-generation", "N", create_.index.if_generation, ParseNumber<uint64_t>,
-              "Fail unless the index is at this generation; 0 means absent");
-    AddIndexFlags(create, create_.index.options);
-    AddTableFlags(create);
-
-    AddCommand(index, "show", "Describe an index, where it resides and what it costs",
-               "\n  clserve index show stars", RunShowIndex, name_)
-        .add_option("name", name_, "The index")
-        ->required();
-    AddCommand(index, "list", "List the named indexes", "\n  clserve index list --prefix team-a.",
-               RunListIndexes, name_)
-        .add_option("--prefix", name_, "Only names that start with this");
-    CLI::App& remove =
-        AddCommand(index, "delete", "Delete a named index", "\n  clserve index delete stars",
-                   RunDeleteIndex, name_, if_generation_);
-    remove.add_option("name", name_, "The index")->required();
-    AddParsed(remove, "--if-generation", "N", if_generation_, ParseNumber<uint64_t>,
-              "Fail unless the index is at this generation");
   }
 
   void AddServerCommands() {
@@ -176,11 +133,8 @@ Writes .npy, .png, .jpg, .tiff, .csv and .tsv. Each command has a --help of its 
   }
 
   KnnArguments knn_;
-  CreateIndexArguments create_;
-  // An index's name or the start of one, or a service to check.
+  // The service whose health is checked.
   std::string name_;
-  // Of an index to delete.
-  std::optional<uint64_t> if_generation_;
 };
 
 }  // namespace

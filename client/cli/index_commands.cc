@@ -1,82 +1,56 @@
-#include "client/cli/column_names.h"
-#include "client/cli/commands.h"
-#include "client/cli/inputs.h"
-#include "client/program/text.h"
+#include "client/cli/index_commands.h"
+
+#include <functional>
+
+#include "client/cli/formats/arguments.h"
 #include "common/status_macros.h"
 
 namespace clserve::cli {
 namespace {
 
-// int64 [n], from one column or one axis of any integer type. Nothing if no ids were asked for.
-absl::StatusOr<std::optional<Tensor>> ReadIds(const CreateIndexArguments& arguments,
-                                              const InputFile& points, TableOptions table) {
-  if (arguments.ids.empty() && arguments.ids_column.empty()) return std::nullopt;
-  table.dtype = DataType::kInt64;
-  table.missing.clear();
-  table.row_count_is_checked = true;
-  table.columns.assign(arguments.ids_column.empty() ? 0 : 1, arguments.ids_column);
-  ASSIGN_OR_RETURN(const InputFile file,
-                   arguments.ids.empty() ? points : InputFile::Open(arguments.ids));
-  // The notes on the points' own file have been printed.
-  ASSIGN_OR_RETURN(const Array array, arguments.ids.empty() ? file.Parse(table) : file.Read(table));
-  const TensorSpec& spec = array.tensor.spec;
-  if (IsFloat(spec.dtype) || spec.rank() == 0 || spec.elements() != spec.shape[0] ||
-      (!array.is_table && !arguments.ids_column.empty())) {
-    return Invalid(file.path, " is ", spec.ToString(),
-                   "; ids are one column of integers, which --ids-column picks from a table");
-  }
-  const Tensor ids = Tensor::Allocate({DataType::kInt64, {spec.elements()}});
-  for (int64_t i = 0; i < spec.shape[0]; ++i) {
-    ids.As<int64_t>()[i] = SizeOf(spec.dtype) == sizeof(int64_t)
-                               ? array.tensor.As<int64_t>()[i]
-                               : static_cast<int64_t>(array.tensor.At(i));
-    if (!IsSigned(spec.dtype) && ids.As<int64_t>()[i] < 0) {
-      return Invalid(file.path, ": the id in row ", i, " does not fit int64");
+// In the kind that the index has, so that 007 is a string if its ids are.
+absl::StatusOr<Series> PickedIds(const Workspace& workspace, const PickedRowsArguments& arguments,
+                                 const IndexInfo& index) {
+  TypedColumns column = arguments.ids_column;
+  if (!column.type) column.type = KindOfIds(index).value_or(SeriesType::kString);
+  if (arguments.ids_file) return ReadIdList(*arguments.ids_file, column, workspace.table);
+  SeriesBuilder ids(*column.type);
+  for (const std::string& text : arguments.ids) {
+    if (ids.type() == SeriesType::kString) {
+      if (!IsUtf8(text)) return Invalid("--id ", Quoted(text), " is not UTF-8");
+      ids.AddString(text);
+    } else if (const auto id = ParseNumber<int64_t>(text); id.ok()) {
+      ids.AddInt64(*id);
+    } else {
+      return Invalid("--id ", id.status().message(), ", as the ids of ", index.name, " are");
     }
   }
-  return ids;
+  return std::move(ids).Build();
 }
 
 }  // namespace
 
 absl::Status RunCreateIndex(const Workspace& workspace, const CreateIndexArguments& arguments) {
   if (arguments.index.name.empty()) return Invalid("the name is empty; an index needs one");
-  if (arguments.ids.empty() && !arguments.ids_column.empty() && workspace.table.columns.empty()) {
-    return Invalid("--ids-column needs --columns, or the ids would be a coordinate too");
-  }
   TableOptions table = workspace.table;
   table.stores_names = true;
   // An export that failed after its header must not wipe out an index.
   table.may_be_empty = !arguments.index.replace;
-  ASSIGN_OR_RETURN(const std::vector<InputFile> files, OpenInputs({arguments.points}, table));
-  const InputFile& file = files[0];
-  ASSIGN_OR_RETURN(const std::optional<StoredRows> large, file.LargeRows());
-  ASSIGN_OR_RETURN(const Array points, large ? Array{{large->spec}} : file.Read(table));
-  ASSIGN_OR_RETURN(const std::optional<Tensor> ids, ReadIds(arguments, file, table));
-  const TensorSpec& spec = points.tensor.spec;
-  if (ids && spec.rank() > 0 && ids->spec.shape[0] != spec.shape[0]) {
-    return Invalid("there are ", Counted(ids->spec.shape[0], "id"), " for ",
-                   Counted(spec.shape[0], "point"), "; each point needs one");
-  }
-
-  CreateIndexOptions options = arguments.index;
-  options.columns = ColumnNames(points);
-  if (ids && !large) options.ids = *ids;
+  ASSIGN_OR_RETURN(const FileRows rows, FileRows::Read(arguments.rows, table, nullptr));
+  const Client& client = workspace.client;
   double seconds = 0;
-  ASSIGN_OR_RETURN(const Index index, workspace.Timed("Indexing", seconds, [&](CallOptions call) {
-    if (!large) return workspace.client.CreateIndex(points.tensor, options, call);
-    // The library cannot know how much the batches hold in all.
-    call.on_progress = [&, show = call.on_progress](size_t done, size_t /*total*/) {
-      show(done, spec.bytes() + (ids ? ids->data.size() : 0));
-    };
-    return workspace.client.CreateIndexFromBatches(file.InBatches(*large, ids), options, call);
+  ASSIGN_OR_RETURN(const Index index, workspace.Timed("Indexing", seconds, [&](const auto& call) {
+    return rows.Send(arguments.index, call, std::bind_front(&Client::CreateIndex, client),
+                     std::bind_front(&Client::CreateIndexFromBatches, client));
   }));
   workspace.reporter->IndexCreated(index.info, {index.execution, seconds});
   return absl::OkStatus();
 }
 
-absl::Status RunShowIndex(const Workspace& workspace, const std::string& name) {
-  ASSIGN_OR_RETURN(const IndexInfo index, workspace.client.GetIndex(name, workspace.call));
+absl::Status RunShowIndex(const Workspace& workspace, const std::string& name,
+                          Freshness freshness) {
+  ASSIGN_OR_RETURN(const IndexInfo index,
+                   workspace.client.GetIndexAt(name, freshness, workspace.call));
   workspace.reporter->IndexDetails(index);
   return absl::OkStatus();
 }
@@ -92,6 +66,53 @@ absl::Status RunDeleteIndex(const Workspace& workspace, const std::string& name,
                             std::optional<uint64_t> if_generation) {
   RETURN_IF_ERROR(workspace.client.DeleteIndexIf(name, if_generation, workspace.call));
   workspace.reporter->IndexDeleted(name);
+  return absl::OkStatus();
+}
+
+absl::Status RunUpsert(const Workspace& workspace, const UpsertArguments& arguments) {
+  const Client& client = workspace.client;
+  const std::string& name = arguments.name;
+  ASSIGN_OR_RETURN(const IndexInfo index, client.GetIndex(name, workspace.call));
+  TableOptions table = workspace.table;
+  table.may_be_empty = true;
+  ASSIGN_OR_RETURN(const FileRows rows, FileRows::Read(arguments.rows, table, &index));
+  ChangeReport report;
+  ASSIGN_OR_RETURN(report.result, workspace.Timed("Writing", report.seconds, [&](const auto& call) {
+    return rows.Send(UpsertOptions{.if_generation = arguments.if_generation}, call,
+                     std::bind_front(&Client::Upsert, client, name),
+                     std::bind_front(&Client::UpsertFromBatches, client, name));
+  }));
+  report.written_rows = rows.rows.points.spec.shape[0];
+  workspace.reporter->RowsChanged(report);
+  return absl::OkStatus();
+}
+
+absl::Status RunRemoveRows(const Workspace& workspace, const PickedRowsArguments& arguments) {
+  const Client& client = workspace.client;
+  std::optional<Series> ids;
+  if (arguments.where.empty()) {
+    ASSIGN_OR_RETURN(const IndexInfo index, client.GetIndex(arguments.name, workspace.call));
+    ASSIGN_OR_RETURN(ids, PickedIds(workspace, arguments, index));
+  }
+  ChangeReport report;
+  ASSIGN_OR_RETURN(
+      report.result, workspace.Timed("Removing", report.seconds, [&](const auto& call) {
+        return ids ? client.DeleteRows(arguments.name, *ids, arguments.if_generation, call)
+                   : client.DeleteRowsWhere(arguments.name, arguments.where,
+                                            arguments.if_generation, call);
+      }));
+  workspace.reporter->RowsChanged(report);
+  return absl::OkStatus();
+}
+
+absl::Status RunGetRows(const Workspace& workspace, const PickedRowsArguments& arguments) {
+  const Client& client = workspace.client;
+  ASSIGN_OR_RETURN(const IndexInfo index,
+                   client.GetIndexAt(arguments.name, arguments.freshness, workspace.call));
+  ASSIGN_OR_RETURN(const Series ids, PickedIds(workspace, arguments, index));
+  ASSIGN_OR_RETURN(const FoundRows rows,
+                   client.GetRows(arguments.name, ids, arguments.freshness, workspace.call));
+  workspace.reporter->Rows(rows);
   return absl::OkStatus();
 }
 

@@ -1,12 +1,12 @@
 #include "client/cli/inputs.h"
 
 #include "absl/strings/str_format.h"
+#include "client/cli/formats/foreign.h"
 #include "client/cli/formats/gzip.h"
 #include "client/cli/progress.h"
 #include "client/program/disk.h"
 #include "client/program/text.h"
 #include "common/host_limits.h"
-#include "common/rows.h"
 #include "common/status_macros.h"
 
 namespace clserve::cli {
@@ -55,12 +55,21 @@ absl::StatusOr<Array> InputFile::Read(const TableOptions& table) const {
   return array;
 }
 
+absl::StatusOr<TableLabels> InputFile::ParseLabels(const LabelOptions& wanted,
+                                                   TableOptions table) const {
+  const Progress progress("Reading " + path);
+  table.named_tsv = DelimiterInName(path) == '\t';
+  const absl::Status foreign =
+      table.skip == 0 ? RefuseForeignFormat(content.view()) : absl::OkStatus();
+  return ForInput(path, foreign.ok() ? cli::ParseLabels(content.view(), wanted, table) : foreign);
+}
+
 absl::StatusOr<std::optional<StoredRows>> InputFile::LargeRows() const {
   if (content.size() <= kLargestInOnePiece) return std::nullopt;
   return ForInput(path, FindStoredRows(content, path));
 }
 
-BatchSource InputFile::InBatches(const StoredRows& rows, const std::optional<Tensor>& ids) const {
+BatchSource InputFile::InBatches(const StoredRows& rows, const RowBatch& labels) const {
   return [&, first = int64_t{0},
           released = size_t{0}]() mutable -> absl::StatusOr<std::optional<RowBatch>> {
     const int64_t total = rows.spec.shape[0];
@@ -69,11 +78,8 @@ BatchSource InputFile::InBatches(const StoredRows& rows, const std::optional<Ten
     released = first * stored_row_bytes;
     const int64_t count = std::min<int64_t>(kBatchBytes / stored_row_bytes + 1, total - first);
     if (count == 0) return std::nullopt;
-    RowBatch batch;
-    ASSIGN_OR_RETURN(batch.points, ForInput(path, rows.read(first, count)));
-    if (ids) batch.ids = RowsOf(*ids, first, count);
-    first += count;
-    return batch;
+    ASSIGN_OR_RETURN(Tensor points, ForInput(path, rows.read(first, count)));
+    return labels.WithLabelsOf(std::move(points), std::exchange(first, first + count));
   };
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/cli/formats/formats.h"
+#include "client/cli/formats/table/labels.h"
 #include "client/cpp/client.h"
 
 namespace clserve::cli {
@@ -16,12 +17,14 @@ struct InputFile {
   void PrintNotes(const Array& array) const;
   // Parse, under a progress line, and then PrintNotes.
   absl::StatusOr<Array> Read(const TableOptions& table) const;
+  // The ids and attributes in a table.
+  absl::StatusOr<TableLabels> ParseLabels(const LabelOptions& wanted, TableOptions table) const;
 
   // The rows of a .npy or vecs file that is too large to send in one piece, or else nothing.
   absl::StatusOr<std::optional<StoredRows>> LargeRows() const;
-  // Gives `rows` with their `ids` batch by batch, and lets go of what it has given. The arguments
-  // and this file must outlive the result.
-  BatchSource InBatches(const StoredRows& rows, const std::optional<Tensor>& ids) const;
+  // Gives `rows` with the ids and attributes of `labels` batch by batch, and lets go of what it has
+  // given. The arguments and this file must outlive the result.
+  BatchSource InBatches(const StoredRows& rows, const RowBatch& labels) const;
 
   std::string path;
   Bytes content;

@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "client/cli/formats/numbers.h"
+#include "client/cli/formats/table/cells.h"
 #include "client/cli/reporter.h"
 #include "client/program/names.h"
 
@@ -34,16 +35,50 @@ void AppendJsonNumber(std::string& text, T value) {
   }
 }
 
-template <typename T>
-void AppendJsonArray(std::string& text, std::span<const int64_t> shape, const T*& next) {
+// `append_next()` appends each element in turn.
+void AppendJsonArray(std::string& text, std::span<const int64_t> shape, const auto& append_next) {
   if (text.size() > 64 * kKiB) Emit(text);
-  if (shape.empty()) return AppendJsonNumber(text, *next++);
+  if (shape.empty()) return append_next();
   text += '[';
   for (int64_t i = 0; i < shape[0]; ++i) {
     if (i > 0) text += ',';
-    AppendJsonArray(text, shape.subspan(1), next);
+    AppendJsonArray(text, shape.subspan(1), append_next);
   }
   text += ']';
+}
+
+// Beyond ASCII everything is escaped, so that a terminal obeys no control character in it.
+std::string Dump(const Json& value) {
+  return value.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+}
+
+void AppendJsonCell(std::string& text, const Cell& cell) {
+  std::visit(
+      [&]<typename T>(const T& value) {
+        if constexpr (std::is_same_v<T, std::monostate>) {
+          text += "null";
+        } else if constexpr (std::is_same_v<T, double>) {
+          AppendJsonNumber(text, value);
+        } else {
+          text += Dump(value);
+        }
+      },
+      cell);
+}
+
+// Starts the object with the members "ids" and "attributes", whose values all have this shape.
+// `id_at(i)` gives element i of the ids.
+std::string StartWithLabels(const Shape& shape, const auto& id_at, const Attributes& attributes) {
+  std::string text = R"({"ids":)";
+  int64_t next = 0;
+  AppendJsonArray(text, shape, [&] { AppendJsonCell(text, id_at(next++)); });
+  text += R"(,"attributes":{)";
+  for (const auto& attribute : attributes) {
+    text += (&attribute == &*attributes.begin() ? "" : ",") + Dump(attribute.first) + ":";
+    next = 0;
+    AppendJsonArray(text, shape, [&] { AppendJsonCell(text, attribute.second.At(next++)); });
+  }
+  return text + "},";
 }
 
 // The edges are doubles, unless one is an integer that no double holds. Then all whole ones that
@@ -64,10 +99,9 @@ std::string EdgesArray(const std::vector<ExactNumber>& edges) {
   return text;
 }
 
-// One object with `members`, which are already text, then `results` and then `fields`. Results are
-// streamed: as Json they would take many times their own memory.
-void PrintJson(Json fields, const NamedResults& results = {}, const std::string& members = "") {
-  std::string text = "{" + members;
+// Ends the object that `text` starts, with `results` and then `fields`. Results are streamed: as
+// Json they would take many times their own memory.
+void PrintJson(Json fields, const NamedResults& results = {}, std::string text = "{") {
   for (const auto& [name, result] : results) {
     if (!result.file.empty()) {
       fields["files"][name] = result.file;
@@ -77,11 +111,11 @@ void PrintJson(Json fields, const NamedResults& results = {}, const std::string&
     text += '"' + name + "\":";
     VisitDataType(tensor.spec.dtype, [&]<typename T>(T /*zero*/) {
       const T* next = tensor.As<T>().data();
-      AppendJsonArray(text, tensor.spec.shape, next);
+      AppendJsonArray(text, tensor.spec.shape, [&] { AppendJsonNumber(text, *next++); });
     });
     text += ',';
   }
-  text += fields.dump(-1, ' ', false, Json::error_handler_t::replace).substr(1) + '\n';
+  text += Dump(fields).substr(1) + '\n';
   Emit(text);
 }
 
@@ -97,6 +131,10 @@ Json ToJson(const Timing& timing) {
 
 Json ToJson(const IndexInfo& index) {
   if (!index.error.empty()) return {{"name", index.name}, {"error", index.error}};
+  Json attribute_types = Json::object();
+  for (const auto& [name, type] : index.attribute_types) {
+    attribute_types[name] = std::string(TypeWord(type));
+  }
   return {{"name", index.name},
           {"generation", index.generation},
           {"dtype", absl::StrCat(NameOf(index.points.dtype))},
@@ -108,7 +146,9 @@ Json ToJson(const IndexInfo& index) {
           {"leaf_size", index.options.leaf_size},
           {"tree_depth", index.options.tree_depth},
           {"has_ids", index.has_ids},
-          {"columns", index.columns}};
+          {"has_string_ids", index.has_string_ids},
+          {"columns", index.columns},
+          {"attribute_types", attribute_types}};
 }
 
 class JsonReporter final : public Reporter {
@@ -118,11 +158,11 @@ class JsonReporter final : public Reporter {
     if (!report.labels.empty()) fields["labels"] = report.labels;
     fields["shape"] = report.counts.tensor.spec.shape;
     fields["execution"] = ToJson(report.timing);
-    PrintJson(fields, {{"counts", report.counts}}, R"("edges":)" + EdgesArray(report.edges) + ',');
+    PrintJson(fields, {{"counts", report.counts}}, R"({"edges":)" + EdgesArray(report.edges) + ',');
   }
 
   void Histogramdd(const HistogramddReport& report) const override {
-    std::string edges = R"("edges":[)";
+    std::string edges = R"({"edges":[)";
     for (const auto& of_coordinate : report.edges) edges += EdgesArray(of_coordinate) + ',';
     edges.back() = ']';
     PrintJson({{"outside", report.outside},
@@ -139,11 +179,16 @@ class JsonReporter final : public Reporter {
   }
 
   void Knn(const KnnReport& report) const override {
+    const auto id_at = [&](int64_t i) { return report.HasNeighbour(i) ? report.IdAt(i) : Cell(); };
+    const bool has_labels = (report.ids || !report.attributes.empty()) && !report.wrote_table;
     PrintJson({{"shape", report.indices.tensor.spec.shape},
                {"algorithm", Spelling(report.algorithm)},
                {"generation", report.generation},
                {"execution", ToJson(report.timing)}},
-              {{"indices", report.indices}, {"distances", report.distances}});
+              {{"indices", report.indices}, {"distances", report.distances}},
+              has_labels
+                  ? StartWithLabels(report.indices.tensor.spec.shape, id_at, report.attributes)
+                  : "{");
   }
 
   void IndexCreated(const IndexInfo& index, const Timing& timing) const override {
@@ -156,6 +201,8 @@ class JsonReporter final : public Reporter {
     Json fields = ToJson(index);
     fields["disk_bytes"] = index.disk_bytes;
     fields["host_bytes"] = index.host_bytes;
+    fields["segments"] = index.segments;
+    fields["dead_rows"] = index.dead_rows;
     fields["residences"] = Json::array();
     for (const Residence& residence : index.residences) {
       fields["residences"].push_back({{"device", residence.device},
@@ -164,6 +211,27 @@ class JsonReporter final : public Reporter {
                                       {"bytes", residence.bytes}});
     }
     PrintJson({{"index", fields}});
+  }
+
+  void RowsChanged(const ChangeReport& report) const override {
+    Json fields = {{"index", ToJson(report.result.index)}};
+    fields[report.written_rows ? "replaced_rows" : "deleted_rows"] = report.result.removed_rows;
+    if (report.written_rows) fields["first_number"] = report.result.first_number;
+    PrintJson(fields);
+  }
+
+  void Rows(const FoundRows& got) const override {
+    const auto id_at = [&](int64_t row) { return got.rows.IdAt(row); };
+    PrintJson({{"found", got.found}, {"generation", got.generation}},
+              {{"points", {got.rows.points}}},
+              StartWithLabels({std::ssize(got.found)}, id_at, got.rows.attributes));
+  }
+
+  void Exported(const ExportReport& report) const override {
+    PrintJson({{"index", ToJson(report.index)},
+               {"file", report.file},
+               {"rows", report.rows},
+               {"create_flags", report.create_flags}});
   }
 
   void Indexes(const std::vector<IndexInfo>& indexes,

@@ -25,21 +25,31 @@ void PlaceRows(const Output& batch, int64_t first, int64_t total, Output& whole)
   std::memcpy(target.data.data(), rows.data.data(), rows.data.size());
 }
 
+// Appends a batch's ids or one of its attributes to those of the earlier batches.
+void AppendRows(const Series& batch, std::optional<SeriesBuilder>& whole) {
+  if (!whole) whole.emplace(batch.type);
+  for (int64_t row = 0; row < batch.rows; ++row) whole->AddRowOf(batch, row);
+}
+
 // The same answer as one call gives, in calls of about kBatchTime that move the bar.
 absl::StatusOr<KnnResult> SearchInBatches(const Workspace& workspace, const Index& index,
-                                          const Tensor& queries, const KnnOptions& options) {
+                                          Selection selection, const Tensor& queries,
+                                          const KnnOptions& options) {
   Progress progress("Searching");
   const int64_t total = queries.spec.shape[0];
   KnnResult whole;
+  std::optional<SeriesBuilder> ids;
+  std::map<std::string, std::optional<SeriesBuilder>> attributes;
   for (int64_t done = 0, size = kFirstBatch; done < total;) {
     progress.Update(static_cast<double>(done) / total, "of " + Counted(total, "query", "queries"));
     const auto start = std::chrono::steady_clock::now();
-    ASSIGN_OR_RETURN(const KnnResult batch, workspace.client.Knn(index, RowsOf(queries, done, size),
-                                                                 options, workspace.call));
+    ASSIGN_OR_RETURN(const KnnResult batch,
+                     workspace.client.Knn(index, selection, RowsOf(queries, done, size), options,
+                                          workspace.call));
     const double speed_up = kBatchTime / (std::chrono::steady_clock::now() - start);
-    if (done > 0 && batch.generation != whole.generation) {
-      return absl::AbortedError("the index was replaced");
-    }
+    selection.freshness = {.at_generation = batch.generation};
+    if (batch.ids) AppendRows(*batch.ids, ids);
+    for (const auto& [name, series] : batch.attributes) AppendRows(series, attributes[name]);
     PlaceRows(batch.indices, done, total, whole.indices);
     PlaceRows(batch.distances, done, total, whole.distances);
     whole.generation = batch.generation;
@@ -52,6 +62,9 @@ absl::StatusOr<KnnResult> SearchInBatches(const Workspace& workspace, const Inde
     done += size;
     size = std::min<double>(std::max<double>(size * speed_up, kFirstBatch), total - done);
   }
+  if (ids) whole.ids = std::move(*ids).Build();
+  for (auto& [name, series] : attributes)
+    whole.attributes[name] = std::move(series).value().Build();
   return whole;
 }
 
@@ -60,9 +73,25 @@ struct Search {
   Tensor points;
   Tensor queries;
   KnnOptions options;
+  Selection selection;
   // The queries have names that are not those of the points, so the server will refuse them.
   bool names_differ = false;
+  // Set if the output is a table with a line for each neighbour.
+  std::optional<char> output_delimiter;
 };
+
+// Nothing for a search of points, or if the index's ids and column names make no difference.
+absl::StatusOr<std::optional<IndexInfo>> AskAboutIndex(const Workspace& workspace,
+                                                       const KnnArguments& arguments,
+                                                       bool by_name) {
+  const SelectionArguments& picked = arguments.selection;
+  const bool matters = by_name || picked.allow_ids || picked.deny_ids || !arguments.output.empty();
+  if (arguments.index.empty() || !matters) return std::nullopt;
+  ASSIGN_OR_RETURN(
+      IndexInfo index,
+      workspace.client.GetIndexAt(arguments.index, picked.selection.freshness, workspace.call));
+  return index;
+}
 
 absl::StatusOr<Search> ReadSearch(const Workspace& workspace, const KnnArguments& arguments) {
   std::vector<std::string> paths = {arguments.queries};
@@ -76,15 +105,21 @@ absl::StatusOr<Search> ReadSearch(const Workspace& workspace, const KnnArguments
   TableOptions table = workspace.table;
 
   Search search{.options = arguments.options};
+  ASSIGN_OR_RETURN(const auto index, AskAboutIndex(workspace, arguments, by_name));
+  ASSIGN_OR_RETURN(search.selection, ReadSelection(arguments.selection, index ? &*index : nullptr));
+  const bool has_labels = search.selection.fetch_all || !search.selection.fetch.empty() ||
+                          (index && index->has_string_ids);
+  if (has_labels && !arguments.output.empty()) {
+    ASSIGN_OR_RETURN(search.output_delimiter,
+                     CheckTableOutput(arguments.output, "an output with string ids or attributes"));
+  }
   Array points;
   if (arguments.index.empty()) {
     ASSIGN_OR_RETURN(points, files[0].Read(table));
     search.points = points.tensor;
     if (by_name) table.expected_columns = search.options.point_columns = ColumnNames(points);
   } else if (by_name) {
-    ASSIGN_OR_RETURN(const IndexInfo index,
-                     workspace.client.GetIndex(arguments.index, workspace.call));
-    table.expected_columns = index.columns;
+    table.expected_columns = index->columns;
   }
   const bool points_have_names = !table.expected_columns.empty();
   if (!arguments.query_columns.empty()) table.columns = arguments.query_columns;
@@ -114,7 +149,7 @@ absl::StatusOr<KnnResult> SearchWatched(const Workspace& workspace, const KnnArg
     ASSIGN_OR_RETURN(index, workspace.client.CreateIndex(search.points, creation,
                                                          workspace.WithProgress(progress)));
   }
-  return SearchInBatches(workspace, index, search.queries, options);
+  return SearchInBatches(workspace, index, search.selection, search.queries, options);
 }
 
 absl::StatusOr<KnnResult> RunSearch(const Workspace& workspace, const KnnArguments& arguments,
@@ -130,9 +165,10 @@ absl::StatusOr<KnnResult> RunSearch(const Workspace& workspace, const KnnArgumen
   const CallOptions call = workspace.WithProgress(progress);
   absl::StatusOr<KnnResult> result =
       arguments.index.empty()
-          ? workspace.client.Knn(search.points, arguments.index_options, queries, search.options,
-                                 call)
-          : workspace.client.Knn(Index::Named(arguments.index), queries, search.options, call);
+          ? workspace.client.Knn(search.points, arguments.index_options, search.selection, queries,
+                                 search.options, call)
+          : workspace.client.Knn(Index::Named(arguments.index), search.selection, queries,
+                                 search.options, call);
   if (!search.names_differ || !absl::IsInvalidArgument(result.status())) return result;
   return Invalid(result.status().message(), "; --query-columns lists the columns of ",
                  arguments.queries, " to use, in the order of the points'");
@@ -151,13 +187,23 @@ absl::Status RunKnn(const Workspace& workspace, const KnnArguments& arguments) {
 
   const auto start = std::chrono::steady_clock::now();
   ASSIGN_OR_RETURN(const KnnResult result, RunSearch(workspace, arguments, search));
-  const KnnReport report{
+  KnnReport report{
       .indices = {result.indices.tensor(), arguments.output},
       .distances = {result.distances.tensor(), arguments.distances_output},
       .algorithm = result.algorithm,
       .generation = result.generation,
-      .timing = {result.execution, Seconds(std::chrono::steady_clock::now() - start).count()}};
-  RETURN_IF_ERROR(Save({report.indices, report.distances}));
+      .timing = {result.execution, Seconds(std::chrono::steady_clock::now() - start).count()},
+      .ids = result.ids,
+      .attributes = result.attributes,
+      .wrote_table = search.output_delimiter.has_value()};
+  AddMissingAttributes(search.selection, report);
+  if (search.output_delimiter) {
+    const OutputFile table{arguments.output,
+                           {Bytes::Own(NeighbourLines(report, *search.output_delimiter))}};
+    RETURN_IF_ERROR(Save({report.distances}, {table}));
+  } else {
+    RETURN_IF_ERROR(Save({report.indices, report.distances}));
+  }
   workspace.reporter->Knn(report);
   return absl::OkStatus();
 }

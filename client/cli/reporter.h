@@ -1,6 +1,7 @@
 // What each command has to say, and the two ways of saying it on standard output.
 #pragma once
 
+#include <cmath>
 #include <memory>
 #include <string>
 #include <vector>
@@ -47,11 +48,39 @@ struct HistogramddReport {
 };
 
 struct KnnReport {
+  // Places count through the queries' neighbours, as the elements of `indices` do.
+  bool HasNeighbour(int64_t place) const {
+    return std::isfinite(distances.tensor.At(place)) || indices.tensor.As<int64_t>()[place] != -1;
+  }
+  Cell IdAt(int64_t place) const {
+    return ids ? ids->At(place) : Cell(indices.tensor.As<int64_t>()[place]);
+  }
+
   Saved indices;
   Saved distances;
   Algorithm algorithm = Algorithm::kAuto;
   uint64_t generation = 0;
   Timing timing;
+  // As in KnnResult.
+  std::optional<Series> ids;
+  Attributes attributes;
+  // The file of `indices` has a line for each neighbour, with its id and attributes.
+  bool wrote_table = false;
+};
+
+struct ChangeReport {
+  ChangeResult result;
+  // Set for an upsert.
+  std::optional<int64_t> written_rows;
+  double seconds = 0;
+};
+
+struct ExportReport {
+  IndexInfo index;
+  std::string file;
+  int64_t rows = 0;
+  // With these, `index create` makes the same index of the file. None needs quotes in a shell.
+  std::vector<std::string> create_flags;
 };
 
 class Reporter {
@@ -67,6 +96,9 @@ class Reporter {
   virtual void IndexCreated(const IndexInfo& index, const Timing& timing) const = 0;
   virtual void IndexDeleted(const std::string& name) const = 0;
   virtual void IndexDetails(const IndexInfo& index) const = 0;
+  virtual void RowsChanged(const ChangeReport& report) const = 0;
+  virtual void Rows(const FoundRows& rows) const = 0;
+  virtual void Exported(const ExportReport& report) const = 0;
   // `prefix` is what their names were asked to start with.
   virtual void Indexes(const std::vector<IndexInfo>& indexes, const std::string& prefix) const = 0;
   virtual void Devices(const std::vector<DeviceInfo>& devices) const = 0;

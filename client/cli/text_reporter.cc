@@ -5,10 +5,12 @@
 #include "absl/strings/str_join.h"
 #include "client/cli/chart.h"
 #include "client/cli/formats/numbers.h"
+#include "client/cli/formats/table/cells.h"
 #include "client/cli/reporter.h"
 #include "client/cli/terminal.h"
 #include "client/program/names.h"
 #include "client/program/text.h"
+#include "common/rows.h"
 
 namespace clserve::cli {
 namespace {
@@ -87,33 +89,57 @@ void PrintTiming(absl::string_view what, const Timing& timing) {
   PrintFaint(line);
 }
 
+void PrintWritten(absl::string_view file, absl::string_view content) {
+  PrintLine(absl::StrCat("wrote ", Styled(Style::kBold, Printable(file)), ": ", content));
+}
+
 // False if the result went to no file.
 bool PrintSaved(const Saved& result) {
   if (result.file.empty()) return false;
-  PrintLine(absl::StrCat("wrote ", Styled(Style::kBold, Printable(result.file)), ": ",
-                         result.tensor.spec.ToString()));
+  PrintWritten(result.file, result.tensor.spec.ToString());
   return true;
 }
 
-void PrintNeighbours(const Tensor& indices, const Tensor& distances) {
-  const int64_t k = indices.spec.shape[1];
-  Table rows = {{"query", "rank", "index", "distance"}};
+// Returns whether any is shortened.
+bool AddAttributeCells(const Attributes& attributes, int64_t place, std::vector<std::string>& row) {
+  bool shortened = false;
+  for (const auto& [name, series] : attributes) {
+    const std::string text = CellText(series.At(place));
+    shortened |= row.emplace_back(Abridged(text)) != Printable(text);
+  }
+  return shortened;
+}
+
+void PrintNeighbours(const KnnReport& report) {
+  const Tensor& distances = report.distances.tensor;
+  const int64_t k = distances.spec.shape[1];
+  Table rows = {{"query", "rank", report.ids ? "id" : "index", "distance"}};
+  for (const auto& [name, series] : report.attributes) rows[0].push_back(Printable(name));
+  bool shortened = false;
   int64_t i = 0;
-  while (i < indices.spec.elements() && std::ssize(rows) <= kMostNeighbours) {
+  while (i < distances.spec.elements() && std::ssize(rows) <= kMostNeighbours) {
     const int64_t query = i / k;
     const int64_t rank = i % k;
-    if (std::isfinite(distances.At(i)) || indices.As<int64_t>()[i] != -1) {
+    if (report.HasNeighbour(i)) {
       rows.push_back({rank == 0 ? absl::StrCat(query) : "", absl::StrCat(rank + 1),
-                      ElementText(indices, i), ElementText(distances, i)});
-      ++i;
+                      Printable(CellText(report.IdAt(i))), ElementText(distances, i)});
+      shortened |= AddAttributeCells(report.attributes, i++, rows.back());
     } else {
       // The query's further places have no neighbour either.
-      if (rank == 0) rows.push_back({absl::StrCat(query), "", "none", ""});
+      if (rank == 0) rows.push_back({absl::StrCat(query), "", "none"});
+      rows.back().resize(rows[0].size());
       i += k - rank;
     }
   }
-  PrintColumns(rows, ">>><");
-  if (i < indices.spec.elements()) PrintFaint(kShortened);
+  PrintColumns(rows, report.ids ? ">><" : ">>><");
+  if (shortened || i < distances.spec.elements()) PrintFaint(kShortened);
+}
+
+std::string AttributeTypesText(const AttributeTypes& types) {
+  if (types.empty()) return "none";
+  return absl::StrJoin(types, ", ", [](std::string* text, const auto& entry) {
+    absl::StrAppend(text, Printable(entry.first), ":", TypeWord(entry.second));
+  });
 }
 
 // Such as "auto, longest-box splitting, leaves of 32".
@@ -161,8 +187,10 @@ class TextReporter final : public Reporter {
   }
 
   void Knn(const KnnReport& report) const override {
-    if (!PrintSaved(report.indices)) {
-      PrintNeighbours(report.indices.tensor, report.distances.tensor);
+    if (report.wrote_table) {
+      PrintWritten(report.indices.file, "a line for each neighbour");
+    } else if (!PrintSaved(report.indices)) {
+      PrintNeighbours(report);
     }
     PrintSaved(report.distances);
     PrintTiming(absl::StrCat(Counted(report.indices.tensor.spec.shape[0], "query", "queries"),
@@ -190,9 +218,14 @@ class TextReporter final : public Reporter {
         {"columns",
          index.columns.empty() ? "no names" : Printable(absl::StrJoin(index.columns, ", "))},
         {"type", absl::StrCat(NameOf(index.points.dtype))},
-        {"ids", index.has_ids ? "yes" : "no"},
+        {"ids", index.has_string_ids ? "strings"
+                : index.has_ids      ? "integers"
+                                     : "the rows' numbers"},
+        {"attributes", AttributeTypesText(index.attribute_types)},
         {"metric", Spelling(index.options.metric)},
         {"algorithm", AlgorithmText(index.options)},
+        {"segments",
+         absl::StrCat(index.segments, ", with ", Counted(index.dead_rows, "deleted row"))},
         {"on disk", FormatBytes(index.disk_bytes)},
         {"in host memory", FormatBytes(index.host_bytes)}};
     for (const Residence& residence : index.residences) {
@@ -203,6 +236,44 @@ class TextReporter final : public Reporter {
     }
     if (index.residences.empty()) facts.push_back({"on devices", "nothing at present"});
     for (const std::string& line : InColumns(facts, "<")) PrintLine(line);
+  }
+
+  void RowsChanged(const ChangeReport& report) const override {
+    const auto& [index, removed_rows, first_number] = report.result;
+    std::string line = "removed " + Counted(removed_rows, "row");
+    if (report.written_rows) {
+      line = absl::StrCat("wrote ", Counted(*report.written_rows, "row"),
+                          index.has_ids ? ", replacing " + Grouped(removed_rows)
+                                        : absl::StrCat(", numbered from ", first_number));
+    }
+    PrintLine(absl::StrCat(line, "; ", Styled(Style::kBold, Printable(index.name)), " has ",
+                           Counted(index.points.shape[0], "row")));
+    PrintTiming(absl::StrCat("generation ", index.generation), {.seconds = report.seconds});
+  }
+
+  void Rows(const FoundRows& got) const override {
+    const Tensor& points = got.rows.points;
+    for (int64_t row = 0; row < std::ssize(got.found); ++row) {
+      const std::string id = Styled(Style::kBold, Printable(CellText(got.rows.IdAt(row))));
+      PrintLine(got.found[row] ? id : id + ": no such row");
+      if (!got.found[row]) continue;
+      Tensor point = RowsOf(points, row, 1);
+      point.spec.shape = {points.spec.shape[1]};
+      Table facts = {{"point", ArrayText(point).text()}};
+      for (const auto& [name, series] : got.rows.attributes) {
+        if (series.Has(row))
+          facts.push_back({Printable(name), Printable(CellText(series.At(row)))});
+      }
+      for (const std::string& line : InColumns(facts, "<")) PrintLine("  " + line);
+    }
+    PrintFaint(absl::StrCat("generation ", got.generation));
+  }
+
+  void Exported(const ExportReport& report) const override {
+    PrintWritten(report.file, absl::StrCat(Counted(report.rows, "row"), " of generation ",
+                                           report.index.generation));
+    PrintLine("to read it back: clserve index create NAME FILE " +
+              absl::StrJoin(report.create_flags, " "));
   }
 
   void Indexes(const std::vector<IndexInfo>& indexes, const std::string& prefix) const override {

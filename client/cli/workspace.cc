@@ -1,6 +1,5 @@
 #include "client/cli/workspace.h"
 
-#include "client/program/disk.h"
 #include "common/status_macros.h"
 
 namespace clserve::cli {
@@ -29,9 +28,17 @@ absl::Status CheckOutput(const std::string& path) {
   return CheckWritable(path);
 }
 
-absl::Status Save(const std::vector<Saved>& results) {
+absl::StatusOr<char> CheckTableOutput(const std::string& path, absl::string_view what) {
+  const std::optional<char> delimiter = DelimiterInName(path);
+  if (!delimiter || !FindEncoder(path).ok()) {
+    return Invalid(path, ": the name of ", what, " must end in .csv or .tsv");
+  }
+  RETURN_IF_ERROR(CheckWritable(path));
+  return *delimiter;
+}
+
+absl::Status Save(const std::vector<Saved>& results, std::vector<OutputFile> files) {
   const Progress progress("Writing");
-  std::vector<OutputFile> files;
   for (const auto& [tensor, path, columns] : results) {
     if (path.empty()) continue;
     ASSIGN_OR_RETURN(Encoded content, ForFile(path, EncodeFile(tensor, columns, path)));

@@ -5,6 +5,7 @@
 #include "client/cli/formats/formats.h"
 #include "client/cli/progress.h"
 #include "client/cli/reporter.h"
+#include "client/program/disk.h"
 
 namespace clserve::cli {
 
@@ -32,7 +33,10 @@ struct Workspace {
 // Checks a path before the work is done. An empty one is no output.
 absl::Status CheckOutput(const std::string& path);
 
-// Writes those results that name a file.
-absl::Status Save(const std::vector<Saved>& results);
+// The same for `what`, which only a table can hold. Returns the delimiter that its name asks for.
+absl::StatusOr<char> CheckTableOutput(const std::string& path, absl::string_view what);
+
+// Writes `files`, and those results that name a file.
+absl::Status Save(const std::vector<Saved>& results, std::vector<OutputFile> files = {});
 
 }  // namespace clserve::cli

@@ -55,7 +55,7 @@ struct Unmapper {
 };
 
 absl::Status WriteContent(int descriptor, const OutputFile& file) {
-  for (const Bytes& piece : file.content) {
+  const Append append = [&](absl::string_view piece) {
     for (size_t at = 0; at < piece.size();) {
       if (DeferredSignals::caught()) return absl::CancelledError("interrupted");
       const ssize_t count =
@@ -65,7 +65,10 @@ absl::Status WriteContent(int descriptor, const OutputFile& file) {
       // The disk starts on this while the next is copied.
       sync_file_range(descriptor, 0, 0, SYNC_FILE_RANGE_WRITE);
     }
-  }
+    return absl::OkStatus();
+  };
+  for (const Bytes& piece : file.content) RETURN_IF_ERROR(append(piece.view()));
+  if (file.write_more) RETURN_IF_ERROR(file.write_more(append));
   return fsync(descriptor) == 0 ? absl::OkStatus() : ErrnoFor(file.path);
 }
 

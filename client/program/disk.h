@@ -27,10 +27,14 @@ absl::Status CheckWritable(const std::string& path);
 // Whether two paths, which need not exist, lead to one file.
 bool IsSameFile(const std::string& a, const std::string& b);
 
+using Append = std::function<absl::Status(absl::string_view text)>;
+
 struct OutputFile {
   std::string path;
   // Written in order.
-  std::vector<Bytes> content;
+  std::vector<Bytes> content = {};
+  // If set, it then adds what is too large to hold at once.
+  std::function<absl::Status(const Append& append)> write_more = nullptr;
 };
 
 // Each file appears whole or not at all, and none before all are written.

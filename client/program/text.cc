@@ -2,13 +2,23 @@
 
 #include <iconv.h>
 
+#include <algorithm>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "common/status_macros.h"
 
 namespace clserve {
+namespace {
+
+bool ContinuesCharacter(char byte) { return (byte & 0xc0) == 0x80; }
+
+size_t CountCharacters(absl::string_view utf8) {
+  return utf8.size() - std::ranges::count_if(utf8, ContinuesCharacter);
+}
+
+}  // namespace
 
 std::string Printable(absl::string_view text) {
   std::string result;
@@ -25,11 +35,13 @@ std::string Printable(absl::string_view text) {
   return result;
 }
 
-std::string Quoted(absl::string_view text) {
+std::string Abridged(absl::string_view text) {
   size_t size = std::min<size_t>(text.size(), 40);
-  while (size > 0 && size < text.size() && (text[size] & 0xc0) == 0x80) --size;
-  return absl::StrCat("'", Printable(text.substr(0, size)), size < text.size() ? "...'" : "'");
+  while (size > 0 && size < text.size() && ContinuesCharacter(text[size])) --size;
+  return Printable(text.substr(0, size)) + (size < text.size() ? "..." : "");
 }
+
+std::string Quoted(absl::string_view text) { return "'" + Abridged(text) + "'"; }
 
 absl::StatusOr<std::string> ToUtf8(absl::string_view text, const char* encoding) {
   std::string result(text.size() + text.size() / 2, '\0');
@@ -46,6 +58,10 @@ absl::StatusOr<std::string> ToUtf8(absl::string_view text, const char* encoding)
   return result;
 }
 
+bool IsUtf8(absl::string_view text) {
+  return std::ranges::all_of(text, absl::ascii_isascii) || ToUtf8(text, "UTF-8").ok();
+}
+
 std::string Counted(uint64_t count, absl::string_view one, absl::string_view many) {
   if (count == 1) return absl::StrCat("1 ", one);
   return absl::StrCat(Grouped(count), " ", many.empty() ? absl::StrCat(one, "s") : many);
@@ -60,11 +76,13 @@ std::string Grouped(uint64_t count) {
 std::vector<std::string> InColumns(const Table& table, absl::string_view alignment) {
   std::vector<std::string> lines(table.size());
   for (size_t column = 0; column < table[0].size(); ++column) {
-    int width = 0;
-    for (const auto& row : table) width = std::max<int>(width, row[column].size());
-    if (alignment[std::min(column, alignment.size() - 1)] == '<') width = -width;
+    size_t width = 0;
+    for (const auto& row : table) width = std::max(width, CountCharacters(row[column]));
+    const bool is_left = alignment[std::min(column, alignment.size() - 1)] == '<';
     for (size_t i = 0; i < table.size(); ++i) {
-      absl::StrAppendFormat(&lines[i], "%*s  ", width, table[i][column]);
+      const std::string& cell = table[i][column];
+      const std::string padding(width - CountCharacters(cell), ' ');
+      absl::StrAppend(&lines[i], is_left ? cell : padding, is_left ? padding : cell, "  ");
     }
   }
   for (std::string& line : lines) absl::StripTrailingAsciiWhitespace(&line);

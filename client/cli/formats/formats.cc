@@ -130,6 +130,13 @@ bool IsTable(const Bytes& file, const std::string& name) {
   return format.parse == ReadCsv || format.parse == ReadTsv;
 }
 
+std::optional<char> DelimiterInName(absl::string_view name) {
+  if (absl::EndsWithIgnoreCase(name, ".gz")) name.remove_suffix(3);
+  if (absl::EndsWithIgnoreCase(name, ".tsv")) return '\t';
+  if (absl::EndsWithIgnoreCase(name, ".csv")) return ',';
+  return std::nullopt;
+}
+
 absl::StatusOr<std::optional<StoredRows>> FindStoredRows(const Bytes& file,
                                                          const std::string& name) {
   const Format& format = FormatOf(file, name);

@@ -19,6 +19,10 @@ absl::StatusOr<Array> ParseFile(const Bytes& file, const std::string& name,
 // Whether ParseFile would read the file as a table.
 bool IsTable(const Bytes& file, const std::string& name);
 
+// A tab for a name that ends in .tsv, a comma for .csv, and otherwise nothing. Either may end in
+// .gz.
+std::optional<char> DelimiterInName(absl::string_view name);
+
 // The rows of a .npy matrix or a vecs file. Nothing for other files, and for one with no values.
 absl::StatusOr<std::optional<StoredRows>> FindStoredRows(const Bytes& file,
                                                          const std::string& name);

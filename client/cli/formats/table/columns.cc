@@ -34,7 +34,8 @@ std::vector<std::vector<size_t>> FindNamed(const std::vector<std::string>& wante
 }
 
 // Adds the columns of a number or a range.
-absl::Status AddNumbered(const std::string& wanted, TableLayout& layout) {
+absl::Status AddNumbered(const std::string& wanted, const TableLayout& layout,
+                         absl::string_view flag, std::vector<size_t>& columns) {
   const std::vector<absl::string_view> ends = absl::StrSplit(wanted, absl::MaxSplits('-', 1));
   size_t first = 0;
   size_t last = layout.width;
@@ -42,11 +43,11 @@ absl::Status AddNumbered(const std::string& wanted, TableLayout& layout) {
       (!ends.back().empty() && !absl::SimpleAtoi(ends.back(), &last)) || first < 1 ||
       first > last || last > layout.width) {
     const auto shown = std::span(layout.names).first(std::min<size_t>(layout.names.size(), 20));
-    return Invalid("there is no column ", Quoted(wanted), "; --columns takes 1 to ", layout.width,
+    return Invalid("there is no column ", Quoted(wanted), "; ", flag, " takes 1 to ", layout.width,
                    shown.empty() ? ", as the table has no header" : " or a name: ",
                    Printable(absl::StrJoin(shown, ", ")));
   }
-  for (size_t number = first; number <= last; ++number) layout.columns.push_back(number - 1);
+  for (size_t number = first; number <= last; ++number) columns.push_back(number - 1);
   return absl::OkStatus();
 }
 
@@ -71,15 +72,22 @@ bool NamesRowLabels(absl::string_view name) {
   return name.empty() || absl::StartsWith(name, "Unnamed: 0");
 }
 
-absl::Status ChooseColumns(const TableOptions& options, TableLayout& layout) {
-  const auto named = FindNamed(options.columns, layout);
+absl::StatusOr<std::vector<size_t>> FindColumns(const std::vector<std::string>& wanted,
+                                                const TableLayout& layout, absl::string_view flag) {
+  std::vector<size_t> columns;
+  const auto named = FindNamed(wanted, layout);
   for (size_t i = 0; i < named.size(); ++i) {
     if (named[i].size() > 1) {
-      return Invalid("several columns are named ", Quoted(options.columns[i]), "; give a number");
+      return Invalid("several columns are named ", Quoted(wanted[i]), "; give a number");
     }
-    if (named[i].empty()) RETURN_IF_ERROR(AddNumbered(options.columns[i], layout));
-    if (!named[i].empty()) layout.columns.push_back(named[i][0]);
+    if (named[i].empty()) RETURN_IF_ERROR(AddNumbered(wanted[i], layout, flag, columns));
+    if (!named[i].empty()) columns.push_back(named[i][0]);
   }
+  return columns;
+}
+
+absl::Status ChooseColumns(const TableOptions& options, TableLayout& layout) {
+  ASSIGN_OR_RETURN(layout.columns, FindColumns(options.columns, layout, "--columns"));
   TakeExpected(options.expected_columns, layout);
   if (!layout.columns.empty()) return {};
   size_t labels = 0;
@@ -88,7 +96,13 @@ absl::Status ChooseColumns(const TableOptions& options, TableLayout& layout) {
     layout.notes.push_back(absl::StrCat("left out ", Counted(labels, "unnamed column"),
                                         " of row labels; --columns 1- reads all columns"));
   }
-  for (size_t i = labels; i < layout.width; ++i) layout.columns.push_back(i);
+  ASSIGN_OR_RETURN(const std::vector<size_t> taken,
+                   FindColumns(options.label_columns, layout, "--ids-column or --attributes"));
+  const std::set<size_t> left_out(taken.begin(), taken.end());
+  for (size_t i = labels; i < layout.width; ++i) {
+    if (!left_out.contains(i)) layout.columns.push_back(i);
+  }
+  if (layout.columns.empty()) return Invalid("it has ids and attributes, but no coordinates");
   return {};
 }
 

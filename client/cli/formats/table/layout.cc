@@ -7,6 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "client/cli/formats/numbers.h"
+#include "client/cli/formats/table/cells.h"
 #include "client/cli/formats/table/header.h"
 #include "client/program/text.h"
 #include "common/status_macros.h"
@@ -40,6 +41,14 @@ bool IsUnitOrUnderline(absl::string_view cell, char delimiter) {
   return (cell.front() == '(' && cell.back() == ')') || (cell.front() == '[' && cell.back() == ']');
 }
 
+// Spreadsheets write rows such as ",," below the data.
+absl::string_view WithoutBlankRowsAtEnd(absl::string_view body, char delimiter) {
+  const size_t last = body.find_last_not_of(std::string(" \t\r\n\"") + delimiter);
+  absl::string_view rest = body.substr(last + 1);
+  if (last != body.npos) TakeLine(rest);
+  return body.substr(0, body.size() - rest.size());
+}
+
 class LayoutFinder {
  public:
   LayoutFinder(absl::string_view text, const TableOptions& options)
@@ -63,6 +72,9 @@ class LayoutFinder {
     RETURN_IF_ERROR(header_ != nullptr ? CheckHeader() : FindNamesInComments());
     if (!options_.header && rows_.size() > 1) RETURN_IF_ERROR(CheckFirstRowIsData());
     FindBody();
+    if (options_.missing.empty()) {
+      layout_.body = WithoutBlankRowsAtEnd(layout_.body, layout_.dialect.delimiter);
+    }
     if (const size_t skipped = above_.size() - (header_ != nullptr ? 1 : 0); skipped > 0) {
       layout_.notes.push_back(absl::StrCat("skipped ", Counted(skipped, "line"),
                                            " of titles or units, from ",
@@ -150,7 +162,7 @@ class LayoutFinder {
     if (header_ == nullptr) return {};
     if (header_->cells.size() + 1 == layout_.width) layout_.names.emplace_back();
     for (size_t i = 0; i < header_->FilledWidth(); ++i) {
-      layout_.names.push_back(absl::StrReplaceAll(header_->cells[i], {{R"("")", "\""}}));
+      layout_.names.push_back(NameInHeader(header_->cells[i]));
     }
     layout_.width = layout_.names.size();
     layout_.width_line = header_->text;
@@ -272,6 +284,10 @@ std::string TableLayout::Describe(const Record& record, size_t column) const {
   return absl::StrCat(LineOf(record.text), ", column ", column + 1,
                       names.empty() ? "" : " " + Quoted(names[column]), ": ",
                       Quoted(record.cells[column]));
+}
+
+std::string NameInHeader(absl::string_view cell) {
+  return absl::StrReplaceAll(WithoutFormulaGuard(cell), {{R"("")", "\""}});
 }
 
 absl::StatusOr<TableLayout> FindTableLayout(absl::string_view text, const TableOptions& options) {

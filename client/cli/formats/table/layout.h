@@ -31,10 +31,28 @@ struct TableLayout {
   std::vector<std::string> notes;
 };
 
+// The file as UTF-8, with no byte order mark. It may lie in `converted`.
+absl::StatusOr<absl::string_view> TableText(absl::string_view file, const TableOptions& options,
+                                            std::string& converted);
+
 // The three steps, in their order. The first looks only at the top of the text.
 absl::StatusOr<TableLayout> FindTableLayout(absl::string_view text, const TableOptions& options);
 absl::Status ChooseColumns(const TableOptions& options, TableLayout& layout);
 absl::Status FindDecimalMark(const TableOptions& options, TableLayout& layout);
+
+// The columns, counted from 0, that `wanted` stands for, in the form of TableOptions::columns.
+absl::StatusOr<std::vector<size_t>> FindColumns(const std::vector<std::string>& wanted,
+                                                const TableLayout& layout, absl::string_view flag);
+
+// False for a line of the body that is left out. Fails on one that is malformed or has two
+// readings.
+absl::StatusOr<bool> IsRow(const Record& record, const TableLayout& layout,
+                           const TableOptions& options);
+// Fails unless a row is well-formed and has a cell for each column.
+absl::Status CheckCells(const Record& record, const TableLayout& layout);
+
+// The name that a cell of a header gives its column.
+std::string NameInHeader(absl::string_view cell);
 
 // Whether pandas or R would give this name to a column of row labels.
 bool NamesRowLabels(absl::string_view name);

@@ -1,10 +1,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "absl/algorithm/container.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/strip.h"
 #include "client/cli/formats/numbers.h"
 #include "client/cli/formats/table/layout.h"
 #include "client/cli/formats/table/plain_rows.h"
@@ -24,14 +21,6 @@ std::vector<absl::string_view> CutForThreads(absl::string_view body) {
     body.remove_prefix(pieces.back().size());
   }
   return pieces;
-}
-
-// Spreadsheets write rows such as ",," below the data.
-absl::string_view WithoutBlankRowsAtEnd(absl::string_view body, char delimiter) {
-  const size_t last = body.find_last_not_of(std::string(" \t\r\n\"") + delimiter);
-  absl::string_view rest = body.substr(last + 1);
-  if (last != body.npos) TakeLine(rest);
-  return body.substr(0, body.size() - rest.size());
 }
 
 // Reads the numbers of a table whose layout is known.
@@ -96,7 +85,7 @@ class BodyReader {
     for (Record record;;) {
       for (; plain_rows.Take(text, out); ++rows) out += layout_.columns.size();
       if (!TakeRecord(text, layout_.dialect, record)) return rows;
-      ASSIGN_OR_RETURN(const bool is_row, IsRow(record));
+      ASSIGN_OR_RETURN(const bool is_row, IsRow(record, layout_, options_));
       if (!is_row) continue;
       for (const size_t column : layout_.columns) {
         absl::string_view number = record.cells[column];
@@ -112,37 +101,6 @@ class BodyReader {
       }
       ++rows;
     }
-  }
-
-  // False for a line that is left out. Fails on one that is malformed or has two readings.
-  absl::StatusOr<bool> IsRow(const Record& record) const {
-    const size_t filled = record.FilledWidth();
-    const bool fits = record.cells.size() >= layout_.width && filled <= layout_.width;
-    const auto refuse = [&](auto... reason) {
-      return Invalid(layout_.LineOf(record.text), ", ", Quoted(record.text), ", ", reason...);
-    };
-    if (record.is_comment) {
-      // A row may start with text such as "#ff0000", or with a spreadsheet's "#N/D" or "#####".
-      const absl::string_view first = record.cells[0];
-      const bool may_start_row = layout_.starts_with_text ||
-                                 (!IsNumber(first) && absl::c_none_of(first, absl::ascii_islower));
-      if (options_.comments || !fits || !may_start_row || absl::StrContains(record.text, "# ") ||
-          absl::c_none_of(record.cells, [](auto cell) { return IsNumber(cell); })) {
-        return false;
-      }
-      return refuse("may be a comment or a row; pass --comments or --no-comments to say which");
-    }
-    if (filled == 0 && (!fits || options_.skip_blank_rows)) return false;
-    if (filled == 0 && options_.missing.empty()) {
-      return refuse("may be a row of missing values or a gap; pass --missing NUMBER (such as nan) ",
-                    "to keep it, or --skip-blank-rows");
-    }
-    if (record.is_broken) return refuse("has a quote that is misplaced or never closed");
-    if (fits) return true;
-    const bool cut_off = record.text.end() == layout_.text.end() && filled < layout_.width;
-    return Invalid(layout_.LineOf(record.text), " has ", Counted(record.cells.size(), "column"),
-                   ", but ", layout_.LineOf(layout_.width_line), " has ", layout_.width, ": ",
-                   Quoted(record.text), cut_off ? "; the file may be truncated" : "");
   }
 
   // The plain form of a cell, which may lie in `buffer`; empty if it has none.
@@ -186,20 +144,9 @@ class BodyReader {
 }  // namespace
 
 absl::StatusOr<Array> ParseTable(absl::string_view file, const TableOptions& options) {
-  // Excel's "Unicode Text" and PowerShell's redirection are UTF-16.
   std::string converted;
-  if (absl::StartsWith(file, "\xff\xfe") || absl::StartsWith(file, "\xfe\xff")) {
-    ASSIGN_OR_RETURN(converted, ToUtf8(file, "UTF-16"));
-    file = converted;
-  }
-  absl::ConsumePrefix(&file, "\ufeff");
-  if (absl::StrContains(file.substr(0, kKiB), '\0')) {
-    return Invalid("it is not text, nor a .npy, PNG, JPEG, TIFF, .fvecs, .bvecs or .ivecs file");
-  }
-  ASSIGN_OR_RETURN(TableLayout layout, FindTableLayout(file, options));
-  if (options.missing.empty()) {
-    layout.body = WithoutBlankRowsAtEnd(layout.body, layout.dialect.delimiter);
-  }
+  ASSIGN_OR_RETURN(const absl::string_view text, TableText(file, options, converted));
+  ASSIGN_OR_RETURN(TableLayout layout, FindTableLayout(text, options));
   RETURN_IF_ERROR(ChooseColumns(options, layout));
   RETURN_IF_ERROR(FindDecimalMark(options, layout));
   Array table{.is_table = true, .notes = layout.notes};

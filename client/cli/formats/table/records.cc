@@ -26,7 +26,8 @@ absl::string_view TakeUnquoted(absl::string_view& text, char delimiter) {
 }
 
 // Moves cells from `text` up to the end of a line. False if a quote is misplaced or never closed.
-bool TakeCells(absl::string_view& text, char delimiter, std::vector<absl::string_view>& cells) {
+bool TakeCells(absl::string_view& text, Dialect dialect, std::vector<absl::string_view>& cells) {
+  const char delimiter = dialect.delimiter;
   while (true) {
     SkipPadding(text, delimiter);
     const bool at_line_end = text.empty() || IsLineEnd(text[0]);
@@ -35,7 +36,8 @@ bool TakeCells(absl::string_view& text, char delimiter, std::vector<absl::string
       size_t end = text.find('"', 1);
       while (end != text.npos && text.substr(end, 2) == R"("")") end = text.find('"', end + 2);
       if (end == text.npos) return false;
-      cells.push_back(absl::StripAsciiWhitespace(text.substr(1, end - 1)));
+      cells.push_back(dialect.keeps_quotes ? text.substr(0, end + 1)
+                                           : absl::StripAsciiWhitespace(text.substr(1, end - 1)));
       text.remove_prefix(end + 1);
       if (!absl::StripAsciiWhitespace(TakeUnquoted(text, delimiter)).empty()) return false;
     } else {
@@ -72,11 +74,12 @@ bool TakeRecord(absl::string_view& text, Dialect dialect, Record& record) {
     // A quote in a comment does not reach the next line.
     absl::string_view rest = text;
     if (record.is_comment) rest = TakeLine(rest);
-    record.is_broken = !TakeCells(rest, dialect.delimiter, record.cells);
+    record.is_broken = !TakeCells(rest, dialect, record.cells);
     if (!record.is_broken) text.remove_prefix(rest.data() - text.data());
     record.text = absl::string_view(start, TakeLine(text).end() - start);
     if (record.is_broken) record.cells = {record.text};
-    if (record.cells.empty() && dialect.empty_lines_are_records) record.cells.emplace_back();
+    if (record.cells.empty() && dialect.empty_lines_are_records)
+      record.cells.emplace_back(start, 0);
   }
   return !record.cells.empty();
 }

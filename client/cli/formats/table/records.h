@@ -14,6 +14,8 @@ struct Dialect {
   bool has_comments = true;
   // An empty line has one blank cell. Otherwise it is passed over.
   bool empty_lines_are_records = false;
+  // A quoted cell keeps its quotes, and the spaces within them.
+  bool keeps_quotes = false;
 };
 
 // A line, or several if a quoted cell spans them. The views lie in the file's text.

@@ -13,6 +13,8 @@ inline constexpr size_t kTextShare = 256 * kKiB;
 struct TableOptions {
   // Names, numbers from 1, and ranges such as "2-5" or "2-". Empty is all but the row labels.
   std::vector<std::string> columns;
+  // Those that hold ids and attributes, in the same form. They are read only if `columns` says so.
+  std::vector<std::string> label_columns;
   // If the header has all of these names, those columns are read, in this order and spelling,
   // unless `columns` picks others.
   std::vector<std::string> expected_columns;
@@ -45,6 +47,10 @@ struct TableOptions {
 
 // The table as [rows, columns]: float64, or a 64-bit integer type where float64 would round.
 absl::StatusOr<Array> ParseTable(absl::string_view file, const TableOptions& options = {});
+
+// Whether a name needs no quotes, in a table or in a shell, and cannot be taken for a number.
+bool IsPlainName(absl::string_view name);
+std::string HeaderLine(const std::vector<std::string>& names, char delimiter);
 
 // One line for each row of a tensor of at most two axes, below a header if `names` are words.
 absl::StatusOr<Encoded> EncodeTable(const Tensor& tensor, char delimiter,

@@ -1,8 +1,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
-#include "absl/strings/str_replace.h"
 #include "client/cli/formats/numbers.h"
+#include "client/cli/formats/table/cells.h"
 #include "client/cli/formats/table/header.h"
 #include "client/cli/formats/table/table.h"
 #include "common/parallel.h"
@@ -10,23 +9,6 @@
 
 namespace clserve::cli {
 namespace {
-
-// Empty if there are no names, or if they would read back as a row.
-std::string HeaderLine(const std::vector<std::string>& names, char delimiter) {
-  std::string line;
-  if (names.empty() || !IsWords({.cells = {names.begin(), names.end()}})) return line;
-  for (const std::string& name : names) {
-    // The apostrophe keeps a spreadsheet from running the name as a formula.
-    const bool is_formula = !name.empty() && absl::StrContains("=+-@", name[0]);
-    const bool is_plain =
-        absl::c_all_of(name, [](char c) { return absl::ascii_isalnum(c) || c == '_'; });
-    line += is_plain ? name
-                     : absl::StrCat(is_formula ? "\"'" : "\"",
-                                    absl::StrReplaceAll(name, {{"\"", R"("")"}}), "\"");
-    line += &name == &names.back() ? '\n' : delimiter;
-  }
-  return line;
-}
 
 bool StartsLikeHeader(const Encoded& rows, char delimiter) {
   std::string top;
@@ -58,6 +40,24 @@ void SettleDecimalPoint(Encoded& rows) {
 
 }  // namespace
 
+bool IsPlainName(absl::string_view name) {
+  return !name.empty() && !absl::ascii_isdigit(name[0]) &&
+         absl::c_all_of(name, [](char c) { return absl::ascii_isalnum(c) || c == '_'; });
+}
+
+std::string HeaderLine(const std::vector<std::string>& names, char delimiter) {
+  std::string line;
+  for (const std::string& name : names) {
+    if (IsPlainName(name) || IsInteger(name)) {
+      line += name;
+    } else {
+      AppendQuoted(line, name);
+    }
+    line += &name == &names.back() ? '\n' : delimiter;
+  }
+  return line;
+}
+
 absl::StatusOr<Encoded> EncodeTable(const Tensor& tensor, char delimiter,
                                     const std::vector<std::string>& names) {
   const TensorSpec& spec = tensor.spec;
@@ -83,7 +83,9 @@ absl::StatusOr<Encoded> EncodeTable(const Tensor& tensor, char delimiter,
     pieces[piece] = Bytes::Own(std::move(text));
   });
   if (delimiter == '\t' && columns > 1) SettleDecimalPoint(pieces);
-  std::string start = HeaderLine(names, delimiter);
+  // Other names would read back as a row.
+  const bool are_words = IsWords({.cells = {names.begin(), names.end()}});
+  std::string start = are_words ? HeaderLine(names, delimiter) : "";
   // Any program reads "00,1,2" as the same integers, and ParseTable knows that they are a row.
   if (start.empty() && StartsLikeHeader(pieces, delimiter)) start = "0";
   if (!start.empty()) pieces.insert(pieces.begin(), Bytes::Own(std::move(start)));

@@ -1,0 +1,76 @@
+#include "client/cli/formats/table/cells.h"
+
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "client/cli/formats/numbers.h"
+
+namespace clserve::cli {
+namespace {
+
+// In the order of SeriesType.
+constexpr absl::string_view kTypeWords[] = {"int64", "float64", "bool", "string", "string_list"};
+
+// Text that only apostrophes part from a formula is guarded too, so that a guard can be undone.
+bool NeedsFormulaGuard(absl::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of('\''), text.size()));
+  if (absl::StartsWith(text, "\t") || absl::StartsWith(text, "\r")) return true;
+  text = absl::StripLeadingAsciiWhitespace(text);
+  return !text.empty() && absl::StrContains("=+-@", text[0]);
+}
+
+}  // namespace
+
+absl::string_view TypeWord(SeriesType type) { return kTypeWords[static_cast<int>(type) - 1]; }
+
+std::optional<SeriesType> TypeOfWord(absl::string_view word) {
+  const auto* found = std::ranges::find(kTypeWords, word);
+  if (found == std::end(kTypeWords)) return std::nullopt;
+  return static_cast<SeriesType>(found - kTypeWords + 1);
+}
+
+std::string CellText(const Cell& cell) {
+  std::string text;
+  std::visit(
+      [&]<typename T>(const T& value) {
+        if constexpr (std::is_same_v<T, bool>) {
+          text = value ? "true" : "false";
+        } else if constexpr (std::is_arithmetic_v<T>) {
+          AppendNumber(text, value);
+        } else if constexpr (std::is_same_v<T, std::string>) {
+          text = value;
+        } else if constexpr (!std::is_same_v<T, std::monostate>) {
+          text = nlohmann::json(value).dump();
+        }
+      },
+      cell);
+  return text;
+}
+
+void AppendQuoted(std::string& line, absl::string_view text) {
+  absl::StrAppend(&line, NeedsFormulaGuard(text) ? "\"'" : "\"",
+                  absl::StrReplaceAll(text, {{"\"", R"("")"}}), "\"");
+}
+
+void AppendCell(std::string& line, const Cell& cell) {
+  if (cell.index() >= static_cast<size_t>(SeriesType::kString)) {
+    AppendQuoted(line, CellText(cell));
+  } else {
+    line += CellText(cell);
+  }
+}
+
+absl::string_view WithoutFormulaGuard(absl::string_view text) {
+  return absl::StartsWith(text, "'") && NeedsFormulaGuard(text) ? text.substr(1) : text;
+}
+
+std::string TextOfCell(absl::string_view written) {
+  if (!absl::StartsWith(written, "\"")) return std::string(WithoutFormulaGuard(written));
+  const absl::string_view inner = written.substr(1, written.size() - 2);
+  return absl::StrReplaceAll(WithoutFormulaGuard(inner), {{R"("")", "\""}});
+}
+
+}  // namespace clserve::cli

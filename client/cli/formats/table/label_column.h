@@ -1,0 +1,26 @@
+// Turns the cells of one column of ids or of an attribute into a Series.
+#pragma once
+
+#include "client/cli/formats/table/layout.h"
+#include "common/series.h"
+
+namespace clserve::cli {
+
+struct LabelColumn {
+  // Sets `type` from the cells, unless it is set or no cell has a value.
+  void InferType();
+  bool is_numeric() const { return type == SeriesType::kInt64 || type == SeriesType::kFloat64; }
+  // `type` must be set. The cells must lie in the layout's text.
+  absl::StatusOr<Series> Read(const TableLayout& layout) const;
+
+  // Counted from 0.
+  size_t number = 0;
+  // Every row must then have a value, which is an integer or a string.
+  bool is_ids = false;
+  std::optional<SeriesType> type;
+  bool type_is_inferred = false;
+  // As they were written, with any quotes.
+  std::vector<absl::string_view> cells = {};
+};
+
+}  // namespace clserve::cli

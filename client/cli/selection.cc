@@ -1,0 +1,56 @@
+#include "client/cli/selection.h"
+
+#include "client/cli/formats/numbers.h"
+#include "client/cli/formats/table/cells.h"
+#include "client/cli/row_files.h"
+#include "common/status_macros.h"
+
+namespace clserve::cli {
+
+absl::StatusOr<Selection> ReadSelection(const SelectionArguments& arguments,
+                                        const IndexInfo* index) {
+  Selection selection = arguments.selection;
+  TypedColumns column = arguments.ids_column;
+  if (!column.type) column.type = index != nullptr ? KindOfIds(*index) : SeriesType::kInt64;
+  // The flags for tables describe the points and the queries, and not these files.
+  if (arguments.allow_ids) {
+    ASSIGN_OR_RETURN(selection.allow_ids, ReadIdList(*arguments.allow_ids, column, {}));
+  }
+  if (arguments.deny_ids) {
+    ASSIGN_OR_RETURN(selection.deny_ids, ReadIdList(*arguments.deny_ids, column, {}));
+  }
+  return selection;
+}
+
+void AddMissingAttributes(const Selection& selection, KnnReport& report) {
+  for (const std::string& name : selection.fetch) {
+    if (report.attributes.contains(name)) continue;
+    SeriesBuilder none(SeriesType::kBool);
+    while (none.rows() < report.indices.tensor.spec.elements()) none.AddMissing();
+    report.attributes[name] = std::move(none).Build();
+  }
+}
+
+std::string NeighbourLines(const KnnReport& report, char delimiter) {
+  std::vector<std::string> names = {"query", "rank", "id", "distance"};
+  for (const auto& [name, series] : report.attributes) names.push_back(name);
+  std::string text = HeaderLine(names, delimiter);
+  const Tensor& distances = report.distances.tensor;
+  const int64_t k = distances.spec.shape[1];
+  for (int64_t place = 0; place < distances.spec.elements(); ++place) {
+    if (!report.HasNeighbour(place)) continue;
+    AppendNumber(text, place / k);
+    AppendNumber(text += delimiter, place % k + 1);
+    AppendCell(text += delimiter, report.IdAt(place));
+    VisitDataType(distances.spec.dtype, [&]<typename T>(T /*zero*/) {
+      AppendNumber(text += delimiter, distances.As<T>()[place]);
+    });
+    for (const auto& [name, series] : report.attributes) {
+      AppendCell(text += delimiter, series.At(place));
+    }
+    text += '\n';
+  }
+  return text;
+}
+
+}  // namespace clserve::cli
