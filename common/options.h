@@ -14,7 +14,19 @@
 
 namespace clserve {
 
-enum class Metric { kEuclidean = 1, kSquaredEuclidean, kCosine, kInnerProduct };
+enum class Metric {
+  kEuclidean = 1,
+  kSquaredEuclidean,
+  kCosine,
+  kInnerProduct,
+  kManhattan,
+  kChebyshev,
+  kMinkowski,
+  kHaversine,
+  kHamming,
+};
+inline constexpr Metric kLastMetric = Metric::kHamming;
+
 enum class Algorithm { kAuto = 0, kBruteForce, kKdTree };
 enum class Splitting { kLongestBox = 1, kCyclic };
 
@@ -46,6 +58,12 @@ struct IndexOptions {
   // At most one of these two. 0 is the server's choice.
   int leaf_size = 0;
   int tree_depth = 0;
+  // Only for Minkowski: from 1 to infinity. Unset is 2.
+  std::optional<double> p = {};
+  // Only for haversine: whether coordinates and distances are in degrees rather than radians.
+  bool degrees = false;
+  // The lengths of a periodic box: none, one for all axes, or one for each. 0 leaves an axis open.
+  std::vector<double> box = {};
 
   bool operator==(const IndexOptions&) const = default;
 };

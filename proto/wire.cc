@@ -30,7 +30,11 @@ absl::Status FromGrpc(const grpc::Status& status) {
 }
 
 absl::StatusOr<IndexOptions> DecodeIndexOptions(const v1::IndexOptions& message) {
-  IndexOptions options{.leaf_size = message.leaf_size(), .tree_depth = message.tree_depth()};
+  IndexOptions options{.leaf_size = message.leaf_size(),
+                       .tree_depth = message.tree_depth(),
+                       .degrees = message.degrees(),
+                       .box = {message.box().begin(), message.box().end()}};
+  if (message.has_p()) options.p = message.p();
   if (message.metric() != v1::METRIC_UNSPECIFIED) {
     ASSIGN_OR_RETURN(options.metric, DecodeEnum(message.metric(), Metric::kEuclidean,
                                                 Metric::kInnerProduct, "options.metric"));
@@ -48,6 +52,9 @@ void EncodeIndexOptions(const IndexOptions& options, v1::IndexOptions& message) 
   message.set_splitting(static_cast<v1::Splitting>(options.splitting));
   message.set_leaf_size(options.leaf_size);
   message.set_tree_depth(options.tree_depth);
+  if (options.p) message.set_p(*options.p);
+  message.set_degrees(options.degrees);
+  message.mutable_box()->Assign(options.box.begin(), options.box.end());
 }
 
 absl::StatusOr<IndexInfo> DecodeIndexInfo(const v1::Index& message) {

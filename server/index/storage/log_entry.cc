@@ -2,6 +2,7 @@
 
 #include "common/status_macros.h"
 #include "server/index/index_name.h"
+#include "server/index/storage/metric_parameters.h"
 
 namespace clserve {
 namespace {
@@ -45,6 +46,7 @@ stored::Manifest ManifestOf(const SegmentFileLayout& layout) {
   index.set_splitting(static_cast<int>(info.options.splitting));
   index.set_leaf_size(info.options.leaf_size);
   index.set_tree_depth(info.options.tree_depth);
+  WriteMetricParameters(info.options, index);
   stored::SegmentFile& segment = *index.add_segments();
   segment.set_rows(info.points.shape[0]);
   segment.set_bytes(info.disk_bytes);
@@ -59,6 +61,7 @@ IndexInfo InfoOf(const std::string& name, const stored::LogEntry& entry) {
   info.points = {static_cast<DataType>(index.dtype()), {0, index.dimensions()}};
   info.options = {static_cast<Metric>(index.metric()), static_cast<Algorithm>(index.algorithm()),
                   static_cast<Splitting>(index.splitting()), index.leaf_size(), index.tree_depth()};
+  ReadMetricParameters(index.metric_parameters(), info.options);
   info.has_ids = index.has_ids();
   info.columns.assign(index.columns().begin(), index.columns().end());
   for (const stored::SegmentFile& segment : index.segments()) {

@@ -7,6 +7,7 @@
 #include "common/npy.h"
 #include "common/status_macros.h"
 #include "index/storage/manifest.pb.h"
+#include "server/index/storage/metric_parameters.h"
 
 namespace clserve {
 namespace {
@@ -54,20 +55,20 @@ absl::StatusOr<TensorSpec> ReadPointsSpec(const FixedFields& fields, size_t file
 }
 
 bool HasKnownOptions(const FixedFields& fields) {
-  return fields.metric >= Metric::kEuclidean && fields.metric <= Metric::kInnerProduct &&
+  return fields.metric >= Metric::kEuclidean && fields.metric <= kLastMetric &&
          fields.algorithm >= Algorithm::kAuto && fields.algorithm <= Algorithm::kKdTree &&
          fields.splitting >= Splitting::kLongestBox && fields.splitting <= Splitting::kCyclic &&
          fields.leaf_size >= 0 && fields.tree_depth >= 0;
 }
 
-absl::StatusOr<std::vector<std::string>> ParseColumns(const std::string& encoded_extras,
-                                                      int64_t dimensions) {
+absl::StatusOr<stored::SegmentExtras> ParseExtras(const std::string& encoded_extras,
+                                                  int64_t dimensions) {
   stored::SegmentExtras extras;
   if (!extras.ParseFromString(encoded_extras) ||
       (extras.columns_size() != 0 && extras.columns_size() != dimensions)) {
     return absl::DataLossError("its record does not name each coordinate once");
   }
-  return std::vector(extras.columns().begin(), extras.columns().end());
+  return extras;
 }
 
 }  // namespace
@@ -101,6 +102,7 @@ std::string FormatSegmentTrailer(const SegmentFileLayout& layout, absl::string_v
                               .leaf_size = info.options.leaf_size,
                               .tree_depth = info.options.tree_depth};
   stored::SegmentExtras extras;
+  WriteMetricParameters(info.options, extras);
   extras.mutable_columns()->Assign(info.columns.begin(), info.columns.end());
   std::string record(reinterpret_cast<const char*>(&fields), sizeof(fields));
   extras.AppendToString(&record);
@@ -117,20 +119,21 @@ absl::StatusOr<SegmentFileLayout> ParseSegmentFileLayout(size_t file_size, ReadF
   std::memcpy(&fields, record.bytes.data(), sizeof(fields));
   if (!HasKnownOptions(fields)) return absl::DataLossError("its record holds unknown options");
   ASSIGN_OR_RETURN(TensorSpec points, ReadPointsSpec(fields, file_size, read));
-  ASSIGN_OR_RETURN(std::vector<std::string> columns,
-                   ParseColumns(record.bytes.substr(sizeof(fields)), points.shape[1]));
+  ASSIGN_OR_RETURN(const stored::SegmentExtras extras,
+                   ParseExtras(record.bytes.substr(sizeof(fields)), points.shape[1]));
   SegmentFileLayout layout = {
       .info = {.generation = fields.generation,
                .points = std::move(points),
                .options = {fields.metric, fields.algorithm, fields.splitting, fields.leaf_size,
                            fields.tree_depth},
                .has_ids = fields.has_ids != 0,
-               .columns = std::move(columns),
+               .columns = {extras.columns().begin(), extras.columns().end()},
                .disk_bytes = file_size},
       .points_offset = fields.header_size,
       .points_checksum = fields.points_checksum,
       .ids_checksum = fields.ids_checksum,
       .checksum = record.checksum};
+  ReadMetricParameters(extras.metric_parameters(), layout.info.options);
   const size_t expected_size = layout.trailer_offset() + record.bytes.size() + kFooterBytes;
   if (file_size != expected_size) {
     return absl::DataLossError(

@@ -14,7 +14,7 @@ absl::Status CheckReplacing(const IndexInfo& old, bool replace, bool metric_is_s
     return absl::AlreadyExistsError(
         absl::StrCat("the index '", old.name, "' already exists; set replace to replace it"));
   }
-  constexpr Metric kDefault = IndexOptions().metric;
+  constexpr Metric kDefault = MetricChoice();
   if (metric_is_set || old.options.metric == kDefault) return absl::OkStatus();
   const auto name_of = [](Metric metric) {
     return absl::AsciiStrToLower(
