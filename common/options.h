@@ -64,6 +64,8 @@ struct IndexOptions {
   bool degrees = false;
   // The lengths of a periodic box: none, one for all axes, or one for each. 0 leaves an axis open.
   std::vector<double> box = {};
+  // Divide the rows among devices and servers even if one device could hold them all.
+  bool spread = false;
 
   bool operator==(const IndexOptions&) const = default;
 };
@@ -75,6 +77,8 @@ struct KnnOptions {
   std::vector<std::string> query_columns;
   // Only for a search of points. An index keeps the names that it was made with.
   std::vector<std::string> point_columns;
+  // Also return what the neighbours are ordered by, with which results can be merged exactly.
+  bool return_sums = false;
 };
 
 }  // namespace clserve
