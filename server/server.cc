@@ -67,7 +67,7 @@ class Server::Parts {
   absl::Status OpenStores() {
     ASSIGN_OR_RETURN(const std::filesystem::path directory, DataDirectory(options));
     ASSIGN_OR_RETURN(IndexStore store, IndexStore::Open(directory, options.intercept_storage));
-    indexes.emplace(std::move(store), *scheduler);
+    indexes.emplace(std::move(store), *scheduler, host_budget);
     host_budget.set_reclaimer([this] { return indexes->UnloadForHostMemory(); });
     regions.emplace(ids, host_budget, devices);
     ASSIGN_OR_RETURN(region_socket,

@@ -33,7 +33,7 @@ const char* NounFor(const HandleTable::Content& content) {
 
 }  // namespace
 
-const TensorSpec& HandleTable::Entry::spec() const {
+TensorSpec HandleTable::Entry::spec() const {
   if (const auto* index = std::get_if<std::shared_ptr<UnnamedIndex>>(&content))
     return (*index)->info().points;
   if (const auto* value = std::get_if<ValuePtr>(&content)) return (*value)->spec();
@@ -66,7 +66,9 @@ absl::StatusOr<std::string> HandleTable::Add(Entry entry, const std::shared_ptr<
                                                      " handles (--token-share); release some"));
   }
   slot->account_handle = *std::move(counted);
-  ASSIGN_OR_RETURN(slot->charge->bytes, account->value_bytes.Reserve(slot->entry.spec().bytes()));
+  if (!std::holds_alternative<std::shared_ptr<UnnamedIndex>>(slot->entry.content)) {
+    ASSIGN_OR_RETURN(slot->charge->bytes, account->value_bytes.Reserve(slot->entry.spec().bytes()));
+  }
   TieTo(slot->entry.content, slot->charge);
   if (account->handles.used() > kUncountedHandles) {
     ASSIGN_OR_RETURN(slot->overhead, host_budget_.Reserve(kOverheadBytes));

@@ -9,7 +9,7 @@
 #include "server/base/id_issuer.h"
 #include "server/base/mutex.h"
 #include "server/handles/partial_upload.h"
-#include "server/index/index.h"
+#include "server/index/unnamed_index.h"
 
 namespace clserve {
 
@@ -22,7 +22,7 @@ class HandleTable {
 
   struct Entry {
     // Of the value, or of an index's points.
-    const TensorSpec& spec() const;
+    TensorSpec spec() const;
 
     Content content;
     Duration lease;
@@ -42,7 +42,7 @@ class HandleTable {
   // The lease that a request's `lease_seconds` asks for.
   absl::StatusOr<Duration> LeaseFor(double lease_seconds) const;
 
-  // The handle counts against `account` for as long as it lives.
+  // The handle counts against `account` for as long as it lives. An index counts its own bytes.
   absl::StatusOr<std::string> Add(Entry entry, const std::shared_ptr<Account>& account);
   absl::StatusOr<Entry> Find(absl::string_view handle);
   // These fail if the handle holds something else.

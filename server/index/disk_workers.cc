@@ -30,8 +30,8 @@ Task<> DiskWorkers::Run(Kind kind, std::function<absl::Status(const Interrupt&)>
 }
 
 void DiskWorkers::Post(Kind kind, std::function<void()> work) {
-  ThreadPool& pool = kind == Kind::kLookUp ? look_ups_ : kind == Kind::kLoad ? loads_ : writes_;
-  pool.Post(std::move(work));
+  ThreadPool* const pools[] = {&look_ups_, &loads_, &writes_, &compactions_};
+  pools[static_cast<int>(kind)]->Post(std::move(work));
 }
 
 Task<> DiskWorkers::Wait(WaiterPtr waiter) {

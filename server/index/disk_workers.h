@@ -16,7 +16,7 @@ namespace clserve {
 class DiskWorkers {
  public:
   // Each kind has threads of its own, so that the long ones cannot hold up the short.
-  enum class Kind { kLookUp, kLoad, kWrite };
+  enum class Kind { kLookUp, kLoad, kWrite, kCompact };
 
   // A call that is waiting.
   class Waiter {
@@ -67,12 +67,14 @@ class DiskWorkers {
 
  private:
   static constexpr size_t kThreadsOfEachKind = 32;
+  static constexpr size_t kCompactionThreads = 8;
 
   std::atomic<bool> stopping_ = false;
   Mutex mutex_;
   absl::flat_hash_set<WaiterPtr> waiters_ ABSL_GUARDED_BY(mutex_);
   // Each pool is destroyed before those that its work posts to.
   ThreadPool wakers_{kThreadsOfEachKind};
+  ThreadPool compactions_{kCompactionThreads};
   ThreadPool writes_{kThreadsOfEachKind};
   ThreadPool loads_{kThreadsOfEachKind};
   ThreadPool look_ups_{kThreadsOfEachKind};

@@ -1,71 +1,189 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 #include <vector>
 
-#include "server/base/task.h"
-#include "server/index/storage/segment_file.h"
-#include "server/ops/knn/segments/snapshot.h"
-#include "server/scheduler/job.h"
+#include "server/index/compaction_plan.h"
+#include "server/index/disk_workers.h"
+#include "server/index/history.h"
+#include "server/index/recent_outcomes.h"
+#include "server/index/row_change.h"
 
 namespace clserve {
 
-// A snapshot, with the files that its rows are mapped from.
-struct LoadedSnapshot : Snapshot {
-  struct File {
-    MappedFilePtr mapping;
-    // Kept open to notice writes. Null while the file is not a NAME.npy that someone could write
-    // to.
-    SegmentFilePtr source;
+class ServedIndex;
+
+// Totals over all indexes since the server started.
+struct IndexCounters {
+  std::atomic<int64_t> changes = 0;
+  // Groups of changes that were made together.
+  std::atomic<int64_t> commits = 0;
+  std::atomic<int64_t> added_rows = 0;
+  std::atomic<int64_t> removed_rows = 0;
+  std::atomic<int64_t> compactions = 0;
+  std::atomic<int64_t> failed_compactions = 0;
+  std::atomic<int64_t> compacted_bytes = 0;
+};
+
+// What all the indexes of a server share. It must outlive their calls and their background work.
+struct IndexContext {
+  const IndexStore& store;
+  Scheduler& scheduler;
+  Budget& host_budget;
+  DiskWorkers& workers;
+  // Has KeepUp called on the index from now on, until that returns false.
+  std::function<void(std::weak_ptr<ServedIndex>)> watch;
+  RecentOutcomes unnamed_outcomes = {};
+  IndexCounters counters = {};
+};
+
+// Which generation a call wants. labels.proto describes the fields, of which at most one is set.
+struct Freshness {
+  uint64_t min_generation = 0;
+  uint64_t at_generation = 0;
+};
+
+// An index, named or not, through all its generations: it orders the changes to its rows, keeps the
+// recent generations and compacts its segments. A subclass says how these last. Thread-safe. Its
+// calls hold no thread while they wait, and end early with the error of `interrupt`.
+class ServedIndex : public std::enable_shared_from_this<ServedIndex> {
+ public:
+  enum class Use {
+    // An index that has to be loaded is also prepared on a device.
+    kSearch,
+    // Nothing is put on a device.
+    kRows,
   };
 
-  // An error, from then on, if one of the files was lost or written to. Whatever was computed or
-  // built from the snapshot may then be wrong, so ask this after a search and before using its
-  // result. It does not block.
-  absl::Status CheckFiles() const;
-  // Whether CheckFiles is already known to fail. This makes no system call.
-  bool HasLostFile() const;
-
-  std::vector<File> files;
-};
-
-using LoadedSnapshotPtr = std::shared_ptr<const LoadedSnapshot>;
-
-// The snapshot of an index that is made whole from kept points and their labels, or from the
-// rows of a file. They set the type and shape in `info`. Neither reads any data.
-absl::StatusOr<LoadedSnapshotPtr> MakeWholeSnapshot(IndexInfo info, ValuePtr points,
-                                                    RowLabels labels);
-absl::StatusOr<LoadedSnapshotPtr> MakeWholeSnapshot(IndexInfo info, MappedRows rows,
-                                                    SegmentFilePtr source = nullptr);
-
-// Refuses bad points, and builds on a device what searches of the snapshot will need. See
-// MakeIndexLoad.
-Job MakeLoadJob(SnapshotPtr snapshot, bool start_an_index);
-
-// An index, named or not, through all its generations. Thread-safe. Its calls hold no thread while
-// they wait, and end early with the error of `interrupt`.
-class ServedIndex {
- public:
+  explicit ServedIndex(IndexContext& context) : context_(context) {}
   virtual ~ServedIndex() = default;
 
-  // The generation to search, which is loaded if need be.
-  virtual Task<absl::StatusOr<LoadedSnapshotPtr>> Current(Interrupt interrupt) = 0;
-  // The same generation, and where it resides. This loads nothing.
-  virtual Task<absl::StatusOr<IndexInfo>> Describe(Interrupt interrupt) = 0;
-};
+  // The generation to use, which is loaded if need be.
+  Task<absl::StatusOr<LoadedSnapshotPtr>> Current(Freshness freshness, Use use,
+                                                  Interrupt interrupt);
+  // The same generation, and where it resides. The newest is not loaded for this.
+  virtual Task<absl::StatusOr<IndexInfo>> Describe(Freshness freshness, Interrupt interrupt);
 
-// An index that lives under a handle, on one server.
-class UnnamedIndex final : public ServedIndex {
- public:
-  explicit UnnamedIndex(LoadedSnapshotPtr snapshot) : snapshot_(std::move(snapshot)) {}
+  // The generation to fit new rows to. It is of the index that has the name now, if any does.
+  virtual Task<absl::StatusOr<LoadedSnapshotPtr>> CurrentToChange(Interrupt interrupt) {
+    return Newest(0, Use::kRows, std::move(interrupt));
+  }
+  // What an earlier try of the change did, if there was one. It needs only the kind and the terms.
+  virtual Task<absl::StatusOr<std::optional<RowOutcome>>> FindOutcome(RowChange change,
+                                                                      Interrupt interrupt) = 0;
+  // Makes the change atomically, once for each request id. Changes that wait at the same time are
+  // committed together, each as a generation of its own. The values of recent rows are checked
+  // here, and those of any others must have been.
+  Task<absl::StatusOr<RowOutcome>> ChangeRows(RowChange change, Interrupt interrupt);
 
-  const IndexInfo& info() const { return snapshot_->info; }
+  // The rest is for the catalog and for tests.
+  // The newest generation that this server has. Null if nothing is loaded.
+  LoadedSnapshotPtr loaded() const;
+  // Forgets old generations, and starts compaction if it is due. False once neither is left to do.
+  bool KeepUp();
+  // Forgets all old generations. False if there were none.
+  bool DropHistory();
+  // Merges segments until they meet `goal`. Blocks.
+  absl::Status Compact(const CompactionGoal& goal);
 
-  Task<absl::StatusOr<LoadedSnapshotPtr>> Current(Interrupt interrupt) override;
-  Task<absl::StatusOr<IndexInfo>> Describe(Interrupt interrupt) override;
+ protected:
+  struct PendingChange {
+    RowChange change;
+    DiskWorkers::WaiterPtr waiter;
+    // Empty for as long as the change is neither made nor refused.
+    std::optional<absl::StatusOr<RowOutcome>> result;
+  };
+  using Batch = std::vector<std::shared_ptr<PendingChange>>;
+
+  // A generation to be, with the changes that lead to it and what each will report.
+  struct Proposal {
+    IndexState state;
+    Batch changes = {};
+    std::vector<DeltaPtr> deltas = {};
+    std::vector<RowOutcome> outcomes = {};
+  };
+
+  // A new segment that compaction has made.
+  struct Merged {
+    HeldSegment segment;
+    // Its sealed file, if the index has a name.
+    std::shared_ptr<SegmentWriter> file = nullptr;
+  };
+
+  // When background work should be looked for next.
+  enum class NextTidying { kNow, kSoon, kAfterChange };
+
+  // A generation that is at least `min_generation`, if the index has got that far.
+  virtual Task<absl::StatusOr<LoadedSnapshotPtr>> Newest(uint64_t min_generation, Use use,
+                                                         Interrupt interrupt) = 0;
+  // All the other virtual methods block.
+  // An earlier generation that the history lacks. Null if it is gone.
+  virtual absl::StatusOr<LoadedSnapshotPtr> Recover(uint64_t /*generation*/) { return nullptr; }
+  // Gives each change a result, through Propose and Accept. An error is that of all which have
+  // none.
+  virtual absl::Status Commit(const Batch& batch) = 0;
+  virtual absl::StatusOr<Merged> Merge(std::span<const HeldSegment> segments,
+                                       const IndexInfo& info) = 0;
+  // Makes the segment part of the index, unless that is no longer of this `origin`.
+  virtual absl::Status Install(const Merged& merged, uint64_t origin) = 0;
+  // Does one piece of background work.
+  virtual absl::StatusOr<NextTidying> Tidy() { return CompactIfDue(/*settle_newest=*/false); }
+
+  // Decides the changes that have no result yet, one after another from `state` on. Those that are
+  // refused get their results.
+  Proposal Propose(const Batch& batch, IndexState state) const;
+  // Publishes a proposal that now stands, and gives its changes their results.
+  void Accept(Proposal proposal);
+  // Makes `state` the newest generation. `deltas` led to it from the one before.
+  void Publish(IndexState state, std::span<const DeltaPtr> deltas = {});
+  // Lets go of all generations.
+  void Unload();
+  // Makes one merge if any is due. Recent rows are settled once they are many or the index is
+  // quiet.
+  absl::StatusOr<NextTidying> CompactIfDue(bool settle_newest);
+  // Builds what writes and searches of a new segment will need, so that none has to wait for it.
+  absl::Status Prepare(const HeldSegment& segment, const IndexInfo& info);
+  // Writes the live rows of `segments` to a new file.
+  absl::StatusOr<Merged> MergeToFile(std::span<const HeldSegment> segments, const IndexInfo& info);
+  void StartTidying() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Clock::duration TimeSinceChange() const;
+  Interrupt UntilStopping() const;
+
+  IndexContext& context_;
+
+  // Never held while the host budget is asked for room, since its reclaimer comes here.
+  mutable Mutex mutex_;
+  LoadedSnapshotPtr loaded_ ABSL_GUARDED_BY(mutex_);
+  // Whether devices have been given the index. Until then, compaction gives them nothing either.
+  bool is_on_device_ ABSL_GUARDED_BY(mutex_) = false;
 
  private:
-  const LoadedSnapshotPtr snapshot_;
+  Task<absl::StatusOr<LoadedSnapshotPtr>> AtGeneration(uint64_t generation, Use use,
+                                                       Interrupt interrupt);
+  void CommitPending();
+  Batch TakeBatch();
+  // Refuses the changes whose recent rows have values that cannot be searched.
+  void CheckValues(const Batch& batch);
+  absl::Status CompactRun(const IndexState& state, SegmentRun run);
+  void RunTidying();
+
+  History history_ ABSL_GUARDED_BY(mutex_);
+  std::deque<std::shared_ptr<PendingChange>> pending_ ABSL_GUARDED_BY(mutex_);
+  bool committing_ ABSL_GUARDED_BY(mutex_) = false;
+
+  Clock::time_point last_change_ ABSL_GUARDED_BY(mutex_) = Clock::now();
+  Clock::time_point last_large_change_ ABSL_GUARDED_BY(mutex_);
+  bool is_watched_ ABSL_GUARDED_BY(mutex_) = false;
+  bool may_need_tidying_ ABSL_GUARDED_BY(mutex_) = false;
+  int tidying_ ABSL_GUARDED_BY(mutex_) = 0;
+  // After a failure, no background work starts before this.
+  Clock::time_point tidy_again_at_ ABSL_GUARDED_BY(mutex_);
+  // While a long merge runs: where its numbers end. A second merge may work on the rows from there.
+  std::optional<int64_t> long_merge_end_ ABSL_GUARDED_BY(mutex_);
 };
+
+// FAILED_PRECONDITION if an index at `generation` has not reached what `freshness` asks for.
+absl::Status CheckReached(const IndexInfo& index, const Freshness& freshness);
 
 }  // namespace clserve

@@ -15,18 +15,27 @@ size_t IndexCatalog::MaxLoadedIndexes() {
   return std::min<size_t>(MappedFile::kMaxMappedFiles / 2, files.rlim_cur / 4);
 }
 
+IndexCatalog::IndexCatalog(IndexStore store, Scheduler& scheduler, Budget& host_budget,
+                           size_t max_loaded)
+    : store_(std::move(store)),
+      max_loaded_(max_loaded),
+      context_{store_, scheduler, host_budget, workers_, [this](std::weak_ptr<ServedIndex> index) {
+                 const MutexLock lock(watch_mutex_);
+                 watched_.push_back(std::move(index));
+               }} {}
+
 absl::StatusOr<std::shared_ptr<NamedIndex>> IndexCatalog::Find(const std::string& name) {
   RETURN_IF_ERROR(ValidateIndexName(name));
   const MutexLock lock(mutex_);
   if (const auto found = indexes_.find(name); found != indexes_.end()) return found->second;
-  auto index = std::make_shared<NamedIndex>(name, store_, scheduler_, workers_);
+  auto index = std::make_shared<NamedIndex>(name, context_);
   indexes_.emplace(name, index);
   return index;
 }
 
 absl::StatusOr<LoadedSnapshotPtr> IndexCatalog::Load(const std::string& name) {
   ASSIGN_OR_RETURN(const std::shared_ptr<NamedIndex> index, Find(name));
-  return Await(index->Current([] { return absl::OkStatus(); }));
+  return Await(index->Current({}, ServedIndex::Use::kSearch, [] { return absl::OkStatus(); }));
 }
 
 Task<absl::StatusOr<IndexPage>> IndexCatalog::List(std::string prefix, std::string token,
@@ -73,11 +82,32 @@ bool IndexCatalog::UnloadForHostMemory() {
   for (const std::shared_ptr<NamedIndex>& index : ByLastUse()) {
     if (holds_host_memory(*index) && index->UnloadIfIdle() != nullptr) return true;
   }
-  return false;
+  return std::ranges::any_of(Watched(), &ServedIndex::DropHistory);
+}
+
+std::vector<std::shared_ptr<ServedIndex>> IndexCatalog::Watched() const {
+  std::vector<std::shared_ptr<ServedIndex>> indexes;
+  const MutexLock lock(watch_mutex_);
+  for (const std::weak_ptr<ServedIndex>& watched : watched_) {
+    if (std::shared_ptr<ServedIndex> index = watched.lock()) indexes.push_back(std::move(index));
+  }
+  return indexes;
 }
 
 void IndexCatalog::KeepUp() {
   workers_.DismissUnwanted();
+  // An index that asks to be watched again meanwhile is added after these.
+  MutexLock watching(watch_mutex_);
+  auto next = watched_.begin();
+  for (size_t left = watched_.size(); left > 0; --left) {
+    std::shared_ptr<ServedIndex> index = next->lock();
+    watching.Unlock();
+    const bool stays = index != nullptr && index->KeepUp();
+    index = nullptr;
+    watching.Lock();
+    next = stays ? std::next(next) : watched_.erase(next);
+  }
+  watching.Unlock();
   {
     const MutexLock lock(mutex_);
     absl::erase_if(indexes_, [](const auto& entry) {

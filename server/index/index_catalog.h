@@ -1,10 +1,11 @@
 #pragma once
 
+#include <list>
+
 #include "absl/container/flat_hash_map.h"
 #include "server/base/periodic.h"
 #include "server/index/index_listing.h"
 #include "server/index/named_index.h"
-#include "server/index/recent_outcomes.h"
 
 namespace clserve {
 
@@ -16,8 +17,8 @@ class IndexCatalog {
   // quarter of the process's limit on open files.
   static size_t MaxLoadedIndexes();
 
-  IndexCatalog(IndexStore store, Scheduler& scheduler, size_t max_loaded = MaxLoadedIndexes())
-      : store_(std::move(store)), scheduler_(scheduler), max_loaded_(max_loaded) {}
+  IndexCatalog(IndexStore store, Scheduler& scheduler, Budget& host_budget,
+               size_t max_loaded = MaxLoadedIndexes());
 
   // The object for a name, whether or not an index has that name. INVALID_ARGUMENT if none could.
   absl::StatusOr<std::shared_ptr<NamedIndex>> Find(const std::string& name);
@@ -30,27 +31,32 @@ class IndexCatalog {
   Task<absl::StatusOr<std::shared_ptr<SegmentWriter>>> NewFile(IndexInfo info, Interrupt interrupt);
 
   DiskWorkers& workers() { return workers_; }
-  RecentOutcomes& unnamed_outcomes() { return unnamed_outcomes_; }
+  IndexContext& context() { return context_; }
 
   // Unloads the least recently used index that holds some of the host budget and that no call is
-  // using. False if there is none.
+  // using, or else forgets the old generations of one. False if there is nothing of either kind.
   bool UnloadForHostMemory();
   size_t loaded() const;
 
  private:
   // All of them, least recently used first.
   std::vector<std::shared_ptr<NamedIndex>> ByLastUse() const;
-  // Ends the waits of calls that have expired, forgets the names that hold nothing, and keeps the
-  // number of loaded indexes within its limit.
+  // The indexes, named or not, that have changed lately.
+  std::vector<std::shared_ptr<ServedIndex>> Watched() const;
+  // Ends the waits of calls that have expired, lets changed indexes do their upkeep, forgets the
+  // names that hold nothing, and keeps the number of loaded indexes within its limit.
   void KeepUp();
   // Frees the disk of old files. Blocks.
   void Sweep();
 
   const IndexStore store_;
-  Scheduler& scheduler_;
   const size_t max_loaded_;
   IndexListing listing_{store_};
-  RecentOutcomes unnamed_outcomes_;
+  IndexContext context_;
+
+  // Indexes take this while they hold their own mutexes.
+  mutable Mutex watch_mutex_;
+  std::list<std::weak_ptr<ServedIndex>> watched_ ABSL_GUARDED_BY(watch_mutex_);
 
   mutable Mutex mutex_;
   absl::flat_hash_map<std::string, std::shared_ptr<NamedIndex>> indexes_ ABSL_GUARDED_BY(mutex_);

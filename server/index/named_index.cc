@@ -17,12 +17,13 @@ constexpr std::chrono::seconds kServedUncomparedFor(30);
 // Freeing a snapshot may be slow, so throughout this file one that is dropped is first moved to a
 // variable that outlives the lock.
 
-Task<absl::StatusOr<LoadedSnapshotPtr>> NamedIndex::Current(Interrupt interrupt) {
+Task<absl::StatusOr<LoadedSnapshotPtr>> NamedIndex::Newest(uint64_t min_generation, Use /*use*/,
+                                                           Interrupt interrupt) {
   Reader reader;
   {
     const MutexLock lock(mutex_);
     last_use_ = Clock::now();
-    if (last_use_ < trusted_until_) {
+    if (last_use_ < trusted_until_ && loaded_version_.generation >= min_generation) {
       if (LoadedSnapshotPtr trusted = LoadedAs(loaded_version_)) co_return trusted;
     }
     reader.waiter = std::make_shared<DiskWorkers::Waiter>(std::move(interrupt));
@@ -31,7 +32,7 @@ Task<absl::StatusOr<LoadedSnapshotPtr>> NamedIndex::Current(Interrupt interrupt)
     if (next_readers_.size() == next_readers_.capacity()) DropDeparted(next_readers_);
     next_readers_.push_back(reader);
     if (!std::exchange(comparing_, true)) {
-      workers_.Post(WorkKind::kLookUp, [self = shared_from_this()] { self->CompareForReaders(); });
+      workers_.Post(WorkKind::kLookUp, [self = Self()] { self->CompareForReaders(); });
     }
   }
   CO_RETURN_IF_ERROR(co_await workers_.Wait(reader.waiter));
@@ -39,8 +40,9 @@ Task<absl::StatusOr<LoadedSnapshotPtr>> NamedIndex::Current(Interrupt interrupt)
 }
 
 LoadedSnapshotPtr NamedIndex::LoadedAs(const Version& version) const {
-  return loaded_ != nullptr && loaded_version_ == version && !loaded_->HasLostFile() ? loaded_
-                                                                                     : nullptr;
+  return loaded_ != nullptr && loaded_version_ == version && !loaded_->state.HasLostFile()
+             ? loaded_
+             : nullptr;
 }
 
 void NamedIndex::DropDeparted(std::vector<Reader>& readers) {
@@ -102,8 +104,7 @@ void NamedIndex::Compare(std::vector<Reader> readers) {
     load = std::make_shared<Load>();
     load->version = version;
     if (latest) load_ = load;
-    workers_.Post(WorkKind::kLoad,
-                  [self = shared_from_this(), load, stored] { self->RunLoad(load, *stored); });
+    workers_.Post(WorkKind::kLoad, [self = Self(), load, stored] { self->RunLoad(load, *stored); });
   }
   DropDeparted(load->readers);
   load->readers.insert(load->readers.end(), readers.begin(), readers.end());
@@ -143,8 +144,13 @@ absl::StatusOr<LoadedSnapshotPtr> NamedIndex::MapAndPrepare(const StoredIndex& s
   };
   absl::StatusOr<MappedRows> rows = stored.segment->MapVerified(interrupt);
   RETURN_IF_ERROR(AboutIndex(name_, rows.status()));
-  ASSIGN_OR_RETURN(const LoadedSnapshotPtr snapshot,
-                   MakeWholeSnapshot(stored.info, *std::move(rows), stored.segment));
+  std::optional<HeldSegment> segment;
+  if (rows->labels.rows > 0) {
+    ASSIGN_OR_RETURN(segment,
+                     SegmentOfFile(*std::move(rows), stored.info.options, 0, stored.segment));
+  }
+  const auto snapshot =
+      std::make_shared<const LoadedSnapshot>(IndexState::Whole(stored.info, segment));
   Job job = MakeLoadJob(snapshot, /*start_an_index=*/false);
   job.interrupt = interrupt;
   const absl::Status prepared = scheduler_.Run(job);
@@ -156,8 +162,9 @@ absl::StatusOr<LoadedSnapshotPtr> NamedIndex::MapAndPrepare(const StoredIndex& s
   return snapshot;
 }
 
-Task<absl::StatusOr<IndexInfo>> NamedIndex::Describe(Interrupt interrupt) {
-  const auto describe = [self = shared_from_this()](const Interrupt&) -> absl::StatusOr<IndexInfo> {
+Task<absl::StatusOr<IndexInfo>> NamedIndex::Describe(Freshness freshness, Interrupt interrupt) {
+  if (freshness.at_generation != 0) co_return co_await ServedIndex::Describe(freshness, interrupt);
+  const auto describe = [self = Self()](const Interrupt&) -> absl::StatusOr<IndexInfo> {
     ASSIGN_OR_RETURN(StoredIndex stored, self->store_.Read(self->name_));
     RETURN_IF_ERROR(stored.usable);
     MutexLock lock(self->mutex_);
@@ -170,20 +177,20 @@ Task<absl::StatusOr<IndexInfo>> NamedIndex::Describe(Interrupt interrupt) {
 
 Task<absl::StatusOr<std::optional<IndexInfo>>> NamedIndex::Foresee(Change change,
                                                                    Interrupt interrupt) {
-  const auto foresee = [self = shared_from_this(), change = std::move(change)](const Interrupt&) {
+  const auto foresee = [self = Self(), change = std::move(change)](const Interrupt&) {
     absl::StatusOr<std::optional<IndexInfo>> earlier = self->store_.Foresee(self->name_, change);
-    if (earlier.ok() && earlier->has_value()) self->NoteCommit({}, nullptr);
+    if (earlier.ok() && earlier->has_value()) self->NoteCommit({}, std::nullopt);
     return earlier;
   };
   co_return co_await workers_.Get<std::optional<IndexInfo>>(WorkKind::kWrite, foresee,
                                                             std::move(interrupt));
 }
 
-Task<absl::StatusOr<IndexInfo>> NamedIndex::Commit(Change change, LoadedSnapshotPtr prepared,
-                                                   Interrupt interrupt) {
-  const auto commit =
-      [self = shared_from_this(), change = std::move(change),
-       prepared = std::move(prepared)](const Interrupt& wanted) -> absl::StatusOr<IndexInfo> {
+Task<absl::StatusOr<IndexInfo>> NamedIndex::CommitWhole(Change change,
+                                                        std::optional<HeldSegment> prepared,
+                                                        Interrupt interrupt) {
+  const auto commit = [self = Self(), change = std::move(change), prepared = std::move(prepared)](
+                          const Interrupt& wanted) -> absl::StatusOr<IndexInfo> {
     const absl::StatusOr<IndexStore::Committed> committed =
         self->store_.Commit(self->name_, change, wanted);
     // A commit that reports an error may have been made all the same.
@@ -199,7 +206,7 @@ Task<absl::StatusOr<IndexInfo>> NamedIndex::Commit(Change change, LoadedSnapshot
 }
 
 void NamedIndex::NoteCommit(const IndexStore::Committed& committed,
-                            const LoadedSnapshotPtr& prepared) {
+                            std::optional<HeldSegment> prepared) {
   LoadedSnapshotPtr dropped;
   const MutexLock lock(mutex_);
   ++commits_;
@@ -208,9 +215,11 @@ void NamedIndex::NoteCommit(const IndexStore::Committed& committed,
   if (committed.stamp == 0) return;
   if (loaded_ != nullptr && loaded_version_.generation >= committed.info.generation) return;
 
-  auto snapshot = std::make_shared<LoadedSnapshot>(*prepared);
-  snapshot->info = committed.info;
-  snapshot->files.front().source = committed.segment;
+  if (prepared)
+    prepared->file =
+        std::make_shared<BackingFile>(BackingFile{prepared->file->mapping, 0, committed.segment});
+  auto snapshot =
+      std::make_shared<const LoadedSnapshot>(IndexState::Whole(committed.info, prepared));
   dropped = std::exchange(loaded_, std::move(snapshot));
   loaded_version_ = {committed.stamp, committed.info.generation};
   last_use_ = Clock::now();
@@ -219,11 +228,6 @@ void NamedIndex::NoteCommit(const IndexStore::Committed& committed,
     load->needless = true;
     Answer(std::move(load->readers), loaded_);
   }
-}
-
-LoadedSnapshotPtr NamedIndex::loaded() const {
-  const MutexLock lock(mutex_);
-  return loaded_;
 }
 
 Clock::time_point NamedIndex::last_use() const {

@@ -14,25 +14,25 @@ namespace clserve {
 //
 // Other servers may change the name, so what is loaded is trusted for half a second and then
 // compared with the disk again. All the calls that want a comparison, or a load, share one.
-class NamedIndex final : public ServedIndex, public std::enable_shared_from_this<NamedIndex> {
+class NamedIndex final : public ServedIndex {
  public:
   // `name` must be valid, and the rest must outlive this.
-  NamedIndex(std::string name, const IndexStore& store, Scheduler& scheduler, DiskWorkers& workers)
-      : name_(std::move(name)), store_(store), scheduler_(scheduler), workers_(workers) {}
+  NamedIndex(std::string name, IndexContext& context)
+      : ServedIndex(context), name_(std::move(name)) {}
 
-  Task<absl::StatusOr<LoadedSnapshotPtr>> Current(Interrupt interrupt) override;
-  Task<absl::StatusOr<IndexInfo>> Describe(Interrupt interrupt) override;
+  Task<absl::StatusOr<IndexInfo>> Describe(Freshness freshness, Interrupt interrupt) override;
+  Task<absl::StatusOr<std::optional<RowOutcome>>> FindOutcome(RowChange, Interrupt) override {
+    co_return std::nullopt;
+  }
 
   // See IndexStore::Foresee.
   Task<absl::StatusOr<std::optional<IndexInfo>>> Foresee(Change change, Interrupt interrupt);
   // Makes the change, once for each request id, and returns the index as it left it. `prepared` has
   // the rows of `change.file` and spares their loading; it is null for a deletion.
-  Task<absl::StatusOr<IndexInfo>> Commit(Change change, LoadedSnapshotPtr prepared,
-                                         Interrupt interrupt);
+  Task<absl::StatusOr<IndexInfo>> CommitWhole(Change change, std::optional<HeldSegment> prepared,
+                                              Interrupt interrupt);
 
   // The rest is for the catalog, and only the last of them blocks.
-  // Null if nothing is loaded.
-  LoadedSnapshotPtr loaded() const;
   Clock::time_point last_use() const;
   // Returns the snapshot that it has let go of, or null if a call is using it.
   LoadedSnapshotPtr UnloadIfIdle();
@@ -41,6 +41,20 @@ class NamedIndex final : public ServedIndex, public std::enable_shared_from_this
   void UnloadIfOutdated();
 
  private:
+  Task<absl::StatusOr<LoadedSnapshotPtr>> Newest(uint64_t min_generation, Use use,
+                                                 Interrupt interrupt) override;
+  absl::Status Commit(const Batch&) override {
+    return absl::UnimplementedError("the rows of a named index cannot change");
+  }
+  absl::StatusOr<Merged> Merge(std::span<const HeldSegment> segments,
+                               const IndexInfo& info) override {
+    return MergeToFile(segments, info);
+  }
+  absl::Status Install(const Merged&, uint64_t) override { return Commit({}); }
+  std::shared_ptr<NamedIndex> Self() {
+    return std::static_pointer_cast<NamedIndex>(shared_from_this());
+  }
+
   // A generation as it is stored. Equal versions have equal rows.
   struct Version {
     bool operator==(const Version&) const = default;
@@ -76,15 +90,13 @@ class NamedIndex final : public ServedIndex, public std::enable_shared_from_this
   void RunLoad(const std::shared_ptr<Load>& load, const StoredIndex& stored);
   absl::StatusOr<LoadedSnapshotPtr> MapAndPrepare(const StoredIndex& stored, const Load& load);
   // Takes note of a commit by this server. `prepared` is null unless it has that commit's rows.
-  void NoteCommit(const IndexStore::Committed& committed, const LoadedSnapshotPtr& prepared);
+  void NoteCommit(const IndexStore::Committed& committed, std::optional<HeldSegment> prepared);
 
   const std::string name_;
-  const IndexStore& store_;
-  Scheduler& scheduler_;
-  DiskWorkers& workers_;
+  const IndexStore& store_ = context_.store;
+  Scheduler& scheduler_ = context_.scheduler;
+  DiskWorkers& workers_ = context_.workers;
 
-  mutable Mutex mutex_;
-  LoadedSnapshotPtr loaded_ ABSL_GUARDED_BY(mutex_);
   Version loaded_version_ ABSL_GUARDED_BY(mutex_);
   Clock::time_point trusted_until_ ABSL_GUARDED_BY(mutex_);
   Clock::time_point last_use_ ABSL_GUARDED_BY(mutex_);

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/status/status.h"
 #include "server/base/clock.h"
 #include "server/base/mutex.h"
 
@@ -15,15 +16,30 @@ namespace clserve {
 // Thread-safe.
 class RecentOutcomes {
  public:
-  // `request` tells one request from all others, and `handle` is the index that it was about.
-  void Record(std::string request, std::string handle);
-  std::optional<std::string> Find(const std::string& request) const;
+  struct Outcome {
+    // The index that was created or deleted.
+    std::string handle = {};
+    bool is_upsert = false;
+    // What the request left, and the rest of a RowOutcome.
+    uint64_t generation = 0;
+    int64_t rows = 0;
+    int64_t removed_rows = 0;
+    int64_t first_number = 0;
+  };
+
+  // `request` tells one request from all others.
+  void Record(std::string request, Outcome outcome);
+  std::optional<Outcome> Find(const std::string& request) const;
+  // FAILED_PRECONDITION if the outcome of a request of this age may have been forgotten.
+  absl::Status CheckRemembers(Duration age) const;
 
  private:
   mutable Mutex mutex_;
-  absl::flat_hash_map<std::string, std::string> handles_ ABSL_GUARDED_BY(mutex_);
+  absl::flat_hash_map<std::string, Outcome> outcomes_ ABSL_GUARDED_BY(mutex_);
   // The requests, oldest first, and when they were recorded.
   std::deque<std::pair<std::string, Clock::time_point>> order_ ABSL_GUARDED_BY(mutex_);
+  // When the last outcome that is gone was recorded.
+  std::optional<Clock::time_point> forgotten_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace clserve

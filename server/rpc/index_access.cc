@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "absl/strings/ascii.h"
+#include "proto/wire.h"
 #include "server/index/index_name.h"
 #include "server/index/storage/housekeeping.h"
 
@@ -17,12 +18,35 @@ absl::StatusOr<std::shared_ptr<ServedIndex>> FindIndexToRead(const std::string& 
   return services.indexes.Find(name);
 }
 
-absl::StatusOr<std::shared_ptr<NamedIndex>> FindIndexToChange(const std::string& name,
-                                                              const Call& call,
-                                                              Services& services) {
+absl::StatusOr<std::shared_ptr<NamedIndex>> FindNamedIndexToChange(const std::string& name,
+                                                                   const Call& call,
+                                                                   Services& services) {
   RETURN_IF_ERROR(ValidateIndexName(name));
   RETURN_IF_ERROR(call.permissions().CheckWrite(name));
   return services.indexes.Find(name);
+}
+
+absl::StatusOr<std::shared_ptr<ServedIndex>> FindIndexToChange(const std::string& name,
+                                                               const Call& call,
+                                                               Services& services) {
+  if (IdIssuer::LooksLikeId(name)) return services.handles.FindIndex(name);
+  return FindNamedIndexToChange(name, call, services);
+}
+
+void EncodeIndex(const IndexInfo& info, const std::string& name, Services& services,
+                 v1::Index& message) {
+  EncodeIndexInfo(info, message);
+  message.set_name(name);
+  if (!IdIssuer::LooksLikeId(name)) return;
+  const absl::StatusOr<HandleTable::Entry> entry = services.handles.Find(name);
+  if (entry.ok()) message.set_lease_seconds(entry->lease.count());
+}
+
+absl::StatusOr<Freshness> DecodeFreshness(const v1::Freshness& message) {
+  if (message.min_generation() != 0 && message.at_generation() != 0) {
+    return Invalid("freshness has both min_generation and at_generation; give one of them");
+  }
+  return Freshness{message.min_generation(), message.at_generation()};
 }
 
 absl::StatusOr<ChangeTerms> DecodeChangeTerms(const v1::Change& message) {
@@ -40,7 +64,7 @@ absl::StatusOr<ChangeTerms> DecodeChangeTerms(const v1::Change& message) {
         ", and outcomes are kept for an hour, so it is unknown whether the first try was applied; "
         "look at the index before you change it again"));
   }
-  ChangeTerms terms{.request_id = id};
+  ChangeTerms terms{.request_id = id, .age = Duration(age)};
   if (message.has_if_generation()) terms.if_generation = message.if_generation();
   return terms;
 }

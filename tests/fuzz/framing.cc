@@ -44,7 +44,7 @@ void FuzzFieldCount(absl::string_view input) {
   const std::string padding = request.SerializeAsString();
   const auto check = [](const std::string& wire) {
     grpc::ByteBuffer buffer = Sliced(wire, 16 * kKiB + 1);
-    return CheckFieldCount(buffer, *v1::RunRequest::descriptor());
+    return CheckFieldCount(buffer, *v1::RunRequest::descriptor()).status();
   };
   RequireClearVerdict(check(absl::StrCat(padding, input)));
   if (!request.ParseFromArray(input.data(), static_cast<int>(input.size()))) return;

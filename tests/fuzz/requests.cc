@@ -54,7 +54,7 @@ class ScriptedCall final : public Call {
 
   Task<> Read(Message& request) override {
     grpc::ByteBuffer buffer = Sliced(messages_[0], kKiB);
-    CO_RETURN_IF_ERROR(CheckFieldCount(buffer, *request.GetDescriptor()));
+    CO_RETURN_IF_ERROR(CheckFieldCount(buffer, *request.GetDescriptor()).status());
     co_return ParseMessage(buffer, request);
   }
 
@@ -92,7 +92,7 @@ class ScriptedCall final : public Call {
 struct ServerWithoutKernels {
   ServerWithoutKernels() {
     for (const auto& group :
-         {OperationMethods(), IndexMethods(), TransferMethods(), InfoMethods()}) {
+         {OperationMethods(), IndexMethods(), RowMethods(), TransferMethods(), InfoMethods()}) {
       for (const Method& method : group) methods.emplace(method.path, method);
     }
   }

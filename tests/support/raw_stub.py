@@ -24,7 +24,8 @@ class RawStub:
         self.metadata = metadata
 
     def method(self, name):
-        kind = {"Upload": "stream_unary", "Download": "unary_stream"}.get(name, "unary_unary")
+        streams = {"Upload": "stream_unary", "Download": "unary_stream", "ScanRows": "unary_stream"}
+        kind = streams.get(name, "unary_unary")
         return getattr(self.channel, kind)(
             f"/clserve.v1.Compute/{name}",
             lambda fields: getattr(pb, f"{name}Request")(**fields).SerializeToString(),

@@ -261,6 +261,8 @@ absl::StatusOr<IndexStore::Committed> IndexStore::Commit(const std::string& name
     ASSIGN_OR_RETURN(const std::optional<stored::LogEntry> entry, store.Foresee(change));
     if (entry) {
       Committed committed{InfoOf(name, *entry)};
+      if (change.file != nullptr)
+        DescribeLabels(change.file->segment()->layout.labels, committed.info);
       if (change.file != nullptr &&
           entry->index().segments(0).checksum() == change.file->segment()->layout.checksum) {
         committed.segment = change.file->segment();

@@ -3,15 +3,17 @@
 #include <functional>
 #include <optional>
 
+#include "server/base/clock.h"
 #include "server/index/storage/segment_writer.h"
 #include "server/index/storage/stored_index.h"
 
 namespace clserve {
 
-// The terms on which an index is changed. index.proto describes the first two.
+// The terms on which an index is changed. index.proto describes the first three.
 struct ChangeTerms {
   // Empty if the change will not be sent again.
   std::string request_id;
+  Duration age = {};
   std::optional<uint64_t> if_generation;
   // May refuse the change, in view of the index that it would replace.
   std::function<absl::Status(const IndexInfo& old)> check_old = [](const IndexInfo&) {

@@ -4,6 +4,7 @@
 
 #include "common/status_macros.h"
 #include "server/index/storage/checksum.h"
+#include "server/index/storage/label_format.h"
 
 namespace clserve {
 namespace {
@@ -23,26 +24,37 @@ absl::Status VerifyRange(const MappedFile& file, size_t offset, size_t size, uin
   return absl::DataLossError(absl::StrCat("its ", what, " fail their checksum"));
 }
 
-}  // namespace
-
-absl::StatusOr<MappedRows> SegmentFile::Map() const {
-  MappedRows rows;
-  ASSIGN_OR_RETURN(rows.file, MappedFile::Map(file, layout.trailer_offset()));
-  rows.points = {layout.info.points,
-                 rows.file->Range(layout.points_offset, layout.info.points.bytes())};
-  if (layout.info.has_ids) {
-    rows.ids = {layout.ids(), rows.file->Range(layout.ids_offset(), layout.ids().bytes())};
+absl::StatusOr<MappedRows> RowsIn(const MappedFilePtr& file, const SegmentFileLayout& layout) {
+  const TensorSpec& points = layout.info.points;
+  MappedRows rows{file, {points, file->Range(layout.points_offset, points.bytes())}};
+  ASSIGN_OR_RETURN(rows.labels,
+                   UnpackLabels(layout.labels, points.shape[0],
+                                file->Range(layout.labels_offset(), layout.label_bytes)));
+  if (layout.has_integer_ids()) {
+    rows.labels.ids = Series{.rows = points.shape[0],
+                             .values = file->Range(layout.ids_offset(), layout.ids_bytes())};
   }
   return rows;
 }
 
+}  // namespace
+
+absl::StatusOr<MappedRows> SegmentFile::Map() const {
+  ASSIGN_OR_RETURN(const MappedFilePtr mapping, MappedFile::Map(file, layout.trailer_offset()));
+  return RowsIn(mapping, layout);
+}
+
 absl::StatusOr<MappedRows> SegmentFile::MapVerified(const Interrupt& interrupt) const {
-  ASSIGN_OR_RETURN(MappedRows rows, Map());
-  RETURN_IF_ERROR(VerifyRange(*rows.file, layout.points_offset, layout.info.points.bytes(),
+  ASSIGN_OR_RETURN(const MappedFilePtr mapping, MappedFile::Map(file, layout.trailer_offset()));
+  RETURN_IF_ERROR(VerifyRange(*mapping, layout.points_offset, layout.info.points.bytes(),
                               layout.points_checksum, "points", interrupt));
-  RETURN_IF_ERROR(VerifyRange(*rows.file, layout.ids_offset(), layout.ids().bytes(),
+  RETURN_IF_ERROR(VerifyRange(*mapping, layout.ids_offset(), layout.ids_bytes(),
                               layout.ids_checksum, "ids", interrupt));
-  return rows;
+  if (layout.label_bytes > 0) {
+    RETURN_IF_ERROR(VerifyRange(*mapping, layout.labels_offset(), layout.label_bytes,
+                                layout.labels_checksum, "labels", interrupt));
+  }
+  return RowsIn(mapping, layout);
 }
 
 bool SegmentFile::WasWrittenTo() const {

@@ -5,22 +5,23 @@
 
 #include "server/index/storage/mapped_file.h"
 #include "server/index/storage/segment_format.h"
+#include "server/labels/labels.h"
 
 namespace clserve {
 
 // An error once nobody wants the work that asks it. It may be called from any thread.
 using Interrupt = std::function<absl::Status()>;
 
-// The rows of a segment file. The tensors keep the file mapped.
+// The rows of a segment file. The points and the labels keep the file mapped.
 struct MappedRows {
   MappedFilePtr file;
   Tensor points;
-  std::optional<Tensor> ids;
+  RowLabels labels;
 };
 
 // An open segment file.
 struct SegmentFile {
-  // Maps the rows, without reading them.
+  // Maps the rows, without reading their points.
   absl::StatusOr<MappedRows> Map() const;
   // The same, but DATA_LOSS unless they have the checksums that the record gives.
   absl::StatusOr<MappedRows> MapVerified(const Interrupt& interrupt) const;

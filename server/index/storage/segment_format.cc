@@ -6,7 +6,7 @@
 
 #include "common/npy.h"
 #include "common/status_macros.h"
-#include "index/storage/manifest.pb.h"
+#include "server/index/storage/label_format.h"
 #include "server/index/storage/metric_parameters.h"
 
 namespace clserve {
@@ -61,14 +61,28 @@ bool HasKnownOptions(const FixedFields& fields) {
          fields.leaf_size >= 0 && fields.tree_depth >= 0;
 }
 
-absl::StatusOr<stored::SegmentExtras> ParseExtras(const std::string& encoded_extras,
-                                                  int64_t dimensions) {
+absl::Status ReadExtras(const std::string& encoded, SegmentFileLayout& layout) {
+  IndexInfo& info = layout.info;
   stored::SegmentExtras extras;
-  if (!extras.ParseFromString(encoded_extras) ||
-      (extras.columns_size() != 0 && extras.columns_size() != dimensions)) {
+  if (!extras.ParseFromString(encoded) ||
+      (extras.columns_size() != 0 && extras.columns_size() != info.points.shape[1])) {
     return absl::DataLossError("its record does not name each coordinate once");
   }
-  return extras;
+  const stored::LabelLayout& labels = extras.labels();
+  RETURN_IF_ERROR(CheckLabelLayout(labels, extras.label_bytes()));
+  if (extras.label_bytes() > info.disk_bytes || !IsRowNumber(extras.next_number()) ||
+      (labels.has_ids() &&
+       (info.has_ids || labels.ids().type() != static_cast<int>(SeriesType::kString)))) {
+    return absl::DataLossError("its record describes impossible labels");
+  }
+  info.columns.assign(extras.columns().begin(), extras.columns().end());
+  ReadMetricParameters(extras.metric_parameters(), info.options);
+  DescribeLabels(labels, info);
+  layout.labels = labels;
+  layout.label_bytes = extras.label_bytes();
+  layout.labels_checksum = extras.labels_checksum();
+  layout.next_number = extras.next_number();
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -94,7 +108,7 @@ std::string FormatSegmentTrailer(const SegmentFileLayout& layout, absl::string_v
                               .points_checksum = layout.points_checksum,
                               .ids_checksum = layout.ids_checksum,
                               .header_size = static_cast<uint32_t>(npy_header.size()),
-                              .has_ids = info.has_ids ? 1 : 0,
+                              .has_ids = layout.has_integer_ids() ? 1 : 0,
                               .fraction_bits = info.points.fraction_bits,
                               .metric = info.options.metric,
                               .algorithm = info.options.algorithm,
@@ -104,6 +118,10 @@ std::string FormatSegmentTrailer(const SegmentFileLayout& layout, absl::string_v
   stored::SegmentExtras extras;
   WriteMetricParameters(info.options, extras);
   extras.mutable_columns()->Assign(info.columns.begin(), info.columns.end());
+  if (layout.labels.ByteSizeLong() > 0) *extras.mutable_labels() = layout.labels;
+  extras.set_label_bytes(layout.label_bytes);
+  if (layout.label_bytes > 0) extras.set_labels_checksum(layout.labels_checksum);
+  extras.set_next_number(layout.next_number);
   std::string record(reinterpret_cast<const char*>(&fields), sizeof(fields));
   extras.AppendToString(&record);
   return WithFooter(record, record.size() == sizeof(fields) ? 1 : 2);
@@ -119,21 +137,18 @@ absl::StatusOr<SegmentFileLayout> ParseSegmentFileLayout(size_t file_size, ReadF
   std::memcpy(&fields, record.bytes.data(), sizeof(fields));
   if (!HasKnownOptions(fields)) return absl::DataLossError("its record holds unknown options");
   ASSIGN_OR_RETURN(TensorSpec points, ReadPointsSpec(fields, file_size, read));
-  ASSIGN_OR_RETURN(const stored::SegmentExtras extras,
-                   ParseExtras(record.bytes.substr(sizeof(fields)), points.shape[1]));
   SegmentFileLayout layout = {
       .info = {.generation = fields.generation,
                .points = std::move(points),
                .options = {fields.metric, fields.algorithm, fields.splitting, fields.leaf_size,
                            fields.tree_depth},
                .has_ids = fields.has_ids != 0,
-               .columns = {extras.columns().begin(), extras.columns().end()},
                .disk_bytes = file_size},
       .points_offset = fields.header_size,
       .points_checksum = fields.points_checksum,
       .ids_checksum = fields.ids_checksum,
       .checksum = record.checksum};
-  ReadMetricParameters(extras.metric_parameters(), layout.info.options);
+  RETURN_IF_ERROR(ReadExtras(record.bytes.substr(sizeof(fields)), layout));
   const size_t expected_size = layout.trailer_offset() + record.bytes.size() + kFooterBytes;
   if (file_size != expected_size) {
     return absl::DataLossError(

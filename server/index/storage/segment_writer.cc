@@ -144,15 +144,76 @@ absl::Status SegmentWriter::AppendIds(const Bytes& chunk) {
   return Write(*early_ids_, offset, chunk.view());
 }
 
-absl::StatusOr<MappedRows> SegmentWriter::Finish() {
+absl::Status SegmentWriter::SetAside(std::span<const LabelPiece> labels) {
+  if (!early_labels_file_) {
+    ASSIGN_OR_RETURN(early_labels_file_, CreateWithoutKey(objects_));
+  }
+  const size_t start = early_label_bytes_;
+  const auto write = [&](const Bytes& chunk) {
+    const size_t offset = std::exchange(early_label_bytes_, early_label_bytes_ + chunk.size());
+    return Write(*early_labels_file_, offset, chunk.view());
+  };
+  ASSIGN_OR_RETURN(stored::LabelLayout layout, PackLabels(labels, LabelKinds::Of(labels), write));
+  early_labels_.push_back(
+      {std::move(layout), CountRows(labels), start, early_label_bytes_ - start});
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<LabelPiece>> SegmentWriter::TakeSetAside() {
+  std::vector<LabelPiece> pieces;
+  if (!early_labels_file_) return pieces;
+  ASSIGN_OR_RETURN(const MappedFilePtr file,
+                   MappedFile::Map(*early_labels_file_, std::max<size_t>(early_label_bytes_, 1)));
+  for (const EarlyLabels& early : early_labels_) {
+    ASSIGN_OR_RETURN(RowLabels labels, UnpackLabels(early.layout, early.rows,
+                                                    file->Range(early.offset, early.bytes)));
+    pieces.push_back(LabelPiece::Whole(std::move(labels)));
+  }
+  early_labels_file_.reset();
+  return pieces;
+}
+
+absl::Status SegmentWriter::WriteLabels(std::vector<LabelPiece> labels) {
   SegmentFileLayout& layout = segment_->layout;
-  layout.info.has_ids |= ids_bytes_ > 0;
-  if (ids_bytes_ != layout.ids().bytes()) {
+  IndexInfo& info = layout.info;
+  ASSIGN_OR_RETURN(std::vector<LabelPiece> pieces, TakeSetAside());
+  pieces.insert(pieces.end(), labels.begin(), labels.end());
+  RETURN_IF_ERROR(CheckLabelsCover(pieces, info.points.shape[0]));
+  LabelKinds kinds = LabelKinds::Of(pieces);
+  kinds.attributes.insert(info.attribute_types.begin(), info.attribute_types.end());
+  if (info.has_string_ids) kinds.ids = SeriesType::kString;
+  if (kinds.ids && ids_bytes_ > 0) return Invalid("the rows have both ids and string_ids");
+  // Integer ids have a place of their own, where format 1 has them.
+  if (kinds.ids == SeriesType::kInt64 || (info.has_ids && !kinds.ids && ids_bytes_ == 0)) {
+    RETURN_IF_ERROR(PackIntegerIds(pieces, [&](const Bytes& chunk) { return AppendIds(chunk); }));
+    kinds.ids.reset();
+  }
+  info.has_ids |= ids_bytes_ > 0;
+  if (pieces.empty() && info.points.shape[0] > 0) return absl::OkStatus();
+
+  Checksum checksum;
+  const auto write = [&](const Bytes& chunk) {
+    checksum.Add(chunk);
+    layout.label_bytes += chunk.size();
+    return Extend(chunk);
+  };
+  ASSIGN_OR_RETURN(layout.labels, PackLabels(pieces, kinds, write));
+  layout.labels_checksum = checksum.value();
+  DescribeLabels(layout.labels, info);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<MappedRows> SegmentWriter::Finish(std::vector<LabelPiece> labels,
+                                                 int64_t next_number) {
+  SegmentFileLayout& layout = segment_->layout;
+  RETURN_IF_ERROR(WriteLabels(std::move(labels)));
+  if (ids_bytes_ != layout.ids_bytes()) {
     return Invalid("ids has ", ids_bytes_, " bytes; it must have 8 for each of the ",
                    layout.info.points.shape[0], " rows");
   }
   layout.points_checksum = points_checksum_.value();
   layout.ids_checksum = ids_checksum_.value();
+  layout.next_number = next_number;
   layout.info.disk_bytes = size_;
   return segment_->Map();
 }

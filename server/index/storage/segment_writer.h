@@ -4,6 +4,7 @@
 #include <span>
 
 #include "server/index/storage/checksum.h"
+#include "server/index/storage/label_format.h"
 #include "server/index/storage/object_store.h"
 #include "server/index/storage/segment_file.h"
 
@@ -13,7 +14,8 @@ namespace clserve {
 // amount of memory. The file goes when this does, unless a commit has given it another key or it
 // is still mapped. All methods block, and so does the destructor.
 //
-// Call AppendPoints until EndPoints, AppendIds at any time until Finish, and then Seal.
+// Call AppendPoints until EndPoints, AppendIds and SetAside at any time until Finish, and then
+// Seal.
 class SegmentWriter {
  public:
   // `info.points` has the rows that are expected, or 0 if that is not known: a disk that is too
@@ -28,9 +30,12 @@ class SegmentWriter {
   // INVALID_ARGUMENT unless the points make whole rows.
   absl::Status EndPoints();
   absl::Status AppendIds(const Bytes& chunk);
-  // INVALID_ARGUMENT unless there is an id for each row, or there are none and `info.has_ids` was
-  // not set.
-  absl::StatusOr<MappedRows> Finish();
+  // Keeps the labels of the next rows on the disk until Finish, where they precede `labels`.
+  absl::Status SetAside(std::span<const LabelPiece> labels);
+  // Ends the rows with their labels, which must cover all of them or none. Those have at least the
+  // kinds of labels in `info`. INVALID_ARGUMENT unless there is an id for each row, or there are
+  // none and `info.has_ids` was not set. `next_number` is as in stored::SegmentExtras.
+  absl::StatusOr<MappedRows> Finish(std::vector<LabelPiece> labels = {}, int64_t next_number = 0);
 
   // Writes the trailer, and makes the file durable. It may be called again with another generation
   // for as long as the file is not part of an index.
@@ -45,6 +50,9 @@ class SegmentWriter {
   absl::Status CheckRoomFor(size_t bytes) const;
   // Writes again after freeing what it can, if the disk is full.
   absl::Status Write(const DiskFile& file, size_t offset, absl::string_view data) const;
+  // The labels that were set aside, mapped.
+  absl::StatusOr<std::vector<LabelPiece>> TakeSetAside();
+  absl::Status WriteLabels(std::vector<LabelPiece> labels);
   // Writes at the end of the segment's file.
   absl::Status Extend(const Bytes& chunk);
 
@@ -62,6 +70,16 @@ class SegmentWriter {
   size_t ids_bytes_ = 0;
   // Ids follow the points in the file, so those that arrive earlier wait in a file of their own.
   std::optional<DiskFile> early_ids_;
+  // So do other labels, as one packed piece after another.
+  struct EarlyLabels {
+    stored::LabelLayout layout;
+    int64_t rows;
+    size_t offset;
+    size_t bytes;
+  };
+  std::optional<DiskFile> early_labels_file_;
+  std::vector<EarlyLabels> early_labels_;
+  size_t early_label_bytes_ = 0;
 };
 
 }  // namespace clserve

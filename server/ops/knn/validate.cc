@@ -70,27 +70,6 @@ std::string Listed(std::span<const std::string> names) {
   return names.size() > kShownNames ? text + ", ..." : text;
 }
 
-// SearchSpec::query_columns. Both lists have passed CheckColumns.
-absl::StatusOr<std::vector<uint32_t>> MatchColumns(std::span<const std::string> of_points,
-                                                   std::span<const std::string> of_queries) {
-  std::vector<uint32_t> columns;
-  if (of_points.empty() || of_queries.empty() || std::ranges::equal(of_points, of_queries)) {
-    return columns;
-  }
-  absl::flat_hash_map<absl::string_view, uint32_t> places;
-  for (const std::string& name : of_queries) places.emplace(name, places.size());
-  for (const std::string& name : of_points) {
-    const auto found = places.find(name);
-    if (found == places.end()) {
-      return Invalid("the queries have no column ", Quoted(name), ": theirs are ",
-                     Listed(of_queries), ", and the points' are ", Listed(of_points),
-                     "; give them the points' names, or no names and the points' order");
-    }
-    columns.push_back(found->second);
-  }
-  return columns;
-}
-
 }  // namespace
 
 absl::StatusOr<SegmentSpec> CheckPoints(const TensorSpec& points,
@@ -128,6 +107,27 @@ absl::Status CheckColumns(absl::string_view field, std::span<const std::string> 
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::vector<uint32_t>> MatchColumns(std::span<const std::string> of_points,
+                                                   std::span<const std::string> given,
+                                                   absl::string_view what) {
+  std::vector<uint32_t> columns;
+  if (of_points.empty() || given.empty() || std::ranges::equal(of_points, given)) {
+    return columns;
+  }
+  absl::flat_hash_map<absl::string_view, uint32_t> places;
+  for (const std::string& name : given) places.emplace(name, places.size());
+  for (const std::string& name : of_points) {
+    const auto found = places.find(name);
+    if (found == places.end()) {
+      return Invalid("the ", what, " have no column ", Quoted(name), ": theirs are ", Listed(given),
+                     ", and the points' are ", Listed(of_points),
+                     "; give them the points' names, or no names and the points' order");
+    }
+    columns.push_back(found->second);
+  }
+  return columns;
+}
+
 absl::StatusOr<SearchSpec> CheckSearch(const SegmentSpec& points,
                                        std::span<const std::string> point_columns,
                                        const TensorSpec& queries, const KnnOptions& options) {
@@ -150,7 +150,8 @@ absl::StatusOr<SearchSpec> CheckSearch(const SegmentSpec& points,
                   space.LimitOfSums(options.max_distance)};
   RETURN_IF_ERROR(spec.ResultSpecs(queries.shape[0])[0].Validate("indices"));
   RETURN_IF_ERROR(CheckColumns("query_columns", options.query_columns, space.d));
-  ASSIGN_OR_RETURN(spec.query_columns, MatchColumns(point_columns, options.query_columns));
+  ASSIGN_OR_RETURN(spec.query_columns,
+                   MatchColumns(point_columns, options.query_columns, "queries"));
   return spec;
 }
 

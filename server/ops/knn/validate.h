@@ -15,6 +15,12 @@ absl::StatusOr<SegmentSpec> CheckPoints(const TensorSpec& points,
 // `columns` must be empty, or have a different name for each of `d` coordinates.
 absl::Status CheckColumns(absl::string_view field, std::span<const std::string> columns, int64_t d);
 
+// For each coordinate of the points, the `given` column that has its name. Empty if they are in the
+// same order, or if either list is. Both have passed CheckColumns. `what` is such as "queries".
+absl::StatusOr<std::vector<uint32_t>> MatchColumns(std::span<const std::string> of_points,
+                                                   std::span<const std::string> given,
+                                                   absl::string_view what);
+
 // What a search asks for, apart from its points and the number of its queries.
 struct SearchSpec {
   // Those of the indices and the distances.

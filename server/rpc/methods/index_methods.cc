@@ -1,11 +1,11 @@
-// CreateIndex, GetIndex, DeleteIndex and ListIndexes.
+// GetIndex, DeleteIndex and ListIndexes, and the table of all the methods on whole indexes.
 #include <algorithm>
 
 #include "absl/strings/match.h"
 #include "proto/wire.h"
 #include "server/rpc/index_access.h"
-#include "server/rpc/methods/index_creation.h"
 #include "server/rpc/methods/methods.h"
+#include "server/rpc/methods/row_intake.h"
 
 namespace clserve {
 namespace {
@@ -13,49 +13,38 @@ namespace {
 constexpr int kDefaultPageSize = 100;
 constexpr int kMaxPageSize = 1000;
 
-Task<> CreateIndex(Call& call, Services& services) {
-  const auto request = std::make_shared<v1::CreateIndexRequest>();
-  CO_RETURN_IF_ERROR(co_await call.Read(*request));
-  CO_ASSIGN_OR_RETURN(ValuePtr points, DecodeValue(request->points(), "points", services));
-  IndexCreation creation(request, call, services);
-  CO_RETURN_IF_ERROR(co_await creation.Check(points->spec()));
-  if (!creation.is_made()) {
-    CO_RETURN_IF_ERROR(
-        co_await creation.MakeFromValue(std::move(points), request->points().has_handle()));
-  }
-  v1::CreateIndexResponse response;
-  EncodeExecution(creation.execution(), *response.mutable_execution());
-  co_return co_await creation.Reply(response, *response.mutable_index());
-}
-
 Task<> GetIndex(Call& call, Services& services) {
   v1::GetIndexRequest request;
   CO_RETURN_IF_ERROR(co_await call.Read(request));
   const std::string& name = request.name();
   CO_ASSIGN_OR_RETURN(const std::shared_ptr<ServedIndex> index,
                       FindIndexToRead(name, call, services));
-  CO_ASSIGN_OR_RETURN(IndexInfo info, co_await index->Describe(InterruptOf(call)));
-  info.name = name;
+  CO_ASSIGN_OR_RETURN(const Freshness freshness, DecodeFreshness(request.freshness()));
+  CO_ASSIGN_OR_RETURN(const IndexInfo info, co_await index->Describe(freshness, InterruptOf(call)));
   v1::GetIndexResponse response;
-  EncodeIndexInfo(info, *response.mutable_index());
-  if (IdIssuer::LooksLikeId(name)) {
-    CO_ASSIGN_OR_RETURN(const HandleTable::Entry entry, services.handles.Find(name));
-    response.mutable_index()->set_lease_seconds(entry.lease.count());
-  }
+  EncodeIndex(info, name, services, *response.mutable_index());
   co_return co_await call.Reply(response);
 }
 
-absl::Status DeleteUnnamedIndex(const std::string& handle, const ChangeTerms& terms, Call& call,
-                                Services& services) {
-  RecentOutcomes& outcomes = services.indexes.unnamed_outcomes();
+// Returns the index's last generation.
+absl::StatusOr<uint64_t> DeleteUnnamedIndex(const std::string& handle, const ChangeTerms& terms,
+                                            Call& call, Services& services) {
+  RecentOutcomes& outcomes = services.indexes.context().unnamed_outcomes;
   const std::string request = UnnamedRequestKey(call, Change::Kind::kDelete, terms.request_id);
   const absl::StatusOr<std::shared_ptr<UnnamedIndex>> index = services.handles.FindIndex(handle);
-  if (!index.ok()) return outcomes.Find(request) == handle ? absl::OkStatus() : index.status();
-  RETURN_IF_ERROR(terms.CheckGeneration((*index)->info().generation));
+  if (!index.ok()) {
+    const std::optional<RecentOutcomes::Outcome> earlier = outcomes.Find(request);
+    if (earlier && earlier->handle == handle) return earlier->generation;
+    return index.status();
+  }
+  RETURN_IF_ERROR((*index)->Close(terms));
+  const uint64_t generation = (*index)->info().generation;
   // This comes first, so that a retry that finds the handle gone finds the outcome.
-  if (!terms.request_id.empty()) outcomes.Record(request, handle);
+  if (!terms.request_id.empty()) {
+    outcomes.Record(request, {.handle = handle, .generation = generation});
+  }
   services.handles.Release(handle).IgnoreError();
-  return absl::OkStatus();
+  return generation;
 }
 
 Task<> DeleteIndex(Call& call, Services& services) {
@@ -64,18 +53,21 @@ Task<> DeleteIndex(Call& call, Services& services) {
   Change change;
   change.kind = Change::Kind::kDelete;
   CO_ASSIGN_OR_RETURN(change.terms, DecodeChangeTerms(request.change()));
+  uint64_t last_generation = 0;
   if (IdIssuer::LooksLikeId(request.name())) {
     // Freeing its memory can wait for a device.
     co_await ResumeOn(services.pool);
-    CO_RETURN_IF_ERROR(DeleteUnnamedIndex(request.name(), change.terms, call, services));
+    CO_ASSIGN_OR_RETURN(last_generation,
+                        DeleteUnnamedIndex(request.name(), change.terms, call, services));
   } else {
     CO_ASSIGN_OR_RETURN(const std::shared_ptr<NamedIndex> index,
-                        FindIndexToChange(request.name(), call, services));
-    const absl::StatusOr<IndexInfo> deleted =
-        co_await index->Commit(change, nullptr, InterruptOf(call));
-    CO_RETURN_IF_ERROR(deleted.status());
+                        FindNamedIndexToChange(request.name(), call, services));
+    CO_ASSIGN_OR_RETURN(const IndexInfo deleted,
+                        co_await index->CommitWhole(change, std::nullopt, InterruptOf(call)));
+    last_generation = deleted.generation;
   }
-  const v1::DeleteIndexResponse response;
+  v1::DeleteIndexResponse response;
+  response.set_generation(last_generation + 1);
   co_return co_await call.Reply(response);
 }
 

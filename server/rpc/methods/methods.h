@@ -23,6 +23,7 @@ inline std::string ComputePath(const std::string& name) { return "/clserve.v1.Co
 
 std::vector<Method> OperationMethods();
 std::vector<Method> IndexMethods();
+std::vector<Method> RowMethods();
 std::vector<Method> TransferMethods();
 std::vector<Method> InfoMethods();
 // gRPC's own health and reflection services.

@@ -44,7 +44,8 @@ Task<> RunPipeline(const CommonFields& common, std::span<const v1::Step* const> 
   CO_RETURN_IF_ERROR(pipeline.Start(common.device, common.delivery));
   for (const v1::Step* step : steps) {
     const std::string& index = IndexOfStep(*step);
-    if (!index.empty()) CO_RETURN_IF_ERROR(co_await pipeline.LookUpIndex(index));
+    if (!index.empty())
+      CO_RETURN_IF_ERROR(co_await pipeline.LookUpIndex(index, FreshnessOfStep(*step)));
     if (step->knn().has_filter())
       CO_RETURN_IF_ERROR(co_await pipeline.ReadFilter(step->knn().filter()));
   }

@@ -41,14 +41,16 @@ class UploadCall {
   Task<> StartValue(const v1::UploadHeader& header) {
     CO_ASSIGN_OR_RETURN(const TensorSpec spec, DecodeSpec(header, "header"));
     CO_ASSIGN_OR_RETURN(const Duration lease, services_.handles.LeaseFor(header.lease_seconds()));
-    if (header.striped() && (header.has_shared() || header.has_create_index() || !data_.empty())) {
-      co_return Invalid("header.striped goes without data, shared and create_index");
+    const bool is_for_index = header.has_create_index() || header.has_upsert();
+    if (header.striped() && (header.has_shared() || is_for_index || !data_.empty())) {
+      co_return Invalid("header.striped goes without data, shared, create_index and upsert");
     }
     if (header.has_shared()) CO_RETURN_IF_ERROR(AddShared(header.shared(), spec.bytes()));
-    if (header.has_create_index()) {
+    if (is_for_index) {
       co_return co_await UploadIndex(first_, std::move(data_), call_, services_);
     }
-    if (header.open_ended()) co_return Invalid("header.open_ended needs header.create_index");
+    if (header.open_ended())
+      co_return Invalid("header.open_ended needs header.create_index or header.upsert");
     CO_ASSIGN_OR_RETURN(Device* const device, services_.scheduler.RoomiestDevice(header.device()));
     CO_RETURN_IF_ERROR(handles_.Expect(spec.bytes()));
     CO_ASSIGN_OR_RETURN(upload_, PartialUpload::Create(*device, spec));
@@ -91,6 +93,9 @@ class UploadCall {
       if (!data_.empty()) CO_RETURN_IF_ERROR(upload_->Write(offset + start, data_));
       if (!first_.ids().empty() || !next.ids().empty()) {
         co_return Invalid("ids is set, which needs header.open_ended");
+      }
+      if (first_.has_labels() || next.has_labels()) {
+        co_return Invalid("labels is set, which needs header.create_index or header.upsert");
       }
       CO_ASSIGN_OR_RETURN(more, co_await call_.ReadNext(next, data_));
       if (next.start_case() != v1::UploadRequest::START_NOT_SET) {

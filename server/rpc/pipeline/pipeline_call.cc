@@ -32,13 +32,25 @@ absl::Status PipelineCall::BeginStep(const StepTerms& terms) {
   return absl::OkStatus();
 }
 
-Task<> PipelineCall::LookUpIndex(const std::string& name) {
+Task<> PipelineCall::LookUpIndex(const std::string& name, const v1::Freshness& freshness) {
+  CO_ASSIGN_OR_RETURN(const Freshness wanted, DecodeFreshness(freshness));
   const auto [entry, is_new] = indexes_.try_emplace(name);
-  if (!is_new) co_return absl::OkStatus();
+  if (!is_new) {
+    if (!entry->second.ok()) co_return absl::OkStatus();
+    const uint64_t generation = (*entry->second)->info.generation;
+    if (generation >= wanted.min_generation &&
+        (wanted.at_generation == 0 || generation == wanted.at_generation)) {
+      co_return absl::OkStatus();
+    }
+    co_return Invalid(
+        "the steps that use an index all see one generation of it, so a later step's ",
+        "freshness cannot ask for another than the first step's");
+  }
   const absl::StatusOr<std::shared_ptr<ServedIndex>> index =
       FindIndexToRead(name, call_, services_);
   if (index.ok()) {
-    entry->second = co_await (*index)->Current(InterruptOf(call_));
+    entry->second =
+        co_await (*index)->Current(wanted, ServedIndex::Use::kSearch, InterruptOf(call_));
   } else {
     entry->second = index.status();
   }

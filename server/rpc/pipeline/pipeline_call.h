@@ -27,7 +27,7 @@ class PipelineCall {
   absl::Status Start(const std::string& device, const v1::Delivery& delivery);
   // Takes the snapshot that all the steps will search. It fails only if the call has ended: any
   // other error belongs to the first step that uses the index, and FindIndex gives it.
-  Task<> LookUpIndex(const std::string& name);
+  Task<> LookUpIndex(const std::string& name, const v1::Freshness& freshness);
   // Reads the lists of ids in a step's filter. Errors are left for FilterOf in the same way.
   Task<> ReadFilter(const v1::Filter& filter);
   absl::Status BeginStep(const StepTerms& terms);

@@ -21,8 +21,8 @@ constexpr int kAccepts = 128;
 
 std::vector<Method> AllMethods() {
   std::vector<Method> all;
-  for (const auto& group :
-       {OperationMethods(), IndexMethods(), TransferMethods(), InfoMethods(), StandardMethods()}) {
+  for (const auto& group : {OperationMethods(), IndexMethods(), RowMethods(), TransferMethods(),
+                            InfoMethods(), StandardMethods()}) {
     all.insert(all.end(), group.begin(), group.end());
   }
   return all;

@@ -3,6 +3,7 @@
 #include <google/protobuf/io/coded_stream.h>
 #include <grpcpp/support/proto_buffer_reader.h>
 
+#include "clserve/v1/labels.pb.h"
 #include "common/status_macros.h"
 #include "proto/wire_format.h"
 
@@ -14,26 +15,60 @@ using google::protobuf::FieldDescriptor;
 
 constexpr int64_t kMaxFields = 65536;
 
-// False if the message is malformed or `count` passes the limit. No message type of the API
+// A string's object, its allocation and the pointer to it, and then its end in a Series.
+constexpr size_t kBytesOfString = 96;
+// A byte of a packed list may be a whole entry, in an array that has grown to twice its size.
+constexpr size_t kBytesOfPackedByte = 16;
+
+struct Tally {
+  int64_t fields = 0;
+  size_t label_bytes = 0;
+};
+
+// Whether the field has an entry for each row.
+bool IsListOfLabels(const FieldDescriptor* field) {
+  if (field == nullptr || !field->is_repeated()) return false;
+  const Descriptor* owner = field->containing_type();
+  return owner == v1::Series::descriptor() || owner == v1::Ids::descriptor() ||
+         field->name() == "string_ids";
+}
+
+// The memory for one occurrence of such a field, with `length` bytes on the wire.
+size_t LabelBytes(const FieldDescriptor& field, size_t length) {
+  if (!field.is_packable()) return kBytesOfString + length;
+  return length * (field.type() == FieldDescriptor::TYPE_UINT32 ? kBytesOfPackedByte : 2);
+}
+
+// False if the message is malformed or its fields pass the limit. No message type of the API
 // contains itself, which bounds the recursion.
 bool CountFields(google::protobuf::io::CodedInputStream& input, const Descriptor& type,
-                 int64_t& count) {
+                 Tally& tally) {
+  int64_t& count = tally.fields;
+  const FieldDescriptor* field = nullptr;
+  bool is_labels = false;
   while (const uint32_t tag = input.ReadTag()) {
-    if (++count > kMaxFields) return false;
+    if (field == nullptr || field->number() != static_cast<int>(FieldNumberOf(tag))) {
+      field = type.FindFieldByNumber(FieldNumberOf(tag));
+      is_labels = IsListOfLabels(field);
+    }
+    if (!is_labels && ++count > kMaxFields) return false;
     if (WireTypeOf(tag) != WireType::kLengthDelimited) {
+      if (is_labels) tally.label_bytes += kBytesOfString;
       if (!SkipFieldValue(input, tag)) return false;
       continue;
     }
     int length = 0;
     if (!input.ReadVarintSizeAsInt(&length)) return false;
-    const FieldDescriptor* field = type.FindFieldByNumber(FieldNumberOf(tag));
     if (field != nullptr && field->message_type() != nullptr) {
       const auto outer = input.PushLimit(length);
-      if (!CountFields(input, *field->message_type(), count)) return false;
+      if (!CountFields(input, *field->message_type(), tally)) return false;
       input.PopLimit(outer);
       continue;
     }
-    if (field != nullptr && field->is_packable() && field->type() != FieldDescriptor::TYPE_DOUBLE) {
+    if (is_labels) {
+      tally.label_bytes += LabelBytes(*field, length);
+    } else if (field != nullptr && field->is_packable() &&
+               field->type() != FieldDescriptor::TYPE_DOUBLE) {
       count += length;
     }
     if (count > kMaxFields || !input.Skip(length)) return false;
@@ -43,15 +78,16 @@ bool CountFields(google::protobuf::io::CodedInputStream& input, const Descriptor
 
 }  // namespace
 
-absl::Status CheckFieldCount(grpc::ByteBuffer& buffer, const Descriptor& type) {
-  if (buffer.Length() <= kMaxFields) return absl::OkStatus();
+absl::StatusOr<size_t> CheckFieldCount(grpc::ByteBuffer& buffer, const Descriptor& type) {
+  if (buffer.Length() <= kMaxFields) return 0;
   grpc::ProtoBufferReader reader(&buffer);
   google::protobuf::io::CodedInputStream input(&reader);
-  int64_t count = 0;
-  if (CountFields(input, type, count)) return absl::OkStatus();
-  if (count <= kMaxFields) return Invalid("the request is not a well-formed ", type.name());
-  return Invalid("the ", type.name(), " has more than ", kMaxFields,
-                 " fields and list entries; only tensor data and edges may be large");
+  Tally tally;
+  if (CountFields(input, type, tally)) return tally.label_bytes;
+  if (tally.fields <= kMaxFields) return Invalid("the request is not a well-formed ", type.name());
+  return Invalid(
+      "the ", type.name(), " has more than ", kMaxFields,
+      " fields and list entries; only tensor data, edges, ids and attributes may be large");
 }
 
 }  // namespace clserve

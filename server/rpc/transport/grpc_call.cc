@@ -183,9 +183,10 @@ Task<> GrpcCall::Read(Message& request) {
   if (!received) co_return Invalid("the call ended without a request message");
   const size_t bytes = buffer.Length();
   if (bytes > kParseInPlaceBytes) co_await ResumeOn(shared_.pool);
-  CO_RETURN_IF_ERROR(CheckFieldCount(buffer, *request.GetDescriptor()));
+  CO_ASSIGN_OR_RETURN(const size_t label_bytes, CheckFieldCount(buffer, *request.GetDescriptor()));
+  CO_RETURN_IF_ERROR(ReserveRequest(kCopiesWhileParsing * bytes + label_bytes));
   CO_RETURN_IF_ERROR(ParseMessage(buffer, request));
-  request_memory_.ShrinkTo(bytes);
+  request_memory_.ShrinkTo(bytes + label_bytes);
   co_return absl::OkStatus();
 }
 
@@ -194,7 +195,8 @@ Task<absl::StatusOr<bool>> GrpcCall::ReadNext(Message& request, std::vector<Byte
   grpc::ByteBuffer buffer;
   CO_ASSIGN_OR_RETURN(const bool received, co_await Receive(buffer, /*is_chunk=*/true));
   if (!received) co_return false;
-  CO_RETURN_IF_ERROR(CheckFieldCount(buffer, *request.GetDescriptor()));
+  CO_ASSIGN_OR_RETURN(const size_t label_bytes, CheckFieldCount(buffer, *request.GetDescriptor()));
+  CO_RETURN_IF_ERROR(ReserveRequest(kCopiesWhileParsing * buffer.Length() + label_bytes));
   request.Clear();
   CO_ASSIGN_OR_RETURN(data, DecodeChunk(buffer, request));
   co_return true;

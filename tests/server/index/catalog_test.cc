@@ -21,22 +21,25 @@ class CatalogTest : public StoreFixture {
     return store_->Commit(name, change, NeverInterrupt).status();
   }
 
+  Budget host_budget_{"the host", 64 * kMiB};
   TestDevices machine_{16 * kMiB};
   Scheduler scheduler_{machine_.devices, 32};
 };
 
 TEST_F(CatalogTest, ReadersSeeWholeIndexesWhileWritersReplaceDeleteAndUnload) {
-  IndexCatalog catalog(Replica(), scheduler_);
+  IndexCatalog catalog(Replica(), scheduler_, host_budget_);
   const std::shared_ptr<NamedIndex> index = catalog.Find("a").value();
   // Returns the generation, or 0 if there was nothing to delete.
   const auto commit = [&](int64_t rows) {
     Change change{.kind = Change::Kind::kDelete};
-    LoadedSnapshotPtr prepared;
+    std::optional<HeldSegment> prepared;
     if (rows > 0) {
       change = CreationOf("a", rows).value();
-      prepared = MakeWholeSnapshot({.name = "a"}, change.file->segment()->Map().value()).value();
+      prepared = SegmentOfFile(change.file->segment()->Map().value(), {}, 0).value();
     }
-    return Await(index->Commit(change, prepared, NeverInterrupt)).value_or(IndexInfo()).generation;
+    return Await(index->CommitWhole(change, prepared, NeverInterrupt))
+        .value_or(IndexInfo())
+        .generation;
   };
   std::vector<std::jthread> threads;
   for (const int thread : {0, 1, 2, 3}) {
@@ -52,7 +55,7 @@ TEST_F(CatalogTest, ReadersSeeWholeIndexesWhileWritersReplaceDeleteAndUnload) {
         const IndexInfo& info = (*snapshot)->info;
         EXPECT_GE(info.generation, at_least);
         const size_t bytes = info.points.bytes();
-        EXPECT_EQ((*snapshot)->files[0].mapping->Range(128, bytes).view(),
+        EXPECT_EQ((*snapshot)->state.segments[0].host_points.view(),
                   Pattern(bytes, bytes / 4).view());
       }
     });
@@ -67,7 +70,7 @@ TEST_F(CatalogTest, ReadersSeeWholeIndexesWhileWritersReplaceDeleteAndUnload) {
 
 TEST_F(CatalogTest, UnloadsTheLeastRecentlyUsedIdleIndexesBeyondItsLimit) {
   for (const char* name : {"a", "b", "c", "d"}) ASSERT_OK(Store(name, 3));
-  IndexCatalog catalog(Replica(), scheduler_, /*max_loaded=*/2);
+  IndexCatalog catalog(Replica(), scheduler_, host_budget_, /*max_loaded=*/2);
   ASSERT_OK_AND_ASSIGN(const LoadedSnapshotPtr in_use, catalog.Load("a"));
   for (const char* name : {"b", "c"}) ASSERT_OK(catalog.Load(name));
   ASSERT_OK_AND_ASSIGN(const LoadedSnapshotPtr newest, catalog.Load("d"));
@@ -78,7 +81,7 @@ TEST_F(CatalogTest, UnloadsTheLeastRecentlyUsedIdleIndexesBeyondItsLimit) {
 
 TEST_F(CatalogTest, LetsGoOfAnIndexThatAnotherServerHasDeleted) {
   ASSERT_OK(Store("a", 3));
-  IndexCatalog catalog(Replica(), scheduler_);
+  IndexCatalog catalog(Replica(), scheduler_, host_budget_);
   ASSERT_OK(catalog.Load("a"));
   catalog.Find("a").value()->UnloadIfOutdated();
   EXPECT_EQ(catalog.loaded(), 1);

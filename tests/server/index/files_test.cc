@@ -61,7 +61,7 @@ TEST_F(IndexFileTest, KeepsEveryTypeWithItsOptionsIdsAndColumns) {
     EXPECT_EQ(info.disk_bytes, Load("a.npy").size());
     ASSERT_OK_AND_ASSIGN(const MappedRows rows, Rows(*store_));
     EXPECT_TRUE(SameTensor(rows.points, points));
-    EXPECT_EQ(rows.ids.value_or(Tensor()).data.view(), ids_.data.view());
+    EXPECT_EQ(rows.labels.ids.value_or(Series()).values.view(), ids_.data.view());
   }
 }
 
@@ -79,7 +79,7 @@ TEST_F(IndexFileTest, OpensVersion1) {
   fs::copy_file(STORE_TEST_DATA "/version1.npy", directory_ / "a.npy");
   ASSERT_OK_AND_ASSIGN(const MappedRows rows, Rows(*store_));
   EXPECT_TRUE(SameTensor(rows.points, points_));
-  EXPECT_TRUE(SameTensor(rows.ids.value_or(Tensor()), ids_));
+  EXPECT_EQ(rows.labels.ids.value_or(Series()).values.view(), ids_.data.view());
   EXPECT_EQ(Generation(), 7);
   EXPECT_EQ(store_->Describe("a").value().info.options, options_);
 }
@@ -104,7 +104,7 @@ TEST_F(IndexFileTest, TakesRowsAndIdsInAnyPiecesWithoutKnowingTheirNumber) {
   ASSERT_OK_AND_ASSIGN(const MappedRows rows, Rows(*store_));
   EXPECT_EQ(rows.points.spec, points.spec);
   EXPECT_TRUE(rows.points.data.view() == points.data.view());
-  EXPECT_TRUE(rows.ids.value_or(Tensor()).data.view() == ids.data.view());
+  EXPECT_TRUE(rows.labels.ids.value_or(Series()).values.view() == ids.data.view());
   EXPECT_THAT(FilesIn(".partial"), IsEmpty());
 }
 

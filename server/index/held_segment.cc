@@ -1,0 +1,192 @@
+#include "server/index/held_segment.h"
+
+#include <cstring>
+
+#include "common/rows.h"
+#include "common/status_macros.h"
+
+namespace clserve {
+namespace {
+
+std::vector<LabelPiece> LiveLabels(std::span<const HeldSegment> segments) {
+  std::vector<LabelPiece> pieces;
+  for (const HeldSegment& segment : segments) pieces.push_back({segment.labels, segment.live});
+  return pieces;
+}
+
+// Passes the points of the live rows to `use`, as runs of consecutive rows, a few MiB at a time.
+absl::Status ForLivePoints(std::span<const HeldSegment> segments, const Scheduler* scheduler,
+                           absl::FunctionRef<absl::Status(std::span<const Bytes>)> use) {
+  constexpr size_t kWindowBytes = 4 * kMiB;
+  constexpr int64_t kMaxWindowRows = 1 << 16;
+  for (const HeldSegment& segment : segments) {
+    const size_t row_bytes = RowBytes(segment.points->spec());
+    const int64_t rows = segment.live.size();
+    const int64_t step = std::clamp<int64_t>(kWindowBytes / row_bytes, 1, kMaxWindowRows);
+    for (int64_t first = 0; first < rows; first += step) {
+      const int64_t count = std::min(step, rows - first);
+      if (segment.live.CountIn(first, count) == 0) continue;
+      Bytes window;
+      if (segment.host_points.size() > 0) {
+        window = segment.host_points.Sub(first * row_bytes, count * row_bytes);
+      } else {
+        window = Bytes::Allocate(count * row_bytes);
+        RETURN_IF_ERROR(ReadPoints(segment, first, window, scheduler));
+      }
+      std::vector<Bytes> runs;
+      segment.live.ForEach(first, count, [&](int64_t row) {
+        std::byte* const start = window.data() + (row - first) * row_bytes;
+        if (!runs.empty() && runs.back().data() + runs.back().size() == start) {
+          runs.back() = {nullptr, runs.back().data(), runs.back().size() + row_bytes};
+        } else {
+          runs.emplace_back(nullptr, start, row_bytes);
+        }
+      });
+      RETURN_IF_ERROR(use(runs));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<HeldSegment> SegmentOnHost(const Tensor& points, RowLabels labels,
+                                          const IndexOptions& options) {
+  // Unlike other values, a mapped one stays on the host when a device has a copy.
+  ASSIGN_OR_RETURN(HeldSegment segment,
+                   SegmentOfValue(Value::Mapped(points), std::move(labels), options));
+  segment.host_points = points.data;
+  return segment;
+}
+
+}  // namespace
+
+int64_t HeldSegment::RowsBefore(int64_t number) const {
+  if (!labels->numbers) return std::clamp<int64_t>(number - first_number(), 0, labels->rows);
+  int64_t low = 0;
+  for (int64_t high = labels->rows; low < high;) {
+    const int64_t middle = (low + high) / 2;
+    if (labels->NumberAt(middle) < number) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
+size_t HeldSegment::LiveBytes() const {
+  size_t bytes = points->spec().bytes() + (labels->ids ? labels->ids->bytes() : 0);
+  for (const auto& [name, series] : labels->attributes) bytes += series.bytes();
+  if (live.is_all()) return bytes;
+  return static_cast<size_t>(static_cast<double>(bytes) / live.size() * live.count());
+}
+
+absl::StatusOr<HeldSegment> SegmentOfValue(ValuePtr points, RowLabels labels,
+                                           const IndexOptions& options) {
+  ASSIGN_OR_RETURN(LiveSegment segment, MakeSegment(std::move(points), std::move(labels), options));
+  return HeldSegment{std::move(segment)};
+}
+
+absl::StatusOr<HeldSegment> SegmentOfFile(MappedRows rows, const IndexOptions& options,
+                                          uint64_t checksum, SegmentFilePtr source) {
+  ASSIGN_OR_RETURN(HeldSegment segment,
+                   SegmentOnHost(rows.points, std::move(rows.labels), options));
+  segment.file =
+      std::make_shared<BackingFile>(BackingFile{std::move(rows.file), checksum, std::move(source)});
+  return segment;
+}
+
+absl::StatusOr<HeldSegment> SegmentOfPackedRows(PackedRows rows, const IndexInfo& index) {
+  if (rows.rows < 1 || static_cast<size_t>(rows.rows) > rows.data.size() / RowBytes(index.points)) {
+    return absl::DataLossError("its log has rows that are cut short");
+  }
+  const TensorSpec spec = {index.points.dtype, {rows.rows, index.points.shape[1]}};
+  const Bytes rest = rows.data.Sub(spec.bytes(), rows.data.size() - spec.bytes());
+  ASSIGN_OR_RETURN(RowLabels labels, UnpackLabels(rows.labels, rows.rows, rest));
+  labels.host_bytes = rows.counted_bytes;
+  ASSIGN_OR_RETURN(HeldSegment segment, SegmentOnHost({spec, rows.data.Sub(0, spec.bytes())},
+                                                      std::move(labels), index.options));
+  segment.packed = std::make_shared<PackedRows>(std::move(rows));
+  return segment;
+}
+
+absl::StatusOr<HeldSegment> Relabelled(HeldSegment segment, RowLabels labels,
+                                       const IndexOptions& options) {
+  ASSIGN_OR_RETURN(const LiveSegment made, MakeSegment(segment.points, std::move(labels), options));
+  segment.segment = made.segment;
+  segment.labels = made.labels;
+  return segment;
+}
+
+absl::Status CountAgainst(Budget& budget, IfNoRoom if_no_room, PackedRows& rows) {
+  absl::StatusOr<Budget::Lease> lease = budget.Reserve(rows.data.size());
+  if (!lease.ok()) return if_no_room == IfNoRoom::kFail ? lease.status() : absl::OkStatus();
+  rows.counted_bytes = lease->bytes();
+  const auto owner =
+      std::make_shared<std::pair<Budget::Lease, Bytes>>(*std::move(lease), rows.data);
+  rows.data = Bytes(owner, rows.data.data(), rows.data.size());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<PackedRows> PackRows(size_t point_bytes, ByteSink fill_points,
+                                    std::span<const LabelPiece> labels, Budget& budget,
+                                    IfNoRoom if_no_room) {
+  // Room for the largest result is reserved before it is made, and then for what it does take.
+  Budget::Lease room;
+  if (if_no_room == IfNoRoom::kFail) {
+    ASSIGN_OR_RETURN(room, budget.Reserve(point_bytes + 2 * PackedSizeBound(labels)));
+  }
+  PackedRows rows{.rows = CountRows(labels)};
+  std::string label_bytes;
+  const auto append = [&](const Bytes& chunk) {
+    label_bytes.append(chunk.view().data(), chunk.size());
+    return absl::OkStatus();
+  };
+  ASSIGN_OR_RETURN(rows.labels, PackLabels(labels, LabelKinds::Of(labels), append));
+  rows.data = Bytes::Allocate(point_bytes + label_bytes.size());
+  RETURN_IF_ERROR(fill_points(rows.data.Sub(0, point_bytes)));
+  std::ranges::copy(label_bytes, reinterpret_cast<char*>(rows.data.data()) + point_bytes);
+  room.ShrinkTo(0);
+  RETURN_IF_ERROR(CountAgainst(budget, if_no_room, rows));
+  return rows;
+}
+
+absl::StatusOr<HeldSegment> MergeInMemory(std::span<const HeldSegment> segments,
+                                          const IndexInfo& index, const Scheduler* scheduler,
+                                          Budget& budget, IfNoRoom if_no_room) {
+  const auto fill_points = [&](const Bytes& target) {
+    std::byte* next = target.data();
+    return ForLivePoints(segments, scheduler, [&](std::span<const Bytes> runs) {
+      for (const Bytes& run : runs) next = std::copy_n(run.data(), run.size(), next);
+      return absl::OkStatus();
+    });
+  };
+  const std::vector<LabelPiece> labels = LiveLabels(segments);
+  ASSIGN_OR_RETURN(PackedRows rows, PackRows(CountRows(labels) * RowBytes(index.points),
+                                             fill_points, labels, budget, if_no_room));
+  return SegmentOfPackedRows(std::move(rows), index);
+}
+
+size_t MergedSizeBound(std::span<const HeldSegment> segments) {
+  const std::vector<LabelPiece> labels = LiveLabels(segments);
+  return CountRows(labels) * RowBytes(segments[0].points->spec()) + PackedSizeBound(labels);
+}
+
+absl::StatusOr<MappedRows> MergeIntoFile(std::span<const HeldSegment> segments,
+                                         const Scheduler* scheduler, SegmentWriter& file,
+                                         const Interrupt& interrupt, int64_t next_number) {
+  RETURN_IF_ERROR(ForLivePoints(segments, scheduler, [&](std::span<const Bytes> runs) {
+    return file.AppendPoints(runs, interrupt);
+  }));
+  RETURN_IF_ERROR(file.EndPoints());
+  return file.Finish(LiveLabels(segments), next_number);
+}
+
+absl::Status ReadPoints(const HeldSegment& segment, int64_t first, const Bytes& target,
+                        const Scheduler* scheduler) {
+  const size_t offset = first * RowBytes(segment.points->spec());
+  if (segment.host_points.size() == 0) return scheduler->ReadValue(*segment.points, offset, target);
+  std::memcpy(target.data(), segment.host_points.data() + offset, target.size());
+  return absl::OkStatus();
+}
+
+}  // namespace clserve

@@ -1,0 +1,92 @@
+// Segments as an index holds them, and how new ones are made from the live rows of others.
+#pragma once
+
+#include "server/index/storage/segment_writer.h"
+#include "server/ops/knn/segments/snapshot.h"
+#include "server/scheduler/scheduler.h"
+
+namespace clserve {
+
+// The file that a segment is mapped from.
+struct BackingFile {
+  MappedFilePtr mapping;
+  // SegmentFileLayout::checksum. 0 for the temporary file of an unnamed index.
+  uint64_t checksum = 0;
+  // Kept open to notice writes. Null unless it was a NAME.npy, which someone could write to.
+  SegmentFilePtr source = nullptr;
+};
+
+// Rows in one block of host memory, as a log entry holds them: their points, then their labels.
+struct PackedRows {
+  int64_t rows = 0;
+  stored::LabelLayout labels;
+  Bytes data;
+  // What `data` takes of the host budget.
+  size_t counted_bytes = 0;
+};
+
+// A segment in one generation of an index, with where its rows lie. Copies are cheap.
+struct HeldSegment : LiveSegment {
+  // Its rows' numbers lie in this range, which no other segment of the generation overlaps.
+  int64_t first_number() const { return labels->first_number; }
+  int64_t end_number() const { return labels->NumberAt(labels->rows - 1) + 1; }
+  // How many of its rows have a number below `number`.
+  int64_t RowsBefore(int64_t number) const;
+  // What its live rows take, with their labels. An estimate, if some are dead.
+  size_t LiveBytes() const;
+  // Recent rows are small changes that compaction has not yet reached. Those of a named index are
+  // on the disk only in its log.
+  bool is_recent() const { return packed != nullptr; }
+
+  // The bytes of `points`. Empty if they may be on a device only.
+  Bytes host_points = {};
+  // Null unless the rows are mapped.
+  std::shared_ptr<const BackingFile> file = nullptr;
+  std::shared_ptr<const PackedRows> packed = nullptr;
+};
+
+// These three make a segment with all its rows live, of which there must be at least one. They do
+// no work on a device. `points` must be kept.
+absl::StatusOr<HeldSegment> SegmentOfValue(ValuePtr points, RowLabels labels,
+                                           const IndexOptions& options);
+absl::StatusOr<HeldSegment> SegmentOfFile(MappedRows rows, const IndexOptions& options,
+                                          uint64_t checksum, SegmentFilePtr source = nullptr);
+// A recent one, with the type, width and options of `index`. DATA_LOSS unless `rows` are sound.
+absl::StatusOr<HeldSegment> SegmentOfPackedRows(PackedRows rows, const IndexInfo& index);
+
+// The same rows under other labels. What devices have built from them is not carried over.
+absl::StatusOr<HeldSegment> Relabelled(HeldSegment segment, RowLabels labels,
+                                       const IndexOptions& options);
+
+// What to do when the host budget has no room for packed rows.
+enum class IfNoRoom {
+  kFail,
+  // For a few MiB that are already part of an index, which must stay usable.
+  kExceedBudget,
+};
+
+// Counts `rows.data` against the budget for as long as it lives.
+absl::Status CountAgainst(Budget& budget, IfNoRoom if_no_room, PackedRows& rows);
+
+// Packs `point_bytes` of points, which `fill_points` writes, with the labels of the same rows.
+absl::StatusOr<PackedRows> PackRows(size_t point_bytes, ByteSink fill_points,
+                                    std::span<const LabelPiece> labels, Budget& budget,
+                                    IfNoRoom if_no_room);
+
+// The live rows of consecutive segments of `index`, as one recent segment. `scheduler` may be null
+// if all have `host_points`, here and below.
+absl::StatusOr<HeldSegment> MergeInMemory(std::span<const HeldSegment> segments,
+                                          const IndexInfo& index, const Scheduler* scheduler,
+                                          Budget& budget, IfNoRoom if_no_room);
+// No less than the memory that this takes.
+size_t MergedSizeBound(std::span<const HeldSegment> segments);
+// Writes them to a new file instead, and finishes it. See SegmentWriter::Finish.
+absl::StatusOr<MappedRows> MergeIntoFile(std::span<const HeldSegment> segments,
+                                         const Scheduler* scheduler, SegmentWriter& file,
+                                         const Interrupt& interrupt, int64_t next_number = 0);
+
+// Fills `target` with the points of consecutive rows, from `first` on. It may wait for a device.
+absl::Status ReadPoints(const HeldSegment& segment, int64_t first, const Bytes& target,
+                        const Scheduler* scheduler);
+
+}  // namespace clserve

@@ -1,0 +1,93 @@
+#include "server/index/history.h"
+
+#include <algorithm>
+
+namespace clserve {
+namespace {
+
+constexpr std::chrono::seconds kStretchLength(1);
+constexpr size_t kMaxHistoryBytes = 256 * kMiB;
+constexpr size_t kMaxPinned = 16;
+// A segment's own objects, and its bitmap of live rows.
+constexpr size_t kSegmentOverheadBytes = 10 * kKiB;
+
+size_t BytesOf(const Delta& delta) {
+  size_t bytes = sizeof(Delta) + delta.removed.size() * sizeof(NumberRange);
+  if (!delta.added) return bytes;
+  if (delta.added->is_recent()) bytes += delta.added->packed->data.size();
+  return bytes + kSegmentOverheadBytes;
+}
+
+}  // namespace
+
+absl::StatusOr<LoadedSnapshotPtr> History::Recipe::Make(Budget& budget) && {
+  // Each change looks at every segment, so those must not pile up.
+  constexpr size_t kChangesBetweenMerges = 64;
+  for (size_t i = 0; i < deltas.size(); ++i) {
+    start.Apply(*deltas[i]);
+    if ((deltas.size() - 1 - i) % kChangesBetweenMerges == 0) {
+      RETURN_IF_ERROR(start.MergeNewest(budget));
+    }
+  }
+  return std::make_shared<const LoadedSnapshot>(std::move(start));
+}
+
+void History::Record(const IndexState& before, std::span<const DeltaPtr> deltas) {
+  if (deltas.empty()) return;
+  const Clock::time_point now = Clock::now();
+  if (stretches_.empty() || now - stretches_.back().begun > kStretchLength ||
+      stretches_.back().deltas.back()->generation != before.info.generation) {
+    stretches_.push_back({{before}, now});
+  }
+  Stretch& stretch = stretches_.back();
+  for (const DeltaPtr& delta : deltas) {
+    stretch.deltas.push_back(delta);
+    stretch.bytes += BytesOf(*delta);
+    bytes_ += BytesOf(*delta);
+  }
+}
+
+std::optional<History::Recipe> History::FindRecipe(uint64_t generation) const {
+  // The newest stretch that has it needs the fewest changes.
+  for (auto stretch = stretches_.rbegin(); stretch != stretches_.rend(); ++stretch) {
+    // Within an index, each change adds one to the generation.
+    const uint64_t steps = generation - stretch->start.info.generation;
+    if (generation >= stretch->start.info.generation && steps <= stretch->deltas.size()) {
+      return Recipe{stretch->start, {stretch->deltas.begin(), stretch->deltas.begin() + steps}};
+    }
+  }
+  return std::nullopt;
+}
+
+void History::Pin(LoadedSnapshotPtr snapshot) {
+  if (FindPinned(snapshot->info.generation) != nullptr) return;
+  pinned_.push_back({std::move(snapshot), Clock::now()});
+}
+
+LoadedSnapshotPtr History::FindPinned(uint64_t generation) {
+  const auto found = std::ranges::find_if(pinned_, [&](const Pinned& pinned) {
+    return pinned.snapshot->info.generation == generation;
+  });
+  if (found == pinned_.end()) return nullptr;
+  found->used = Clock::now();
+  std::rotate(found, found + 1, pinned_.end());
+  return pinned_.back().snapshot;
+}
+
+History History::TakeExpired() {
+  const Clock::time_point limit = Clock::now() - kGenerationLifetime;
+  History expired;
+  while (!stretches_.empty() &&
+         (stretches_.front().begun + kStretchLength < limit || bytes_ > kMaxHistoryBytes)) {
+    bytes_ -= stretches_.front().bytes;
+    expired.stretches_.push_back(std::move(stretches_.front()));
+    stretches_.pop_front();
+  }
+  while (!pinned_.empty() && (pinned_.front().used < limit || pinned_.size() > kMaxPinned)) {
+    expired.pinned_.push_back(std::move(pinned_.front()));
+    pinned_.pop_front();
+  }
+  return expired;
+}
+
+}  // namespace clserve

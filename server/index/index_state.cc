@@ -1,0 +1,173 @@
+#include "server/index/index_state.h"
+
+#include <algorithm>
+
+#include "server/index/compaction_plan.h"
+#include "server/index/index_name.h"
+#include "server/ops/knn/knn.h"
+
+namespace clserve {
+namespace {
+
+// Those of a segment's live rows that lie from row `first` to just before row `end`.
+HeldSegment OnlyRows(HeldSegment segment, int64_t first, int64_t end) {
+  const auto is_within = [&](int64_t row) { return row >= first && row < end; };
+  segment.live = segment.live.And(RowSet::Where(segment.live.size(), 0, is_within));
+  return segment;
+}
+
+// The rows of `merged` that are live in `segments`.
+RowSet StillLive(const HeldSegment& merged, std::span<const HeldSegment> segments) {
+  const Labels& labels = *merged.labels;
+  RowSet::Builder live(labels.rows);
+  int64_t row = 0;
+  for (const HeldSegment& old : segments) {
+    const int64_t first = old.RowsBefore(merged.first_number());
+    old.live.ForEach(first, old.RowsBefore(merged.end_number()) - first, [&](int64_t old_row) {
+      const int64_t number = old.labels->NumberAt(old_row);
+      while (labels.NumberAt(row) < number) ++row;
+      if (labels.NumberAt(row) == number) live.Add(row);
+    });
+  }
+  return std::move(live).Build();
+}
+
+}  // namespace
+
+void AppendNumbers(const RowLabels& labels, const RowSet& rows, std::vector<NumberRange>& ranges) {
+  if (rows.count() == 0) return;
+  int64_t next_row = -1;
+  rows.ForEach([&](int64_t row) {
+    // A range may span numbers whose rows are long gone.
+    if (std::exchange(next_row, row + 1) != row) ranges.push_back({labels.NumberAt(row)});
+    ranges.back().end = labels.NumberAt(row) + 1;
+  });
+}
+
+IndexState IndexState::Whole(IndexInfo info, std::optional<HeldSegment> segment) {
+  IndexState state{.origin = info.generation};
+  state.info = std::move(info);
+  state.info.points.shape[0] = 0;
+  if (segment) state.Add(*std::move(segment));
+  return state;
+}
+
+void IndexState::Apply(const Delta& delta) {
+  info.generation = delta.generation;
+  if (delta.added) Add(*delta.added);
+  Remove(delta.removed);
+}
+
+void IndexState::Add(HeldSegment segment) {
+  const Labels& labels = *segment.labels;
+  if (labels.ids) {
+    info.has_ids = true;
+    info.has_string_ids = labels.ids->type == SeriesType::kString;
+  }
+  for (const auto& [name, series] : labels.attributes) info.attribute_types[name] = series.type;
+  info.points.shape[0] += segment.live.count();
+  next_number = std::max(next_number, segment.end_number());
+  segments.push_back(std::move(segment));
+}
+
+void IndexState::Remove(std::span<const NumberRange> numbers) {
+  for (HeldSegment& segment : segments) {
+    while (!numbers.empty() && numbers[0].end <= segment.first_number())
+      numbers = numbers.subspan(1);
+    if (numbers.empty() || numbers[0].first >= segment.end_number()) continue;
+    RowSet::Builder dead(segment.live.size());
+    for (const NumberRange& range : numbers) {
+      if (range.first >= segment.end_number()) break;
+      const int64_t end = segment.RowsBefore(range.end);
+      for (int64_t row = segment.RowsBefore(range.first); row < end; ++row) dead.Add(row);
+    }
+    const int64_t before = segment.live.count();
+    segment.live = segment.live.Without(std::move(dead).Build());
+    info.points.shape[0] -= before - segment.live.count();
+  }
+  std::erase_if(segments, [](const HeldSegment& segment) { return segment.live.count() == 0; });
+}
+
+absl::Status IndexState::MergeNewest(Budget& budget) {
+  const std::vector<SegmentRun> runs = PlanRecentMerges(segments);
+  // The last run goes first, so that the others keep their places.
+  for (auto run = runs.rbegin(); run != runs.rend(); ++run) {
+    const auto first = segments.begin() + run->first;
+    ASSIGN_OR_RETURN(
+        *first, MergeInMemory(run->Of(segments), info, nullptr, budget, IfNoRoom::kExceedBudget));
+    segments.erase(first + 1, first + run->count);
+  }
+  return absl::OkStatus();
+}
+
+int64_t IndexState::LiveRowsIn(NumberRange numbers) const {
+  int64_t rows = 0;
+  for (const HeldSegment& segment : segments) {
+    const int64_t first = segment.RowsBefore(numbers.first);
+    rows += segment.live.CountIn(first, segment.RowsBefore(numbers.end) - first);
+  }
+  return rows;
+}
+
+absl::Status IndexState::Replace(HeldSegment merged, Budget& budget) {
+  const NumberRange range = {merged.first_number(), merged.end_number()};
+  const int64_t live_rows = LiveRowsIn(range);
+  if (live_rows == 0) return absl::OkStatus();
+  if (live_rows < merged.live.size()) merged.live = StillLive(merged, segments);
+  if (merged.live.count() != live_rows) {
+    return absl::DataLossError("a compacted segment lacks rows that its log has");
+  }
+  std::vector<HeldSegment> result = {std::move(merged)};
+  for (const HeldSegment& old : segments) {
+    if (old.end_number() <= range.first || old.first_number() >= range.end) {
+      result.push_back(old);
+      continue;
+    }
+    // Recent rows in the range may since have been merged with others, which must now part.
+    for (const auto& [first, end] : {std::pair<int64_t, int64_t>(0, old.RowsBefore(range.first)),
+                                     {old.RowsBefore(range.end), old.live.size()}}) {
+      if (old.live.CountIn(first, end - first) == 0) continue;
+      if (!old.is_recent()) return absl::AbortedError("another compaction has overtaken this one");
+      const HeldSegment rest = OnlyRows(old, first, end);
+      ASSIGN_OR_RETURN(result.emplace_back(),
+                       MergeInMemory({&rest, 1}, info, nullptr, budget, IfNoRoom::kExceedBudget));
+    }
+  }
+  std::ranges::sort(result, {}, &HeldSegment::first_number);
+  segments = std::move(result);
+  return absl::OkStatus();
+}
+
+absl::Status IndexState::CheckFiles() const {
+  for (const HeldSegment& segment : segments) {
+    const BackingFile* file = segment.file.get();
+    if (file != nullptr && file->source != nullptr && file->source->WasWrittenTo()) {
+      file->mapping->MarkLost();
+    }
+  }
+  if (!HasLostFile()) return absl::OkStatus();
+  if (!info.name.empty()) return AboutIndex(info.name, LostMappingError());
+  return absl::DataLossError("the temporary file of the index became unreadable; make it again");
+}
+
+bool IndexState::HasLostFile() const {
+  return std::ranges::any_of(segments, [](const HeldSegment& segment) {
+    return segment.file != nullptr && segment.file->mapping->lost();
+  });
+}
+
+Job MakeLoadJob(SnapshotPtr snapshot, bool start_an_index) {
+  Job job;
+  job.steps.emplace_back().operation = MakeIndexLoad(std::move(snapshot), start_an_index);
+  return job;
+}
+
+Job MakeLoadJob(const IndexInfo& index, const LiveSegment& segment, bool start_an_index) {
+  auto snapshot = std::make_shared<Snapshot>();
+  snapshot->info.points = segment.points->spec();
+  snapshot->info.options = index.options;
+  snapshot->segments = {segment};
+  return MakeLoadJob(std::move(snapshot), start_an_index);
+}
+
+}  // namespace clserve

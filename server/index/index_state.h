@@ -1,0 +1,78 @@
+#pragma once
+
+#include "server/index/held_segment.h"
+
+namespace clserve {
+
+// The rows with numbers from `first` to just before `end`.
+struct NumberRange {
+  int64_t first = 0;
+  int64_t end = 0;
+};
+
+// Appends the numbers of some of a segment's rows, which must follow all that are in `ranges`.
+void AppendNumbers(const RowLabels& labels, const RowSet& rows, std::vector<NumberRange>& ranges);
+
+// What one change did. It names rows by their numbers, which no compaction alters, so it means the
+// same on every server however that has arranged its segments.
+struct Delta {
+  uint64_t generation = 0;
+  // New rows, numbered from the index's next number on.
+  std::optional<HeldSegment> added;
+  // Rising. They may include some of the new rows.
+  std::vector<NumberRange> removed;
+};
+
+// One generation of an index, from which the next is made. Copies share the rows.
+struct IndexState {
+  // An index that is made whole, of one segment or of none. The rows and the kinds of labels in
+  // `info` are set to the segment's.
+  static IndexState Whole(IndexInfo info, std::optional<HeldSegment> segment);
+
+  // Makes this the generation that follows the change.
+  void Apply(const Delta& delta);
+  // The two halves of that. Numbers that no live row has are skipped.
+  void Add(HeldSegment segment);
+  void Remove(std::span<const NumberRange> numbers);
+
+  // The rest rearranges rows and leaves the generation as it is.
+  // Merges the newest segments for as long as more than two of them are recent.
+  absl::Status MergeNewest(Budget& budget);
+  // Puts `merged` in the place of the rows in its range of numbers. It must have all of those that
+  // are live, as it does if it was merged from this or an earlier generation.
+  absl::Status Replace(HeldSegment merged, Budget& budget);
+  int64_t LiveRowsIn(NumberRange numbers) const;
+
+  // An error, from then on, if one of the files was lost or written to. Whatever was computed or
+  // built from these rows may then be wrong, so ask this before using a result. It does not block.
+  absl::Status CheckFiles() const;
+  // Whether CheckFiles is already known to fail. This makes no system call.
+  bool HasLostFile() const;
+
+  IndexInfo info;
+  // The generation at which the index was made whole. It tells an index from its replacement.
+  uint64_t origin = 0;
+  int64_t next_number = 0;
+  // In the order of their numbers. Each has a live row.
+  std::vector<HeldSegment> segments;
+};
+
+// A generation as calls use it.
+struct LoadedSnapshot : Snapshot {
+  explicit LoadedSnapshot(IndexState from)
+      : Snapshot{from.info, {from.segments.begin(), from.segments.end()}}, state(std::move(from)) {}
+
+  absl::Status CheckFiles() const { return state.CheckFiles(); }
+
+  const IndexState state;
+};
+
+using LoadedSnapshotPtr = std::shared_ptr<const LoadedSnapshot>;
+
+// Refuses bad points, and builds on a device what searches of the snapshot will need. See
+// MakeIndexLoad.
+Job MakeLoadJob(SnapshotPtr snapshot, bool start_an_index);
+// The same for one segment that is, or is to be, part of `index`.
+Job MakeLoadJob(const IndexInfo& index, const LiveSegment& segment, bool start_an_index);
+
+}  // namespace clserve

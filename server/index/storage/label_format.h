@@ -1,0 +1,58 @@
+// Rows' labels as bytes, in a segment file, a log entry or memory. docs/index-format.md is the
+// reference.
+#pragma once
+
+#include <span>
+
+#include "common/index_info.h"
+#include "index/storage/manifest.pb.h"
+#include "server/labels/labels.h"
+
+namespace clserve {
+
+// Takes the next bytes, which are valid only during the call.
+using ByteSink = absl::FunctionRef<absl::Status(const Bytes&)>;
+
+// Whether a stored number leaves room to count on from it.
+inline bool IsRowNumber(int64_t number) { return number >= 0 && number < int64_t{1} << 62; }
+
+// Some of the rows of some labels.
+struct LabelPiece {
+  static LabelPiece Whole(RowLabels labels);
+
+  std::shared_ptr<const RowLabels> labels;
+  RowSet rows;
+};
+
+int64_t CountRows(std::span<const LabelPiece> pieces);
+// INVALID_ARGUMENT unless there are no pieces, or they have `rows` rows in all.
+absl::Status CheckLabelsCover(std::span<const LabelPiece> pieces, int64_t rows);
+
+// Which series some labels have.
+struct LabelKinds {
+  // Those that any piece has. The pieces must agree on their types.
+  static LabelKinds Of(std::span<const LabelPiece> pieces);
+
+  std::optional<SeriesType> ids;
+  AttributeTypes attributes;
+};
+
+// No less than PackLabels gives for these pieces and their own kinds.
+size_t PackedSizeBound(std::span<const LabelPiece> pieces);
+
+// Joins the pieces into one series of each of the `kinds`, and passes their bytes to `sink`. The
+// rows keep their numbers, which must rise. Those of a piece without ids have their numbers as ids.
+absl::StatusOr<stored::LabelLayout> PackLabels(std::span<const LabelPiece> pieces,
+                                               const LabelKinds& kinds, ByteSink sink);
+// The same for integer ids alone.
+absl::Status PackIntegerIds(std::span<const LabelPiece> pieces, ByteSink sink);
+
+// DATA_LOSS unless the layout has known types, and arrays that take `bytes` in all.
+absl::Status CheckLabelLayout(const stored::LabelLayout& layout, size_t bytes);
+// Adds to `info` what a layout that has passed that check says of ids and attributes.
+void DescribeLabels(const stored::LabelLayout& layout, IndexInfo& info);
+// The labels of `rows` rows, which share `data`. DATA_LOSS unless they are sound.
+absl::StatusOr<RowLabels> UnpackLabels(const stored::LabelLayout& layout, int64_t rows,
+                                       const Bytes& data);
+
+}  // namespace clserve

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "server/base/account.h"
+#include "server/index/index.h"
+
+namespace clserve {
+
+// An index that lives under a handle, on one server.
+class UnnamedIndex final : public ServedIndex {
+ public:
+  // The live rows of `state`, which a device has loaded, count against `account` from here on.
+  static absl::StatusOr<std::shared_ptr<UnnamedIndex>> Create(IndexState state,
+                                                              std::shared_ptr<Account> account,
+                                                              IndexContext& context);
+
+  IndexInfo info() const { return loaded()->info; }
+
+  Task<absl::StatusOr<std::optional<RowOutcome>>> FindOutcome(RowChange change,
+                                                              Interrupt interrupt) override;
+  // Refuses all later changes, unless `terms` refuse this. Blocks.
+  absl::Status Close(const ChangeTerms& terms);
+
+ private:
+  UnnamedIndex(std::shared_ptr<Account> account, IndexContext& context)
+      : ServedIndex(context), account_(std::move(account)) {}
+
+  Task<absl::StatusOr<LoadedSnapshotPtr>> Newest(uint64_t min_generation, Use use,
+                                                 Interrupt interrupt) override;
+  absl::Status Commit(const Batch& batch) override;
+  absl::StatusOr<Merged> Merge(std::span<const HeldSegment> segments,
+                               const IndexInfo& info) override;
+  absl::Status Install(const Merged& merged, uint64_t origin) override;
+
+  std::string OutcomeKey(const RowChange& change) const { return key_ + change.terms.request_id; }
+  absl::StatusOr<std::optional<RowOutcome>> EarlierOutcome(const RowChange& change) const;
+  absl::Status ChargeFor(const IndexState& state) ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
+
+  const std::shared_ptr<Account> account_;
+  // Tells this index's outcomes from those of all others.
+  const std::string key_ = UniqueKeyPart();
+  // Held from reading the newest generation until the next is published.
+  Mutex change_mutex_;
+  Budget::Lease charge_ ABSL_GUARDED_BY(change_mutex_);
+  bool is_closed_ ABSL_GUARDED_BY(change_mutex_) = false;
+};
+
+}  // namespace clserve

@@ -1,0 +1,155 @@
+// Upsert, from a request or from an upload.
+#include "proto/wire.h"
+#include "server/index/index_name.h"
+#include "server/index/label_rules.h"
+#include "server/ops/knn/validate.h"
+#include "server/rpc/index_access.h"
+#include "server/rpc/methods/row_intake.h"
+
+namespace clserve {
+namespace {
+
+// Rows up to this size become a recent segment, which rides in the log of a named index.
+constexpr size_t kMaxRecentBytes = kMiB;
+// Packing this much takes less time than moving to another thread does.
+constexpr size_t kPackInPlaceBytes = 32 * kKiB;
+
+class RowUpsert final : public RowIntake {
+ public:
+  RowUpsert(std::shared_ptr<const v1::UpsertRequest> request, Call& call, Services& services)
+      : RowIntake(request, call, services), request_(*request) {}
+
+  Task<> Check(TensorSpec points, bool open_ended) override {
+    CO_ASSIGN_OR_RETURN(index_, FindIndexToChange(request_.name(), call_, services_));
+    CO_ASSIGN_OR_RETURN(change_.terms, DecodeChangeTerms(request_.change()));
+    CO_RETURN_IF_ERROR(services_.scheduler.RoomiestDevice(request_.device()).status());
+    const absl::Status checked = co_await CheckRows(std::move(points), open_ended);
+    // An earlier try counts even if the index has since been replaced or deleted. For a few good
+    // rows, the commit finds it soon enough.
+    if (checked.ok() && !open_ended && is_small()) co_return checked;
+    CO_ASSIGN_OR_RETURN(outcome_, co_await index_->FindOutcome(change_, InterruptOf(call_)));
+    co_return is_made() ? absl::OkStatus() : checked;
+  }
+
+  bool is_made() const override { return outcome_.has_value(); }
+  bool wants_value() const override { return !is_named() || is_small(); }
+
+  Task<> ReplyToUpload() override {
+    v1::UploadResponse response;
+    Encode(*response.mutable_upsert());
+    co_return co_await call_.Reply(response);
+  }
+
+  void Encode(v1::UpsertResponse& response) const {
+    const RowOutcome outcome = outcome_.value_or(RowOutcome());
+    EncodeIndex(outcome.info, request_.name(), services_, *response.mutable_index());
+    response.set_replaced_rows(outcome.removed_rows);
+    response.set_first_number(outcome.first_number);
+  }
+
+ private:
+  bool is_small() const { return PackedBytes() <= kMaxRecentBytes; }
+
+  Task<> CheckRows(TensorSpec points, bool open_ended) {
+    CO_ASSIGN_OR_RETURN(const LoadedSnapshotPtr snapshot,
+                        co_await index_->CurrentToChange(InterruptOf(call_)));
+    const IndexInfo& index = snapshot->info;
+    const int64_t d = index.points.shape[1];
+    CO_RETURN_IF_ERROR(CheckIndexSpec(points, std::nullopt, index.options));
+    if (points.shape[1] != d) {
+      co_return Invalid("points has shape ", FormatShape(points.shape), "; its rows must have ", d,
+                        " coordinates, as those of the index do");
+    }
+    const std::vector<std::string> columns(request_.columns().begin(), request_.columns().end());
+    CO_RETURN_IF_ERROR(knn::CheckColumns("columns", columns, d));
+    conversion_ = {points.dtype, index.points.dtype, d};
+    CO_ASSIGN_OR_RETURN(conversion_.columns, knn::MatchColumns(index.columns, columns, "new rows"));
+    info_ = {.name = index.name,
+             .points = {index.points.dtype, std::move(points.shape)},
+             .options = index.options};
+    CO_RETURN_IF_ERROR(info_.points.Validate("points"));
+    attribute_types_ = index.attribute_types;
+    change_.origin = snapshot->state.origin;
+    change_.options = index.options;
+    co_return co_await TakeLabelsOf(request_, open_ended);
+  }
+
+  Task<absl::StatusOr<std::optional<HeldSegment>>> HoldInMemory(ValuePtr points,
+                                                                bool is_kept) override {
+    if (info_.points.shape[0] == 0) co_return std::nullopt;
+    const bool small = is_small();
+    if (is_named() && !small) co_return absl::ResourceExhaustedError("these rows need a file");
+    if (is_kept || PackedBytes() > kPackInPlaceBytes) co_await ResumeOn(services_.pool);
+    CO_ASSIGN_OR_RETURN(PackedRows packed, Pack(points, is_kept));
+    CO_ASSIGN_OR_RETURN(HeldSegment rows, SegmentOfPackedRows(std::move(packed), info_));
+    if (small) {
+      CO_ASSIGN_OR_RETURN(rows.live, LastOfEachId(rows, services_.host_budget));
+      co_return rows;
+    }
+    rows.packed = nullptr;
+    CO_ASSIGN_OR_RETURN(rows, co_await LoadLarge(std::move(rows)));
+    co_return rows;
+  }
+
+  Task<absl::StatusOr<HeldSegment>> HoldFile(MappedRows mapped) override {
+    CO_ASSIGN_OR_RETURN(HeldSegment rows, SegmentOfFile(std::move(mapped), info_.options, 0));
+    CO_ASSIGN_OR_RETURN(rows, co_await LoadLarge(std::move(rows)));
+    if (!is_named()) co_return rows;
+    const auto seal = [](SegmentWriter& file, const Interrupt&) { return file.Seal(0); };
+    CO_RETURN_IF_ERROR(co_await Write(seal));
+    rows.file = std::make_shared<BackingFile>(
+        BackingFile{rows.file->mapping, file_->segment()->layout.checksum});
+    change_.file = file_;
+    co_return rows;
+  }
+
+  // Checks rows that are too many for their commit to do so. They get the numbers that they will
+  // have unless another change comes first, so that what the device builds is of use afterwards.
+  Task<absl::StatusOr<HeldSegment>> LoadLarge(HeldSegment rows) {
+    co_await ResumeOn(services_.pool);
+    if (const LoadedSnapshotPtr newest = index_->loaded()) {
+      CO_ASSIGN_OR_RETURN(rows, FitSegment(std::move(rows), newest->state.next_number,
+                                           attribute_types_, info_.options));
+    }
+    CO_RETURN_IF_ERROR(co_await Load(rows, request_.device(), /*start_an_index=*/false));
+    co_await ResumeOn(services_.pool);
+    CO_ASSIGN_OR_RETURN(rows.live, LastOfEachId(rows, services_.host_budget));
+    co_return rows;
+  }
+
+  Task<> Commit(std::optional<HeldSegment> rows) override {
+    change_.rows = std::move(rows);
+    CO_ASSIGN_OR_RETURN(outcome_,
+                        co_await index_->ChangeRows(std::move(change_), InterruptOf(call_)));
+    co_return absl::OkStatus();
+  }
+
+  const v1::UpsertRequest& request_;
+  std::shared_ptr<ServedIndex> index_;
+  RowChange change_;
+  std::optional<RowOutcome> outcome_;
+};
+
+}  // namespace
+
+Task<> Upsert(Call& call, Services& services) {
+  const auto request = std::make_shared<v1::UpsertRequest>();
+  CO_RETURN_IF_ERROR(co_await call.Read(*request));
+  CO_ASSIGN_OR_RETURN(ValuePtr points, DecodeValue(request->points(), "points", services));
+  RowUpsert upsert(request, call, services);
+  CO_RETURN_IF_ERROR(co_await upsert.Check(points->spec(), /*open_ended=*/false));
+  if (!upsert.is_made()) {
+    CO_RETURN_IF_ERROR(
+        co_await upsert.TakeValue(std::move(points), request->points().has_handle()));
+  }
+  v1::UpsertResponse response;
+  upsert.Encode(response);
+  co_return co_await call.Reply(response);
+}
+
+std::unique_ptr<RowIntake> MakeUpsert(std::shared_ptr<const v1::UpsertRequest> request, Call& call,
+                                      Services& services) {
+  return std::make_unique<RowUpsert>(std::move(request), call, services);
+}
+
+}  // namespace clserve
