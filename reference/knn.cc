@@ -72,7 +72,7 @@ Real ReportedDistance(Real key, Metric metric) {
       return std::min<Real>(key / 2, 2);
     case Metric::kInnerProduct:
       return 0 - key;
-    case Metric::kSquaredEuclidean:
+    default:
       break;
   }
   return key;

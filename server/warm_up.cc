@@ -11,6 +11,11 @@
 namespace clserve {
 namespace {
 
+absl::StatusOr<OperationPtr> MakeSearch(const Value& points, const Value& queries) {
+  ASSIGN_OR_RETURN(const knn::Corpus corpus, knn::Corpus::OfPoints(points.spec(), {}));
+  return MakeKnn(corpus, queries.spec(), {.k = 10});
+}
+
 template <typename T>
 ValuePtr SampleValue(Shape shape) {
   std::minstd_rand random;
@@ -35,10 +40,8 @@ absl::StatusOr<std::vector<JobStep>> CommonSteps() {
                    MakeMultiply(image->spec(), image->spec(), {.scale = 1.0 / 255}));
   ASSIGN_OR_RETURN(steps[2].operation,
                    MakeSlice(image->spec(), {.begin = {1, 1}, .end = {60, 60}}));
-  ASSIGN_OR_RETURN(steps[3].operation,
-                   MakePointsSearch(points->spec(), {}, queries->spec(), {.k = 10}));
-  ASSIGN_OR_RETURN(steps[4].operation,
-                   MakePointsSearch(few_rows->spec(), {}, few_rows->spec(), {.k = 10}));
+  ASSIGN_OR_RETURN(steps[3].operation, MakeSearch(*points, *queries));
+  ASSIGN_OR_RETURN(steps[4].operation, MakeSearch(*few_rows, *few_rows));
   return steps;
 }
 

@@ -94,6 +94,16 @@ class TreeOrBruteForce : public Searcher {
     return Attempt{Algorithm::kKdTree};
   }
 
+  absl::StatusOr<Aid> AidFor(CommandQueue& queue, const Points& points, int64_t queries) override {
+    const Workload work{queue.facts(), points.space(), points.count(), queries,
+                        std::min(Pruning::kMeasuredK, points.count())};
+    ASSIGN_OR_RETURN(const TreePtr tree, TreeFor(queue, points, work));
+    if (tree == nullptr || !PrefersTree(work, tree->pruning.Visits(work.n, work.k))) {
+      return brute_force_->AidFor(queue, points, queries);
+    }
+    return Aid{.tree = {tree, &tree->tree}};
+  }
+
   size_t HeldBytes() const override { return brute_force_->HeldBytes(); }
 
  protected:

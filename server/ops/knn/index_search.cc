@@ -17,56 +17,37 @@ absl::StatusOr<MemoryNeed> IndexSearch::PlanMemory(const Device& device,
                                                    std::span<const PlannedInput> inputs,
                                                    std::span<const PlannedOutput> outputs) const {
   ASSIGN_OR_RETURN(MemoryNeed need, SearchOperation::PlanMemory(device, inputs, outputs));
-  if (with_positions_) need.host_bytes += 2 * outputs[0].spec.bytes();
+  if (with_positions_) need.host_bytes += outputs[0].spec.bytes();
   return need;
 }
 
 absl::StatusOr<Outcome> IndexSearch::Run(CommandQueue& queue,
                                          std::span<const ValuePtr> inputs) const {
-  ASSIGN_OR_RETURN(Scope scope, ScopeOf(queue, snapshot_->segments, filter_));
+  ASSIGN_OR_RETURN(Scope scope, corpus_.ScopeOn(queue, snapshot()));
   scope.by_position = with_positions_;
   ASSIGN_OR_RETURN(Outcome outcome, SearchSegments(queue, segments_, scope, spec_, *inputs[0]));
-  if (!with_positions_) return outcome;
-  ASSIGN_OR_RETURN(Tensor positions, ReadToHost(queue, *outcome.outputs[0]));
-  RETURN_IF_ERROR(PutIndices(queue, std::move(positions), outcome));
+  if (with_positions_) RETURN_IF_ERROR(NameRows(queue, outcome));
   return outcome;
 }
 
-absl::StatusOr<Tensor> IndexSearch::ReadToHost(CommandQueue& queue, Value& value) {
-  ASSIGN_OR_RETURN(Bytes data, queue.device().host_budget().Allocate(value.spec().bytes()));
-  RETURN_IF_ERROR(value.ReadInto(queue, 0, data));
-  RETURN_IF_ERROR(queue.Finish());
-  return Tensor{value.spec(), std::move(data)};
-}
-
-absl::Status IndexSearch::PutIndices(CommandQueue& queue, Tensor positions,
-                                     Outcome& outcome) const {
-  ASSIGN_OR_RETURN(Bytes data, queue.device().host_budget().Allocate(positions.data.size()));
-  Tensor indices{positions.spec, std::move(data)};
-  const RowLocator locator(*snapshot_);
-  std::ranges::transform(positions.As<int64_t>(), indices.As<int64_t>().begin(),
-                         [&](int64_t position) {
-                           if (position < 0) return position;
-                           const auto [segment, row] = locator.Find(position);
-                           return snapshot_->segments[segment].labels->IndexAt(row);
-                         });
-  outcome.outputs[0] = Value::OnHost(std::move(indices));
-  if (with_positions_) outcome.outputs.push_back(Value::OnHost(std::move(positions)));
+absl::Status IndexSearch::NameRows(CommandQueue& queue, Outcome& outcome) const {
+  if (with_positions_) outcome.outputs.push_back(outcome.outputs[0]);
+  ASSIGN_OR_RETURN(outcome.outputs[0], IndicesOf(queue, snapshot(), outcome.outputs[0]));
   return absl::OkStatus();
 }
 
 // The snapshot fixes d, and no other can have its address while this holds it.
 std::string IndexSearch::RowwiseKey() const {
-  return absl::StrCat("knn ", std::bit_cast<uintptr_t>(snapshot_.get()), " ", spec_.k, " ",
+  return absl::StrCat("knn ", std::bit_cast<uintptr_t>(&snapshot()), " ", spec_.k, " ",
                       std::bit_cast<uint64_t>(spec_.limit), " ", NameOf(spec_.query_type), " ",
                       absl::StrJoin(spec_.query_columns, ","),
-                      filter_.keeps_all() ? "" : " filtered", with_positions_ ? " positions" : "");
+                      filter().keeps_all() ? "" : " filtered", with_positions_ ? " positions" : "");
 }
 
 OperationPtr IndexSearch::Merged(std::span<const MergedPart> parts) const {
   const bool are_alike =
-      filter_.keeps_all() || std::ranges::all_of(parts, [&](const auto& part) {
-        return filter_.IsSameAs(static_cast<const IndexSearch&>(*part.operation).filter_);
+      filter().keeps_all() || std::ranges::all_of(parts, [&](const auto& part) {
+        return filter().IsSameAs(static_cast<const IndexSearch&>(*part.operation).filter());
       });
   return are_alike ? nullptr : MergeFilteredSearches(*this, parts);
 }

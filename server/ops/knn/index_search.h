@@ -4,17 +4,13 @@
 
 namespace clserve::knn {
 
-// The operation of MakeIndexSearch.
+// The operation of MakeKnn for an index and queries that are given.
 class IndexSearch : public SearchOperation {
  public:
-  IndexSearch(SnapshotPtr snapshot, SearchSpec spec, int64_t queries, RowFilter filter,
-              bool with_positions)
-      : SearchOperation(SegmentsOf(*snapshot), std::move(spec), queries),
-        snapshot_(std::move(snapshot)),
-        filter_(std::move(filter)),
-        with_positions_(with_positions) {}
+  IndexSearch(const Corpus& corpus, SearchSpec spec, int64_t queries, bool with_positions)
+      : SearchOperation(corpus, std::move(spec), queries), with_positions_(with_positions) {}
 
-  const RowFilter& filter() const { return filter_; }
+  const RowFilter& filter() const { return corpus_.filter(); }
 
   std::vector<TensorSpec> OutputSpecs() const override;
   absl::StatusOr<MemoryNeed> PlanMemory(const Device& device, std::span<const PlannedInput> inputs,
@@ -24,16 +20,12 @@ class IndexSearch : public SearchOperation {
   OperationPtr Merged(std::span<const MergedPart> parts) const override;
 
  protected:
-  // A value in host memory of the budget. Waits for the queue.
-  static absl::StatusOr<Tensor> ReadToHost(CommandQueue& queue, Value& value);
-  // Puts the indices of the rows at `positions` first among the outputs, and the positions
-  // themselves last if they were asked for.
-  absl::Status PutIndices(CommandQueue& queue, Tensor positions, Outcome& outcome) const;
-
-  const SnapshotPtr snapshot_;
+  const Snapshot& snapshot() const { return *corpus_.snapshot(); }
+  // Turns the positions that are the first of the outputs into indices, and adds them as the last
+  // if they were asked for.
+  absl::Status NameRows(CommandQueue& queue, Outcome& outcome) const;
 
  private:
-  const RowFilter filter_;
   const bool with_positions_;
 };
 

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "common/options.h"
-#include "server/labels/row_filter.h"
-#include "server/ops/knn/segments/snapshot.h"
+#include "server/ops/knn/corpus.h"
 #include "server/ops/operation.h"
 
 namespace clserve {
@@ -15,6 +14,14 @@ struct KnnReport {
   int64_t rescanned_queries = 0;
 };
 
+// Inputs: the points, unless the corpus is an index, and the queries, unless they are its own rows.
+// `queries` is then ignored.
+//
+// Outputs: indices; distances; for own rows, their indices; and for an index `with_positions`,
+// where each neighbour is for a RowLocator, or -1.
+absl::StatusOr<OperationPtr> MakeKnn(const knn::Corpus& corpus, const TensorSpec& queries,
+                                     const KnnOptions& options, bool with_positions = false);
+
 // Checks the values of a snapshot's segments, and builds on the device what searches will need. It
 // has no inputs and no outputs. A search builds for itself what the device lacks, so this is for
 // refusing bad points and for making the first search as fast as the rest.
@@ -22,17 +29,5 @@ struct KnnReport {
 // If the rows `start_an_index`, it also refuses them if they are all too small to tell apart. Other
 // rows are never refused for that, since an index must open whatever has been deleted from it.
 OperationPtr MakeIndexLoad(SnapshotPtr snapshot, bool start_an_index);
-
-// Inputs: queries. Outputs: indices, distances and, `with_positions`, where each neighbour is for a
-// RowLocator, or -1.
-absl::StatusOr<OperationPtr> MakeIndexSearch(const SnapshotPtr& snapshot, const TensorSpec& queries,
-                                             const KnnOptions& options, FilterTerms filter = {},
-                                             bool with_positions = false);
-
-// A search of points that are used once. Inputs: points, queries. Outputs: indices, distances.
-absl::StatusOr<OperationPtr> MakePointsSearch(const TensorSpec& points,
-                                              const IndexOptions& index_options,
-                                              const TensorSpec& queries, const KnnOptions& options,
-                                              FilterTerms filter = {});
 
 }  // namespace clserve

@@ -5,8 +5,8 @@
 #include "server/ops/knn/cost_profile.h"
 #include "server/ops/knn/knn.h"
 #include "server/ops/knn/merge.h"
+#include "server/ops/knn/query_page.h"
 #include "server/ops/knn/segments/segment.h"
-#include "server/ops/primitives/gather.h"
 #include "server/values/value_builder.h"
 
 namespace clserve::knn {
@@ -73,30 +73,15 @@ class PagedSearch {
   }
 
   absl::StatusOr<Page> PreparePage(int64_t first, int64_t count) {
-    const DataType type = queries_.spec().dtype;
-    Buffer given;
-    if (count == query_count()) {
-      ASSIGN_OR_RETURN(given, queries_.On(queue_));
-    } else {
-      const size_t row_bytes = spec_.space.d * SizeOf(type);
-      ASSIGN_OR_RETURN(given, queue_.Allocate(count * row_bytes));
-      RETURN_IF_ERROR(queries_.CopyTo(queue_, first * row_bytes, count * row_bytes, given));
-    }
-    if (!spec_.query_columns.empty()) {
-      ASSIGN_OR_RETURN(given, GatherColumns(queue_, given, type, count, spec_.query_columns));
-    }
-    ASSIGN_OR_RETURN(Rows rows, preparer_.Prepare(queue_, given, first, count));
-    Page page{first,
-              {.queries = std::move(rows),
-               .limit = spec_.limit,
-               .is_filtered = scope_.is_filtered,
-               .rescanned = &report_.rescanned_queries}};
-    if (spec_.space.MayHaveResiduals(type)) {
-      ASSIGN_OR_RETURN(page.task.exact_queries, preparer_.ExactIfRounded(queue_, given, count));
-    } else if (SearchSeconds(queue_.facts(), segments_, count, spec_.k) > kCheckFirstSeconds) {
+    ASSIGN_OR_RETURN(Buffer given, QueriesOnDevice(queue_, queries_, first, count));
+    ASSIGN_OR_RETURN(SearchTask task,
+                     PrepareQueries(queue_, preparer_, spec_, std::move(given), first, count));
+    task.is_filtered = scope_.is_filtered;
+    task.rescanned = &report_.rescanned_queries;
+    if (SearchSeconds(queue_.facts(), segments_, count, spec_.k) > kCheckFirstSeconds) {
       RETURN_IF_ERROR(preparer_.Check(queue_));
     }
-    return page;
+    return Page{first, std::move(task)};
   }
 
   // Merges the source's neighbours of a page into `best`.

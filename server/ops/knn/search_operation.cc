@@ -1,36 +1,31 @@
 #include "server/ops/knn/search_operation.h"
 
-#include "server/base/clock.h"
+#include "common/parallel.h"
 #include "server/opencl/device.h"
-#include "server/ops/knn/brute_force/plan.h"
 
 namespace clserve::knn {
 
-std::vector<SegmentPtr> SegmentsOf(const Snapshot& snapshot) {
-  std::vector<SegmentPtr> segments;
-  segments.reserve(snapshot.segments.size());
-  for (const LiveSegment& part : snapshot.segments) segments.push_back(part.segment);
-  return segments;
+absl::StatusOr<Tensor> ReadToHost(CommandQueue& queue, Value& value) {
+  ASSIGN_OR_RETURN(Bytes data, queue.device().host_budget().Allocate(value.spec().bytes()));
+  RETURN_IF_ERROR(value.ReadInto(queue, 0, data));
+  RETURN_IF_ERROR(queue.Finish());
+  return Tensor{value.spec(), std::move(data)};
 }
 
-absl::StatusOr<Scope> ScopeOf(CommandQueue& queue, std::span<const LiveSegment> segments,
-                              const RowFilter& filter) {
-  Scope scope{.is_filtered = !filter.keeps_all(), .is_repeatable = !filter.has_ids()};
-  const auto is_whole = [](const LiveSegment& part) { return part.live.is_all(); };
-  if (filter.keeps_all() && std::ranges::all_of(segments, is_whole)) return scope;
-  Clock::time_point tile_start = Clock::now();
-  const auto end_full_tile = [&] {
-    if (SecondsSince(tile_start) < kTileSeconds) return absl::OkStatus();
-    absl::Status status = queue.EndTile();
-    tile_start = Clock::now();
-    return status;
-  };
-  for (const LiveSegment& part : segments) {
-    ASSIGN_OR_RETURN(RowSet matching,
-                     filter.RowsOf(*part.labels, queue.device().host_budget(), end_full_tile));
-    scope.segments.push_back({std::move(matching), part.live});
-  }
-  return scope;
+absl::StatusOr<ValuePtr> IndicesOf(CommandQueue& queue, const Snapshot& snapshot,
+                                   ValuePtr positions) {
+  if (PositionsAreIndices(snapshot)) return positions;
+  ASSIGN_OR_RETURN(Tensor indices, ReadToHost(queue, *positions));
+  const std::span<int64_t> values = indices.As<int64_t>();
+  const RowLocator locator(snapshot);
+  ForEachRun(values.size(), values.size_bytes(), [&](size_t begin, size_t end) {
+    for (int64_t& value : values.subspan(begin, end - begin)) {
+      if (value < 0) continue;
+      const auto [segment, row] = locator.Find(value);
+      value = snapshot.segments[segment].labels->IndexAt(row);
+    }
+  });
+  return Value::OnHost(std::move(indices));
 }
 
 absl::StatusOr<MemoryNeed> SearchOperation::PlanMemory(

@@ -6,17 +6,24 @@
 
 namespace clserve::knn {
 
-std::vector<SegmentPtr> SegmentsOf(const Snapshot& snapshot);
+// A copy of a value in host memory of the budget. Waits for the queue.
+absl::StatusOr<Tensor> ReadToHost(CommandQueue& queue, Value& value);
+// The indices that a search returns for the rows at int64 `positions`. -1 stays as it is.
+absl::StatusOr<ValuePtr> IndicesOf(CommandQueue& queue, const Snapshot& snapshot,
+                                   ValuePtr positions);
 
-// The live rows of `segments` that `filter` keeps. It ends a tile whenever that has taken long.
-absl::StatusOr<Scope> ScopeOf(CommandQueue& queue, std::span<const LiveSegment> segments,
-                              const RowFilter& filter);
+// The operation of MakeKnn for a corpus whose own rows are the queries.
+OperationPtr MakeGraphSearch(const Corpus& corpus, const SearchSpec& spec, bool with_positions);
 
-// A search whose queries are its last input.
+// A question about a corpus. The defaults are those of a k-NN search whose queries are its last
+// input.
 class SearchOperation : public Operation {
  public:
-  SearchOperation(std::vector<SegmentPtr> segments, SearchSpec spec, int64_t queries)
-      : segments_(std::move(segments)), spec_(std::move(spec)), queries_(queries) {}
+  SearchOperation(const Corpus& corpus, SearchSpec spec, int64_t queries)
+      : corpus_(corpus),
+        segments_(SegmentsOf(*corpus.snapshot())),
+        spec_(std::move(spec)),
+        queries_(queries) {}
 
   std::vector<TensorSpec> OutputSpecs() const override { return spec_.ResultSpecs(queries_); }
   absl::StatusOr<MemoryNeed> PlanMemory(const Device& device, std::span<const PlannedInput> inputs,
@@ -27,6 +34,8 @@ class SearchOperation : public Operation {
   std::any JoinDetails(const std::any& one, const std::any& other) const override;
 
  protected:
+  const Corpus corpus_;
+  // For planning. Those of points have no data.
   const std::vector<SegmentPtr> segments_;
   const SearchSpec spec_;
   const int64_t queries_;

@@ -8,6 +8,9 @@
 
 namespace clserve::knn {
 
+class Screen;
+struct Tree;
+
 // A search whose commands are queued. Once they have run every query has results, but a few queries
 // may not have the nearest yet. The caller can queue what follows the search before it finds out,
 // which usually saves a wait.
@@ -39,6 +42,15 @@ class Searcher {
     ASSIGN_OR_RETURN(const Attempt attempt, Begin(queue, points, task));
     return attempt.Complete().status();
   }
+
+  // What should speed up a search whose limits are known in advance: at most one of these.
+  struct Aid {
+    std::shared_ptr<const Tree> tree = nullptr;
+    std::shared_ptr<const Screen> screen = nullptr;
+  };
+  // Builds it if that pays for `queries`. There is no screen for rows that are not on the device.
+  virtual absl::StatusOr<Aid> AidFor(CommandQueue& queue, const Points& points,
+                                     int64_t queries) = 0;
 
   // What it has on the device now.
   virtual size_t HeldBytes() const = 0;

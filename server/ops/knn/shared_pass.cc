@@ -79,7 +79,8 @@ class FilteredSearches final : public IndexSearch {
     for (Tensor* part : {&answers.positions, &answers.distances}) {
       ASSIGN_OR_RETURN(part->data, queue.device().host_budget().Allocate(part->spec.bytes()));
     }
-    Outcome outcome{{nullptr, Value::OnHost(answers.distances)}, KnnReport()};
+    Outcome outcome{{Value::OnHost(answers.positions), Value::OnHost(answers.distances)},
+                    KnnReport()};
 
     ASSIGN_OR_RETURN(std::vector<Group> groups, GroupByFilter(queue));
     RETURN_IF_ERROR(AnswerFromSharedPass(queue, queries, groups, answers, outcome));
@@ -91,7 +92,7 @@ class FilteredSearches final : public IndexSearch {
         answers.Copy(found, i, group.queries[i / spec_.k] * spec_.k + i % spec_.k);
       }
     }
-    RETURN_IF_ERROR(PutIndices(queue, answers.positions, outcome));
+    RETURN_IF_ERROR(NameRows(queue, outcome));
     return outcome;
   }
 
@@ -104,7 +105,7 @@ class FilteredSearches final : public IndexSearch {
       auto group = std::ranges::find_if(
           groups, [&](const Group& known) { return known.filter->IsSameAs(filter); });
       if (group == groups.end()) {
-        ASSIGN_OR_RETURN(Scope scope, ScopeOf(queue, snapshot_->segments, filter));
+        ASSIGN_OR_RETURN(Scope scope, ScopeOf(queue, snapshot(), filter));
         const int64_t needed = NeededNeighbours(scope, spec_.k);
         group = groups.insert(group, {&filter, {}, std::move(scope), needed});
       }
@@ -134,7 +135,7 @@ class FilteredSearches final : public IndexSearch {
         SearchSeconds(queue.facts(), segments_, std::ssize(which), k) > apart) {
       return absl::OkStatus();
     }
-    ASSIGN_OR_RETURN(const Scope live, ScopeOf(queue, snapshot_->segments, RowFilter()));
+    ASSIGN_OR_RETURN(const Scope live, ScopeOf(queue, snapshot(), RowFilter()));
     ASSIGN_OR_RETURN(const Found found, Search(queue, live, k, queries, which, outcome));
     int64_t next = 0;
     for (Group* group : sharing) {
@@ -150,7 +151,7 @@ class FilteredSearches final : public IndexSearch {
   // Answers `query` from row `row` of `found`, if that has enough neighbours within `scope`.
   bool TakeMatching(const Scope& scope, const Found& found, int64_t row, const Found& answers,
                     int64_t query) const {
-    const RowLocator locator(*snapshot_);
+    const RowLocator locator(snapshot());
     const int64_t length = found.positions.spec.shape[1];
     int64_t taken = 0;
     for (int64_t from = row * length; from < (row + 1) * length && taken < spec_.k; ++from) {

@@ -1,7 +1,7 @@
 // Run, and a method for each field of Step: a single operation is a pipeline of one step.
 #include "absl/functional/function_ref.h"
 #include "server/rpc/methods/methods.h"
-#include "server/rpc/pipeline/codecs.h"
+#include "server/rpc/pipeline/search_codec.h"
 
 namespace clserve {
 namespace {
@@ -42,13 +42,8 @@ Task<> RunPipeline(const CommonFields& common, std::span<const v1::Step* const> 
                    Call& call, Services& services) {
   PipelineCall pipeline(call, services);
   CO_RETURN_IF_ERROR(pipeline.Start(common.device, common.delivery));
-  for (const v1::Step* step : steps) {
-    const std::string& index = IndexOfStep(*step);
-    if (!index.empty())
-      CO_RETURN_IF_ERROR(co_await pipeline.LookUpIndex(index, FreshnessOfStep(*step)));
-    if (step->knn().has_filter())
-      CO_RETURN_IF_ERROR(co_await pipeline.ReadFilter(step->knn().filter()));
-  }
+  for (const v1::Step* step : steps) CO_RETURN_IF_ERROR(co_await PrepareSearch(*step, pipeline));
+  if (pipeline.decodes_slowly()) co_await ResumeOn(services.pool);
   CO_RETURN_IF_ERROR(add_steps(pipeline));
   auto& execution = static_cast<v1::Execution&>(MutableField(response, "execution"));
   co_return co_await pipeline.Run(response, execution);

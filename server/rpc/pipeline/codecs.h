@@ -12,10 +12,6 @@
 
 namespace clserve {
 
-// The name or handle of the index that `step` searches, or else an empty string.
-inline const std::string& IndexOfStep(const v1::Step& step) { return step.knn().index(); }
-inline const v1::Freshness& FreshnessOfStep(const v1::Step& step) { return step.knn().freshness(); }
-
 // Calls the codec of the operation that `step` describes.
 absl::Status AddStep(const v1::Step& step, v1::StepResult& result, PipelineCall& pipeline);
 

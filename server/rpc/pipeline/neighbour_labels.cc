@@ -69,10 +69,10 @@ size_t NeighbourLabels::WireBytes(const Tensor& positions) const {
 }
 
 void NeighbourLabels::Encode(const Tensor& positions, v1::Series* ids,
-                             AttributeMessages& attributes) const {
+                             AttributeMessages* attributes) const {
   if (ids != nullptr) EncodeValues(*index_, nullptr, SeriesType::kString, positions, *ids);
   for (const auto& [name, type] : attributes_) {
-    EncodeValues(*index_, &name, type, positions, attributes[name]);
+    EncodeValues(*index_, &name, type, positions, (*attributes)[name]);
   }
 }
 

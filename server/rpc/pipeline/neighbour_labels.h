@@ -16,21 +16,29 @@ class NeighbourLabels {
   // If so, the search need not say where its neighbours are.
   bool empty() const { return !with_ids_ && attributes_.empty(); }
 
-  // Fills `ids` and `attributes` of `response` from the step's output of positions.
+  // Fills `ids` and `attributes` of `response` from the step's last output, which has the
+  // positions.
   template <typename Response>
-  void Return(PipelineCall& pipeline, int positions_output, Response& response) const {
+  void Return(PipelineCall& pipeline, PipelineCall::Length length, Response& response) const {
     if (empty()) return;
     pipeline.ReturnMeasuredFields(
-        positions_output, [*this](const Tensor& positions) { return WireBytes(positions); },
+        length, [*this](const Tensor& positions) { return WireBytes(positions); },
         [*this, &response](const Tensor& positions) {
           Encode(positions, with_ids_ ? response.mutable_ids() : nullptr,
-                 *response.mutable_attributes());
+                 response.mutable_attributes());
         });
+  }
+
+  // Fills `ids` at once, for positions that are known before the run. There must be no attributes.
+  absl::Status ReturnIdsAt(const Tensor& positions, PipelineCall& pipeline, v1::Series& ids) const {
+    RETURN_IF_ERROR(pipeline.ReserveFields(WireBytes(positions)));
+    Encode(positions, &ids, nullptr);
+    return absl::OkStatus();
   }
 
  private:
   size_t WireBytes(const Tensor& positions) const;
-  void Encode(const Tensor& positions, v1::Series* ids, AttributeMessages& attributes) const;
+  void Encode(const Tensor& positions, v1::Series* ids, AttributeMessages* attributes) const;
 
   SnapshotPtr index_;
   bool with_ids_ = false;

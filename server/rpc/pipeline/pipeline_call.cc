@@ -13,6 +13,13 @@ constexpr size_t kSharedResultAlignment = 64;
 constexpr size_t kResultOverheadBytes = 256;
 constexpr int64_t kMostQuicklyEncoded = 4096;
 
+// Makes room for the data of an inline tensor.
+Bytes DataOf(v1::Value& message, size_t bytes) {
+  std::string& data = *message.mutable_tensor()->mutable_data();
+  data.resize(bytes);
+  return {nullptr, data.data(), bytes};
+}
+
 }  // namespace
 
 absl::Status PipelineCall::Start(const std::string& device, const v1::Delivery& delivery) {
@@ -115,44 +122,83 @@ std::optional<Bytes> PipelineCall::TakeShared(const TensorSpec& spec, v1::Value&
   return shared_.Sub(offset, spec.bytes());
 }
 
-absl::Status PipelineCall::ReturnValue(v1::Value& message) {
-  Step& step = steps_.back();
-  const int output = step.values++;
-  if (!step.terms.returned) return absl::OkStatus();
-  const TensorSpec& spec = step.outputs[output];
+absl::StatusOr<PipelineCall::Destination> PipelineCall::ChooseDestination(const TensorSpec& spec,
+                                                                          bool keep,
+                                                                          v1::Value& message) {
   const size_t bytes = spec.bytes();
-  const size_t result = AddResult(output);
-
-  if (!step.terms.keep) {
-    job_.results[result].target = TakeShared(spec, message);
-    if (job_.results[result].target) return absl::OkStatus();
+  if (!keep) {
+    if (std::optional<Bytes> shared = TakeShared(spec, message)) return Destination{shared};
     if (delivery_->has_shared() && !delivery_->has_keep_above_bytes()) {
       return absl::ResourceExhaustedError(
           absl::StrCat("delivery.shared.size is ", shared_.size(), "; the results need at least ",
                        RoundUp(shared_used_, kSharedResultAlignment) + bytes));
     }
   }
-
-  if (step.terms.keep ||
-      (delivery_->has_keep_above_bytes() && bytes > delivery_->keep_above_bytes())) {
+  if (keep || (delivery_->has_keep_above_bytes() && bytes > delivery_->keep_above_bytes())) {
     RETURN_IF_ERROR(handles_.Expect(bytes));
-    encoders_.emplace_back([this, result, &message, lease = step.lease]() -> absl::Status {
-      const HandleTable::Entry entry{job_.results[result].kept, lease};
-      ASSIGN_OR_RETURN(*message.mutable_handle(), handles_.Add(entry));
-      EncodeHandleInfo(message.handle(), entry, *message.mutable_info());
-      return absl::OkStatus();
-    });
-    return absl::OkStatus();
+    return Destination{.is_handle = true};
   }
-
   EncodeSpec(spec, *message.mutable_tensor());
   reply_bytes_ += bytes;
   reply_memory_ += bytes;
-  allocations_.emplace_back([this, result, bytes, data = message.mutable_tensor()->mutable_data()] {
-    data->resize(bytes);
-    job_.results[result].target = Bytes(nullptr, data->data(), bytes);
-  });
+  return Destination{};
+}
+
+absl::Status PipelineCall::EncodeHandle(size_t result, Duration lease, v1::Value& message) {
+  const HandleTable::Entry entry{job_.results[result].kept, lease};
+  ASSIGN_OR_RETURN(*message.mutable_handle(), handles_.Add(entry));
+  EncodeHandleInfo(message.handle(), entry, *message.mutable_info());
   return absl::OkStatus();
+}
+
+absl::Status PipelineCall::ReturnValue(v1::Value& message) {
+  Step& step = steps_.back();
+  const int output = step.values++;
+  if (!step.terms.returned) return absl::OkStatus();
+  const size_t bytes = step.outputs[output].bytes();
+  const size_t result = AddResult(output);
+  ASSIGN_OR_RETURN(const Destination destination,
+                   ChooseDestination(step.outputs[output], step.terms.keep, message));
+  if (destination.shared) {
+    job_.results[result].target = destination.shared;
+  } else if (destination.is_handle) {
+    encoders_.emplace_back([this, result, &message, lease = step.lease] {
+      return EncodeHandle(result, lease, message);
+    });
+  } else {
+    allocations_.emplace_back(
+        [this, result, bytes, &message] { job_.results[result].target = DataOf(message, bytes); });
+  }
+  return absl::OkStatus();
+}
+
+void PipelineCall::ReturnValueOfUnknownLength(int output, v1::Value& message) {
+  if (!terms().returned) return;
+  encodes_much_ = true;
+  encoders_.emplace_back([this, result = AddResult(output), &message, keep = terms().keep,
+                          lease = steps_.back().lease]() -> absl::Status {
+    Value& value = *job_.results[result].kept;
+    ASSIGN_OR_RETURN(Destination destination, ChooseDestination(value.spec(), keep, message));
+    if (destination.is_handle) return EncodeHandle(result, lease, message);
+    if (destination.shared) return services_.scheduler.ReadValue(value, 0, *destination.shared);
+    RETURN_IF_ERROR(ReserveFields(0));
+    return services_.scheduler.ReadValue(value, 0, DataOf(message, value.spec().bytes()));
+  });
+}
+
+size_t PipelineCall::RoomForUnknownLengths() const {
+  const bool may_keep = terms().keep || delivery_->has_keep_above_bytes() || !terms().returned;
+  if (!may_keep) return delivery_->has_shared() ? shared_.size() : services_.max_message_bytes;
+  // A value may have to move to host memory, and other calls need some of that too.
+  return std::min(services_.host_budget.limit() / 2,
+                  call_.permissions().account->value_bytes.limit());
+}
+
+absl::Status PipelineCall::ReserveFields(size_t wire_bytes) {
+  reply_bytes_ += wire_bytes;
+  // A string takes more as a field than on the wire.
+  reply_memory_ += 3 * wire_bytes;
+  return call_.ReserveReply(reply_bytes_, reply_bytes_ + reply_memory_);
 }
 
 void PipelineCall::ReturnFields(int output, size_t wire_bytes,
@@ -172,20 +218,32 @@ void PipelineCall::ReturnFields(int output, size_t wire_bytes,
   });
 }
 
-void PipelineCall::ReturnMeasuredFields(int output, std::function<size_t(const Tensor&)> measure,
+void PipelineCall::ReturnMeasuredFields(Length length, std::function<size_t(const Tensor&)> measure,
                                         std::function<void(const Tensor&)> encode) {
   if (!terms().returned) return;
-  const TensorSpec& spec = OutputSpec(output);
-  encodes_much_ |= spec.elements() > kMostQuicklyEncoded;
-  const size_t result = job_.results.size();
-  encoders_.emplace_back([this, result, spec, measure = std::move(measure)] {
-    const size_t bytes = measure({spec, *job_.results[result].target});
-    reply_bytes_ += bytes;
-    // A string takes more as a field than on the wire.
-    reply_memory_ += 3 * bytes;
-    return call_.ReserveReply(reply_bytes_, reply_bytes_ + reply_memory_);
+  const int output = static_cast<int>(steps_.back().outputs.size()) - 1;
+  TensorSpec spec = OutputSpec(output);
+  const size_t result = AddResult(output);
+  encodes_much_ |= length == Length::kUnknown || spec.elements() > kMostQuicklyEncoded;
+  if (length == Length::kKnown) {
+    // With a target for each of its results, the job can be merged with others.
+    reply_memory_ += spec.bytes();
+    allocations_.emplace_back([this, result, bytes = spec.bytes()] {
+      job_.results[result].target = Bytes::Allocate(bytes);
+    });
+  }
+  encoders_.emplace_back([this, result, spec, measure = std::move(measure),
+                          encode = std::move(encode)]() -> absl::Status {
+    const JobResult& found = job_.results[result];
+    Tensor tensor{found.kept ? found.kept->spec() : spec, found.target.value_or(Bytes())};
+    if (found.kept) {
+      ASSIGN_OR_RETURN(tensor.data, services_.host_budget.Allocate(tensor.spec.bytes()));
+      RETURN_IF_ERROR(services_.scheduler.ReadValue(*found.kept, 0, tensor.data));
+    }
+    RETURN_IF_ERROR(ReserveFields(measure(tensor)));
+    encode(tensor);
+    return absl::OkStatus();
   });
-  ReturnFields(output, 0, std::move(encode));
 }
 
 void PipelineCall::ReturnDetails(std::function<void(const std::any&)> encode) {

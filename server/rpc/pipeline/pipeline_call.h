@@ -21,6 +21,9 @@ class PipelineCall {
     double lease_seconds = 0;
   };
 
+  // Whether an output's length is known before the run. If not, its spec says 0.
+  enum class Length { kKnown, kUnknown };
+
   PipelineCall(Call& call, Services& services)
       : call_(call), services_(services), handles_(call, services) {}
 
@@ -30,6 +33,9 @@ class PipelineCall {
   Task<> LookUpIndex(const std::string& name, const v1::Freshness& freshness);
   // Reads the lists of ids in a step's filter. Errors are left for FilterOf in the same way.
   Task<> ReadFilter(const v1::Filter& filter);
+  // Says that the steps must be decoded on a thread that may block.
+  void ExpectSlowDecoding() { decodes_slowly_ = true; }
+  bool decodes_slowly() const { return decodes_slowly_; }
   absl::Status BeginStep(const StepTerms& terms);
 
   // An operation's codec calls these in this order, for the step just begun.
@@ -41,12 +47,20 @@ class PipelineCall {
   absl::Status ReturnValue(v1::Value& message);
   // An output that `encode` turns into plain fields of at most `wire_bytes`.
   void ReturnFields(int output, size_t wire_bytes, std::function<void(const Tensor&)> encode);
-  // The same if only the output itself tells how large the fields will be, which `measure` returns.
-  void ReturnMeasuredFields(int output, std::function<size_t(const Tensor&)> measure,
+  // The same for the last output, if only that itself tells how large the fields will be, which
+  // `measure` returns.
+  void ReturnMeasuredFields(Length length, std::function<size_t(const Tensor&)> measure,
                             std::function<void(const Tensor&)> encode);
+  // Its delivery is chosen after the run, and later steps cannot use it.
+  void ReturnValueOfUnknownLength(int output, v1::Value& message);
+  // Call it before setting plain fields that take `wire_bytes`.
+  absl::Status ReserveFields(size_t wire_bytes);
   void ReturnDetails(std::function<void(const std::any&)> encode);
 
   const StepTerms& terms() const { return steps_.back().terms; }
+  // No way of delivering the step's results takes more than this.
+  size_t RoomForUnknownLengths() const;
+  Budget& host_budget() const { return services_.host_budget; }
   const TensorSpec& OutputSpec(int output) const { return steps_.back().outputs[output]; }
   // For a limit that holds over all the steps of a request. Adds to the total called `name`, which
   // must be a literal, and returns it.
@@ -67,6 +81,16 @@ class PipelineCall {
   size_t AddResult(int output);
   // Places a result in the caller's shared range if there is room.
   std::optional<Bytes> TakeShared(const TensorSpec& spec, v1::Value& message);
+
+  // Where a result goes: to `shared` if that is set, else behind a handle or into the reply.
+  struct Destination {
+    std::optional<Bytes> shared;
+    bool is_handle = false;
+  };
+  // Also counts it against what that takes, and describes it in `message` unless it is a handle.
+  absl::StatusOr<Destination> ChooseDestination(const TensorSpec& spec, bool keep,
+                                                v1::Value& message);
+  absl::Status EncodeHandle(size_t result, Duration lease, v1::Value& message);
 
   Call& call_;
   Services& services_;
@@ -89,6 +113,7 @@ class PipelineCall {
   std::vector<std::function<absl::Status()>> encoders_;
   // Whether the encoders have too much to do for the thread that ran the job.
   bool encodes_much_ = false;
+  bool decodes_slowly_ = false;
 };
 
 }  // namespace clserve

@@ -115,6 +115,17 @@ class BruteForce final : public Searcher {
     return Follow(search, plan, std::move(screens));
   }
 
+  absl::StatusOr<Aid> AidFor(CommandQueue& queue, const Points& points, int64_t queries) override {
+    if (points.stored()) return Aid{};
+    const SearchTask task{.queries = Rows(points.space(), queries, {})};
+    const Request search{queue, points, task};
+    std::vector<ScreenOption> screens = KnownScreens(queue, points);
+    const Plan plan = PlanWithRoom(search, ProblemOf(search), screens, /*may_scan=*/true);
+    if (!plan.format) return Aid{};
+    ASSIGN_OR_RETURN(std::shared_ptr<const Screen> screen, ScreenOf(queue, points, *plan.format));
+    return Aid{.screen = std::move(screen)};
+  }
+
   size_t HeldBytes() const override {
     return coarse_.screen.bytes() + fine_.screen.bytes() + copies_.bytes();
   }

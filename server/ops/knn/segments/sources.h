@@ -56,5 +56,9 @@ struct Demand {
 absl::Status ForEachSource(CommandQueue& queue, const Placement& placement, const Scope& scope,
                            const Demand& demand,
                            absl::FunctionRef<absl::Status(const Source&)> visit);
+// Fails on a bad point. Such points are refused even if nothing is asked of them.
+inline absl::Status ReadEveryPoint(CommandQueue& queue, const Placement& placement) {
+  return ForEachSource(queue, placement, {}, {}, [](const Source&) { return absl::OkStatus(); });
+}
 
 }  // namespace clserve::knn

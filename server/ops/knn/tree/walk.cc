@@ -162,6 +162,12 @@ absl::StatusOr<QueuedWalk> WalkTree(CommandQueue& queue, const Tree& tree, const
   return QueuedWalk{walker.unfinished, walker.unfinished_count};
 }
 
+absl::StatusOr<Buffer> OrderByLeaf(CommandQueue& queue, const Tree& tree, const SearchTask& task) {
+  Walker walker{queue, tree, task};
+  RETURN_IF_ERROR(walker.Start(/*sorts=*/true));
+  return walker.order;
+}
+
 absl::StatusOr<std::vector<uint32_t>> CountVisits(CommandQueue& queue, const Tree& tree,
                                                   const Rows& queries, int64_t k, double limit,
                                                   int64_t budget) {

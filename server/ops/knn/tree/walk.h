@@ -34,6 +34,10 @@ struct QueuedWalk {
 absl::StatusOr<QueuedWalk> WalkTree(CommandQueue& queue, const Tree& tree, const SearchTask& task,
                                     const WalkPlan& plan);
 
+// The uint32 numbers of the task's queries, with those that fall in one leaf side by side. Null if
+// sorting them would not pay.
+absl::StatusOr<Buffer> OrderByLeaf(CommandQueue& queue, const Tree& tree, const SearchTask& task);
+
 // The visits that each of a few `queries` makes; above `budget` if it gave up. Waits.
 absl::StatusOr<std::vector<uint32_t>> CountVisits(CommandQueue& queue, const Tree& tree,
                                                   const Rows& queries, int64_t k, double limit,

@@ -36,7 +36,8 @@ inline absl::StatusOr<std::array<Tensor, 2>> SearchSnapshot(CommandQueue& queue,
                                                             const SnapshotPtr& snapshot,
                                                             const Tensor& queries,
                                                             const KnnOptions& options) {
-  ASSIGN_OR_RETURN(const OperationPtr search, MakeIndexSearch(snapshot, queries.spec, options));
+  ASSIGN_OR_RETURN(const OperationPtr search,
+                   MakeKnn(knn::Corpus::OfIndex(snapshot).value(), queries.spec, options));
   ASSIGN_OR_RETURN(const Outcome outcome,
                    search->Run(queue, std::array{Value::Borrowing(queries)}));
   std::array<Tensor, 2> results;

@@ -63,13 +63,14 @@ class KnnSplitTest : public testing::Test {
 TEST_F(KnnSplitTest, AnIndexInManyParts) {
   ASSERT_OK_AND_ASSIGN(const SnapshotPtr index, LoadIndex(*queue_, data_.points, kBruteForce));
   ASSERT_OK_AND_ASSIGN(const OperationPtr search,
-                       MakeIndexSearch(index, queries_->spec(), kOptions));
+                       MakeKnn(knn::Corpus::OfIndex(index).value(), queries_->spec(), kOptions));
   EXPECT_EQ(RunSplit(search, std::array{queries_}), 8);
 }
 
 TEST_F(KnnSplitTest, PointsUsedOnceInAPartForEachDevice) {
   ASSERT_OK_AND_ASSIGN(const OperationPtr search,
-                       MakePointsSearch(points_->spec(), kBruteForce, queries_->spec(), kOptions));
+                       MakeKnn(knn::Corpus::OfPoints(points_->spec(), kBruteForce).value(),
+                               queries_->spec(), kOptions));
   EXPECT_EQ(RunSplit(search, std::array{points_, queries_}), 2);
 }
 

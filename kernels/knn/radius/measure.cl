@@ -1,0 +1,42 @@
+// Brute force for a limit that is known in advance. A screen lists the points that may be within
+// it, or else all are candidates, and each candidate is measured by the exact rule.
+
+#include "kernels/knn/shuffle.h"
+#include "knn/brute_force/screen/error_bound.cl"
+#include "knn/exact_sum.cl"
+#include "knn/radius/sink.cl"
+#include "primitives/elements.cl"
+
+// Empties the lists of a pass of `count` queries, from `first_query` on, and sets their thresholds.
+kernel void OpenLists(SINK_PARAMETERS, Tolerance tolerance, global Progress* progress,
+                      uint first_query, uint count) {
+  const Sink sink = SINK;
+  FOR_EACH_ELEMENT(i, count) {
+    const double limit = OuterLimit(&sink, first_query + i);
+    progress[i].threshold = ThresholdFor(tolerance, progress + i, limit);
+    progress[i].listed = 0;
+  }
+}
+
+// A work-group measures one of `parts` of one query's candidates. Those are in its list, of up to
+// `length` positions, or if `lists` is null they are the `length` rows from `first_row` on.
+// Neighbouring work-groups take the same part of different queries, so a scan reads it from a
+// cache.
+kernel void MeasureWithin(SINK_PARAMETERS, global const Coordinate* queries,
+                          global const Point* points, uint point_count, uint d, uint first_query,
+                          uint query_count, global const Progress* progress,
+                          global const uint* lists, uint first_row, uint length, uint parts) {
+  const Sink sink = SINK;
+  const uint in_pass = (uint)get_group_id(0) % query_count;
+  const uint query = first_query + in_pass;
+  const uint count = lists ? progress[in_pass].listed : length;
+  const uint share = (count + parts - 1) / parts;
+  const uint begin = (uint)get_group_id(0) / query_count * share;
+  const real limit = OuterLimit(&sink, query);
+  for (uint i = begin + get_local_id(0); i < min(begin + share, count); i += get_local_size(0)) {
+    const uint row =
+        lists ? ShuffledRow(lists[(ulong)in_pass * length + i], point_count) : first_row + i;
+    const real sum = ExactSum(queries + (ulong)query * d, points + (ulong)row * d, d);
+    if (sum <= limit) TakePair(&sink, query, row, sum, CPU_SHAPE && parts == 1);
+  }
+}

@@ -1,0 +1,177 @@
+#include "server/ops/knn/corpus.h"
+
+#include "server/base/clock.h"
+#include "server/opencl/device.h"
+#include "server/ops/knn/brute_force/plan.h"
+#include "server/ops/knn/segments/segment.h"
+#include "server/ops/knn/validate.h"
+#include "server/ops/primitives/gather.h"
+
+namespace clserve::knn {
+namespace {
+
+absl::StatusOr<Scope> EvaluateScope(const Snapshot& snapshot, const RowFilter& filter,
+                                    Budget& budget, absl::FunctionRef<absl::Status()> interrupt) {
+  Scope scope{.is_filtered = !filter.keeps_all(), .is_repeatable = !filter.has_ids()};
+  const auto is_whole = [](const LiveSegment& part) { return part.live.is_all(); };
+  if (filter.keeps_all() && std::ranges::all_of(snapshot.segments, is_whole)) return scope;
+  for (const LiveSegment& part : snapshot.segments) {
+    ASSIGN_OR_RETURN(RowSet matching, filter.RowsOf(*part.labels, budget, interrupt));
+    scope.segments.push_back({std::move(matching), part.live});
+  }
+  return scope;
+}
+
+SnapshotPtr SnapshotOfPoints(IndexInfo info, const SegmentSpec& spec, const ValuePtr& points) {
+  const auto labels = std::make_shared<const Labels>(RowLabels{spec.count});
+  const LiveSegment segment{std::make_shared<Segment>(spec, points, labels), points, labels,
+                            RowSet::All(spec.count)};
+  return std::make_shared<const Snapshot>(Snapshot{std::move(info), {segment}});
+}
+
+}  // namespace
+
+std::vector<SegmentPtr> SegmentsOf(const Snapshot& snapshot) {
+  std::vector<SegmentPtr> segments;
+  segments.reserve(snapshot.segments.size());
+  for (const LiveSegment& part : snapshot.segments) segments.push_back(part.segment);
+  return segments;
+}
+
+absl::StatusOr<Scope> ScopeOf(CommandQueue& queue, const Snapshot& snapshot,
+                              const RowFilter& filter) {
+  Clock::time_point tile_start = Clock::now();
+  return EvaluateScope(snapshot, filter, queue.device().host_budget(), [&] {
+    if (SecondsSince(tile_start) < kTileSeconds) return absl::OkStatus();
+    absl::Status status = queue.EndTile();
+    tile_start = Clock::now();
+    return status;
+  });
+}
+
+absl::StatusOr<Corpus> Corpus::OfIndex(SnapshotPtr snapshot, FilterTerms filter) {
+  const IndexInfo& info = snapshot->info;
+  ASSIGN_OR_RETURN(const SegmentSpec spec, CheckPoints(info.points, std::nullopt, info.options));
+  ASSIGN_OR_RETURN(RowFilter checked, RowFilter::Make(std::move(filter), info));
+  return Corpus(std::move(snapshot), spec, std::move(checked));
+}
+
+absl::StatusOr<Corpus> Corpus::OfPoints(const TensorSpec& points, const IndexOptions& options,
+                                        std::vector<std::string> columns, FilterTerms filter) {
+  if (!filter.where.empty()) {
+    return Invalid("filter.where is set beside points, which have no attributes; make an index");
+  }
+  ASSIGN_OR_RETURN(SegmentSpec spec, CheckPoints(points, std::nullopt, options));
+  spec.lifetime = Lifetime::kOnePage;
+  RETURN_IF_ERROR(CheckColumns("point_columns", columns, spec.space.d));
+  IndexInfo info{.points = points, .options = options, .columns = std::move(columns)};
+  ASSIGN_OR_RETURN(RowFilter checked, RowFilter::Make(std::move(filter), info));
+  return Corpus(SnapshotOfPoints(std::move(info), spec, nullptr), spec, std::move(checked));
+}
+
+absl::Status Corpus::ChooseOwnRows(int64_t first, int64_t count, Budget& budget) {
+  if (first < 0 || count < 0) {
+    return Invalid("own_rows has first ", first, " and count ", count, "; both must be 0 or more");
+  }
+  ASSIGN_OR_RETURN(scope_, EvaluateScope(*snapshot_, *filter_, budget, absl::OkStatus));
+  std::vector<RowSet> searched;
+  for (const LiveSegment& part : snapshot_->segments) {
+    const bool is_whole = scope_->segments.empty();
+    searched.push_back(is_whole ? part.live
+                                : scope_->segments[searched.size()].matching.And(part.live));
+    own_total_ += searched.back().count();
+  }
+  count = std::min(count, own_total_ - std::min(first, own_total_));
+  ASSIGN_OR_RETURN(Bytes data, budget.Allocate(count * sizeof(int64_t)));
+  own_positions_ = {{DataType::kInt64, {count}}, std::move(data)};
+  const std::span<int64_t> positions = own_positions_->As<int64_t>();
+  // The place among the chosen rows of the next one that is searched.
+  int64_t place = -std::min(first, own_total_);
+  int64_t first_position = 0;
+  for (const RowSet& rows : searched) {
+    for (int64_t start = 0; start < rows.size() && place < count; start += RowSet::kPageRows) {
+      const int64_t length = std::min(RowSet::kPageRows, rows.size() - start);
+      if (const int64_t here = rows.CountIn(start, length); place + here <= 0) {
+        place += here;
+        continue;
+      }
+      rows.ForEach(start, length, [&](int64_t row) {
+        if (place >= 0 && place < count) positions[place] = first_position + row;
+        ++place;
+      });
+    }
+    first_position += rows.size();
+  }
+  return absl::OkStatus();
+}
+
+SnapshotPtr Corpus::Open(std::span<const ValuePtr> inputs, Lifetime lifetime) const {
+  if (is_index()) return snapshot_;
+  SegmentSpec spec = spec_;
+  spec.lifetime = lifetime;
+  return SnapshotOfPoints(snapshot_->info, spec, inputs[0]);
+}
+
+absl::StatusOr<Scope> Corpus::ScopeOn(CommandQueue& queue, const Snapshot& opened) const {
+  return scope_ ? *scope_ : ScopeOf(queue, opened, *filter_);
+}
+
+absl::Status CheckSizes(const Snapshot& snapshot) {
+  bool any_nonzero = false;
+  for (const LiveSegment& part : snapshot.segments) {
+    if (part.segment->sizes().any_sizeable) return absl::OkStatus();
+    any_nonzero |= part.segment->sizes().any_nonzero;
+  }
+  if (!any_nonzero) return absl::OkStatus();
+  const Space& space = snapshot.segments[0].segment->spec().space;
+  return space.rule().unit_length ? absl::OkStatus() : TooSmallToTellApart(space);
+}
+
+int64_t StoredRowsOf(const Snapshot& snapshot) {
+  int64_t rows = 0;
+  for (const LiveSegment& part : snapshot.segments) rows += part.live.size();
+  return rows;
+}
+
+absl::Status CheckPositionsFit(const Corpus& corpus) {
+  const int64_t rows = StoredRowsOf(*corpus.snapshot());
+  if (rows < UINT32_MAX) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "there are ", rows, " rows; only Knn with queries of its own can search 2^32 - 1 or more"));
+}
+
+bool PositionsAreIndices(const Snapshot& snapshot) {
+  int64_t position = 0;
+  for (const LiveSegment& part : snapshot.segments) {
+    const Labels& labels = *part.labels;
+    if (labels.ReturnedIndices() != nullptr || labels.first_number != position) return false;
+    position += labels.rows;
+  }
+  return true;
+}
+
+absl::StatusOr<Buffer> FetchRowsAt(CommandQueue& queue, const Snapshot& snapshot,
+                                   std::span<const int64_t> positions) {
+  const size_t row_bytes = snapshot.info.points.shape[1] * SizeOf(snapshot.info.points.dtype);
+  ASSIGN_OR_RETURN(Buffer fetched, queue.Allocate(positions.size() * row_bytes));
+  const RowLocator locator(snapshot);
+  for (size_t done = 0, count = 0; done < positions.size(); done += count) {
+    const auto [segment, first_row] = locator.Find(positions[done]);
+    Value& points = *snapshot.segments[segment].points;
+    const std::span<const int64_t> rest = positions.subspan(done);
+    const int64_t reach = std::min<int64_t>(points.spec().shape[0] - first_row, UINT32_MAX);
+    count = std::ranges::lower_bound(rest, rest[0] + reach) - rest.begin();
+    if (static_cast<size_t>(rest[count - 1] - rest[0]) == count - 1) {
+      RETURN_IF_ERROR(FetchRange(queue, points, first_row * row_bytes, count * row_bytes, fetched,
+                                 done * row_bytes));
+      continue;
+    }
+    std::vector<uint32_t> rows(count);
+    for (size_t i = 0; i < count; ++i) rows[i] = rest[i] - rest[0];
+    ASSIGN_OR_RETURN(const Buffer some, FetchRows(queue, points, first_row, rows));
+    RETURN_IF_ERROR(queue.Copy(some, 0, fetched, done * row_bytes, count * row_bytes));
+  }
+  return fetched;
+}
+
+}  // namespace clserve::knn

@@ -1,0 +1,128 @@
+// The neighbours of rows that are their own queries: a search for one more than k, from which each
+// row then drops itself.
+
+#include "server/opencl/device.h"
+#include "server/ops/knn/search_operation.h"
+#include "server/ops/knn/shares.h"
+#include "server/values/value_builder.h"
+
+namespace clserve::knn {
+namespace {
+
+class GraphSearch final : public SearchOperation {
+ public:
+  GraphSearch(const Corpus& corpus, const SearchSpec& spec, bool with_positions)
+      : SearchOperation(corpus, spec, corpus.OwnRowsSpec().shape[0]),
+        wider_(spec),
+        with_positions_(with_positions) {
+    ++wider_.k;
+  }
+
+  std::vector<TensorSpec> OutputSpecs() const override {
+    std::vector<TensorSpec> specs = SearchOperation::OutputSpecs();
+    specs.push_back(corpus_.own_positions()->spec);
+    if (with_positions_) specs.push_back(specs[0]);
+    return specs;
+  }
+
+  absl::StatusOr<MemoryNeed> PlanMemory(const Device& device,
+                                        std::span<const PlannedInput> /*inputs*/,
+                                        std::span<const PlannedOutput> outputs) const override {
+    ASSIGN_OR_RETURN(const int64_t page, PageQueries(device.facts()));
+    ASSIGN_OR_RETURN(const SearchPlan plan,
+                     SearchPlan::Make(device.facts(), segments_, wider_, page));
+    MemoryNeed need = plan.Need();
+    need.device_bytes += page * ExtraBytesPerQuery();
+    for (const PlannedOutput& output : outputs) need.host_bytes += output.spec.bytes();
+    if (!with_positions_ && !PositionsAreIndices(*corpus_.snapshot())) {
+      need.host_bytes += outputs[0].spec.bytes();
+    }
+    return need;
+  }
+
+  absl::StatusOr<Outcome> Run(CommandQueue& queue,
+                              std::span<const ValuePtr> inputs) const override {
+    ASSIGN_OR_RETURN(const int64_t page, PageQueries(queue.facts()));
+    const SnapshotPtr snapshot =
+        corpus_.Open(inputs, queries_ > page ? Lifetime::kSeveralPages : Lifetime::kOnePage);
+    ASSIGN_OR_RETURN(Scope scope, corpus_.ScopeOn(queue, *snapshot));
+    scope.by_position = true;
+    const std::vector<TensorSpec> specs = spec_.ResultSpecs(queries_);
+    ASSIGN_OR_RETURN(const ValueBuilder positions, ValueBuilder::Create(queue, specs[0], 0));
+    ASSIGN_OR_RETURN(const ValueBuilder distances, ValueBuilder::Create(queue, specs[1], 0));
+    Outcome outcome{.details = KnnReport()};
+    const std::span<const int64_t> own = corpus_.own_positions()->As<int64_t>();
+    for (int64_t first = 0; first < queries_; first += page) {
+      if (first > 0) RETURN_IF_ERROR(queue.EndTile());
+      ASSIGN_OR_RETURN(
+          const std::any details,
+          SearchPage(queue, *snapshot, scope, own.subspan(first, std::min(page, queries_ - first)),
+                     first, positions, distances));
+      outcome.details = JoinDetails(outcome.details, details);
+    }
+    if (!corpus_.is_index()) RETURN_IF_ERROR(CheckSizes(*snapshot));
+
+    ASSIGN_OR_RETURN(const ValuePtr found, positions.Build(queue));
+    ASSIGN_OR_RETURN(outcome.outputs.emplace_back(), IndicesOf(queue, *snapshot, found));
+    ASSIGN_OR_RETURN(outcome.outputs.emplace_back(), distances.Build(queue));
+    ASSIGN_OR_RETURN(outcome.outputs.emplace_back(),
+                     IndicesOf(queue, *snapshot, Value::OnHost(*corpus_.own_positions())));
+    if (with_positions_) outcome.outputs.push_back(found);
+    return outcome;
+  }
+
+ private:
+  // The rows twice while they are fetched, their positions, and two more copies of their results.
+  size_t ExtraBytesPerQuery() const {
+    return 2 * spec_.space.d * SizeOf(spec_.query_type) + 2 * sizeof(uint32_t) +
+           2 * wider_.k * (sizeof(int64_t) + spec_.space.real_bytes());
+  }
+
+  // Half of the room for a page goes to the search itself.
+  absl::StatusOr<int64_t> PageQueries(const DeviceFacts& facts) const {
+    ASSIGN_OR_RETURN(const SearchPlan plan, SearchPlan::Make(facts, segments_, wider_, queries_));
+    const auto fitting = static_cast<int64_t>(PageBytes(facts) / 2 / ExtraBytesPerQuery());
+    return std::max<int64_t>(std::min(plan.page_queries, fitting), 1);
+  }
+
+  absl::StatusOr<std::any> SearchPage(CommandQueue& queue, const Snapshot& snapshot,
+                                      const Scope& scope, std::span<const int64_t> own,
+                                      int64_t first, const ValueBuilder& positions,
+                                      const ValueBuilder& distances) const {
+    const int64_t count = std::ssize(own);
+    ASSIGN_OR_RETURN(Buffer rows, FetchRowsAt(queue, snapshot, own));
+    const ValuePtr queries =
+        Value::OnDevice({spec_.query_type, {count, spec_.space.d}}, std::move(rows));
+    ASSIGN_OR_RETURN(const Outcome wider,
+                     SearchSegments(queue, SegmentsOf(snapshot), scope, wider_, *queries));
+    ASSIGN_OR_RETURN(const Buffer all_positions, wider.outputs[0]->On(queue));
+    ASSIGN_OR_RETURN(const Buffer all_distances, wider.outputs[1]->On(queue));
+    ASSIGN_OR_RETURN(const Buffer dropped,
+                     queue.Upload(std::vector<uint32_t>(own.begin(), own.end())));
+    const size_t position_bytes = spec_.k * sizeof(int64_t);
+    const size_t distance_bytes = spec_.k * spec_.space.real_bytes();
+    ASSIGN_OR_RETURN(const Buffer kept_positions, queue.Allocate(count * position_bytes));
+    ASSIGN_OR_RETURN(const Buffer kept_distances, queue.Allocate(count * distance_bytes));
+    RETURN_IF_ERROR(queue.Launch(Program("knn/drop_own.cl").DefineType("REAL", spec_.space.type),
+                                 "DropOwn", ElementGrid(queue.facts(), count * spec_.k),
+                                 all_positions, all_distances, dropped,
+                                 static_cast<uint32_t>(count), static_cast<uint32_t>(spec_.k),
+                                 kept_positions, kept_distances));
+    RETURN_IF_ERROR(
+        positions.Write(queue, first * position_bytes, kept_positions, count * position_bytes));
+    RETURN_IF_ERROR(
+        distances.Write(queue, first * distance_bytes, kept_distances, count * distance_bytes));
+    return wider.details;
+  }
+
+  SearchSpec wider_;
+  const bool with_positions_;
+};
+
+}  // namespace
+
+OperationPtr MakeGraphSearch(const Corpus& corpus, const SearchSpec& spec, bool with_positions) {
+  return std::make_shared<GraphSearch>(corpus, spec, with_positions);
+}
+
+}  // namespace clserve::knn

@@ -1,0 +1,268 @@
+// The device tallies each query's pairs by bin, in integers, and the host adds the queries up in
+// their order. So weighted counts too have the same bits however the pairs were found.
+
+#include <bit>
+#include <cmath>
+
+#include "server/base/id_issuer.h"
+#include "server/opencl/device.h"
+#include "server/ops/knn/radius/pair_search.h"
+#include "server/ops/knn/radius/radius.h"
+
+namespace clserve::knn {
+namespace {
+
+constexpr size_t kMaxEdges = 65537;
+// What a weight has below 2^-120 of the largest is dropped.
+constexpr int kMaxLimbs = 4;
+// The tallies of a page, which the host reads, take at most this.
+constexpr size_t kMaxTallyBytes = 16 * kMiB;
+
+absl::Status CheckEdges(std::span<const double> edges) {
+  if (edges.size() < 2 || edges.size() > kMaxEdges) {
+    return Invalid("edges has ", edges.size(), " entries; it must have 2 to ", kMaxEdges);
+  }
+  for (size_t i = 1; i < edges.size(); ++i) {
+    if (edges[i - 1] < edges[i]) continue;
+    return Invalid("edges[", i, "] is ", edges[i], " after ", edges[i - 1],
+                   "; the edges must rise");
+  }
+  return absl::OkStatus();
+}
+
+// `rows` is how many values there must be. `index` is null if there can be no attribute.
+absl::Status CheckWeights(const WeightsTerms& weights, absl::string_view field, int64_t rows,
+                          const IndexInfo* index) {
+  if (const TensorSpec wanted{DataType::kFloat64, {rows}};
+      weights.values && *weights.values != wanted) {
+    return Invalid(field, " is ", weights.values->ToString(), "; it must be ", wanted.ToString());
+  }
+  if (!weights.attribute) return absl::OkStatus();
+  if (index == nullptr)
+    return Invalid(field, " names an attribute, which only an index's rows have");
+  const auto found = index->attribute_types.find(*weights.attribute);
+  if (found == index->attribute_types.end() || found->second > SeriesType::kFloat64) {
+    return Invalid(field, ": the index has no attribute of numbers called ",
+                   QuoteForMessage(*weights.attribute));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckFinite(std::span<const double> weights, absl::string_view field) {
+  if (std::ranges::all_of(weights, [](double weight) { return std::isfinite(weight); })) {
+    return absl::OkStatus();
+  }
+  return Invalid(field, " has a NaN or an infinity; every weight must be finite");
+}
+
+// The float64 weight at each position of `snapshot`, which is 0 for rows outside `scope`. Without
+// an attribute, `values` has one for each live row.
+absl::StatusOr<Tensor> WeightsByPosition(const Snapshot& snapshot, const Scope& scope,
+                                         const WeightsTerms& terms, std::span<const double> values,
+                                         absl::string_view field, Budget& budget) {
+  const int64_t positions = StoredRowsOf(snapshot);
+  ASSIGN_OR_RETURN(Bytes data, budget.Allocate(positions * sizeof(double)));
+  const Tensor weights{{DataType::kFloat64, {positions}}, std::move(data)};
+  std::span<double> rest = weights.As<double>();
+  std::ranges::fill(rest, 0);
+  size_t next_value = 0;
+  bool any_missing = false;
+  for (size_t i = 0; i < snapshot.segments.size(); ++i) {
+    const LiveSegment& part = snapshot.segments[i];
+    const Attributes& attributes = part.labels->attributes;
+    const auto series = terms.attribute ? attributes.find(*terms.attribute) : attributes.end();
+    part.live.ForEach([&](int64_t row) {
+      const size_t number = next_value++;
+      if (!scope.segments.empty() && !scope.segments[i].matching.Contains(row)) return;
+      if (!terms.attribute) {
+        rest[row] = values[number];
+      } else if (series == attributes.end() || !series->second.Has(row)) {
+        any_missing = true;
+      } else if (series->second.type == SeriesType::kInt64) {
+        rest[row] = static_cast<double>(series->second.Int64At(row));
+      } else {
+        rest[row] = series->second.Float64At(row);
+      }
+    });
+    rest = rest.subspan(part.live.size());
+  }
+  if (any_missing) {
+    return Invalid(field, ": some rows lack the attribute ",
+                   QuoteForMessage(terms.attribute.value_or("")), "; leave them out with a filter");
+  }
+  RETURN_IF_ERROR(CheckFinite(weights.As<double>(), field));
+  return weights;
+}
+
+// Sets the scale of the weights, and as few limbs as hold them all exactly.
+void ChooseLimbs(std::span<const double> weights, SinkArguments& numbers) {
+  constexpr int kDigits = std::numeric_limits<double>::digits;
+  // Every weight is below 2^high, and a multiple of 2^low. The least `high` keeps the scale finite.
+  int high = -960;
+  int low = INT_MAX;
+  for (const double weight : weights) {
+    if (weight == 0) continue;
+    int exponent = 0;
+    const double fraction = std::frexp(std::abs(weight), &exponent);
+    const auto digits = static_cast<uint64_t>(std::ldexp(fraction, kDigits));
+    high = std::max(high, exponent);
+    low = std::min(low, exponent - kDigits + std::countr_zero(digits));
+  }
+  numbers.weight_scale = std::ldexp(1.0, LIMB_BITS - high);
+  numbers.limbs = low == INT_MAX ? 1 : std::min(CeilDiv(high - low, LIMB_BITS), kMaxLimbs);
+}
+
+class PairCounts final : public PairOperation {
+ public:
+  PairCounts(const Corpus& corpus, SearchSpec spec, const TensorSpec& queries,
+             PairCountsTerms terms)
+      : PairOperation(corpus, std::move(spec), queries), terms_(std::move(terms)) {}
+
+  std::vector<TensorSpec> OutputSpecs() const override {
+    return {{is_weighted() ? DataType::kFloat64 : DataType::kInt64, {bins() - 1}}};
+  }
+
+  absl::StatusOr<MemoryNeed> PlanMemory(const Device& device,
+                                        std::span<const PlannedInput> /*inputs*/,
+                                        std::span<const PlannedOutput> /*outputs*/) const override {
+    ASSIGN_OR_RETURN(MemoryNeed need, PlanPages(device.facts()));
+    const TensorSpec weights{DataType::kFloat64, {StoredRowsOf(*corpus_.snapshot())}};
+    need.device_bytes += bins() * sizeof(double);
+    if (terms_.point_weights.is_given()) {
+      RETURN_IF_ERROR(CheckFitsOneBuffer(weights, device.facts()));
+      need.device_bytes += weights.bytes();
+    }
+    if (is_weighted()) need.host_bytes += 3 * weights.bytes() + queries_ * sizeof(double);
+    return need;
+  }
+
+  absl::StatusOr<Outcome> Run(CommandQueue& queue,
+                              std::span<const ValuePtr> inputs) const override {
+    ASSIGN_OR_RETURN(PairSearch search, PairSearch::Start(*this, queue, inputs));
+    Sink sink{.numbers = {.weight_scale = 1, .bins = static_cast<uint32_t>(bins()), .limbs = 1}};
+    ASSIGN_OR_RETURN(sink.bin_limits, UploadLimits(queue, spec_.space, BinLimits()));
+    std::span<const ValuePtr> weight_inputs = search.other_inputs();
+    if (terms_.point_weights.is_given()) {
+      ASSIGN_OR_RETURN(const Tensor weights,
+                       ReadWeights(queue, search, terms_.point_weights, "point_weights",
+                                   /*by_position=*/true, weight_inputs));
+      ChooseLimbs(weights.As<double>(), sink.numbers);
+      ASSIGN_OR_RETURN(sink.weights, Value::OnHost(weights)->On(queue));
+    }
+    std::optional<Tensor> query_weights;
+    if (terms_.query_weights.is_given()) {
+      ASSIGN_OR_RETURN(query_weights,
+                       ReadWeights(queue, search, terms_.query_weights, "query_weights",
+                                   corpus_.own_positions().has_value(), weight_inputs));
+    }
+    ASSIGN_OR_RETURN(std::vector<ExactNumber> totals, Tally(queue, search, sink, query_weights));
+    RETURN_IF_ERROR(search.CheckPoints());
+
+    // The first bin has the pairs that are nearer than the first edge.
+    totals.erase(totals.begin());
+    if (!spec_.space.rule().of_differences) std::ranges::reverse(totals);
+    const Shape shape = {bins() - 1};
+    const Tensor counts =
+        is_weighted() ? Tensor::Of(shape, std::vector<double>(totals.begin(), totals.end()))
+                      : Tensor::Of(shape, std::vector<int64_t>(totals.begin(), totals.end()));
+    return Outcome{{Value::Borrowing(counts)}, search.report()};
+  }
+
+ private:
+  int64_t bins() const { return std::ssize(terms_.edges); }
+  bool is_weighted() const {
+    return terms_.point_weights.is_given() || terms_.query_weights.is_given();
+  }
+  size_t OwnBytesPerQuery() const override {
+    return bins() * (terms_.point_weights.is_given() ? kMaxLimbs : 1) * sizeof(int64_t);
+  }
+
+  std::vector<double> BinLimits() const {
+    const Space& space = spec_.space;
+    std::vector<double> limits;
+    for (const double edge : terms_.edges) {
+      // A product is above an edge if it is at least the next number, and its sum is then smaller.
+      const bool is_product = !space.rule().of_differences;
+      limits.push_back(LimitOfRadius(space, is_product ? std::nextafter(edge, HUGE_VAL) : edge));
+    }
+    std::ranges::sort(limits);
+    return limits;
+  }
+
+  // One side's weights. If they are an input, it takes that off the front of `inputs`.
+  absl::StatusOr<Tensor> ReadWeights(CommandQueue& queue, const PairSearch& search,
+                                     const WeightsTerms& terms, absl::string_view field,
+                                     bool by_position, std::span<const ValuePtr>& inputs) const {
+    Tensor values = Tensor::Of<double>({0}, {});
+    if (terms.values) {
+      ASSIGN_OR_RETURN(values, ReadToHost(queue, *inputs[0]));
+      inputs = inputs.subspan(1);
+    }
+    if (by_position) {
+      return WeightsByPosition(search.snapshot(), search.scope(), terms, values.As<double>(), field,
+                               queue.device().host_budget());
+    }
+    RETURN_IF_ERROR(CheckFinite(values.As<double>(), field));
+    return values;
+  }
+
+  // The total of each bin.
+  absl::StatusOr<std::vector<ExactNumber>> Tally(CommandQueue& queue, PairSearch& search, Sink sink,
+                                                 const std::optional<Tensor>& query_weights) const {
+    const size_t limbs = sink.numbers.limbs;
+    const size_t width = bins() * limbs;
+    const int64_t page =
+        std::clamp<int64_t>(kMaxTallyBytes / (width * sizeof(int64_t)), 1, search.page_queries());
+    std::vector<ExactNumber> of_limbs(width);
+    for (int64_t first = 0; first < queries_; first += page) {
+      if (first > 0) RETURN_IF_ERROR(queue.EndTile());
+      const int64_t count = std::min(page, queries_ - first);
+      sink.tallies = {};
+      ASSIGN_OR_RETURN(sink.tallies, queue.Allocate(count * width * sizeof(int64_t)));
+      RETURN_IF_ERROR(queue.Fill(sink.tallies, 0));
+      RETURN_IF_ERROR(search.Find(first, count, sink));
+      ASSIGN_OR_RETURN(const std::vector<int64_t> tallies,
+                       queue.Fetch<int64_t>(sink.tallies, count * width));
+      for (int64_t i = 0; i < count; ++i) {
+        const ExactNumber weight = query_weights ? WeightOfQuery(*query_weights, first + i) : 1;
+        for (size_t j = 0; j < width; ++j) {
+          if (tallies[i * width + j] != 0) of_limbs[j] += weight * tallies[i * width + j];
+        }
+      }
+    }
+    std::vector<ExactNumber> totals(bins());
+    for (size_t j = 0; j < width; ++j) {
+      const int shift = -LIMB_BITS * static_cast<int>(j % limbs);
+      totals[j / limbs] += std::ldexp(of_limbs[j], shift) / sink.numbers.weight_scale;
+    }
+    return totals;
+  }
+
+  double WeightOfQuery(const Tensor& weights, int64_t query) const {
+    const std::optional<Tensor>& own = corpus_.own_positions();
+    return weights.As<double>()[own ? own->As<int64_t>()[query] : query];
+  }
+
+  const PairCountsTerms terms_;
+};
+
+}  // namespace
+}  // namespace clserve::knn
+
+namespace clserve {
+
+absl::StatusOr<OperationPtr> MakePairCounts(const knn::Corpus& corpus, const TensorSpec& queries,
+                                            PairCountsTerms terms) {
+  ASSIGN_OR_RETURN(knn::SearchSpec spec,
+                   knn::PairOperation::Check(corpus, queries, terms.query_columns));
+  RETURN_IF_ERROR(knn::CheckEdges(terms.edges));
+  const IndexInfo* index = corpus.is_index() ? &corpus.snapshot()->info : nullptr;
+  const int64_t rows = corpus.spec().count;
+  const bool own = corpus.own_positions().has_value();
+  RETURN_IF_ERROR(knn::CheckWeights(terms.point_weights, "point_weights", rows, index));
+  RETURN_IF_ERROR(knn::CheckWeights(terms.query_weights, "query_weights",
+                                    own ? rows : queries.shape[0], own ? index : nullptr));
+  return std::make_shared<knn::PairCounts>(corpus, std::move(spec), queries, std::move(terms));
+}
+
+}  // namespace clserve

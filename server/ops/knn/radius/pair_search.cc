@@ -1,0 +1,106 @@
+#include "server/ops/knn/radius/pair_search.h"
+
+#include <cmath>
+
+#include "server/opencl/device.h"
+#include "server/ops/knn/shares.h"
+
+namespace clserve::knn {
+namespace {
+
+// The times of the ways to search are predicted as those for this many neighbours.
+constexpr int64_t kTypicalNeighbours = 32;
+
+}  // namespace
+
+double LimitOfRadius(const Space& space, double radius) {
+  constexpr double kNone = -std::numeric_limits<double>::infinity();
+  if (space.rule().of_differences) return radius < 0 ? kNone : space.LimitOfSums(radius);
+  // The sum is the negated product.
+  const double largest = space.largest_real();
+  if (radius > largest) return kNone;
+  const double limit = std::min(-radius, largest);
+  if (space.type == DataType::kFloat64) return limit;
+  const auto rounded = static_cast<float>(limit);
+  return rounded <= limit ? rounded : std::nextafter(rounded, -HUGE_VALF);
+}
+
+absl::StatusOr<Buffer> UploadLimits(CommandQueue& queue, const Space& space,
+                                    std::vector<double> limits) {
+  if (space.type == DataType::kFloat64) return queue.Upload(std::move(limits));
+  return queue.Upload(std::vector<float>(limits.begin(), limits.end()));
+}
+
+absl::StatusOr<SearchSpec> PairOperation::Check(const Corpus& corpus, const TensorSpec& queries,
+                                                std::vector<std::string> query_columns) {
+  RETURN_IF_ERROR(CheckPositionsFit(corpus));
+  return CheckSearch(corpus.spec(), corpus.snapshot()->info.columns,
+                     corpus.own_positions() ? corpus.OwnRowsSpec() : queries,
+                     {.k = 1, .query_columns = std::move(query_columns)});
+}
+
+size_t PairOperation::ExtraBytesPerQuery() const {
+  const size_t own_row = 2 * spec_.space.d * SizeOf(spec_.query_type) + 2 * sizeof(uint32_t);
+  return OwnBytesPerQuery() + (corpus_.own_positions() ? own_row : 0);
+}
+
+absl::StatusOr<SearchPlan> PairOperation::PlanOn(const DeviceFacts& facts,
+                                                 std::span<const SegmentPtr> segments) const {
+  // A search for one neighbour needs all that this one does, and the rest gets half a page's room.
+  const auto fitting = static_cast<int64_t>(PageBytes(facts) / 2 / ExtraBytesPerQuery());
+  return SearchPlan::Make(facts, segments, spec_,
+                          std::min(queries_, std::max<int64_t>(fitting, 1)));
+}
+
+absl::StatusOr<MemoryNeed> PairOperation::PlanPages(const DeviceFacts& facts) const {
+  ASSIGN_OR_RETURN(const SearchPlan plan, PlanOn(facts, segments_));
+  MemoryNeed need = plan.Need();
+  need.device_bytes += plan.page_queries * ExtraBytesPerQuery();
+  return need;
+}
+
+absl::StatusOr<PairOperation::PairSearch> PairOperation::PairSearch::Start(
+    const PairOperation& operation, CommandQueue& queue, std::span<const ValuePtr> inputs) {
+  const Corpus& corpus = operation.corpus_;
+  PairSearch search(operation, queue, corpus.Open(inputs, Lifetime::kOnePage));
+  ASSIGN_OR_RETURN(search.scope_, corpus.ScopeOn(queue, *search.snapshot_));
+  search.scope_.by_position = true;
+  ASSIGN_OR_RETURN(SearchPlan plan, operation.PlanOn(queue.facts(), SegmentsOf(*search.snapshot_)));
+  search.placement_ = std::move(plan.placement);
+  search.page_queries_ = plan.page_queries;
+  if (!corpus.is_index()) inputs = inputs.subspan(1);
+  if (!corpus.own_positions()) search.queries_ = inputs[0].get();
+  search.other_inputs_ = inputs.subspan(search.queries_ != nullptr ? 1 : 0);
+  return search;
+}
+
+absl::Status PairOperation::PairSearch::Find(int64_t first, int64_t count, Sink sink) {
+  const SearchSpec& spec = operation_.spec_;
+  Buffer given;
+  if (queries_ != nullptr) {
+    ASSIGN_OR_RETURN(given, QueriesOnDevice(queue_, *queries_, first, count));
+  } else {
+    const auto own = operation_.corpus_.own_positions()->As<int64_t>().subspan(first, count);
+    ASSIGN_OR_RETURN(given, FetchRowsAt(queue_, *snapshot_, own));
+    ASSIGN_OR_RETURN(sink.own, queue_.Upload(std::vector<uint32_t>(own.begin(), own.end())));
+  }
+  Preparer preparer = Preparer::ForQueries(spec.space, spec.query_type);
+  ASSIGN_OR_RETURN(const SearchTask task,
+                   PrepareQueries(queue_, preparer, spec, std::move(given), first, count));
+  RETURN_IF_ERROR(preparer.Check(queue_));
+  const Demand page{count, kTypicalNeighbours};
+  return ForEachSource(queue_, *placement_, scope_, page, [&](const Source& source) {
+    const Demand demand = source.is_temporary ? page : Demand{operation_.queries_, page.k};
+    ASSIGN_OR_RETURN(const Algorithm algorithm, FindPairs(queue_, source, task, demand, sink));
+    if (algorithm == Algorithm::kKdTree) report_.algorithm = algorithm;
+    return absl::OkStatus();
+  });
+}
+
+absl::Status PairOperation::PairSearch::CheckPoints() const {
+  if (operation_.corpus_.is_index()) return absl::OkStatus();
+  if (operation_.queries_ == 0) RETURN_IF_ERROR(ReadEveryPoint(queue_, *placement_));
+  return CheckSizes(*snapshot_);
+}
+
+}  // namespace clserve::knn

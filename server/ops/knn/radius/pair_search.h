@@ -1,0 +1,74 @@
+// What radius searches and pair counts share: pages of queries, each of which meets every source.
+#pragma once
+
+#include "server/ops/knn/query_page.h"
+#include "server/ops/knn/radius/sink.h"
+#include "server/ops/knn/search_operation.h"
+
+namespace clserve::knn {
+
+// The largest sum that is within a radius, which is not NaN. -INFINITY if none is.
+double LimitOfRadius(const Space& space, double radius);
+// `limits` in the search type, which holds them.
+absl::StatusOr<Buffer> UploadLimits(CommandQueue& queue, const Space& space,
+                                    std::vector<double> limits);
+
+class PairOperation : public SearchOperation {
+ public:
+  // INVALID_ARGUMENT unless the queries suit the corpus.
+  static absl::StatusOr<SearchSpec> Check(const Corpus& corpus, const TensorSpec& queries,
+                                          std::vector<std::string> query_columns);
+
+  PairOperation(const Corpus& corpus, SearchSpec spec, const TensorSpec& queries)
+      : SearchOperation(corpus, std::move(spec),
+                        (corpus.own_positions() ? corpus.OwnRowsSpec() : queries).shape[0]) {}
+
+ protected:
+  // One run of the operation.
+  class PairSearch {
+   public:
+    // The arguments must outlive the result.
+    static absl::StatusOr<PairSearch> Start(const PairOperation& operation, CommandQueue& queue,
+                                            std::span<const ValuePtr> inputs);
+
+    const Snapshot& snapshot() const { return *snapshot_; }
+    const Scope& scope() const { return scope_; }
+    // Those after the points and the queries.
+    std::span<const ValuePtr> other_inputs() const { return other_inputs_; }
+    int64_t page_queries() const { return page_queries_; }
+    const KnnReport& report() const { return report_; }
+
+    // Gives `sink` the pairs of `count` queries from `first` on, at most a page. It sets
+    // `sink.own`.
+    absl::Status Find(int64_t first, int64_t count, Sink sink);
+    // Call it once all the queries have been through Find.
+    absl::Status CheckPoints() const;
+
+   private:
+    PairSearch(const PairOperation& operation, CommandQueue& queue, SnapshotPtr snapshot)
+        : operation_(operation), queue_(queue), snapshot_(std::move(snapshot)) {}
+
+    const PairOperation& operation_;
+    CommandQueue& queue_;
+    const SnapshotPtr snapshot_;
+    Scope scope_;
+    std::optional<Placement> placement_;
+    // Null for own rows.
+    Value* queries_ = nullptr;
+    std::span<const ValuePtr> other_inputs_;
+    int64_t page_queries_ = 1;
+    KnnReport report_;
+  };
+
+  // What the operation itself holds on the device for each query of a page.
+  virtual size_t OwnBytesPerQuery() const = 0;
+  // For a page and the points, without what the operation holds beside its pages.
+  absl::StatusOr<MemoryNeed> PlanPages(const DeviceFacts& facts) const;
+
+ private:
+  size_t ExtraBytesPerQuery() const;
+  absl::StatusOr<SearchPlan> PlanOn(const DeviceFacts& facts,
+                                    std::span<const SegmentPtr> segments) const;
+};
+
+}  // namespace clserve::knn

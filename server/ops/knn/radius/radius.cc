@@ -1,0 +1,338 @@
+// A radius search first counts each query's pairs, so that it knows the size of its result before
+// it makes any of it. Then it fills the lists, a page at a time: from a log that the counting kept,
+// if that has every pair, or else by searching again.
+
+#include "server/ops/knn/radius/radius.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "common/parallel.h"
+#include "common/rows.h"
+#include "server/opencl/device.h"
+#include "server/ops/knn/radius/pair_search.h"
+#include "server/ops/knn/shares.h"
+#include "server/values/value_builder.h"
+
+namespace clserve::knn {
+namespace {
+
+// Counting starts with this many queries and grows by this factor, so that a radius which holds far
+// too much is refused after little work.
+constexpr int64_t kFirstPageQueries = 1024;
+constexpr int64_t kPageGrowth = 8;
+// The log has room for this many pairs for each query, and some more.
+constexpr int64_t kLoggedPerQuery = 512;
+constexpr int64_t kLeastLogged = 1 << 16;
+// A GPU sorts lists of up to this mean length with one warp each.
+constexpr int64_t kShortList = 128;
+
+absl::Status CheckRadius(const Space& space, double radius, const auto&... name) {
+  if (!std::isnan(radius) && (radius >= 0 || !space.rule().of_differences)) return absl::OkStatus();
+  return Invalid(name..., " is ", radius, "; it must be ",
+                 space.rule().of_differences ? "0 or more" : "a number");
+}
+
+class RadiusSearch final : public PairOperation {
+ public:
+  RadiusSearch(const Corpus& corpus, SearchSpec spec, const TensorSpec& queries, RadiusTerms terms)
+      : PairOperation(corpus, std::move(spec), queries), terms_(std::move(terms)) {}
+
+  int64_t queries() const { return queries_; }
+
+  std::vector<TensorSpec> OutputSpecs() const override {
+    std::vector<TensorSpec> specs = {{DataType::kInt64, {queries_ + (terms_.counts_only ? 0 : 1)}}};
+    if (corpus_.own_positions()) specs.push_back(corpus_.own_positions()->spec);
+    if (terms_.counts_only) return specs;
+    specs.push_back({DataType::kInt64, {0}});
+    if (terms_.with_distances) specs.push_back({spec_.space.type, {0}});
+    if (terms_.with_positions) specs.push_back({DataType::kInt64, {0}});
+    return specs;
+  }
+
+  absl::StatusOr<MemoryNeed> PlanMemory(const Device& device,
+                                        std::span<const PlannedInput> /*inputs*/,
+                                        std::span<const PlannedOutput> /*outputs*/) const override {
+    ASSIGN_OR_RETURN(MemoryNeed need, PlanPages(device.facts()));
+    // The offsets, the radii and the own rows' indices. The lists are refused later if they must
+    // be.
+    need.host_bytes += 3 * (queries_ + 1) * sizeof(int64_t);
+    if (terms_.counts_only) return need;
+    need.device_bytes += LogCapacity(device.facts()) * sizeof(LoggedPair) + sizeof(uint32_t) +
+                         PageEntries(device.facts()) * EntryBytes();
+    return need;
+  }
+
+  absl::StatusOr<Outcome> Run(CommandQueue& queue,
+                              std::span<const ValuePtr> inputs) const override {
+    ASSIGN_OR_RETURN(PairSearch search, PairSearch::Start(*this, queue, inputs));
+    Budget& budget = queue.device().host_budget();
+    ASSIGN_OR_RETURN(const Bytes numbers, budget.Allocate((queries_ + 1) * sizeof(int64_t)));
+    const Tensor offsets{{DataType::kInt64, {queries_ + 1}}, numbers};
+    State state{queue, search, numbers, offsets.As<int64_t>()};
+    RETURN_IF_ERROR(SetLimits(state));
+    RETURN_IF_ERROR(Count(state));
+    RETURN_IF_ERROR(search.CheckPoints());
+
+    Outcome outcome{{Value::OnHost(offsets)}};
+    if (corpus_.own_positions()) {
+      ASSIGN_OR_RETURN(
+          outcome.outputs.emplace_back(),
+          IndicesOf(queue, search.snapshot(), Value::OnHost(*corpus_.own_positions())));
+    }
+    if (terms_.counts_only) {
+      outcome.outputs[0] = Value::OnHost(RowsOf(offsets, 1, queries_));
+    } else {
+      std::partial_sum(state.offsets.begin(), state.offsets.end(), state.offsets.begin());
+      RETURN_IF_ERROR(MakeLists(state, outcome.outputs));
+    }
+    outcome.details = search.report();
+    return outcome;
+  }
+
+ private:
+  struct State {
+    CommandQueue& queue;
+    PairSearch& search;
+    // 0 and then each query's count, until they are added up.
+    Bytes offset_bytes;
+    std::span<int64_t> offsets;
+    // With the one limit, if there is one, and the log.
+    Sink sink = {};
+    // Otherwise each query's limit, as float64.
+    std::optional<Tensor> limits = {};
+  };
+
+  size_t OwnBytesPerQuery() const override { return sizeof(uint64_t) + spec_.space.real_bytes(); }
+
+  // On the device, as a Neighbour and as results.
+  size_t EntryBytes() const {
+    return spec_.space.neighbour_bytes() + sizeof(int64_t) + spec_.space.real_bytes();
+  }
+  // In the reply.
+  size_t ResultBytes() const {
+    return sizeof(int64_t) + (terms_.with_distances ? spec_.space.real_bytes() : 0);
+  }
+  int64_t MostPairs() const {
+    return CheckedMultiply(queries_, corpus_.spec().count).value_or(INT64_MAX);
+  }
+  int64_t PageEntries(const DeviceFacts& facts) const {
+    return std::min<int64_t>(
+        {static_cast<int64_t>(PageBytes(facts) / EntryBytes()), MostPairs(), INT32_MAX});
+  }
+  int64_t LogCapacity(const DeviceFacts& facts) const {
+    if (terms_.counts_only || queries_ > UINT32_MAX) return 0;
+    const auto room = static_cast<int64_t>(ScratchBytes(facts) / 4 / sizeof(LoggedPair));
+    return std::min({kLeastLogged + kLoggedPerQuery * queries_, room, MostPairs()});
+  }
+
+  absl::Status SetLimits(State& state) const {
+    const Space& space = spec_.space;
+    if (terms_.radius) {
+      ASSIGN_OR_RETURN(state.sink.bin_limits,
+                       UploadLimits(state.queue, space, {LimitOfRadius(space, *terms_.radius)}));
+      return absl::OkStatus();
+    }
+    ASSIGN_OR_RETURN(state.limits, ReadToHost(state.queue, *state.search.other_inputs()[0]));
+    const std::span<double> values = state.limits->As<double>();
+    for (size_t i = 0; i < values.size(); ++i) {
+      RETURN_IF_ERROR(CheckRadius(space, values[i], "radii[", i, "]"));
+    }
+    // Finding a limit takes about as long as reading this much memory.
+    constexpr size_t kBytesPerLimit = 1024;
+    ForEachRun(values.size(), values.size() * kBytesPerLimit, [&](size_t begin, size_t end) {
+      for (size_t i = begin; i < end; ++i) values[i] = LimitOfRadius(space, values[i]);
+    });
+    return absl::OkStatus();
+  }
+
+  // For `count` queries from `first` on, without its tallies.
+  absl::StatusOr<Sink> SinkOf(const State& state, int64_t first, int64_t count) const {
+    Sink sink = state.sink;
+    sink.numbers.first_logged_query = static_cast<uint32_t>(first);
+    if (!state.limits) return sink;
+    const std::span<const double> limits = state.limits->As<double>().subspan(first, count);
+    ASSIGN_OR_RETURN(sink.query_limits,
+                     UploadLimits(state.queue, spec_.space, {limits.begin(), limits.end()}));
+    return sink;
+  }
+
+  absl::Status Count(State& state) const {
+    CommandQueue& queue = state.queue;
+    if (const int64_t capacity = LogCapacity(queue.facts()); capacity > 0) {
+      state.sink.numbers.log_capacity = static_cast<uint32_t>(capacity);
+      ASSIGN_OR_RETURN(state.sink.log, queue.Allocate(capacity * sizeof(LoggedPair)));
+      ASSIGN_OR_RETURN(state.sink.logged, queue.Upload(std::vector<uint32_t>{0}));
+    }
+    state.offsets[0] = 0;
+    int64_t total = 0;
+    int64_t page = terms_.counts_only ? queries_ : kFirstPageQueries;
+    for (int64_t first = 0, count = 0; first < queries_; first += count) {
+      if (first > 0) RETURN_IF_ERROR(queue.EndTile());
+      page = std::min(page, state.search.page_queries());
+      count = std::min(std::exchange(page, page * kPageGrowth), queries_ - first);
+      ASSIGN_OR_RETURN(Sink sink, SinkOf(state, first, count));
+      ASSIGN_OR_RETURN(sink.tallies, queue.Allocate(count * sizeof(int64_t)));
+      RETURN_IF_ERROR(queue.Fill(sink.tallies, 0));
+      RETURN_IF_ERROR(state.search.Find(first, count, sink));
+      const std::span<int64_t> counts = state.offsets.subspan(first + 1, count);
+      RETURN_IF_ERROR(
+          queue.Read(sink.tallies, 0,
+                     state.offset_bytes.Sub((first + 1) * sizeof(int64_t), counts.size_bytes())));
+      RETURN_IF_ERROR(queue.Finish());
+      if (terms_.counts_only) continue;
+      total = std::accumulate(counts.begin(), counts.end(), total);
+      RETURN_IF_ERROR(CheckSize(queue.facts(), total, first + count, std::ranges::max(counts)));
+    }
+    return absl::OkStatus();
+  }
+
+  // `pairs` are those of the first `queries`.
+  absl::Status CheckSize(const DeviceFacts& facts, int64_t pairs, int64_t queries,
+                         int64_t longest) const {
+    if (longest > PageEntries(facts)) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("one query has ", longest, " points within its radius, and ", facts.id,
+                       " has room for a list of ", PageEntries(facts), "; raise --device-memory"));
+    }
+    if (pairs * ResultBytes() <= terms_.max_list_bytes) return absl::OkStatus();
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the first ", queries, " of ", queries_, " queries have ", pairs,
+                     " points within their radius, which take ", FormatBytes(pairs * ResultBytes()),
+                     ", and this call's result may take ", FormatBytes(terms_.max_list_bytes),
+                     "; ask for fewer queries at a time, or only for the counts"));
+  }
+
+  absl::Status MakeLists(State& state, std::vector<ValuePtr>& outputs) const {
+    CommandQueue& queue = state.queue;
+    const std::span<const int64_t> offsets = state.offsets;
+    const int64_t total = offsets.back();
+    // Lists stay on the device if it has room to spare, and their positions are their indices.
+    const bool on_device = PositionsAreIndices(state.search.snapshot()) &&
+                           total * sizeof(int64_t) <= queue.facts().max_buffer_bytes &&
+                           KeepsOnDevice(queue, total * ResultBytes());
+    const size_t limit = on_device ? SIZE_MAX : 0;
+    ASSIGN_OR_RETURN(const ValueBuilder positions,
+                     ValueBuilder::Create(queue, {DataType::kInt64, {total}}, limit));
+    ASSIGN_OR_RETURN(const ValueBuilder distances,
+                     ValueBuilder::Create(
+                         queue, {spec_.space.type, {terms_.with_distances ? total : 0}}, limit));
+    const bool is_logged = state.search.report().algorithm != Algorithm::kKdTree &&
+                           total <= state.sink.numbers.log_capacity;
+    if (!is_logged) state.sink.log = {};
+
+    for (int64_t first = 0, count = 0; offsets[first] < total; first += count) {
+      if (first > 0) RETURN_IF_ERROR(queue.EndTile());
+      const auto ends = offsets.subspan(first + 1);
+      const int64_t fitting =
+          std::ranges::upper_bound(ends, offsets[first] + PageEntries(queue.facts())) -
+          ends.begin();
+      count = std::min(fitting, state.search.page_queries());
+      if (offsets[first + count] == offsets[first]) continue;
+      ASSIGN_OR_RETURN(const Buffer entries, FillLists(state, first, count, total));
+      RETURN_IF_ERROR(Report(queue, entries, offsets[first],
+                             offsets[first + count] - offsets[first], positions, distances));
+    }
+
+    ASSIGN_OR_RETURN(const ValuePtr found, positions.Build(queue));
+    ASSIGN_OR_RETURN(outputs.emplace_back(), IndicesOf(queue, state.search.snapshot(), found));
+    if (terms_.with_distances) {
+      ASSIGN_OR_RETURN(outputs.emplace_back(), distances.Build(queue));
+    }
+    if (terms_.with_positions) outputs.push_back(found);
+    return absl::OkStatus();
+  }
+
+  // A search of several sources gives up its claims after each, so only one of a single source can
+  // hold lists that were not planned.
+  bool KeepsOnDevice(CommandQueue& queue, size_t bytes) const {
+    return Placement(queue.facts(), segments_, ResidentBytes(queue.facts())).is_one_source() &&
+           queue.TryClaim(this, bytes);
+  }
+
+  // The entries of `count` queries from `first` on, in order if that is wanted.
+  absl::StatusOr<Buffer> FillLists(State& state, int64_t first, int64_t count,
+                                   int64_t total) const {
+    CommandQueue& queue = state.queue;
+    const DeviceFacts& facts = queue.facts();
+    const int64_t length = state.offsets[first + count] - state.offsets[first];
+    std::vector<int64_t> starts(count);
+    for (int64_t i = 0; i < count; ++i) starts[i] = state.offsets[first + i] - state.offsets[first];
+    ASSIGN_OR_RETURN(Sink sink, SinkOf(state, first, count));
+    ASSIGN_OR_RETURN(sink.tallies, queue.Upload(std::move(starts)));
+    ASSIGN_OR_RETURN(sink.entries, queue.Allocate(length * spec_.space.neighbour_bytes()));
+    sink.numbers.entry_capacity = static_cast<uint32_t>(length);
+    const auto queries = static_cast<uint32_t>(count);
+    RETURN_IF_ERROR(sink.log ? queue.Launch(ListsProgram(), "ReplayLog", ElementGrid(facts, total),
+                                            sink.log, static_cast<uint32_t>(total),
+                                            static_cast<uint32_t>(first), queries, sink.tallies,
+                                            sink.entries)
+                             : state.search.Find(first, count, sink));
+    // A client may have changed its shared memory since the pairs were counted.
+    ASSIGN_OR_RETURN(const std::vector<int64_t> ends, queue.Fetch<int64_t>(sink.tallies, count));
+    for (int64_t i = 0; i < count; ++i) {
+      if (ends[i] == state.offsets[first + i + 1] - state.offsets[first]) continue;
+      return absl::FailedPreconditionError("the points or the queries changed during the call");
+    }
+    if (!terms_.sorted) return sink.entries;
+    const Grid grid = HasGpuShape(facts)
+                          ? Grid{queries, length <= kShortList * count ? 32U : 256U}
+                          : Grid{std::min<size_t>(queries, 16 * facts.compute_units)};
+    RETURN_IF_ERROR(
+        queue.Launch(ListsProgram(), "SortLists", grid, sink.tallies, queries, sink.entries));
+    return sink.entries;
+  }
+
+  // Writes `count` entries to the outputs, from their place `first` on.
+  absl::Status Report(CommandQueue& queue, const Buffer& entries, uint64_t first, uint64_t count,
+                      const ValueBuilder& positions, const ValueBuilder& distances) const {
+    // Results go straight into an output that is on the device.
+    const auto place = [&](const ValueBuilder& output) -> absl::StatusOr<Buffer> {
+      if (output.spec().elements() == 0) return Buffer();
+      return output.buffer() ? output.buffer()
+                             : queue.Allocate(count * SizeOf(output.spec().dtype));
+    };
+    const auto copy = [&](const ValueBuilder& output, const Buffer& part) {
+      const size_t bytes = SizeOf(output.spec().dtype);
+      if (!part || output.buffer()) return absl::OkStatus();
+      return output.Write(queue, first * bytes, part, count * bytes);
+    };
+    ASSIGN_OR_RETURN(const Buffer of_positions, place(positions));
+    ASSIGN_OR_RETURN(const Buffer of_distances, place(distances));
+    RETURN_IF_ERROR(queue.Launch(ListsProgram(), "ReportEntries", ElementGrid(queue.facts(), count),
+                                 entries, count, static_cast<uint32_t>(spec_.space.rule().report),
+                                 of_positions, positions.buffer() ? first : 0, of_distances,
+                                 distances.buffer() ? first : 0));
+    RETURN_IF_ERROR(copy(positions, of_positions));
+    return copy(distances, of_distances);
+  }
+
+  Program ListsProgram() const { return spec_.space.MakeProgram("knn/radius/lists.cl"); }
+
+  const RadiusTerms terms_;
+};
+
+}  // namespace
+}  // namespace clserve::knn
+
+namespace clserve {
+
+absl::StatusOr<OperationPtr> MakeRadius(const knn::Corpus& corpus, const TensorSpec& queries,
+                                        const std::optional<TensorSpec>& radii, RadiusTerms terms) {
+  ASSIGN_OR_RETURN(knn::SearchSpec spec,
+                   knn::PairOperation::Check(corpus, queries, terms.query_columns));
+  if (terms.radius.has_value() == radii.has_value()) {
+    return Invalid(radii ? "radius and radii are both set" : "neither radius nor radii is set",
+                   "; give one of them");
+  }
+  if (terms.radius) RETURN_IF_ERROR(knn::CheckRadius(spec.space, *terms.radius, "radius"));
+  const auto search =
+      std::make_shared<knn::RadiusSearch>(corpus, std::move(spec), queries, std::move(terms));
+  if (const TensorSpec wanted{DataType::kFloat64, {search->queries()}}; radii && *radii != wanted) {
+    return Invalid("radii is ", radii->ToString(), "; it must be ", wanted.ToString(),
+                   ", one for each query");
+  }
+  return search;
+}
+
+}  // namespace clserve

@@ -1,0 +1,172 @@
+#include "server/ops/knn/radius/sink.h"
+
+#include "server/base/clock.h"
+#include "server/ops/knn/brute_force/brute_force.h"
+#include "server/ops/knn/brute_force/plan.h"
+#include "server/ops/knn/brute_force/screen/screen.h"
+#include "server/ops/knn/cost_profile.h"
+#include "server/ops/knn/shares.h"
+#include "server/ops/knn/tree/cost.h"
+#include "server/ops/knn/tree/walk.h"
+
+namespace clserve::knn {
+namespace {
+
+constexpr size_t kMaxListBytes = 256 * kMiB;
+// On a CPU, the points of one part of a scan stay in the L2 cache while the queries pass over them.
+constexpr size_t kCpuPartBytes = 256 * kKiB;
+constexpr size_t kGpuGroup = 64;
+// Queries differ in cost, so a CPU takes them in more runs than it has cores.
+constexpr size_t kRunsPerCore = 16;
+
+// The work of a query depends on its radius and on the data, so nothing predicts it well. Launches
+// start small enough for the worst case, and grow while they turn out short.
+class TileSizer {
+ public:
+  // `least` and `most` are in units of work, of which each takes at most `worst_seconds`.
+  TileSizer(CommandQueue& queue, double worst_seconds, int64_t least, int64_t most)
+      : queue_(queue), least_(std::min(least, most)), most_(most) {
+    size_ = std::clamp<int64_t>(std::min(kTileSeconds / worst_seconds, 1e15), least_, most_);
+  }
+
+  int64_t size() const { return size_; }
+
+  // Call this between two launches.
+  absl::Status EndTile() {
+    RETURN_IF_ERROR(queue_.Finish());
+    const double seconds = SecondsSince(start_);
+    if (seconds < kTileSeconds / 2) size_ = std::min(2 * size_, most_);
+    if (seconds > 2 * kTileSeconds) size_ = std::max(size_ / 2, least_);
+    RETURN_IF_ERROR(queue_.EndTile());
+    start_ = Clock::now();
+    return absl::OkStatus();
+  }
+
+ private:
+  CommandQueue& queue_;
+  const int64_t least_;
+  const int64_t most_;
+  int64_t size_;
+  Clock::time_point start_ = Clock::now();
+};
+
+absl::Status WalkWithin(CommandQueue& queue, const Source& source, const Tree& tree,
+                        const SearchTask& task, const Sink& sink) {
+  const DeviceFacts& facts = queue.facts();
+  const int64_t m = task.queries.count;
+  ASSIGN_OR_RETURN(const Buffer order, OrderByLeaf(queue, tree, task));
+  Program program = task.ReadingQueries(tree.space.MakeProgram("knn/radius/walk.cl"));
+  program.Define("MANY_CHAINS", tree.space.d > MAX_ONE_CHAIN ? 1 : 0);
+  const double worst = VisitSeconds(facts, tree.space, m) / static_cast<double>(m) * tree.shape.n;
+  TileSizer tiles(queue, worst, facts.compute_units * (facts.is_cpu ? 1 : 32), m);
+  for (int64_t first = 0, count = 0; first < m; first += count) {
+    if (first > 0) RETURN_IF_ERROR(tiles.EndTile());
+    count = std::min(tiles.size(), m - first);
+    const Grid grid = HasGpuShape(facts)
+                          ? Grid{static_cast<size_t>(count), static_cast<size_t>(LanesOf(facts))}
+                          : Grid{std::min<size_t>(count, kRunsPerCore * facts.compute_units)};
+    RETURN_IF_ERROR(sink.Launch(queue, program, "WalkWithin", grid, source, tree.shape, tree.points,
+                                tree.rows, tree.boxes, task.coordinates(), order,
+                                static_cast<uint32_t>(first), static_cast<uint32_t>(count)));
+  }
+  return absl::OkStatus();
+}
+
+// Queries that go through the points together.
+int64_t PassQueries(const DeviceFacts& facts, const Space& space, int64_t queries) {
+  const auto fitting = static_cast<int64_t>(
+      ScratchBytes(facts) / 2 /
+      (space.row_bytes() + sizeof(Progress) + kScreenBlock * sizeof(uint32_t)));
+  return std::clamp<int64_t>(std::min<int64_t>(fitting, facts.is_cpu ? 768 : 4096), 1, queries);
+}
+
+// A sweep takes no more positions than a list has room for, so that none can overflow.
+int64_t LongestSweep(const DeviceFacts& facts, int64_t points, int64_t pass) {
+  const auto room = static_cast<int64_t>(std::min(ScratchBytes(facts) / 2, kMaxListBytes) /
+                                         sizeof(uint32_t) / pass);
+  return std::clamp(room / kScreenBlock, int64_t{1}, CeilDiv(points, kScreenBlock)) * kScreenBlock;
+}
+
+// `screen` may be null.
+absl::Status MeasureWithin(CommandQueue& queue, const Source& source, const Rows& rows,
+                           const Screen* screen, const SearchTask& task, const Sink& sink) {
+  const DeviceFacts& facts = queue.facts();
+  const Program program = task.ReadingQueries(rows.MakeProgram("knn/radius/measure.cl"));
+  const int64_t pass_size = PassQueries(facts, rows.space, task.queries.count);
+  const int64_t longest = LongestSweep(facts, rows.count, pass_size);
+  Pass pass;
+  if (screen != nullptr) {
+    ASSIGN_OR_RETURN(pass, screen->AllocatePass(queue, pass_size, longest));
+  }
+  const BruteForceCosts costs = BruteForceCostsOf(facts, rows.space);
+  const double worst =
+      static_cast<double>(pass_size * kScreenBlock) *
+      (costs.candidate + costs.cached_byte * static_cast<double>(rows.row_bytes()));
+  TileSizer blocks(queue, worst, 1, longest / kScreenBlock);
+
+  for (; pass.first < task.queries.count; pass.first += pass_size) {
+    pass.count = std::min(pass_size, task.queries.count - pass.first);
+    const auto first_query = static_cast<uint32_t>(pass.first);
+    const auto queries = static_cast<uint32_t>(pass.count);
+    if (screen != nullptr) RETURN_IF_ERROR(screen->EncodeQueries(queue, task, pass));
+    for (int64_t begin = 0, length = 0; begin < rows.count; begin += length) {
+      if (pass.first > 0 || begin > 0) RETURN_IF_ERROR(blocks.EndTile());
+      length = std::min(blocks.size() * kScreenBlock, rows.count - begin);
+      int64_t parts = CeilDiv<int64_t>(8 * facts.compute_units, pass.count);
+      if (screen != nullptr) {
+        RETURN_IF_ERROR(sink.Launch(queue, program, "OpenLists", ElementGrid(facts, queries),
+                                    source, screen->tolerance(), pass.progress, first_query,
+                                    queries));
+        RETURN_IF_ERROR(screen->Sweep(queue, pass, begin, begin + length, length));
+      } else if (!HasGpuShape(facts)) {
+        parts = std::max<int64_t>(parts, length * rows.row_bytes() / kCpuPartBytes);
+      }
+      parts = std::min(parts, CeilDiv(length, kScreenBlock));
+      RETURN_IF_ERROR(
+          sink.Launch(queue, program, "MeasureWithin",
+                      {static_cast<size_t>(pass.count * parts), HasGpuShape(facts) ? kGpuGroup : 1},
+                      source, task.coordinates(), rows.values, static_cast<uint32_t>(rows.count),
+                      static_cast<uint32_t>(rows.space.d), first_query, queries, pass.progress,
+                      pass.lists, static_cast<uint32_t>(begin), static_cast<uint32_t>(length),
+                      static_cast<uint32_t>(parts)));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// For points whose rows are not on the device.
+absl::Status FindPairsInPieces(CommandQueue& queue, const Source& source, const SearchTask& task,
+                               const Sink& sink) {
+  return source.points.ForEachPiece(queue, [&](int64_t first, const Rows& rows) {
+    const Points points(rows);
+    const std::unique_ptr<Searcher> searcher = MakeBruteForce({});
+    Source piece{points, nullptr, {source.numbering.first_row + first}, *searcher};
+    std::optional<Eligible> eligible;
+    if (source.eligible != nullptr) {
+      ASSIGN_OR_RETURN(eligible, Eligible::Upload(queue, source.eligible->rows,
+                                                  source.eligible->first + first, rows.count));
+      piece.eligible = &*eligible;
+    }
+    return FindPairs(queue, piece, task, {task.queries.count}, sink).status();
+  });
+}
+
+}  // namespace
+
+absl::StatusOr<Algorithm> FindPairs(CommandQueue& queue, const Source& source,
+                                    const SearchTask& task, const Demand& demand, Sink sink) {
+  ASSIGN_OR_RETURN(const Searcher::Aid aid,
+                   source.searcher.AidFor(queue, source.points, demand.queries));
+  if (aid.tree != nullptr) {
+    sink.log = {};
+    RETURN_IF_ERROR(WalkWithin(queue, source, *aid.tree, task, sink));
+    return Algorithm::kKdTree;
+  }
+  RETURN_IF_ERROR(
+      source.points.on_device()
+          ? MeasureWithin(queue, source, *source.points.on_device(), aid.screen.get(), task, sink)
+          : FindPairsInPieces(queue, source, task, sink));
+  return Algorithm::kBruteForce;
+}
+
+}  // namespace clserve::knn

@@ -1,0 +1,256 @@
+// Radius searches, counts, pair counts and graphs agree with a naive scan of all the eligible rows.
+
+#include "server/ops/knn/radius/radius.h"
+
+#include <cmath>
+#include <set>
+
+#include "tests/server/ops/knn/filtered_index.h"
+
+namespace clserve {
+namespace {
+
+using testing::ElementsAre;
+
+struct Pair {
+  auto operator<=>(const Pair&) const = default;
+
+  int64_t id;
+  double distance;
+};
+using Lists = std::vector<std::vector<Pair>>;
+
+int64_t RowOfId(int64_t id) { return (IdOf(0) - id) / 3; }
+
+class RadiusTest : public FilteredIndexTest {
+ protected:
+  knn::Corpus CorpusOf(const TestFilter& filter, bool own) {
+    knn::Corpus corpus = knn::Corpus::OfIndex(snapshot_, filter.terms).value();
+    if (own) {
+      EXPECT_OK(corpus.ChooseOwnRows(kFirstOwn, kOwnRows, machine_->host));
+    }
+    return corpus;
+  }
+
+  // The rows that CorpusOf makes the queries.
+  std::vector<int64_t> OwnRows(const TestFilter& filter) const {
+    std::vector<int64_t> rows;
+    for (int64_t row = 0, place = 0; row < data_.points.spec.shape[0]; ++row) {
+      if (!is_live_(row) || !filter.keeps(row)) continue;
+      if (place >= kFirstOwn && place < kFirstOwn + kOwnRows) rows.push_back(row);
+      ++place;
+    }
+    return rows;
+  }
+
+  // Every eligible row for each query, nearest first.
+  Lists AllPairs(const TestFilter& filter, bool own) const {
+    const std::vector<int64_t> rows = OwnRows(filter);
+    Lists lists(own ? rows.size() : data_.queries.spec.shape[0]);
+    const int64_t n = data_.points.spec.shape[0];
+    for (size_t i = 0; i < lists.size(); ++i) {
+      const Tensor query = own ? RowsOf(data_.points, rows[i], 1) : RowsOf(data_.queries, i, 1);
+      const reference::Neighbours all = Expected(query, filter.keeps, n);
+      const std::span<const int64_t> ids = all.indices.As<int64_t>();
+      for (int64_t j = 0; j < n && ids[j] >= 0; ++j) {
+        if (!own || ids[j] != IdOf(rows[i])) lists[i].push_back({ids[j], all.distances.At(j)});
+      }
+    }
+    return lists;
+  }
+
+  absl::StatusOr<std::vector<Tensor>> Ask(const absl::StatusOr<OperationPtr>& operation, bool own,
+                                          std::vector<Tensor> inputs = {}) {
+    RETURN_IF_ERROR(operation.status());
+    if (!own) inputs.insert(inputs.begin(), data_.queries);
+    return Run(**operation, inputs);
+  }
+
+  // Each query's radius is the distance of one of its neighbours, so that ties at the rim count.
+  void ExpectExactLists(const TestFilter& filter, bool own, const Lists& all, size_t rank) {
+    const bool is_product = snapshot_->info.options.metric == Metric::kInnerProduct;
+    std::vector<double> radii;
+    Lists expected = all;
+    std::vector<int64_t> counts;
+    for (std::vector<Pair>& list : expected) {
+      const double radius = list.empty() ? 1 : list[std::min(rank, list.size() - 1)].distance;
+      std::erase_if(list, [&](const Pair& pair) {
+        return is_product ? pair.distance < radius : pair.distance > radius;
+      });
+      radii.push_back(radius);
+      counts.push_back(std::ssize(list));
+    }
+    const Tensor given = Tensor::Of({std::ssize(radii)}, radii);
+    const auto ask = [&](const RadiusTerms& terms) {
+      return Ask(MakeRadius(CorpusOf(filter, own), data_.queries.spec, given.spec, terms), own,
+                 {given});
+    };
+    ASSERT_OK_AND_ASSIGN(const std::vector<Tensor> found, ask({}));
+    const std::span<const int64_t> offsets = found[0].As<int64_t>();
+    for (size_t i = 0; i < expected.size(); ++i) {
+      std::vector<Pair> list;
+      for (int64_t j = offsets[i]; j < offsets[i + 1]; ++j) {
+        list.push_back({found[own + 1].As<int64_t>()[j], found[own + 2].At(j)});
+      }
+      ASSERT_TRUE(list == expected[i])
+          << "query " << i << " has " << list.size() << " of " << counts[i];
+    }
+    ASSERT_OK_AND_ASSIGN(const std::vector<Tensor> counted, ask({.counts_only = true}));
+    EXPECT_EQ(ValuesOf<int64_t>(counted[0]), counts);
+  }
+
+  void ExpectExactPairCounts(const TestFilter& filter, bool own, const Lists& all, int bins) {
+    std::set<double> unique = {-HUGE_VAL, 0};
+    for (int i = 0; !all.empty() && !all[0].empty() && i < bins; ++i) {
+      unique.insert(all[0][i * all[0].size() / bins / 2].distance);
+    }
+    const std::vector<double> edges(unique.begin(), unique.end());
+    std::vector<int64_t> counts(edges.size() - 1);
+    std::vector<double> weighted(counts.size());
+    const std::vector<int64_t> rows = OwnRows(filter);
+    for (size_t i = 0; i < all.size(); ++i) {
+      for (const Pair& pair : all[i]) {
+        const size_t bin = std::ranges::lower_bound(edges, pair.distance) - edges.begin() - 1;
+        if (bin >= counts.size()) continue;
+        ++counts[bin];
+        weighted[bin] += ValueOf(RowOfId(pair.id)) * (own ? rows[i] : 1);
+      }
+    }
+    const auto ask = [&](const PairCountsTerms& terms) {
+      return Ask(MakePairCounts(CorpusOf(filter, own), data_.queries.spec, terms), own);
+    };
+    ASSERT_OK_AND_ASSIGN(const std::vector<Tensor> plain, ask({edges}));
+    EXPECT_EQ(ValuesOf<int64_t>(plain[0]), counts);
+    PairCountsTerms terms{.edges = edges, .point_weights = {.attribute = "v"}};
+    if (own) terms.query_weights.attribute = "row";
+    ASSERT_OK_AND_ASSIGN(const std::vector<Tensor> with_weights, ask(terms));
+    EXPECT_EQ(ValuesOf<double>(with_weights[0]), weighted);
+  }
+
+  void ExpectExactGraph(const TestFilter& filter, const Lists& all) {
+    constexpr size_t kK = 4;
+    ASSERT_OK_AND_ASSIGN(const std::vector<Tensor> found,
+                         Ask(MakeKnn(CorpusOf(filter, true), {}, {kK}), true));
+    const std::vector<int64_t> rows = OwnRows(filter);
+    ASSERT_EQ(found[2].spec.shape[0], std::ssize(rows));
+    for (size_t i = 0; i < rows.size(); ++i) {
+      EXPECT_EQ(found[2].As<int64_t>()[i], IdOf(rows[i]));
+      for (size_t j = 0; j < kK; ++j) {
+        ASSERT_EQ(found[0].As<int64_t>()[i * kK + j], j < all[i].size() ? all[i][j].id : -1);
+        if (j < all[i].size()) {
+          ASSERT_EQ(found[1].At(i * kK + j), all[i][j].distance);
+        }
+      }
+    }
+  }
+
+  void ExpectEveryQuestionExact(const TestFilter& filter, size_t rank = 20, int bins = 5) {
+    for (const bool own : {false, true}) {
+      SCOPED_TRACE(absl::StrCat(filter.terms.where, own ? " of own rows" : ""));
+      const Lists all = AllPairs(filter, own);
+      ExpectExactLists(filter, own, all, rank);
+      ExpectExactPairCounts(filter, own, all, bins);
+      if (own) ExpectExactGraph(filter, all);
+    }
+  }
+
+  // Of points that are no index.
+  absl::StatusOr<std::vector<Tensor>> Within(const Tensor& points, const Tensor& queries,
+                                             Metric metric, const RadiusTerms& terms) {
+    ASSIGN_OR_RETURN(const knn::Corpus corpus, knn::Corpus::OfPoints(points.spec, {metric}));
+    ASSIGN_OR_RETURN(const OperationPtr search, MakeRadius(corpus, queries.spec, {}, terms));
+    return Run(*search, {points, queries});
+  }
+
+  static constexpr int64_t kFirstOwn = 2;
+  static constexpr int64_t kOwnRows = 7;
+};
+
+// Small enough for Oclgrind.
+using RadiusKnnKernelTest = RadiusTest;
+
+INSTANTIATE_TEST_SUITE_P(Variants, RadiusTest, testing::ValuesIn(KernelVariants()),
+                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Variants, RadiusKnnKernelTest, testing::ValuesIn(KernelVariants()),
+                         testing::PrintToStringParamName());
+
+TEST_P(RadiusKnnKernelTest, WalksMeasuresAndSorts) {
+  Open(64 * kMiB);
+  for (const Algorithm algorithm : {Algorithm::kKdTree, Algorithm::kBruteForce}) {
+    MakeIndex(MakeKnnData(random_, DataKind::kNormal, DataType::kFloat32, 70, 2, 3), {70},
+              {.algorithm = algorithm});
+    ExpectExactLists({}, false, AllPairs({}, false), 9);
+  }
+}
+
+TEST_P(RadiusTest, TheTreeAndBruteForce) {
+  Open(64 * kMiB);
+  for (const Algorithm algorithm : {Algorithm::kKdTree, Algorithm::kBruteForce}) {
+    const bool is_tree = algorithm == Algorithm::kKdTree;
+    for (const DataKind kind : {DataKind::kLattice, DataKind::kClustered, DataKind::kDuplicated}) {
+      SCOPED_TRACE(absl::StrCat(NameOf(kind), is_tree ? " tree" : ""));
+      MakeIndex(MakeKnnData(random_, kind, DataType::kFloat32, 3100, 9, is_tree ? 3 : 33),
+                {3000, 3100}, {.algorithm = algorithm});
+      ExpectEveryQuestionExact({}, 20, kind == DataKind::kClustered ? 50 : 5);
+      KeepLive([](int64_t row) { return row % 7 != 0; });
+      for (const int64_t share : {0, 4, 900}) ExpectEveryQuestionExact(Scattered(share));
+    }
+  }
+}
+
+TEST_P(RadiusTest, InnerProducts) {
+  Open(64 * kMiB);
+  MakeIndex(MakeKnnData(random_, DataKind::kLattice, DataType::kFloat32, 2000, 9, 16), {2000},
+            {Metric::kInnerProduct});
+  ExpectEveryQuestionExact({});
+}
+
+// The lists fill neither the log nor one page, and the rows are fetched or streamed.
+TEST_P(RadiusTest, LittleMemory) {
+  for (const size_t budget : {kMiB, 3 * kMiB}) {
+    Open(budget);
+    MakeIndex(MakeKnnData(random_, DataKind::kNormal, DataType::kFloat32, 12000, 12, 33), {12000},
+              {Metric::kCosine, Algorithm::kBruteForce});
+    KeepLive([](int64_t row) { return row % 11 != 0; });
+    ExpectEveryQuestionExact({}, 900);
+    EXPECT_TRUE(FailsWith(Ask(MakeRadius(CorpusOf({}, false), data_.queries.spec, {}, {2}), false),
+                          absl::StatusCode::kResourceExhausted, "one query has 10909 points"));
+  }
+}
+
+TEST_P(RadiusTest, TheRimIsDecidedByTheDistanceThatWouldBeReturned) {
+  Open(64 * kMiB);
+  const auto rows = [&](const Tensor& points, const Tensor& query, Metric metric, double radius) {
+    return ValuesOf<int64_t>(Within(points, query, metric, {radius}).value()[1]);
+  };
+  const Tensor line = Tensor::Of<float>({3, 1}, {1, 3, 5});
+  const Tensor zero = Tensor::Of<float>({1, 1}, {0});
+  EXPECT_THAT(rows(line, zero, Metric::kEuclidean, 4), ElementsAre(0, 1));
+  EXPECT_THAT(rows(line, zero, Metric::kSquaredEuclidean, 4), ElementsAre(0));
+  EXPECT_THAT(rows(line, zero, Metric::kEuclidean, HUGE_VAL), ElementsAre(0, 1, 2));
+  EXPECT_THAT(rows(Tensor::Of<double>({1, 3}, {1, 1, 1}), Tensor::Of<double>({1, 3}, {0, 0, 0}),
+                   Metric::kEuclidean, 1.7320508075688772),
+              ElementsAre(0));
+  EXPECT_THAT(rows(Tensor::Of<float>({3, 1}, {1, 3, -2}), Tensor::Of<float>({1, 1}, {1}),
+                   Metric::kInnerProduct, 2),
+              ElementsAre(1));
+  EXPECT_TRUE(FailsWith(Within(line, zero, Metric::kEuclidean, {-1}),
+                        absl::StatusCode::kInvalidArgument, "radius is -1"));
+  EXPECT_TRUE(FailsWith(Within(line, zero, Metric::kEuclidean, {.radius = 9, .max_list_bytes = 35}),
+                        absl::StatusCode::kResourceExhausted, "have 3 points"));
+}
+
+TEST_P(RadiusTest, WeightsOfVeryDifferentSizesAreAddedExactly) {
+  Open(64 * kMiB);
+  const Tensor points = Tensor::Of<float>({4, 1}, {1, 2, 3, 9});
+  const Tensor query = Tensor::Of<float>({1, 1}, {0});
+  const Tensor weights = Tensor::Of<double>({4}, {0x1p60, 0.1, -0x1p60, -3});
+  ASSERT_OK_AND_ASSIGN(const OperationPtr count,
+                       MakePairCounts(knn::Corpus::OfPoints(points.spec, {}).value(), query.spec,
+                                      {.edges = {0, 3, 9}, .point_weights = {weights.spec}}));
+  ASSERT_OK_AND_ASSIGN(const std::vector<Tensor> found, Run(*count, {points, query, weights}));
+  EXPECT_THAT(ValuesOf<double>(found[0]), ElementsAre(0.1, -3));
+}
+
+}  // namespace
+}  // namespace clserve
