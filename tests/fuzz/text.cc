@@ -1,11 +1,13 @@
-// The small languages: device selectors, token files, slices and the other arguments.
+// The small languages: device selectors, token files, filters, slices and the other arguments.
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "client/cli/formats/arguments.h"
 #include "reference/slice.h"
+#include "server/labels/condition.h"
 #include "server/opencl/device_selector.h"
 #include "server/ops/slice/slice.h"
 #include "server/rpc/transport/authenticator.h"
@@ -111,13 +113,55 @@ void FuzzArguments(absl::string_view input) {
 
 Seeds ArgumentSeeds() { return {"1/255", "-1e3: inf", "4,-32768,65536", "2.5s", "tab", "nan"}; }
 
+// Attributes of every type, named by its first letter, of which the last row has none.
+RowLabels SampleLabels() {
+  using List = std::vector<std::string>;
+  const auto series = [](SeriesType type, const std::vector<Cell>& cells) {
+    SeriesBuilder builder(type);
+    for (const Cell& cell : cells) builder.Add(cell);
+    builder.AddMissing();
+    return std::move(builder).Build();
+  };
+  return {.rows = 3,
+          .attributes = {{"i", series(SeriesType::kInt64, {INT64_MIN, int64_t{2}})},
+                         {"f", series(SeriesType::kFloat64, {0.5, std::nan("")})},
+                         {"b", series(SeriesType::kBool, {true, false})},
+                         {"s", series(SeriesType::kString, {std::string(), std::string("a")})},
+                         {"l", series(SeriesType::kStringList, {List{}, List{"a", "b"}})}}};
+}
+
+void FuzzWhere(absl::string_view input) {
+  Budget budget("the host", kMiB);
+  const Labels labels(SampleLabels());
+  AttributeTypes types;
+  for (const auto& [name, series] : labels.attributes) types[name] = series.type;
+  const absl::StatusOr<Condition> condition = ParseCondition(input, types);
+  RequireClearVerdict(condition.status());
+  // The negation may be too deep, or follow a byte order mark.
+  const absl::StatusOr<Condition> opposite =
+      ParseCondition(absl::StrCat(R"({"$nor": [)", input, "]}"), types);
+  if (!condition.ok() || !opposite.ok()) return;
+  const RowSet rows = RowsMeeting(*condition, labels, budget, absl::OkStatus).value();
+  const RowSet others = RowsMeeting(*opposite, labels, budget, absl::OkStatus).value();
+  Require(rows.Or(others).is_all() && rows.And(others).count() == 0, "$nor is the complement");
+  Require(!IsEmpty(*condition) || rows.is_all(), "an empty condition keeps every row");
+}
+
+Seeds WhereSeeds() {
+  return {R"({"i": {"$gte": -2.5, "$lt": 18446744073709551615}, "s": {"$in": ["a", null]}})",
+          R"({"$or": [{"f": {"$numberDouble": "NaN"}}, {"b": {"$ne": true}}, {"x": 1}]})",
+          R"({"$and": [{"l": ["a", "b"]}, {"l": {"$not": {"$gt": "a"}, "$exists": true}}]})",
+          R"({"$not": {"f": {"$nin": [0.5, 1e300, 3]}}})"};
+}
+
 }  // namespace
 
 std::vector<Target> TextTargets() {
   return {{"arguments", FuzzArguments, ArgumentSeeds},
           {"device_selector", FuzzDeviceSelector, DeviceSelectorSeeds},
           {"slice", FuzzSlice, SliceSeeds},
-          {"token_file", FuzzTokenFile, TokenFileSeeds}};
+          {"token_file", FuzzTokenFile, TokenFileSeeds},
+          {"where", FuzzWhere, WhereSeeds}};
 }
 
 }  // namespace clserve::fuzz
