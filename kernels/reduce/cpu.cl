@@ -59,7 +59,7 @@ INLINE void RunTask(global const T* restrict input, const Pass* pass, ulong task
   const Segment segment = SegmentOf(pass, task);
   TOTAL total = EmptyTotal();
   if (FOLDED_COLUMNS >= (ORDER_MATTERS ? 2 : STRIP)) {
-    TOTAL totals[FOLDED_COLUMNS];
+    TOTAL totals[2 * FOLDED_COLUMNS];
     CombineColumns(input, segment, FOLDED_COLUMNS, FOLDED_COLUMNS, totals);
     if (ORDER_MATTERS) {
       total = Fold(totals, FOLDED_COLUMNS);

@@ -17,8 +17,8 @@ INLINE void CombinePacket(const Packet* packet, TOTAL* totals) {
 }
 
 // Combines the packets at `position`, and at every `width` after it up to `end`, into `totals`.
-INLINE void CombineColumns(global const uchar* restrict input, ulong position, ulong end,
-                           ulong width, TOTAL* totals) {
+INLINE void CombineColumns(global const uchar* input, ulong position, ulong end, ulong width,
+                           TOTAL* totals) {
   for (; position + (ROWS_IN_FLIGHT - 1) * width + LANES <= end;
        position += ROWS_IN_FLIGHT * width) {
     Packet packets[ROWS_IN_FLIGHT];
@@ -46,7 +46,7 @@ kernel GROUP_OF(GROUP_SIZE) void Reduce(global const uchar* restrict input, Pass
   const ulong column = (first + get_global_id(0)) * LANES % width;
   const ulong number = (first + get_global_id(0)) * LANES / width;
   const bool has_task = get_global_id(0) < count;
-  TOTAL totals[LANES];
+  TOTAL totals[2 * LANES];
 #pragma unroll
   for (int lane = 0; lane < LANES; ++lane) totals[lane] = EmptyTotal();
   if (has_task) {

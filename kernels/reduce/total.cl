@@ -62,14 +62,12 @@ INLINE OUT OutputOf(TOTAL total, const Pass* pass) {
 #endif
 }
 
-// Combines `count` totals, a power of two, in neighbouring pairs.
+// Combines the first `count` totals, a power of two, in neighbouring pairs. Each level of that tree
+// follows the one before it, so `totals` has room for twice as many.
 INLINE TOTAL Fold(TOTAL* totals, int count) {
 #pragma unroll
-  for (int pairs = count / 2; pairs > 0; pairs /= 2) {
-#pragma unroll
-    for (int i = 0; i < pairs; ++i) totals[i] = Combine(totals[2 * i], totals[2 * i + 1]);
-  }
-  return totals[0];
+  for (int i = 0; i < count - 1; ++i) totals[count + i] = Combine(totals[2 * i], totals[2 * i + 1]);
+  return totals[2 * count - 2];
 }
 
 // Positions in the input.

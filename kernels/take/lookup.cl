@@ -17,6 +17,6 @@ INLINE UNIT ReadUnit(global const UNIT* table, const Lookup* lookup, ulong row, 
 // `greatest_row` is the greatest that this work-item was asked for, or 0 if `asked` is false.
 INLINE void ReportMiss(const Lookup* lookup, bool asked, ulong greatest_row, global Miss* miss) {
   if (!REFUSES_MISSES || !asked || greatest_row < lookup->rows) return;
-  atom_xchg(&miss->happened, 1);
+  atom_xchg(&miss->happened, (ulong)1);
   atom_xchg(&miss->index, greatest_row);
 }

@@ -30,6 +30,11 @@ def test_runs_the_cases_asked_for(tmp_path):
     ]
 
 
+def test_times_the_steps_of_pipelines(tmp_path):
+    rows = quick_rows(tmp_path, "pipelines", "--no-peers", "-k", "lookup|disc")
+    assert [row["case"].split()[0] for row in rows] == ["lookup", "histogram"]
+
+
 @pytest.mark.parametrize(
     ("unit", "target", "met", "lead"), [("ms", 1.5, False, 3 / 9), ("GB/s", 8, True, 9 / 4)]
 )

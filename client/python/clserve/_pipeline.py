@@ -16,7 +16,7 @@ from ._selection import Fetch, Selection
 from ._steps import Columns, Step
 from ._values import DeviceArray, FixedPoint, Index, Input, StepOutput
 from ._where import Where
-from ._wire import DTYPES
+from ._wire import DTYPES, HostTensor
 
 _READ_ONCE = (DeviceArray, Index, StepOutput, list, tuple, type(None))
 
@@ -78,7 +78,7 @@ class Pipeline(ArrayMethods[StepOutput, StepOutput, StepOutput]):
         id_arrays = [a for s in settings if isinstance(s, Selection) for a in s.id_arrays.values()]
         check_outputs_belong(self, inputs + id_arrays)
         step = make(*inputs, *settings)
-        if id_arrays or any(map(_needs_reading_again, inputs)):
+        if id_arrays or any(_needs_reading_again(value, step) for value in inputs):
             # Lists and settings keep the values that they have now.
             inputs = [copy.deepcopy(v) if isinstance(v, list) else v for v in inputs]
             again = functools.partial(make, *inputs, *copy.deepcopy(settings))
@@ -100,12 +100,14 @@ def _make_again(make: Callable[[], Step], outputs: object) -> Step:
     return step
 
 
-def _needs_reading_again(value: Input) -> bool:
-    """Whether a step may hold only a copy of `value`, or a check of it, that a refill outdates."""
+def _needs_reading_again(value: Input, step: Step) -> bool:
+    """Whether `step` may hold only a copy of `value`, or a check of it, that a refill outdates."""
     if isinstance(value, FixedPoint):
-        return _needs_reading_again(value.array)
+        return _needs_reading_again(value.array, step)
     if type(value) is np.ndarray:
-        return value.dtype not in DTYPES.values()
+        held = (source.array for source in step.inputs.values() if isinstance(source, HostTensor))
+        is_held = any(np.may_share_memory(value, array) for array in held)
+        return not is_held or value.dtype not in DTYPES.values()
     return not (np.isscalar(value) or isinstance(value, _READ_ONCE))
 
 

@@ -10,10 +10,9 @@ INLINE uint NextCell(const Rule* rule, uint cell, uint slot) {
   return cell == OUTSIDE || slot >= rule->bins ? OUTSIDE : cell * rule->bins + slot;
 }
 
-BATCH_FUNCTION void LocatePiece(global const Stored* restrict input, Piece piece, Rule rule,
-                                global const Comparable* restrict tree,
-                                global const uint* restrict all_cells,
-                                global uint* restrict next_cells) {
+BATCH_FUNCTION void LocatePiece(global const Stored* input, Piece piece, Rule rule,
+                                global const Comparable* tree, global const uint* all_cells,
+                                global uint* next_cells) {
   FOR_EACH_BATCH(batch, piece.count) {
     READ_BATCH(STORED, values, input + piece.first_value, batch)
     PrefetchBytes((size_t)(input + piece.first_value + batch.first + 2 * BATCH), BATCH * T_BYTES);

@@ -39,7 +39,7 @@ INLINE uint UncountedKey(const Rule* rule, const Tables* tables, uint cell, uint
 }
 
 // An element that is not to be counted gets a spare key.
-INLINE void FindAdditions(const Sources* sources, Batch batch, Additions* restrict additions) {
+INLINE void FindAdditions(const Sources* sources, Batch batch, Additions* additions) {
   Rule rule = *sources->rule;
   // As a constant, this spares the usual integer bins two long multiplications.
   if (!HAS_FRACTION) rule.fraction = 0;

@@ -157,8 +157,9 @@ def test_histogramdd_refuses_a_wrong_number_of_coordinates(client):
         client.histogramdd(np.zeros((5, 2)), [1, 2, 3])
 
 
-def test_a_pipeline_reads_a_refilled_mask_and_sample_again(client):
-    points, mask = np.zeros((4, 2)), np.ones(4, bool)
+@pytest.mark.parametrize("mask_type", [np.bool_, np.uint8, np.int64])
+def test_a_pipeline_reads_a_refilled_mask_and_sample_again(client, mask_type):
+    points, mask = np.zeros((4, 2)), np.ones(4, mask_type)
     pipeline = clserve.Pipeline()
     pipeline.histogramdd(points, 2, [(0, 2)] * 2, mask=mask)
     same(client.run(pipeline).counts, np.int64([[4, 0], [0, 0]]))

@@ -224,6 +224,28 @@ INSTANTIATE_TEST_SUITE_P(, TallyTest, testing::ValuesIn(KernelVariants()));
 INSTANTIATE_TEST_SUITE_P(, TallyKernelTest, testing::ValuesIn(KernelVariants()));
 INSTANTIATE_TEST_SUITE_P(, TallyLongTest, testing::ValuesIn(KernelVariants()));
 
+TEST(TallyPipelineTest, TakesItsInputsFromEarlierSteps) {
+  const Tensor three = Tensor::Of<uint8_t>({3}, {0, 1, 2});
+  Pipeline pipeline;
+  const StepOutput doubled = pipeline.Add(three, three);
+  const StepOutput mask = pipeline.Subtract(doubled, three);
+  const StepOutput weights = pipeline.Take(Tensor::Of<float>({3}, {1, 0.5, 0.25}), three);
+  const IntegerBins halves{2, 0, 6};
+  const StepOutput counts =
+      pipeline.Histogramdd({three, doubled}, {{halves, halves}}, {mask, weights});
+  pipeline.Return(pipeline.Reduce(counts));
+  pipeline.Return(counts);
+  ASSERT_OK_AND_ASSIGN(const RunResult run, SharedClient().Run(pipeline));
+  EXPECT_EQ(std::get<TensorResult>(run.results[0]).output.tensor().At(0), 0.75);
+  EXPECT_THAT(ValuesOf<double>(std::get<HistogramddResult>(run.results[1]).counts.tensor()),
+              ElementsAre(0.5, 0.25, 0, 0));
+
+  Pipeline other;
+  other.WeightedHistogram(three, {mask});
+  EXPECT_TRUE(FailsWith(SharedClient().Run(other), absl::StatusCode::kInvalidArgument,
+                        "the pipeline that has the step"));
+}
+
 TEST(TallyRefusalTest, NamesTheFieldAndItsValue) {
   constexpr auto kInvalid = absl::StatusCode::kInvalidArgument;
   const Client& client = SharedClient();
