@@ -88,6 +88,8 @@ void DeclareFlags(CLI::App& app, ServerOptions& options, std::string& log_level)
   flags.AddSize("host-memory", options.host_memory,
                 "For messages, values, regions and CPU devices; by default 80% of the machine");
   flags.Add("data-dir", options.data_dir, "For named indexes; by default ~/.local/share/clserve");
+  flags.Add("backup", options.backup,
+            "Write each named index to this folder as one file, and exit");
   flags.Add("preload", options.preload, "Indexes to load before serving")
       ->delimiter(',')
       ->default_str("");

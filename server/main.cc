@@ -67,7 +67,10 @@ int main(int argc, char** argv) try {
   clserve::ServerOptions options;
   if (const std::optional<int> status = clserve::ParseFlags(argc, argv, options)) return *status;
   clserve::TuneProcess(options);
-  return clserve::Serve(options);
+  if (options.backup.empty()) return clserve::Serve(options);
+  const absl::Status saved = clserve::BackUp(options, std::cout);
+  if (!saved.ok()) std::cerr << "clserved: " << saved.message() << '\n';
+  return saved.ok() ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << "clserved: " << error.what() << '\n';
   return 1;

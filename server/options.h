@@ -21,6 +21,8 @@ struct ServerOptions {
   std::optional<size_t> host_memory;
 
   std::string data_dir;
+  // If this is set, the program backs up the data directory to it and serves nothing.
+  std::string backup;
   // For tests only.
   ObjectStore::Interceptor intercept_storage;
   std::vector<std::string> preload;

@@ -12,6 +12,16 @@ ServerReadings TakeReadings(const Services& services, const Dispatcher& dispatch
                      .handles = services.handles.size(),
                      .regions = services.regions.size(),
                      .loaded_indexes = services.indexes.loaded()};
+  const IndexCounters& counters = services.indexes.context().counters;
+  now.indexes = {counters.changes,        counters.commits,     counters.added_rows,
+                 counters.removed_rows,   counters.compactions, counters.failed_compactions,
+                 counters.compacted_bytes};
+  for (const LoadedSnapshotPtr& snapshot : services.indexes.Snapshots()) {
+    now.indexes.most_segments = std::max(now.indexes.most_segments, snapshot->segments.size());
+    for (const LiveSegment& segment : snapshot->segments) {
+      now.indexes.dead_rows += segment.live.size() - segment.live.count();
+    }
+  }
   for (const auto& queue : services.scheduler.queues()) {
     const DeviceFacts& facts = queue->device().facts();
     const Device::Counters counters = queue->device().counters();

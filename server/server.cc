@@ -5,6 +5,7 @@
 
 #include "common/host_limits.h"
 #include "server/base/log.h"
+#include "server/index/backup.h"
 #include "server/listening.h"
 #include "server/memory_plan.h"
 #include "server/readings.h"
@@ -154,6 +155,22 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Create(const ServerOptions& opti
        {"server_id", parts->ids.server_id()},
        {"version", CLSERVE_VERSION}});
   return std::unique_ptr<Server>(new Server(std::move(parts)));
+}
+
+absl::Status BackUp(const ServerOptions& options, std::ostream& out) {
+  ASSIGN_OR_RETURN(const std::filesystem::path directory, DataDirectory(options));
+  if (std::error_code ignored; !std::filesystem::is_directory(directory, ignored)) {
+    return Invalid("there is no data directory '", directory.string(), "' to back up");
+  }
+  ASSIGN_OR_RETURN(const IndexStore store, IndexStore::Open(directory));
+  return BackUpIndexes(store, options.backup, [&](const absl::StatusOr<IndexInfo>& saved) {
+    if (!saved.ok()) {
+      Log(LogLevel::kError, "backup_failed", {{"error", saved.status().message()}});
+      return;
+    }
+    out << saved->name << ": " << saved->points.shape[0] << " rows at generation "
+        << saved->generation << '\n';
+  });
 }
 
 Server::Server(std::unique_ptr<Parts> parts) : parts_(std::move(parts)) {}

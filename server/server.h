@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <ostream>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -33,5 +34,8 @@ class Server {
 
   std::unique_ptr<Parts> parts_;
 };
+
+// Backs up the data directory to `options.backup`, and writes a line to `out` for each index.
+absl::Status BackUp(const ServerOptions& options, std::ostream& out);
 
 }  // namespace clserve

@@ -72,3 +72,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} keeps refusing callers' tokens."
+
+      - alert: ClserveCompactionFailing
+        expr: sum by (instance) (rate(clserve_compaction_failures_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot compact an index. Its log says why."
+
+      # A load of large batches may reach 16 for as long as it lasts.
+      - alert: ClserveManySegments
+        expr: max by (instance) (clserve_index_segments) > 24
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Compaction on {{ $labels.instance }} is behind the writes, which slows searches."

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "server/index/storage/housekeeping.h"
+
 namespace clserve {
 namespace {
 

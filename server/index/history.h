@@ -7,9 +7,6 @@
 
 namespace clserve {
 
-// How long a generation stays searchable after the next was made, or after it was last asked for.
-inline constexpr std::chrono::seconds kGenerationLifetime{30};
-
 using DeltaPtr = std::shared_ptr<const Delta>;
 
 // The recent generations of an index, within a fixed amount of memory. It keeps one generation a

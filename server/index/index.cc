@@ -96,6 +96,14 @@ Task<absl::StatusOr<RowOutcome>> ServedIndex::ChangeRows(RowChange change, Inter
   co_return std::move(pending->result).value_or(absl::InternalError("the change got no result"));
 }
 
+void ServedIndex::PendingChange::TakeEarlier(absl::StatusOr<std::optional<RowOutcome>> earlier) {
+  if (!earlier.ok()) {
+    result = earlier.status();
+  } else if (std::optional<RowOutcome>& outcome = *earlier) {
+    result = *std::move(outcome);
+  }
+}
+
 ServedIndex::Batch ServedIndex::TakeBatch() {
   Batch batch;
   absl::flat_hash_set<absl::string_view> request_ids;
@@ -172,7 +180,7 @@ ServedIndex::Proposal ServedIndex::Propose(const Batch& batch, IndexState state)
         wanted().ok() ? DecideChange(pending->change, next, context_.host_budget, wanted)
                       : wanted();
     if (!delta.ok()) {
-      pending->result = AboutIndex(next.info.name, delta.status());
+      proposal.refusals.emplace_back(pending, AboutIndex(next.info.name, delta.status()));
       continue;
     }
     RowOutcome outcome{.kind = pending->change.kind, .first_number = next.next_number};
@@ -191,6 +199,8 @@ ServedIndex::Proposal ServedIndex::Propose(const Batch& batch, IndexState state)
 }
 
 void ServedIndex::Accept(Proposal proposal) {
+  for (auto& [pending, refusal] : proposal.refusals) pending->result = std::move(refusal);
+  if (proposal.changes.empty()) return;
   IndexCounters& counters = context_.counters;
   ++counters.commits;
   for (size_t i = 0; i < proposal.changes.size(); ++i) {
@@ -203,7 +213,7 @@ void ServedIndex::Accept(Proposal proposal) {
   Publish(std::move(proposal.state), proposal.deltas);
 }
 
-void ServedIndex::Publish(IndexState state, std::span<const DeltaPtr> deltas) {
+LoadedSnapshotPtr ServedIndex::Publish(IndexState state, std::span<const DeltaPtr> deltas) {
   LoadedSnapshotPtr snapshot = std::make_shared<const LoadedSnapshot>(std::move(state));
   const bool is_urgent = HasManyRecentRows(snapshot->state.segments);
   History dropped;
@@ -221,10 +231,11 @@ void ServedIndex::Publish(IndexState state, std::span<const DeltaPtr> deltas) {
     }
   }
   loaded_.swap(snapshot);
-  if (loaded_->info.generation == loaded_->state.origin) return;
+  if (loaded_->info.generation == loaded_->state.origin) return loaded_;
   may_need_tidying_ = true;
   if (!std::exchange(is_watched_, true)) context_.watch(weak_from_this());
   if (is_urgent) StartTidying();
+  return loaded_;
 }
 
 void ServedIndex::Unload() {

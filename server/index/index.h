@@ -65,9 +65,10 @@ class ServedIndex : public std::enable_shared_from_this<ServedIndex> {
   // The same generation, and where it resides. The newest is not loaded for this.
   virtual Task<absl::StatusOr<IndexInfo>> Describe(Freshness freshness, Interrupt interrupt);
 
-  // The generation to fit new rows to. It is of the index that has the name now, if any does.
-  virtual Task<absl::StatusOr<LoadedSnapshotPtr>> CurrentToChange(Interrupt interrupt) {
-    return Newest(0, Use::kRows, std::move(interrupt));
+  // The generation to fit new rows to. Unless it is `compared` with the disk, another server may
+  // have replaced the index within the last second.
+  Task<absl::StatusOr<LoadedSnapshotPtr>> CurrentToChange(bool compared, Interrupt interrupt) {
+    return Newest(compared ? UINT64_MAX : 0, Use::kRows, std::move(interrupt));
   }
   // What an earlier try of the change did, if there was one. It needs only the kind and the terms.
   virtual Task<absl::StatusOr<std::optional<RowOutcome>>> FindOutcome(RowChange change,
@@ -89,6 +90,9 @@ class ServedIndex : public std::enable_shared_from_this<ServedIndex> {
 
  protected:
   struct PendingChange {
+    // Takes the outcome of an earlier try, or the failure to look for one, as the result.
+    void TakeEarlier(absl::StatusOr<std::optional<RowOutcome>> earlier);
+
     RowChange change;
     DiskWorkers::WaiterPtr waiter;
     // Empty for as long as the change is neither made nor refused.
@@ -102,6 +106,8 @@ class ServedIndex : public std::enable_shared_from_this<ServedIndex> {
     Batch changes = {};
     std::vector<DeltaPtr> deltas = {};
     std::vector<RowOutcome> outcomes = {};
+    // The changes that it refuses, which may be because of those that it makes.
+    std::vector<std::pair<std::shared_ptr<PendingChange>, absl::Status>> refusals = {};
   };
 
   // A new segment that compaction has made.
@@ -130,13 +136,12 @@ class ServedIndex : public std::enable_shared_from_this<ServedIndex> {
   // Does one piece of background work.
   virtual absl::StatusOr<NextTidying> Tidy() { return CompactIfDue(/*settle_newest=*/false); }
 
-  // Decides the changes that have no result yet, one after another from `state` on. Those that are
-  // refused get their results.
+  // Decides the changes that have no result yet, one after another from `state` on.
   Proposal Propose(const Batch& batch, IndexState state) const;
-  // Publishes a proposal that now stands, and gives its changes their results.
+  // Publishes a proposal that now stands, and gives all that it decided their results.
   void Accept(Proposal proposal);
   // Makes `state` the newest generation. `deltas` led to it from the one before.
-  void Publish(IndexState state, std::span<const DeltaPtr> deltas = {});
+  LoadedSnapshotPtr Publish(IndexState state, std::span<const DeltaPtr> deltas = {});
   // Lets go of all generations.
   void Unload();
   // Makes one merge if any is due. Recent rows are settled once they are many or the index is

@@ -80,7 +80,7 @@ bool IndexCatalog::UnloadForHostMemory() {
     return snapshot != nullptr && DescribeWithResidences(*snapshot).host_bytes > 0;
   };
   for (const std::shared_ptr<NamedIndex>& index : ByLastUse()) {
-    if (holds_host_memory(*index) && index->UnloadIfIdle() != nullptr) return true;
+    if (holds_host_memory(*index) && index->UnloadIfIdle()) return true;
   }
   return std::ranges::any_of(Watched(), &ServedIndex::DropHistory);
 }
@@ -117,13 +117,26 @@ void IndexCatalog::KeepUp() {
   }
   size_t count = loaded();
   for (const std::shared_ptr<NamedIndex>& index : ByLastUse()) {
-    if (count > max_loaded_ && index->UnloadIfIdle() != nullptr) --count;
+    if (count > max_loaded_ && index->UnloadIfIdle()) --count;
   }
 }
 
 void IndexCatalog::Sweep() {
   store_.Sweep();
   for (const std::shared_ptr<NamedIndex>& index : ByLastUse()) index->UnloadIfOutdated();
+}
+
+std::vector<LoadedSnapshotPtr> IndexCatalog::Snapshots() const {
+  std::vector<std::shared_ptr<ServedIndex>> indexes = Watched();
+  std::ranges::copy(ByLastUse(), std::back_inserter(indexes));
+  absl::flat_hash_set<ServedIndex*> seen;
+  std::vector<LoadedSnapshotPtr> snapshots;
+  for (const std::shared_ptr<ServedIndex>& index : indexes) {
+    LoadedSnapshotPtr snapshot = index->loaded();
+    if (snapshot != nullptr && seen.insert(index.get()).second)
+      snapshots.push_back(std::move(snapshot));
+  }
+  return snapshots;
 }
 
 size_t IndexCatalog::loaded() const {

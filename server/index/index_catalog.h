@@ -37,6 +37,9 @@ class IndexCatalog {
   // using, or else forgets the old generations of one. False if there is nothing of either kind.
   bool UnloadForHostMemory();
   size_t loaded() const;
+  // The newest generations of the loaded named indexes, and of unnamed ones that have changed
+  // lately.
+  std::vector<LoadedSnapshotPtr> Snapshots() const;
 
  private:
   // All of them, least recently used first.

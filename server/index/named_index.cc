@@ -2,6 +2,7 @@
 
 #include "server/base/log.h"
 #include "server/index/index_name.h"
+#include "server/index/storage/log_entry.h"
 
 namespace clserve {
 namespace {
@@ -11,223 +12,250 @@ using WorkKind = DiskWorkers::Kind;
 constexpr std::chrono::milliseconds kTrustedFor(500);
 // How long a loaded index goes on answering while every comparison with the disk fails.
 constexpr std::chrono::seconds kServedUncomparedFor(30);
+// A server that is further behind starts again from the last checkpoint.
+constexpr uint64_t kMaxEntriesToFollow = 1024;
+
+uint64_t OriginOf(const StoredIndex& stored) {
+  return stored.is_changed() ? stored.head.entry.index().origin() : stored.info.generation;
+}
 
 }  // namespace
 
-// Freeing a snapshot may be slow, so throughout this file one that is dropped is first moved to a
-// variable that outlives the lock.
-
-Task<absl::StatusOr<LoadedSnapshotPtr>> NamedIndex::Newest(uint64_t min_generation, Use /*use*/,
+Task<absl::StatusOr<LoadedSnapshotPtr>> NamedIndex::Newest(uint64_t min_generation, Use use,
                                                            Interrupt interrupt) {
   Reader reader;
   {
     const MutexLock lock(mutex_);
     last_use_ = Clock::now();
-    if (last_use_ < trusted_until_ && loaded_version_.generation >= min_generation) {
-      if (LoadedSnapshotPtr trusted = LoadedAs(loaded_version_)) co_return trusted;
+    if (last_use_ < trusted_until_ && loaded_ != nullptr && !loaded_->state.HasLostFile() &&
+        loaded_->info.generation >= min_generation && (is_on_device_ || use == Use::kRows)) {
+      co_return loaded_;
     }
     reader.waiter = std::make_shared<DiskWorkers::Waiter>(std::move(interrupt));
+    reader.use = use;
     reader.snapshot = std::make_shared<LoadedSnapshotPtr>();
-    // Calls come and go for as long as the disk hangs, and must not pile up.
-    if (next_readers_.size() == next_readers_.capacity()) DropDeparted(next_readers_);
+    // Calls come and go for as long as the disk hangs, and must not pile up. DiskWorkers wakes
+    // them.
+    if (next_readers_.size() == next_readers_.capacity()) {
+      std::erase_if(next_readers_,
+                    [](const Reader& old) { return !old.waiter->CheckWanted().ok(); });
+    }
     next_readers_.push_back(reader);
     if (!std::exchange(comparing_, true)) {
-      workers_.Post(WorkKind::kLookUp, [self = Self()] { self->CompareForReaders(); });
+      context_.workers.Post(WorkKind::kLookUp,
+                            [self = Self()] { self->CompareForReaders(Loading::kNotAllowed); });
     }
   }
-  CO_RETURN_IF_ERROR(co_await workers_.Wait(reader.waiter));
+  CO_RETURN_IF_ERROR(co_await context_.workers.Wait(reader.waiter));
   co_return std::move(*reader.snapshot);
 }
 
-LoadedSnapshotPtr NamedIndex::LoadedAs(const Version& version) const {
-  return loaded_ != nullptr && loaded_version_ == version && !loaded_->state.HasLostFile()
-             ? loaded_
-             : nullptr;
-}
-
-void NamedIndex::DropDeparted(std::vector<Reader>& readers) {
-  // DiskWorkers wakes them, if it has not yet.
-  std::erase_if(readers, [](const Reader& reader) { return !reader.waiter->CheckWanted().ok(); });
-}
-
-void NamedIndex::Answer(std::vector<Reader> readers,
+void NamedIndex::Answer(std::span<Reader> readers,
                         const absl::StatusOr<LoadedSnapshotPtr>& snapshot) {
   for (Reader& reader : readers) {
     if (snapshot.ok()) *reader.snapshot = *snapshot;
-    workers_.Wake(std::move(reader.waiter), snapshot.status());
+    context_.workers.Wake(std::move(reader.waiter), snapshot.status());
   }
 }
 
-void NamedIndex::CompareForReaders() {
-  while (true) {
-    std::vector<Reader> readers;
-    {
-      const MutexLock lock(mutex_);
-      readers.swap(next_readers_);
-      comparing_ = !readers.empty();
-    }
+void NamedIndex::CompareForReaders(Loading loading) {
+  std::vector<Reader> readers;
+  do {
+    readers.clear();
+    const MutexLock lock(mutex_);
+    readers.swap(next_readers_);
+    comparing_ = !readers.empty();
     if (readers.empty()) return;
-    Compare(std::move(readers));
-  }
+  } while (Compare(readers, loading));
+  // Loads have threads of their own, so that they cannot hold up the comparisons of other names.
+  const MutexLock lock(mutex_);
+  next_readers_.insert(next_readers_.end(), readers.begin(), readers.end());
+  context_.workers.Post(WorkKind::kLoad,
+                        [self = Self()] { self->CompareForReaders(Loading::kAllowed); });
 }
 
-void NamedIndex::Compare(std::vector<Reader> readers) {
-  LoadedSnapshotPtr dropped;
+bool NamedIndex::Compare(std::vector<Reader>& readers, Loading loading) {
+  const absl::StatusOr<LoadedSnapshotPtr> snapshot =
+      CatchExceptions([&]() -> absl::StatusOr<LoadedSnapshotPtr> {
+        const MutexLock following(log_mutex_);
+        absl::StatusOr<Look> look = LookAtDisk();
+        if (!look.ok()) return FallBack(look.status());
+        absl::StatusOr<LoadedSnapshotPtr> followed = Follow(*look, loading);
+        if (followed.ok() && *followed != nullptr) Trust(*look);
+        return followed.ok() ? followed : FallBack(followed.status());
+      });
+  if (snapshot.ok() && *snapshot == nullptr) return false;
   MutexLock lock(mutex_);
-  const uint64_t commits_before = commits_;
+  const bool is_ready = !snapshot.ok() || is_on_device_;
   lock.Unlock();
-  const Clock::time_point start = Clock::now();
-  const absl::StatusOr<StoredIndex> stored = CatchExceptions([&] { return store_.Read(name_); });
-  lock.Lock();
-
-  if (!stored.ok()) return Answer(std::move(readers), FallBack(stored.status()));
-  failing_since_.reset();
-  const bool latest = commits_ == commits_before;
-  // What this server has committed meanwhile is as good an answer, and needs no loading.
-  if (!latest && loaded_ != nullptr && stored->usable.ok() &&
-      loaded_version_.generation > stored->info.generation) {
-    return Answer(std::move(readers), loaded_);
-  }
-  const Version version = {stored->stamp, stored->info.generation};
-  if (const LoadedSnapshotPtr unchanged = LoadedAs(version)) {
-    if (latest) trusted_until_ = start + kTrustedFor;
-    return Answer(std::move(readers), unchanged);
-  }
-  if (latest) dropped = std::move(loaded_);
-  if (!stored->usable.ok()) {
-    if (latest) load_ = nullptr;
-    return Answer(std::move(readers), stored->usable);
-  }
-
-  std::shared_ptr<Load> load = load_;
-  if (load == nullptr || load->version != version) {
-    load = std::make_shared<Load>();
-    load->version = version;
-    if (latest) load_ = load;
-    workers_.Post(WorkKind::kLoad, [self = Self(), load, stored] { self->RunLoad(load, *stored); });
-  }
-  DropDeparted(load->readers);
-  load->readers.insert(load->readers.end(), readers.begin(), readers.end());
+  const auto searches = std::ranges::partition(
+      readers, [&](const Reader& reader) { return is_ready || reader.use == Use::kRows; });
+  if (!searches.empty() && loading == Loading::kNotAllowed) return false;
+  Answer({readers.begin(), searches.begin()}, snapshot);
+  if (searches.empty()) return true;
+  const absl::Status prepared = CatchExceptions([&] { return PrepareOnDevice(*snapshot); });
+  Answer({searches.begin(), searches.end()}, prepared.ok() ? snapshot : prepared);
+  return true;
 }
 
 absl::StatusOr<LoadedSnapshotPtr> NamedIndex::FallBack(const absl::Status& failure) {
-  const LoadedSnapshotPtr snapshot = LoadedAs(loaded_version_);
-  if (snapshot == nullptr) return failure;
+  const MutexLock lock(mutex_);
+  if (loaded_ == nullptr || loaded_->state.HasLostFile()) return failure;
   const Clock::time_point now = Clock::now();
   const Clock::time_point since = failing_since_.value_or(now);
   if (!std::exchange(failing_since_, since)) {
     Log(LogLevel::kWarning, "index_not_compared", {{"name", name_}, {"error", failure.message()}});
   }
   if (now - since > kServedUncomparedFor) return failure;
-  return snapshot;
+  return loaded_;
 }
 
-void NamedIndex::RunLoad(const std::shared_ptr<Load>& load, const StoredIndex& stored) {
-  const absl::StatusOr<LoadedSnapshotPtr> snapshot =
-      CatchExceptions([&] { return MapAndPrepare(stored, *load); });
-  const MutexLock lock(mutex_);
-  if (load_ == load) {
-    load_ = nullptr;
-    // A load can outlast the trust in what it read, so later calls compare again.
-    trusted_until_ = {};
-    loaded_ = snapshot.value_or(nullptr);
-    loaded_version_ = load->version;
-  }
-  Answer(std::move(load->readers), snapshot);
-}
-
-absl::StatusOr<LoadedSnapshotPtr> NamedIndex::MapAndPrepare(const StoredIndex& stored,
-                                                            const Load& load) {
+absl::Status NamedIndex::PrepareOnDevice(const LoadedSnapshotPtr& snapshot) {
   // A load goes on when its callers give up, or an index that loads slowly would never be searched.
-  const Interrupt interrupt = [&] {
-    return load.needless ? absl::CancelledError() : workers_.CheckRunning();
-  };
-  absl::StatusOr<MappedRows> rows = stored.segment->MapVerified(interrupt);
-  RETURN_IF_ERROR(AboutIndex(name_, rows.status()));
-  std::optional<HeldSegment> segment;
-  if (rows->labels.rows > 0) {
-    ASSIGN_OR_RETURN(segment,
-                     SegmentOfFile(*std::move(rows), stored.info.options, 0, stored.segment));
-  }
-  const auto snapshot =
-      std::make_shared<const LoadedSnapshot>(IndexState::Whole(stored.info, segment));
   Job job = MakeLoadJob(snapshot, /*start_an_index=*/false);
-  job.interrupt = interrupt;
-  const absl::Status prepared = scheduler_.Run(job);
+  job.interrupt = UntilStopping();
+  const absl::Status prepared = context_.scheduler.Run(job);
   RETURN_IF_ERROR(snapshot->CheckFiles());
   // If the device is too busy now, the first search builds what it needs.
   if (!absl::IsUnavailable(prepared)) RETURN_IF_ERROR(AboutIndex(name_, prepared));
-  Log(LogLevel::kInfo, "index_loaded",
-      {{"name", name_}, {"generation", absl::StrCat(stored.info.generation)}});
+  const MutexLock lock(mutex_);
+  is_on_device_ |= loaded_ != nullptr && loaded_->state.origin == snapshot->state.origin;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<NamedIndex::Look> NamedIndex::LookAtDisk(bool to_change) {
+  Look look{.start = Clock::now(), .whole_commits = whole_commits_};
+  const IndexStore& store = context_.store;
+  ASSIGN_OR_RETURN(look.stored, to_change ? store.ReadToChange(name_, last_number_)
+                                          : store.Read(name_, last_number_));
+  last_number_ = look.stored.head.number;
+  return look;
+}
+
+void NamedIndex::Trust(const Look& look) {
+  const MutexLock lock(mutex_);
+  failing_since_.reset();
+  if (whole_commits_ == look.whole_commits) trusted_until_ = look.start + kTrustedFor;
+}
+
+void NamedIndex::Distrust() {
+  const MutexLock lock(mutex_);
+  ++whole_commits_;
+  trusted_until_ = {};
+}
+
+LogReplay NamedIndex::ReplaySharing(const LoadedSnapshotPtr& snapshot, Interrupt interrupt) const {
+  std::vector<HeldSegment> known;
+  if (snapshot != nullptr) known = snapshot->state.segments;
+  const MutexLock lock(mutex_);
+  if (prepared_) known.push_back(*prepared_);
+  return {log_, name_, std::move(known), context_.host_budget, std::move(interrupt)};
+}
+
+absl::StatusOr<LoadedSnapshotPtr> NamedIndex::FollowOnce(const Look& look, Loading loading) {
+  const StoredIndex& stored = look.stored;
+  LoadedSnapshotPtr before = loaded();
+  if (before != nullptr &&
+      (!stored.usable.ok() || before->state.origin != OriginOf(stored) ||
+       before->state.HasLostFile() || (!stored.is_changed() && stored.stamp != stamp_))) {
+    before = nullptr;
+    Unload();
+  }
+  RETURN_IF_ERROR(stored.usable);
+  const bool continues = before != nullptr && stored.is_changed() == (stamp_ == 0) &&
+                         (stamp_ != 0 || stored.head.entry.log_id() == head_.entry.log_id());
+  if (continues && before->info.generation == stored.info.generation) {
+    head_ = stored.head;
+    return before;
+  }
+  MutexLock lock(mutex_);
+  const bool is_prepared = prepared_ && stored.segment != nullptr &&
+                           prepared_->file->checksum == stored.segment->layout.checksum;
+  lock.Unlock();
+  if (before == nullptr && !is_prepared && loading == Loading::kNotAllowed) return nullptr;
+
+  // What this server commits meanwhile makes a load needless.
+  const LogReplay replay = ReplaySharing(before, [&] {
+    return whole_commits_ == look.whole_commits ? context_.workers.CheckRunning()
+                                                : absl::CancelledError();
+  });
+  absl::StatusOr<std::vector<DeltaPtr>> deltas = absl::NotFoundError("");
+  IndexState state;
+  if (continues && stored.head.number - head_.number <= kMaxEntriesToFollow) {
+    state = before->state;
+    deltas = replay.Advance(head_.number, stored.info.generation, state);
+  }
+  if (absl::IsNotFound(deltas.status())) {
+    ASSIGN_OR_RETURN(state, replay.Load(stored));
+    deltas = std::vector<DeltaPtr>();
+    Log(LogLevel::kInfo, "index_loaded",
+        {{"name", name_}, {"generation", absl::StrCat(stored.info.generation)}});
+  }
+  RETURN_IF_ERROR(deltas.status());
+  head_ = stored.head;
+  stamp_ = stored.is_changed() ? 0 : stored.stamp;
+  LoadedSnapshotPtr snapshot = Publish(std::move(state), *deltas);
+  lock.Lock();
+  is_on_device_ |= is_prepared;
   return snapshot;
 }
 
-Task<absl::StatusOr<IndexInfo>> NamedIndex::Describe(Freshness freshness, Interrupt interrupt) {
-  if (freshness.at_generation != 0) co_return co_await ServedIndex::Describe(freshness, interrupt);
-  const auto describe = [self = Self()](const Interrupt&) -> absl::StatusOr<IndexInfo> {
-    ASSIGN_OR_RETURN(StoredIndex stored, self->store_.Read(self->name_));
-    RETURN_IF_ERROR(stored.usable);
-    MutexLock lock(self->mutex_);
-    const LoadedSnapshotPtr snapshot = self->LoadedAs({stored.stamp, stored.info.generation});
-    lock.Unlock();
-    return snapshot != nullptr ? DescribeWithResidences(*snapshot) : std::move(stored.info);
-  };
-  co_return co_await workers_.Get<IndexInfo>(WorkKind::kLookUp, describe, std::move(interrupt));
-}
-
-Task<absl::StatusOr<std::optional<IndexInfo>>> NamedIndex::Foresee(Change change,
-                                                                   Interrupt interrupt) {
-  const auto foresee = [self = Self(), change = std::move(change)](const Interrupt&) {
-    absl::StatusOr<std::optional<IndexInfo>> earlier = self->store_.Foresee(self->name_, change);
-    if (earlier.ok() && earlier->has_value()) self->NoteCommit({}, std::nullopt);
-    return earlier;
-  };
-  co_return co_await workers_.Get<std::optional<IndexInfo>>(WorkKind::kWrite, foresee,
-                                                            std::move(interrupt));
-}
-
-Task<absl::StatusOr<IndexInfo>> NamedIndex::CommitWhole(Change change,
-                                                        std::optional<HeldSegment> prepared,
-                                                        Interrupt interrupt) {
-  const auto commit = [self = Self(), change = std::move(change), prepared = std::move(prepared)](
-                          const Interrupt& wanted) -> absl::StatusOr<IndexInfo> {
-    const absl::StatusOr<IndexStore::Committed> committed =
-        self->store_.Commit(self->name_, change, wanted);
-    // A commit that reports an error may have been made all the same.
-    self->NoteCommit(committed.value_or(IndexStore::Committed()), prepared);
-    RETURN_IF_ERROR(committed.status());
-    const bool deleted = change.kind == Change::Kind::kDelete;
-    if (deleted) self->UnloadIfOutdated();
-    Log(LogLevel::kInfo, deleted ? "index_deleted" : "index_stored",
-        {{"name", self->name_}, {"generation", absl::StrCat(committed->info.generation)}});
-    return committed->info;
-  };
-  co_return co_await workers_.Get<IndexInfo>(WorkKind::kWrite, commit, std::move(interrupt));
-}
-
-void NamedIndex::NoteCommit(const IndexStore::Committed& committed,
-                            std::optional<HeldSegment> prepared) {
-  LoadedSnapshotPtr dropped;
-  const MutexLock lock(mutex_);
-  ++commits_;
-  // The next search compares again, since another writer may already have followed.
-  trusted_until_ = {};
-  if (committed.stamp == 0) return;
-  if (loaded_ != nullptr && loaded_version_.generation >= committed.info.generation) return;
-
-  if (prepared)
-    prepared->file =
-        std::make_shared<BackingFile>(BackingFile{prepared->file->mapping, 0, committed.segment});
-  auto snapshot =
-      std::make_shared<const LoadedSnapshot>(IndexState::Whole(committed.info, prepared));
-  dropped = std::exchange(loaded_, std::move(snapshot));
-  loaded_version_ = {committed.stamp, committed.info.generation};
-  last_use_ = Clock::now();
-  const std::shared_ptr<Load> load = std::move(load_);
-  if (load != nullptr && load->version == loaded_version_) {
-    load->needless = true;
-    Answer(std::move(load->readers), loaded_);
+absl::StatusOr<LoadedSnapshotPtr> NamedIndex::Follow(Look& look, Loading loading) {
+  while (true) {
+    absl::StatusOr<LoadedSnapshotPtr> snapshot = FollowOnce(look, loading);
+    if (snapshot.ok() || !look.stored.usable.ok()) return snapshot;
+    if (absl::IsCancelled(snapshot.status()) || absl::IsNotFound(snapshot.status())) {
+      // What is missing has been trimmed if the log has moved on, and is otherwise lost.
+      const uint64_t number = look.stored.head.number;
+      ASSIGN_OR_RETURN(look, LookAtDisk(/*to_change=*/false));
+      if (absl::IsCancelled(snapshot.status()) || look.stored.head.number != number) continue;
+      snapshot = absl::DataLossError("a file that its log needs is missing");
+    }
+    if (absl::IsDataLoss(snapshot.status())) Unload();
+    return AboutIndex(name_, snapshot.status());
   }
+}
+
+absl::StatusOr<LoadedSnapshotPtr> NamedIndex::FollowOrUnload() {
+  ASSIGN_OR_RETURN(Look look, LookAtDisk());
+  absl::StatusOr<LoadedSnapshotPtr> snapshot = Follow(look, Loading::kNotAllowed);
+  return look.stored.usable.ok() ? snapshot : nullptr;
+}
+
+absl::StatusOr<LoadedSnapshotPtr> NamedIndex::Recover(uint64_t generation) {
+  const absl::StatusOr<IndexLog::Head> head = log_.ReadHead(last_number_);
+  RETURN_IF_ERROR(AboutIndex(name_, head.status()));
+  absl::StatusOr<IndexState> state =
+      ReplaySharing(loaded(), UntilStopping()).LoadEarlier(*head, generation);
+  if (absl::IsNotFound(state.status())) return nullptr;
+  RETURN_IF_ERROR(AboutIndex(name_, state.status()));
+  return std::make_shared<const LoadedSnapshot>(*std::move(state));
+}
+
+Task<absl::StatusOr<IndexInfo>> NamedIndex::Describe(Freshness freshness, Interrupt interrupt) {
+  const auto read = [self = Self()](const Interrupt&) {
+    return self->context_.store.Read(self->name_, self->last_number_);
+  };
+  CO_ASSIGN_OR_RETURN(StoredIndex stored, co_await context_.workers.Get<StoredIndex>(
+                                              WorkKind::kLookUp, read, interrupt));
+  CO_RETURN_IF_ERROR(stored.usable);
+  CO_RETURN_IF_ERROR(CheckReached(stored.info, freshness));
+  const LoadedSnapshotPtr snapshot = loaded();
+  const bool is_loaded = snapshot != nullptr && snapshot->state.origin == OriginOf(stored) &&
+                         !snapshot->state.HasLostFile();
+  if (!is_loaded &&
+      (freshness.at_generation == 0 || freshness.at_generation == stored.info.generation)) {
+    co_return std::move(stored.info);
+  }
+  IndexInfo info;
+  if (freshness.at_generation == 0 && snapshot->info.generation == stored.info.generation) {
+    info = DescribeWithResidences(*snapshot);
+  } else {
+    if (freshness.at_generation == 0) freshness.min_generation = stored.info.generation;
+    CO_ASSIGN_OR_RETURN(info, co_await ServedIndex::Describe(freshness, std::move(interrupt)));
+  }
+  info.disk_bytes = stored.info.disk_bytes;
+  co_return info;
 }
 
 Clock::time_point NamedIndex::last_use() const {
@@ -235,17 +263,19 @@ Clock::time_point NamedIndex::last_use() const {
   return last_use_;
 }
 
-LoadedSnapshotPtr NamedIndex::UnloadIfIdle() {
-  const MutexLock lock(mutex_);
-  return loaded_.use_count() == 1 ? std::move(loaded_) : nullptr;
+bool NamedIndex::UnloadIfIdle() {
+  {
+    const MutexLock lock(mutex_);
+    if (loaded_.use_count() != 1) return false;
+  }
+  Unload();
+  return true;
 }
 
 void NamedIndex::UnloadIfOutdated() {
-  const LoadedSnapshotPtr before = loaded();
-  if (before == nullptr) return;
-  const absl::StatusOr<StoredIndex> stored = store_.Describe(name_);
-  const MutexLock lock(mutex_);
-  if (stored.ok() && loaded_ == before && loaded_version_.stamp != stored->stamp) loaded_ = nullptr;
+  if (loaded() == nullptr) return;
+  const MutexLock following(log_mutex_);
+  FollowOrUnload().IgnoreError();
 }
 
 }  // namespace clserve

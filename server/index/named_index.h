@@ -2,113 +2,150 @@
 
 #include <optional>
 
-#include "server/base/clock.h"
-#include "server/index/disk_workers.h"
 #include "server/index/index.h"
-#include "server/index/storage/index_store.h"
-#include "server/scheduler/scheduler.h"
+#include "server/index/log_replay.h"
 
 namespace clserve {
 
 // One name in the data directory, and the generation of it that this server has loaded, if any.
 //
 // Other servers may change the name, so what is loaded is trusted for half a second and then
-// compared with the disk again. All the calls that want a comparison, or a load, share one.
+// compared with the disk again. All the calls that want a comparison, or a load, share one. This
+// class's reading is in named_index.cc, and its writing in named_index_commits.cc.
 class NamedIndex final : public ServedIndex {
  public:
-  // `name` must be valid, and the rest must outlive this.
+  // `name` must be valid.
   NamedIndex(std::string name, IndexContext& context)
-      : ServedIndex(context), name_(std::move(name)) {}
+      : ServedIndex(context), name_(std::move(name)), log_(context.store.LogOf(name_)) {}
 
   Task<absl::StatusOr<IndexInfo>> Describe(Freshness freshness, Interrupt interrupt) override;
-  Task<absl::StatusOr<std::optional<RowOutcome>>> FindOutcome(RowChange, Interrupt) override {
-    co_return std::nullopt;
-  }
+  Task<absl::StatusOr<std::optional<RowOutcome>>> FindOutcome(RowChange change,
+                                                              Interrupt interrupt) override;
 
   // See IndexStore::Foresee.
   Task<absl::StatusOr<std::optional<IndexInfo>>> Foresee(Change change, Interrupt interrupt);
-  // Makes the change, once for each request id, and returns the index as it left it. `prepared` has
-  // the rows of `change.file` and spares their loading; it is null for a deletion.
+  // Creates, replaces or deletes the index, once for each request id, and returns it as that left
+  // it. `prepared` has the rows of `change.file`, if there are any, and spares their loading.
   Task<absl::StatusOr<IndexInfo>> CommitWhole(Change change, std::optional<HeldSegment> prepared,
                                               Interrupt interrupt);
 
   // The rest is for the catalog, and only the last of them blocks.
   Clock::time_point last_use() const;
-  // Returns the snapshot that it has let go of, or null if a call is using it.
-  LoadedSnapshotPtr UnloadIfIdle();
-  // Lets go of a snapshot that another server has replaced or deleted, since its mapping keeps the
-  // old file on the disk.
+  // False if nothing is loaded, or a call is using it.
+  bool UnloadIfIdle();
+  // Follows the log, or lets go of an index that another server has replaced or deleted, since its
+  // mappings keep the old files on the disk.
   void UnloadIfOutdated();
 
  private:
-  Task<absl::StatusOr<LoadedSnapshotPtr>> Newest(uint64_t min_generation, Use use,
-                                                 Interrupt interrupt) override;
-  absl::Status Commit(const Batch&) override {
-    return absl::UnimplementedError("the rows of a named index cannot change");
-  }
-  absl::StatusOr<Merged> Merge(std::span<const HeldSegment> segments,
-                               const IndexInfo& info) override {
-    return MergeToFile(segments, info);
-  }
-  absl::Status Install(const Merged&, uint64_t) override { return Commit({}); }
+  // A call that waits for a snapshot, which is set before the call is woken.
+  struct Reader {
+    DiskWorkers::WaiterPtr waiter;
+    Use use;
+    std::shared_ptr<LoadedSnapshotPtr> snapshot;
+  };
+
+  // A look at the disk, and when it began.
+  struct Look {
+    StoredIndex stored;
+    Clock::time_point start;
+    uint64_t whole_commits = 0;
+  };
+
+  // Whether to load an index of which this server holds no generation, which may take long.
+  enum class Loading { kAllowed, kNotAllowed };
+
   std::shared_ptr<NamedIndex> Self() {
     return std::static_pointer_cast<NamedIndex>(shared_from_this());
   }
 
-  // A generation as it is stored. Equal versions have equal rows.
-  struct Version {
-    bool operator==(const Version&) const = default;
-
-    uint64_t stamp = 0;
-    uint64_t generation = 0;
-  };
-
-  // A call that waits for a snapshot, which is set before the call is woken.
-  struct Reader {
-    DiskWorkers::WaiterPtr waiter;
-    std::shared_ptr<LoadedSnapshotPtr> snapshot;
-  };
-
-  // The index's mutex guards `readers`.
-  struct Load {
-    Version version;
-    std::vector<Reader> readers;
-    // Set when a commit on this server turns out to have the same snapshot ready.
-    std::atomic<bool> needless = false;
-  };
-
-  // The loaded snapshot, if it has this version and can still be read.
-  LoadedSnapshotPtr LoadedAs(const Version& version) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  static void DropDeparted(std::vector<Reader>& readers);
-  void Answer(std::vector<Reader> readers, const absl::StatusOr<LoadedSnapshotPtr>& snapshot);
+  Task<absl::StatusOr<LoadedSnapshotPtr>> Newest(uint64_t min_generation, Use use,
+                                                 Interrupt interrupt) override;
+  absl::StatusOr<LoadedSnapshotPtr> Recover(uint64_t generation) override;
   // Compares with the disk for as long as calls are waiting for that.
-  void CompareForReaders();
-  void Compare(std::vector<Reader> readers);
+  void CompareForReaders(Loading loading);
+  // Answers the readers, or returns false if that needs a load.
+  bool Compare(std::vector<Reader>& readers, Loading loading);
+  void Answer(std::span<Reader> readers, const absl::StatusOr<LoadedSnapshotPtr>& snapshot);
   // What to search when the disk could not be read.
-  absl::StatusOr<LoadedSnapshotPtr> FallBack(const absl::Status& failure)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void RunLoad(const std::shared_ptr<Load>& load, const StoredIndex& stored);
-  absl::StatusOr<LoadedSnapshotPtr> MapAndPrepare(const StoredIndex& stored, const Load& load);
-  // Takes note of a commit by this server. `prepared` is null unless it has that commit's rows.
-  void NoteCommit(const IndexStore::Committed& committed, std::optional<HeldSegment> prepared);
+  absl::StatusOr<LoadedSnapshotPtr> FallBack(const absl::Status& failure);
+  absl::Status PrepareOnDevice(const LoadedSnapshotPtr& snapshot);
+
+  // An error means that the disk could not be read. `to_change` finishes the last entry first.
+  absl::StatusOr<Look> LookAtDisk(bool to_change = false) ABSL_EXCLUSIVE_LOCKS_REQUIRED(log_mutex_);
+  // Makes the loaded generation the one that was seen, or a later one if that has to be looked for,
+  // and then updates `look`. Null if that needs a load which is not allowed.
+  absl::StatusOr<LoadedSnapshotPtr> Follow(Look& look, Loading loading)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(log_mutex_);
+  absl::StatusOr<LoadedSnapshotPtr> FollowOnce(const Look& look, Loading loading)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(log_mutex_);
+  // Follows the disk without a load. Null if nothing is loaded then.
+  absl::StatusOr<LoadedSnapshotPtr> FollowOrUnload() ABSL_EXCLUSIVE_LOCKS_REQUIRED(log_mutex_);
+  LogReplay ReplaySharing(const LoadedSnapshotPtr& snapshot, Interrupt interrupt) const;
+  void Trust(const Look& look);
+  // Makes the next call compare with the disk.
+  void Distrust();
+
+  absl::Status Commit(const Batch& batch) override;
+  // Each of these is one attempt, and returns false if another must follow.
+  absl::StatusOr<bool> TryCommit(const Batch& batch) ABSL_EXCLUSIVE_LOCKS_REQUIRED(log_mutex_);
+  absl::StatusOr<bool> TryCheckpoint(const Merged* merged, uint64_t origin)
+      ABSL_LOCKS_EXCLUDED(log_mutex_);
+  // These two return whether the attempt got in.
+  absl::StatusOr<bool> AppendChanges(IndexLog::Attempt& attempt, const IndexLog::Head& head,
+                                     const Proposal& proposal)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(log_mutex_);
+  // `entry` lists the files of `state`.
+  absl::StatusOr<bool> AppendCheckpoint(const IndexLog::Attempt& attempt,
+                                        const IndexLog::Head& head, const IndexState& state,
+                                        stored::LogEntry entry)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(log_mutex_);
+  // Makes NAME.npy the first segment file of a changed index.
+  absl::StatusOr<bool> RetireFile(IndexLog::Attempt& attempt, const StoredIndex& stored,
+                                  const IndexState& state)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(log_mutex_);
+  absl::StatusOr<std::optional<RowOutcome>> EarlierOutcome(const RowChange& change,
+                                                           const IndexLog::Head& head) const;
+  // Gives their results to the changes that have been made before. True if all have one.
+  bool AnswerRetries(const Batch& batch, const IndexLog::Head& head) const;
+
+  absl::StatusOr<Merged> Merge(std::span<const HeldSegment> segments,
+                               const IndexInfo& info) override;
+  absl::Status Install(const Merged& merged, uint64_t origin) override;
+  absl::StatusOr<NextTidying> Tidy() override;
+  absl::StatusOr<NextTidying> CompactAndTrim(const IndexLog::Head& head, const IndexState& state);
+  // `merged` may be null.
+  absl::Status WriteCheckpoint(const Merged* merged, uint64_t origin);
+  // Puts the files that other servers' compactions have made in the place of what they replace.
+  absl::Status AdoptFiles() ABSL_LOCKS_EXCLUDED(log_mutex_);
 
   const std::string name_;
-  const IndexStore& store_ = context_.store;
-  Scheduler& scheduler_ = context_.scheduler;
-  DiskWorkers& workers_ = context_.workers;
+  const IndexLog log_;
 
-  Version loaded_version_ ABSL_GUARDED_BY(mutex_);
+  // Held while the loaded generation is moved on, by following the log or by adding to it. It is
+  // taken before `mutex_`.
+  Mutex log_mutex_;
+  // What the loaded generation was made from: the last entry, and the stamp of NAME.npy if it is
+  // that.
+  IndexLog::Head head_ ABSL_GUARDED_BY(log_mutex_);
+  uint64_t stamp_ ABSL_GUARDED_BY(log_mutex_) = 0;
+  // Of the last entry that was seen.
+  std::atomic<uint64_t> last_number_ = 0;
+  // Of the last change to rows that this server made. Whoever made the newest one compacts.
+  std::atomic<uint64_t> own_generation_ = 0;
+  // A look at the disk that began before one of these must not undo that one's effect.
+  std::atomic<uint64_t> whole_commits_ = 0;
+
   Clock::time_point trusted_until_ ABSL_GUARDED_BY(mutex_);
   Clock::time_point last_use_ ABSL_GUARDED_BY(mutex_);
   // When the present run of failed comparisons began.
   std::optional<Clock::time_point> failing_since_ ABSL_GUARDED_BY(mutex_);
-  // A comparison that began before one of this server's commits must not undo that one's effect.
-  uint64_t commits_ ABSL_GUARDED_BY(mutex_) = 0;
   // The calls that wait for the next comparison. The one under way may have begun too early.
   std::vector<Reader> next_readers_ ABSL_GUARDED_BY(mutex_);
   bool comparing_ ABSL_GUARDED_BY(mutex_) = false;
-  // The load whose result is to become `loaded_`. An older one only answers its own readers.
-  std::shared_ptr<Load> load_ ABSL_GUARDED_BY(mutex_);
+  // The rows of an index that this server has just made whole, which a device has loaded.
+  std::optional<HeldSegment> prepared_ ABSL_GUARDED_BY(mutex_);
+  Clock::time_point last_trim_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace clserve

@@ -57,12 +57,9 @@ absl::Status UnnamedIndex::Commit(const Batch& batch) {
   const MutexLock changing(change_mutex_);
   if (is_closed_) return absl::NotFoundError("the index has been deleted");
   for (const std::shared_ptr<PendingChange>& pending : batch) {
-    absl::StatusOr<std::optional<RowOutcome>> earlier = EarlierOutcome(pending->change);
-    if (!earlier.ok()) pending->result = earlier.status();
-    if (earlier.ok() && *earlier) pending->result = **std::move(earlier);
+    if (!pending->result) pending->TakeEarlier(EarlierOutcome(pending->change));
   }
   Proposal proposal = Propose(batch, loaded()->state);
-  if (proposal.changes.empty()) return absl::OkStatus();
   RETURN_IF_ERROR(proposal.state.CheckFiles());
   RETURN_IF_ERROR(ChargeFor(proposal.state));
   std::vector<std::pair<std::string, RecentOutcomes::Outcome>> outcomes;

@@ -148,6 +148,22 @@ class ReadingsCollector final : public prometheus::Collectable {
     add("clserve_handles", "Live handles.", now.handles);
     add("clserve_shared_regions", "Live regions of shared memory.", now.regions);
     add("clserve_indexes_loaded", "Named indexes in memory.", now.loaded_indexes);
+    const ServerReadings::Changes& indexes = now.indexes;
+    add("clserve_index_changes_total", "Upserts and deletions of rows that were made.",
+        indexes.changes);
+    add("clserve_index_commits_total", "Groups of such changes that were made together.",
+        indexes.commits);
+    add("clserve_index_rows_added_total", "Rows that upserts added.", indexes.added_rows);
+    add("clserve_index_rows_removed_total", "Rows that were deleted or replaced.",
+        indexes.removed_rows);
+    add("clserve_index_segments", "Segments of the loaded index that has the most.",
+        indexes.most_segments);
+    add("clserve_index_dead_rows", "Rows of loaded indexes that are deleted and still take room.",
+        indexes.dead_rows);
+    add("clserve_compactions_total", "Segments that compaction has made.", indexes.compactions);
+    add("clserve_compacted_bytes_total", "Bytes of those segments.", indexes.compacted_bytes);
+    add("clserve_compaction_failures_total", "Tries at compaction that failed.",
+        indexes.failed_compactions);
     add_for_devices("clserve_queue_depth", "Calls that wait for the device.",
                     &Device::waiting_jobs);
     add_for_devices("clserve_device_memory_budget_bytes", "Device memory the server may use.",

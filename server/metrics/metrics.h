@@ -42,6 +42,19 @@ struct ServerReadings {
   size_t handles = 0;
   size_t regions = 0;
   size_t loaded_indexes = 0;
+
+  // Of changes to indexes' rows. The counters are described where they are exported.
+  struct Changes {
+    int64_t changes = 0;
+    int64_t commits = 0;
+    int64_t added_rows = 0;
+    int64_t removed_rows = 0;
+    int64_t compactions = 0;
+    int64_t failed_compactions = 0;
+    int64_t compacted_bytes = 0;
+    size_t most_segments = 0;
+    int64_t dead_rows = 0;
+  } indexes = {};
 };
 
 // The server's Prometheus metrics. Thread-safe.

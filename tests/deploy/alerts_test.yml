@@ -102,3 +102,22 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: Calls wait over a second for a device of a. Add replicas.}
+
+  - name: compaction that keeps failing or stays behind, and not for a moment
+    interval: 1m
+    input_series:
+      - {series: 'clserve_compaction_failures_total{instance="a"}', values: 0+12x20}
+      - {series: 'clserve_compaction_failures_total{instance="b"}', values: 0x4 1x16}
+      - {series: 'clserve_index_segments{instance="a"}', values: 40x20}
+      - {series: 'clserve_index_segments{instance="b"}', values: 6x10 40x3 6x7}
+    alert_rule_test:
+      - alertname: ClserveCompactionFailing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: a cannot compact an index. Its log says why.}
+      - alertname: ClserveManySegments
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "Compaction on a is behind the writes, which slows searches."}

@@ -30,12 +30,7 @@ std::vector<std::string> RemoveOlder(const ObjectStore& objects, absl::string_vi
   return removed;
 }
 
-}  // namespace
-
-std::string NewPartialKey(const std::string& name) {
-  return absl::StrCat(kPartialFolder, "/", name + kPartialSeparator, UniqueKeyPart());
-}
-
+// The index that a file in the partial folder is for. Empty if there is none.
 std::string IndexOfPartialFile(const std::string& file) {
   const size_t end = file.find(kPartialSeparator);
   return end != std::string::npos && ValidateIndexName(file.substr(0, end)).ok()
@@ -43,10 +38,16 @@ std::string IndexOfPartialFile(const std::string& file) {
              : "";
 }
 
-void KeepRetiredFile(const ObjectStore& objects, const std::string& name) {
-  const std::string key = absl::StrCat(kRetiredFolder, "/", name);
-  objects.Remove(key).IgnoreError();
-  objects.Link(IndexFileKey(name), key).IgnoreError();
+}  // namespace
+
+std::string NewPartialKey(const std::string& name) {
+  return absl::StrCat(kPartialFolder, "/", name + kPartialSeparator, UniqueKeyPart());
+}
+
+void KeepRetiredFile(const ObjectStore& objects, const std::string& key, const std::string& name) {
+  const std::string retired = absl::StrCat(kRetiredFolder, "/", name);
+  objects.Remove(retired).IgnoreError();
+  objects.Link(key, retired).IgnoreError();
 }
 
 void RemoveRetiredFiles(const ObjectStore& objects) {
@@ -66,7 +67,14 @@ void UseAllSpareRoom(const ObjectStore& objects) {
 std::vector<std::string> RemoveExpiredFiles(const ObjectStore& objects, seconds time_ahead) {
   RemoveOlder(objects, kRetiredFolder, kRetiredLifetime - time_ahead);
   // The second hour is for retries that take long to arrive, and for clocks that disagree.
-  RemoveOlder(objects, kOutcomeFolder, 2 * kOutcomeLifetime - time_ahead);
+  for (const std::string& name :
+       objects.List(kOutcomeFolder).value_or(std::vector<std::string>())) {
+    const std::string folder = absl::StrCat(kOutcomeFolder, "/", name);
+    // The folder goes with its last file.
+    if (!RemoveOlder(objects, folder, 2 * kOutcomeLifetime - time_ahead).empty()) {
+      objects.Remove(folder).IgnoreError();
+    }
+  }
   std::vector<std::string> names;
   for (const std::string& file :
        RemoveOlder(objects, kPartialFolder, kPartialLifetime - time_ahead)) {

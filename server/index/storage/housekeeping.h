@@ -16,18 +16,18 @@ inline constexpr char kIndexExtension[] = ".npy";
 
 // A retry finds the outcome of its first try for at least this long.
 inline constexpr std::chrono::hours kOutcomeLifetime{1};
+// How long a generation stays searchable after the next was made, or after it was last asked for.
+inline constexpr std::chrono::seconds kGenerationLifetime{30};
 
 inline std::string IndexFileKey(const std::string& name) { return name + kIndexExtension; }
 
 // A new key for a file that is being written for the index `name`, which may be empty.
 std::string NewPartialKey(const std::string& name);
 
-// The index that a file in the partial folder is for. Empty if there is none.
-std::string IndexOfPartialFile(const std::string& file);
-
-// Keeps the index's present file for a minute after it is replaced or deleted, since another NFS
-// client may be searching it. This is best effort: such a search would only have to be sent again.
-void KeepRetiredFile(const ObjectStore& objects, const std::string& name);
+// Keeps the file `key` as `name` for a minute after its index is replaced or deleted, since another
+// NFS client may be searching it. This is best effort: such a search would only have to be sent
+// again.
+void KeepRetiredFile(const ObjectStore& objects, const std::string& key, const std::string& name);
 // Gives up that courtesy, because the disk is full.
 void RemoveRetiredFiles(const ObjectStore& objects);
 

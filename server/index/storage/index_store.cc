@@ -19,70 +19,71 @@ namespace fs = std::filesystem;
 // Servers of format 1 keep the last generation that they gave to any name here.
 constexpr char kFormat1CounterKey[] = ".generation";
 
-// A name's log and file, read in that order.
-struct NameState {
-  IndexLog::Head head;
-  StoredIndex index;
-};
+constexpr std::chrono::minutes kIdleFinderLifetime(10);
 
-// Reads and changes one name. Its errors do not name the index, unless they are about what the name
-// holds.
+// Reads one name, and changes it as a whole. Its errors do not name the index, unless they are
+// about what the name holds.
 class NameStore {
  public:
-  NameStore(const ObjectStore& objects, const std::string& name)
-      : objects_(objects), name_(name), log_(objects, name) {}
+  NameStore(const IndexStore& store, const ObjectStore& objects, const std::string& name)
+      : store_(store), objects_(objects), name_(name), log_(objects, name) {}
 
   // A reader finishes what a writer that died has left, but need not succeed: until that is done,
-  // nobody has been told of the change.
-  absl::StatusOr<NameState> ReadState() const {
-    ASSIGN_OR_RETURN(IndexLog::Head head, log_.ReadHead());
-    if (head.unfinished && log_.Finish(head).ok()) head.unfinished = false;
-    return WithIndex(std::move(head));
-  }
-
-  absl::StatusOr<NameState> ReadFinishedState() const {
-    ASSIGN_OR_RETURN(IndexLog::Head head, log_.ReadHead());
-    absl::Status finished = log_.Finish(head);
-    if (absl::IsResourceExhausted(finished)) {
-      UseAllSpareRoom(objects_);
-      finished = log_.Finish(head);
+  // nobody has been told of the change. A writer `must_finish`.
+  absl::StatusOr<StoredIndex> ReadState(bool must_finish, uint64_t known = 0) const {
+    ASSIGN_OR_RETURN(IndexLog::Head head, log_.ReadHead(known));
+    while (true) {
+      absl::Status finished = log_.Finish(head);
+      if (must_finish && absl::IsResourceExhausted(finished)) {
+        UseAllSpareRoom(objects_);
+        finished = log_.Finish(head);
+      }
+      if (must_finish) RETURN_IF_ERROR(finished);
+      head.unfinished = !finished.ok();
+      ASSIGN_OR_RETURN(StoredIndex index, ReadStoredIndex(objects_, name_, std::move(head)));
+      if (index.exists() || !index.head.entry.has_index()) return index;
+      // The file is missing. It may have been retired since the head was read.
+      ASSIGN_OR_RETURN(head, log_.ReadHead(index.head.number));
+      if (head.number != index.head.number) continue;
+      if (!index.head.unfinished) return index;
+      // Or it is yet to take the place of a changed index.
+      absl::StatusOr<stored::LogEntry> before = log_.ReadEntry(head.number - 1);
+      if (!before.ok() || !IsChanged(*before)) return index;
+      return ReadStoredIndex(objects_, name_, {head.number - 1, *std::move(before)});
     }
-    RETURN_IF_ERROR(finished);
-    head.unfinished = false;
-    return WithIndex(std::move(head));
   }
 
   // Makes one attempt to log a file that the log does not know.
   absl::Status LogPresentFile() const {
     ASSIGN_OR_RETURN(const IndexLog::Attempt attempt, log_.Begin());
     const absl::Cleanup end = [&] { log_.End(attempt).IgnoreError(); };
-    ASSIGN_OR_RETURN(const NameState state, ReadFinishedState());
-    if (!state.index.unlogged) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const StoredIndex index, ReadState(/*must_finish=*/true));
+    if (!index.unlogged) return absl::OkStatus();
     stored::LogEntry entry;
-    entry.set_generation(state.index.info.generation);
-    *entry.mutable_index() = ManifestOf(state.index.segment->layout);
-    RETURN_IF_ERROR(log_.WriteDraft(attempt, entry));
-    ASSIGN_OR_RETURN(const bool appended, log_.Append(attempt, state.head.number + 1));
+    entry.set_generation(index.info.generation);
+    *entry.mutable_index() = ManifestOf(index.segment->layout);
+    RETURN_IF_ERROR(log_.WriteDraft(attempt, index.head, entry));
+    ASSIGN_OR_RETURN(const bool appended, log_.Append(attempt, index.head));
     return appended ? log_.Trim() : absl::OkStatus();
   }
 
-  // The entry of an earlier try, a refusal, or nothing if the change may follow `state`. The
-  // outcome is looked up after `state` was read, so a try that `state` already shows is always
-  // found.
-  absl::StatusOr<std::optional<stored::LogEntry>> Judge(const Change& change,
-                                                        const NameState& state) const {
+  // The outcome of an earlier try, a refusal, or nothing if the change may follow `old`.
+  absl::StatusOr<std::optional<StoredOutcome>> Judge(const Change& change,
+                                                     const StoredIndex& old) const {
     const bool creates = change.kind == Change::Kind::kCreate;
     if (!change.terms.request_id.empty()) {
-      absl::StatusOr<std::optional<stored::LogEntry>> earlier =
-          log_.FindOutcome(change.terms.request_id);
-      RETURN_IF_ERROR(AboutIndex(name_, earlier.status()));
-      if (*earlier && (*earlier)->has_index() != creates) {
-        return Invalid("change.request_id was used to ", creates ? "delete" : "create", " index '",
-                       name_, "'; each change needs an id of its own");
+      // NAME.npy may already show a try whose entry follows the head that was read before it.
+      const absl::StatusOr<IndexLog::Head> head = log_.ReadHead(old.head.number);
+      RETURN_IF_ERROR(AboutIndex(name_, head.status()));
+      ASSIGN_OR_RETURN(std::optional<StoredOutcome> earlier,
+                       store_.FindOutcome(name_, *head, change.terms.request_id));
+      if (earlier && earlier->outcome.kind() != KindOf(change)) {
+        constexpr const char* kVerbs[] = {"create", "delete", "upsert into", "delete rows of"};
+        return Invalid("change.request_id was used to ", kVerbs[earlier->outcome.kind() & 3],
+                       " index '", name_, "'; each change needs an id of its own");
       }
-      if (*earlier) return earlier;
+      if (earlier) return earlier;
     }
-    const StoredIndex& old = state.index;
     if (old.foreign && creates) {
       return absl::FailedPreconditionError(absl::StrCat(
           "the data directory has a ", IndexFileKey(name_),
@@ -96,36 +97,38 @@ class NameStore {
     return std::nullopt;
   }
 
-  absl::StatusOr<std::optional<stored::LogEntry>> Foresee(const Change& change) const {
-    const absl::StatusOr<NameState> state = ReadFinishedState();
-    RETURN_IF_ERROR(AboutIndex(name_, state.status()));
-    ASSIGN_OR_RETURN(std::optional<stored::LogEntry> earlier, Judge(change, *state));
-    // An outcome is recorded just before NAME.npy changes, so that may still have to be done.
-    if (earlier) RETURN_IF_ERROR(AboutIndex(name_, ReadFinishedState().status()));
+  absl::StatusOr<std::optional<StoredOutcome>> Foresee(const Change& change) const {
+    const absl::StatusOr<StoredIndex> old = ReadState(/*must_finish=*/true);
+    RETURN_IF_ERROR(AboutIndex(name_, old.status()));
+    ASSIGN_OR_RETURN(std::optional<StoredOutcome> earlier, Judge(change, *old));
+    if (!earlier) return std::nullopt;
+    // The earlier try may have stopped just after making its entry.
+    RETURN_IF_ERROR(AboutIndex(name_, ReadState(/*must_finish=*/true).status()));
+    RETURN_IF_ERROR(AboutIndex(name_, log_.Sync()));
     return earlier;
   }
 
   // Makes one attempt at the change. Whether it got in is for Foresee to say.
   absl::Status Try(const Change& change, const Interrupt& interrupt) const {
-    ASSIGN_OR_RETURN(const IndexLog::Attempt attempt, log_.Begin());
+    ASSIGN_OR_RETURN(IndexLog::Attempt attempt, log_.Begin());
     absl::Cleanup end = [&] { log_.End(attempt).IgnoreError(); };
-    ASSIGN_OR_RETURN(const NameState state, ReadFinishedState());
-    const absl::StatusOr<std::optional<stored::LogEntry>> earlier = Judge(change, state);
+    ASSIGN_OR_RETURN(const StoredIndex old, ReadState(/*must_finish=*/true));
+    const absl::StatusOr<std::optional<StoredOutcome>> earlier = Judge(change, old);
     if (!earlier.ok() || *earlier) return absl::OkStatus();
 
-    ASSIGN_OR_RETURN(const stored::LogEntry entry, Prepare(change, state, attempt));
-    RETURN_IF_ERROR(log_.WriteDraft(attempt, entry));
+    ASSIGN_OR_RETURN(stored::LogEntry entry, Prepare(change, old, attempt));
+    RETURN_IF_ERROR(log_.WriteDraft(attempt, old.head, entry));
     RETURN_IF_ERROR(interrupt());
-    ASSIGN_OR_RETURN(const bool appended, log_.Append(attempt, state.head.number + 1));
+    ASSIGN_OR_RETURN(const bool appended, log_.Append(attempt, old.head));
     // Trimming ends this attempt among the others. What it leaves, the next change removes.
     if (appended && log_.Trim().ok()) std::move(end).Cancel();
     return absl::OkStatus();
   }
 
  private:
-  absl::StatusOr<NameState> WithIndex(IndexLog::Head head) const {
-    ASSIGN_OR_RETURN(StoredIndex index, ReadStoredIndex(objects_, name_, head));
-    return NameState{std::move(head), std::move(index)};
+  static stored::Outcome::Kind KindOf(const Change& change) {
+    return change.kind == Change::Kind::kCreate ? stored::Outcome::CREATE_INDEX
+                                                : stored::Outcome::DELETE_INDEX;
   }
 
   // Following the clock keeps generations growing even after the directory has been emptied.
@@ -141,15 +144,17 @@ class NameStore {
     return std::max({last + 1, format1_last + 1, now});
   }
 
-  // Makes the attempt's ticket, and returns the entry that would follow `state`.
-  absl::StatusOr<stored::LogEntry> Prepare(const Change& change, const NameState& state,
-                                           const IndexLog::Attempt& attempt) const {
+  // Makes the attempt's ticket, and returns the entry that would follow `old`.
+  absl::StatusOr<stored::LogEntry> Prepare(const Change& change, const StoredIndex& old,
+                                           IndexLog::Attempt& attempt) const {
     stored::LogEntry entry;
-    entry.add_request_ids(change.terms.request_id);
+    stored::Outcome& outcome = *entry.add_outcomes();
+    outcome.set_request_id(change.terms.request_id);
+    outcome.set_kind(KindOf(change));
     stored::FileStep& step = *entry.mutable_file_step();
-    step.set_old_stamp(state.index.stamp);
-    step.set_old_generation(state.index.info.generation);
-    const uint64_t last = std::max(state.head.entry.generation(), state.index.info.generation);
+    step.set_old_stamp(old.stamp);
+    step.set_old_generation(old.info.generation);
+    const uint64_t last = std::max(old.head.entry.generation(), old.info.generation);
     if (change.kind == Change::Kind::kDelete) {
       entry.set_generation(last);
       ASSIGN_OR_RETURN(*step.mutable_ticket(), log_.MakeTicketToDelete(attempt));
@@ -163,6 +168,7 @@ class NameStore {
     return entry;
   }
 
+  const IndexStore& store_;
   const ObjectStore& objects_;
   const std::string& name_;
   const IndexLog log_;
@@ -204,28 +210,49 @@ void IndexStore::CloseFormat1Directory() const {
   objects_.CreateFolder(kLogFolder).IgnoreError();
 }
 
-absl::StatusOr<StoredIndex> IndexStore::Describe(const std::string& name) const {
-  const NameStore store(objects_, name);
-  absl::StatusOr<NameState> state = store.ReadState();
+absl::StatusOr<StoredIndex> IndexStore::Describe(const std::string& name, uint64_t known) const {
+  const NameStore store(*this, objects_, name);
+  absl::StatusOr<StoredIndex> index = store.ReadState(/*must_finish=*/false, known);
   // On NFS an open file goes stale when another server removes it.
-  if (absl::IsUnavailable(state.status())) state = store.ReadState();
-  if (state.ok()) return std::move(state->index);
-  return AboutIndex(name, state.status());
+  if (absl::IsUnavailable(index.status())) index = store.ReadState(/*must_finish=*/false);
+  RETURN_IF_ERROR(AboutIndex(name, index.status()));
+  return index;
 }
 
-absl::StatusOr<StoredIndex> IndexStore::Read(const std::string& name) const {
-  ASSIGN_OR_RETURN(StoredIndex index, Describe(name));
-  if (!index.unlogged || !NameStore(objects_, name).LogPresentFile().ok()) return index;
+absl::StatusOr<StoredIndex> IndexStore::Read(const std::string& name, uint64_t known) const {
+  ASSIGN_OR_RETURN(StoredIndex index, Describe(name, known));
+  if (!index.unlogged || !NameStore(*this, objects_, name).LogPresentFile().ok()) return index;
   return Describe(name);
 }
 
+absl::StatusOr<StoredIndex> IndexStore::ReadToChange(const std::string& name,
+                                                     uint64_t known) const {
+  absl::StatusOr<StoredIndex> index =
+      NameStore(*this, objects_, name).ReadState(/*must_finish=*/true, known);
+  RETURN_IF_ERROR(AboutIndex(name, index.status()));
+  return index;
+}
+
+absl::StatusOr<std::optional<StoredOutcome>> IndexStore::FindOutcome(
+    const std::string& name, const IndexLog::Head& head, const std::string& request_id) const {
+  if (head.number == 0) return std::nullopt;
+  MutexLock lock(finders_->mutex);
+  auto& [kept, last_use] = finders_->by_name[name];
+  if (kept == nullptr) kept = std::make_shared<OutcomeFinder>(objects_, name);
+  last_use = Clock::now();
+  const std::shared_ptr<OutcomeFinder> finder = kept;
+  lock.Unlock();
+  absl::StatusOr<std::optional<StoredOutcome>> outcome = finder->Find(head, request_id);
+  RETURN_IF_ERROR(AboutIndex(name, outcome.status()));
+  return outcome;
+}
+
 absl::StatusOr<std::vector<std::string>> IndexStore::Names(absl::string_view prefix) const {
-  std::vector<std::string> names;
-  // A writer that died just after its commit has left its partial file, and perhaps no NAME.npy.
-  for (const std::string& file : objects_.List(kPartialFolder).value_or(names)) {
-    std::string name = IndexOfPartialFile(file);
-    if (!name.empty() && absl::StartsWith(name, prefix)) names.push_back(std::move(name));
-  }
+  // A changed index has a log and no NAME.npy, and a restored one may have only that file.
+  ASSIGN_OR_RETURN(std::vector<std::string> names, objects_.List(kLogFolder));
+  std::erase_if(names, [&](const std::string& name) {
+    return !absl::StartsWith(name, prefix) || !ValidateIndexName(name).ok();
+  });
   ASSIGN_OR_RETURN(const std::vector<std::string> files, objects_.List(""));
   for (absl::string_view file : files) {
     if (absl::ConsumeSuffix(&file, kIndexExtension) && absl::StartsWith(file, prefix) &&
@@ -244,31 +271,25 @@ absl::StatusOr<std::unique_ptr<SegmentWriter>> IndexStore::NewFile(IndexInfo inf
 
 absl::StatusOr<std::optional<IndexInfo>> IndexStore::Foresee(const std::string& name,
                                                              const Change& change) const {
-  ASSIGN_OR_RETURN(const std::optional<stored::LogEntry> earlier,
-                   NameStore(objects_, name).Foresee(change));
-  return earlier ? std::optional(InfoOf(name, *earlier)) : std::nullopt;
+  ASSIGN_OR_RETURN(const std::optional<StoredOutcome> earlier,
+                   NameStore(*this, objects_, name).Foresee(change));
+  return earlier ? std::optional(earlier->info) : std::nullopt;
 }
 
 absl::StatusOr<IndexStore::Committed> IndexStore::Commit(const std::string& name, Change change,
                                                          const Interrupt& interrupt) const {
   // The outcome is also how this call learns whether its own attempt got in.
   if (change.terms.request_id.empty()) change.terms.request_id = UniqueKeyPart();
-  const NameStore store(objects_, name);
+  const NameStore store(*this, objects_, name);
   // After this long, the outcome of an attempt that did get in might be gone.
   const Clock::time_point give_up = Clock::now() + kOutcomeLifetime;
   bool made_room = false;
   while (Clock::now() < give_up) {
-    ASSIGN_OR_RETURN(const std::optional<stored::LogEntry> entry, store.Foresee(change));
-    if (entry) {
-      Committed committed{InfoOf(name, *entry)};
-      if (change.file != nullptr)
-        DescribeLabels(change.file->segment()->layout.labels, committed.info);
-      if (change.file != nullptr &&
-          entry->index().segments(0).checksum() == change.file->segment()->layout.checksum) {
-        committed.segment = change.file->segment();
-        committed.stamp = StampOf(committed.segment->file).value_or(0);
-      }
-      return committed;
+    ASSIGN_OR_RETURN(const std::optional<StoredOutcome> outcome, store.Foresee(change));
+    if (outcome) {
+      const bool used_file = change.file != nullptr &&
+                             outcome->file_checksum == change.file->segment()->layout.checksum;
+      return Committed{outcome->info, used_file ? change.file->segment() : nullptr};
     }
     const absl::Status tried = store.Try(change, interrupt);
     if (absl::IsResourceExhausted(tried) && change.kind == Change::Kind::kDelete && !made_room) {
@@ -282,7 +303,18 @@ absl::StatusOr<IndexStore::Committed> IndexStore::Commit(const std::string& name
                     absl::UnknownError("the change has taken an hour, and may have been made"));
 }
 
+void IndexStore::MakeRoom(const std::string& name) const {
+  RemoveRetiredFiles(objects_);
+  LogOf(name).Trim(std::chrono::seconds(0)).IgnoreError();
+}
+
 void IndexStore::Sweep(std::chrono::seconds time_ahead) const {
+  {
+    const MutexLock lock(finders_->mutex);
+    absl::erase_if(finders_->by_name, [](const auto& finder) {
+      return Clock::now() - finder.second.second > kIdleFinderLifetime;
+    });
+  }
   // A writer that died may also have left a ticket, which holds on to its file.
   for (const std::string& name : RemoveExpiredFiles(objects_, time_ahead)) {
     IndexLog(objects_, name).Trim().IgnoreError();

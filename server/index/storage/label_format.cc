@@ -108,7 +108,7 @@ void PackIntegers(std::span<const LabelPiece> pieces, bool ids, ArrayWriter& out
 }
 
 // The first and the last of the rows' numbers. Without rows, 0 and -1.
-std::pair<int64_t, int64_t> NumberRange(std::span<const LabelPiece> pieces) {
+std::pair<int64_t, int64_t> FirstAndLastNumber(std::span<const LabelPiece> pieces) {
   std::pair<int64_t, int64_t> range = {0, -1};
   for (const LabelPiece& piece : pieces) {
     if (piece.rows.count() == 0) continue;
@@ -186,7 +186,8 @@ absl::StatusOr<stored::LabelLayout> PackLabels(std::span<const LabelPiece> piece
                                                const LabelKinds& kinds, ByteSink sink) {
   stored::LabelLayout layout;
   ArrayWriter out(sink);
-  if (const auto [first, last] = NumberRange(pieces); last - first + 1 == CountRows(pieces)) {
+  if (const auto [first, last] = FirstAndLastNumber(pieces);
+      last - first + 1 == CountRows(pieces)) {
     layout.set_first_number(first);
   } else {
     PackIntegers(pieces, /*ids=*/false, out, *layout.mutable_numbers());

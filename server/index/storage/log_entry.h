@@ -6,11 +6,23 @@
 
 namespace clserve {
 
-std::string FormatLogEntry(const stored::LogEntry& entry);
-// DATA_LOSS, or FAILED_PRECONDITION for a later format version. In an entry that passes, the index
-// has a valid type and shape, and the ticket is a plain file name.
+// The end of an entry's file. `body` is what comes before it there.
+std::string FormatLogEntry(stored::LogEntry entry, absl::string_view body = "");
+// Reads all of an entry's file but its body. DATA_LOSS, or FAILED_PRECONDITION for a later format
+// version. In an entry that passes, the index has a valid type and shape, and the ticket and the
+// files have plain names.
+absl::StatusOr<stored::LogEntry> ParseLogEntry(size_t file_size, ReadFileRange read);
+// The same for the bytes of a whole file.
 absl::StatusOr<stored::LogEntry> ParseLogEntry(absl::string_view file);
+// DATA_LOSS unless these are the bytes that `entry` describes.
+absl::StatusOr<stored::LogBody> ParseLogBody(const stored::LogEntry& entry, absl::string_view body);
+// Whether ParseLogEntry would pass it.
+bool IsWellFormed(const stored::LogEntry& entry);
 
+// Whether the entry's index has had changes to its rows, and so is no NAME.npy.
+inline bool IsChanged(const stored::LogEntry& entry) { return entry.index().checkpoint() != 0; }
+
+stored::Schema SchemaOf(const IndexInfo& info);
 // The manifest of an index that is this one file.
 stored::Manifest ManifestOf(const SegmentFileLayout& layout);
 // The index that `entry` leaves. After a deletion only the name and the generation are set.

@@ -2,12 +2,13 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <sys/random.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <cstdio>
-#include <random>
+#include <system_error>
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
@@ -177,6 +178,13 @@ absl::Status ObjectStore::Move(absl::string_view from, absl::string_view to) con
   });
 }
 
+absl::Status ObjectStore::SyncFolder(absl::string_view folder) const {
+  return Call("SyncFolder", folder, [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(const Place place, Locate(absl::StrCat(folder, "/.")));
+    return place.folder.Sync();
+  });
+}
+
 absl::Status ObjectStore::Remove(absl::string_view key) const {
   const absl::Status removed = Call("Remove", key, [&]() -> absl::Status {
     ASSIGN_OR_RETURN(const Place place, Locate(key));
@@ -189,9 +197,16 @@ absl::Status ObjectStore::Remove(absl::string_view key) const {
   return absl::IsNotFound(removed) ? absl::OkStatus() : removed;
 }
 
+uint64_t RandomNumber() {
+  uint64_t number = 0;
+  if (TEMP_FAILURE_RETRY(getrandom(&number, sizeof(number), 0)) != sizeof(number)) {
+    throw std::system_error(errno, std::generic_category(), "getrandom");
+  }
+  return number;
+}
+
 std::string UniqueKeyPart() {
-  std::random_device random;
-  return absl::StrFormat("%08x%08x%08x", random(), random(), random());
+  return absl::StrFormat("%016x%08x", RandomNumber(), RandomNumber() & UINT32_MAX);
 }
 
 }  // namespace clserve

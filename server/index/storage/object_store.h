@@ -48,6 +48,8 @@ class ObjectStore {
   // Atomically and durably puts a file in the place of whatever has the key `to`. NOT_FOUND if
   // `from`, or the folder of `to`, is gone.
   absl::Status Move(absl::string_view from, absl::string_view to) const;
+  // Makes the keys in a folder durable.
+  absl::Status SyncFolder(absl::string_view folder) const;
   // Removes a file or an empty folder. One that is already gone is no error.
   absl::Status Remove(absl::string_view key) const;
 
@@ -69,6 +71,7 @@ class ObjectStore {
   Interceptor interceptor_;
 };
 
+uint64_t RandomNumber();
 // A part of a key that no other server will choose.
 std::string UniqueKeyPart();
 

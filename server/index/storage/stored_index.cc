@@ -12,7 +12,14 @@
 namespace clserve {
 namespace {
 
-StoredIndex NoIndex(const std::string& name, bool foreign) {
+// What a name holds if no NAME.npy is its index.
+StoredIndex WithoutFile(const std::string& name, const IndexLog::Head& head, bool foreign) {
+  if (IsChanged(head.entry)) return {.info = InfoOf(name, head.entry), .foreign = foreign};
+  if (head.damaged && !foreign) {
+    return {
+        .usable = AboutIndex(name, absl::DataLossError("the last entry of its log is unreadable")),
+        .info = {.name = name}};
+  }
   std::string message = absl::StrCat("there is no index named '", name, "'");
   if (foreign) {
     absl::StrAppend(&message, "; the data directory has a ", IndexFileKey(name),
@@ -27,7 +34,7 @@ absl::StatusOr<bool> IsIndexFile(const DiskFile& file, size_t size,
                                  const stored::LogEntry& logged) {
   ASSIGN_OR_RETURN(const std::string end, ReadFileEnd(file, size));
   if (EndsWithFooter(end)) return true;
-  if (!logged.has_index()) return false;
+  if (!logged.has_index() || IsChanged(logged)) return false;
   const TensorSpec points = InfoOf("", logged).points;
   const std::string header = FormatNpyHeader(points);
   const Bytes start = Bytes::Allocate(std::min(size, header.size()));
@@ -39,7 +46,8 @@ absl::StatusOr<bool> IsIndexFile(const DiskFile& file, size_t size,
 // generations must only grow.
 void DecideGeneration(const IndexLog::Head& head, StoredIndex& index) {
   const stored::LogEntry& entry = head.entry;
-  if (entry.has_index() && entry.index().segments(0).checksum() == index.segment->layout.checksum) {
+  if (entry.has_index() && !IsChanged(entry) &&
+      entry.index().files(0).checksum() == index.segment->layout.checksum) {
     index.info.generation = entry.generation();
   } else if (head.unfinished && index.stamp == entry.file_step().old_stamp()) {
     index.info.generation = entry.file_step().old_generation();
@@ -49,21 +57,23 @@ void DecideGeneration(const IndexLog::Head& head, StoredIndex& index) {
   }
 }
 
-}  // namespace
-
-absl::StatusOr<StoredIndex> ReadStoredIndex(const ObjectStore& objects, const std::string& name,
-                                            const IndexLog::Head& head) {
+absl::StatusOr<StoredIndex> ReadIndexFile(const ObjectStore& objects, const std::string& name,
+                                          const IndexLog::Head& head) {
   absl::StatusOr<DiskFile> file = objects.Open(IndexFileKey(name));
   const absl::StatusOr<DiskFile::Facts> facts = file.ok() ? file->Examine() : file.status();
-  if (absl::IsNotFound(facts.status())) return NoIndex(name, /*foreign=*/false);
-  if (absl::IsDataLoss(facts.status())) return NoIndex(name, /*foreign=*/true);
+  if (absl::IsNotFound(facts.status())) return WithoutFile(name, head, /*foreign=*/false);
+  if (absl::IsDataLoss(facts.status())) return WithoutFile(name, head, /*foreign=*/true);
   RETURN_IF_ERROR(facts.status());
   ASSIGN_OR_RETURN(const bool ours, IsIndexFile(*file, facts->size, head.entry));
-  if (!ours) return NoIndex(name, /*foreign=*/true);
+  if (!ours) return WithoutFile(name, head, /*foreign=*/true);
   file->CloseToOthers(*facts);
 
   StoredIndex index;
   ASSIGN_OR_RETURN(index.stamp, StampOf(*file));
+  if (IsChanged(head.entry) && head.unfinished &&
+      index.stamp == head.entry.file_step().old_stamp()) {
+    return WithoutFile(name, head, /*foreign=*/false);
+  }
   absl::Status reading;
   absl::StatusOr<SegmentFileLayout> layout = ParseSegmentFileLayout(
       facts->size,
@@ -79,6 +89,15 @@ absl::StatusOr<StoredIndex> ReadStoredIndex(const ObjectStore& objects, const st
   index.segment =
       std::make_shared<SegmentFile>(SegmentFile{*std::move(file), *std::move(layout), *facts});
   DecideGeneration(head, index);
+  return index;
+}
+
+}  // namespace
+
+absl::StatusOr<StoredIndex> ReadStoredIndex(const ObjectStore& objects, const std::string& name,
+                                            IndexLog::Head head) {
+  ASSIGN_OR_RETURN(StoredIndex index, ReadIndexFile(objects, name, head));
+  index.head = std::move(head);
   return index;
 }
 

@@ -16,8 +16,29 @@ constexpr size_t kPackInPlaceBytes = 32 * kKiB;
 
 class RowUpsert final : public RowIntake {
  public:
-  RowUpsert(std::shared_ptr<const v1::UpsertRequest> request, Call& call, Services& services)
-      : RowIntake(request, call, services), request_(*request) {}
+  // `compared` is as for ServedIndex::CurrentToChange.
+  RowUpsert(std::shared_ptr<const v1::UpsertRequest> request, bool compared, Call& call,
+            Services& services)
+      : RowIntake(request, call, services), request_(*request), compared_(compared) {}
+
+  // Adds the points that the request itself has.
+  Task<> Run(v1::UpsertResponse& response) {
+    CO_ASSIGN_OR_RETURN(ValuePtr points, DecodeValue(request_.points(), "points", services_));
+    CO_RETURN_IF_ERROR(co_await Check(points->spec(), /*open_ended=*/false));
+    if (!is_made()) {
+      CO_RETURN_IF_ERROR(co_await TakeValue(std::move(points), request_.points().has_handle()));
+    }
+    Encode(response);
+    co_return absl::OkStatus();
+  }
+
+  // Whether the rows were fitted to an index that has since turned out to be replaced.
+  Task<absl::StatusOr<bool>> MetOldIndex() {
+    if (origin_ == 0) co_return false;
+    const absl::StatusOr<LoadedSnapshotPtr> now =
+        co_await index_->CurrentToChange(/*compared=*/true, InterruptOf(call_));
+    co_return now.ok() && (*now)->state.origin != origin_;
+  }
 
   Task<> Check(TensorSpec points, bool open_ended) override {
     CO_ASSIGN_OR_RETURN(index_, FindIndexToChange(request_.name(), call_, services_));
@@ -52,7 +73,8 @@ class RowUpsert final : public RowIntake {
 
   Task<> CheckRows(TensorSpec points, bool open_ended) {
     CO_ASSIGN_OR_RETURN(const LoadedSnapshotPtr snapshot,
-                        co_await index_->CurrentToChange(InterruptOf(call_)));
+                        co_await index_->CurrentToChange(compared_, InterruptOf(call_)));
+    origin_ = change_.origin = snapshot->state.origin;
     const IndexInfo& index = snapshot->info;
     const int64_t d = index.points.shape[1];
     CO_RETURN_IF_ERROR(CheckIndexSpec(points, std::nullopt, index.options));
@@ -69,7 +91,6 @@ class RowUpsert final : public RowIntake {
              .options = index.options};
     CO_RETURN_IF_ERROR(info_.points.Validate("points"));
     attribute_types_ = index.attribute_types;
-    change_.origin = snapshot->state.origin;
     change_.options = index.options;
     co_return co_await TakeLabelsOf(request_, open_ended);
   }
@@ -125,7 +146,9 @@ class RowUpsert final : public RowIntake {
   }
 
   const v1::UpsertRequest& request_;
+  const bool compared_;
   std::shared_ptr<ServedIndex> index_;
+  uint64_t origin_ = 0;
   RowChange change_;
   std::optional<RowOutcome> outcome_;
 };
@@ -135,21 +158,21 @@ class RowUpsert final : public RowIntake {
 Task<> Upsert(Call& call, Services& services) {
   const auto request = std::make_shared<v1::UpsertRequest>();
   CO_RETURN_IF_ERROR(co_await call.Read(*request));
-  CO_ASSIGN_OR_RETURN(ValuePtr points, DecodeValue(request->points(), "points", services));
-  RowUpsert upsert(request, call, services);
-  CO_RETURN_IF_ERROR(co_await upsert.Check(points->spec(), /*open_ended=*/false));
-  if (!upsert.is_made()) {
-    CO_RETURN_IF_ERROR(
-        co_await upsert.TakeValue(std::move(points), request->points().has_handle()));
-  }
   v1::UpsertResponse response;
-  upsert.Encode(response);
+  // These rows can be taken again, so they need not wait for a look at the disk first.
+  RowUpsert first(request, /*compared=*/false, call, services);
+  if (const absl::Status status = co_await first.Run(response); !status.ok()) {
+    CO_ASSIGN_OR_RETURN(const bool met_old_index, co_await first.MetOldIndex());
+    if (!met_old_index) co_return status;
+    RowUpsert second(request, /*compared=*/true, call, services);
+    CO_RETURN_IF_ERROR(co_await second.Run(response));
+  }
   co_return co_await call.Reply(response);
 }
 
 std::unique_ptr<RowIntake> MakeUpsert(std::shared_ptr<const v1::UpsertRequest> request, Call& call,
                                       Services& services) {
-  return std::make_unique<RowUpsert>(std::move(request), call, services);
+  return std::make_unique<RowUpsert>(std::move(request), /*compared=*/true, call, services);
 }
 
 }  // namespace clserve

@@ -55,6 +55,7 @@ class CommitTest : public StoreFixture {
       do {
         SCOPED_TRACE(absl::StrCat(before, " to ", after, ", step ", step));
         Reset(before);
+        ExpireOutcomes();
         check(before, after, step++);
       } while (EventHappened() && !HasFailure());
       EXPECT_GT(step, 10);
@@ -253,6 +254,7 @@ TEST_F(CommitTest, RandomChangesByTwoWritersFollowAModel) {
   };
   for (int round = 0; round < 100 && !HasFailure(); ++round) {
     change(0);
+    ExpireOutcomes();
     const int last = history.empty() ? kNone : history.rbegin()->second.version;
     EXPECT_EQ(VersionInFile(), last);
     EXPECT_EQ(Version(*store_), last);

@@ -85,6 +85,10 @@ class StoreFixture : public testing::Test {
     std::filesystem::rename(directory_ / ".restoring", directory_ / file);
   }
 
+  // Each new server reads all the outcomes, so a test that starts hundreds lets the old ones
+  // expire.
+  void ExpireOutcomes() const { std::filesystem::remove_all(directory_ / ".outcomes"); }
+
   std::vector<std::string> FilesIn(const std::string& folder) const {
     return ObjectStore::InDirectory(directory_)->List(folder).value();
   }

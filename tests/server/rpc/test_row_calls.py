@@ -1,110 +1,18 @@
 """Upsert, DeleteRows, GetRows and ScanRows as a stock stub sends them, with and without a name."""
 
-import json
 import uuid
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from clserve._wire import DTYPES
-from programs import eventually
-from raw_stub import RawStub, array_of, inline, refused, spec
+from raw_rows import Table, labels, points_of, values_of
+from raw_stub import RawStub, refused, spec
 
 INVALID = "INVALID_ARGUMENT"
-# SeriesType's number and the field of its values.
-SERIES = {int: (1, "integers"), float: (2, "reals"), bool: (3, "booleans"), str: (4, "strings")}
 
 
-def series(values):
-    kind = type(next(value for value in values if value is not None))
-    message = {"present": [value is not None for value in values]}
-    if kind is list:
-        lists = [value or [] for value in values]
-        members = [member for one in lists for member in one]
-        return message | {"type": 5, "strings": members, "list_lengths": map(len, lists)}
-    number, field = SERIES[kind]
-    return message | {"type": number, field: [value or kind() for value in values]}
-
-
-def values_of(message):
-    values = [*message.integers, *message.reals, *message.booleans, *message.strings]
-    if message.type == 5:
-        members = iter(values)
-        values = [[next(members) for _ in range(length)] for length in message.list_lengths]
-    present = message.present or [True] * len(values)
-    return [value if has else None for value, has in zip(values, present, strict=True)]
-
-
-def points_of(rows):
-    return np.frombuffer(rows.points.data, DTYPES[rows.points.dtype]).reshape(rows.points.shape)
-
-
-def line(places):
-    return places if isinstance(places, np.ndarray) else np.array(places, np.float32).reshape(-1, 1)
-
-
-def labels(ids, attributes):
-    fields = {"attributes": {name: series(values) for name, values in attributes.items()}}
-    if ids is None:
-        return fields
-    if len(ids) and isinstance(ids[0], str):
-        return fields | {"string_ids": ids}
-    return fields | {"ids": inline(np.array(ids, np.int64))}
-
-
-def wanted(ids):
-    if len(ids) and isinstance(ids[0], str):
-        return {"strings": ids}
-    return {"integers": inline(np.array(ids, np.int64))}
-
-
-class Table:
-    """One index. Points are an array, or places on a line."""
-
-    def __init__(self, stub, name, points=(), ids=None, create=None, **attributes):
-        self.stub = stub
-        fields = labels(ids, attributes) | (create or {})
-        self.made = stub.CreateIndex(name=name, points=inline(line(points)), **fields).index
-        self.name = self.made.name
-
-    def upsert(self, points, ids=None, change=None, columns=(), **attributes):
-        fields = labels(ids, attributes) | {"change": change, "columns": columns}
-        return self.stub.Upsert(name=self.name, points=inline(line(points)), **fields)
-
-    def delete(self, ids=None, where=None, change=None):
-        which = {"where": json.dumps(where)} if ids is None else {"ids": wanted(ids)}
-        return self.stub.DeleteRows(name=self.name, change=change, **which)
-
-    def get(self, ids, **fields):
-        return self.stub.GetRows(name=self.name, ids=wanted(ids), **fields)
-
-    def scan(self, **fields):
-        return list(self.stub.ScanRows(name=self.name, **fields))
-
-    def rows(self, **fields):
-        """Each row's id and first coordinate."""
-        return [
-            pair
-            for part in self.scan(**fields)
-            for pair in zip(values_of(part.rows.ids), points_of(part.rows)[:, 0], strict=True)
-        ]
-
-    def column(self, name):
-        return [value for part in self.scan() for value in values_of(part.rows.attributes[name])]
-
-    def nearest(self, k, query=0, **fields):
-        found = self.stub.Knn(index=self.name, queries=inline(line([query])), k=k, **fields)
-        return array_of(found.indices)[0].tolist(), array_of(found.distances)[0].tolist()
-
-    def info(self, **fields):
-        return self.stub.GetIndex(name=self.name, **fields).index
-
-    def wait_for_compaction(self):
-        eventually(lambda: self.info().dead_rows == 0)
-
-
-@pytest.fixture(params=["unnamed"])
+@pytest.fixture(params=["unnamed", "named"])
 def table(request, server):
     stub, made = RawStub(server.address), []
 
@@ -282,3 +190,44 @@ def test_a_request_may_have_more_ids_than_it_may_have_fields(table):
     assert len(parts) > 1 and all(part.ByteSize() <= 2**21 + 1000 for part in parts)
     assert_array_equal(points_of(index.get(ids[:3]).rows).ravel(), [0, 1 - count, -1])
     assert index.delete(ids[2:]).deleted_rows == count - 2
+
+
+def test_searches_follow_deletions_replacements_and_compaction(table):
+    index = table(range(5), range(5))
+    index.delete([0, 1, 2])
+    assert index.nearest(3) == ([3, 4, -1], [3, 4, np.inf])
+
+    index = table([0, 1, 2], [10, 20, 30])
+    index.delete([10])
+    index.wait_for_compaction()
+    assert index.nearest(2, query=1) == ([20, 30], [0, 1])
+
+    index = table([0, 3], [1, 2])
+    index.upsert([10], [1])
+    assert index.nearest(3) == ([2, 1, -1], [3, 10, np.inf])
+    assert index.nearest(1, freshness={"at_generation": index.made.generation}) == ([1], [0])
+
+    index = table(np.zeros((5000, 1), np.float32))
+    index.delete(range(4997))
+    assert index.nearest(4)[0] == [4997, 4998, 4999, -1]
+
+
+def test_roles_and_prefixes_cover_the_calls_on_rows(start_server, tmp_path):
+    tokens = {"all": "write", "reader": "read", "other": "write other."}
+    (tmp_path / "tokens").write_text("".join(f"{t * 8} {rights}\n" for t, rights in tokens.items()))
+    address = start_server("--token-file", tmp_path / "tokens", "--warm-up=false").address
+    stubs = {t: RawStub(address, metadata=[("authorization", f"Bearer {t * 8}")]) for t in tokens}
+    index = Table(stubs["all"], "docs", [0])
+    header = spec(np.zeros((0, 1), np.float32)) | {"upsert": {"name": "docs"}}
+    writes = [
+        lambda: index.upsert([1]),
+        lambda: index.delete([0]),
+        lambda: index.stub.Upload([{"header": header}]),
+    ]
+    reads = [index.scan, lambda: index.get([0])]
+    for token, denied in [("other", writes + reads), ("reader", writes)]:
+        index.stub = stubs[token]
+        for call in denied:
+            with refused("PERMISSION_DENIED"):
+                call()
+    assert (index.rows(), list(index.get([0]).found)) == ([(0, 0)], [True])
