@@ -33,8 +33,8 @@ absl::Status CheckInputType(absl::string_view field, DataType type, DataType oth
 
 std::vector<DataType> OutputTypesOfIntegers(DataType a, DataType b, Operator op) {
   std::vector<DataType> types(std::begin(kIntegerTypes), std::end(kIntegerTypes));
-  std::ranges::stable_partition(types,
-                                [&](DataType type) { return Holds(type, a) && Holds(type, b); });
+  std::stable_partition(types.begin(), types.end(),
+                        [&](DataType type) { return Holds(type, a) && Holds(type, b); });
   // Arm Compute Library refuses this product, and programs that come from it rely on that.
   if (op == Operator::kMultiply && std::min(a, b) == kUint8 && std::max(a, b) == kInt16) {
     std::erase(types, kUint8);

@@ -35,7 +35,8 @@ absl::StatusOr<uint64_t> FillBits(ExactNumber fill, DataType type) {
       return Invalid("fill is ", absl::StrFormat("%.20g", fill), "; the table's type, ",
                      NameOf(type), ", cannot hold it");
     }
-    std::array<T, sizeof(uint64_t) / sizeof(T)> elements;
+    constexpr size_t kCount = sizeof(uint64_t) / SizeOf(DataTypeOf<T>());
+    std::array<T, kCount> elements;
     elements.fill(element);
     return std::bit_cast<uint64_t>(elements);
   });
