@@ -114,7 +114,7 @@ struct ServerWithoutKernels {
   Budget host_budget{"the host", kMemoryBytes};
   const std::vector<std::unique_ptr<Device>> devices = OpenDevice(host_budget);
   Scheduler scheduler{devices, 1};
-  IndexCatalog indexes{IndexStore::Open(directory).value(), scheduler};
+  IndexCatalog indexes{IndexStore::Open(directory).value(), scheduler, host_budget};
   RegionTable regions{ids, host_budget, devices};
   const std::string region = regions.Create(kMemoryBytes / 4).value().id;
   Health health;
