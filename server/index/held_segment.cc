@@ -59,6 +59,11 @@ absl::StatusOr<HeldSegment> SegmentOnHost(const Tensor& points, RowLabels labels
 
 }  // namespace
 
+bool BackingFile::CheckLost() const {
+  if (source != nullptr && source->WasWrittenTo()) mapping->MarkLost();
+  return mapping->lost();
+}
+
 int64_t HeldSegment::RowsBefore(int64_t number) const {
   if (!labels->numbers) return std::clamp<int64_t>(number - first_number(), 0, labels->rows);
   int64_t low = 0;

@@ -9,6 +9,9 @@ namespace clserve {
 
 // The file that a segment is mapped from.
 struct BackingFile {
+  // Whether the file was lost or written to, which is then so for good. It does not block.
+  bool CheckLost() const;
+
   MappedFilePtr mapping;
   // SegmentFileLayout::checksum. 0 for the temporary file of an unnamed index.
   uint64_t checksum = 0;

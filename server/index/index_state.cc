@@ -139,13 +139,10 @@ absl::Status IndexState::Replace(HeldSegment merged, Budget& budget) {
 }
 
 absl::Status IndexState::CheckFiles() const {
-  for (const HeldSegment& segment : segments) {
-    const BackingFile* file = segment.file.get();
-    if (file != nullptr && file->source != nullptr && file->source->WasWrittenTo()) {
-      file->mapping->MarkLost();
-    }
-  }
-  if (!HasLostFile()) return absl::OkStatus();
+  const auto is_lost = [](const HeldSegment& segment) {
+    return segment.file != nullptr && segment.file->CheckLost();
+  };
+  if (std::ranges::none_of(segments, is_lost)) return absl::OkStatus();
   if (!info.name.empty()) return AboutIndex(info.name, LostMappingError());
   return absl::DataLossError("the temporary file of the index became unreadable; make it again");
 }

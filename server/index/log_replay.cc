@@ -97,7 +97,7 @@ std::optional<HeldSegment> LogReplay::FindKnown(uint64_t checksum,
   for (HeldSegment segment : known_) {
     if (segment.file == nullptr || segment.file->checksum != checksum ||
         segment.first_number() != first_number.value_or(segment.first_number()) ||
-        !IndexState{.segments = {segment}}.CheckFiles().ok()) {
+        segment.file->CheckLost()) {
       continue;
     }
     segment.live = RowSet::All(segment.live.size());
