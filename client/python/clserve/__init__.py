@@ -22,7 +22,7 @@ from ._neighbors import NearestNeighbors
 from ._options import IndexOptions, IntegerBins
 from ._pipeline import Pipeline
 from ._records import Device, Execution, Residence, ServerInfo
-from ._results import HistogramddResult, HistogramResult, KnnResult, Rows
+from ._results import HistogramddResult, HistogramResult, KnnResult, RadiusResult, Rows
 from ._values import DeviceArray, FixedPoint, Index, StepOutput
 
 # protoc puts a program's own stubs in clserve/v1/, which this package would otherwise hide.
@@ -52,6 +52,7 @@ __all__ = [
     "NotFoundError",
     "PermissionDeniedError",
     "Pipeline",
+    "RadiusResult",
     "Residence",
     "ResourceExhaustedError",
     "Rows",

@@ -12,27 +12,26 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import _steps, _transfer
+from . import _search_batches, _transfer
 from ._array_methods import ArrayMethods
 from ._arrays import convert, whole_number
 from ._connection import Connection
 from ._credentials import PemFile, load_credentials
+from ._errors import ResourceExhaustedError
 from ._exchange import Exchange
 from ._index_calls import IndexCalls
 from ._options import (
     Call,
     CallOptions,
-    IndexOptions,
     check_keywords,
 )
 from ._pipeline import Pipeline, check_outputs_belong
 from ._records import Device, Execution, ServerInfo, from_message
-from ._results import HistogramddResult, HistogramResult, KnnResult
-from ._selection import Fetch, Selection
+from ._results import HistogramddResult, HistogramResult, KnnResult, RadiusResult
+from ._search_methods import SearchMethods
 from ._session import Session
-from ._steps import Columns, Step
+from ._steps import Step
 from ._values import DeviceArray, Index, Input, StepOutput, host_tensor
-from ._where import Where
 from ._wire import SENT_AS, HostArray, Message, embed, pb
 
 if TYPE_CHECKING:
@@ -44,7 +43,11 @@ Output: TypeAlias = Any
 _DEFAULT_TARGET = "localhost:50051"
 
 
-class Client(ArrayMethods[Output, HistogramResult[Output], HistogramddResult[Output]], IndexCalls):
+class Client(
+    ArrayMethods[Output, HistogramResult[Output], HistogramddResult[Output]],
+    SearchMethods[KnnResult[Output], RadiusResult[Output], Output],
+    IndexCalls,
+):
     """A connection to clserve. Threads may share one; the first call connects.
 
     A target or credentials left out come from the variables that the command line reads, such as
@@ -132,44 +135,6 @@ class Client(ArrayMethods[Output, HistogramResult[Output], HistogramddResult[Out
         """How the server ran this thread's latest operation, pipeline or index build."""
         return getattr(self._this_thread, "execution", None)
 
-    def knn(
-        self,
-        points: Index | str | Input,
-        queries: Input,
-        k: int,
-        *,
-        max_distance: float | None = None,
-        options: IndexOptions | None = None,
-        query_columns: Columns = None,
-        point_columns: Columns = None,
-        where: Where | None = None,
-        allow_ids: Input | None = None,
-        deny_ids: Input | None = None,
-        fetch: Fetch = None,
-        min_generation: int | None = None,
-        at_generation: int | None = None,
-        keep: bool = False,
-        **call: Unpack[CallOptions],
-    ) -> KnnResult[Output]:
-        """The exact `k` nearest of `points`: an Index, its name, or an array with `options`.
-
-        Places with no neighbour, or none within `max_distance`, have index -1 at infinite distance.
-        Coordinates are matched by name if both sides have names, and otherwise by position.
-        `query_columns` and `point_columns` give names to an array, or replace a frame's.
-
-        Args:
-            where: only rows whose attributes meet this condition, in MongoDB's language.
-            allow_ids, deny_ids: only rows with these ids; no rows with these.
-            fetch: the attributes that the result has for each neighbour, or True for all.
-            min_generation, at_generation: at least this generation answers; exactly this one.
-        """
-        selection = Selection(where, allow_ids, deny_ids, fetch, min_generation, at_generation)
-        step = _steps.knn(
-            points, queries, k, max_distance, options, query_columns, point_columns, selection
-        )
-        result: KnnResult[Output] = self._run_step(step, keep, self._start("knn", call))
-        return result
-
     def run(
         self,
         pipeline: Pipeline,
@@ -195,15 +160,13 @@ class Client(ArrayMethods[Output, HistogramResult[Output], HistogramddResult[Out
             exchange = Exchange.of_steps(self, self._session, options, steps, keep)
             request, parts = pb.RunRequest(return_steps=distinct), []
             for step in steps:
-                operation = embed(pb.Step, step.method.lower(), exchange.encode_step(step))
+                operation = embed(pb.Step, step.field, exchange.encode_step(step))
                 parts += embed(pb.RunRequest, "steps", operation)
             exchange.expect(request, (steps[index] for index in distinct))
             response = exchange.send("Run", request, parts)
             execution = self._record(response)
             return {
-                index: exchange.result(
-                    steps[index], getattr(result, steps[index].method.lower()), execution
-                )
+                index: exchange.result(steps[index], getattr(result, steps[index].field), execution)
                 for index, result in zip(distinct, response.results, strict=True)
             }
 
@@ -303,6 +266,32 @@ class Client(ArrayMethods[Output, HistogramResult[Output], HistogramddResult[Out
     ) -> Any:
         step = make(*inputs, *settings)
         return self._run_step(step, keep, self._start(step.method.lower(), call))
+
+    def _search(
+        self,
+        name: str,
+        make: Callable[..., Step],
+        inputs: list[Input],
+        settings: list[Any],
+        keep: bool,
+        call: CallOptions,
+    ) -> Any:
+        step, options = make(*inputs, *settings), self._start(name, call)
+        try:
+            return self._run_step(step, keep, options)
+        except ResourceExhaustedError:
+            if keep or not _search_batches.can_divide(step):
+                raise
+
+        def index_of(points: Input, **layout: Any) -> Index:
+            return self.create_index(points, **layout, **call | {"timeout": options.seconds_left()})
+
+        result, self._this_thread.execution = _search_batches.search(
+            step,
+            lambda part, keeps: self._run_step(part, keeps, options),
+            index_of if options.direct else None,
+        )
+        return result
 
     def _run_step(self, step: Step, keep: bool | None, options: Call) -> Any:
         if keep is None:

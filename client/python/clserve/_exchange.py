@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -54,6 +55,8 @@ class Exchange:
         # For each array that travels outside the message, its Value and what keeps it there.
         self._placed: dict[tuple[int, Spec], tuple[Parts, object]] = {}
         self._results: Loan | None = None
+        # Whether some result's size was not known before the call.
+        self._is_size_open = False
 
         for operand in operands:
             if isinstance(operand, DeviceArray):
@@ -198,10 +201,11 @@ class Exchange:
         if self._keep:
             request.keep = True
             return
-        size = 0
-        for step in steps:
-            for spec in step.outputs.values():
-                size += spec.nbytes + _RESULT_ALIGNMENT if spec else 0
+        specs = [spec for step in steps for spec in step.outputs.values()]
+        size = sum(spec.nbytes + _RESULT_ALIGNMENT for spec in specs if spec)
+        if None in specs and self._call.direct:
+            self._expect_any_size(request, size, len(specs))
+            return
         if self._surely_inline(size):
             return
         transfer = self.transfer(size)
@@ -213,6 +217,17 @@ class Exchange:
         request.delivery.keep_above_bytes = 0
         self._rely_on(transfer)
 
+    def _expect_any_size(self, request: Message, known_size: int, outputs: int) -> None:
+        """Small results come in the message, and others as handles, which are then fetched."""
+        transfer, call = self.transfer(known_size), self._call
+        facilities = transfer.replica.facilities(call)
+        is_local = facilities.regions and not facilities.regions.out_of_reach
+        limit = _policy.MIN_SHARED_BYTES if is_local else _policy.MIN_STREAM_BYTES
+        limit = min(limit, facilities.max_message_bytes // 2 // outputs)
+        request.delivery.keep_above_bytes = limit if call.transport == "auto" else 0
+        self._is_size_open = True
+        self._rely_on(transfer)
+
     def send(self, method: str, request: Message, parts: Parts) -> Message:
         """Sends the fields of `request` and those in `parts` as one message."""
         request.device = self._call.device
@@ -221,10 +236,20 @@ class Exchange:
         return self.connection.unary(method, encoded, self._call)
 
     def result(self, step: Step, response: Message, execution: Execution) -> Any:
-        outputs = [self._take(getattr(response, name), execution) for name in step.outputs]
+        values = [operator.attrgetter(path)(response) for path in step.outputs]
+        # Every handle gets its lease before any download can fail.
+        leases = [self._adopt(value) for value in values]
+        outputs = [self._take(value, leases.pop(0), execution) for value in values]
         return step.finish(outputs, response, execution)
 
-    def _take(self, value: Message, execution: Execution) -> HostArray | DeviceArray:
+    def _adopt(self, value: Message) -> Lease | None:
+        if not value.handle:
+            return None
+        return self._session.adopt(value.handle, value.info.lease_seconds, self.connection)
+
+    def _take(
+        self, value: Message, lease: Lease | None, execution: Execution
+    ) -> HostArray | DeviceArray:
         kind = value.WhichOneof("kind")
         if kind == "tensor":
             tensor = value.tensor
@@ -235,7 +260,10 @@ class Exchange:
                 self._results, spec, value.shared.offset
             )
         spec = Spec.read(value.info)
-        lease = self._session.adopt(value.handle, value.info.lease_seconds, self.connection)
+        assert lease
         if self._keep:
             return DeviceArray(self._owner, lease, spec, execution)
-        return self.transfer(spec.nbytes).download_in_pieces(lease.handle, spec)
+        transfer = self.transfer(spec.nbytes)
+        # Where the size was known, shared memory has already been tried for the whole.
+        fetch = transfer.download if self._is_size_open else transfer.download_in_pieces
+        return fetch(lease.handle, spec)

@@ -78,10 +78,11 @@ def histogram(
     spec, counts = source.spec, None
     if spec and binning.bins > 0 and all(-len(spec.shape) <= a < len(spec.shape) for a in axes):
         counts = Spec(_counts_type(inputs), (*[spec.shape[axis] for axis in axes], binning.bins))
+    read_as = Spec(_counts_type(inputs), ())
 
     def finish(outputs: list[Any], response: Message, execution: Execution) -> Any:
         edges = functools.partial(binning.edges, response.edges, response.edge_remainders)
-        return HistogramResult(as_foreseen(outputs[0], counts), response, edges, execution)
+        return HistogramResult(as_foreseen(outputs[0], read_as), response, edges, execution)
 
     return Step("Histogram", request, inputs, {"counts": counts}, finish)
 

@@ -9,23 +9,26 @@ from typing import Any
 
 import numpy as np
 
-from . import _steps
 from ._array_methods import ArrayMethods
-from ._options import CallOptions, IndexOptions
-from ._selection import Fetch, Selection
-from ._steps import Columns, Step
+from ._options import CallOptions
+from ._search_methods import SearchMethods
+from ._selection import Selection
+from ._steps import Step
 from ._values import DeviceArray, FixedPoint, Index, Input, StepOutput
-from ._where import Where
 from ._wire import DTYPES, HostTensor
 
 _READ_ONCE = (DeviceArray, Index, StepOutput, list, tuple, type(None))
 
 
-class Pipeline(ArrayMethods[StepOutput, StepOutput, StepOutput]):
+class Pipeline(
+    ArrayMethods[StepOutput, StepOutput, StepOutput],
+    SearchMethods[tuple[StepOutput, StepOutput], StepOutput, StepOutput],
+):
     """Steps that feed each other on one device, for `Client.run`.
 
     Each method adds a step, and takes the arguments of the Client's method of the same name,
     except for `keep` and the options of a call, which go to `Client.run`.
+    `knn` gives the indices and the distances, and `radius` the offsets of its lists.
     Arrays, tensors and frames are read at each run, so they can be refilled between runs.
     """
 
@@ -36,28 +39,18 @@ class Pipeline(ArrayMethods[StepOutput, StepOutput, StepOutput]):
     def current_steps(self) -> list[Step]:
         return [make() for make in self._makers]
 
-    def knn(
+    def _search(
         self,
-        points: Index | str | Input,
-        queries: Input,
-        k: int,
-        *,
-        max_distance: float | None = None,
-        options: IndexOptions | None = None,
-        query_columns: Columns = None,
-        point_columns: Columns = None,
-        where: Where | None = None,
-        allow_ids: Input | None = None,
-        deny_ids: Input | None = None,
-        fetch: Fetch = None,
-        min_generation: int | None = None,
-        at_generation: int | None = None,
-    ) -> tuple[StepOutput, StepOutput]:
-        """Returns the indices and the distances."""
-        selection = Selection(where, allow_ids, deny_ids, fetch, min_generation, at_generation)
-        settings = k, max_distance, options, query_columns, point_columns, selection
-        indices, distances = self._add(_steps.knn, [points, queries], *settings)
-        return indices, distances
+        name: str,
+        make: Callable[..., Step],
+        inputs: list[Input],
+        settings: list[Any],
+        keep: bool,
+        call: CallOptions,
+    ) -> StepOutput | tuple[StepOutput, StepOutput]:
+        _refuse_call_options(keep, call)
+        outputs = self._add(make, inputs, *settings)
+        return (outputs[0], outputs[1]) if name == "knn" else outputs[0]
 
     def _apply(
         self,
@@ -67,9 +60,7 @@ class Pipeline(ArrayMethods[StepOutput, StepOutput, StepOutput]):
         keep: bool | None,
         call: CallOptions,
     ) -> StepOutput:
-        if keep or call:
-            keyword = "keep" if keep else next(iter(call))
-            raise TypeError(f"a step takes no {keyword!r}; a call's options go to Client.run")
+        _refuse_call_options(keep, call)
         return self._add(make, inputs, *settings)[0]
 
     def _add(
@@ -87,6 +78,12 @@ class Pipeline(ArrayMethods[StepOutput, StepOutput, StepOutput]):
             self._makers.append(lambda: step)
         specs = enumerate(step.outputs.values())
         return [StepOutput(self, len(self._makers) - 1, output, spec) for output, spec in specs]
+
+
+def _refuse_call_options(keep: bool | None, call: CallOptions) -> None:
+    if keep or call:
+        keyword = "keep" if keep else next(iter(call))
+        raise TypeError(f"a step takes no {keyword!r}; a call's options go to Client.run")
 
 
 def _make_again(make: Callable[[], Step], outputs: object) -> Step:

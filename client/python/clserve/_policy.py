@@ -56,5 +56,10 @@ OWN_CHANGE_SECONDS = 60.0
 # Rows are got by id in batches: first this many, and then as many as make a reply of this size.
 FIRST_GET_ROWS = 1024
 GET_BYTES = 8 << 20
-# How often that starts again because the generation of its first batch has been collected.
+# A search that is too large for one call goes in batches: one query, then up to this many, and
+# then up to this multiple of all before, within this many bytes of queries and results.
+FIRST_SEARCH_QUERIES = 1024
+SEARCH_BATCH_GROWTH = 4
+SEARCH_BATCH_BYTES = 256 << 20
+# How often either starts again because the generation of its first batch has been collected.
 GET_RESTARTS = 3

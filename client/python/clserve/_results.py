@@ -106,6 +106,10 @@ class KnnResult(Generic[ArrayT]):
     # with None where there is no neighbour or no value.
     attributes: dict[str, NDArray[np.object_]] = field(default_factory=dict)
     _string_ids: NDArray[np.object_] | None = field(default=None, repr=False)
+    # If the rows were their own queries: the index of each, as it would be returned for a
+    # neighbour, and its id, which is the same unless the ids are strings.
+    query_indices: ArrayT | None = None
+    query_ids: ArrayT | None = field(default=None, repr=False)
 
     @cached_property
     def ids(self) -> NDArray[np.object_]:
@@ -120,6 +124,55 @@ class KnnResult(Generic[ArrayT]):
 
     def __iter__(self) -> Iterator[ArrayT]:
         return iter((self.indices, self.distances))
+
+
+@dataclass(eq=False)
+class RadiusResult(Generic[ArrayT]):
+    """Lists that lie end to end: that of query `i` is from `offsets[i]` to `offsets[i + 1]`.
+
+    Unpacks as `offsets, indices, distances`. The other fields are as in KnnResult.
+    """
+
+    offsets: ArrayT
+    indices: ArrayT
+    # None if they were not asked for.
+    distances: ArrayT | None
+    generation: int
+    algorithm: Algorithm | None
+    execution: Execution
+    attributes: dict[str, NDArray[np.object_]] = field(default_factory=dict)
+    _string_ids: NDArray[np.object_] | None = field(default=None, repr=False)
+    query_indices: ArrayT | None = None
+    query_ids: ArrayT | None = field(default=None, repr=False)
+
+    @property
+    def ids(self) -> HostArray:
+        """The strings or the integers of the lists' rows."""
+        if not isinstance(self.indices, np.ndarray):
+            raise AttributeError("a result that is kept on the server has no ids; see its indices")
+        return self.indices if self._string_ids is None else self._string_ids
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.offsets, self.indices, self.distances))
+
+
+class OwnCounts(np.ndarray[Any, Any]):
+    """The counts of rows that were their own queries. The two fields are as in KnnResult.
+
+    Arrays that are made from this one have None in both.
+    """
+
+    query_indices: HostArray | None = None
+    query_ids: HostArray | None = None
+
+    def __array_wrap__(
+        self, array: Any, context: Any = None, return_scalar: bool = False, /
+    ) -> Any:
+        """Makes the results of NumPy's functions plain arrays and numbers."""
+        return np.asarray(array)[()]
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self))
 
 
 @dataclass(eq=False)

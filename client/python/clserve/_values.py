@@ -260,7 +260,7 @@ class StepOutput(_Operators):
     pipeline: StepOwner
     step: int
     output: int
-    # As the client expects it. None if the server is going to refuse the step.
+    # As the client expects it. None if only the server can tell, or is going to refuse the step.
     spec: Spec | None
 
     @property

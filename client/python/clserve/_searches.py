@@ -1,0 +1,299 @@
+"""The steps of searches: nearest neighbours, all within a radius, and counts of pairs."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ._arrays import convert, real_number, whole_number
+from ._errors import ConversionError
+from ._exact import cast_exactly
+from ._indexes import is_unnamed
+from ._options import IndexOptions, encode_index_options
+from ._records import Execution
+from ._results import KnnResult, OwnCounts, RadiusResult
+from ._selection import Selection
+from ._series import decode_series
+from ._steps import Columns, Step, columns_of, only_output
+from ._values import DeviceArray, Index, Input, Operand, StepOutput, host_tensor, operand
+from ._wire import ALGORITHM, HostArray, Message, Spec, pb
+
+# An Index, its name, or an array.
+Points: TypeAlias = Index | str | Input
+# One for each row, or the name of an attribute of an index.
+Weights: TypeAlias = str | Input | None
+
+_INT64, _FLOAT32, _FLOAT64 = map(np.dtype, ("<i8", "<f4", "<f8"))
+_OWN_INDICES = "own_rows.indices"
+
+
+class Layout(NamedTuple):
+    """How a search reads its arrays."""
+
+    options: IndexOptions | None
+    query_columns: Columns
+    point_columns: Columns
+
+
+@dataclass
+class _Search:
+    """What the steps of all searches share."""
+
+    request: Message
+    inputs: dict[str, Operand]
+    leased_index: Index | str | None
+    # How many queries there are, if that is known before the call.
+    count: int | None
+    distance_type: np.dtype[Any]
+
+    def spec(self, dtype: np.dtype[Any], *row_shape: int) -> Spec | None:
+        """Of an output that has a row for each query."""
+        return None if self.count is None else Spec(dtype, (self.count, *row_shape))
+
+    def own_output(self) -> dict[str, Spec | None]:
+        return {_OWN_INDICES: self.spec(_INT64)} if self.request.HasField("own_rows") else {}
+
+    def step(self, method: str, outputs: dict[str, Spec | None], finish: Any) -> Step:
+        return Step(method, self.request, self.inputs, outputs, finish, self.leased_index)
+
+
+def _distance_type(points: np.dtype[Any] | None, options: IndexOptions | None) -> np.dtype[Any]:
+    """Unless the points' type settles it, the wider type, whose room holds either."""
+    if options and (options.metric == "haversine" or getattr(options, "box", None) is not None):
+        return _FLOAT64
+    is_narrow = points is not None and (points.itemsize <= 2 or points == _FLOAT32)
+    return _FLOAT32 if is_narrow else _FLOAT64
+
+
+def _search(
+    request: Message, points: Points, queries: Input | None, layout: Layout, selection: Selection
+) -> _Search:
+    """Fills in the fields that every search has."""
+    options, query_columns, point_columns = layout
+    if options is not None:
+        request.options.CopyFrom(encode_index_options(options))
+    inputs = {} if queries is None else {"queries": operand(queries, "queries")}
+    spec = inputs["queries"].spec if inputs else None
+    point_spec, leased_index = None, None
+    if isinstance(points, (Index, str)):
+        request.index = points if isinstance(points, str) else points.name
+        if not request.index:
+            raise ValueError("the index's name is empty")
+        if point_columns is not None:
+            raise ValueError("point_columns is for an array of points; an index has its own names")
+        point_type = points.dtype if isinstance(points, Index) else None
+        options = points.options if isinstance(points, Index) else None
+        leased_index = points if is_unnamed(request.index) else None
+        point_names = points.columns if isinstance(points, Index) else ()
+    else:
+        inputs["points"] = source = operand(points, "points")
+        point_spec = source.spec
+        point_type = point_spec.dtype if point_spec else None
+        meets_names = queries is None or query_columns is not None or bool(spec and spec.columns)
+        point_names = columns_of(source, "points", point_columns, "point_columns", meets_names)
+        request.point_columns.extend(point_names)
+    inputs |= selection.write(request)
+
+    if queries is not None:
+        request.query_columns.extend(
+            columns_of(
+                inputs["queries"], "queries", query_columns, "query_columns", bool(point_names)
+            )
+        )
+    elif query_columns is not None:
+        raise ValueError("query_columns is for an array of queries, and queries is None")
+    else:
+        request.own_rows.SetInParent()
+        spec = None if request.HasField("filter") else point_spec
+    count = spec.shape[0] if spec and len(spec.shape) == 2 else None
+    return _Search(request, inputs, leased_index, count, _distance_type(point_type, options))
+
+
+def exact_reals(values: Input, name: str) -> HostArray:
+    reals = cast_exactly(convert(values, name).array, _FLOAT64)
+    if reals is None:
+        raise ConversionError(
+            f"{name} has integers that float64 cannot hold. "
+            "To accept rounding, convert it to float64 first"
+        )
+    return reals
+
+
+def _reals(values: Input, name: str) -> Operand:
+    """As float64. An array that is on the server with that type stays there."""
+    if isinstance(values, StepOutput) or (
+        isinstance(values, DeviceArray) and values.dtype == _FLOAT64
+    ):
+        return values
+    return host_tensor(exact_reals(values, name), name)
+
+
+def _own_rows(outputs: list[Any], response: Message) -> dict[str, Any]:
+    """The fields of a result that say whose each row is. Their output is the last."""
+    if not response.HasField("own_rows"):
+        return {}
+    indices = ids = outputs[-1]
+    if response.own_rows.HasField("ids"):
+        ids = decode_series(response.own_rows.ids, len(indices))
+    return {"query_indices": indices, "query_ids": ids}
+
+
+def knn(
+    points: Points,
+    queries: Input | None,
+    k: int,
+    max_distance: float | None,
+    layout: Layout,
+    selection: Selection,
+) -> Step:
+    request = pb.KnnRequest(
+        k=whole_number(k, "k"),
+        max_distance=None if max_distance is None else real_number(max_distance, "max_distance"),
+    )
+    search = _search(request, points, queries, layout, selection)
+    width = max(request.k, 0)
+    outputs = {
+        "indices": search.spec(_INT64, width),
+        "distances": search.spec(search.distance_type, width),
+    }
+    finish = functools.partial(_knn_result, selection)
+    return search.step("Knn", outputs | search.own_output(), finish)
+
+
+def _knn_result(
+    selection: Selection, outputs: list[Any], response: Message, execution: Execution
+) -> KnnResult[Any]:
+    indices, distances = outputs[:2]
+    return KnnResult(
+        indices,
+        distances,
+        response.generation,
+        ALGORITHM.names.get(response.algorithm),
+        response.rescanned_queries,
+        execution,
+        *selection.read(response, indices.shape),
+        **_own_rows(outputs, response),
+    )
+
+
+def _within(
+    request: Message,
+    points: Points,
+    queries: Input | None,
+    r: Input,
+    layout: Layout,
+    selection: Selection,
+) -> _Search:
+    search = _search(request, points, queries, layout, selection)
+    radii = _reals(r, "r")
+    if isinstance(radii, StepOutput) or radii.spec.shape:
+        search.inputs["radii"] = radii
+    else:
+        request.radius = real_number(r, "r")
+    return search
+
+
+def radius(
+    points: Points,
+    queries: Input | None,
+    r: Input,
+    sort: bool,
+    distances: bool,
+    layout: Layout,
+    selection: Selection,
+) -> Step:
+    request = pb.RadiusRequest(unsorted=not sort, omit_distances=not distances)
+    search = _within(request, points, queries, r, layout, selection)
+    offsets = None if search.count is None else Spec(_INT64, (search.count + 1,))
+    lists = dict.fromkeys(["indices", "distances"] if distances else ["indices"])
+    finish = functools.partial(_radius_result, selection)
+    return search.step("Radius", {"offsets": offsets} | lists | search.own_output(), finish)
+
+
+def _radius_result(
+    selection: Selection, outputs: list[Any], response: Message, execution: Execution
+) -> RadiusResult[Any]:
+    offsets, indices = outputs[:2]
+    return RadiusResult(
+        offsets,
+        indices,
+        outputs[2] if response.HasField("distances") else None,
+        response.generation,
+        ALGORITHM.names.get(response.algorithm),
+        execution,
+        *selection.read(response, indices.shape),
+        **_own_rows(outputs, response),
+    )
+
+
+def radius_counts(
+    points: Points, queries: Input | None, r: Input, layout: Layout, selection: Selection
+) -> Step:
+    search = _within(pb.RadiusRequest(counts_only=True), points, queries, r, layout, selection)
+    return search.step("Radius", {"counts": search.spec(_INT64)} | search.own_output(), _counts)
+
+
+def counts_of(lists: Step) -> Step:
+    """The step that gives the length of each list of a radius search."""
+    request = pb.RadiusRequest()
+    request.CopyFrom(lists.request)
+    for field in "fetch", "fetch_all", "unsorted", "omit_distances":
+        request.ClearField(field)
+    request.counts_only = True
+    outputs: dict[str, Spec | None] = {"counts": None}
+    if _OWN_INDICES in lists.outputs:
+        outputs[_OWN_INDICES] = None
+    return dataclasses.replace(lists, request=request, outputs=outputs, finish=_counts)
+
+
+def _counts(outputs: list[Any], response: Message, _execution: Execution) -> Any:
+    counts, own = outputs[0], _own_rows(outputs, response)
+    if own and isinstance(counts, np.ndarray):
+        counts = counts.view(OwnCounts)
+    for name, value in own.items():
+        setattr(counts, name, value)
+    return counts
+
+
+def pair_counts(
+    points: Points,
+    queries: Input | None,
+    edges: Input,
+    point_weights: Weights,
+    query_weights: Weights,
+    layout: Layout,
+    selection: Selection,
+) -> Step:
+    bounds = exact_reals(edges, "edges")
+    if bounds.ndim != 1:
+        raise ValueError(f"edges has shape {bounds.shape}; it must be a flat list of numbers")
+    request = pb.PairCountsRequest(edges=bounds.tolist())
+    search = _search(request, points, queries, layout, selection)
+    for field, weights in ("point_weights", point_weights), ("query_weights", query_weights):
+        if isinstance(weights, str):
+            getattr(request, field).attribute = weights
+        elif weights is not None:
+            search.inputs[f"{field}.values"] = _reals(weights, field.replace("_", " "))
+    is_weighted = point_weights is not None or query_weights is not None
+    counts = Spec(_FLOAT64 if is_weighted else _INT64, (max(len(bounds) - 1, 0),))
+    return search.step("PairCounts", {"counts": counts}, functools.partial(only_output, counts))
+
+
+def weights_by_side(weights: object, has_queries: bool) -> tuple[Weights, Weights]:
+    """Those of the points and those of the queries."""
+    if isinstance(weights, tuple) and len(weights) == 2 and not _is_number(weights[0]):
+        return weights[0], weights[1]
+    if has_queries and weights is not None:
+        raise ValueError(
+            "with queries, weights must be a tuple (of the points, of the queries), "
+            "in which either may be None"
+        )
+    return weights, weights
+
+
+def _is_number(value: object) -> bool:
+    return np.isscalar(value) and not isinstance(value, str)
