@@ -7,6 +7,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/formats/arguments.h"
 #include "client/cli/index_flags.h"
+#include "client/cli/search_flags.h"
 #include "client/program/flags.h"
 #include "common/status_macros.h"
 
@@ -59,7 +60,7 @@ class CommandLine : public CommandBuilder {
 Reads .npy, PNG, JPEG, TIFF, CSV, TSV, .fvecs, .bvecs and .ivecs, also in gzip; - is standard input.
 Writes .npy, .png, .jpg, .tiff, .csv and .tsv. Each command has a --help of its own.)");
     AddArrayCommands(*this);
-    AddKnn();
+    AddSearchCommands(*this);
     AddIndexCommands(*this);
     AddServerCommands();
   }
@@ -84,41 +85,6 @@ Writes .npy, .png, .jpg, .tiff, .csv and .tsv. Each command has a --help of its 
   }
 
  private:
-  void AddKnn() {
-    CLI::App& app = AddCommand(app_, "knn", "Find the exact nearest neighbours", R"(
-  clserve knn --points points.csv --queries queries.csv -k 5
-  clserve knn --points points.csv --queries queries.csv -k 5 -o near.npy --distances far.npy)",
-                               RunKnn, knn_);
-    auto* points = AddFile(app, "--points", knn_.points, "The points, one in each row");
-    auto* index = app.add_option("--index", knn_.index, "A named index, in place of --points")
-                      ->type_name("NAME");
-    app.parse_complete_callback([points, index] {
-      if (points->count() + index->count() == 1) return;
-      throw CLI::ValidationError("give either --points or --index");
-    });
-    AddFile(app, "--queries", knn_.queries, "The queries, one in each row")->required();
-    AddParsed(app, "-k", "N", knn_.options.k, ParseNumber<int64_t>, "Neighbours of each query")
-        ->default_str("1");
-    AddParsed(app, "--max-distance", "NUMBER", knn_.options.max_distance, ParseFraction,
-              "Leave out neighbours farther than this");
-    for (CLI::Option* option : AddIndexFlags(app, knn_.index_options)) option->excludes(index);
-    AddSelectionFlags(app, knn_.selection, index);
-    AddFile(app, "-o,--output", knn_.output,
-            "Write the indices, or with string ids or --fetch a table of the neighbours");
-    AddFile(app, "--distances", knn_.distances_output, "Write the distances");
-    AddTableFlags(app);
-    for (CLI::Option* option : {
-             AddParsed(app, "--query-columns", "LIST", knn_.query_columns, ParseColumns,
-                       "The queries' columns, in the order of the points'"),
-             AddSwitch(app, "--query-header", knn_.query_header, true,
-                       "--header, for the queries alone"),
-             AddSwitch(app, "--no-query-header", knn_.query_header, false,
-                       "--no-header, for the queries alone"),
-         }) {
-      option->group("Tables");
-    }
-  }
-
   void AddServerCommands() {
     AddCommand(app_, "devices", "List the server's devices", "\n  clserve devices", RunDevices);
     CLI::App& health = AddCommand(app_, "health", "Exit with 0 only if the server is serving",
@@ -132,7 +98,6 @@ Writes .npy, .png, .jpg, .tiff, .csv and .tsv. Each command has a --help of its 
     });
   }
 
-  KnnArguments knn_;
   // The service whose health is checked.
   std::string name_;
 };

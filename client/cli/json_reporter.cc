@@ -129,6 +129,23 @@ Json ToJson(const Timing& timing) {
           {"call_seconds", timing.seconds}};
 }
 
+// Ends the object that `text` starts.
+void PrintSearch(const SearchReport& report, const Shape& shape, const NamedResults& results,
+                 std::string text) {
+  if (report.own_rows) {
+    int64_t next = 0;
+    text += R"("query_ids":)";
+    AppendJsonArray(text, Shape{report.own_rows->total},
+                    [&] { AppendJsonCell(text, report.QueryAt(next++)); });
+    text += ',';
+  }
+  PrintJson({{"shape", shape},
+             {"algorithm", Spelling(report.algorithm)},
+             {"generation", report.generation},
+             {"execution", ToJson(report.timing)}},
+            results, std::move(text));
+}
+
 Json ToJson(const IndexInfo& index) {
   if (!index.error.empty()) return {{"name", index.name}, {"error", index.error}};
   Json attribute_types = Json::object();
@@ -178,17 +195,18 @@ class JsonReporter final : public Reporter {
               {{field, result}});
   }
 
-  void Knn(const KnnReport& report) const override {
+  void Neighbours(const NeighboursReport& report) const override {
     const auto id_at = [&](int64_t i) { return report.HasNeighbour(i) ? report.IdAt(i) : Cell(); };
     const bool has_labels = (report.ids || !report.attributes.empty()) && !report.wrote_table;
-    PrintJson({{"shape", report.indices.tensor.spec.shape},
-               {"algorithm", Spelling(report.algorithm)},
-               {"generation", report.generation},
-               {"execution", ToJson(report.timing)}},
-              {{"indices", report.indices}, {"distances", report.distances}},
-              has_labels
-                  ? StartWithLabels(report.indices.tensor.spec.shape, id_at, report.attributes)
-                  : "{");
+    const Shape& shape = report.indices.tensor.spec.shape;
+    NamedResults results = {{"indices", report.indices}, {"distances", report.distances}};
+    if (report.offsets) results.emplace_back("offsets", *report.offsets);
+    PrintSearch(report, shape, results,
+                has_labels ? StartWithLabels(shape, id_at, report.attributes) : "{");
+  }
+
+  void Counts(const CountsReport& report) const override {
+    PrintSearch(report, report.counts.tensor.spec.shape, {{"counts", report.counts}}, "{");
   }
 
   void IndexCreated(const IndexInfo& index, const Timing& timing) const override {

@@ -47,8 +47,37 @@ struct HistogramddReport {
   Timing timing;
 };
 
-struct KnnReport {
-  // Places count through the queries' neighbours, as the elements of `indices` do.
+// What the reports of all searches have.
+struct SearchReport {
+  // A query's number or, if the rows were their own queries, its id.
+  Cell QueryAt(int64_t query) const {
+    if (!own_rows) return query;
+    return own_rows->ids ? own_rows->ids->At(query)
+                         : Cell(own_rows->indices.tensor().As<int64_t>()[query]);
+  }
+
+  Algorithm algorithm = Algorithm::kAuto;
+  uint64_t generation = 0;
+  Timing timing;
+  std::optional<OwnRows> own_rows;
+};
+
+// Of knn or radius. Places count through the queries' neighbours, as the elements of `indices` do.
+struct NeighboursReport : SearchReport {
+  int64_t queries() const {
+    return offsets ? offsets->tensor.spec.shape[0] - 1 : indices.tensor.spec.shape[0];
+  }
+  // The first place of a query, and the one after its last neighbour.
+  std::pair<int64_t, int64_t> PlacesOf(int64_t query) const {
+    if (offsets) {
+      const std::span<const int64_t> starts = offsets->tensor.As<int64_t>();
+      return {starts[query], starts[query + 1]};
+    }
+    const int64_t k = indices.tensor.spec.shape[1];
+    int64_t end = query * k;
+    while (end < (query + 1) * k && HasNeighbour(end)) ++end;
+    return {query * k, end};
+  }
   bool HasNeighbour(int64_t place) const {
     return std::isfinite(distances.tensor.At(place)) || indices.tensor.As<int64_t>()[place] != -1;
   }
@@ -56,16 +85,21 @@ struct KnnReport {
     return ids ? ids->At(place) : Cell(indices.tensor.As<int64_t>()[place]);
   }
 
+  // Only for radius.
+  std::optional<Saved> offsets;
   Saved indices;
   Saved distances;
-  Algorithm algorithm = Algorithm::kAuto;
-  uint64_t generation = 0;
-  Timing timing;
   // As in KnnResult.
   std::optional<Series> ids;
   Attributes attributes;
   // The file of `indices` has a line for each neighbour, with its id and attributes.
   bool wrote_table = false;
+};
+
+struct CountsReport : SearchReport {
+  Saved counts;
+  // Of the bins of pairs. Without them there is a count for each query.
+  std::vector<double> edges;
 };
 
 struct ChangeReport {
@@ -92,7 +126,8 @@ class Reporter {
   // `field` is the result's name on the wire.
   virtual void Values(const std::string& field, const Saved& result,
                       const Timing& timing) const = 0;
-  virtual void Knn(const KnnReport& report) const = 0;
+  virtual void Neighbours(const NeighboursReport& report) const = 0;
+  virtual void Counts(const CountsReport& report) const = 0;
   virtual void IndexCreated(const IndexInfo& index, const Timing& timing) const = 0;
   virtual void IndexDeleted(const std::string& name) const = 0;
   virtual void IndexDetails(const IndexInfo& index) const = 0;

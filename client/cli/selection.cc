@@ -22,7 +22,7 @@ absl::StatusOr<Selection> ReadSelection(const SelectionArguments& arguments,
   return selection;
 }
 
-void AddMissingAttributes(const Selection& selection, KnnReport& report) {
+void AddMissingAttributes(const Selection& selection, NeighboursReport& report) {
   for (const std::string& name : selection.fetch) {
     if (report.attributes.contains(name)) continue;
     SeriesBuilder none(SeriesType::kBool);
@@ -31,26 +31,29 @@ void AddMissingAttributes(const Selection& selection, KnnReport& report) {
   }
 }
 
-std::string NeighbourLines(const KnnReport& report, char delimiter) {
+absl::Status WriteNeighbourLines(const NeighboursReport& report, char delimiter,
+                                 const Append& append) {
   std::vector<std::string> names = {"query", "rank", "id", "distance"};
   for (const auto& [name, series] : report.attributes) names.push_back(name);
   std::string text = HeaderLine(names, delimiter);
   const Tensor& distances = report.distances.tensor;
-  const int64_t k = distances.spec.shape[1];
-  for (int64_t place = 0; place < distances.spec.elements(); ++place) {
-    if (!report.HasNeighbour(place)) continue;
-    AppendNumber(text, place / k);
-    AppendNumber(text += delimiter, place % k + 1);
-    AppendCell(text += delimiter, report.IdAt(place));
-    VisitDataType(distances.spec.dtype, [&]<typename T>(T /*zero*/) {
-      AppendNumber(text += delimiter, distances.As<T>()[place]);
-    });
-    for (const auto& [name, series] : report.attributes) {
-      AppendCell(text += delimiter, series.At(place));
+  for (int64_t query = 0; query < report.queries(); ++query) {
+    const auto [first, end] = report.PlacesOf(query);
+    for (int64_t place = first; place < end; ++place) {
+      AppendCell(text, report.QueryAt(query));
+      AppendNumber(text += delimiter, place - first + 1);
+      AppendCell(text += delimiter, report.IdAt(place));
+      VisitDataType(distances.spec.dtype, [&]<typename T>(T /*zero*/) {
+        AppendNumber(text += delimiter, distances.As<T>()[place]);
+      });
+      for (const auto& [name, series] : report.attributes) {
+        AppendCell(text += delimiter, series.At(place));
+      }
+      text += '\n';
+      if (text.size() >= kMiB) RETURN_IF_ERROR(append(std::exchange(text, {})));
     }
-    text += '\n';
   }
-  return text;
+  return append(text);
 }
 
 }  // namespace clserve::cli

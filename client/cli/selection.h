@@ -3,6 +3,7 @@
 
 #include "client/cli/formats/table/labels.h"
 #include "client/cli/reporter.h"
+#include "client/program/disk.h"
 
 namespace clserve::cli {
 
@@ -19,9 +20,10 @@ absl::StatusOr<Selection> ReadSelection(const SelectionArguments& arguments,
                                         const IndexInfo* index);
 
 // A name that was fetched and that the index does not have is missing in every row.
-void AddMissingAttributes(const Selection& selection, KnnReport& report);
+void AddMissingAttributes(const Selection& selection, NeighboursReport& report);
 
 // A header, and a line for each neighbour with its query, rank, id, distance and attributes.
-std::string NeighbourLines(const KnnReport& report, char delimiter);
+absl::Status WriteNeighbourLines(const NeighboursReport& report, char delimiter,
+                                 const Append& append);
 
 }  // namespace clserve::cli

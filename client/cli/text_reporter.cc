@@ -110,29 +110,49 @@ bool AddAttributeCells(const Attributes& attributes, int64_t place, std::vector<
   return shortened;
 }
 
-void PrintNeighbours(const KnnReport& report) {
-  const Tensor& distances = report.distances.tensor;
-  const int64_t k = distances.spec.shape[1];
+void PrintNeighbours(const NeighboursReport& report) {
   Table rows = {{"query", "rank", report.ids ? "id" : "index", "distance"}};
   for (const auto& [name, series] : report.attributes) rows[0].push_back(Printable(name));
+  const auto is_full = [&] { return std::ssize(rows) > kMostNeighbours; };
   bool shortened = false;
-  int64_t i = 0;
-  while (i < distances.spec.elements() && std::ssize(rows) <= kMostNeighbours) {
-    const int64_t query = i / k;
-    const int64_t rank = i % k;
-    if (report.HasNeighbour(i)) {
-      rows.push_back({rank == 0 ? absl::StrCat(query) : "", absl::StrCat(rank + 1),
-                      Printable(CellText(report.IdAt(i))), ElementText(distances, i)});
-      shortened |= AddAttributeCells(report.attributes, i++, rows.back());
-    } else {
-      // The query's further places have no neighbour either.
-      if (rank == 0) rows.push_back({absl::StrCat(query), "", "none"});
-      rows.back().resize(rows[0].size());
-      i += k - rank;
+  int64_t query = 0;
+  for (; query < report.queries() && !is_full(); ++query) {
+    const std::string name = Printable(CellText(report.QueryAt(query)));
+    const auto [first, end] = report.PlacesOf(query);
+    if (first == end) rows.emplace_back(Table::value_type{name, "", "none"}).resize(rows[0].size());
+    int64_t i = first;
+    for (; i < end && !is_full(); ++i) {
+      rows.push_back({i == first ? name : "", absl::StrCat(i - first + 1),
+                      Printable(CellText(report.IdAt(i))),
+                      ElementText(report.distances.tensor, i)});
+      shortened |= AddAttributeCells(report.attributes, i, rows.back());
     }
+    shortened |= i < end;
   }
   PrintColumns(rows, report.ids ? ">><" : ">>><");
-  if (shortened || i < distances.spec.elements()) PrintFaint(kShortened);
+  if (shortened || query < report.queries()) PrintFaint(kShortened);
+}
+
+void PrintCounts(const CountsReport& report) {
+  const Tensor& counts = report.counts.tensor;
+  const bool of_pairs = !report.edges.empty();
+  const Tensor edges = Tensor::Of({std::ssize(report.edges)}, report.edges);
+  Table rows(1);
+  rows[0] = {"query", "count"};
+  if (of_pairs) rows[0] = {"above", "up to", "pairs"};
+  for (int64_t i = 0; i < std::min(counts.spec.elements(), kMostNeighbours); ++i) {
+    if (of_pairs) {
+      rows.push_back({ElementText(edges, i), ElementText(edges, i + 1), ElementText(counts, i)});
+    } else {
+      rows.push_back({Printable(CellText(report.QueryAt(i))), ElementText(counts, i)});
+    }
+  }
+  PrintColumns(rows, ">");
+  if (counts.spec.elements() > kMostNeighbours) PrintFaint(kShortened);
+}
+
+void PrintSearchTiming(const std::string& what, const SearchReport& report) {
+  PrintTiming(absl::StrCat(what, " by ", Spelling(report.algorithm)), report.timing);
 }
 
 std::string AttributeTypesText(const AttributeTypes& types) {
@@ -186,16 +206,23 @@ class TextReporter final : public Reporter {
     PrintTiming(result.tensor.spec.ToString(), timing);
   }
 
-  void Knn(const KnnReport& report) const override {
+  void Neighbours(const NeighboursReport& report) const override {
     if (report.wrote_table) {
       PrintWritten(report.indices.file, "a line for each neighbour");
     } else if (!PrintSaved(report.indices)) {
       PrintNeighbours(report);
     }
     PrintSaved(report.distances);
-    PrintTiming(absl::StrCat(Counted(report.indices.tensor.spec.shape[0], "query", "queries"),
-                             " by ", Spelling(report.algorithm)),
-                report.timing);
+    if (report.offsets) PrintSaved(*report.offsets);
+    PrintSearchTiming(Counted(report.queries(), "query", "queries"), report);
+  }
+
+  void Counts(const CountsReport& report) const override {
+    if (!PrintSaved(report.counts)) PrintCounts(report);
+    const int64_t counts = report.counts.tensor.spec.elements();
+    PrintSearchTiming(
+        report.edges.empty() ? Counted(counts, "query", "queries") : Counted(counts, "bin"),
+        report);
   }
 
   void IndexCreated(const IndexInfo& index, const Timing& timing) const override {

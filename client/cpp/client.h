@@ -82,6 +82,53 @@ struct Index {
   Execution execution;
 };
 
+// What a search looks among: an index, or points with their options.
+struct Searched {
+  // NOLINTBEGIN(google-explicit-constructor): an Index, or `{points}`, stands for it.
+  Searched(Index named, Selection picked = {})
+      : index(std::move(named)), selection(std::move(picked)) {}
+  Searched(Input rows, IndexOptions settings = {}, Selection picked = {})
+      : points(std::move(rows)), options(std::move(settings)), selection(std::move(picked)) {}
+  // NOLINTEND(google-explicit-constructor)
+
+  Index index;
+  std::optional<Input> points;
+  IndexOptions options;
+  Selection selection;
+};
+
+// [m, d], or kOwnRows: each row that is searched, in the order of writing, which is then left out
+// of its own result.
+using Queries = std::optional<Input>;
+inline constexpr std::nullopt_t kOwnRows = std::nullopt;
+
+struct RadiusOptions {
+  // One of these two. `radii` is float64 [m].
+  std::optional<double> radius;
+  std::optional<Input> radii;
+  // False leaves each list in any order, and not nearest first.
+  bool sort = true;
+  // False leaves those out.
+  bool distances = true;
+  // As in KnnOptions.
+  std::vector<std::string> query_columns;
+  std::vector<std::string> point_columns;
+};
+
+// float64, with one for each row; or for the rows of an index, the name of an attribute.
+using PairWeights = std::variant<Input, std::string>;
+
+struct PairCountsOptions {
+  // Bin i has the ordered pairs with edges[i] < distance <= edges[i + 1].
+  std::vector<double> edges;
+  // With either, a pair counts as the product of its weights, of which a missing side's is 1.
+  std::optional<PairWeights> point_weights;
+  std::optional<PairWeights> query_weights;
+  // As in KnnOptions.
+  std::vector<std::string> query_columns;
+  std::vector<std::string> point_columns;
+};
+
 struct HistogramResult {
   // Edge i of real bins, also if it is an integer that a double cannot hold.
   ExactNumber Edge(size_t i) const {
@@ -114,6 +161,15 @@ struct TensorResult {
   Execution execution;
 };
 
+// Whose results those of kOwnRows are.
+struct OwnRows {
+  // int64 [total]: each query's index, as it would be returned for a neighbour.
+  Output indices;
+  // As in KnnResult.
+  std::optional<Series> ids;
+  int64_t total = 0;
+};
+
 struct KnnResult {
   Output indices;
   Output distances;
@@ -126,9 +182,35 @@ struct KnnResult {
   // were fetched, if the index has them.
   std::optional<Series> ids;
   Attributes attributes;
+  std::optional<OwnRows> own_rows;
 };
 
-using StepResult = std::variant<HistogramResult, TensorResult, KnnResult, HistogramddResult>;
+// Lists that lie end to end. Fields without a comment are as in KnnResult.
+struct RadiusResult {
+  // int64 [m + 1]: the list of query i is from offsets[i] to offsets[i + 1].
+  Output offsets;
+  Output indices;
+  std::optional<Output> distances;
+  uint64_t generation = 0;
+  Algorithm algorithm = Algorithm::kAuto;
+  Execution execution;
+  std::optional<Series> ids;
+  Attributes attributes;
+  std::optional<OwnRows> own_rows;
+};
+
+struct CountsResult {
+  // One for each query, or for each bin of pairs: int64, or with weights float64.
+  Output counts;
+  uint64_t generation = 0;
+  Algorithm algorithm = Algorithm::kAuto;
+  Execution execution;
+  // Never set for pairs.
+  std::optional<OwnRows> own_rows;
+};
+
+using StepResult = std::variant<HistogramResult, TensorResult, KnnResult, HistogramddResult,
+                                RadiusResult, CountsResult>;
 
 struct RunResult {
   std::vector<StepResult> results;
@@ -155,11 +237,15 @@ class Pipeline {
   StepOutput Take(Input table, Input indices, TakeOptions options = {});
   StepOutput Reduce(Input input, ReduceOptions options = {});
   StepOutput Slice(Input input, SliceOptions options);
-  StepOutput Knn(Index index, Selection selection, Input queries, KnnOptions options);
-  StepOutput Knn(Index index, Input queries, KnnOptions options);
-  StepOutput Knn(Input points, IndexOptions index_options, Selection selection, Input queries,
+  StepOutput Knn(Index index, Selection selection, Queries queries, KnnOptions options);
+  StepOutput Knn(Index index, Queries queries, KnnOptions options);
+  StepOutput Knn(Input points, IndexOptions index_options, Selection selection, Queries queries,
                  KnnOptions options);
-  StepOutput Knn(Input points, IndexOptions index_options, Input queries, KnnOptions options);
+  StepOutput Knn(Input points, IndexOptions index_options, Queries queries, KnnOptions options);
+  // Later steps can use the offsets, and not the lists.
+  StepOutput Radius(Searched searched, Queries queries, RadiusOptions options);
+  StepOutput RadiusCounts(Searched searched, Queries queries, RadiusOptions options);
+  StepOutput PairCounts(Searched searched, Queries queries, PairCountsOptions options);
 
   // Adds a step to those whose results come back. By default only the last does.
   void Return(StepOutput step);
@@ -170,7 +256,8 @@ class Pipeline {
   StepOutput Append(client_internal::Step step);
   Input Checked(Input input);
   Weighting Checked(Weighting weighting);
-  Selection CheckedSelection(Selection selection);
+  std::optional<Input> CheckedIfAny(std::optional<Input> input);
+  Searched CheckedSearched(Searched searched);
 
   // Whether `output` is of a step of this pipeline, or was written out by the caller.
   bool Owns(const StepOutput& output) const;
@@ -203,6 +290,9 @@ struct CallOptions {
   // Told how many bytes have moved, out of how many, during streams. The total is 0 if it is not
   // known. Called from any thread.
   std::function<void(size_t done, size_t total)> on_progress;
+  // Told how many queries are done after each batch of a search, in place of `on_progress`. With it
+  // set, a Knn of many queries goes in batches of about a second, even if one call would do.
+  std::function<void(int64_t done, int64_t total)> on_batch;
 };
 
 struct CreateIndexOptions {
@@ -307,16 +397,27 @@ class Client {
                                       const CallOptions& call = {}) const;
   absl::StatusOr<TensorResult> Slice(Input input, SliceOptions options,
                                      const CallOptions& call = {}) const;
-  absl::StatusOr<KnnResult> Knn(Index index, Input queries, KnnOptions options,
+  // A search that is too large for one call goes in batches, unless its results are kept.
+  absl::StatusOr<KnnResult> Knn(Index index, Queries queries, KnnOptions options,
                                 const CallOptions& call = {}) const;
-  absl::StatusOr<KnnResult> Knn(Input points, IndexOptions index_options, Input queries,
+  absl::StatusOr<KnnResult> Knn(Input points, IndexOptions index_options, Queries queries,
                                 KnnOptions options, const CallOptions& call = {}) const;
   // The same, among the rows that `selection` picks.
-  absl::StatusOr<KnnResult> Knn(Index index, Selection selection, Input queries, KnnOptions options,
-                                const CallOptions& call = {}) const;
+  absl::StatusOr<KnnResult> Knn(Index index, Selection selection, Queries queries,
+                                KnnOptions options, const CallOptions& call = {}) const;
   absl::StatusOr<KnnResult> Knn(Input points, IndexOptions index_options, Selection selection,
-                                Input queries, KnnOptions options,
+                                Queries queries, KnnOptions options,
                                 const CallOptions& call = {}) const;
+  // For each query, every point at a distance of at most the radius; or only how many there are.
+  absl::StatusOr<RadiusResult> Radius(Searched searched, Queries queries,
+                                      const RadiusOptions& options,
+                                      const CallOptions& call = {}) const;
+  absl::StatusOr<CountsResult> RadiusCounts(Searched searched, Queries queries,
+                                            const RadiusOptions& options,
+                                            const CallOptions& call = {}) const;
+  absl::StatusOr<CountsResult> PairCounts(Searched searched, Queries queries,
+                                          const PairCountsOptions& options,
+                                          const CallOptions& call = {}) const;
   absl::StatusOr<RunResult> Run(const Pipeline& pipeline, const CallOptions& call = {}) const;
 
   absl::StatusOr<Index> CreateIndex(const Input& points, const CreateIndexOptions& options = {},

@@ -163,10 +163,10 @@ absl::Status Exchange::ArrangeDelivery(v1::Delivery& delivery) {
     RelyOn(replica_);
     EncodeRange(*shared_results_, *delivery.mutable_shared());
   }
-  // A step has two results at most, and together they may take half of the message.
+  // A step has four results at most, and together they may take half of the message.
   const size_t inline_limit =
       std::min(replica_ && replica_->is_local() ? kMinSharedBytes : kMinStreamBytes,
-               message_bytes / 4 / returned_steps_);
+               message_bytes / 8 / returned_steps_);
   delivery.set_keep_above_bytes(attempt_.transport == Transport::kAuto ? inline_limit : 0);
   return absl::OkStatus();
 }

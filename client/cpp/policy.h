@@ -64,7 +64,15 @@ inline constexpr std::chrono::seconds kOwnChangeTime{60};
 // Rows are got by id in batches: first this many, and then as many as make a reply of this size.
 inline constexpr int64_t kFirstGetRows = 1024;
 inline constexpr int64_t kGetBytes = 8 * kMiB;
-// How often that starts again because the generation of its first batch has been collected.
+// A search that is too large for one call goes in batches: one query, then up to this many, and
+// then up to this multiple of all before, within this many bytes of queries and results.
+inline constexpr int64_t kFirstSearchQueries = 1024;
+inline constexpr int kSearchBatchGrowth = 4;
+inline constexpr size_t kSearchBatchBytes = 256 * kMiB;
+// With `on_batch`, a Knn of this many queries goes in batches of about this time.
+inline constexpr int64_t kFewestWatchedQueries = 8192;
+inline constexpr std::chrono::duration<double> kWatchedBatchTime{1};
+// How often either starts again because the generation of its first batch has been collected.
 inline constexpr int kGetRestarts = 3;
 
 }  // namespace clserve::client_internal

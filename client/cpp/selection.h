@@ -10,7 +10,7 @@ namespace clserve::client_internal {
 // A list of any length travels as tensors do.
 void EncodeIds(const IdList& ids, v1::Ids& message, const char* field, Exchange& exchange);
 
-// For any request with the fields `filter`, `fetch`, `fetch_all` and `freshness`. `index` is the
+// For any request with the fields `filter` and `freshness`, and perhaps `fetch`. `index` is the
 // name of what it searches, if that is an index.
 template <typename Request>
 void EncodeSelection(const Selection& selection, const std::string& index, Request& request,
@@ -24,8 +24,10 @@ void EncodeSelection(const Selection& selection, const std::string& index, Reque
     EncodeIds(*selection.deny_ids, *request.mutable_filter()->mutable_deny_ids(), "deny_ids",
               exchange);
   }
-  request.mutable_fetch()->Add(selection.fetch.begin(), selection.fetch.end());
-  request.set_fetch_all(selection.fetch_all);
+  if constexpr (requires { request.fetch(); }) {
+    request.mutable_fetch()->Add(selection.fetch.begin(), selection.fetch.end());
+    request.set_fetch_all(selection.fetch_all);
+  }
   exchange.session().generations().Encode(index, selection.freshness, request);
 }
 

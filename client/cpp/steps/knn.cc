@@ -1,6 +1,5 @@
-#include "client/cpp/selection.h"
-#include "client/cpp/steps/step.h"
-#include "clserve/v1/knn.pb.h"
+#include "client/cpp/policy.h"
+#include "client/cpp/search_batches.h"
 
 namespace clserve {
 namespace client_internal {
@@ -11,103 +10,109 @@ struct KnnStep {
   using Response = v1::KnnResponse;
   using Result = KnnResult;
 
+  KnnStep(Searched searched, Queries queries, const KnnOptions& options)
+      : search(SearchOf(std::move(searched), std::move(queries), options)),
+        k(options.k),
+        max_distance(options.max_distance) {}
+
   void Encode(Request& request, Exchange& exchange) const {
-    if (points) {
-      exchange.AddInput(*points, *request.mutable_points(), "points");
-      EncodeIndexOptions(index_options, *request.mutable_options());
-    } else {
-      exchange.AddHandle(index.info.name);
-      request.set_index(index.info.name);
-    }
-    exchange.AddInput(queries, *request.mutable_queries(), "queries");
-    request.set_k(options.k);
-    if (options.max_distance) request.set_max_distance(*options.max_distance);
-    request.mutable_query_columns()->Add(options.query_columns.begin(),
-                                         options.query_columns.end());
-    request.mutable_point_columns()->Add(options.point_columns.begin(),
-                                         options.point_columns.end());
-    EncodeSelection(selection, index.info.name, request, exchange);
+    search.Encode(request, exchange);
+    request.set_k(k);
+    if (max_distance) request.set_max_distance(*max_distance);
   }
 
   static void Decode(Response& response, Result& result, Exchange& exchange) {
     exchange.AddOutput(*response.mutable_indices(), result.indices);
     exchange.AddOutput(*response.mutable_distances(), result.distances);
-    result.generation = response.generation();
-    result.algorithm = static_cast<Algorithm>(response.algorithm());
+    DecodeSearch(response, result, exchange);
     result.rescanned_queries = response.rescanned_queries();
     exchange.Require(DecodeFetched(response, ElementsOf(response.indices()), result));
   }
 
-  // It searches `points` if there are any, else `index`.
-  Index index;
-  std::optional<Input> points;
-  IndexOptions index_options;
-  Selection selection;
-  Input queries;
-  KnnOptions options;
+  Search search;
+  int64_t k;
+  std::optional<double> max_distance;
 };
+
+absl::Status KnnInBatches(const KnnStep& step, SearchBatches& batches, KnnResult& whole) {
+  JoinedLabels labels;
+  const auto cost = [&](int64_t end) { return kNeighbourBytes * step.k * end; };
+  RETURN_IF_ERROR(batches.ForEach(step, cost, [&](int64_t first, const KnnResult& batch) {
+    if (first == 0) {
+      const double row_bytes =
+          batch.indices.tensor().data.size() + batch.distances.tensor().data.size();
+      RETURN_IF_ERROR(CheckFitsThisHost(row_bytes * batches.total(), batches.total()));
+    }
+    PlaceRows(batch.indices, first, batches.total(), whole.indices);
+    PlaceRows(batch.distances, first, batches.total(), whole.distances);
+    labels.Add(batch.ids, batch.attributes);
+    whole.rescanned_queries += batch.rescanned_queries;
+    return absl::OkStatus();
+  }));
+  whole.ids = labels.TakeIds();
+  whole.attributes = labels.TakeAttributes();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<KnnResult> RunKnn(const Client& client, Session& session, const KnnStep& step,
+                                 const CallOptions& call) {
+  // An index may have any number of own rows.
+  const Queries& rows = step.search.queries ? step.search.queries : step.search.searched.points;
+  const bool is_long = !rows || RowCount(*rows) >= kFewestWatchedQueries;
+  return RunSearch(client, session, step, call, std::bind_front(KnnInBatches, std::cref(step)),
+                   call.on_batch && !call.keep && is_long);
+}
 
 }  // namespace
 }  // namespace client_internal
 
 using namespace client_internal;
 
-StepOutput Pipeline::Knn(Index index, Selection selection, Input queries, KnnOptions options) {
-  return Append(Step::Of(KnnStep{.index = std::move(index),
-                                 .selection = CheckedSelection(std::move(selection)),
-                                 .queries = Checked(std::move(queries)),
-                                 .options = std::move(options)}));
+StepOutput Pipeline::Knn(Index index, Selection selection, Queries queries, KnnOptions options) {
+  return Append(Step::Of(KnnStep(CheckedSearched({std::move(index), std::move(selection)}),
+                                 CheckedIfAny(std::move(queries)), options)));
 }
 
-StepOutput Pipeline::Knn(Index index, Input queries, KnnOptions options) {
+StepOutput Pipeline::Knn(Index index, Queries queries, KnnOptions options) {
   return Knn(std::move(index), Selection(), std::move(queries), std::move(options));
 }
 
 StepOutput Pipeline::Knn(Input points, IndexOptions index_options, Selection selection,
-                         Input queries, KnnOptions options) {
-  return Append(Step::Of(KnnStep{.points = Checked(std::move(points)),
-                                 .index_options = index_options,
-                                 .selection = CheckedSelection(std::move(selection)),
-                                 .queries = Checked(std::move(queries)),
-                                 .options = std::move(options)}));
+                         Queries queries, KnnOptions options) {
+  Searched searched(std::move(points), std::move(index_options), std::move(selection));
+  return Append(Step::Of(
+      KnnStep(CheckedSearched(std::move(searched)), CheckedIfAny(std::move(queries)), options)));
 }
 
-StepOutput Pipeline::Knn(Input points, IndexOptions index_options, Input queries,
+StepOutput Pipeline::Knn(Input points, IndexOptions index_options, Queries queries,
                          KnnOptions options) {
-  return Knn(std::move(points), index_options, Selection(), std::move(queries), std::move(options));
+  return Knn(std::move(points), std::move(index_options), Selection(), std::move(queries),
+             std::move(options));
 }
 
-absl::StatusOr<KnnResult> Client::Knn(Index index, Selection selection, Input queries,
+absl::StatusOr<KnnResult> Client::Knn(Index index, Selection selection, Queries queries,
                                       KnnOptions options, const CallOptions& call) const {
-  return Compute(*session_,
-                 KnnStep{.index = std::move(index),
-                         .selection = std::move(selection),
-                         .queries = std::move(queries),
-                         .options = std::move(options)},
-                 call);
+  const KnnStep step({std::move(index), std::move(selection)}, std::move(queries), options);
+  return RunKnn(*this, *session_, step, call);
 }
 
-absl::StatusOr<KnnResult> Client::Knn(Index index, Input queries, KnnOptions options,
+absl::StatusOr<KnnResult> Client::Knn(Index index, Queries queries, KnnOptions options,
                                       const CallOptions& call) const {
   return Knn(std::move(index), Selection(), std::move(queries), std::move(options), call);
 }
 
 absl::StatusOr<KnnResult> Client::Knn(Input points, IndexOptions index_options, Selection selection,
-                                      Input queries, KnnOptions options,
+                                      Queries queries, KnnOptions options,
                                       const CallOptions& call) const {
-  return Compute(*session_,
-                 KnnStep{.points = std::move(points),
-                         .index_options = index_options,
-                         .selection = std::move(selection),
-                         .queries = std::move(queries),
-                         .options = std::move(options)},
-                 call);
+  const KnnStep step({std::move(points), std::move(index_options), std::move(selection)},
+                     std::move(queries), options);
+  return RunKnn(*this, *session_, step, call);
 }
 
-absl::StatusOr<KnnResult> Client::Knn(Input points, IndexOptions index_options, Input queries,
+absl::StatusOr<KnnResult> Client::Knn(Input points, IndexOptions index_options, Queries queries,
                                       KnnOptions options, const CallOptions& call) const {
-  return Knn(std::move(points), index_options, Selection(), std::move(queries), std::move(options),
-             call);
+  return Knn(std::move(points), std::move(index_options), Selection(), std::move(queries),
+             std::move(options), call);
 }
 
 }  // namespace clserve

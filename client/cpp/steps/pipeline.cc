@@ -78,11 +78,17 @@ Input Pipeline::Checked(Input input) {
   return input;
 }
 
-Selection Pipeline::CheckedSelection(Selection selection) {
-  for (std::optional<IdList>* ids : {&selection.allow_ids, &selection.deny_ids}) {
+std::optional<Input> Pipeline::CheckedIfAny(std::optional<Input> input) {
+  if (input) input = Checked(*std::move(input));
+  return input;
+}
+
+Searched Pipeline::CheckedSearched(Searched searched) {
+  searched.points = CheckedIfAny(std::move(searched.points));
+  for (std::optional<IdList>* ids : {&searched.selection.allow_ids, &searched.selection.deny_ids}) {
     if (auto* input = *ids ? std::get_if<Input>(&**ids) : nullptr) *input = Checked(*input);
   }
-  return selection;
+  return searched;
 }
 
 void Pipeline::Return(StepOutput step) {
