@@ -99,6 +99,7 @@ void SearchBatches::StartPass(Cost cost) {
   // What the server refuses of a single query, no division mends.
   most_queries_ = 1;
   ++passes_;
+  if (call_.on_batch && search_.queries) call_.on_batch(0, total_);
 }
 
 double SearchBatches::BytesOf(int64_t count) const {
