@@ -63,9 +63,11 @@ void AddName(CLI::App& app, std::string& name) {
 void AddRowFlags(CommandBuilder& builder, CLI::App& app, RowArguments& rows) {
   CommandBuilder::AddFile(app, "points,--points", rows.points, "The points, one in each row")
       ->required();
-  CommandBuilder::AddFile(app, "--ids,--labels", rows.labels,
-                          "An id for each point, or a table with the columns below");
-  AddIdsColumn(app, rows.ids_column, "The ids' column, in --labels or the points");
+  auto* ids = CommandBuilder::AddFile(app, "--ids", rows.ids, "An id for each point");
+  CommandBuilder::AddFile(app, "--labels", rows.labels,
+                          "A table with the columns below, beside the points")
+      ->excludes(ids);
+  AddIdsColumn(app, rows.ids_column, "The ids' column, in --ids, --labels or the points");
   AddParsed(app, "--attributes", "LIST", rows.attributes, ParseAttributes,
             "Columns to store beside each row, such as year,zip:string");
   builder.AddTableFlags(app);
@@ -124,7 +126,7 @@ void AddRowCommands(CommandBuilder& builder, CLI::App& index) {
   auto& written = builder.NewArguments<UpsertArguments>();
   CLI::App& upsert =
       builder.AddCommand(index, "upsert", "Add rows, in place of any that have their ids", R"(
-  clserve index upsert docs new.csv --ids-column id --attributes tenant,year)",
+  clserve index upsert docs new.csv --ids-column id)",
                          RunUpsert, written);
   AddName(upsert, written.name);
   AddRowFlags(builder, upsert, written.rows);

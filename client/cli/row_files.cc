@@ -41,8 +41,8 @@ absl::StatusOr<TableLabels> ReadLabels(const InputFile& file, const LabelOptions
 LabelOptions WantedLabels(const RowArguments& arguments, const IndexInfo* index) {
   LabelOptions wanted{.ids = arguments.ids_column,
                       .attributes = arguments.attributes,
-                      .has_points = arguments.labels.empty()};
-  if (!wanted.has_points && !wanted.ids && wanted.attributes.empty()) wanted.ids.emplace();
+                      .has_points = arguments.labels.empty() && arguments.ids.empty()};
+  if (!arguments.ids.empty() && !wanted.ids) wanted.ids.emplace();
   if (index == nullptr) return wanted;
   if (wanted.ids && !wanted.ids->type) wanted.ids->type = KindOfIds(*index);
   wanted.known_types = index->attribute_types;
@@ -86,11 +86,19 @@ absl::StatusOr<FileRows> FileRows::Read(const RowArguments& arguments, TableOpti
   read.columns = ColumnNames(points);
   const bool may_have_labels = !table.label_columns.empty() || !table.columns.empty();
   if (may_have_labels && AreNumbered(read.columns)) read.columns.clear();
-  if ((!wanted.ids && wanted.attributes.empty()) || points.tensor.spec.rank() == 0) return read;
+  const bool may_have_known =
+      !wanted.known_types.empty() && (points.is_table || !wanted.has_points);
+  if (!wanted.ids && wanted.attributes.empty() && !may_have_known) {
+    if (!wanted.has_points) return Invalid("--labels needs --ids-column or --attributes");
+    return read;
+  }
+  if (points.tensor.spec.rank() == 0) return read;
 
   wanted.rows = points.tensor.spec.shape[0];
   ASSIGN_OR_RETURN(const InputFile file,
-                   wanted.has_points ? read.file : InputFile::Open(arguments.labels));
+                   wanted.has_points
+                       ? read.file
+                       : InputFile::Open(arguments.ids.empty() ? arguments.labels : arguments.ids));
   ASSIGN_OR_RETURN(TableLabels labels, ReadLabels(file, wanted, wanted.has_points ? table : given));
   if (labels.rows != wanted.rows) {
     return Invalid("there are ", Counted(labels.rows, wanted.ids ? "id" : "row"), " for ",

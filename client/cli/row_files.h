@@ -9,8 +9,10 @@ namespace clserve::cli {
 // Where the rows of `index create` and `index upsert` are.
 struct RowArguments {
   std::string points;
-  // A file of ids, or a table with the columns below. Without one, they are in the points' table.
+  // The table with the columns below, if that is not the points'.
   std::string labels;
+  // The same, where the file surely has ids, even if no column is named.
+  std::string ids;
   std::optional<TypedColumns> ids_column;
   std::vector<TypedColumns> attributes;
 };

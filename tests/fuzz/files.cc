@@ -7,6 +7,8 @@
 #include "absl/strings/str_cat.h"
 #include "client/cli/formats/formats.h"
 #include "client/cli/formats/gzip.h"
+#include "client/cli/formats/table/cells.h"
+#include "client/cli/formats/table/labels.h"
 #include "client/cli/formats/vecs.h"
 #include "common/arithmetic.h"
 #include "common/npy.h"
@@ -166,11 +168,54 @@ Seeds TableSeeds() {
   return seeds;
 }
 
+// The first byte picks the options.
+void FuzzLabels(absl::string_view input) {
+  if (input.empty()) return;
+  const auto choice = static_cast<uint8_t>(input[0]);
+  cli::LabelOptions wanted{.has_points = (choice & 1) != 0};
+  if ((choice & 2) != 0) wanted.ids = {wanted.has_points ? "1" : ""};
+  if ((choice & 4) != 0) wanted.attributes = {{"2-"}};
+  if ((choice & 8) != 0) wanted.rows = 2;
+  const auto labels = cli::ParseLabels(input.substr(1), wanted, {});
+  RequireClearVerdict(labels.status());
+  if (!labels.ok()) return;
+  for (const auto& [name, series] : labels->attributes) {
+    Require(series.Validate().ok() && series.rows == labels->rows, "each row has its attributes");
+    std::string file = "v\n";
+    for (int64_t row = 0; row < series.rows; ++row) {
+      cli::AppendCell(file, series.At(row));
+      file += '\n';
+    }
+    const auto again = cli::ParseLabels(
+        file, {.attributes = {{"v", series.type}}, .rows = series.rows},
+        {.delimiter = ',', .decimal_mark = '.', .header = true, .comments = false});
+    Require(again.ok() && again->rows == series.rows, "the cells that are written read back");
+    for (int64_t row = 0; row < series.rows; ++row) {
+      const Cell cell = again->attributes.at("v").At(row);
+      Require(cell.index() == series.At(row).index() &&
+                  cli::CellText(cell) == cli::CellText(series.At(row)),
+              "no value changes on its way through text");
+    }
+  }
+}
+
+Seeds LabelSeeds() {
+  Seeds seeds;
+  for (char choice = 0; choice < 16; ++choice) {
+    for (const char* text : {"id\na\n\" b\"\n", "id;x;ok;tags\n7;1,5;true;[]\n8;;NA;[\"a\"]\n",
+                             "id,x,note\r\n#1,1,\"'=a\"\"\n\"\r\nb,-2e3,\r\n"}) {
+      seeds.push_back(choice + std::string(text));
+    }
+  }
+  return seeds;
+}
+
 }  // namespace
 
 std::vector<Target> FileTargets() {
   return {{"gzip", FuzzGzip, GzipSeeds},
           {"image", FuzzImage, ImageSeeds},
+          {"table_labels", FuzzLabels, LabelSeeds},
           {"npy", FuzzNpy, NpySeeds},
           {"table", FuzzTable, TableSeeds},
           {"vecs", FuzzVecs, VecsSeeds}};

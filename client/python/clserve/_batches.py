@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ._attributes import RowLabels, read_attributes
@@ -36,7 +36,7 @@ class Batch(NamedTuple):
     labels: RowLabels
 
 
-def _check_row_order(**given: object) -> None:
+def _check_row_order(given: Mapping[str, object]) -> None:
     """Rows are paired by position, where pandas would pair them by their labels."""
     labelled = [(name, axes[0]) for name, value in given.items() if (axes := pandas_axes(value))]
     for (one, ours), (other, theirs) in itertools.combinations(labelled, 2):
@@ -50,7 +50,9 @@ def _check_row_order(**given: object) -> None:
 def _unpack(points: object, ids: object, attributes: object) -> tuple[object, object, object]:
     """Rows bring their own ids and attributes."""
     if not isinstance(points, Rows):
-        _check_row_order(points=points, ids=ids, attributes=attributes)
+        columns = attributes.items() if isinstance(attributes, Mapping) else ()
+        named = {f"column {label!r} of attributes": column for label, column in columns}
+        _check_row_order({"points": points, "ids": ids, "attributes": attributes} | named)
         return points, ids, attributes
     if ids is not None or attributes is not None:
         raise ValueError("points has Rows, which have their own ids and attributes; give no others")

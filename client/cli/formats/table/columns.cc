@@ -52,7 +52,8 @@ absl::Status AddNumbered(const std::string& wanted, const TableLayout& layout,
 }
 
 // Takes the expected columns if each name has one of its own, and no others were asked for.
-void TakeExpected(const std::vector<std::string>& expected, TableLayout& layout) {
+void TakeExpected(const TableOptions& options, TableLayout& layout) {
+  const std::vector<std::string>& expected = options.expected_columns;
   std::vector<size_t> columns;
   for (const std::vector<size_t>& named : FindNamed(expected, layout)) {
     if (named.size() == 1) columns.push_back(named[0]);
@@ -60,7 +61,8 @@ void TakeExpected(const std::vector<std::string>& expected, TableLayout& layout)
   if (std::set(columns.begin(), columns.end()).size() < expected.size()) return;
   if (!layout.columns.empty() && !std::ranges::is_permutation(layout.columns, columns)) return;
   for (size_t i = 0; i < columns.size(); ++i) layout.names[columns[i]] = expected[i];
-  if (layout.columns.empty() && !columns.empty() && columns.size() < layout.width) {
+  if (layout.columns.empty() && !columns.empty() && columns.size() < layout.width &&
+      options.label_columns.empty()) {
     layout.notes.push_back("read only the columns " + Quoted(absl::StrJoin(expected, ", ")));
   }
   layout.columns = columns;
@@ -88,7 +90,7 @@ absl::StatusOr<std::vector<size_t>> FindColumns(const std::vector<std::string>& 
 
 absl::Status ChooseColumns(const TableOptions& options, TableLayout& layout) {
   ASSIGN_OR_RETURN(layout.columns, FindColumns(options.columns, layout, "--columns"));
-  TakeExpected(options.expected_columns, layout);
+  TakeExpected(options, layout);
   if (!layout.columns.empty()) return {};
   size_t labels = 0;
   while (labels + 1 < layout.names.size() && NamesRowLabels(layout.names[labels])) ++labels;

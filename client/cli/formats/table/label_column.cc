@@ -4,6 +4,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "client/cli/formats/numbers.h"
 #include "client/cli/formats/table/cells.h"
@@ -130,9 +131,11 @@ absl::StatusOr<Series> LabelColumn::Read(const TableLayout& layout) const {
     const absl::Status fault = AddCell(*this, written, layout.decimal_mark, series);
     if (fault.ok()) continue;
     const std::string name = layout.names.empty() ? "" : layout.names[number];
-    std::string message = absl::StrCat(layout.LineOf(written), ", column ", number + 1,
-                                       name.empty() ? "" : " ", name.empty() ? "" : Quoted(name),
-                                       ": ", Quoted(Bare(written)), " ", fault.message());
+    const std::string shown =
+        IsUtf8(written) ? std::string(Bare(written)) : absl::CHexEscape(Bare(written));
+    std::string message =
+        absl::StrCat(layout.LineOf(written), ", column ", number + 1, name.empty() ? "" : " ",
+                     name.empty() ? "" : Quoted(name), ": ", Quoted(shown), " ", fault.message());
     if (type_is_inferred && type != SeriesType::kString) {
       absl::StrAppend(&message, "; correct it, or give the column's type, as in ",
                       is_ids ? "--ids-column " : "--attributes ",

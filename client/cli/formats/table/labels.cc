@@ -32,12 +32,14 @@ absl::StatusOr<LaidOutRows> FindRowsOfNumbers(absl::string_view text, const Tabl
 // The one that gives the first line the most cells.
 char DelimiterOfText(absl::string_view text, const TableOptions& options) {
   if (options.delimiter || options.named_tsv) return options.delimiter.value_or('\t');
-  return std::ranges::max({',', '\t', ';'}, {}, [&](char delimiter) {
+  const auto count_cells = [&](char delimiter) {
     absl::string_view rest = text;
     Record line;
     TakeRecord(rest, {.delimiter = delimiter, .has_comments = false}, line);
     return line.cells.size();
-  });
+  };
+  return std::max({',', '\t', ';'},
+                  [&](char a, char b) { return count_cells(a) < count_cells(b); });
 }
 
 // Words cannot show by their form that they are a header, so something else must say so.
@@ -143,6 +145,17 @@ absl::StatusOr<LabelColumn> ChooseIds(const TypedColumns& ids, const TableLayout
                  "; ids are one column, which --ids-column picks from a table");
 }
 
+// The columns that are named as an index's attributes, and are not read as something else.
+std::vector<TypedColumns> KnownAttributes(const AttributeTypes& types, const TableLayout& layout,
+                                          std::optional<size_t> ids) {
+  std::vector<TypedColumns> found;
+  for (size_t i = 0; i < layout.names.size(); ++i) {
+    const bool is_taken = i == ids || absl::c_linear_search(layout.columns, i);
+    if (types.contains(layout.names[i]) && !is_taken) found.push_back({layout.names[i]});
+  }
+  return found;
+}
+
 // The ids come first, if they are wanted. `names` gets a name for each column.
 absl::StatusOr<std::vector<LabelColumn>> ChooseLabels(const LabelOptions& wanted,
                                                       const TableLayout& layout,
@@ -152,7 +165,12 @@ absl::StatusOr<std::vector<LabelColumn>> ChooseLabels(const LabelOptions& wanted
     ASSIGN_OR_RETURN(columns.emplace_back(), ChooseIds(*wanted.ids, layout));
     names.emplace_back();
   }
-  for (const TypedColumns& given : wanted.attributes) {
+  std::vector<TypedColumns> attributes = wanted.attributes;
+  if (attributes.empty()) {
+    attributes = KnownAttributes(wanted.known_types, layout,
+                                 wanted.ids ? std::optional(columns[0].number) : std::nullopt);
+  }
+  for (const TypedColumns& given : attributes) {
     ASSIGN_OR_RETURN(const auto numbers, FindColumns({given.columns}, layout, "--attributes"));
     for (const size_t number : numbers) {
       ASSIGN_OR_RETURN(std::string name, AttributeName(layout, number));

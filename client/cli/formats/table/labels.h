@@ -19,7 +19,8 @@ struct LabelOptions {
   // With empty `columns`, the ids are the table's only column.
   std::optional<TypedColumns> ids;
   std::vector<TypedColumns> attributes;
-  // The types that an index has already. They hold for attributes that are given no other.
+  // The attributes that an index has already. Their types hold unless others are given, and if
+  // `attributes` is empty, the columns with their names are read.
   AttributeTypes known_types;
   // The table has the points too, so it is laid out as ParseTable finds. Another may be all text.
   bool has_points = false;
