@@ -9,6 +9,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "client/load/format.h"
+#include "client/load/row_operations.h"
+#include "client/program/text.h"
 #include "common/status_macros.h"
 
 namespace clserve::load {
@@ -61,6 +63,24 @@ absl::Status CheckWorkload(const WorkloadOptions& workload) {
   return CheckRange("--timeout, in seconds,", workload.timeout.count(), 1e-6, kMaxSeconds);
 }
 
+std::string Describe(const std::string& operation, const WorkloadOptions& workload) {
+  if (IsAboutRows(operation)) return absl::StrCat(operation, " of ", Counted(workload.rows, "row"));
+  if (operation != "knn") return absl::StrCat(operation, " of ", workload.input.ToString());
+  return absl::StrCat(
+      "knn of ", workload.queries, " queries in ", workload.points.ToString(),
+      workload.filter ? absl::StrCat(" filtered to ", 100 * *workload.filter, "%") : "",
+      ", k = ", workload.k);
+}
+
+absl::Status CheckChangingIndex(const LoadTestOptions& options) {
+  const WorkloadOptions& workload = options.workload;
+  if (!NeedsIndexModel(workload)) return absl::OkStatus();
+  RETURN_IF_ERROR(CheckRange("--filter", workload.filter.value_or(1), 0, 1));
+  RETURN_IF_ERROR(CheckRange("--rows", workload.rows, 1, workload.points.shape[0]));
+  if (options.servers.size() < 2 || !workload.index_name.empty()) return absl::OkStatus();
+  return Invalid("with --servers, --filter and the operations on rows need --index");
+}
+
 absl::Status CheckLevels(const LoadTestOptions& options, const std::vector<int>& concurrencies) {
   for (const int concurrency : concurrencies) {
     RETURN_IF_ERROR(CheckRange("--concurrency", concurrency, 1, kMaxConcurrency));
@@ -92,9 +112,7 @@ std::string TitleOf(const LoadTestOptions& options) {
   const WorkloadOptions& workload = options.workload;
   std::vector<std::string> parts;
   for (const auto& [name, weight] : workload.mix) {
-    parts.push_back(name == "knn" ? absl::StrCat("knn of ", workload.queries, " queries in ",
-                                                 workload.points.ToString(), ", k = ", workload.k)
-                                  : absl::StrCat(name, " of ", workload.input.ToString()));
+    parts.push_back(Describe(name, workload));
     if (workload.mix.size() > 1) absl::StrAppend(&parts.back(), " (weight ", weight, ")");
   }
   return absl::StrCat(
@@ -206,6 +224,7 @@ absl::StatusOr<Report> RunLoadTest(const LoadTestOptions& options, const Observe
     concurrencies = {at_rate ? kDefaultConcurrencyAtRate : kDefaultConcurrency};
   }
   RETURN_IF_ERROR(CheckWorkload(options.workload));
+  RETURN_IF_ERROR(CheckChangingIndex(options));
   RETURN_IF_ERROR(CheckLevels(options, concurrencies));
   ASSIGN_OR_RETURN(const auto workload, Workload::Create(options, std::ranges::max(concurrencies)));
   Experiment experiment(options, *workload, observer);

@@ -34,6 +34,15 @@ std::string CompareNeighbours(const reference::Neighbours& found,
 
 }  // namespace
 
+std::string CheckShapes(const reference::Neighbours& found, const Shape& shape) {
+  if (found.indices.spec == TensorSpec{DataType::kInt64, shape} &&
+      found.distances.spec.shape == shape) {
+    return "";
+  }
+  return absl::StrCat("got ", found.indices.spec.ToString(), " and ",
+                      found.distances.spec.ToString(), " for ", FormatShape(shape));
+}
+
 KnnOperation::KnnOperation(const WorkloadOptions& options, Random& random)
     : Operation({{options.points.dtype, {options.queries, options.points.shape[1]}}}, random),
       points_(RandomTensor(options.points, random)),
@@ -43,8 +52,9 @@ KnnOperation::KnnOperation(const WorkloadOptions& options, Random& random)
 absl::StatusOr<Answer> KnnOperation::Call(const Request& request) const {
   ASSIGN_OR_RETURN(KnnResult result,
                    request.client.Knn(request.index, request.inputs[0], options_, request.call));
-  return Answer{{std::move(result.indices), std::move(result.distances)},
-                std::move(result.execution)};
+  return Answer{.outputs = {std::move(result.indices), std::move(result.distances)},
+                .execution = std::move(result.execution),
+                .find_mistake = std::bind_front(&KnnOperation::FindMistake, this)};
 }
 
 void KnnOperation::Solve() {
@@ -65,11 +75,7 @@ std::string KnnOperation::FindMistake(size_t which_case, const std::vector<Tenso
   const Tensor& queries = cases()[which_case][0];
   const Shape shape = {queries.spec.shape[0], options_.k};
   const reference::Neighbours found{outputs[0], outputs[1]};
-  if (found.indices.spec != TensorSpec{DataType::kInt64, shape} ||
-      found.distances.spec.shape != shape) {
-    return absl::StrCat("got ", found.indices.spec.ToString(), " and ",
-                        found.distances.spec.ToString(), " for ", FormatShape(shape));
-  }
+  if (std::string mistake = CheckShapes(found, shape); !mistake.empty()) return mistake;
   for (size_t i = 0; i < scanned_.size(); ++i) {
     const std::string mistake = CompareNeighbours(
         RowOf(found, scanned_[i]), RowOf(expected_, which_case * scanned_.size() + i));

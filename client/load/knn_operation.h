@@ -7,6 +7,9 @@
 
 namespace clserve::load {
 
+// What is wrong with the types and shapes of a search's results; empty if nothing.
+std::string CheckShapes(const reference::Neighbours& found, const Shape& shape);
+
 // Searches an index of random points. A scan of a large index for every query would take hours, so
 // a check has two parts. A few queries of each case are scanned once, in Solve, and show that no
 // nearer point was missed. Others, new at each check, are measured against only the points that
@@ -18,10 +21,10 @@ class KnnOperation : public Operation {
   const Tensor* points() const override { return &points_; }
   absl::StatusOr<Answer> Call(const Request& request) const override;
   void Solve() override;
-  std::string FindMistake(size_t which_case, const std::vector<Tensor>& outputs,
-                          Random& random) const override;
 
  private:
+  std::string FindMistake(size_t which_case, const std::vector<Tensor>& outputs,
+                          Random& random) const;
   std::string RemeasureRow(const Tensor& query, const reference::Neighbours& found) const;
 
   const Tensor points_;

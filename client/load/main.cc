@@ -26,6 +26,7 @@ constexpr char kExamples[] = R"(Examples:
   clserve-load --op histogram=3,knn=1 --rate 500 --poisson --max-p99 20ms
   clserve-load --op pipeline --data resident --concurrency 1,2,4,8,16 --html report.html
   clserve-load --op knn --points 1000000,128 --queries 1 --find-rate --max-p99 5ms
+  clserve-load --op knn=20,upsert=2,remove=1 --filter 0.1 --rows 100
   clserve-load --op upload --shape 1073741824 --data stream --concurrency 1
 
 Exit status: 0 passed, 1 a wrong answer or a broken threshold, 2 the test could not run.)";
@@ -99,6 +100,9 @@ void AddWorkloadFlags(CLI::App& app, WorkloadOptions& workload) {
   AddChoice(app, "--algorithm", workload.index_options.algorithm, "The search");
   app.add_option("--index", workload.index_name,
                  "Store the index under this new name during the test, for all replicas to see");
+  app.add_option("--filter", workload.filter,
+                 "Search with a where that keeps this share of the rows");
+  app.add_option("--rows", workload.rows, "In each upsert, remove or get")->capture_default_str();
 }
 
 void AddLoadFlags(CLI::App& app, LoadTestOptions& options) {

@@ -127,16 +127,15 @@ class WhollyChecked final : public Operation {
       : Operation(recipe.inputs, random), recipe_(std::move(recipe)) {}
 
   absl::StatusOr<Answer> Call(const Request& request) const override {
-    return recipe_.call(request);
+    ASSIGN_OR_RETURN(Answer answer, recipe_.call(request));
+    answer.find_mistake = [this](size_t which_case, const Tensors& outputs, Random& /*random*/) {
+      return FindDifference(outputs[0], expected_[which_case]);
+    };
+    return answer;
   }
 
   void Solve() override {
     for (const Tensors& inputs : cases()) expected_.push_back(recipe_.expect(inputs));
-  }
-
-  std::string FindMistake(size_t which_case, const Tensors& outputs,
-                          Random& /*random*/) const override {
-    return FindDifference(outputs[0], expected_[which_case]);
   }
 
  private:

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -9,12 +10,21 @@
 
 namespace clserve::load {
 
-inline constexpr const char* kOperationNames[] = {"histogram", "multiply", "slice",   "knn",
-                                                  "pipeline",  "upload",   "download"};
+inline constexpr const char* kOperationNames[] = {"histogram", "multiply", "slice",    "knn",
+                                                  "pipeline",  "upload",   "download", "upsert",
+                                                  "remove",    "get"};
+
+// How `outputs` differ from the right answer to a case; empty if they do not.
+using MistakeFinder = std::function<std::string(
+    size_t which_case, const std::vector<Tensor>& outputs, Random& random)>;
 
 struct Answer {
   std::vector<Output> outputs;
   Execution execution;
+  // What the call moved beside its case's inputs and `outputs`.
+  size_t further_bytes = 0;
+  // It may refer to the operation.
+  MistakeFinder find_mistake;
 };
 
 // A call as one worker makes it.
@@ -38,10 +48,7 @@ class Operation {
   virtual absl::StatusOr<Answer> Call(const Request& request) const = 0;
 
   // Works out the right answers. The references need a request that a server has accepted.
-  virtual void Solve() = 0;
-  // How `outputs` differ from the right answer to a case; empty if they do not.
-  virtual std::string FindMistake(size_t which_case, const std::vector<Tensor>& outputs,
-                                  Random& random) const = 0;
+  virtual void Solve() {}
 
  protected:
   // Each case has an input for each spec.

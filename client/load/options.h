@@ -39,6 +39,10 @@ struct WorkloadOptions {
   IndexOptions index_options;
   // Empty makes a leased index.
   std::string index_name;
+  // The share of the rows that the `where` of each search keeps.
+  std::optional<double> filter;
+  // In each upsert, remove or get.
+  int64_t rows = 1;
 
   // The share of answers that are compared with a reference.
   double check = 0.01;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/load/row_operations.h"
 #include "common/status_macros.h"
 
 namespace clserve::load {
@@ -34,8 +35,12 @@ absl::StatusOr<std::unique_ptr<Workload>> Workload::Create(const LoadTestOptions
                                                            size_t workers) {
   std::unique_ptr<Workload> workload(new Workload(options.workload));
   Random random(options.workload.seed);
-  for (const WeightedOperation& entry : options.workload.mix) {
-    workload->operations_.push_back(MakeOperation(entry.name, options.workload, random));
+  std::optional<IndexModel>& model = workload->model_;
+  if (NeedsIndexModel(options.workload)) model.emplace(options.workload, random);
+  for (const auto& [name, weight] : options.workload.mix) {
+    auto operation = model ? MakeRowOperation(name, options.workload, *model, random) : nullptr;
+    if (!operation) operation = MakeOperation(name, options.workload, random);
+    workload->operations_.push_back(std::move(operation));
   }
   const std::vector<std::string> servers =
       options.servers.empty() ? std::vector{options.client.server} : options.servers;
@@ -72,7 +77,7 @@ absl::Status Workload::AddCaller(const ClientOptions& client_options, size_t ser
   Caller caller{std::move(client), first != nullptr ? first->index : Index()};
   for (const auto& operation : operations_) {
     const bool resident = IsResident(options_.mix[caller.inputs.size()].name, options_.data);
-    if (first == nullptr && operation->points() != nullptr) {
+    if (first == nullptr && operation->points() != nullptr && caller.index.info.name.empty()) {
       ASSIGN_OR_RETURN(caller.index, MakeIndex(caller.client, *operation->points()));
     }
     if (first != nullptr && resident) {
@@ -93,8 +98,16 @@ absl::Status Workload::AddCaller(const ClientOptions& client_options, size_t ser
 
 absl::StatusOr<Index> Workload::MakeIndex(const Client& client, const Tensor& points) {
   const std::string& name = options_.index_name;
-  absl::StatusOr<Index> index =
-      client.CreateIndex(points, {.name = name, .options = options_.index_options}, SetUpCall());
+  // Every server must have the one index that the model follows.
+  if (model_ && !callers_.empty()) {
+    const Freshness made{.min_generation = callers_[0].index.info.generation};
+    RETURN_IF_ERROR(During("finding the index in a data directory that the servers share",
+                           client.GetIndexAt(name, made, SetUpCall()).status()));
+    return Index::Named(name);
+  }
+  CreateIndexOptions creation{.name = name, .options = options_.index_options};
+  if (model_) AddLabels(*model_, creation);
+  absl::StatusOr<Index> index = client.CreateIndex(points, creation, SetUpCall());
   // Servers that share a data directory have it from the first. Nobody else's is ever replaced.
   if (absl::IsAlreadyExists(index.status()) && !index_makers_.empty()) return Index::Named(name);
   RETURN_IF_ERROR(During("making the index", index.status()));
@@ -124,7 +137,7 @@ absl::StatusOr<Answer> Workload::Call(const Choice& choice, Seconds timeout) con
 }
 
 size_t Workload::BytesMoved(const Choice& choice, const Answer& answer) const {
-  size_t bytes = 0;
+  size_t bytes = answer.further_bytes;
   for (const Input& input : CallerOf(choice).inputs[choice.operation][choice.which_case]) {
     if (const auto* tensor = std::get_if<Tensor>(&input)) bytes += tensor->data.size();
   }
@@ -145,7 +158,7 @@ absl::StatusOr<std::string> Workload::FindMistake(const Choice& choice, const An
       outputs.push_back(output.tensor());
     }
   }
-  return operations_[choice.operation]->FindMistake(choice.which_case, outputs, random);
+  return answer.find_mistake(choice.which_case, outputs, random);
 }
 
 }  // namespace clserve::load

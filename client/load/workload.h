@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "client/load/index_model.h"
 #include "client/load/operation.h"
 #include "client/load/options.h"
 
@@ -54,6 +55,8 @@ class Workload {
   }
 
   const WorkloadOptions options_;
+  // Set if the index has ids and attributes, and may change.
+  std::optional<IndexModel> model_;
   std::vector<std::unique_ptr<Operation>> operations_;
   std::vector<Caller> callers_;
   // Those through which the named index was made.
