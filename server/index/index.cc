@@ -31,6 +31,7 @@ absl::Status CheckReached(const IndexInfo& index, const Freshness& freshness) {
 
 Task<absl::StatusOr<LoadedSnapshotPtr>> ServedIndex::Current(Freshness freshness, Use use,
                                                              Interrupt interrupt) {
+  if (use == Use::kSearch) last_search_.store(Clock::now(), std::memory_order_relaxed);
   if (freshness.at_generation != 0) {
     co_return co_await AtGeneration(freshness.at_generation, use, std::move(interrupt));
   }
@@ -137,7 +138,7 @@ void ServedIndex::CommitPending() {
 
 void ServedIndex::CheckValues(const Batch& batch) {
   const auto check = [&](const HeldSegment& rows, const IndexInfo& index) {
-    Job job = MakeLoadJob(index, rows, /*start_an_index=*/false);
+    Job job = MakeCheckJob(index, rows);
     job.interrupt = UntilStopping();
     return context_.scheduler.Run(job);
   };
@@ -250,6 +251,11 @@ void ServedIndex::Unload() {
 LoadedSnapshotPtr ServedIndex::loaded() const {
   const MutexLock lock(mutex_);
   return loaded_;
+}
+
+bool ServedIndex::IsBeingSearched() const {
+  constexpr std::chrono::seconds kLately(10);
+  return last_search_.load(std::memory_order_relaxed) > Clock::now() - kLately;
 }
 
 bool ServedIndex::DropHistory() {

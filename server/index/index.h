@@ -78,6 +78,9 @@ class ServedIndex : public std::enable_shared_from_this<ServedIndex> {
   // here, and those of any others must have been.
   Task<absl::StatusOr<RowOutcome>> ChangeRows(RowChange change, Interrupt interrupt);
 
+  // Whether this server has had a search of the index in the last few seconds.
+  bool IsBeingSearched() const;
+
   // The rest is for the catalog and for tests.
   // The newest generation that this server has. Null if nothing is loaded.
   LoadedSnapshotPtr loaded() const;
@@ -173,6 +176,7 @@ class ServedIndex : public std::enable_shared_from_this<ServedIndex> {
   absl::Status CompactRun(const IndexState& state, SegmentRun run);
   void RunTidying();
 
+  std::atomic<Clock::time_point> last_search_ = Clock::time_point::min();
   History history_ ABSL_GUARDED_BY(mutex_);
   std::deque<std::shared_ptr<PendingChange>> pending_ ABSL_GUARDED_BY(mutex_);
   bool committing_ ABSL_GUARDED_BY(mutex_) = false;

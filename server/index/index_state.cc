@@ -32,6 +32,14 @@ RowSet StillLive(const HeldSegment& merged, std::span<const HeldSegment> segment
   return std::move(live).Build();
 }
 
+SnapshotPtr SnapshotOf(const IndexInfo& index, const LiveSegment& segment) {
+  auto snapshot = std::make_shared<Snapshot>();
+  snapshot->info.points = segment.points->spec();
+  snapshot->info.options = index.options;
+  snapshot->segments = {segment};
+  return snapshot;
+}
+
 }  // namespace
 
 void AppendNumbers(const RowLabels& labels, const RowSet& rows, std::vector<NumberRange>& ranges) {
@@ -160,11 +168,13 @@ Job MakeLoadJob(SnapshotPtr snapshot, bool start_an_index) {
 }
 
 Job MakeLoadJob(const IndexInfo& index, const LiveSegment& segment, bool start_an_index) {
-  auto snapshot = std::make_shared<Snapshot>();
-  snapshot->info.points = segment.points->spec();
-  snapshot->info.options = index.options;
-  snapshot->segments = {segment};
-  return MakeLoadJob(std::move(snapshot), start_an_index);
+  return MakeLoadJob(SnapshotOf(index, segment), start_an_index);
+}
+
+Job MakeCheckJob(const IndexInfo& index, const LiveSegment& segment) {
+  Job job;
+  job.steps.emplace_back().operation = MakeIndexCheck(SnapshotOf(index, segment));
+  return job;
 }
 
 }  // namespace clserve

@@ -74,5 +74,7 @@ using LoadedSnapshotPtr = std::shared_ptr<const LoadedSnapshot>;
 Job MakeLoadJob(SnapshotPtr snapshot, bool start_an_index);
 // The same for one segment that is, or is to be, part of `index`.
 Job MakeLoadJob(const IndexInfo& index, const LiveSegment& segment, bool start_an_index);
+// Only refuses bad points. See MakeIndexCheck.
+Job MakeCheckJob(const IndexInfo& index, const LiveSegment& segment);
 
 }  // namespace clserve

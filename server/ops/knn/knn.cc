@@ -15,8 +15,8 @@ constexpr int64_t kQueriesWorthSplitting = 4096;
 
 class IndexLoad final : public Operation {
  public:
-  IndexLoad(SnapshotPtr snapshot, bool checks_sizes)
-      : snapshot_(std::move(snapshot)), checks_sizes_(checks_sizes) {}
+  IndexLoad(SnapshotPtr snapshot, bool checks_sizes, bool builds)
+      : snapshot_(std::move(snapshot)), checks_sizes_(checks_sizes), builds_(builds) {}
 
   std::vector<TensorSpec> OutputSpecs() const override { return {}; }
 
@@ -31,7 +31,11 @@ class IndexLoad final : public Operation {
                               std::span<const ValuePtr> /*inputs*/) const override {
     ASSIGN_OR_RETURN(const SearchPlan plan, PlanOn(queue.facts()));
     RETURN_IF_ERROR(ForEachSource(queue, plan.placement, {}, {}, [&](const Source& source) {
-      return source.is_temporary ? absl::OkStatus() : source.searcher.Build(queue, source.points);
+      if (source.is_temporary) return absl::OkStatus();
+      if (builds_) return source.searcher.Build(queue, source.points);
+      // Rows that are on the device have been checked, and the others are as they are streamed.
+      const auto skip = [](int64_t, const Rows&) { return absl::OkStatus(); };
+      return source.points.on_device() ? absl::OkStatus() : source.points.ForEachPiece(queue, skip);
     }));
     if (checks_sizes_) RETURN_IF_ERROR(CheckSizes(*snapshot_));
     return Outcome{};
@@ -52,6 +56,7 @@ class IndexLoad final : public Operation {
 
   const SnapshotPtr snapshot_;
   const bool checks_sizes_;
+  const bool builds_;
 };
 
 // A search of one segment that each run makes for itself.
@@ -103,7 +108,12 @@ absl::StatusOr<OperationPtr> MakeKnn(const knn::Corpus& corpus, const TensorSpec
 }
 
 OperationPtr MakeIndexLoad(SnapshotPtr snapshot, bool start_an_index) {
-  return std::make_shared<knn::IndexLoad>(std::move(snapshot), start_an_index);
+  return std::make_shared<knn::IndexLoad>(std::move(snapshot), start_an_index, /*builds=*/true);
+}
+
+OperationPtr MakeIndexCheck(SnapshotPtr snapshot) {
+  return std::make_shared<knn::IndexLoad>(std::move(snapshot), /*checks_sizes=*/false,
+                                          /*builds=*/false);
 }
 
 }  // namespace clserve

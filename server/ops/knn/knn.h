@@ -29,5 +29,7 @@ absl::StatusOr<OperationPtr> MakeKnn(const knn::Corpus& corpus, const TensorSpec
 // If the rows `start_an_index`, it also refuses them if they are all too small to tell apart. Other
 // rows are never refused for that, since an index must open whatever has been deleted from it.
 OperationPtr MakeIndexLoad(SnapshotPtr snapshot, bool start_an_index);
+// The same for rows that start no index, but it only checks their values and builds nothing.
+OperationPtr MakeIndexCheck(SnapshotPtr snapshot);
 
 }  // namespace clserve

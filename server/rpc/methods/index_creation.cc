@@ -113,13 +113,17 @@ class IndexCreation final : public RowIntake {
     labels.host_bytes = packed.counted_bytes;
     CO_ASSIGN_OR_RETURN(HeldSegment rows,
                         SegmentOfValue(std::move(points), std::move(labels), info_.options));
-    CO_RETURN_IF_ERROR(co_await Load(rows, request_.device(), /*start_an_index=*/true));
+    CO_RETURN_IF_ERROR(co_await LoadWhole(rows));
     co_return rows;
+  }
+
+  Task<> LoadWhole(const HeldSegment& rows) {
+    return Load(MakeLoadJob(info_, rows, /*start_an_index=*/true), rows, request_.device());
   }
 
   Task<absl::StatusOr<HeldSegment>> HoldFile(MappedRows mapped) override {
     CO_ASSIGN_OR_RETURN(HeldSegment rows, SegmentOfFile(std::move(mapped), info_.options, 0));
-    CO_RETURN_IF_ERROR(co_await Load(rows, request_.device(), /*start_an_index=*/true));
+    CO_RETURN_IF_ERROR(co_await LoadWhole(rows));
     co_return rows;
   }
 

@@ -273,8 +273,7 @@ Task<> RowIntake::TakeFile() {
   co_return co_await Commit(std::move(segment));
 }
 
-Task<> RowIntake::Load(const HeldSegment& rows, const std::string& device, bool start_an_index) {
-  Job job = MakeLoadJob(info_, rows, start_an_index);
+Task<> RowIntake::Load(Job job, const HeldSegment& rows, const std::string& device) {
   job.device_selector = device;
   const absl::Status loaded = co_await RunForCall(job, call_, services_);
   CO_RETURN_IF_ERROR(IndexState::Whole(info_, rows).CheckFiles());

@@ -58,8 +58,8 @@ class RowIntake {
   absl::StatusOr<PackedRows> Pack(const ValuePtr& points, bool is_kept);
   // What Pack would take.
   size_t PackedBytes() const;
-  // Checks the points on a device, and builds there what searches will need.
-  Task<> Load(const HeldSegment& rows, const std::string& device, bool start_an_index);
+  // Runs a job of MakeLoadJob or MakeCheckJob on these rows.
+  Task<> Load(Job job, const HeldSegment& rows, const std::string& device);
   Task<> Write(std::function<absl::Status(SegmentWriter&, const Interrupt&)> write);
 
   Call& call_;

@@ -132,7 +132,11 @@ class RowUpsert final : public RowIntake {
       CO_ASSIGN_OR_RETURN(rows, FitSegment(std::move(rows), newest->state.next_number,
                                            attribute_types_, info_.options));
     }
-    CO_RETURN_IF_ERROR(co_await Load(rows, request_.device(), /*start_an_index=*/false));
+    // Building for searches spares them a wait. Without any, it would only slow down a load of
+    // batches, which compaction merges and builds again anyway.
+    Job job = index_->IsBeingSearched() ? MakeLoadJob(info_, rows, /*start_an_index=*/false)
+                                        : MakeCheckJob(info_, rows);
+    CO_RETURN_IF_ERROR(co_await Load(std::move(job), rows, request_.device()));
     co_await ResumeOn(services_.pool);
     CO_ASSIGN_OR_RETURN(rows.live, LastOfEachId(rows, services_.host_budget));
     co_return rows;

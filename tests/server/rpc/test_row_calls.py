@@ -75,6 +75,8 @@ def test_values_are_converted_only_if_the_index_can_hold_them(table):
             index.upsert(np.array([[0], [bad]]))
     with refused(INVALID, "row 1 has a NaN"):
         reals.upsert([1, np.nan])
+    with refused(INVALID, "row 400000 has a NaN"):
+        reals.upsert(np.append(np.zeros(400_000, np.float32), np.float32("nan"))[:, None])
     with refused(INVALID, "must have 1 coordinates"):
         reals.upsert(np.zeros((1, 2), np.float32))
     assert (small.rows(), reals.rows()) == ([(0, 255), (1, 3)], [(0, np.float32(0.1))])
@@ -231,3 +233,13 @@ def test_roles_and_prefixes_cover_the_calls_on_rows(start_server, tmp_path):
             with refused("PERMISSION_DENIED"):
                 call()
     assert (index.rows(), list(index.get([0]).found)) == ([(0, 0)], [True])
+
+
+def test_rows_that_fit_no_device_are_checked_too(start_server):
+    stub = RawStub(start_server("--device-memory=16MiB", "--warm-up=false").address)
+    points = np.ones((80_000, 64), np.float32)
+    index = Table(stub, "a", points[:1])
+    points[-1, 0] = np.inf
+    with refused(INVALID, "row 79999 has a NaN or an infinity"):
+        index.upsert(points)
+    assert index.upsert(points[:-1]).index.rows == 80_000
