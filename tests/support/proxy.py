@@ -27,13 +27,15 @@ class Proxy(grpc.GenericRpcHandler):
     """Forwards each call to the next of `backends`, and records it in `calls`.
 
     It reports `shm_socket` as the server's. `intercept(call, context)` may abort or delay a call,
-    and `intercept_reply` may do so once the server has answered it.
+    and `intercept_reply` may do so once the server has answered it. `intercept_message(call,
+    context)` may do so before each message of that answer.
     """
 
     def __init__(self, backends, shm_socket):
         self.calls = []
         self.intercept = lambda call, context: None
         self.intercept_reply = lambda call, context: None
+        self.intercept_message = lambda call, context: None
         self._shm_socket = shm_socket
         self._channels = [grpc.insecure_channel(address, UNLIMITED) for address in backends]
         self._turns = itertools.cycle(self._channels)
@@ -68,6 +70,7 @@ class Proxy(grpc.GenericRpcHandler):
             context.abort(error.code(), error.details())
         self.intercept_reply(call, context)
         for response in responses:
+            self.intercept_message(call, context)
             yield self._relocate(response) if call.method == "GetServerInfo" else response
 
     def _relocate(self, encoded):

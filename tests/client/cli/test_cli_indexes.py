@@ -17,15 +17,6 @@ POINTS, QUERIES = (
 SKY = b"key,ra,dec\n1001,10.68,41.27\n1002,41.0,11.0\n"
 
 
-@pytest.fixture
-def name(cli, request):
-    """A name for an index that no other test uses."""
-    name = "cli-" + request.node.originalname
-    yield name
-    for index in cli.json("index", "list", "--prefix", name)["indexes"]:
-        cli.run("index", "delete", index["name"])
-
-
 @pytest.fixture(params=["index", "points"])
 def search_sky(cli, name, request):
     """The start of a search of points with the columns ra and dec."""

@@ -189,6 +189,46 @@ TEST(LoadTest, AWrongDistanceIsFoundOutsideTheScannedQueries) {
   EXPECT_THAT(report.runs[0].total.mistake, HasSubstr("distances"));
 }
 
+// Its points are so coarse that many are equal, and the order of writing decides between them.
+LoadTestOptions Changing(const std::string& server) {
+  LoadTestOptions options = Counted(Brief(server), 200);
+  options.workload.mix = {{"knn", 2}, {"upsert", 2}, {"remove"}, {"get"}};
+  options.workload.points = {DataType::kUint8, {5000, 1}};
+  options.workload.rows = 50;
+  options.workload.k = 30;
+  options.concurrencies = {4};
+  return options;
+}
+
+TEST(LoadTest, SearchesAmongChangesAreCheckedAtTheirGeneration) {
+  for (const char* name : {"", "load-changing"}) {
+    LoadTestOptions options = Changing(CommonServer().address());
+    options.workload.index_name = name;
+    if (*name != '\0') options.workload.filter = 0.3;
+    ASSERT_OK_AND_ASSIGN(const Report report, RunLoadTest(options));
+    EXPECT_THAT(report.failures, IsEmpty());
+    EXPECT_EQ(report.runs[0].total.checked, 200);
+  }
+}
+
+TEST(LoadTest, AnAnswerFromAnotherGenerationIsWrong) {
+  const Relay relay = Misbehaving("Knn", [](RelayedCall& call, int /*number*/) {
+    EditResponse<v1::KnnResponse>(call, [](auto& response) { response.set_generation(0); });
+    return absl::OkStatus();
+  });
+  ASSERT_OK_AND_ASSIGN(const Report report, RunLoadTest(Changing(relay.address())));
+  EXPECT_THAT(report.failures, Contains(HasSubstr("knn: generation 0, query")));
+}
+
+TEST(LoadTest, AChangeWhoseOutcomeIsUnknownMakesNoAnswerWrong) {
+  const Relay relay = Misbehaving("Upsert", [](RelayedCall& /*call*/, int number) {
+    return number % 4 == 0 ? absl::DeadlineExceededError("lost") : absl::OkStatus();
+  });
+  ASSERT_OK_AND_ASSIGN(const Report report, RunLoadTest(Changing(relay.address())));
+  EXPECT_GT(report.runs[0].total.errors, 0);
+  EXPECT_EQ(report.runs[0].total.wrong, 0) << report.runs[0].total.mistake;
+}
+
 TEST(LoadTest, ErrorsAreCountedByCodeAndTheirTextStaysText) {
   const Relay relay = Misbehaving("Histogram", [](RelayedCall& /*call*/, int number) {
     return number % 4 == 0 ? absl::UnavailableError("<b>full</b>\x1b") : absl::OkStatus();

@@ -2,6 +2,7 @@ import json
 import select
 import subprocess
 import sys
+import uuid
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -59,3 +60,17 @@ def connect(request):
             return library
 
         yield start
+
+
+@pytest.fixture
+def proxy(server, start_proxy):
+    return start_proxy(server)
+
+
+@pytest.fixture
+def name(client):
+    """Of an index that goes with the test."""
+    prefix = f"policy-{uuid.uuid4().hex}"
+    yield prefix
+    for index in client.list_indexes(prefix=prefix):
+        client.delete_index(index)

@@ -42,6 +42,24 @@ RowBatch AllocateRows(int64_t rows) {
           Tensor::Allocate({DataType::kInt64, {rows}})};
 }
 
+// The string ids of the rows from `first` on.
+Series Names(int64_t first, int64_t rows) {
+  SeriesBuilder names(SeriesType::kString);
+  for (int64_t row = first; row < first + rows; ++row) names.AddString(absl::StrCat("row ", row));
+  return std::move(names).Build();
+}
+
+// How many are as Upsert made them, if they are the rows from `first` on.
+int64_t CountGoodRows(const RowBatch& rows, int64_t first) {
+  int64_t good = 0;
+  for (int64_t row = 0; row < rows.points.spec.shape[0]; ++row) {
+    good += rows.points.At(row) == static_cast<double>(first + row) &&
+            rows.string_ids.value().StringAt(row) == absl::StrCat("row ", first + row) &&
+            rows.attributes.at("text").Has(row);
+  }
+  return good;
+}
+
 std::optional<uint64_t> IfGeneration(const Json& command) {
   if (!command.contains("if_generation")) return std::nullopt;
   return command["if_generation"].get<uint64_t>();
@@ -129,6 +147,31 @@ class Driver {
       RETURN_IF_ERROR(client_->DeleteIndexIf(index, IfGeneration(command), call));
       return nullptr;
     }
+    if (name == "upsert") return Upsert(command, call);
+    if (name == "delete_rows") {
+      ASSIGN_OR_RETURN(
+          const ChangeResult done,
+          command.contains("where")
+              ? client_->DeleteRowsWhere(index, command["where"].dump(), IfGeneration(command),
+                                         call)
+              : client_->DeleteRows(index, Names(0, command["rows"]), IfGeneration(command), call));
+      return Describe(done);
+    }
+    if (name == "nearest") return Nearest(command, call);
+    if (name == "get_rows") {
+      ASSIGN_OR_RETURN(const FoundRows got,
+                       client_->GetRows(index, Names(0, command["rows"]), {}, call));
+      return CountGoodRows(got.rows, 0);
+    }
+    if (name == "scan_rows") {
+      int64_t good = 0;
+      const auto count = [&](const IndexInfo& /*index*/, const RowBatch& rows) {
+        good += CountGoodRows(rows, good);
+        return absl::OkStatus();
+      };
+      RETURN_IF_ERROR(client_->ScanRows(index, count, {}, call).status());
+      return good;
+    }
     if (name == "list") {
       ASSIGN_OR_RETURN(const auto indexes, client_->ListIndexesWithPrefix(index, call));
       Json names = Json::array();
@@ -157,10 +200,54 @@ class Driver {
       ASSIGN_OR_RETURN(index_, client_->CreateIndexFromBatches(source, options, call));
     } else {
       FillRows(batch, 0);
-      options.ids = *batch.ids;
+      if (rows > 0) options.ids = *batch.ids;
       ASSIGN_OR_RETURN(index_, client_->CreateIndex(batch.points, options, call));
     }
     return Describe(index_.info);
+  }
+
+  Reply Upsert(const Json& command, const CallOptions& call) {
+    const int64_t rows = command["rows"];
+    int64_t given = 0;
+    const auto next = [&] {
+      RowBatch batch = AllocateRows(rows);
+      FillRows(batch, rows * given);
+      const std::string text(command.value("text_bytes", 1), 'x');
+      return RowBatch{.points = batch.points,
+                      .string_ids = Names(rows * given++, rows),
+                      .attributes = {{"text", Series::Of(std::vector(rows, text))}}};
+    };
+    const auto source = [&]() -> absl::StatusOr<std::optional<RowBatch>> {
+      if (given == command.value("fail_at", -1)) return Invalid("the source broke");
+      return given == command["batches"] ? std::nullopt : std::optional(next());
+    };
+    UpsertOptions options{.if_generation = IfGeneration(command)};
+    ChangeResult done;
+    if (command.contains("batches")) {
+      ASSIGN_OR_RETURN(done, client_->UpsertFromBatches(command["name"], source, options, call));
+    } else {
+      const RowBatch batch = next();
+      options.string_ids = batch.string_ids;
+      options.attributes = batch.attributes;
+      ASSIGN_OR_RETURN(done, client_->Upsert(command["name"], batch.points, options, call));
+    }
+    return Describe(done);
+  }
+
+  Reply Nearest(const Json& command, const CallOptions& call) {
+    Selection selection;
+    if (command.contains("deny")) selection.deny_ids = Names(0, command["deny"]);
+    ASSIGN_OR_RETURN(const KnnResult found,
+                     client_->Knn(Index::Named(command["name"]), selection,
+                                  Tensor::Of<double>({1, 1}, {0}), {.k = 1}, call));
+    if (!found.ids || !found.ids->Has(0)) return nullptr;
+    return std::string(found.ids->StringAt(0));
+  }
+
+  static Json Describe(const ChangeResult& done) {
+    Json facts = Describe(done.index);
+    facts["removed"] = done.removed_rows;
+    return facts;
   }
 
   static Json Describe(const IndexInfo& info) {

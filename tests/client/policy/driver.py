@@ -28,6 +28,18 @@ def describe(index):
     return {"name": index.name, "rows": index.rows, "generation": index.generation}
 
 
+def names(first, rows):
+    return [f"row {row}" for row in range(first, first + rows)]
+
+
+def count_good_rows(rows, first):
+    """How many are as `upsert` made them, if they are the rows from `first` on."""
+    count = len(rows.points)
+    in_place = rows.points[:, 0] == np.arange(first, first + count)
+    has_text = rows.attributes["text"].astype(bool) if count else True
+    return int((in_place & (rows.ids == np.array(names(first, count), object)) & has_text).sum())
+
+
 class Driver:
     def __init__(self):
         self.held = []
@@ -95,11 +107,45 @@ class Driver:
 
         fill(0)
         if batches is None:
+            ids = ids if rows else None
             self.index = self.client.create_index(points, name, ids=ids, **options)
         else:
             all_ids = iter([ids] * batches)
             self.index = self.client.create_index(source(), name, ids=all_ids, **options)
         return describe(self.index)
+
+    def upsert(self, name, rows, batches=None, fail_at=None, text_bytes=1, **options):
+        """Row i is at i, with the id "row i" and an attribute `text`."""
+
+        def make(batch):
+            if batch == fail_at:
+                raise ValueError("the source broke")
+            points = np.arange(batch * rows, (batch + 1) * rows, dtype=float)[:, None]
+            texts = ["x" * text_bytes] * rows
+            return clserve.Rows(points, names(batch * rows, rows), {"text": texts})
+
+        given = make(0) if batches is None else map(make, range(batches))
+        index = self.client.upsert(name, given, **options)
+        return describe(index) | {"removed": index.replaced_rows}
+
+    def delete_rows(self, name, rows=None, **options):
+        """Deletes the first `rows` that `upsert` makes, or those that meet `where`."""
+        index = self.client.delete_rows(name, rows and names(0, rows), **options)
+        return describe(index) | {"removed": index.deleted_rows}
+
+    def nearest(self, name, deny=None, **call):
+        """The string id of the row that is nearest to 0, leaving out the first `deny`."""
+        found = self.client.knn(name, [[0.0]], 1, deny_ids=deny and names(0, deny), **call)
+        return found.ids[0, 0]
+
+    def get_rows(self, name, rows, **call):
+        return count_good_rows(self.client.get_rows(name, names(0, rows), **call), 0)
+
+    def scan_rows(self, name, **call):
+        good = 0
+        for rows in self.client.scan_rows(name, **call):
+            good += count_good_rows(rows, good)
+        return good
 
     def get(self, name):
         return describe(self.client.get_index(name))

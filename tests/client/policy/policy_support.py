@@ -5,6 +5,8 @@ import itertools
 import grpc
 import pytest
 
+from clserve._wire import pb
+
 KIB = 1 << 10
 MIB = 1 << 20
 
@@ -36,3 +38,8 @@ def both(*servers):
 
 def server_of(handle):
     return handle[1:].partition(":")[0]
+
+
+def changes(proxy, method):
+    kind = getattr(pb, f"{method}Request")
+    return [kind.FromString(call.requests[0]).change for call in proxy.seen(method)]

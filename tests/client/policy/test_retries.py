@@ -1,29 +1,14 @@
 """Deadlines and retries, and changes that are applied once."""
 
 import threading
-import uuid
 
 import numpy as np
 import pytest
-from policy_support import MIB, fails_with, refusal
+from policy_support import MIB, changes, fails_with, refusal
 
 import clserve
 from clserve._wire import pb
 from programs import eventually, free_address
-
-
-@pytest.fixture
-def proxy(server, start_proxy):
-    return start_proxy(server)
-
-
-@pytest.fixture
-def name(client):
-    """Of an index that goes with the test."""
-    prefix = f"policy-{uuid.uuid4().hex}"
-    yield prefix
-    for index in client.list_indexes(prefix=prefix):
-        client.delete_index(index)
 
 
 @pytest.mark.parametrize(
@@ -129,11 +114,6 @@ def test_the_regions_of_a_lost_call_are_not_filled_again(connect, server, client
     _, lost, last = (pb.SliceRequest.FromString(call.requests[0]) for call in proxy.seen("Slice"))
     regions = [[r.input.shared.region, r.delivery.shared.region] for r in (lost, last)]
     assert len({*regions[0], *regions[1]} - {""}) == 4
-
-
-def changes(proxy, method):
-    kind = getattr(pb, f"{method}Request")
-    return [kind.FromString(call.requests[0]).change for call in proxy.seen(method)]
 
 
 def test_every_try_of_a_change_has_its_id_and_its_age(connect, proxy, name):
