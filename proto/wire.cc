@@ -36,8 +36,8 @@ absl::StatusOr<IndexOptions> DecodeIndexOptions(const v1::IndexOptions& message)
                        .box = {message.box().begin(), message.box().end()}};
   if (message.has_p()) options.p = message.p();
   if (message.metric() != v1::METRIC_UNSPECIFIED) {
-    ASSIGN_OR_RETURN(options.metric, DecodeEnum(message.metric(), Metric::kEuclidean,
-                                                Metric::kInnerProduct, "options.metric"));
+    ASSIGN_OR_RETURN(options.metric, DecodeEnum(message.metric(), Metric::kEuclidean, kLastMetric,
+                                                "options.metric"));
   }
   ASSIGN_OR_RETURN(options.algorithm, DecodeEnum(message.algorithm(), options.algorithm,
                                                  Algorithm::kKdTree, "options.algorithm"));

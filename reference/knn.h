@@ -13,6 +13,10 @@ struct Neighbours {
 // Measures every point from each query as docs/knn.md defines it, and sorts. The request must be
 // one that the server accepts. Indices are rows of `points`.
 Neighbours Knn(const Tensor& points, const Tensor& queries, const KnnOptions& options,
-               Metric metric = Metric::kEuclidean);
+               const IndexOptions& index = {});
+inline Neighbours Knn(const Tensor& points, const Tensor& queries, const KnnOptions& options,
+                      Metric metric) {
+  return Knn(points, queries, options, IndexOptions{metric});
+}
 
 }  // namespace clserve::reference

@@ -74,6 +74,10 @@ std::vector<std::string> CreateFlags(const IndexInfo& index, char delimiter, boo
   const IndexOptions& options = index.options;
   const IndexOptions usual;
   add("--metric", Spelling(options.metric));
+  const auto exactly = [](std::string* text, double number) { AppendNumber(*text, number); };
+  if (options.p) add("-p", absl::StrJoin({*options.p}, "", exactly));
+  if (options.degrees) flags.emplace_back("--degrees");
+  if (!options.box.empty()) add("--box", absl::StrJoin(options.box, ",", exactly));
   if (options.algorithm != usual.algorithm) add("--algorithm", Spelling(options.algorithm));
   if (options.splitting != usual.splitting) add("--splitting", Spelling(options.splitting));
   if (options.leaf_size != 0) add("--leaf-size", options.leaf_size);

@@ -170,6 +170,12 @@ void AddIndexCommands(CommandBuilder& builder) {
 
 std::vector<CLI::Option*> AddIndexFlags(CLI::App& app, IndexOptions& options) {
   return {AddChoice(app, "--metric", options.metric),
+          AddParsed(app, "-p,--power", "NUMBER", options.p, ParseFraction,
+                    "Of minkowski: from 1 up, or inf")
+              ->default_str("2"),
+          app.add_flag("--degrees", options.degrees, "For haversine: all angles are in degrees"),
+          AddParsed(app, "--box", "LIST", options.box, ParseFractions,
+                    "The length of a periodic box, or one for each axis, where 0 is open"),
           AddChoice(app, "--algorithm", options.algorithm),
           AddChoice(app, "--splitting", options.splitting),
           AddParsed(app, "--leaf-size", "N", options.leaf_size, ParseNumber<int>,

@@ -162,6 +162,16 @@ std::string AttributeTypesText(const AttributeTypes& types) {
   });
 }
 
+// Such as "minkowski with p = 3, periodic in 10 x 10 x 0".
+std::string MetricText(const IndexOptions& options) {
+  std::string text = Spelling(options.metric);
+  if (options.p) absl::StrAppend(&text, " with p = ", *options.p);
+  if (options.metric == Metric::kHaversine) text += options.degrees ? " in degrees" : " in radians";
+  if (!options.box.empty())
+    absl::StrAppend(&text, ", periodic in ", absl::StrJoin(options.box, " x "));
+  return text;
+}
+
 // Such as "auto, longest-box splitting, leaves of 32".
 std::string AlgorithmText(const IndexOptions& options) {
   std::string text = Spelling(options.algorithm);
@@ -227,7 +237,7 @@ class TextReporter final : public Reporter {
 
   void IndexCreated(const IndexInfo& index, const Timing& timing) const override {
     PrintLine(absl::StrCat("created ", Styled(Style::kBold, Printable(index.name)), ": ",
-                           index.points.ToString(), ", ", Spelling(index.options.metric),
+                           index.points.ToString(), ", ", MetricText(index.options),
                            index.has_ids ? ", with ids" : ""));
     PrintTiming(Counted(index.points.shape[0], "point"), timing);
   }
@@ -249,7 +259,7 @@ class TextReporter final : public Reporter {
                 : index.has_ids      ? "integers"
                                      : "the rows' numbers"},
         {"attributes", AttributeTypesText(index.attribute_types)},
-        {"metric", Spelling(index.options.metric)},
+        {"metric", MetricText(index.options)},
         {"algorithm", AlgorithmText(index.options)},
         {"segments",
          absl::StrCat(index.segments, ", with ", Counted(index.dead_rows, "deleted row"))},

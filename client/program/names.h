@@ -29,10 +29,11 @@ inline const std::map<Reduction, std::string> kNames<Reduction> = {{Reduction::k
 
 template <>
 inline const std::map<Metric, std::string> kNames<Metric> = {
-    {Metric::kEuclidean, "euclidean"},
-    {Metric::kSquaredEuclidean, "squared-euclidean"},
-    {Metric::kCosine, "cosine"},
-    {Metric::kInnerProduct, "inner-product"}};
+    {Metric::kEuclidean, "euclidean"}, {Metric::kSquaredEuclidean, "squared-euclidean"},
+    {Metric::kCosine, "cosine"},       {Metric::kInnerProduct, "inner-product"},
+    {Metric::kManhattan, "manhattan"}, {Metric::kChebyshev, "chebyshev"},
+    {Metric::kMinkowski, "minkowski"}, {Metric::kHaversine, "haversine"},
+    {Metric::kHamming, "hamming"}};
 
 template <>
 inline const std::map<Algorithm, std::string> kNames<Algorithm> = {

@@ -2,15 +2,8 @@
 // one at a time. A bad value becomes 0, so that a search queued behind this kernel is harmless.
 
 #include "kernels/knn/findings.h"
+#include "knn/given.cl"
 #include "primitives/elements.cl"
-
-#if SOURCE_IS_HALF
-typedef float Given;
-#define LOAD_GIVEN(source, i) vload_half(i, (global const half*)source)
-#else
-typedef SOURCE Given;
-#define LOAD_GIVEN(source, i) source[i]
-#endif
 
 INLINE bool IsFinite(Given value) {
 #if SOURCE_IS_FLOAT
@@ -46,7 +39,7 @@ INLINE double RemainderOf(Given value, REAL rounded) {
 
 // `target` is null when the source is used as it is. A lone work-group clears `findings` itself.
 kernel void Convert(global const SOURCE* restrict source, ulong count, uint d, double largest,
-                    double sizeable, uint are_points, global REAL* restrict target,
+                    double sizeable, uint must_be_exact, global REAL* restrict target,
                     global Findings* findings) {
   if (get_num_groups(0) == 1 && get_local_id(0) == 0) *findings = (Findings){0};
   barrier(CLK_GLOBAL_MEM_FENCE);
@@ -62,15 +55,15 @@ kernel void Convert(global const SOURCE* restrict source, ulong count, uint d, d
     if (MAY_ROUND) any_rounded |= RemainderOf(given, (REAL)given) != 0;
     if (target) target[i] = fits ? (REAL)given : 0;
   }
-  if (are_points && any_nonzero) findings->any_nonzero = 1;
-  if (are_points && any_sizeable) findings->any_sizeable = 1;
+  if (any_nonzero) findings->any_nonzero = 1;
+  if (any_sizeable) findings->any_sizeable = 1;
   if (any_rounded) findings->any_rounded = 1;
   if (!any_bad) return;
 
   FOR_EACH_ELEMENT(i, count) {
     const Given given = LOAD_GIVEN(source, i);
     const bool fits = fabs((REAL)given) <= (REAL)largest;
-    if (fits && !(are_points && IsInexact(given))) continue;
+    if (fits && !(must_be_exact && IsInexact(given))) continue;
     NoteFault(fits              ? &findings->inexact
               : IsFinite(given) ? &findings->too_large
                                 : &findings->not_finite,

@@ -1,58 +1,77 @@
 // The one rule for comparing a query with a point; docs/knn.md gives it in words.
 // Space::MakeProgram defines REAL, the search type, and TERM.
 //
-// A "sum" adds up one term for each coordinate, and a smaller sum is always nearer. Neighbours are
-// ordered by (sum, row). Each file of metrics/ defines one kind of term:
+// A "sum" takes in one term for each coordinate, and a smaller sum is always nearer. Neighbours are
+// ordered by (sum, row). Each file of metrics/ defines one kind of term, by one of these:
 //
-//   ADD_TERM(width, sum, query, point)  One step of a sum. `sum` and `point` are vectors of
-//                                       `width`, or SCALAR; `query` has as many Coordinates or, for
-//                                       a term of differences, just one.
-//   SIGNED_SUMS                         Whether a sum can be negative.
+//   ADD_DIFFERENCE(width, sum, query, difference)
+//       One step of a sum that grows with the size of each difference.
+//   ADD_TERM(width, sum, query, point)
+//       One step of any other. Such a sum has no bound for a box.
+//
+// `sum` and `point` are vectors of `width`, or SCALAR. `query` has as many Coordinates or, for a
+// term of differences, just one. A term may also define:
+//
+//   JOIN_SUMS(width, query, a, b)  The sum over the coordinates of two sums, unless it is a + b.
+//   SIGNED_SUMS                    1 if a sum can be negative, which takes more steps to compare.
+//   LOWER_BOUND(sum_of_gaps, d)    If rounding lets a sum fall where a difference grows.
 
+#include "kernels/knn/metrics/elementary.h"
 #include "kernels/knn/metrics/term.h"
-
-typedef REAL real;
-typedef CONCAT(REAL, 2) real2;
-typedef CONCAT(REAL, 4) real4;
-typedef CONCAT(REAL, 8) real8;
-typedef CONCAT(REAL, 16) real16;
-
-#define SCALAR
-#define TO_REALS(width, values) CONCAT(convert_, CONCAT(REAL, width))(values)
-
-// A Coordinate is one value of a query. With RESIDUALS, some are values that the search type cannot
-// hold, and each is a pair: the nearest value that it can hold, and the exact remainder.
-#if RESIDUALS
-typedef double2 Coordinate;
-#define ROUNDED(coordinate) ((real)(coordinate).even)
-#define DIFFERENCE(width, query, point) \
-  TO_REALS(width, ((query).even - CONCAT(convert_double, width)(point)) + (query).odd)
-#else
-typedef real Coordinate;
-#define ROUNDED(coordinate) (coordinate)
-#define DIFFERENCE(width, query, point) ((query) - (point))
-#endif
+#include "knn/difference.cl"
 
 #if TERM == SQUARED_DIFFERENCE
 #include "knn/metrics/squared_difference.cl"
 #elif TERM == NEGATED_PRODUCT
 #include "knn/metrics/negated_product.cl"
+#elif TERM == ABSOLUTE_DIFFERENCE
+#include "knn/metrics/absolute_difference.cl"
+#elif TERM == LARGEST_DIFFERENCE
+#include "knn/metrics/largest_difference.cl"
+#elif TERM == P_NORM
+#include "knn/metrics/p_norm.cl"
+#elif TERM == DIFFERING_BITS
+#include "knn/metrics/differing_bits.cl"
+#endif
+
+#ifndef JOIN_SUMS
+#define JOIN_SUMS(width, query, a, b) ((a) + (b))
+#endif
+#ifndef SIGNED_SUMS
+#define SIGNED_SUMS 0
+#endif
+
+#ifdef ADD_DIFFERENCE
+#define ADD_TERM(width, sum, query, point) \
+  ADD_DIFFERENCE(width, sum, query, DIFFERENCE(width, query, point))
+// The "bound" of a box is the LOWER_BOUND of the sum of its gaps, taken in the same steps as that
+// of a point. It is at most the sum of each point inside, and infinite for an empty box.
+#define ADD_GAP(width, sum, query, low, high) \
+  ADD_DIFFERENCE(width, sum, query, GAP(width, query, low, high))
+#ifndef LOWER_BOUND
+#define LOWER_BOUND(sum_of_gaps, d) (sum_of_gaps)
+#endif
 #endif
 
 // Up to MAX_ONE_CHAIN coordinates form one chain of ADD_TERM from 0, in order. With more,
-// coordinate j joins chain j % CHAINS, and FoldChains adds the chains.
+// coordinate j joins chain j % CHAINS, and FoldChains joins the chains.
 #define CHAINS 16
 
 // The row of a missing neighbour, whose sum is INFINITY.
 #define NO_ROW 0xFFFFFFFFu
 
-// Adds four adjacent chains into a quarter, and the four quarters into the sum.
-#define FOLD_FOUR(a, b, c, d) (((a) + (b)) + ((c) + (d)))
+// Joins four adjacent chains into a quarter, and the four quarters into the sum. `query` is any of
+// its Coordinates.
+#define FOLD_FOUR(width, query, a, b, c, d) \
+  JOIN_SUMS(width, query, JOIN_SUMS(width, query, a, b), JOIN_SUMS(width, query, c, d))
 
-INLINE real FoldFour(real4 four) { return FOLD_FOUR(four.x, four.y, four.z, four.w); }
+INLINE real FoldFour(global const Coordinate* query, real4 four) {
+  return FOLD_FOUR(SCALAR, *query, four.x, four.y, four.z, four.w);
+}
 
-INLINE real FoldChains(real16 chains) {
-  return FoldFour(FOLD_FOUR(chains.s048c, chains.s159d, chains.s26ae, chains.s37bf));
+INLINE real FoldChains(global const Coordinate* query, real16 chains) {
+  return FoldFour(query,
+                  FOLD_FOUR(4, *query, chains.s048c, chains.s159d, chains.s26ae, chains.s37bf));
 }
 
 // The largest sum that a neighbour of `query` may have; see SearchTask.

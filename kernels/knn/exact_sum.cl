@@ -37,9 +37,12 @@ INLINE real16 LoadTailOfPoints(global const Point* row, uint count) {
 // Adds a term to each chain, for the `count` <= CHAINS coordinates at `query`.
 INLINE real16 AddToChains(real16 chains, global const Coordinate* query, real16 point, uint count,
                           bool near_end) {
-#if RESIDUALS
-#define QUARTER(j, part) \
-  ADD_TERM(4, chains.part, LoadFourCoordinates(query, j, count, false, near_end), point.part)
+#if RESIDUALS || HAS_PARAMETERS
+#define QUARTER(j, part)                                                                \
+  ({                                                                                    \
+    const FourCoordinates four = LoadFourCoordinates(query, j, count, false, near_end); \
+    ADD_TERM(4, chains.part, four, point.part);                                         \
+  })
   return (real16)(QUARTER(0, lo.lo), QUARTER(4, lo.hi), QUARTER(8, hi.lo), QUARTER(12, hi.hi));
 #undef QUARTER
 #else
@@ -56,6 +59,9 @@ INLINE real SumOfOneChain(global const Coordinate* query, global const Point* po
 }
 
 INLINE real ExactSum(global const Coordinate* query, global const Point* point, uint d) {
+#if TERM == DIFFERING_BITS && CPU_SHAPE
+  return CountDifferingBits(query, point, d);
+#endif
   if (d <= MAX_ONE_CHAIN) return SumOfOneChain(query, point, d);
   real16 chains = 0;
   uint j = 0;
@@ -65,5 +71,5 @@ INLINE real ExactSum(global const Coordinate* query, global const Point* point, 
   if (j < d) {
     chains = AddToChains(chains, query + j, LoadTailOfPoints(point + j, d - j), d - j, true);
   }
-  return FoldChains(chains);
+  return FoldChains(query, chains);
 }

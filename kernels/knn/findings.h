@@ -12,6 +12,7 @@ SHARED_STRUCT(Findings) {
   uint32_t too_large;
   uint32_t inexact;
   uint32_t all_zeros;
+  uint32_t bad_latitude;
   // Of points: whether any value is not zero, and whether any is large enough to square.
   uint32_t any_nonzero;
   uint32_t any_sizeable;

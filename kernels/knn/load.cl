@@ -65,7 +65,18 @@ DEFINE_LOADS_OF_FOUR(Real, real)
 DEFINE_LOADS_OF_FOUR(Point, Point)
 
 // Coordinates j to j + 3 of a query, where 4 divides j. If `near_end`, those from `d` on are zeros.
-#if RESIDUALS
+#if HAS_PARAMETERS
+typedef COORDINATES_OF(4) FourCoordinates;
+
+INLINE FourCoordinates LoadFourCoordinates(global const Coordinate* query, uint j, uint d,
+                                           bool aligned, bool near_end) {
+#define AT(i, field) (!near_end || j + i < d ? query[j + i].field : 0)
+#define FOUR(field) (CONCAT(WIDE, 4))(AT(0, field), AT(1, field), AT(2, field), AT(3, field))
+  return (FourCoordinates){FOUR(value), FOUR(half_box), query->p};
+#undef FOUR
+#undef AT
+}
+#elif RESIDUALS
 typedef double8 FourCoordinates;
 
 INLINE FourCoordinates LoadFourCoordinates(global const Coordinate* query, uint j, uint d,

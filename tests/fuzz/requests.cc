@@ -224,6 +224,12 @@ Seeds RequestSeeds() {
         "shrink_axis_mask: 4"}},
       {"Knn", {"points $shared queries $bytes k: 2 max_distance: 1 options { algorithm: 2 }"}},
       {"Knn", {"points $bytes queries { handle: $tensor } k: 1 options { metric: 3 }"}},
+      {"Knn", {"points $bytes queries $bytes k: 1 options { metric: 7 p: 3 box: [100] }"}},
+      {"Knn", {"points $bytes queries $bytes k: 1 options { metric: 9 }"}},
+      {"Knn",
+       {"points { tensor { dtype: DATA_TYPE_UINT8 shape: [1, 2] data: 'AB' } } queries { tensor { "
+        "dtype: DATA_TYPE_UINT8 "
+        "shape: [1, 2] data: 'CD' } } k: 1 options { metric: 8 degrees: true }"}},
       {"Knn", {"index: 'stars' queries $bytes k: 1"}},
       {"Run",
        {"steps { slice { input $bytes } } steps { multiply { a { step {} } b $bytes } } "

@@ -98,8 +98,8 @@ Tensor Converted(const Tensor& rows, DataType type, float scale, float offset) {
 }
 
 testing::AssertionResult MatchesNaiveScan(const KnnResult& result, const KnnData& data,
-                                          const KnnOptions& options, Metric metric) {
-  const reference::Neighbours expected = reference::Knn(data.points, data.queries, options, metric);
+                                          const KnnOptions& options, const IndexOptions& index) {
+  const reference::Neighbours expected = reference::Knn(data.points, data.queries, options, index);
   testing::AssertionResult same = SameTensor(result.indices.tensor(), expected.indices);
   if (!same) return same << " (indices)";
   return SameTensor(result.distances.tensor(), expected.distances) << " (distances)";

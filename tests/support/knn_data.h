@@ -47,6 +47,10 @@ Tensor Converted(const Tensor& rows, DataType type, float scale, float offset);
 // Whether `result` has the indices and the very bits of the naive reference.
 testing::AssertionResult MatchesNaiveScan(const KnnResult& result, const KnnData& data,
                                           const KnnOptions& options,
-                                          Metric metric = Metric::kEuclidean);
+                                          const IndexOptions& index = {});
+inline testing::AssertionResult MatchesNaiveScan(const KnnResult& result, const KnnData& data,
+                                                 const KnnOptions& options, Metric metric) {
+  return MatchesNaiveScan(result, data, options, IndexOptions{metric});
+}
 
 }  // namespace clserve

@@ -86,6 +86,14 @@ absl::StatusOr<SliceOptions> ParseSlice(absl::string_view text) {
   return slice;
 }
 
+absl::StatusOr<std::vector<double>> ParseFractions(absl::string_view text) {
+  std::vector<double> numbers;
+  for (const absl::string_view part : SplitAndStrip(text, ',')) {
+    ASSIGN_OR_RETURN(numbers.emplace_back(), ParseFraction(part));
+  }
+  return numbers;
+}
+
 absl::StatusOr<double> ParseFraction(absl::string_view text) {
   const std::vector<absl::string_view> parts = SplitAndStrip(text, '/');
   double terms[2] = {0, 1};

@@ -19,6 +19,8 @@ absl::StatusOr<SliceOptions> ParseSlice(absl::string_view text);
 // A number or a fraction, such as "0.5" or "1/255". An integer that a double would round is
 // refused.
 absl::StatusOr<double> ParseFraction(absl::string_view text);
+// Those, separated by commas.
+absl::StatusOr<std::vector<double>> ParseFractions(absl::string_view text);
 
 // "A,B,...". As in a range, each is a 64-bit integer, which is kept exact, or a number or fraction.
 absl::StatusOr<std::vector<ExactNumber>> ParseEdges(const std::string& text);

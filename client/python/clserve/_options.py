@@ -3,15 +3,28 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias, TypedDict, cast, get_args
 
-from ._arrays import whole_number
+import numpy as np
+
+from ._arrays import real_number, whole_number
 from ._errors import DeadlineExceededError
 from ._wire import ALGORITHM, METRIC, SPLITTING, Message, pb
 
 Algorithm: TypeAlias = Literal["brute_force", "kd_tree"]
-Metric: TypeAlias = Literal["euclidean", "squared_euclidean", "cosine", "inner_product"]
+Metric: TypeAlias = Literal[
+    "euclidean",
+    "squared_euclidean",
+    "cosine",
+    "inner_product",
+    "manhattan",
+    "chebyshev",
+    "minkowski",
+    "haversine",
+    "hamming",
+]
 Overflow: TypeAlias = Literal["saturate", "wrap"]
 Rounding: TypeAlias = Literal["to_nearest_even", "to_nearest_up", "to_zero"]
 Splitting: TypeAlias = Literal["longest_box", "cyclic"]
@@ -37,13 +50,26 @@ class _DefaultMetric(str):
 
 @dataclass(frozen=True)
 class IndexOptions:
-    """How points are searched. None leaves the choice to the server."""
+    """How points are searched. None leaves the choice to the server.
+
+    p: for "minkowski", from 1 to infinity. None is 2.
+    degrees: for "haversine", whether coordinates and distances are in degrees or in radians.
+    box: the length of a periodic box, or one for each axis, where 0 is open.
+    """
 
     metric: Metric = cast(Metric, _DefaultMetric("euclidean"))  # noqa: RUF009
     algorithm: Algorithm | None = None
     splitting: Splitting | None = None
     leaf_size: int | None = None
     tree_depth: int | None = None
+    p: float | None = None
+    degrees: bool = False
+    box: float | Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        # A tuple can be compared and hashed, and does not change with the caller's array.
+        if self.box is not None and np.ndim(self.box) > 0:
+            object.__setattr__(self, "box", tuple(cast(Sequence[float], self.box)))
 
 
 def encode_index_options(options: IndexOptions | None) -> Message:
@@ -51,6 +77,9 @@ def encode_index_options(options: IndexOptions | None) -> Message:
         return None
     if not isinstance(options, IndexOptions):
         raise TypeError(f"options is {options!r}; it must be a clserve.IndexOptions")
+    if not isinstance(options.degrees, (bool, np.bool_)):
+        raise TypeError(f"degrees is {options.degrees!r}; it must be True or False")
+    box = options.box if isinstance(options.box, tuple) else [options.box]
     is_chosen = not isinstance(options.metric, _DefaultMetric)
     return pb.IndexOptions(
         metric=METRIC.number(options.metric if is_chosen else None),
@@ -58,6 +87,9 @@ def encode_index_options(options: IndexOptions | None) -> Message:
         splitting=SPLITTING.number(options.splitting),
         leaf_size=whole_number(options.leaf_size or 0, "leaf_size", _INT32),
         tree_depth=whole_number(options.tree_depth or 0, "tree_depth", _INT32),
+        p=None if options.p is None else real_number(options.p, "p"),
+        degrees=bool(options.degrees),
+        box=None if options.box is None else [real_number(length, "box") for length in box],
     )
 
 
@@ -68,6 +100,9 @@ def decode_index_options(message: Message) -> IndexOptions:
         SPLITTING.names.get(message.splitting),
         message.leaf_size or None,
         message.tree_depth or None,
+        p=message.p if message.HasField("p") else None,
+        degrees=message.degrees,
+        box=message.box[0] if len(message.box) == 1 else tuple(message.box) or None,
     )
 
 

@@ -61,8 +61,10 @@ class _Search:
         return Step(method, self.request, self.inputs, outputs, finish, self.leased_index)
 
 
-def _distance_type(points: np.dtype[Any] | None) -> np.dtype[Any]:
-    """If the points' type is not known, the wider type, whose room holds either."""
+def _distance_type(points: np.dtype[Any] | None, options: IndexOptions | None) -> np.dtype[Any]:
+    """Unless the points' type settles it, the wider type, whose room holds either."""
+    if options and (options.metric == "haversine" or options.box is not None):
+        return _FLOAT64
     is_narrow = points is not None and (points.itemsize <= 2 or points == _FLOAT32)
     return _FLOAT32 if is_narrow else _FLOAT64
 
@@ -84,6 +86,7 @@ def _search(
         if point_columns is not None:
             raise ValueError("point_columns is for an array of points; an index has its own names")
         point_type = points.dtype if isinstance(points, Index) else None
+        options = points.options if isinstance(points, Index) else None
         leased_index = points if is_unnamed(request.index) else None
         point_names = points.columns if isinstance(points, Index) else ()
     else:
@@ -107,7 +110,7 @@ def _search(
         request.own_rows.SetInParent()
         spec = None if request.HasField("filter") else point_spec
     count = spec.shape[0] if spec and len(spec.shape) == 2 else None
-    return _Search(request, inputs, leased_index, count, _distance_type(point_type))
+    return _Search(request, inputs, leased_index, count, _distance_type(point_type, options))
 
 
 def exact_reals(values: Input, name: str) -> HostArray:

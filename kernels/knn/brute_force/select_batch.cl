@@ -63,28 +63,44 @@ INLINE PointReals RealsOf(global const Point* point, uint d, local real* room) {
 }
 #endif
 
+#if TERM == DIFFERING_BITS
+#include "knn/brute_force/batch_bits.cl"
+#else
+// One coordinate of the whole batch. Its parameters are those of any `query`, on the same axis.
+#if HAS_PARAMETERS
+typedef COORDINATES_OF(BATCH) BatchCoordinates;
+#define OF_BATCH(values, query) ((BatchCoordinates){(values), (Reals)((query).half_box), (query).p})
+#else
+#define OF_BATCH(values, query) (values)
+#endif
+
 // The chain of every `stride`th coordinate from `first`, for each of the points.
-INLINE void SumChain(local const Reals* batch, PointReals* points, size_t first, size_t stride,
-                     size_t d, Reals* sums) {
+INLINE void SumChain(local const Reals* batch, global const Coordinate* query, PointReals* points,
+                     size_t first, size_t stride, size_t d, Reals* sums) {
   Reals chain[POINTS] = {0};
   for (size_t j = first; j < d; j += stride) {
-    FOR_EACH_POINT(p) chain[p] = ADD_TERM(BATCH, chain[p], batch[j], (Reals)points[p][j]);
+    FOR_EACH_POINT(p)
+    chain[p] = ADD_TERM(BATCH, chain[p], OF_BATCH(batch[j], query[j]), (Reals)points[p][j]);
   }
   FOR_EACH_POINT(p) sums[p] = chain[p];
 }
 
 // ExactSum of each query with each of the points.
-INLINE void SumBatch(local const Reals* batch, PointReals* points, uint d, Reals* sums) {
+INLINE void SumBatch(local const Reals* batch, global const Coordinate* query, PointReals* points,
+                     uint d, Reals* sums) {
   if (d <= MAX_ONE_CHAIN) {
-    SumChain(batch, points, 0, 1, d, sums);
+    SumChain(batch, query, points, 0, 1, d, sums);
     return;
   }
   Reals chains[CHAINS][POINTS];
-  for (uint c = 0; c < CHAINS; ++c) SumChain(batch, points, c, CHAINS, d, chains[c]);
-#define QUARTER(c) FOLD_FOUR(chains[c][p], chains[c + 1][p], chains[c + 2][p], chains[c + 3][p])
-  FOR_EACH_POINT(p) sums[p] = FOLD_FOUR(QUARTER(0), QUARTER(4), QUARTER(8), QUARTER(12));
+  for (uint c = 0; c < CHAINS; ++c) SumChain(batch, query, points, c, CHAINS, d, chains[c]);
+#define QUARTER(c) \
+  FOLD_FOUR(BATCH, *query, chains[c][p], chains[c + 1][p], chains[c + 2][p], chains[c + 3][p])
+  FOR_EACH_POINT(p)
+  sums[p] = FOLD_FOUR(BATCH, *query, QUARTER(0), QUARTER(4), QUARTER(8), QUARTER(12));
 #undef QUARTER
 }
+#endif
 
 INLINE bool AnyLane(Integers mask) {
   const long4 four = as_long8(mask).lo | as_long8(mask).hi;
@@ -105,7 +121,7 @@ INLINE void OfferToBatch(local Place* best, uint keep, Place candidate) {
 
 // `batch` has room for d coordinates, `best` for `keep` places and `converted` for POINTS rows.
 // Spare lanes repeat a query. It is never compiled with RESIDUALS.
-kernel GROUP_OF(1) void SelectBatch(ROUND_PARAMETERS, global const real* queries,
+kernel GROUP_OF(1) void SelectBatch(ROUND_PARAMETERS, global const Coordinate* queries,
                                     global const Point* points, local Reals* batch,
                                     local Place* best, local real* converted) {
   const Results results = RESULTS;
@@ -113,8 +129,8 @@ kernel GROUP_OF(1) void SelectBatch(ROUND_PARAMETERS, global const real* queries
   Reals bounds;
   for (uint lane = 0; lane < BATCH; ++lane) {
     const uint query = round.first_query + min(first + lane, round.queries - 1);
-    global const real* values = queries + (ulong)query * round.d;
-    for (size_t j = 0; j < round.d; ++j) ((local real*)(batch + j))[lane] = values[j];
+    global const Coordinate* values = queries + (ulong)query * round.d;
+    for (size_t j = 0; j < round.d; ++j) ((local real*)(batch + j))[lane] = ROUNDED(values[j]);
     ((real*)&bounds)[lane] = LimitOf(round.limit, limits, query);
   }
   for (uint i = 0; i < round.keep; ++i) best[i] = MakePlace(bounds, VACANT);
@@ -136,7 +152,12 @@ kernel GROUP_OF(1) void SelectBatch(ROUND_PARAMETERS, global const real* queries
       point[p] = RealsOf(points + start, round.d, converted + p * round.d);
     }
     Reals measured[POINTS];
-    SumBatch(batch, point, round.d, measured);
+    SumBatch(batch, queries, point, round.d, measured);
+#if TERM == DIFFERING_BITS
+    // Measuring is so cheap that it pays to dismiss all four at once. The first has the least row.
+    const Reals least = min(min(measured[0], measured[1]), min(measured[2], measured[3]));
+    if (!AnyLane(LanesPrecede(MakePlace(least, row[0]), best[round.keep - 1]))) continue;
+#endif
     for (uint p = 0; p < taken; ++p) {
       OfferToBatch(best, round.keep, MakePlace(measured[p], row[p]));
     }

@@ -40,7 +40,7 @@ INLINE void SumQuarters(global const Coordinate* query, global const Point* poin
       chains = AddTerms(chains, query, point, j, d, aligned, false);
     }
     if (whole < d) chains = AddTerms(chains, query, point, j, d, aligned, true);
-    quarters[at] = FoldFour(chains);
+    quarters[at] = FoldFour(query, chains);
   }
 }
 
@@ -59,7 +59,7 @@ INLINE real SumOfBatch(global const Coordinate* query, global const Point* point
   }
   barrier(CLK_LOCAL_MEM_FENCE);
   if (place == NO_ROW) return INFINITY;
-  if (d > MAX_ONE_CHAIN) return FoldFour(vload4(me, quarters));
+  if (d > MAX_ONE_CHAIN) return FoldFour(query, vload4(me, quarters));
   return SumOfOneChain(query, points + (ulong)place * d, d);
 }
 

@@ -3,6 +3,10 @@
 
 #define SQUARED_DIFFERENCE 0
 #define NEGATED_PRODUCT 1
+#define ABSOLUTE_DIFFERENCE 2
+#define LARGEST_DIFFERENCE 3
+#define P_NORM 4
+#define DIFFERING_BITS 5
 
 // Up to this many terms are summed in one chain; see distance.cl.
 #define MAX_ONE_CHAIN 32

@@ -22,8 +22,12 @@
 #endif
 
 INLINE Lanes AddAxis(Lanes sums, Coordinate x, global const real* block, bool of_boxes, uint axis) {
-  const Lanes place = of_boxes ? NearestOnSides(ROUNDED(x), block + (size_t)axis * LANES * 2)
-                               : LoadLanes(block + (size_t)axis * LANES);
+  if (of_boxes) {
+    Lanes low, high;
+    LoadSides(block + (size_t)axis * LANES * 2, &low, &high);
+    return ADD_GAP(LANES_WIDTH, sums, x, low, high);
+  }
+  const Lanes place = LoadLanes(block + (size_t)axis * LANES);
   return ADD_TERM(LANES_WIDTH, sums, x, place);
 }
 
@@ -41,17 +45,18 @@ INLINE Lanes BlockSums(QUERY_SPACE const Coordinate* query, global const real* b
         if (j + i < d) chains[i] = AddAxis(chains[i], query[j + i], block, of_boxes, j + i);
       }
     }
-    quarters[quarter] = FOLD_FOUR(chains[0], chains[1], chains[2], chains[3]);
+    quarters[quarter] = FOLD_FOUR(LANES_WIDTH, *query, chains[0], chains[1], chains[2], chains[3]);
   }
-  return FOLD_FOUR(quarters[0], quarters[1], quarters[2], quarters[3]);
+  const Lanes sums =
+      FOLD_FOUR(LANES_WIDTH, *query, quarters[0], quarters[1], quarters[2], quarters[3]);
 #else
   Lanes sums = 0;
 #if DIMS
 #pragma unroll
 #endif
   for (uint axis = 0; axis < d; ++axis) sums = AddAxis(sums, query[axis], block, of_boxes, axis);
-  return sums;
 #endif
+  return of_boxes ? LOWER_BOUND(sums, d) : sums;
 }
 
 // Blocks on the way from the root to a leaf, at the greatest depth.

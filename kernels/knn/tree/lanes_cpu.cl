@@ -23,10 +23,11 @@ INLINE uint UnionOf(uint16 values) {
 
 INLINE Lanes LoadLanes(global const real* values) { return *(global const Lanes*)values; }
 
-INLINE Lanes NearestOnSides(real x, global const real* sides) {
+INLINE void LoadSides(global const real* sides, Lanes* low, Lanes* high) {
   const Lanes a = LoadLanes(sides);
   const Lanes b = LoadLanes(sides + LANES);
-  return NEAREST_ON_SIDE((Lanes)x, (Lanes)(a.even, b.even), (Lanes)(a.odd, b.odd));
+  *low = (Lanes)(a.even, b.even);
+  *high = (Lanes)(a.odd, b.odd);
 }
 
 INLINE Lanes KeepLanes(Lanes bounds, uint bits) {

@@ -61,9 +61,10 @@ INLINE uint TeamBallot(bool vote, local uint* exchange) {
 
 INLINE Lanes LoadLanes(global const real* values) { return values[MyLane()]; }
 
-INLINE Lanes NearestOnSides(real x, global const real* sides) {
+INLINE void LoadSides(global const real* sides, Lanes* low, Lanes* high) {
   const real2 side = ((global const real2*)sides)[MyLane()];
-  return NEAREST_ON_SIDE(x, side.x, side.y);
+  *low = side.x;
+  *high = side.y;
 }
 
 INLINE Lanes KeepLanes(Lanes bound, uint bits) { return bits >> MyLane() & 1 ? bound : NAN; }

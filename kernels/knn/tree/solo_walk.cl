@@ -59,9 +59,9 @@ INLINE bool Descend(Path* path, const Coordinate* query, global const real2* box
 #pragma unroll
   for (uint axis = 0; axis < DIMS; ++axis) {
     const real4 sides = pair[axis * LANES / 2];
-    const real2 x = ROUNDED(query[axis]);
-    bounds = ADD_TERM(2, bounds, query[axis], NEAREST_ON_SIDE(x, sides.even, sides.odd));
+    bounds = ADD_GAP(2, bounds, query[axis], sides.even, sides.odd);
   }
+  bounds = LOWER_BOUND(bounds, DIMS);
   const real farther = max(bounds.x, bounds.y);
   path->stack[LevelOf(path->node) * GROUP] = farther;
   path->node = 2 * path->node + (bounds.y < bounds.x);

@@ -29,12 +29,6 @@ INLINE Neighbour Vacancy(double limit, global const real* limits, uint query) {
   return MakeNeighbour(fabs(LimitOf(limit, limits, query)), NO_ROW);
 }
 
-// The place nearest to `x` on a side of a box, for scalars or vectors. The sum to the nearest place
-// in a box is its "bound": rounded as any other sum, it is at most that of each point inside. An
-// empty box has an infinite bound. For a query that the search type cannot hold, `x` is its rounded
-// value, which is the nearest place that any point can have.
-#define NEAREST_ON_SIDE(x, low, high) min(max(low, x), high)
-
 // Whether a node may hold a point that precedes `worst`.
 INLINE bool MayImprove(real bound, global const uint* first_rows, uint node, Neighbour worst) {
   return bound < SumOf(worst) || (bound == SumOf(worst) && first_rows[node] < RowOf(worst));

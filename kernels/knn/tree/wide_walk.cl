@@ -4,7 +4,7 @@
 // of NaN marks a lane that is done with. Each shape has its own Lanes and Shortlist, and these:
 //
 //   LoadLanes       one coordinate of a block of points
-//   NearestOnSides  NEAREST_ON_SIDE for one axis of a block of boxes
+//   LoadSides       the ends of a block of boxes along one axis
 //   KeepLanes       the bounds of the lanes in `bits`, and NaN for the rest
 //   NearestLane     the nearest node that MayImprove, or NO_LANE. It goes by the leading bits of
 //                   the bounds, which leave room for the lane

@@ -274,7 +274,7 @@ std::unique_ptr<Searcher> MakeSearcher(const Space& space, const IndexOptions& o
 }
 
 bool AllowsTree(const Space& space, const IndexOptions& options) {
-  return options.algorithm != Algorithm::kBruteForce && space.rule().of_differences;
+  return options.algorithm != Algorithm::kBruteForce && space.rule().of_differences();
 }
 
 bool PlansTree(const Space& space, const IndexOptions& options) {

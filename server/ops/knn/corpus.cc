@@ -63,7 +63,7 @@ absl::StatusOr<Corpus> Corpus::OfPoints(const TensorSpec& points, const IndexOpt
   }
   ASSIGN_OR_RETURN(SegmentSpec spec, CheckPoints(points, std::nullopt, options));
   spec.lifetime = Lifetime::kOnePage;
-  RETURN_IF_ERROR(CheckColumns("point_columns", columns, spec.space.d));
+  RETURN_IF_ERROR(CheckColumns("point_columns", columns, spec.space));
   IndexInfo info{.points = points, .options = options, .columns = std::move(columns)};
   ASSIGN_OR_RETURN(RowFilter checked, RowFilter::Make(std::move(filter), info));
   return Corpus(SnapshotOfPoints(std::move(info), spec, nullptr), spec, std::move(checked));
@@ -124,7 +124,7 @@ absl::Status CheckSizes(const Snapshot& snapshot) {
   }
   if (!any_nonzero) return absl::OkStatus();
   const Space& space = snapshot.segments[0].segment->spec().space;
-  return space.rule().unit_length ? absl::OkStatus() : TooSmallToTellApart(space);
+  return SquaresGivenValues(space) ? TooSmallToTellApart(space) : absl::OkStatus();
 }
 
 int64_t StoredRowsOf(const Snapshot& snapshot) {

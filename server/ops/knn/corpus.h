@@ -37,7 +37,7 @@ class Corpus {
   const std::optional<Tensor>& own_positions() const { return own_positions_; }
   int64_t own_total() const { return own_total_; }
   TensorSpec OwnRowsSpec() const {
-    return {spec_.given, {own_positions_->spec.shape[0], spec_.space.d}};
+    return {spec_.given, {own_positions_->spec.shape[0], spec_.space.columns}};
   }
 
   // The snapshot for one run of an operation with these inputs. Points get `lifetime`.

@@ -36,11 +36,25 @@ struct Slowdown {
   double measuring;
 };
 
+// The seconds that one compute unit takes for a step of the Minkowski metric, beside which the
+// other metrics' steps all cost the same. A GPU's figure is worked out from its rate of float64
+// arithmetic.
+double PowerStepSeconds(const DeviceFacts& facts, const Space& space) {
+  if (space.rule().term != P_NORM) return 0;
+  if (facts.is_cpu) return 6e-9;
+  const double measured = facts.rates.float64_fmas / facts.compute_units;
+  return 150 / (measured > 0 ? measured : kH100UnitRates.float64_fmas);
+}
+
 }  // namespace
 
 BruteForceCosts BruteForceCostsOf(const DeviceFacts& facts, const Space& space) {
+  const double power = PowerStepSeconds(facts, space) / facts.compute_units;
+  const double power_byte = power / static_cast<double>(space.real_bytes());
   if (facts.is_cpu) {
     const double ns = 1e-9 / facts.compute_units;
+    // For a lone query, a CPU has too few chains to fill its vectors.
+    const double idle_lanes = space.d <= MAX_ONE_CHAIN ? 16 : 4;
     return {.launch = 20e-6,
             .pair = 0.08 * ns,
             .pair_step = (facts.tensor_cores == TensorCores::kNone ? 0.021 : 10) * ns,
@@ -48,13 +62,13 @@ BruteForceCosts BruteForceCostsOf(const DeviceFacts& facts, const Space& space) 
             .listed = 20 * ns,
             .part = 150 * ns,
             .candidate = 8 * ns,
-            .cached_byte = 0.02 * ns,
+            .cached_byte = 0.02 * ns + idle_lanes * power_byte,
             .uncached_byte = 0.12 * ns,
             .sorted = 2 * ns,
             .encoded_coordinate = 1.5 * ns,
             .hidden = 6 * ns,
             .batch_point = 3.5 * ns,
-            .batch_coordinate = 0.45 * ns,
+            .batch_coordinate = 0.45 * ns + 64 * power_byte,
             .batch_place = 3.4 * ns};
   }
   const Slowdown slow(facts, space);
@@ -68,7 +82,7 @@ BruteForceCosts BruteForceCostsOf(const DeviceFacts& facts, const Space& space) 
           .listed = 25 * ps * slow.common,
           .part = 2500 * ps * slow.common,
           .candidate = 25 * ps * slow.common,
-          .cached_byte = 0.1 * ps * slow.measuring,
+          .cached_byte = 0.1 * ps * slow.measuring + power_byte,
           .uncached_byte = 0.35 * ps * slow.memory,
           .sorted = 4 * ps * slow.common,
           .encoded_coordinate = 4 * ps * slow.measuring,
@@ -76,14 +90,16 @@ BruteForceCosts BruteForceCostsOf(const DeviceFacts& facts, const Space& space) 
 }
 
 TreeCosts TreeCostsOf(const DeviceFacts& facts, const Space& space) {
+  const double power_byte =
+      PowerStepSeconds(facts, space) / static_cast<double>(space.real_bytes());
   if (facts.is_cpu) {
     // A lone query finds little in the cache, and has one core to read it with.
     return {.search_launches = 60e-6,
             .build_launches = 200e-6,
             .level_launches = 20e-6,
-            .lone_visit = {0.6e-9, 40e-12},
+            .lone_visit = {0.6e-9, 40e-12 + power_byte},
             .lone_neighbour = 40e-9,
-            .visit = {1.3e-9, 18e-12},
+            .visit = {1.3e-9, 18e-12 + power_byte},
             .neighbour = 50e-9,
             .query = 200e-9,
             .key = 7e-9,
@@ -93,9 +109,9 @@ TreeCosts TreeCostsOf(const DeviceFacts& facts, const Space& space) {
   return {.search_launches = 30e-6,
           .build_launches = 110e-6,
           .level_launches = 65e-6,
-          .lone_visit = {3.6e-9, 0.19e-9},
+          .lone_visit = {3.6e-9, 0.19e-9 + 4 * power_byte},
           .lone_neighbour = 140e-9,
-          .visit = {87e-12 * slow.common, 13e-12 * slow.measuring},
+          .visit = {87e-12 * slow.common, 13e-12 * slow.measuring + power_byte},
           .neighbour = 2.9e-9 * slow.common,
           .query = 260e-9 * slow.common,
           .key = 6.5e-9 * slow.common,

@@ -74,7 +74,7 @@ class GraphSearch final : public SearchOperation {
  private:
   // The rows twice while they are fetched, their positions, and two more copies of their results.
   size_t ExtraBytesPerQuery() const {
-    return 2 * spec_.space.d * SizeOf(spec_.query_type) + 2 * sizeof(uint32_t) +
+    return 2 * spec_.space.given_row_bytes(spec_.query_type) + 2 * sizeof(uint32_t) +
            2 * wider_.k * (sizeof(int64_t) + spec_.space.real_bytes());
   }
 
@@ -92,7 +92,7 @@ class GraphSearch final : public SearchOperation {
     const int64_t count = std::ssize(own);
     ASSIGN_OR_RETURN(Buffer rows, FetchRowsAt(queue, snapshot, own));
     const ValuePtr queries =
-        Value::OnDevice({spec_.query_type, {count, spec_.space.d}}, std::move(rows));
+        Value::OnDevice({spec_.query_type, {count, spec_.space.columns}}, std::move(rows));
     ASSIGN_OR_RETURN(const Outcome wider,
                      SearchSegments(queue, SegmentsOf(snapshot), scope, wider_, *queries));
     ASSIGN_OR_RETURN(const Buffer all_positions, wider.outputs[0]->On(queue));

@@ -30,7 +30,7 @@ absl::Status Merger::Merge(const Ranking& earlier, const SearchTask& task,
                                  .k = static_cast<uint32_t>(k_),
                                  .new_k = static_cast<uint32_t>(task.k),
                                  .report = report};
-  Program program("knn/merge.cl");
+  Program program = task.queries.space.Reporting(Program("knn/merge.cl"));
   program.DefineType("REAL", task.queries.space.type).DefineType("INDEX", index_type_);
   const auto launch = [&](const char* kernel, size_t elements, const auto&... rest) {
     return queue_.Launch(program, kernel, ElementGrid(queue_.facts(), elements), arguments,

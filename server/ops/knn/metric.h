@@ -1,6 +1,8 @@
 // The table of metrics. A new one takes a row here and, unless it can use those that there are, a
-// term in kernels/knn/metrics/ and a Report.
+// term in kernels/knn/metrics/, a Transform and a Report.
 #pragma once
+
+#include <iterator>
 
 #include "common/options.h"
 #include "kernels/knn/metrics/report.h"
@@ -8,32 +10,58 @@
 
 namespace clserve::knn {
 
+// What is done to points and queries before they are measured.
+enum class Transform {
+  kNone,
+  kUnitLength,
+  // Each coordinate is brought into a periodic box.
+  kWrap,
+  // A latitude and a longitude become a point of the unit sphere.
+  kSphere,
+  // Bytes are packed into words.
+  kBits,
+};
+
 // The two error bounds of the screen that docs/knn.md proves.
 enum class ScreenProof { kNone, kDistances, kInnerProducts };
 
 struct MetricRule {
+  // Whether a sum grows with the size of each difference. Only then does the gap to a box bound it,
+  // as the tree needs.
+  bool of_differences() const { return term != NEGATED_PRODUCT && term != DIFFERING_BITS; }
+  // Whether what is reported is a distance, for which smaller is nearer.
+  bool is_distance() const { return report != kReportNegated; }
+  // Whether a device holds points as they were given.
+  bool keeps_rows() const { return transform == Transform::kNone; }
+
   // As on the wire.
   const char* name;
+  Transform transform;
   // What is summed over the coordinates; see kernels/knn/distance.cl.
   int term;
   // From a sum to its distance.
   Report report;
-  // Whether rows are scaled to unit length first.
-  bool unit_length;
-  // Whether a sum grows with the size of each difference. Only then does the gap to a box bound it,
-  // as the tree needs, and only then is there a max_distance.
-  bool of_differences;
   // Without a proof, brute force measures every point.
   ScreenProof screen;
 };
 
+// Space::rule() adds the effects of an index's other options.
 inline const MetricRule& RuleOf(Metric metric) {
   static constexpr MetricRule kRules[] = {
-      {"EUCLIDEAN", SQUARED_DIFFERENCE, kReportRoot, false, true, ScreenProof::kDistances},
-      {"SQUARED_EUCLIDEAN", SQUARED_DIFFERENCE, kReportSum, false, true, ScreenProof::kDistances},
-      {"COSINE", SQUARED_DIFFERENCE, kReportHalf, true, true, ScreenProof::kDistances},
-      {"INNER_PRODUCT", NEGATED_PRODUCT, kReportNegated, false, false, ScreenProof::kInnerProducts},
+      {"EUCLIDEAN", Transform::kNone, SQUARED_DIFFERENCE, kReportRoot, ScreenProof::kDistances},
+      {"SQUARED_EUCLIDEAN", Transform::kNone, SQUARED_DIFFERENCE, kReportSum,
+       ScreenProof::kDistances},
+      {"COSINE", Transform::kUnitLength, SQUARED_DIFFERENCE, kReportHalf, ScreenProof::kDistances},
+      {"INNER_PRODUCT", Transform::kNone, NEGATED_PRODUCT, kReportNegated,
+       ScreenProof::kInnerProducts},
+      {"MANHATTAN", Transform::kNone, ABSOLUTE_DIFFERENCE, kReportSum, ScreenProof::kNone},
+      {"CHEBYSHEV", Transform::kNone, LARGEST_DIFFERENCE, kReportSum, ScreenProof::kNone},
+      {"MINKOWSKI", Transform::kNone, P_NORM, kReportSum, ScreenProof::kNone},
+      {"HAVERSINE", Transform::kSphere, SQUARED_DIFFERENCE, kReportRadians,
+       ScreenProof::kDistances},
+      {"HAMMING", Transform::kBits, DIFFERING_BITS, kReportSum, ScreenProof::kNone},
   };
+  static_assert(std::size(kRules) == static_cast<int>(kLastMetric));
   return kRules[static_cast<int>(metric) - 1];
 }
 

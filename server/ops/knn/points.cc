@@ -16,9 +16,10 @@ absl::StatusOr<Rows> Points::Sample(CommandQueue& queue, int64_t count) const {
   }
   ASSIGN_OR_RETURN(Buffer sample, queue.Allocate(count * space_.row_bytes()));
   const uint64_t elements = count * space_.d;
-  RETURN_IF_ERROR(queue.Launch(on_device_->MakeProgram("knn/sample.cl"), "SampleRows",
-                               ElementGrid(queue.facts(), elements), on_device_->values, all,
-                               static_cast<uint32_t>(space_.d), sample, elements));
+  RETURN_IF_ERROR(queue.Launch(
+      space_.MakeProgramOfAnyMetric("knn/sample.cl").DefineType("POINT", on_device_->type),
+      "SampleRows", ElementGrid(queue.facts(), elements), on_device_->values, all,
+      static_cast<uint32_t>(space_.d), sample, elements));
   return Rows(space_, count, std::move(sample));
 }
 

@@ -4,19 +4,24 @@
 #include <cmath>
 #include <cstring>
 
-#include "server/ops/knn/task.h"
-
 namespace clserve::knn {
 namespace {
 
 // So few that one work-group, which needs no command before it, is faster.
 constexpr uint64_t kElementsOfLoneGroup = 2048;
 
+// SinCos is accurate up to this size.
+constexpr double kLargestAngle = 1e9;
+
 // No sum over coordinates up to this size overflows, even if every step rounds up.
 double LargestCoordinate(const Space& space) {
-  if (space.rule().unit_length) return space.largest_real();
+  if (space.rule().transform == Transform::kUnitLength) return space.largest_real();
+  if (space.rule().transform == Transform::kSphere) return kLargestAngle;
   const double growth = 1.001 * std::exp(space.sum_rounding());
-  return std::sqrt(space.largest_real() / growth / static_cast<double>(space.d)) / 2;
+  const double largest_term = space.largest_real() / growth / static_cast<double>(space.d);
+  // Some drivers' fmod is exact only up to a quotient of 1e300.
+  const bool takes_root = SquaresGivenValues(space) || space.box != nullptr;
+  return (takes_root ? std::sqrt(largest_term) : largest_term) / 2;
 }
 
 // Below this, differences of a hundredth of the data's size have squares that lose bits.
@@ -24,6 +29,36 @@ double SizeableCoordinate(const Space& space) { return 128 * std::sqrt(space.sma
 
 const char* RemedyForRange(const Space& space) {
   return space.type == DataType::kFloat32 ? "use float64 points" : "rescale the data";
+}
+
+// The largest latitude. In float32, the nearest value to a right angle is a little beyond it.
+double PoleOf(const Space& space, DataType given) {
+  if (space.degrees) return 90;
+  return given == DataType::kFloat32 ? static_cast<float>(HALF_PI) : HALF_PI;
+}
+
+// From one axis to the next in Space::box.
+uint32_t LengthStride(const Space& space) {
+  return space.box != nullptr && space.box->size() > 1 ? 1 : 0;
+}
+
+// Makes the task's `exact_queries` of `source`, which has the values of its queries.
+absl::Status AddParametersTo(CommandQueue& queue, const Buffer& source, DataType type,
+                             SearchTask& task) {
+  const Space& space = task.queries.space;
+  Buffer lengths;
+  if (space.box != nullptr) {
+    ASSIGN_OR_RETURN(lengths, queue.Upload(*space.box));
+  }
+  const int64_t count = task.queries.count;
+  ASSIGN_OR_RETURN(task.exact_queries,
+                   queue.Allocate(count * space.d * space.CoordinateBytes(task.residuals)));
+  Program program = space.MakeProgramOfAnyMetric("knn/add_parameters.cl");
+  program.DefineType("SOURCE", type).Define("HAS_PARAMETERS");
+  return queue.Launch(task.ReadingQueries(std::move(program)), "AddParameters",
+                      ElementGrid(queue.facts(), count), source, static_cast<uint32_t>(count),
+                      static_cast<uint32_t>(space.d), lengths, LengthStride(space), space.p,
+                      task.exact_queries);
 }
 
 }  // namespace
@@ -34,34 +69,76 @@ absl::Status TooSmallToTellApart(const Space& space) {
                  RemedyForRange(space));
 }
 
-Program Preparer::ConvertProgram() const {
-  return Program("knn/convert.cl").DefineType("SOURCE", given_).DefineType("REAL", space_.type);
+bool SquaresGivenValues(const Space& space) {
+  const MetricRule& rule = RuleOf(space.metric);
+  return rule.keeps_rows() && (rule.term == SQUARED_DIFFERENCE || rule.term == NEGATED_PRODUCT);
+}
+
+absl::Status AddParameters(CommandQueue& queue, SearchTask& task) {
+  if (!task.queries.space.has_parameters()) return absl::OkStatus();
+  return AddParametersTo(queue, task.queries.values, task.queries.type, task);
+}
+
+Program Preparer::MakeProgram(std::string file) const {
+  return Program(std::move(file)).DefineType("SOURCE", given_).DefineType("REAL", space_.type);
 }
 
 absl::StatusOr<Rows> Preparer::Prepare(CommandQueue& queue, const Buffer& source, int64_t first,
                                        int64_t count) {
-  const bool are_points = sizes_ != nullptr;
-  const auto d = static_cast<uint32_t>(space_.d);
-  const uint64_t elements = count * space_.d;
   Buffer target;
-  if (!are_points || space_.rule().unit_length) {
+  if (sizes_ == nullptr || !space_.rule().keeps_rows()) {
     ASSIGN_OR_RETURN(target, queue.Allocate(count * space_.row_bytes()));
   }
   ASSIGN_OR_RETURN(const Buffer findings, queue.Allocate(sizeof(Findings)));
-  Grid grid = ElementGrid(queue.facts(), elements);
-  if (elements <= kElementsOfLoneGroup) grid.groups = 1;
-  if (grid.groups > 1) RETURN_IF_ERROR(queue.Fill(findings, 0));
-  RETURN_IF_ERROR(queue.Launch(ConvertProgram(), "Convert", grid, source, elements, d,
-                               LargestCoordinate(space_), SizeableCoordinate(space_),
-                               uint32_t{are_points}, target, findings));
-  if (space_.rule().unit_length) {
-    RETURN_IF_ERROR(queue.Launch(Program("knn/unit_length.cl").DefineType("REAL", space_.type),
-                                 "ScaleToUnitLength", TeamGrid(queue.facts(), count), target,
-                                 static_cast<uint32_t>(count), d, findings));
-  }
+  RETURN_IF_ERROR(ConvertAndTransform(queue, source, count, target, findings));
   first_ = first;
   unread_ = findings;
   return target ? Rows(space_, count, target) : Rows(space_, count, source, given_);
+}
+
+absl::Status Preparer::Convert(CommandQueue& queue, const Buffer& source, int64_t count,
+                               const Buffer& target, const Buffer& findings) const {
+  const uint64_t elements = count * space_.columns;
+  Grid grid = ElementGrid(queue.facts(), elements);
+  if (elements <= kElementsOfLoneGroup) grid.groups = 1;
+  if (grid.groups > 1) RETURN_IF_ERROR(queue.Fill(findings, 0));
+  const bool must_be_exact = sizes_ != nullptr || space_.has_parameters();
+  return queue.Launch(MakeProgram("knn/convert.cl"), "Convert", grid, source, elements,
+                      static_cast<uint32_t>(space_.columns), LargestCoordinate(space_),
+                      SizeableCoordinate(space_), uint32_t{must_be_exact}, target, findings);
+}
+
+absl::Status Preparer::ConvertAndTransform(CommandQueue& queue, const Buffer& source, int64_t count,
+                                           const Buffer& target, const Buffer& findings) const {
+  const DeviceFacts& facts = queue.facts();
+  const auto rows = static_cast<uint32_t>(count);
+  const auto d = static_cast<uint32_t>(space_.d);
+  const uint64_t elements = count * space_.d;
+  switch (space_.rule().transform) {
+    case Transform::kNone:
+      break;
+    case Transform::kUnitLength:
+      RETURN_IF_ERROR(Convert(queue, source, count, target, findings));
+      return queue.Launch(Program("knn/unit_length.cl").DefineType("REAL", space_.type),
+                          "ScaleToUnitLength", TeamGrid(facts, count), target, rows, d, findings);
+    case Transform::kWrap: {
+      RETURN_IF_ERROR(Convert(queue, source, count, target, findings));
+      ASSIGN_OR_RETURN(const Buffer lengths, queue.Upload(*space_.box));
+      return queue.Launch(MakeProgram("knn/transform.cl"), "WrapIntoBox", ElementGrid(facts, count),
+                          target, rows, d, lengths, LengthStride(space_));
+    }
+    case Transform::kSphere:
+      RETURN_IF_ERROR(Convert(queue, source, count, {}, findings));
+      return queue.Launch(MakeProgram("knn/transform.cl"), "PlaceOnSphere",
+                          ElementGrid(facts, count), source, rows, uint32_t{space_.degrees},
+                          PoleOf(space_, given_), kLargestAngle, target, findings);
+    case Transform::kBits:
+      // Every byte is a good one.
+      RETURN_IF_ERROR(queue.Fill(findings, 0));
+      return queue.Launch(MakeProgram("knn/transform.cl"), "PackBits", ElementGrid(facts, elements),
+                          source, static_cast<uint32_t>(space_.columns), d, elements, target);
+  }
+  return Convert(queue, source, count, target, findings);
 }
 
 absl::Status Preparer::QueueCheck(CommandQueue& queue) {
@@ -79,8 +156,8 @@ absl::Status Preparer::Check(CommandQueue& queue) {
   if (sizes_ != nullptr && found_.any_sizeable != 0) sizes_->any_sizeable = true;
 
   // The first row has the largest complement. Bad values became zeros, so that fault comes last.
-  const uint32_t fault =
-      std::max({found_.not_finite, found_.too_large, found_.inexact, found_.all_zeros});
+  const uint32_t fault = std::max(
+      {found_.not_finite, found_.too_large, found_.inexact, found_.all_zeros, found_.bad_latitude});
   if (fault == 0) return absl::OkStatus();
   const auto refuse = [&](const auto&... reason) {
     return Invalid(sizes_ != nullptr ? "points" : "queries", ": row ", first_ + ~fault, " ",
@@ -88,6 +165,14 @@ absl::Status Preparer::Check(CommandQueue& queue) {
   };
   if (found_.not_finite == fault) {
     return refuse("has a NaN or an infinity; every value must be finite");
+  }
+  if (found_.bad_latitude == fault) {
+    return refuse("has a latitude beyond ", space_.degrees ? "90 degrees" : "pi/2 radians",
+                  " in size; a row is (latitude, longitude), in that order",
+                  space_.degrees ? "" : ", and options.degrees says that it is in degrees");
+  }
+  if (found_.too_large == fault && space_.rule().transform == Transform::kSphere) {
+    return refuse("has a longitude beyond ", kLargestAngle, " in size");
   }
   if (found_.too_large == fault) {
     return refuse("has a value beyond ", LargestCoordinate(space_),
@@ -101,15 +186,18 @@ absl::Status Preparer::Check(CommandQueue& queue) {
   return refuse("is all zeros, so it has no direction for the cosine metric");
 }
 
-absl::StatusOr<Buffer> Preparer::ExactIfRounded(CommandQueue& queue, const Buffer& source,
-                                                int64_t count) {
-  RETURN_IF_ERROR(Check(queue));
-  if (found_.any_rounded == 0) return Buffer();
-  const uint64_t elements = count * space_.d;
-  ASSIGN_OR_RETURN(Buffer pairs, queue.Allocate(elements * kExactValueBytes));
-  RETURN_IF_ERROR(queue.Launch(ConvertProgram(), "SplitValues",
-                               ElementGrid(queue.facts(), elements), source, elements, pairs));
-  return pairs;
+absl::Status Preparer::MakeCoordinates(CommandQueue& queue, const Buffer& source,
+                                       SearchTask& task) {
+  if (space_.MayHaveResiduals(given_)) {
+    RETURN_IF_ERROR(Check(queue));
+    task.residuals = found_.any_rounded != 0;
+  }
+  if (!task.residuals) return AddParameters(queue, task);
+  if (space_.has_parameters()) return AddParametersTo(queue, source, given_, task);
+  const uint64_t elements = task.queries.count * space_.d;
+  ASSIGN_OR_RETURN(task.exact_queries, queue.Allocate(elements * space_.CoordinateBytes(true)));
+  return queue.Launch(MakeProgram("knn/convert.cl"), "SplitValues",
+                      ElementGrid(queue.facts(), elements), source, elements, task.exact_queries);
 }
 
 }  // namespace clserve::knn

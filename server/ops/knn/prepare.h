@@ -4,7 +4,7 @@
 
 #include "kernels/knn/findings.h"
 #include "server/opencl/command_queue.h"
-#include "server/ops/knn/rows.h"
+#include "server/ops/knn/task.h"
 
 namespace clserve::knn {
 
@@ -14,6 +14,13 @@ struct ValueSizes {
   // Whether any is large enough to square.
   std::atomic<bool> any_sizeable = false;
 };
+
+// Whether sums are of the squares or products of values of the size that was given, which can
+// overflow or vanish long before the values do.
+bool SquaresGivenValues(const Space& space);
+
+// Gives a task its `exact_queries` if the metric has parameters. Its `queries` must be exact.
+absl::Status AddParameters(CommandQueue& queue, SearchTask& task);
 
 // The refusal of points that are not all zeros, yet of which none is large enough to square.
 absl::Status TooSmallToTellApart(const Space& space);
@@ -40,15 +47,21 @@ class Preparer {
   // for these rows before.
   absl::Status Check(CommandQueue& queue);
 
-  // Checks the last queries, which are `count` rows in `source`. If preparing rounded any of their
-  // values, returns them all with their residuals, as in kernels/knn/distance.cl; otherwise null.
-  absl::StatusOr<Buffer> ExactIfRounded(CommandQueue& queue, const Buffer& source, int64_t count);
+  // Gives `task` its `exact_queries`, if it needs any. Its queries are the last that were prepared,
+  // from `source`. If their type can have residuals, this checks them and so waits for the queue.
+  absl::Status MakeCoordinates(CommandQueue& queue, const Buffer& source, SearchTask& task);
 
  private:
   Preparer(const Space& space, DataType given, ValueSizes* sizes)
       : space_(space), given_(given), sizes_(sizes) {}
 
-  Program ConvertProgram() const;
+  // One that reads the given type and writes the search type.
+  Program MakeProgram(std::string file) const;
+  // Checks the values and, unless `target` is null, copies them to it in the search type.
+  absl::Status Convert(CommandQueue& queue, const Buffer& source, int64_t count,
+                       const Buffer& target, const Buffer& findings) const;
+  absl::Status ConvertAndTransform(CommandQueue& queue, const Buffer& source, int64_t count,
+                                   const Buffer& target, const Buffer& findings) const;
 
   const Space space_;
   const DataType given_;

@@ -22,9 +22,7 @@ absl::StatusOr<SearchTask> PrepareQueries(CommandQueue& queue, Preparer& prepare
   }
   ASSIGN_OR_RETURN(Rows rows, preparer.Prepare(queue, given, first, count));
   SearchTask task{.queries = std::move(rows), .limit = spec.limit};
-  if (spec.space.MayHaveResiduals(spec.query_type)) {
-    ASSIGN_OR_RETURN(task.exact_queries, preparer.ExactIfRounded(queue, given, count));
-  }
+  RETURN_IF_ERROR(preparer.MakeCoordinates(queue, given, task));
   return task;
 }
 

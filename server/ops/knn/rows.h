@@ -6,14 +6,14 @@
 
 namespace clserve::knn {
 
-// The type in which a device holds points that were given in another. Scaling to unit length is too
-// slow to repeat whenever a point is measured, so such rows are held already scaled.
+// The type in which a device holds points that were given in another. A Transform is too slow to
+// repeat whenever a point is measured, so such rows are held already transformed.
 inline DataType HeldType(const Space& space, DataType given) {
-  return space.rule().unit_length ? space.type : given;
+  return space.rule().keeps_rows() ? given : space.type;
 }
 
 // Prepared rows: a dense [count, d] array on a device, never written again. The values are finite,
-// too small for a sum to overflow, and of unit length if the metric needs that.
+// too small for a sum to overflow, and transformed if the metric needs that.
 struct Rows {
   Rows(const Space& of_space, int64_t row_count, Buffer buffer)
       : Rows(of_space, row_count, std::move(buffer), of_space.type) {}

@@ -223,7 +223,7 @@ double SearchSeconds(const DeviceFacts& facts, std::span<const SegmentPtr> segme
     };
     const int64_t ready = segment->SearchableRowsOn(facts);
     const auto missing_bytes =
-        static_cast<double>((spec.count - ready) * spec.space.d * SizeOf(spec.given));
+        static_cast<double>((spec.count - ready) * spec.space.given_row_bytes(spec.given));
     seconds += search(ready, true) + search(spec.count - ready, false) +
                missing_bytes * HostCostsOf(facts).streamed_byte;
   }

@@ -24,8 +24,9 @@ size_t FoundBytes(const SearchSpec& spec, const Placement& placement) {
 // What each query of a page takes on the device.
 size_t BytesPerQuery(const DeviceFacts& facts, const SearchSpec& spec, const Placement& placement) {
   const Space& space = spec.space;
-  const size_t given = space.d * SizeOf(spec.query_type) * (spec.query_columns.empty() ? 1 : 2);
-  const size_t exact = space.MayHaveResiduals(spec.query_type) ? space.d * kExactValueBytes : 0;
+  const size_t given =
+      space.given_row_bytes(spec.query_type) * (spec.query_columns.empty() ? 1 : 2);
+  const size_t exact = space.d * space.CoordinateBytes(space.MayHaveResiduals(spec.query_type));
   const int64_t found = std::min(spec.k, placement.largest_source());
   // A scan in pieces holds the neighbours in a piece, and the best before and after it.
   const bool may_scan_in_pieces = placement.has_optional_rows() || found > kMaxUnmergedK;

@@ -10,7 +10,7 @@ namespace clserve::knn {
 absl::Status SearchSome(CommandQueue& queue, const SearchTask& task, const Buffer& which,
                         int64_t count, absl::FunctionRef<absl::Status(SearchTask&)> search) {
   const Space& space = task.queries.space;
-  const size_t exact_bytes = task.exact_queries ? space.d * kExactValueBytes : 0;
+  const size_t exact_bytes = space.d * space.CoordinateBytes(task.residuals);
   const size_t sums_bytes = task.k * space.real_bytes();
   const size_t rows_bytes = task.k * sizeof(uint32_t);
   const size_t per_query =

@@ -1,7 +1,10 @@
 #include "server/ops/knn/space.h"
 
+#include <algorithm>
 #include <bit>
 #include <limits>
+
+#include "common/arithmetic.h"
 
 namespace clserve::knn {
 namespace {
@@ -22,15 +25,68 @@ bool HoldsEveryValue(DataType real, DataType given) {
   return IsFloat(given) ? SizeOf(given) <= SizeOf(real) : SizeOf(given) < SizeOf(real);
 }
 
+// Whether float32 holds a box's length and half of it, so that wrapping into the box is exact.
+bool IsFloat32Length(double length) {
+  return length == 0 ||
+         (length >= 2 * FLT_MIN && length <= FLT_MAX && static_cast<float>(length) == length);
+}
+
+Metric MetricOfPower(double p) {
+  if (p == 1) return Metric::kManhattan;
+  if (p == 2) return Metric::kEuclidean;
+  // From here on, the norm of 2^30 equal differences rounds to one of them.
+  return p >= 0x1p60 ? Metric::kChebyshev : Metric::kMinkowski;
+}
+
 }  // namespace
 
-Space Space::Of(DataType given, int64_t d, Metric metric) {
-  const bool single = HoldsEveryValue(DataType::kFloat32, given);
-  return {single ? DataType::kFloat32 : DataType::kFloat64, d, metric};
+Space Space::Of(DataType given, int64_t columns, const IndexOptions& options) {
+  const bool single = HoldsEveryValue(DataType::kFloat32, given) &&
+                      options.metric != Metric::kHaversine &&
+                      std::ranges::all_of(options.box, IsFloat32Length);
+  Space space{.type = single ? DataType::kFloat32 : DataType::kFloat64,
+              .d = columns,
+              .metric = options.metric,
+              .p = options.p.value_or(2),
+              .degrees = options.degrees};
+  if (space.metric == Metric::kMinkowski) space.metric = MetricOfPower(space.p);
+  if (space.rule().transform == Transform::kSphere) space.d = 3;
+  if (space.rule().transform == Transform::kBits) space.d = CeilDiv<int64_t>(columns, 4);
+  if (std::ranges::any_of(options.box, [](double length) { return length > 0; })) {
+    std::vector<double> box = options.box;
+    std::ranges::replace(box, 0.0, std::numeric_limits<double>::infinity());
+    space.box = std::make_shared<const std::vector<double>>(std::move(box));
+  }
+  return space;
+}
+
+MetricRule Space::rule() const {
+  MetricRule rule = RuleOf(metric);
+  if (degrees) rule.report = kReportDegrees;
+  if (box != nullptr) {
+    rule.transform = Transform::kWrap;
+    rule.screen = ScreenProof::kNone;
+  }
+  return rule;
 }
 
 bool Space::MayHaveResiduals(DataType given) const {
-  return rule().of_differences && !rule().unit_length && !HoldsEveryValue(type, given);
+  // With parameters a value is one float64, and integers that it cannot hold are refused.
+  if (has_parameters() && type == DataType::kFloat64) return false;
+  return RuleOf(metric).keeps_rows() && rule().of_differences() && !HoldsEveryValue(type, given);
+}
+
+size_t Space::CoordinateBytes(bool residuals) const {
+  if (has_parameters()) return 2 * (residuals ? sizeof(double) : real_bytes()) + sizeof(double);
+  return residuals ? 2 * sizeof(double) : 0;
+}
+
+Program Space::MakeProgram(std::string file) const {
+  Program program(std::move(file));
+  program.DefineType("REAL", type).Define("TERM", rule().term);
+  if (has_parameters()) program.Define("HAS_PARAMETERS");
+  if (box != nullptr) program.Define("PERIODIC");
+  return program;
 }
 
 double Space::LimitOfSums(std::optional<double> max_distance) const {

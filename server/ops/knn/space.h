@@ -2,9 +2,11 @@
 
 #include <cfloat>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "server/opencl/kernel.h"
 #include "server/ops/knn/metric.h"
@@ -13,11 +15,13 @@ namespace clserve::knn {
 
 // What the points and the queries of a search have in common.
 struct Space {
-  // That of points of type `given`.
-  static Space Of(DataType given, int64_t d, Metric metric);
+  // That of rows of `columns` values of type `given`. The options must be valid for them.
+  static Space Of(DataType given, int64_t columns, const IndexOptions& options);
 
-  const MetricRule& rule() const { return RuleOf(metric); }
+  MetricRule rule() const;
 
+  // The size of a row of points or queries before it is transformed.
+  size_t given_row_bytes(DataType given) const { return columns * SizeOf(given); }
   size_t real_bytes() const { return SizeOf(type); }
   size_t row_bytes() const { return static_cast<size_t>(d) * real_bytes(); }
   // Of a Neighbour in kernels/knn/neighbour.cl.
@@ -36,21 +40,39 @@ struct Space {
   // metric does not round to it.
   bool MayHaveResiduals(DataType given) const;
 
+  // Whether each value of a query must carry the box or p with it.
+  bool has_parameters() const { return box != nullptr || metric == Metric::kMinkowski; }
+  // Of a Coordinate in kernels/knn/difference.cl, or 0 if that is just a value of the search type.
+  size_t CoordinateBytes(bool residuals) const;
+
   // The largest sum whose distance, as it would be returned, is at most `max_distance`.
   double LimitOfSums(std::optional<double> max_distance) const;
 
   // A program that may include knn/distance.cl.
-  Program MakeProgram(std::string file) const {
-    Program program(std::move(file));
-    program.DefineType("REAL", type).Define("TERM", rule().term);
+  Program MakeProgram(std::string file) const;
+  // The same for one that measures nothing, so that all metrics share one build of it.
+  Program MakeProgramOfAnyMetric(std::string file) const {
+    return Space{type}.MakeProgram(std::move(file));
+  }
+
+  // `program`, able to turn sums into distances with kernels/knn/metrics/report.h.
+  Program Reporting(Program program) const {
+    if (rule().report >= kReportRadians) program.Define("REPORTS_ANGLES");
     return program;
   }
 
   // The search type: float32 or float64.
   DataType type = DataType::kFloat32;
-  // From 1 to 2^30.
+  // The coordinates of a row as it is measured: from 1 to 2^30.
   int64_t d = 1;
+  // Minkowski only for a p that no other metric stands for.
   Metric metric = Metric::kEuclidean;
+  // The values of a row as it is given.
+  int64_t columns = d;
+  double p = 2;
+  bool degrees = false;
+  // Null unless some axis is periodic. Then one length for all or one for each, infinite if open.
+  std::shared_ptr<const std::vector<double>> box = {};
 };
 
 }  // namespace clserve::knn

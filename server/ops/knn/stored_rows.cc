@@ -34,17 +34,17 @@ absl::Status CopyPiece(CommandQueue& queue, const StoredRows& piece, const Buffe
 }  // namespace
 
 absl::StatusOr<Rows> StoredRows::Load(CommandQueue& queue, int64_t piece_rows) const {
-  if (!space.rule().unit_length || count <= piece_rows) {
+  if (space.rule().keeps_rows() || count <= piece_rows) {
     ASSIGN_OR_RETURN(const Buffer source, CopyWhole(queue, *this));
     return Check(queue, source);
   }
-  ASSIGN_OR_RETURN(Buffer scaled, queue.Allocate(count * space.row_bytes()));
+  ASSIGN_OR_RETURN(Buffer transformed, queue.Allocate(count * space.row_bytes()));
   for (PieceReader reader(queue, *this, piece_rows); !reader.done();) {
     const size_t offset = reader.next_row() * space.row_bytes();
     ASSIGN_OR_RETURN(const Rows piece, reader.Next());
-    RETURN_IF_ERROR(queue.Copy(piece.values, 0, scaled, offset, piece.bytes()));
+    RETURN_IF_ERROR(queue.Copy(piece.values, 0, transformed, offset, piece.bytes()));
   }
-  return Rows(space, count, std::move(scaled));
+  return Rows(space, count, std::move(transformed));
 }
 
 absl::StatusOr<Rows> StoredRows::Check(CommandQueue& queue, const Buffer& source) const {
@@ -56,13 +56,13 @@ absl::StatusOr<Rows> StoredRows::Check(CommandQueue& queue, const Buffer& source
 
 absl::StatusOr<Rows> StoredRows::Fetch(CommandQueue& queue, std::span<const uint32_t> rows) const {
   ASSIGN_OR_RETURN(Buffer fetched, FetchRows(queue, *matrix, first, rows));
-  if (!space.rule().unit_length) return Rows(space, std::ssize(rows), std::move(fetched), given());
+  if (space.rule().keeps_rows()) return Rows(space, std::ssize(rows), std::move(fetched), given());
   return Preparer::ForPoints(space, given(), *sizes).Prepare(queue, fetched, 0, std::ssize(rows));
 }
 
 size_t StoredRows::FetchBytesPerRow() const {
-  const size_t scaled = space.rule().unit_length ? space.row_bytes() : 0;
-  return given_row_bytes() + scaled + 2 * sizeof(uint32_t);
+  const size_t transformed = space.rule().keeps_rows() ? 0 : space.row_bytes();
+  return given_row_bytes() + transformed + 2 * sizeof(uint32_t);
 }
 
 PieceReader::PieceReader(CommandQueue& queue, const StoredRows& rows, int64_t piece_rows)

@@ -13,7 +13,7 @@ namespace clserve::knn {
 // Consecutive rows of a segment, as they were given. The segment must outlive this.
 struct StoredRows {
   DataType given() const { return matrix->spec().dtype; }
-  size_t given_row_bytes() const { return space.d * SizeOf(given()); }
+  size_t given_row_bytes() const { return space.given_row_bytes(given()); }
   bool is_whole() const { return count == matrix->spec().shape[0]; }
 
   // All of them on the device, checked. Rows that must be scaled go there `piece_rows` at a time,

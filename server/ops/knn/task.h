@@ -18,10 +18,10 @@ struct SearchTask {
     return absl::OkStatus();
   }
 
-  // The queries as the Coordinates of kernels/knn/distance.cl, and a program that reads them.
+  // The queries as the Coordinates of kernels/knn/difference.cl, and a program that reads them.
   const Buffer& coordinates() const { return exact_queries ? exact_queries : queries.values; }
   Program ReadingQueries(Program program) const {
-    if (exact_queries) program.Define("RESIDUALS");
+    if (residuals) program.Define("RESIDUALS");
     return program;
   }
 
@@ -30,9 +30,10 @@ struct SearchTask {
 
   // Rounded to the search type.
   Rows queries;
-  // Null unless that changed any value. Then each is here as a pair of float64: the rounded value
-  // and the remainder.
+  // Null unless that changed any value, which `residuals` says, or the metric has parameters. Then
+  // each value is here in Space::CoordinateBytes.
   Buffer exact_queries = {};
+  bool residuals = false;
   // At most the number of eligible points.
   int64_t k = 1;
   // Only points whose sum is at most `limit` are neighbours. It is infinite or a value of the
@@ -54,8 +55,5 @@ struct SearchTask {
   // Counts the queries that a slower scan finished.
   int64_t* rescanned = nullptr;
 };
-
-// One value of SearchTask::exact_queries.
-inline constexpr size_t kExactValueBytes = 2 * sizeof(double);
 
 }  // namespace clserve::knn

@@ -6,6 +6,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/escaping.h"
+#include "common/angle_names.h"
 #include "common/arithmetic.h"
 #include "common/status_macros.h"
 
@@ -13,6 +14,10 @@ namespace clserve::knn {
 namespace {
 
 constexpr int64_t kMaxCoordinates = int64_t{1} << 30;
+// float32 counts every bit of such a row exactly.
+constexpr int64_t kMaxPackedBytes = int64_t{1} << 21;
+constexpr double kShortestBox = 1e-100;
+constexpr double kLongestBox = 1e100;
 constexpr int kMaxRequestedDepth = 30;
 // A message shows this many names, and this much of each.
 constexpr size_t kShownNames = 8;
@@ -30,7 +35,7 @@ absl::Status CheckMatrix(absl::string_view field, const TensorSpec& spec) {
 
 absl::Status CheckIndexOptions(const IndexOptions& options) {
   if (const MetricRule& rule = RuleOf(options.metric);
-      !rule.of_differences && options.algorithm == Algorithm::kKdTree) {
+      !rule.of_differences() && options.algorithm == Algorithm::kKdTree) {
     return Invalid("options.algorithm is KD_TREE; the ", rule.name, " metric needs BRUTE_FORCE");
   }
   if (options.leaf_size < 0) {
@@ -46,6 +51,50 @@ absl::Status CheckIndexOptions(const IndexOptions& options) {
                    options.tree_depth, "; give at most one of them");
   }
   return absl::OkStatus();
+}
+
+absl::Status CheckBox(const IndexOptions& options, int64_t d) {
+  if (options.box.empty()) return absl::OkStatus();
+  if (const MetricRule& rule = RuleOf(options.metric);
+      !rule.keeps_rows() || !rule.of_differences()) {
+    return Invalid("options.box is set; the ", rule.name, " metric has no periodic box");
+  }
+  if (options.box.size() != 1 && std::ssize(options.box) != d) {
+    return Invalid("options.box has ", options.box.size(),
+                   " lengths; it must have one, or one for each of the ", d, " coordinates");
+  }
+  for (const double length : options.box) {
+    if (length == 0 || (length >= kShortestBox && length <= kLongestBox)) continue;
+    return Invalid("options.box has a length of ", length, "; each must be from ", kShortestBox,
+                   " to ", kLongestBox, ", or 0 for an open axis");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckPackedBits(absl::string_view field, const TensorSpec& spec) {
+  if (spec.dtype == DataType::kUint8 && spec.shape[1] <= kMaxPackedBytes) return absl::OkStatus();
+  return Invalid(field, " is ", spec.ToString(),
+                 "; the HAMMING metric needs bits packed into uint8, and rows of up to ",
+                 kMaxPackedBytes, " bytes");
+}
+
+absl::Status CheckMetric(const IndexOptions& options, const TensorSpec& points) {
+  const char* name = RuleOf(options.metric).name;
+  if (options.p && options.metric != Metric::kMinkowski) {
+    return Invalid("options.p is set; it is for the MINKOWSKI metric, not ", name);
+  }
+  if (options.p && !(*options.p >= 1)) {
+    return Invalid("options.p is ", *options.p, "; it must be at least 1");
+  }
+  if (options.degrees && options.metric != Metric::kHaversine) {
+    return Invalid("options.degrees is set; it is for the HAVERSINE metric, not ", name);
+  }
+  if (options.metric == Metric::kHaversine && points.shape[1] != 2) {
+    return Invalid("points has shape ", FormatShape(points.shape),
+                   "; the HAVERSINE metric needs rows of (latitude, longitude)");
+  }
+  if (options.metric == Metric::kHamming) RETURN_IF_ERROR(CheckPackedBits("points", points));
+  return CheckBox(options, points.shape[1]);
 }
 
 // Turns a depth into a leaf size, which says what a tree takes for each point of any partition.
@@ -87,7 +136,8 @@ absl::StatusOr<SegmentSpec> CheckPoints(const TensorSpec& points,
                    ", one for each point");
   }
   RETURN_IF_ERROR(CheckIndexOptions(options));
-  return SegmentSpec{Space::Of(points.dtype, d, options.metric), points.dtype, n, ids.has_value(),
+  RETURN_IF_ERROR(CheckMetric(options, points));
+  return SegmentSpec{Space::Of(points.dtype, d, options), points.dtype, n, ids.has_value(),
                      WithLeafSize(options, n)};
 }
 
@@ -105,6 +155,17 @@ absl::Status CheckColumns(absl::string_view field, std::span<const std::string> 
     }
   }
   return absl::OkStatus();
+}
+
+absl::Status CheckColumns(absl::string_view field, std::span<const std::string> columns,
+                          const Space& space) {
+  RETURN_IF_ERROR(CheckColumns(field, columns, space.columns));
+  if (space.metric != Metric::kHaversine || columns.empty()) return absl::OkStatus();
+  const std::optional<AngleName> first = ParseAngleName(columns[0]);
+  const std::optional<AngleName> second = ParseAngleName(columns[1]);
+  if (!first || !second || first->is_latitude || !second->is_latitude) return absl::OkStatus();
+  return Invalid(field, " are ", Listed(columns),
+                 "; the HAVERSINE metric takes the latitude first, so swap the two columns");
 }
 
 absl::StatusOr<std::vector<uint32_t>> MatchColumns(std::span<const std::string> of_points,
@@ -133,13 +194,14 @@ absl::StatusOr<SearchSpec> CheckSearch(const SegmentSpec& points,
                                        const TensorSpec& queries, const KnnOptions& options) {
   const Space& space = points.space;
   RETURN_IF_ERROR(CheckMatrix("queries", queries));
-  if (queries.shape[1] != space.d) {
+  if (queries.shape[1] != space.columns) {
     return Invalid("queries has shape ", FormatShape(queries.shape), "; its rows must have ",
-                   space.d, " coordinates, as the points do",
+                   space.columns, " coordinates, as the points do",
                    point_columns.empty() ? "" : ": " + Listed(point_columns));
   }
+  if (space.metric == Metric::kHamming) RETURN_IF_ERROR(CheckPackedBits("queries", queries));
   if (options.k < 1) return Invalid("k is ", options.k, "; it must be at least 1");
-  if (options.max_distance && !space.rule().of_differences) {
+  if (options.max_distance && !space.rule().is_distance()) {
     return Invalid("max_distance is ", *options.max_distance, "; the ", space.rule().name,
                    " metric accepts none");
   }
@@ -149,7 +211,9 @@ absl::StatusOr<SearchSpec> CheckSearch(const SegmentSpec& points,
   SearchSpec spec{space, points.options, queries.dtype, options.k,
                   space.LimitOfSums(options.max_distance)};
   RETURN_IF_ERROR(spec.ResultSpecs(queries.shape[0])[0].Validate("indices"));
-  RETURN_IF_ERROR(CheckColumns("query_columns", options.query_columns, space.d));
+  RETURN_IF_ERROR(point_columns.empty()
+                      ? CheckColumns("query_columns", options.query_columns, space)
+                      : CheckColumns("query_columns", options.query_columns, space.columns));
   ASSIGN_OR_RETURN(spec.query_columns,
                    MatchColumns(point_columns, options.query_columns, "queries"));
   return spec;

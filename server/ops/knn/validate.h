@@ -14,6 +14,10 @@ absl::StatusOr<SegmentSpec> CheckPoints(const TensorSpec& points,
 
 // `columns` must be empty, or have a different name for each of `d` coordinates.
 absl::Status CheckColumns(absl::string_view field, std::span<const std::string> columns, int64_t d);
+// The same for names that are not matched to others, so that their order is the one that is
+// measured. They must not show a longitude before a latitude.
+absl::Status CheckColumns(absl::string_view field, std::span<const std::string> columns,
+                          const Space& space);
 
 // For each coordinate of the points, the `given` column that has its name. Empty if they are in the
 // same order, or if either list is. Both have passed CheckColumns. `what` is such as "queries".

@@ -8,13 +8,20 @@
 namespace clserve {
 namespace {
 
-absl::Status CheckReplacing(const IndexInfo& old, bool replace, bool metric_is_set) {
+absl::Status CheckReplacing(const IndexInfo& old, bool replace, const IndexOptions& options) {
   if (!replace) {
     return absl::AlreadyExistsError(
         absl::StrCat("the index '", old.name, "' already exists; set replace to replace it"));
   }
   constexpr Metric kDefault = MetricChoice();
-  if (metric_is_set || old.options.metric == kDefault) return absl::OkStatus();
+  if (options.metric.given()) return absl::OkStatus();
+  if (old.options.metric == kDefault) {
+    if (old.options.box.empty() || !options.box.empty()) return absl::OkStatus();
+    return absl::FailedPreconditionError(
+        absl::StrCat("the index '", old.name,
+                     "' has a periodic box, and its replacement would have none; set options.box, "
+                     "or set the metric if you mean that"));
+  }
   const auto name_of = [](Metric metric) {
     return absl::AsciiStrToLower(
         absl::StripPrefix(v1::Metric_Name(static_cast<v1::Metric>(metric)), "METRIC_"));
@@ -66,9 +73,8 @@ class IndexCreation final : public RowIntake {
     ASSIGN_OR_RETURN(lease_, services_.handles.LeaseFor(request_.lease_seconds()));
     ASSIGN_OR_RETURN(change_.terms, DecodeChangeTerms(request_.change()));
     change_.terms.check_old = [replace = request_.replace(),
-                               metric_is_set = request_.options().metric() !=
-                                               v1::METRIC_UNSPECIFIED](const IndexInfo& old) {
-      return CheckReplacing(old, replace, metric_is_set);
+                               options = info_.options](const IndexInfo& old) {
+      return CheckReplacing(old, replace, options);
     };
     RETURN_IF_ERROR(services_.scheduler.RoomiestDevice(request_.device()).status());
     info_.columns.assign(request_.columns().begin(), request_.columns().end());

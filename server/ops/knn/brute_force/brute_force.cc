@@ -148,7 +148,7 @@ class BruteForce final : public Searcher {
   static Problem ProblemOf(const Request& search) {
     const SearchTask& task = search.task;
     Problem problem{search.points.space(), search.points.count(), task.queries.count, task.k};
-    problem.residuals = static_cast<bool>(task.exact_queries);
+    problem.residuals = task.residuals;
     problem.eligible_share = task.eligible_share();
     if (const std::optional<StoredRows>& stored = search.points.stored()) {
       problem.fetched_rows = MostFetchedRows(search.queue.facts(), *stored);

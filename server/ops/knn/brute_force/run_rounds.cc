@@ -119,7 +119,7 @@ class RoundRunner {
   absl::Status LaunchBatches(const RoundArguments& round, const Rows& rows) {
     const size_t batches = CeilDiv(pass_.count, BatchSize(rows.space));
     return Launch(rows.MakeProgram("knn/brute_force/select_batch.cl"), "SelectBatch", {batches, 1},
-                  round, task_.queries.values, rows.values, LocalBytes{round.d * kBatchBytes},
+                  round, task_.coordinates(), rows.values, LocalBytes{round.d * kBatchBytes},
                   LocalBytes{2 * kBatchBytes * round.keep},
                   LocalBytes{kBatchPoints * rows.space.row_bytes()});
   }
@@ -189,7 +189,8 @@ absl::StatusOr<Leftovers> RunRounds(CommandQueue& queue, const Points& points, c
 }
 
 absl::Status RunScan(CommandQueue& queue, const Rows& points, const SearchTask& task) {
-  const Problem problem{points.space, points.count, task.queries.count, task.k};
+  Problem problem{points.space, points.count, task.queries.count, task.k};
+  problem.residuals = task.residuals;
   return RunRounds(queue, Points(points), nullptr, task, PlanSearch(queue.facts(), problem, {}))
       .status();
 }

@@ -160,7 +160,7 @@ class PairCounts final : public PairOperation {
 
     // The first bin has the pairs that are nearer than the first edge.
     totals.erase(totals.begin());
-    if (!spec_.space.rule().of_differences) std::ranges::reverse(totals);
+    if (!spec_.space.rule().is_distance()) std::ranges::reverse(totals);
     const Shape shape = {bins() - 1};
     const Tensor counts =
         is_weighted() ? Tensor::Of(shape, std::vector<double>(totals.begin(), totals.end()))
@@ -182,7 +182,7 @@ class PairCounts final : public PairOperation {
     std::vector<double> limits;
     for (const double edge : terms_.edges) {
       // A product is above an edge if it is at least the next number, and its sum is then smaller.
-      const bool is_product = !space.rule().of_differences;
+      const bool is_product = !space.rule().is_distance();
       limits.push_back(LimitOfRadius(space, is_product ? std::nextafter(edge, HUGE_VAL) : edge));
     }
     std::ranges::sort(limits);

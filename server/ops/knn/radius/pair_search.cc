@@ -15,7 +15,7 @@ constexpr int64_t kTypicalNeighbours = 32;
 
 double LimitOfRadius(const Space& space, double radius) {
   constexpr double kNone = -std::numeric_limits<double>::infinity();
-  if (space.rule().of_differences) return radius < 0 ? kNone : space.LimitOfSums(radius);
+  if (space.rule().is_distance()) return radius < 0 ? kNone : space.LimitOfSums(radius);
   // The sum is the negated product.
   const double largest = space.largest_real();
   if (radius > largest) return kNone;
@@ -40,7 +40,7 @@ absl::StatusOr<SearchSpec> PairOperation::Check(const Corpus& corpus, const Tens
 }
 
 size_t PairOperation::ExtraBytesPerQuery() const {
-  const size_t own_row = 2 * spec_.space.d * SizeOf(spec_.query_type) + 2 * sizeof(uint32_t);
+  const size_t own_row = 2 * spec_.space.given_row_bytes(spec_.query_type) + 2 * sizeof(uint32_t);
   return OwnBytesPerQuery() + (corpus_.own_positions() ? own_row : 0);
 }
 

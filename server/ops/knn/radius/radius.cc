@@ -28,9 +28,9 @@ constexpr int64_t kLeastLogged = 1 << 16;
 constexpr int64_t kShortList = 128;
 
 absl::Status CheckRadius(const Space& space, double radius, const auto&... name) {
-  if (!std::isnan(radius) && (radius >= 0 || !space.rule().of_differences)) return absl::OkStatus();
+  if (!std::isnan(radius) && (radius >= 0 || !space.rule().is_distance())) return absl::OkStatus();
   return Invalid(name..., " is ", radius, "; it must be ",
-                 space.rule().of_differences ? "0 or more" : "a number");
+                 space.rule().is_distance() ? "0 or more" : "a number");
 }
 
 class RadiusSearch final : public PairOperation {
@@ -307,7 +307,9 @@ class RadiusSearch final : public PairOperation {
     return copy(distances, of_distances);
   }
 
-  Program ListsProgram() const { return spec_.space.MakeProgram("knn/radius/lists.cl"); }
+  Program ListsProgram() const {
+    return spec_.space.Reporting(spec_.space.MakeProgram("knn/radius/lists.cl"));
+  }
 
   const RadiusTerms terms_;
 };

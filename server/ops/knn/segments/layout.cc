@@ -30,8 +30,8 @@ int64_t RowsIn(size_t bytes, size_t per_row) {
 SegmentLayout::SegmentLayout(const DeviceFacts& facts, const SegmentSpec& spec) {
   const Space& space = spec.space;
   const DataType held = HeldType(space, spec.given);
-  const size_t given_bytes = space.d * SizeOf(spec.given);
-  const size_t scaled_bytes = space.rule().unit_length ? space.row_bytes() : 0;
+  const size_t given_bytes = space.given_row_bytes(spec.given);
+  const size_t transformed_bytes = space.rule().keeps_rows() ? 0 : space.row_bytes();
   const size_t id_bytes = spec.has_ids ? sizeof(int64_t) : 0;
   const ScreenBytes screens = ScreenBytesPerPoint(facts, space);
   const size_t tree_bytes =
@@ -45,7 +45,7 @@ SegmentLayout::SegmentLayout(const DeviceFacts& facts, const SegmentSpec& spec) 
   // Two pieces are on the device as they were given, and one with all that is built from it. A scan
   // for a large k sorts the whole piece, in two sets of runs that may each be twice as long.
   // Gathered rows have an id and a place in a list too.
-  streamed_bytes = 2 * given_bytes + scaled_bytes + sizeof(int64_t) + sizeof(uint32_t) +
+  streamed_bytes = 2 * given_bytes + transformed_bytes + sizeof(int64_t) + sizeof(uint32_t) +
                    screens.first + screens.second + tree_bytes;
   const auto sortable = static_cast<int64_t>(ScratchBytes(facts) / (4 * space.neighbour_bytes()));
   piece_rows = std::min({RowsIn(knn::StreamBytes(facts), streamed_bytes), buffer_rows, sortable});
@@ -59,12 +59,12 @@ SegmentLayout::SegmentLayout(const DeviceFacts& facts, const SegmentSpec& spec) 
   const bool is_large_index = spec.lifetime == Lifetime::kIndex && !is_one_piece;
   const bool can_fetch =
       screens.first > 0 && piece_rows >= 2 * kScreenBlock &&
-      kLeastFetchedRows * (given_bytes + scaled_bytes) <= ScratchBytes(facts) / 4;
+      kLeastFetchedRows * (given_bytes + transformed_bytes) <= ScratchBytes(facts) / 4;
   plans_second_screen = !is_large_index;
   const size_t screen_bytes = screens.first + (plans_second_screen ? screens.second : 0);
-  // A single piece is scaled to unit length all at once, beside the rows as they were given.
-  const size_t unscaled_bytes = is_one_piece && scaled_bytes > 0 ? given_bytes : 0;
-  const size_t full_bytes = id_bytes + row_bytes + unscaled_bytes + screen_bytes + tree_bytes;
+  // A single piece is transformed all at once, beside the rows as they were given.
+  const size_t original_bytes = is_one_piece && transformed_bytes > 0 ? given_bytes : 0;
+  const size_t full_bytes = id_bytes + row_bytes + original_bytes + screen_bytes + tree_bytes;
   const size_t room = ResidentBytes(facts);
   const bool fits_in_full = spec.count <= RowsIn(room, full_bytes);
   rows_are_optional = is_large_index && can_fetch && (tree_bytes == 0 || !fits_in_full);

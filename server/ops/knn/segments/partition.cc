@@ -52,7 +52,7 @@ absl::StatusOr<Partition::Hold> Partition::Acquire(CommandQueue& queue, bool may
 }
 
 bool Partition::SearchesValueItself() const {
-  return stored_.is_whole() && !stored_.space.rule().unit_length && !stored_.matrix->IsMapped() &&
+  return stored_.is_whole() && stored_.space.rule().keeps_rows() && !stored_.matrix->IsMapped() &&
          stored_.matrix->IsKept();
 }
 

@@ -55,7 +55,7 @@ void Segment::AddResidences(IndexInfo& info) const {
   for (const OnDevice& known : devices_) {
     Residence here = known.Describe();
     // Unless it is what the device searches, the value that the index was made from is there too.
-    const bool is_searched = known.partitions.size() == 1 && !spec_.space.rule().unit_length;
+    const bool is_searched = known.partitions.size() == 1 && spec_.space.rule().keeps_rows();
     if (!is_searched && points_->IsOn(*known.device)) here.bytes += points_->spec().bytes();
     if (here.bytes == 0) continue;
     const std::string& id = known.device->facts().id;

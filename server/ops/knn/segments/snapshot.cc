@@ -8,7 +8,7 @@ namespace clserve {
 absl::Status CheckIndexSpec(const TensorSpec& points, const std::optional<TensorSpec>& ids,
                             const IndexOptions& options, std::span<const std::string> columns) {
   ASSIGN_OR_RETURN(const knn::SegmentSpec spec, knn::CheckPoints(points, ids, options));
-  return knn::CheckColumns("columns", columns, spec.space.d);
+  return knn::CheckColumns("columns", columns, spec.space);
 }
 
 absl::StatusOr<LiveSegment> MakeSegment(ValuePtr points, RowLabels labels,

@@ -52,8 +52,8 @@ class Splitter {
         tree_(tree),
         shape_(tree.shape),
         on_gpu_(HasGpuShape(queue.facts())),
-        program_(
-            tree.space.MakeProgram(on_gpu_ ? "knn/tree/split_gpu.cl" : "knn/tree/split_cpu.cl")),
+        program_(tree.space.MakeProgramOfAnyMetric(on_gpu_ ? "knn/tree/split_gpu.cl"
+                                                           : "knn/tree/split_cpu.cl")),
         cyclic_(splitting == Splitting::kCyclic ? 1 : 0) {}
 
   // Returns the key at each position.
@@ -145,7 +145,7 @@ absl::Status PlacePoints(CommandQueue& queue, const Rows& points, const Buffer& 
   const uint32_t positions = RoundUp(points.count, LanesOf(queue.facts()));
   ASSIGN_OR_RETURN(tree.points, queue.Allocate(positions * tree.space.row_bytes()));
   ASSIGN_OR_RETURN(tree.rows, queue.Allocate(positions * sizeof(uint32_t)));
-  return queue.Launch(tree.space.MakeProgram("knn/tree/arrange.cl"), "PlacePoints",
+  return queue.Launch(tree.space.MakeProgramOfAnyMetric("knn/tree/arrange.cl"), "PlacePoints",
                       ElementGrid(queue.facts(), positions), tree.shape, points.values, keys,
                       tree.points, tree.rows, positions);
 }
@@ -154,7 +154,7 @@ absl::Status FitBoxes(CommandQueue& queue, Tree& tree) {
   const size_t nodes = std::max(int64_t{2} << tree.shape.depth, LanesOf(queue.facts()));
   ASSIGN_OR_RETURN(tree.boxes, queue.Allocate(nodes * 2 * tree.space.row_bytes()));
   ASSIGN_OR_RETURN(tree.first_rows, queue.Allocate(nodes * sizeof(uint32_t)));
-  const Program program = tree.space.MakeProgram("knn/tree/arrange.cl");
+  const Program program = tree.space.MakeProgramOfAnyMetric("knn/tree/arrange.cl");
   RETURN_IF_ERROR(queue.Launch(program, "FitLeaves",
                                ElementGrid(queue.facts(), tree.space.d << tree.shape.depth),
                                tree.shape, tree.points, tree.rows, tree.boxes, tree.first_rows));

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "common/arithmetic.h"
+#include "server/ops/knn/prepare.h"
 
 namespace clserve::knn {
 namespace {
@@ -65,7 +66,7 @@ struct Walker {
 
     ASSIGN_OR_RETURN(const Buffer tickets, queue.Allocate(2 * sizeof(uint32_t) * count));
     ASSIGN_OR_RETURN(order, queue.Allocate(sizeof(uint32_t) * count));
-    const Program program = tree.space.MakeProgram("knn/tree/arrange.cl");
+    const Program program = tree.space.MakeProgramOfAnyMetric("knn/tree/arrange.cl");
     RETURN_IF_ERROR(queue.Launch(program, "FindHomes", ElementGrid(facts, count), tree.shape,
                                  tree.splits, task.queries.values, buffers, tickets, count, level));
     RETURN_IF_ERROR(queue.Launch(program, "PlaceBuffers",
@@ -172,6 +173,7 @@ absl::StatusOr<std::vector<uint32_t>> CountVisits(CommandQueue& queue, const Tre
                                                   const Rows& queries, int64_t k, double limit,
                                                   int64_t budget) {
   SearchTask task{.queries = queries, .k = k, .limit = limit};
+  RETURN_IF_ERROR(AddParameters(queue, task));
   RETURN_IF_ERROR(task.AllocateResults(queue));
   ASSIGN_OR_RETURN(const Buffer visit_counts, queue.Allocate(queries.count * sizeof(uint32_t)));
   Walker walker{queue, tree, task, budget};

@@ -121,7 +121,7 @@ class FilteredIndexTest : public testing::TestWithParam<KernelVariant> {
     TensorSpec spec = data_.points.spec;
     spec.shape[0] = std::ssize(rows);
     reference::Neighbours expected =
-        reference::Knn({spec, Bytes::Own(kept)}, queries, {k}, snapshot_->info.options.metric);
+        reference::Knn({spec, Bytes::Own(kept)}, queries, {k}, snapshot_->info.options);
     for (int64_t& index : expected.indices.As<int64_t>())
       index = index < 0 ? -1 : IdOf(rows[index]);
     return expected;

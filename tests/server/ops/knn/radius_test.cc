@@ -183,6 +183,27 @@ TEST_P(RadiusKnnKernelTest, WalksMeasuresAndSorts) {
   }
 }
 
+// One metric of each Transform, in an index of two segments with deleted rows and a filter.
+TEST_P(RadiusTest, TransformedRowsAndParameters) {
+  Open(64 * kMiB);
+  const KnnData normal = MakeKnnData(random_, DataKind::kNormal, DataType::kFloat32, 400, 5, 2);
+  const auto as = [&](DataType type, float scale, float offset) {
+    return KnnData{Converted(normal.points, type, scale, offset),
+                   Converted(normal.queries, type, scale, offset)};
+  };
+  const std::pair<KnnData, IndexOptions> cases[] = {
+      {normal, {.metric = Metric::kMinkowski, .algorithm = Algorithm::kKdTree, .p = 3, .box = {2}}},
+      {as(DataType::kFloat64, 15, 0),
+       {.metric = Metric::kHaversine, .algorithm = Algorithm::kKdTree, .degrees = true}},
+      {as(DataType::kUint8, 40, 128), {.metric = Metric::kHamming}}};
+  for (const auto& [data, options] : cases) {
+    SCOPED_TRACE(static_cast<int>(options.metric));
+    MakeIndex(data, {300, 400}, options);
+    KeepLive([](int64_t row) { return row % 7 != 0; });
+    ExpectEveryQuestionExact(Scattered(800));
+  }
+}
+
 TEST_P(RadiusTest, TheTreeAndBruteForce) {
   Open(64 * kMiB);
   for (const Algorithm algorithm : {Algorithm::kKdTree, Algorithm::kBruteForce}) {

@@ -15,7 +15,7 @@ using testing::ElementsAre;
 
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
-constexpr IndexOptions kBrute = {.algorithm = Algorithm::kBruteForce};
+const IndexOptions kBrute = {.algorithm = Algorithm::kBruteForce};
 
 IndexOptions BruteForceBy(Metric metric) { return {metric, Algorithm::kBruteForce}; }
 

@@ -50,7 +50,7 @@ class KnnSplitTest : public testing::Test {
   }
 
   static constexpr KnnOptions kOptions{.k = 3};
-  static constexpr IndexOptions kBruteForce{.algorithm = Algorithm::kBruteForce};
+  static inline const IndexOptions kBruteForce{.algorithm = Algorithm::kBruteForce};
 
   Random random_{9};
   const KnnData data_ = MakeKnnData(random_, DataKind::kNormal, DataType::kFloat32, 101, 4104, 3);
