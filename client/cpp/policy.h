@@ -72,7 +72,12 @@ inline constexpr size_t kSearchBatchBytes = 256 * kMiB;
 // With `on_batch`, a Knn of this many queries goes in batches of about this time.
 inline constexpr int64_t kFewestWatchedQueries = 8192;
 inline constexpr std::chrono::duration<double> kWatchedBatchTime{1};
-// How often either starts again because the generation of its first batch has been collected.
+// With this many queries, the size of a radius search's result is first judged by the median count
+// of a few, and taken to be at least this many times less than that suggests.
+inline constexpr int64_t kFewestSampledQueries = 8192;
+inline constexpr int kSampledQueries = 15;
+inline constexpr int kSampleMargin = 4;
+// How often a read or a search in batches starts again because its generation has been collected.
 inline constexpr int kGetRestarts = 3;
 
 }  // namespace clserve::client_internal

@@ -42,13 +42,13 @@ int64_t RowCount(const Input& input) {
   return spec.shape.empty() ? 0 : spec.shape[0];
 }
 
-absl::Status CheckFitsThisHost(double bytes, int64_t queries) {
+absl::Status CheckFitsThisHost(double bytes, absl::string_view finding) {
   static const size_t memory = HostMemoryLimit();
   if (bytes <= static_cast<double>(memory)) return absl::OkStatus();
-  return absl::ResourceExhaustedError(absl::StrCat(
-      "the results of the first ", queries, " queries take ",
-      FormatBytes(static_cast<size_t>(std::min(bytes, 0x1p63))), ", and this host has ",
-      FormatBytes(memory), "; ask for fewer queries or neighbours at a time"));
+  return absl::ResourceExhaustedError(
+      absl::StrCat(finding, " ", FormatBytes(static_cast<size_t>(std::min(bytes, 0x1p63))),
+                   ", and this host has ", FormatBytes(memory),
+                   "; ask for fewer queries or neighbours at a time"));
 }
 
 void PlaceRows(const Output& batch, int64_t first, int64_t total, Output& whole) {
@@ -117,27 +117,31 @@ absl::StatusOr<Search> SearchBatches::NextBatch() {
   }
   count_ = fitting;
   started_ = Clock::now();
+  return BatchAt(done_, count_);
+}
+
+absl::StatusOr<Search> SearchBatches::BatchAt(int64_t first, int64_t count) const {
   Search batch = search_;
-  batch.first_own_row = done_;
-  batch.own_row_count = count_;
+  batch.first_own_row = first;
+  batch.own_row_count = count;
   for (std::optional<Input>* rows : {&batch.queries, &batch.radii}) {
     if (*rows) {
-      ASSIGN_OR_RETURN(*rows, BatchOf(**rows));
+      ASSIGN_OR_RETURN(*rows, PartOf(**rows, first, count));
     }
   }
   return batch;
 }
 
-absl::StatusOr<Input> SearchBatches::BatchOf(const Input& rows) const {
+absl::StatusOr<Input> SearchBatches::PartOf(const Input& rows, int64_t first, int64_t count) const {
   // The server says what is wrong with it.
-  if (SpecOf(rows).rank() == 0 || RowCount(rows) < done_ + count_) return rows;
+  if (SpecOf(rows).rank() == 0 || RowCount(rows) < first + count) return rows;
   if (const auto* tensor = std::get_if<Tensor>(&rows)) {
     RETURN_IF_ERROR(CheckTensor(*tensor, "queries"));
-    return RowsOf(*tensor, done_, count_);
+    return RowsOf(*tensor, first, count);
   }
   CallOptions call = CallInTime();
   call.keep = true;
-  const SliceOptions range{.begin = {done_}, .end = {done_ + count_}, .strides = {1}};
+  const SliceOptions range{.begin = {first}, .end = {first + count}, .strides = {1}};
   ASSIGN_OR_RETURN(const TensorResult sliced, client_.Slice(rows, range, call));
   return sliced.output.remote();
 }
@@ -194,14 +198,14 @@ absl::Status TryInBatches(const Client& client, Session& session, const Search& 
   };
   if (search.searched.points && call.transport != Transport::kInline) {
     const absl::StatusOr<Search> indexed = WithIndex(client, search, Until(deadline, call));
-    const absl::Status status = indexed.ok() ? try_once(*indexed) : indexed.status();
+    absl::Status status = indexed.ok() ? try_once(*indexed) : indexed.status();
     // An index needs room, and a way back to its server, which a proxy does not give.
     const bool lacks_room = absl::IsResourceExhausted(indexed.status());
     if (!lacks_room && !absl::IsFailedPrecondition(status)) return status;
   }
   const bool may_restart = search.searched.selection.freshness.at_generation == 0;
   for (int restarts = 0;; ++restarts) {
-    const absl::Status status = try_once(search);
+    absl::Status status = try_once(search);
     if (!absl::IsAborted(status) || !may_restart || restarts == kGetRestarts) return status;
   }
 }

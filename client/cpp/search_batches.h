@@ -10,8 +10,9 @@ namespace clserve::client_internal {
 // An index and a distance, at their widest.
 inline constexpr double kNeighbourBytes = 16;
 
-// RESOURCE_EXHAUSTED if this process could not hold `bytes`, the results of the first `queries`.
-absl::Status CheckFitsThisHost(double bytes, int64_t queries);
+// RESOURCE_EXHAUSTED if this process could not hold `bytes`. `finding` is the start of a sentence,
+// which the size ends.
+absl::Status CheckFitsThisHost(double bytes, absl::string_view finding);
 
 // Copies `batch` to its place among `total` rows. The first batch allocates `whole`.
 void PlaceRows(const Output& batch, int64_t first, int64_t total, Output& whole);
@@ -57,6 +58,13 @@ class SearchBatches {
     return absl::OkStatus();
   }
 
+  // Runs `step` on one query, apart from the pass that is going on.
+  template <typename Step>
+  absl::StatusOr<typename Step::Result> Sample(Step step, int64_t query) {
+    ASSIGN_OR_RETURN(step.search, BatchAt(query, 1));
+    return Compute(session_, step, CallInTime());
+  }
+
   // How many queries there are. It is known from the first result on.
   int64_t total() const { return total_; }
 
@@ -75,7 +83,8 @@ class SearchBatches {
 
   void StartPass(Cost cost);
   absl::StatusOr<Search> NextBatch();
-  absl::StatusOr<Input> BatchOf(const Input& rows) const;
+  absl::StatusOr<Search> BatchAt(int64_t first, int64_t count) const;
+  absl::StatusOr<Input> PartOf(const Input& rows, int64_t first, int64_t count) const;
   CallOptions CallInTime() const;
   absl::Status ShrinkAfter(const absl::Status& failure);
   absl::Status Advance(uint64_t generation, const Execution& execution,

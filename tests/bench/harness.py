@@ -232,6 +232,6 @@ def _release(result):
         result.release()
     elif isinstance(result, clserve.HistogramResult | clserve.HistogramddResult):
         _release(result.counts)
-    elif isinstance(result, clserve.KnnResult | list | tuple):
+    elif isinstance(result, clserve.KnnResult | clserve.RadiusResult | list | tuple):
         for part in result:
             _release(part)

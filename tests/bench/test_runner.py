@@ -35,6 +35,11 @@ def test_times_the_steps_of_pipelines(tmp_path):
     assert [row["case"].split()[0] for row in rows] == ["lookup", "histogram"]
 
 
+def test_radius_searches_agree_with_their_peer(tmp_path):
+    rows = quick_rows(tmp_path, "radius", "-k", "x 3,")
+    assert len(rows) == 4 and all(row["peers"]["scikit-learn"] > 0 for row in rows)
+
+
 @pytest.mark.parametrize(
     ("unit", "target", "met", "lead"), [("ms", 1.5, False, 3 / 9), ("GB/s", 8, True, 9 / 4)]
 )

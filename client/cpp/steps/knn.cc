@@ -10,15 +10,14 @@ struct KnnStep {
   using Response = v1::KnnResponse;
   using Result = KnnResult;
 
-  KnnStep(Searched searched, Queries queries, const KnnOptions& options)
-      : search(SearchOf(std::move(searched), std::move(queries), options)),
-        k(options.k),
-        max_distance(options.max_distance) {}
+  KnnStep(Searched searched, Queries queries, KnnOptions given)
+      : search(SearchOf(std::move(searched), std::move(queries), given)),
+        options(std::move(given)) {}
 
   void Encode(Request& request, Exchange& exchange) const {
     search.Encode(request, exchange);
-    request.set_k(k);
-    if (max_distance) request.set_max_distance(*max_distance);
+    request.set_k(options.k);
+    if (options.max_distance) request.set_max_distance(*options.max_distance);
   }
 
   static void Decode(Response& response, Result& result, Exchange& exchange) {
@@ -30,18 +29,17 @@ struct KnnStep {
   }
 
   Search search;
-  int64_t k;
-  std::optional<double> max_distance;
+  KnnOptions options;
 };
 
 absl::Status KnnInBatches(const KnnStep& step, SearchBatches& batches, KnnResult& whole) {
   JoinedLabels labels;
-  const auto cost = [&](int64_t end) { return kNeighbourBytes * step.k * end; };
+  const auto cost = [&](int64_t end) { return kNeighbourBytes * step.options.k * end; };
   RETURN_IF_ERROR(batches.ForEach(step, cost, [&](int64_t first, const KnnResult& batch) {
     if (first == 0) {
       const double row_bytes =
           batch.indices.tensor().data.size() + batch.distances.tensor().data.size();
-      RETURN_IF_ERROR(CheckFitsThisHost(row_bytes * batches.total(), batches.total()));
+      RETURN_IF_ERROR(CheckFitsThisHost(row_bytes * batches.total(), "the results take"));
     }
     PlaceRows(batch.indices, first, batches.total(), whole.indices);
     PlaceRows(batch.distances, first, batches.total(), whole.distances);
@@ -70,7 +68,7 @@ using namespace client_internal;
 
 StepOutput Pipeline::Knn(Index index, Selection selection, Queries queries, KnnOptions options) {
   return Append(Step::Of(KnnStep(CheckedSearched({std::move(index), std::move(selection)}),
-                                 CheckedIfAny(std::move(queries)), options)));
+                                 CheckedIfAny(std::move(queries)), std::move(options))));
 }
 
 StepOutput Pipeline::Knn(Index index, Queries queries, KnnOptions options) {
@@ -80,8 +78,8 @@ StepOutput Pipeline::Knn(Index index, Queries queries, KnnOptions options) {
 StepOutput Pipeline::Knn(Input points, IndexOptions index_options, Selection selection,
                          Queries queries, KnnOptions options) {
   Searched searched(std::move(points), std::move(index_options), std::move(selection));
-  return Append(Step::Of(
-      KnnStep(CheckedSearched(std::move(searched)), CheckedIfAny(std::move(queries)), options)));
+  return Append(Step::Of(KnnStep(CheckedSearched(std::move(searched)),
+                                 CheckedIfAny(std::move(queries)), std::move(options))));
 }
 
 StepOutput Pipeline::Knn(Input points, IndexOptions index_options, Queries queries,
@@ -92,7 +90,8 @@ StepOutput Pipeline::Knn(Input points, IndexOptions index_options, Queries queri
 
 absl::StatusOr<KnnResult> Client::Knn(Index index, Selection selection, Queries queries,
                                       KnnOptions options, const CallOptions& call) const {
-  const KnnStep step({std::move(index), std::move(selection)}, std::move(queries), options);
+  const KnnStep step({std::move(index), std::move(selection)}, std::move(queries),
+                     std::move(options));
   return RunKnn(*this, *session_, step, call);
 }
 
@@ -105,7 +104,7 @@ absl::StatusOr<KnnResult> Client::Knn(Input points, IndexOptions index_options, 
                                       Queries queries, KnnOptions options,
                                       const CallOptions& call) const {
   const KnnStep step({std::move(points), std::move(index_options), std::move(selection)},
-                     std::move(queries), options);
+                     std::move(queries), std::move(options));
   return RunKnn(*this, *session_, step, call);
 }
 

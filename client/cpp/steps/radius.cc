@@ -1,6 +1,7 @@
 // Questions about all the points within some distance: their lists, their counts, and pair counts.
 #include <numeric>
 
+#include "client/cpp/policy.h"
 #include "client/cpp/search_batches.h"
 #include "clserve/v1/radius.pb.h"
 
@@ -105,6 +106,20 @@ struct PairCountsStep {
 
 double CostOfCounts(int64_t end) { return kNeighbourBytes * end; }
 
+// Spares a hopeless search the counting of more pairs than this host could hold.
+absl::Status CheckASample(const CountsStep& step, double entry_bytes, SearchBatches& batches) {
+  std::vector<double> counts;
+  for (int i = 0; i < kSampledQueries; ++i) {
+    ASSIGN_OR_RETURN(const CountsResult one,
+                     batches.Sample(step, (batches.total() - 1) * i / (kSampledQueries - 1)));
+    counts.push_back(one.counts.tensor().At(0));
+  }
+  std::ranges::sort(counts);
+  const double median = counts[kSampledQueries / 2];
+  return CheckFitsThisHost(median * batches.total() * entry_bytes / kSampleMargin,
+                           "going by a sample of the queries, the lists take over");
+}
+
 // Gives up as soon as lists of `entry_bytes` for each entry could not be held.
 absl::Status CountInBatches(const CountsStep& step, double entry_bytes, SearchBatches& batches,
                             CountsResult& whole) {
@@ -113,7 +128,11 @@ absl::Status CountInBatches(const CountsStep& step, double entry_bytes, SearchBa
     PlaceRows(batch.counts, first, batches.total(), whole.counts);
     const std::span<const int64_t> counts = batch.counts.tensor().As<int64_t>();
     pairs = std::accumulate(counts.begin(), counts.end(), pairs);
-    return CheckFitsThisHost(pairs * entry_bytes, first + std::ssize(counts));
+    RETURN_IF_ERROR(CheckFitsThisHost(
+        pairs * entry_bytes,
+        absl::StrCat("the lists of the first ", first + std::ssize(counts), " queries take")));
+    const bool samples = entry_bytes > 0 && first == 0 && batches.total() >= kFewestSampledQueries;
+    return samples ? CheckASample(step, entry_bytes, batches) : absl::OkStatus();
   });
 }
 

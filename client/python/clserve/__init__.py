@@ -18,6 +18,7 @@ from ._errors import (
     UnauthenticatedError,
     UnavailableError,
 )
+from ._kd_tree import KDTree, cKDTree
 from ._neighbors import NearestNeighbors
 from ._options import IndexOptions, IntegerBins
 from ._pipeline import Pipeline
@@ -47,6 +48,7 @@ __all__ = [
     "IndexOptions",
     "IntegerBins",
     "InvalidArgumentError",
+    "KDTree",
     "KnnResult",
     "NearestNeighbors",
     "NotFoundError",
@@ -60,4 +62,5 @@ __all__ = [
     "StepOutput",
     "UnauthenticatedError",
     "UnavailableError",
+    "cKDTree",
 ]

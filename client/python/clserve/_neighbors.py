@@ -3,37 +3,30 @@
 from __future__ import annotations
 
 import inspect
-import os
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
 from ._arrays import whole_number
 from ._client import Client
-from ._errors import Error, FailedPreconditionError, NotFoundError, UnavailableError
-from ._options import Algorithm, CallOptions, IndexOptions, Metric, Splitting
+from ._fitted import FittedPoints, order_by_index, split
+from ._options import IndexOptions, Splitting
+from ._results import RadiusResult
+from ._searches import exact_reals
+from ._sklearn_rules import (
+    ALGORITHMS,
+    choose,
+    metric_options,
+    not_fitted_error,
+    packed_bits,
+    read_samples,
+)
 from ._steps import coordinate_names
-from ._values import Index, Input, host_tensor
-from ._wire import HostArray, HostTensor
+from ._values import Input
+from ._wire import HostArray
 
-# scikit-learn's and bufferkdtree's names. Every algorithm gives the same answer.
-_ALGORITHMS: dict[str, Algorithm | None] = {
-    "auto": None,
-    "ball_tree": None,
-    "brute": "brute_force",
-    "brute_force": "brute_force",
-    "kd_tree": "kd_tree",
-    "buffer_kd_tree": "kd_tree",
-}
-_METRICS: dict[str, Metric] = {
-    "minkowski": "euclidean",
-    "euclidean": "euclidean",
-    "l2": "euclidean",
-    "sqeuclidean": "squared_euclidean",
-    "squared_euclidean": "squared_euclidean",
-    "cosine": "cosine",
-    "inner_product": "inner_product",
-}
+Mode = Literal["connectivity", "distance"]
+
 _SPLITTINGS: dict[str | None, Splitting | None] = {
     None: None,
     "cyclic": "cyclic",
@@ -42,38 +35,12 @@ _SPLITTINGS: dict[str | None, Splitting | None] = {
 }
 
 
-class NotFittedError(ValueError, AttributeError):
-    """Has the bases of scikit-learn's exception of the same name."""
-
-
-def _choose(field: str, value: str | None, accepted: dict[Any, Any]) -> Any:
-    if value not in accepted:
-        raise ValueError(f"{field} is {value!r}; it must be one of {list(accepted)}")
-    return accepted[value]
-
-
-def _matrix(values: Input) -> HostTensor:
-    matrix = host_tensor(values, "X")
-    if matrix.array.ndim != 2:
-        raise ValueError(f"X has shape {matrix.array.shape}; it must be [samples, features]")
-    return matrix
-
-
-def _means_index_is_lost(failure: Error) -> bool:
-    """Whether its server has restarted or gone away, or its lease has run out."""
-    # A deadline that passes between tries has the last one's failure as its cause.
-    for error in failure, failure.__cause__:
-        if isinstance(error, UnavailableError):
-            return error.advice != "later"
-    return isinstance(failure, (FailedPreconditionError, NotFoundError))
-
-
-class _Remote(NamedTuple):
-    """The fitted points' index, and the process that can use it."""
-
-    client: Client
-    points: Index
-    process: int
+def _points_of(X: Any) -> Input:
+    """As in scikit-learn, a fitted estimator or a tree stands for its points."""
+    if isinstance(X, NearestNeighbors):
+        return X._fitted_samples()
+    is_tree = type(X).__name__ in ("KDTree", "cKDTree", "BallTree")
+    return np.asarray(X.data) if is_tree else X
 
 
 class NearestNeighbors:
@@ -84,15 +51,16 @@ class NearestNeighbors:
     that after its server has restarted or gone away, a fork or unpickling.
 
     Args:
-        n_neighbors: the default for searches.
-        algorithm: "auto", "brute", or "kd_tree" (also "buffer_kd_tree").
-        metric: "euclidean" (also "minkowski" with p=2), "sqeuclidean", "cosine", "inner_product".
+        n_neighbors, radius: the defaults for searches.
+        algorithm: "auto", "brute", "ball_tree" or "kd_tree" (also "buffer_kd_tree").
+        metric: "minkowski" with `p`, "euclidean", "manhattan", "chebyshev", "sqeuclidean",
+            "cosine", "haversine", "hamming" for booleans, or "inner_product".
         leaf_size, tree_depth, splitting_type: the tree's shape, by default the server's choice.
         float_type: "float" or "double" converts the points first; by default their type decides.
         target: the server's address, or a Client, for credentials and timeouts.
         device: a device selector.
-        metric_params: None or empty, since none of these metrics has parameters.
-        radius, n_jobs, verbose: accepted, and without effect, as `radius` is on `kneighbors`.
+        metric_params: may have `p`.
+        n_jobs, verbose: accepted, and without effect.
     """
 
     def __init__(
@@ -130,31 +98,34 @@ class NearestNeighbors:
 
     def fit(self, X: Input, y: object = None) -> NearestNeighbors:
         """Builds an index of the rows of `X` on the server. `y` is ignored."""
-        if self.metric == "minkowski" and self.p != 2:
-            raise ValueError(f"p is {self.p}; the only Minkowski metric supported is p=2")
-        if self.metric_params:
-            raise ValueError(f"metric_params is {self.metric_params}; it must be None or empty")
         options = IndexOptions(
-            _choose("metric", self.metric, _METRICS),
-            _choose("algorithm", self.algorithm, _ALGORITHMS),
-            _choose("splitting_type", self.splitting_type, _SPLITTINGS),
-            self.leaf_size,
-            self.tree_depth,
+            **metric_options(self.metric, self.p, self.metric_params),
+            algorithm=choose("algorithm", self.algorithm, ALGORITHMS),
+            splitting=choose("splitting_type", self.splitting_type, _SPLITTINGS),
+            leaf_size=self.leaf_size,
+            tree_depth=self.tree_depth,
         )
-        dtype = _choose("float_type", self.float_type, {None: None, "float": "f4", "double": "f8"})
-        matrix = _matrix(X)
+        if options.algorithm == "kd_tree" and options.metric in ("haversine", "hamming"):
+            raise ValueError(f"as in scikit-learn, kd_tree is not for {options.metric}; use 'auto'")
+        dtype = choose("float_type", self.float_type, {None: None, "float": "f4", "double": "f8"})
+        matrix = read_samples(_points_of(X))
         given, columns = matrix.array, coordinate_names(matrix, "X")
         if not len(given):
             raise ValueError(f"X has shape {given.shape}; it must have at least 1 sample")
-        # scikit-learn gives float64 distances between booleans.
-        points = np.array(given, dtype or ("f8" if given.dtype == bool else None), order="C")
-        self._remote: _Remote | None = self._build(self._connect(), points, options, columns)
-        self._points, self._options, self._columns = points, options, columns
+        if options.metric == "hamming":
+            fitted = FittedPoints(packed_bits(given), (), self.target, self.device)
+        else:
+            # scikit-learn gives float64 distances between booleans.
+            points = np.array(given, dtype or ("f8" if given.dtype == bool else None), order="C")
+            fitted = FittedPoints(points, columns, self.target, self.device)
+        fitted.build(options)
+        self._fitted, self._options, self._columns = fitted, options, columns
         self.__dict__.pop("feature_names_in_", None)
         if columns:
             self.feature_names_in_ = np.array(columns, object)
-        self.n_samples_fit_, self.n_features_in_ = points.shape
+        self.n_samples_fit_, self.n_features_in_ = given.shape
         self.effective_metric_ = options.metric
+        self.effective_metric_params_ = {} if options.p is None else {"p": options.p}
         return self
 
     def kneighbors(
@@ -168,34 +139,56 @@ class NearestNeighbors:
         Without `X`, each fitted point's neighbours other than itself.
         """
         k = self._checked_count(n_neighbors, without_self=X is None)
-        if X is None:
-            indices, distances = self._search_without_self(k)
-        else:
-            queries = _matrix(X)
-            columns = coordinate_names(queries, "X", meets_names=bool(self._columns))
-            indices, distances = self._search(queries.array, columns, k)
-        return (distances, indices) if return_distance else indices
+        queries, columns = self._queries(X)
+        follows_brute_force = X is None and self.algorithm == "brute"
+        indices, distances = self._ask(
+            Client.knn, queries, k + follows_brute_force, query_columns=columns
+        )
+        if follows_brute_force:
+            # Where over k copies precede a point, scikit-learn's brute force skips the first.
+            ties = (distances[:, 0] == 0) & (distances[:, k] == 0)
+            skips = ties & (indices[:, k] < np.arange(len(indices)))
+            indices = np.where(skips[:, None], indices[:, 1:], indices[:, :k])
+            distances = distances[:, :k].copy()
+        return (self._reported(distances), indices) if return_distance else indices
 
     def kneighbors_graph(
-        self,
-        X: Input | None = None,
-        n_neighbors: int | None = None,
-        mode: Literal["connectivity", "distance"] = "connectivity",
+        self, X: Input | None = None, n_neighbors: int | None = None, mode: Mode = "connectivity"
     ) -> Any:
         """The neighbours as a `scipy.sparse.csr_matrix` of ones or distances. Needs SciPy."""
-        from scipy.sparse import csr_matrix
-
-        weighted = _choose("mode", mode, {"connectivity": False, "distance": True})
-        if weighted and getattr(self, "effective_metric_", None) == "inner_product":
-            raise ValueError(
-                "metric is 'inner_product', for which larger means nearer, so a graph of distances "
-                "would rank neighbours backwards; use metric='cosine' or mode='connectivity'"
-            )
+        is_weighted = self._has_distances(mode)
         distances, indices = self.kneighbors(X, n_neighbors)
-        rows, k = indices.shape
-        weights = distances.ravel() if weighted else np.ones(indices.size)
-        starts = np.arange(0, indices.size + 1, k)
-        return csr_matrix((weights, indices.ravel(), starts), shape=(rows, self.n_samples_fit_))
+        offsets = np.arange(0, indices.size + 1, indices.shape[1])
+        return self._graph(offsets, indices.ravel(), distances.ravel() if is_weighted else None)
+
+    def radius_neighbors(
+        self,
+        X: Input | None = None,
+        radius: Input | None = None,
+        return_distance: bool = True,
+        sort_results: bool = False,
+    ) -> Any:
+        """Returns `distances, indices` or only the indices, with an array in each for each query.
+
+        They are in the order of the indices, or with `sort_results` nearest first. `radius` may
+        have one for each query. Without `X`, each fitted point's neighbours other than itself.
+        """
+        if sort_results and not return_distance:
+            raise ValueError("return_distance must be True if sort_results is True")
+        offsets, indices, distances = self._within(X, radius, return_distance, sort_results)
+        lists = split(indices, offsets)
+        return (split(distances, offsets), lists) if return_distance else lists
+
+    def radius_neighbors_graph(
+        self,
+        X: Input | None = None,
+        radius: Input | None = None,
+        mode: Mode = "connectivity",
+        sort_results: bool = False,
+    ) -> Any:
+        """Those neighbours as `kneighbors_graph` gives them. `sort_results` is for distances."""
+        is_weighted = self._has_distances(mode)
+        return self._graph(*self._within(X, radius, is_weighted, sort_results and is_weighted))
 
     def transform(self, X: Input) -> Any:
         """The graph of distances, with one more neighbour since a fitted point finds itself."""
@@ -210,12 +203,12 @@ class NearestNeighbors:
 
     def set_params(self, **params: Any) -> NearestNeighbors:
         for name, value in params.items():
-            _choose("the parameter", name, self.get_params())
+            choose("the parameter", name, self.get_params())
             setattr(self, name, value)
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_points")
+        return hasattr(self, "_fitted")
 
     def __sklearn_tags__(self) -> Any:
         from sklearn.utils import Tags, TargetTags, TransformerTags
@@ -226,22 +219,18 @@ class NearestNeighbors:
             transformer_tags=TransformerTags(preserves_dtype=["float64", "float32"]),
         )
 
-    def __getstate__(self) -> dict[str, Any]:
-        """A copy builds its own index at its first search."""
-        return self.__dict__ | {"_remote": None} if self.__sklearn_is_fitted__() else self.__dict__
-
     def __repr__(self) -> str:
         defaults = inspect.signature(type(self)).parameters
         changed = {k: v for k, v in self.get_params().items() if v != defaults[k].default}
         return f"NearestNeighbors({', '.join(f'{k}={v!r}' for k, v in changed.items())})"
 
-    def _call_options(self) -> CallOptions:
-        return {} if self.device is None else {"device": self.device}
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise not_fitted_error()
 
     def _checked_count(self, n_neighbors: int | None, without_self: bool) -> int:
         """The server would pad a longer list with -1, which scikit-learn takes for the last row."""
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError("this NearestNeighbors is not fitted yet; call fit first")
+        self._check_fitted()
         k = whole_number(self.n_neighbors if n_neighbors is None else n_neighbors, "n_neighbors")
         most = self.n_samples_fit_ - without_self
         if k < 1:
@@ -254,43 +243,76 @@ class NearestNeighbors:
             )
         return k
 
-    def _connect(self) -> Client:
-        target = self.target
-        return target._for_this_process() if isinstance(target, Client) else Client(target)
+    def _fitted_samples(self) -> HostArray:
+        self._check_fitted()
+        if self._options.metric != "hamming":
+            return self._fitted.points
+        return np.unpackbits(self._fitted.points, axis=1, count=self.n_features_in_).view(bool)
 
-    def _build(
-        self, client: Client, points: HostArray, options: IndexOptions, columns: tuple[str, ...]
-    ) -> _Remote:
-        index = client.create_index(
-            points, options=options, columns=columns, **self._call_options()
+    def _queries(self, X: Input | None) -> tuple[HostArray | None, tuple[str, ...] | None]:
+        """As the index takes them, with the names of their columns."""
+        if X is None:
+            return None, None
+        matrix = read_samples(X)
+        rows, columns = matrix.array, coordinate_names(matrix, "X", bool(self._columns))
+        if rows.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {rows.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input"
+            )
+        if self._options.metric != "hamming":
+            return rows, columns
+        # Packed bits have no names, so they are matched here.
+        if columns and self._columns:
+            if set(columns) != set(self._columns):
+                raise ValueError(f"X has the columns {columns}; those fitted are {self._columns}")
+            rows = rows[:, [columns.index(name) for name in self._columns]]
+        return packed_bits(rows), ()
+
+    def _ask(self, search: Any, *arguments: Any, **keywords: Any) -> Any:
+        return self._fitted.ask(search, self._options, *arguments, **keywords)
+
+    def _reported(self, distances: HostArray) -> HostArray:
+        """scikit-learn's Hamming distance is the share of the coordinates that differ."""
+        if self._options.metric != "hamming":
+            return distances
+        return distances.astype(np.float64) / int(self.n_features_in_)
+
+    def _within(
+        self, X: Input | None, radius: Input | None, distances: bool, sort: bool
+    ) -> RadiusResult[HostArray]:
+        self._check_fitted()
+        queries, columns = self._queries(X)
+        r = exact_reals(self.radius if radius is None else radius, "radius")
+        if self._options.metric == "hamming":
+            # The most bits whose share is within it. The server refuses what is not 0 or more.
+            shares = self._reported(np.arange(self.n_features_in_ + 1))
+            r = np.where(r >= 0, shares.searchsorted(r, "right") - 1, r)
+        found: RadiusResult[HostArray] = self._ask(
+            Client.radius, queries, r, sort=sort, distances=distances, query_columns=columns
         )
-        return _Remote(client, index, os.getpid())
+        if not sort:
+            order_by_index(found, self.n_samples_fit_)
+        if found.distances is not None:
+            found.distances = self._reported(found.distances)
+        return found
 
-    def _search(
-        self, queries: HostArray, columns: tuple[str, ...], k: int
-    ) -> tuple[HostArray, HostArray]:
-        def search(remote: _Remote) -> tuple[HostArray, HostArray]:
-            call = self._call_options()
-            found = remote.client.knn(remote.points, queries, k, query_columns=columns, **call)
-            return found.indices, found.distances
+    def _has_distances(self, mode: Mode) -> bool:
+        self._check_fitted()
+        if mode not in ("connectivity", "distance"):
+            raise ValueError(
+                'Unsupported mode, must be one of "connectivity", or "distance" '
+                f'but got "{mode}" instead'
+            )
+        if mode == "distance" and self._options.metric == "inner_product":
+            raise ValueError(
+                "metric is 'inner_product', for which larger means nearer, so a graph of distances "
+                "would rank neighbours backwards; use metric='cosine' or mode='connectivity'"
+            )
+        return mode == "distance"
 
-        remote = self._remote
-        if remote and remote.process == os.getpid():
-            try:
-                return search(remote)
-            except Error as failure:
-                if not _means_index_is_lost(failure):
-                    raise
-            # This client already knows which replicas do not answer.
-            client = remote.client
-        else:
-            client = self._connect()
-        self._remote = remote = self._build(client, self._points, self._options, self._columns)
-        return search(remote)
+    def _graph(self, offsets: HostArray, indices: HostArray, distances: HostArray | None) -> Any:
+        from scipy.sparse import csr_matrix
 
-    def _search_without_self(self, k: int) -> tuple[HostArray, HostArray]:
-        indices, distances = self._search(self._points, self._columns, k + 1)
-        is_self = indices == np.arange(len(indices))[:, None]
-        # Enough duplicates crowd a point out of its own list; the farthest entry goes instead.
-        is_self[~is_self.any(axis=1), -1] = True
-        return indices[~is_self].reshape(-1, k), distances[~is_self].reshape(-1, k)
+        weights = np.ones(len(indices)) if distances is None else distances
+        return csr_matrix((weights, indices, offsets), (len(offsets) - 1, self.n_samples_fit_))

@@ -61,5 +61,10 @@ GET_BYTES = 8 << 20
 FIRST_SEARCH_QUERIES = 1024
 SEARCH_BATCH_GROWTH = 4
 SEARCH_BATCH_BYTES = 256 << 20
-# How often either starts again because the generation of its first batch has been collected.
+# With this many queries, the size of a radius search's result is first judged by the median count
+# of a few, and taken to be at least this many times less than that suggests.
+FEWEST_SAMPLED_QUERIES = 8192
+SAMPLED_QUERIES = 15
+SAMPLE_MARGIN = 4
+# How often a read or a search in batches starts again because its generation has been collected.
 GET_RESTARTS = 3

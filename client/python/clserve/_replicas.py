@@ -199,7 +199,9 @@ class Replicas:
                 self._to_close.append([connection])
             else:
                 replica = self._known[server_id] = Replica(server_id, connection)
-                weakref.finalize(replica, self._to_close.append, replica.connections)
+                closing = weakref.finalize(replica, self._to_close.append, replica.connections)
+                # At exit the connections must stay open until the handles have been released.
+                closing.atexit = False
             self._last_met[replica] = time.monotonic()
             return replica
 

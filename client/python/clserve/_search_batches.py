@@ -93,12 +93,13 @@ def _copy(request: Message) -> Message:
     return copy
 
 
-def _check_fits_this_host(size: int, queries: int) -> None:
+def _check_fits_this_host(size: float, finding: str) -> None:
+    """`finding` is the start of a sentence, which the size ends."""
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if size > memory:
         raise ResourceExhaustedError(
-            f"the results of the first {queries:,} queries take {size / 2**30:,.1f} GiB, and this "
-            f"host has {memory / 2**30:,.1f} GiB; ask for fewer queries or neighbours at a time"
+            f"{finding} {size / 2**30:,.1f} GiB, and this host has {memory / 2**30:,.1f} GiB; "
+            "ask for fewer queries or neighbours at a time"
         )
 
 
@@ -145,7 +146,7 @@ class _Batches:
         for first, batch in self._each(step, self._even_cost(step, step.request.k)):
             if not first:
                 row_bytes = batch.indices.nbytes + batch.distances.nbytes
-                _check_fits_this_host(row_bytes * self._total, self._total)
+                _check_fits_this_host(row_bytes * self._total, "the results take")
             joined.place(_fields(batch, *names), first, self._total)
             attributes.place(batch.attributes, first, self._total)
             rescanned += batch.rescanned_queries
@@ -160,12 +161,22 @@ class _Batches:
             own = _fields(batch, "query_indices", "query_ids")
             joined.place({"counts": batch} | own, first, self._total)
             pairs += int(batch.sum())
-            _check_fits_this_host(pairs * entry_bytes, first + len(batch))
+            finding = f"the lists of the first {first + len(batch):,} queries take"
+            _check_fits_this_host(pairs * entry_bytes, finding)
+            if entry_bytes and not first and self._total >= _policy.FEWEST_SAMPLED_QUERIES:
+                self._check_a_sample(step, entry_bytes)
         counts = joined.arrays.pop("counts")
         if joined.arrays:
             counts = counts.view(OwnCounts)
             vars(counts).update(joined.arrays)
         return counts
+
+    def _check_a_sample(self, step: Step, entry_bytes: int) -> None:
+        """Spares a hopeless search the counting of more pairs than this host could hold."""
+        places = np.linspace(0, self._total - 1, _policy.SAMPLED_QUERIES, dtype=np.int64)
+        median = np.median([self._call(step, int(place), 1)[0] for place in places])
+        least = median * self._total * entry_bytes / _policy.SAMPLE_MARGIN
+        _check_fits_this_host(least, "going by a sample of the queries, the lists take over")
 
     def _lists(self, step: Step) -> RadiusResult[HostArray]:
         least_entry_bytes = 8 if step.request.omit_distances else 12

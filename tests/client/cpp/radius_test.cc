@@ -152,6 +152,9 @@ TEST_F(SearchBatchesTest, AllBatchesSeeOneGeneration) {
 TEST_F(SearchBatchesTest, AResultThatNoHostCouldHoldIsRefused) {
   EXPECT_TRUE(FailsWith(large_.Knn(Line(3), {}, Line(4'000'000), {.k = 1'000'000}),
                         StatusCode::kResourceExhausted, "this host has"));
+  EXPECT_TRUE(FailsWith(small_.Radius(small_.CreateIndex(Line(1'000'000)).value(), Line(4'000'000),
+                                      {.radius = INFINITY}, inline_),
+                        StatusCode::kResourceExhausted, "going by a sample"));
 }
 
 }  // namespace

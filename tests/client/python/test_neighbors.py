@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import neighbors
 from sklearn.base import clone
+from sklearn.cluster import DBSCAN
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 
@@ -27,7 +28,7 @@ def assert_same_neighbors(actual, expected):
     assert_array_equal(actual[1], expected[1], strict=True)
 
 
-@pytest.mark.parametrize("metric", ["minkowski", "sqeuclidean", "cosine"])
+@pytest.mark.parametrize("metric", ["minkowski", "sqeuclidean", "cosine", "l1", "chebyshev"])
 def test_kneighbors(server, data, metric):
     points, queries = data
     ours = clserve.NearestNeighbors(n_neighbors=5, metric=metric, target=server.address).fit(points)
@@ -48,6 +49,53 @@ def test_graph(client, data, mode):
     for X in queries, None:
         expected = theirs.kneighbors_graph(X, mode=mode).toarray()
         assert_allclose(ours.kneighbors_graph(X, mode=mode).toarray(), expected)
+
+
+def assert_same_lists(ours, theirs):
+    for our_list, their_list in zip(ours, theirs, strict=True):
+        assert_allclose(our_list, their_list, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("params", "prepare"),
+    [
+        ({}, np.array),
+        ({"p": 3}, np.array),
+        ({"metric": "haversine"}, lambda X: X[:, :2] / 4),
+        ({"metric": "hamming", "radius": 0.3}, lambda X: np.tile(X, 4)[:, :10] > np.arange(10) / 9),
+    ],
+)
+def test_radius_neighbors(client, data, params, prepare):
+    points, queries = map(prepare, data)
+    ours = clserve.NearestNeighbors(target=client, **params).fit(points)
+    theirs = neighbors.NearestNeighbors(algorithm="brute", **params).fit(points)
+    for X in queries, None:
+        for found, expected in zip(
+            ours.radius_neighbors(X), theirs.radius_neighbors(X), strict=True
+        ):
+            assert_same_lists(found, expected)
+        assert_same_lists(
+            ours.radius_neighbors(X, sort_results=True)[0],
+            theirs.radius_neighbors(X, sort_results=True)[0],
+        )
+        assert_allclose(ours.kneighbors(X)[0], theirs.kneighbors(X)[0], atol=1e-12)
+
+
+def test_hamming_is_only_for_booleans(client):
+    with pytest.raises(ValueError, match="takes only booleans"):
+        clserve.NearestNeighbors(metric="hamming", target=client).fit(np.eye(3, dtype=np.uint8))
+
+
+def test_dbscan_on_our_graph_equals_its_own(client, rng):
+    points = (rng.normal(size=(1500, 2)) + rng.integers(0, 3, (1500, 2)) * 6).round(2)
+    points = np.concatenate([points, points[:100]])
+    search = clserve.NearestNeighbors(radius=0.345, target=client).fit(points)
+    graph = search.radius_neighbors_graph(points, mode="distance", sort_results=True)
+    expected = DBSCAN(0.345).fit(points)
+    found = DBSCAN(0.345, metric="precomputed").fit(graph)
+    assert expected.labels_.min() == -1 and expected.labels_.max() >= 8
+    assert_array_equal(found.labels_, expected.labels_)
+    assert_array_equal(found.core_sample_indices_, expected.core_sample_indices_)
 
 
 def test_duplicates_never_find_themselves(client):
@@ -78,8 +126,8 @@ def test_takes_every_parameter_of_scikit_learn(client, data):
     theirs = neighbors.NearestNeighbors(radius=0.01).fit(points)
     ours = clserve.NearestNeighbors(**theirs.get_params(), target=client).fit(points)
     assert_same_neighbors(ours.kneighbors(queries), theirs.kneighbors(queries))
-    with pytest.raises(ValueError, match=r"metric_params is .*; it must be None"):
-        ours.set_params(metric_params={"p": 1}).fit(points)
+    with pytest.raises(ValueError, match=r"metric_params has \['w'\]"):
+        ours.set_params(metric_params={"w": [1, 2, 3]}).fit(points)
 
 
 def test_feeds_a_precomputed_classifier(client, data):
@@ -109,7 +157,7 @@ def test_pickles_and_clones(server, data):
 
 def test_refusals(client, data):
     points = data[0]
-    for params, message in [({"p": 1}, "p is 1"), ({"metric": "l1"}, "'l1'.*'cosine'")]:
+    for params, message in [({"p": 0.5}, "p is 0.5"), ({"metric": "dice"}, "'dice'.*'cosine'")]:
         with pytest.raises(ValueError, match=message):
             clserve.NearestNeighbors(target=client, **params).fit(points)
     fitted = clserve.NearestNeighbors(target=client).fit(points)
@@ -162,7 +210,8 @@ def test_a_lost_index_is_built_again(start_server, data):
     with clserve.Client(server.address, retries=50) as client:
         search = clserve.NearestNeighbors(target=client).fit(points)
         # To the server, this is what the end of a lease does.
-        search._remote.points.release()
+        for index in search._fitted.indexes.values():
+            index.release()
         assert_same_neighbors(search.kneighbors(queries), expected)
         server.stop()
         start_server("--listen", server.address)
@@ -182,7 +231,8 @@ def test_the_index_moves_when_its_replica_goes_away(start_server, data, options)
     target = "ipv4:" + ",".join(server.address for server in servers.values())
     with clserve.Client(target, **options) as client:
         search = clserve.NearestNeighbors(target=client).fit(points)
-        servers[server_id_of(search._remote.points.name)].stop()
+        (index,) = search._fitted.indexes.values()
+        servers[server_id_of(index.name)].stop()
         assert_same_neighbors(search.kneighbors(queries), expected)
 
 

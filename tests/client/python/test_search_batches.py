@@ -116,6 +116,13 @@ def test_what_no_batch_or_host_can_hold_is_refused(small, points, monkeypatch):
     monkeypatch.setattr("os.sysconf", {"SC_PHYS_PAGES": 1024, "SC_PAGE_SIZE": 4096}.get)
     with pytest.raises(clserve.ResourceExhaustedError, match=r"first 1,025 queries .* this host"):
         small.radius(points, points, np.inf)
+    queries = np.tile(points, (4, 1))
+    with pytest.raises(clserve.ResourceExhaustedError, match="going by a sample"):
+        small.radius(points, queries, np.inf)
+    # Long lists at the start say nothing of the rest.
+    radii = np.where(np.arange(len(queries)) < 100, np.inf, 0)
+    found = small.radius(points, queries, radii, transport="inline")
+    assert_array_equal(np.diff(found.offsets), np.where(radii, ROWS, 1))
 
 
 class Terminal(io.StringIO):

@@ -1,0 +1,112 @@
+"""What the stand-ins for SciPy's and scikit-learn's classes share."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ._client import Client
+from ._errors import Error, FailedPreconditionError, NotFoundError, UnavailableError
+from ._options import CallOptions, IndexOptions
+from ._results import RadiusResult
+from ._values import Index
+from ._wire import HostArray
+
+T = TypeVar("T")
+
+
+def minkowski(p: float) -> dict[str, Any]:
+    """The fields of IndexOptions for this power."""
+    named = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
+    return {"metric": named[p]} if p in named else {"metric": "minkowski", "p": p}
+
+
+def owners(offsets: HostArray) -> HostArray:
+    """The number of the list that each entry is in."""
+    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+
+
+def order_by_index(found: RadiusResult[HostArray], rows: int) -> None:
+    """Sorts each list by its indices, which are below `rows`."""
+    starts = owners(found.offsets) * rows
+    keys = starts + found.indices
+    if found.distances is None:
+        keys.sort()
+        found.indices = np.subtract(keys, starts, out=keys)
+    else:
+        order = keys.argsort()
+        found.indices, found.distances = found.indices[order], found.distances[order]
+
+
+def split(entries: Any, offsets: HostArray) -> HostArray:
+    """An array of objects, each of which is one list's part of an array or a list of entries."""
+    bounds = offsets.tolist()
+    parts = map(entries.__getitem__, map(slice, bounds, bounds[1:]))
+    return np.fromiter(parts, object, len(bounds) - 1)
+
+
+def _means_index_is_lost(failure: Error) -> bool:
+    """Whether its server has restarted or gone away, or its lease has run out."""
+    # A deadline that passes between tries has the last one's failure as its cause.
+    for error in failure, failure.__cause__:
+        if isinstance(error, UnavailableError):
+            return error.advice != "later"
+    return isinstance(failure, (FailedPreconditionError, NotFoundError))
+
+
+class FittedPoints:
+    """Points that nobody changes, with an index on the server for each set of options in use.
+
+    An index is built again after its server has restarted or gone away, a fork or unpickling.
+    """
+
+    def __init__(
+        self,
+        points: HostArray,
+        columns: tuple[str, ...],
+        target: str | Client | None,
+        device: str | None,
+    ) -> None:
+        self.points = points
+        self.columns = columns
+        self.target = target
+        self.device = device
+        self.indexes: dict[IndexOptions, Index] = {}
+        self._client: Client | None = None
+        self._process = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"indexes": {}, "_client": None}
+
+    def build(self, options: IndexOptions) -> Index:
+        self.indexes[options] = index = self._connected().create_index(
+            self.points, options=options, columns=self.columns, **self._call()
+        )
+        return index
+
+    def ask(
+        self, search: Callable[..., T], options: IndexOptions, *arguments: Any, **keywords: Any
+    ) -> T:
+        """Calls `search`, a method of Client, on the index that has these options."""
+        client = self._connected()
+        keywords |= self._call()
+        if index := self.indexes.get(options):
+            try:
+                return search(client, index, *arguments, **keywords)
+            except Error as failure:
+                if not _means_index_is_lost(failure):
+                    raise
+        return search(client, self.build(options), *arguments, **keywords)
+
+    def _call(self) -> CallOptions:
+        return {} if self.device is None else {"device": self.device}
+
+    def _connected(self) -> Client:
+        if self._client is None or self._process != os.getpid():
+            target = self.target
+            client = target._for_this_process() if isinstance(target, Client) else Client(target)
+            self.indexes, self._client, self._process = {}, client, os.getpid()
+        return self._client

@@ -1,0 +1,303 @@
+"""A stand-in for SciPy's KDTree that searches on a clserve server."""
+
+from __future__ import annotations
+
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from ._arrays import real_number, whole_number
+from ._client import Client
+from ._errors import ConversionError
+from ._fitted import FittedPoints, minkowski, order_by_index, owners, split
+from ._options import IndexOptions
+from ._results import RadiusResult
+from ._searches import exact_reals
+from ._steps import coordinate_names
+from ._values import Input, host_tensor
+from ._wire import HostArray
+
+_MOST_BINS = 65536
+# A positive `eps` widens a radius by at most this share, which forgives rounding and no more.
+_ROUNDING = 2.0**-40
+_PAIR = np.dtype([("i", np.intp), ("j", np.intp), ("v", np.float64)], align=True)
+_SPARSE_TYPES = ("dok_matrix", "coo_matrix", "dok_array", "coo_array")
+
+
+class _Queries(NamedTuple):
+    # float64 [m, d].
+    rows: HostArray
+    columns: tuple[str, ...]
+    # As they were given, without the last axis.
+    shape: tuple[int, ...]
+
+
+def _read(values: Input, name: str, meets_names: bool) -> tuple[HostArray, tuple[str, ...]]:
+    """As float64, with any names of its columns."""
+    try:
+        tensor = host_tensor(values, name)
+    except ConversionError as error:
+        if "dtype complex" in str(error):
+            raise ConversionError(f"KDTree does not work with complex data: {error}") from None
+        raise
+    array = exact_reals(tensor.array, name)
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite, and has NaN or infinity")
+    return array, coordinate_names(tensor, name, meets_names)
+
+
+def _box(boxsize: Input, data: HostArray) -> HostArray:
+    box = np.broadcast_to(exact_reals(boxsize, "boxsize"), data.shape[1:]).copy()
+    if ((box > 0) & ((data < 0) | (data >= box))).any():
+        raise ValueError("data has values outside the periodic box; take them modulo boxsize")
+    return box
+
+
+def _widened(r: Input, eps: float) -> Any:
+    if not eps >= 0:
+        raise ValueError(f"eps is {eps}; it must be 0 or more")
+    return exact_reals(r, "r") * (1 + min(eps, _ROUNDING))
+
+
+class KDTree:
+    """Exact searches of float64 points, with the interface of `scipy.spatial.KDTree`.
+
+    It keeps a copy of the points, and builds an index on the server for each `p` that is used.
+
+    Args:
+        boxsize: the length of a periodic box, or one for each axis, where 0 is open.
+        target: the server's address, or a Client, for credentials and timeouts.
+        device: a device selector.
+        leafsize, compact_nodes, balanced_tree: accepted, and without effect, as `workers` is.
+    """
+
+    # Of the index that a single query gets.
+    _index_type: type = np.intp
+
+    def __init__(
+        self,
+        data: Input,
+        leafsize: int = 10,
+        compact_nodes: bool = True,
+        copy_data: bool = False,
+        balanced_tree: bool = True,
+        boxsize: Input | None = None,
+        *,
+        target: str | Client | None = None,
+        device: str | None = None,
+    ) -> None:
+        given, columns = _read(data, "data", meets_names=False)
+        if given.ndim != 2:
+            raise ValueError(f"data has shape {given.shape}; it must be [points, dimensions]")
+        self.leafsize = whole_number(leafsize, "leafsize", range(1, 2**63))
+        self._fitted = FittedPoints(np.array(given, order="C"), columns, target, device)
+        self.data = given if given is data and not copy_data else self._fitted.points
+        self.n, self.m = given.shape
+        self.mins = given.min(axis=0) if self.n else np.zeros(self.m)
+        self.maxes = given.max(axis=0) if self.n else np.zeros(self.m)
+        self.boxsize = None if boxsize is None else _box(boxsize, given)
+        self._fitted.build(self._options(2))
+
+    def query(
+        self,
+        x: Input,
+        k: Any = 1,
+        eps: float = 0.0,
+        p: float = 2.0,
+        distance_upper_bound: float = np.inf,
+        workers: int = 1,
+    ) -> tuple[Any, Any]:
+        """The distances and the indices of the `k` nearest, or of the ranks in a list `k`.
+
+        A missing neighbour has index `n` at infinite distance. The bound itself is too far.
+        """
+        if k is None:
+            raise ValueError("k must be an integer or a list of ranks; for all, use a ball")
+        ranks = [whole_number(rank, "k", range(1, 2**63)) for rank in np.ravel(k)]
+        queries, bound = self._queries(x), real_number(distance_upper_bound, "distance_upper_bound")
+        indices, distances = self._fitted.ask(
+            Client.knn,
+            self._options(p),
+            queries.rows,
+            max(ranks),
+            max_distance=None if bound == np.inf else max(bound, 0.0),
+            query_columns=queries.columns,
+        )
+        is_missing = distances >= bound
+        indices[is_missing], distances[is_missing] = self.n, np.inf
+        if np.ndim(k):
+            chosen = np.subtract(ranks, 1)
+            indices, distances = indices[:, chosen], distances[:, chosen]
+        elif k == 1 and not queries.shape:
+            return distances.item(), self._index_type(indices.item())
+        shape = queries.shape + (indices.shape[1:] if np.ndim(k) or k > 1 else ())
+        return distances.reshape(shape), indices.reshape(shape)
+
+    def query_ball_point(
+        self,
+        x: Input,
+        r: Input,
+        p: float = 2.0,
+        eps: float = 0.0,
+        workers: int = 1,
+        return_sorted: bool | None = None,
+        return_length: bool = False,
+    ) -> Any:
+        """The list of the points within `r` of `x`, or for several an array of such lists.
+
+        Each list is in the order of the indices, unless `return_sorted` is False.
+        """
+        queries, radii = self._queries(x), _widened(r, eps)
+        if radii.ndim:
+            radii = np.broadcast_to(radii, queries.shape).ravel()
+        asked = self._options(p), queries.rows, radii
+        if return_length:
+            counts = self._fitted.ask(Client.radius_counts, *asked, query_columns=queries.columns)
+            return counts.reshape(queries.shape)[()]
+        found = self._fitted.ask(
+            Client.radius, *asked, sort=False, distances=False, query_columns=queries.columns
+        )
+        if return_sorted is None or return_sorted:
+            order_by_index(found, self.n)
+        return split(found.indices.tolist(), found.offsets).reshape(queries.shape)[()]
+
+    def query_ball_tree(
+        self, other: KDTree, r: float, p: float = 2.0, eps: float = 0.0
+    ) -> list[list[int]]:
+        """For each of this tree's points, the indices of the other's that are within `r`."""
+        found = self._pairs_with(other, _widened(r, eps), p, distances=False)
+        return list(split(found.indices.tolist(), found.offsets))
+
+    def query_pairs(
+        self,
+        r: float,
+        p: float = 2.0,
+        eps: float = 0.0,
+        output_type: Literal["set", "ndarray"] = "set",
+    ) -> Any:
+        """The pairs `(i, j)` of this tree's points that are within `r`, with `i < j`."""
+        if output_type not in ("set", "ndarray"):
+            raise ValueError(f"output_type is {output_type!r}; it must be 'set' or 'ndarray'")
+        found = self._fitted.ask(
+            Client.radius, self._options(p), None, _widened(r, eps), sort=False, distances=False
+        )
+        first = owners(found.offsets)
+        is_forward = first < found.indices
+        first, second = first[is_forward], found.indices[is_forward]
+        if output_type == "set":
+            return set(zip(first.tolist(), second.tolist(), strict=True))
+        return np.stack(np.divmod(np.sort(first * self.n + second), max(self.n, 1)), axis=1)
+
+    def count_neighbors(
+        self,
+        other: KDTree,
+        r: Input,
+        p: float = 2.0,
+        weights: Input | None = None,
+        cumulative: bool = True,
+    ) -> Any:
+        """How many pairs of a point of each tree are within `r`, or within each of several.
+
+        Args:
+            weights: a tuple of this tree's and the other's, where None is ones. If the two trees
+                are the same, one array serves both.
+            cumulative: False counts only the pairs that are beyond the previous radius.
+        """
+        radii = exact_reals(r, "r")
+        if radii.ndim > 1:
+            raise ValueError(f"r has shape {radii.shape}; it must be a number or a flat list")
+        if not cumulative and (radii.ravel()[1:] < radii.ravel()[:-1]).any():
+            raise ValueError("r must be non-decreasing, unless cumulative is True")
+        if not isinstance(weights, tuple):
+            if weights is not None and other is not self:
+                raise ValueError("two different trees need a tuple of weights, one for each")
+            weights = weights, weights
+        distinct, places = np.unique(radii.ravel(), return_inverse=True)
+        edges, queries = np.r_[-np.inf, distinct], self._points_of(other)
+        parts = [
+            self._fitted.ask(
+                Client.pair_counts,
+                self._options(p),
+                queries.points,
+                edges[first : first + _MOST_BINS + 1],
+                weights=weights,
+                query_columns=queries.columns,
+            )
+            for first in range(0, len(distinct), _MOST_BINS)
+        ]
+        bins = np.concatenate([np.empty(0, np.intp), *parts])
+        if cumulative:
+            counts = bins.cumsum()[places]
+        else:
+            # A radius that repeats the one before it has no pairs of its own.
+            counts = np.where(np.diff(places, prepend=-1) > 0, bins[places], 0)
+        return counts if radii.ndim else counts.item()
+
+    def sparse_distance_matrix(
+        self, other: KDTree, max_distance: float, p: float = 2.0, output_type: str = "dok_matrix"
+    ) -> Any:
+        """The distances of at most `max_distance` from this tree's points to the other's.
+
+        `output_type` is "dict", "ndarray" with the fields i, j and v, or one of SciPy's
+        "dok_matrix", "coo_matrix", "dok_array" and "coo_array", which need SciPy.
+        """
+        if output_type not in (accepted := ("dict", "ndarray", *_SPARSE_TYPES)):
+            raise ValueError(f"output_type is {output_type!r}; it must be one of {accepted}")
+        found = self._pairs_with(other, max_distance, p, distances=True)
+        i, j, v = owners(found.offsets), found.indices, np.asarray(found.distances)
+        if output_type == "dict":
+            return dict(zip(zip(i.tolist(), j.tolist(), strict=True), v.tolist(), strict=True))
+        if output_type == "ndarray":
+            pairs = np.empty(len(v), _PAIR)
+            pairs["i"], pairs["j"], pairs["v"] = i, j, v
+            return pairs
+        from scipy import sparse
+
+        layout, _, kind = output_type.partition("_")
+        return getattr(sparse, f"coo_{kind}")((v, (i, j)), (self.n, other.n)).asformat(layout)
+
+    def _options(self, p: float) -> IndexOptions:
+        power = real_number(p, "p")
+        if not power >= 1:
+            raise ValueError(f"p is {p}; it must be from 1 to infinity")
+        if self.boxsize is None or not self.boxsize.any():
+            return IndexOptions(**minkowski(power))
+        return IndexOptions(**minkowski(power), box=tuple(self.boxsize.tolist()))
+
+    def _queries(self, x: Input) -> _Queries:
+        array, columns = _read(x, "x", meets_names=bool(self._fitted.columns))
+        # As in SciPy, a bare number is a point on a line.
+        array = np.atleast_1d(array)
+        if array.shape[-1] != self.m:
+            raise ValueError(f"x has shape {array.shape}; its last axis must have length {self.m}")
+        return _Queries(array.reshape(-1, self.m), columns, array.shape[:-1])
+
+    def _points_of(self, other: KDTree) -> FittedPoints:
+        """`other` may also be one of SciPy's trees."""
+        if other.m != self.m:
+            raise ValueError(f"the trees have {self.m} and {other.m} dimensions; they must agree")
+        if isinstance(other, KDTree):
+            return other._fitted
+        return FittedPoints(other.data, (), self._fitted.target, self._fitted.device)
+
+    def _pairs_with(
+        self, other: KDTree, r: Input, p: float, distances: bool
+    ) -> RadiusResult[HostArray]:
+        """As in SciPy, this tree's box applies."""
+        found: RadiusResult[HostArray] = self._points_of(other).ask(
+            Client.radius,
+            self._options(p),
+            self._fitted.points,
+            real_number(r, "r"),
+            sort=False,
+            distances=distances,
+            query_columns=self._fitted.columns,
+        )
+        order_by_index(found, other.n)
+        return found
+
+
+class cKDTree(KDTree):
+    """As in SciPy, it differs only in giving a single query's index as Python's own integer."""
+
+    _index_type = int
