@@ -34,6 +34,8 @@ class DeviceCache {
 
   // Null if there is none now. This counts as a use.
   std::shared_ptr<const T> Find() const { return slot_->Use(); }
+  // Lets go of the T, which lasts only as long as callers hold it.
+  void Drop() { slot_->Set(nullptr); }
   // 0 if there is none now.
   size_t bytes() const { return slot_->bytes(); }
 

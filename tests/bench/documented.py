@@ -13,7 +13,12 @@ CASES = {
         "Fashion-MNIST",
     ],
     "knn_large": ["20,000,000 x 128, m=10,240", "x 1536"],
-    "knn_tree": [r"tree \d+,000,000 x", r"10,000,030 x", "queries outside", "x 5 .*pixels"],
+    "knn_tree": [
+        r"tree \d+,000,000 x.* queries$",
+        r"10,000,030 x",
+        "queries outside",
+        "x 5 .*pixels",
+    ],
     "histogram": [
         "uint8, 256 bins",
         r"float32, (256|4,096|1,048,576) bins(, uneven)?, uniform",

@@ -11,12 +11,22 @@ import time
 import traceback
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
 
 import clserve
 from launcher import BIN
 
 # In these units less is better; in any other, more.
 LESS_IS_BETTER = ("s", "ms", "us", "bytes")
+DATA_FOLDER = Path.home() / ".cache/clserve-bench"
+
+
+class Recalled(NamedTuple):
+    """A peer's figure for a search, and the share of the true neighbours that it found."""
+
+    figure: float
+    recall: float
 
 
 @dataclass
@@ -34,6 +44,7 @@ class Row:
     target: float | None = None
     note: str = ""
     whole_call: float | None = None
+    recalls: dict = field(default_factory=dict)
 
     @property
     def met(self):
@@ -51,7 +62,11 @@ class Row:
         return min(figures) / ours if self.unit in LESS_IS_BETTER else ours / max(figures)
 
     def cells(self):
-        peers = "; ".join(f"{name} {format_figure(value)}" for name, value in self.peers.items())
+        recalls = {name: f" (recall {recall:.3f})" for name, recall in self.recalls.items()}
+        peers = "; ".join(
+            f"{name} {format_figure(value)}{recalls.get(name, '')}"
+            for name, value in self.peers.items()
+        )
         verdict = {None: "", True: " met", False: " MISSED"}[self.met]
         target = format_figure(self.target) + verdict
         lead = "" if self.lead is None else f"{format_figure(self.lead)}x"
@@ -86,12 +101,23 @@ class Bench:
 
     `server` is a launcher.Server and `client` a Client of it. `gpu` says whether its first `device`
     is a GPU, `quick` asks for tiny inputs, and `peers` is false when they are to be skipped.
-    `server_flags` are those of the command line. `turns` is set while another build runs beside
-    this one: whatever is timed must then run in a `with bench.alone()`, as the timers here do.
+    `server_flags`, `real_rows` and `data_folder` are those of the command line. `turns` is set
+    while another build runs beside this one: whatever is timed must then run in a
+    `with bench.alone()`, as the timers here do.
     """
 
     def __init__(
-        self, server, *, cases="", peers=True, quick=False, seconds=0.3, server_flags=(), turns=None
+        self,
+        server,
+        *,
+        cases="",
+        peers=True,
+        quick=False,
+        seconds=0.3,
+        server_flags=(),
+        real_rows=None,
+        data_folder=DATA_FOLDER,
+        turns=None,
     ):
         self.server = server
         self.client = clserve.Client(server.address)
@@ -101,6 +127,8 @@ class Bench:
         self.quick = quick
         self.seconds = seconds
         self.server_flags = server_flags
+        self.real_rows = real_rows
+        self.data_folder = data_folder
         self.alone = turns.alone if turns else nullcontext
         # With two turns for each figure, each build goes first once.
         self._rounds = 2 if turns else 1
@@ -193,12 +221,15 @@ class Bench:
     ):
         """Measures the peers, then prints and records a row, which it returns.
 
-        `peers` maps names to functions that import the peer and return its figure in `unit`.
+        `peers` maps names to functions that import the peer and return its figure in `unit`, which
+        may be `Recalled`.
         `whole_call` is such a function for clserve, which is needed if `ours` leaves out the RPC.
         `target` is a figure to reach, and `speedup` a ratio to the best peer; the harder counts.
         """
         asked = peers if peers and self.peers else {}
         figures = {name: self._measure_peer(case, name, peer) for name, peer in asked.items()}
+        recalls = {name: got.recall for name, got in figures.items() if isinstance(got, Recalled)}
+        figures |= {name: figures[name].figure for name in recalls}
         whole = float(whole_call()) if figures and whole_call else None
         is_time = unit in LESS_IS_BETTER
         targets = [] if target is None else [target]
@@ -210,14 +241,15 @@ class Bench:
             ]
             targets += [figure / speedup if is_time else figure * speedup for figure in measured]
         hardest = (min if is_time else max)(targets, default=None)
-        row = Row(case, unit, float(ours), figures, hardest, note, whole)
+        row = Row(case, unit, float(ours), figures, hardest, note, whole, recalls)
         self.rows.append(row)
         print("  ".join(filter(None, row.cells())), flush=True)
         return row
 
     def _measure_peer(self, case, name, peer):
         try:
-            return float(peer())
+            figure = peer()
+            return figure if isinstance(figure, Recalled) else float(figure)
         except ModuleNotFoundError as missing:
             return f"no {missing.name}"
         except Exception:

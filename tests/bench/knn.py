@@ -1,7 +1,8 @@
 """Exact k-NN by brute force, with the points on the device.
 
 One case at a time varies n, d, k, the batch, the data, the metric or the type. The peers are
-PyTorch on a GPU, and Faiss and scikit-learn on a CPU; they too keep their points between calls.
+PyTorch and FlashLib on a GPU, and Faiss and scikit-learn on a CPU; they too keep their points
+between calls, and each one's recall stands beside its speed.
 A row times the whole call, from queries in shared memory to results on the host. A short call has
 a second row, "resident", with the server's own time for queries and results that stay on the
 device. The peer's are then on the device too, and it is compared with our whole call.
@@ -20,7 +21,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import clserve
-from knn_check import BLOCK_ROWS, check_neighbours
+from harness import Recalled
+from knn_check import BLOCK_ROWS, check_neighbours, recall_of
 from knn_peers import peers_for
 from launcher import BIN
 
@@ -44,6 +46,9 @@ class Case:
     dtype: str = "float32"
     # "one-off" searches the points without an index, and makes the peers start anew too.
     use: str = "index"
+    # An index's first two searches may each try a screen.
+    warm_up: int = 2
+    algorithm: str | None = "brute_force"
     # Queries a second.
     target: float | None = None
     # A ratio to the best peer.
@@ -160,9 +165,9 @@ def check_one_query(case, points, query, indices):
     check_neighbours(str(case), points, query, indices, metric=case.metric)
 
 
-def time_case(bench, name, case, points, uploaded, queries):
+def time_case(bench, name, case, points, uploaded, queries, more_peers=None):
     """Reports the case, and returns the indices. `uploaded` has the points on the server."""
-    options = clserve.IndexOptions(metric=case.metric, algorithm="brute_force")
+    options = clserve.IndexOptions(metric=case.metric, algorithm=case.algorithm)
     index = bench.client.create_index(uploaded, options=options) if case.use == "index" else None
 
     def ours(batch, **keep):
@@ -180,18 +185,20 @@ def time_case(bench, name, case, points, uploaded, queries):
         def figure(seconds):
             return seconds * 1e3 if in_ms else case.m / seconds
 
-        peers = {
-            peer: lambda make=make: figure(made(make)(queries, resident))
-            for peer, make in peers_for(bench, case).items()
-        }
+        def measure(make):
+            taken, found = made(make)(queries, resident)
+            recall = recall_of(found, result.indices, points, queries, case.metric)
+            return Recalled(figure(taken), recall)
+
+        makers = peers_for(bench, case) | (more_peers or {})
+        peers = {peer: partial(measure, make) for peer, make in makers.items()}
         bench.report(name, "ms" if in_ms else "queries/s", figure(seconds), peers=peers, **more)
 
     shared = bench.client.shared_array(queries.shape, queries.dtype)
     shared[:] = queries
-    # An index's first two searches may each try a filter.
-    seconds = bench.wall(lambda: ours(shared), warm_up=2)
+    seconds = bench.wall(lambda: ours(shared), warm_up=case.warm_up)
     result = ours(shared)
-    note = f"computed in {result.execution.compute_seconds * 1e3:,.2f} ms"
+    note = f"{result.algorithm}, computed in {result.execution.compute_seconds * 1e3:,.2f} ms"
     note += f", {result.rescanned_queries} rescanned"
     if index is not None:
         note += f", index built in {index.execution.compute_seconds * 1e3:,.2f} ms"

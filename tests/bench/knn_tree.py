@@ -5,15 +5,16 @@ is timed around its whole call, after a warm-up, and our answers are checked aga
 """
 
 import functools
+import os
 from dataclasses import dataclass
 
 import numpy as np
 
 import clserve
-from knn_check import check_neighbours
+from harness import Recalled
+from knn_check import CHECKED_QUERIES, RECALLED_QUERIES, check_neighbours, recall_of, spread_over
 
 TREE = clserve.IndexOptions(algorithm="kd_tree")
-CHECKED_QUERIES = 4
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Case:
     max_distance: float | None = None
     # Whether each search builds its own tree.
     one_off: bool = False
+    # Whether the queries are the points themselves.
+    own_queries: bool = False
     # In queries a second, and in milliseconds. The build is timed if `builds` or it has a target.
     target: float | None = None
     build_target: float | None = None
@@ -38,7 +41,7 @@ class Case:
         words = [f"tree {self.n:,} x {self.d} {self.dtype.__name__}", f"{self.m:,} queries"]
         words += [f"k={self.k}"] * (self.k != 10) + [self.kind] * (self.kind != "normal")
         words += [f"within {self.max_distance}"] * (self.max_distance is not None)
-        return ", ".join(words + ["one-off"] * self.one_off)
+        return ", ".join(words + ["one-off"] * self.one_off + ["their own"] * self.own_queries)
 
 
 def normal(count, d, dtype=np.float32, seed=0):
@@ -71,6 +74,7 @@ def sphere(count, d, seed):
 # Each makes the points with seed 0, and the queries with seed 1.
 KINDS = {
     "pixels": pixels,
+    "uniform": lambda count, d, seed: np.random.default_rng(seed).random((count, d)),
     "sorted grid": grid,
     "far clusters": clusters,
     "sphere": sphere,
@@ -95,6 +99,8 @@ def cases(gpu):
         yield Case(2_000_000, 5, 1_000_000, target=110e6, builds=True)
         yield Case(2_000_000, 10, 1_000_000, target=3e6, builds=True)
         yield Case(50_000_000, 3, 10_000_000, dtype=np.float64, target=150e6, build_target=1000)
+        for k in 16, 32, 64:
+            yield Case(10_000_000, 3, 10_000_000, k, "uniform", one_off=True, own_queries=True)
     else:
         yield Case(1_000_000, 3, 200_000, builds=True)
         yield Case(1_000_000, 10, 2_000, builds=True)
@@ -171,9 +177,27 @@ class Peer:
         )
 
 
+def jz_tree_rate(bench, case, points, queries, nearest):
+    """It builds its tree in every call. `nearest` has our answers to the first queries."""
+    # JAX would otherwise take most of the GPU's memory, which the server is using.
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    import jax
+    from jztree.knn import knn
+
+    placed = jax.device_put(points)
+    others = None if case.own_queries else jax.device_put(queries)
+
+    def search():
+        return jax.block_until_ready(knn.jit(placed, k=case.k, part_query=others))
+
+    rate = case.m / bench.wall(search)
+    found = np.asarray(search()[1][: len(nearest)])
+    return Recalled(rate, recall_of(found, nearest, points, queries))
+
+
 def check_answers(client, case, points, queries, result):
     """Of the last query, and of a few more from all over the batch."""
-    every = np.s_[:: -(case.m // CHECKED_QUERIES + 1)]
+    every = spread_over(case.m, CHECKED_QUERIES)
     found = client.slice(result.indices, every, keep=False)
     for query, indices in zip(queries[every], found, strict=True):
         check_neighbours(case.name(), points, query, indices, max_distance=case.max_distance)
@@ -182,7 +206,7 @@ def check_answers(client, case, points, queries, result):
 def measure(bench, case):
     client, name = bench.client, case.name()
     points = make_rows(case.kind, case.n, case.d, case.dtype, 0)
-    queries = make_rows(case.kind, case.m, case.d, case.dtype, 1)
+    queries = make_rows(case.kind, case.m, case.d, case.dtype, 0 if case.own_queries else 1)
     builds = {"pykdtree": pykdtree_tree, "SciPy": scipy_tree}
     if bench.gpu:
         # CuPy can take minutes over the others.
@@ -198,12 +222,16 @@ def measure(bench, case):
     result = search()
     note = f"{result.algorithm}, {result.execution.compute_seconds * 1e3:.2f} ms on the device"
     check_answers(client, case, points, queries, result)
+    rates = {peer: each.rate for peer, each in peers.items()}
+    if bench.gpu and case.one_off:
+        nearest = client.slice(result.indices, np.s_[:RECALLED_QUERIES], keep=False)
+        rates["jz-tree"] = functools.partial(jz_tree_rate, bench, case, points, queries, nearest)
     del result
     bench.report(
         f"{name}: search",
         "queries/s",
         case.m / seconds,
-        peers={peer: each.rate for peer, each in peers.items()},
+        peers=rates,
         target=case.target,
         speedup=1,
         note=note,

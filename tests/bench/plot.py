@@ -15,6 +15,7 @@ TREE_CASE = re.compile(r"tree (\d+,000,000 x \d+) float\d+, [\d,]+ queries: sear
 SWEPT = {"n": "points", "d": "dimensions", "k": "k", "m": "queries in a call", "kind": ""}
 COLOURS = {"clserve": "C0", "PyTorch": "C1", "Faiss": "C2", "scikit-learn": "C3"}
 COLOURS |= {"CuPy": "C4", "pykdtree": "C5", "SciPy": "C6"}
+COLOURS |= {"FlashLib float32": "C7", "FlashLib bfloat16": "C8", "jz-tree": "C9"}
 
 
 def rates_of(row):

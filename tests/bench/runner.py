@@ -22,7 +22,7 @@ sys.path[1:1] = [str(FOLDER.parent / "support"), str(PYTHON_DIR)]
 
 import baseline  # noqa: E402
 import documented  # noqa: E402
-from harness import Bench, format_table  # noqa: E402
+from harness import DATA_FOLDER, Bench, format_table  # noqa: E402
 from launcher import Server  # noqa: E402
 from turns import Turns  # noqa: E402
 
@@ -44,6 +44,14 @@ def parse_arguments():
     )
     add("--quick", action="store_true", help="tiny inputs, to see that the benchmarks work")
     add("--seconds", type=float, default=0.3, help="the least time spent on each figure")
+    add("--rows", type=int, metavar="N", help="the points of each set of knn_real")
+    add(
+        "--data-folder",
+        type=Path,
+        default=DATA_FOLDER,
+        metavar="DIR",
+        help="where those sets are kept, and made if they are missing; by default %(default)s",
+    )
     add("--json", type=Path, metavar="FILE", help="also write the rows here")
     add("--server-flags", default="", metavar="FLAGS", help="as --server-flags='--devices gpu:0'")
     add("--turns", type=int, help=argparse.SUPPRESS)
@@ -79,6 +87,8 @@ def run_module(name, arguments, turns):
             quick=arguments.quick,
             seconds=arguments.seconds,
             server_flags=given,
+            real_rows=arguments.rows,
+            data_folder=arguments.data_folder,
             turns=turns,
         )
         print(f"{name} on {bench.device.name}", flush=True)
@@ -116,6 +126,7 @@ def run_with_baseline(arguments):
         command = [sys.executable, __file__, name, f"--cases={cases_of(name, arguments)}"]
         command += [f"--seconds={arguments.seconds}", f"--server-flags={arguments.server_flags}"]
         command += ["--no-peers", *["--quick"] * arguments.quick]
+        command += [f"--data-folder={arguments.data_folder}", f"--rows={arguments.rows or 0}"]
         rows, failed = baseline.run_side_by_side(command, builds)
         compared = baseline.compare(*rows)
         failures += [f"{name} with {build}" for build in failed]

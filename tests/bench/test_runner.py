@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from baseline import compare, format_comparison
-from harness import Bench
-from knn_check import check_neighbours
+from harness import Bench, Recalled
+from knn_check import check_neighbours, recall_of
 from launcher import BIN, ROOT
 
 
@@ -55,6 +55,23 @@ def test_a_time_in_the_server_is_never_set_against_a_peer(server):
     peers = {"peer": lambda: 4}
     row = Bench(server).report("case", "ms", 1, peers=peers, whole_call=lambda: 8, speedup=1)
     assert (row.ours, row.lead, row.met) == (1, 0.5, False)
+
+
+def test_a_peers_recall_stands_beside_its_speed(server):
+    points, queries = np.array([[1.0], [2.0], [-2.0], [5.0]]), np.zeros((3, 1))
+    nearest = np.array([[0, 1]] * 3)
+    # A tie counts. A farther row, a repeated one and a missing one do not.
+    for found, recall in [([0, 2], 1), ([0, 3], 0.5), ([0, 0], 0.5), ([-1, -1], 0)]:
+        assert recall_of(np.array([found] * 2), nearest, points, queries) == recall
+    row = Bench(server).report("case", "queries/s", 8, peers={"peer": lambda: Recalled(4, 0.5)})
+    assert (row.lead, row.cells()[4]) == (2, "peer 4 (recall 0.500)")
+
+
+def test_real_data_is_read_from_a_folder(tmp_path):
+    np.save(tmp_path / "sift-900.npy", np.random.default_rng(0).integers(256, size=(900, 8)))
+    options = ["--no-peers", "--rows=500", "--data-folder", tmp_path, "-k", "sift"]
+    rows = quick_rows(tmp_path, "knn_real", *options)
+    assert rows[0]["case"] == "real sift 500 x 8, m=20"
 
 
 def test_compares_two_builds(tmp_path):

@@ -47,6 +47,8 @@ class TreeOrBruteForce : public Searcher {
       : options_(options), segment_points_(use.segment_points), brute_force_(MakeBruteForce(use)) {}
 
   absl::Status Build(CommandQueue& queue, const Points& points) override {
+    // A tree of long rows must beat their short rows, which building brute force finds.
+    if (!PlansTree(points.space(), options_)) RETURN_IF_ERROR(brute_force_->Build(queue, points));
     for (const int64_t m : {kLargeBatch, int64_t{1}}) {
       const Workload work{queue.facts(), points.space(), points.count(), m,
                           std::min(Pruning::kMeasuredK, points.count())};
@@ -114,6 +116,7 @@ class TreeOrBruteForce : public Searcher {
   virtual double BruteForceCost(const Workload& work) const = 0;
 
   const IndexOptions& options() const { return options_; }
+  const BruteForceSearcher& brute_force_searcher() const { return *brute_force_; }
   bool is_forced() const { return options_.algorithm == Algorithm::kKdTree; }
 
   // Whether a tree would take less than `to_beat`, if that can be told without seeing the points.
@@ -175,7 +178,7 @@ class TreeOrBruteForce : public Searcher {
 
   const IndexOptions options_;
   const int64_t segment_points_;
-  const std::unique_ptr<Searcher> brute_force_;
+  const std::unique_ptr<BruteForceSearcher> brute_force_;
   // Whether many queries of the last walk gave up. Before the first, nothing is known.
   std::atomic<bool> last_walk_surprised_ = true;
 };
@@ -188,7 +191,10 @@ class ReusedChoice final : public TreeOrBruteForce {
   size_t HeldBytes() const override { return TreeOrBruteForce::HeldBytes() + tree_.bytes(); }
 
  private:
-  double BruteForceCost(const Workload& work) const override { return work.BruteForce(true); }
+  double BruteForceCost(const Workload& work) const override {
+    return std::min(work.BruteForce(true), brute_force_searcher().SecondsWithShortRows(
+                                               work.facts, work.space, work.n, work.m, work.k));
+  }
 
   absl::StatusOr<TreePtr> TreeFor(CommandQueue& queue, const Points& points,
                                   const Workload& work) override {

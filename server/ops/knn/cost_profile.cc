@@ -25,14 +25,16 @@ struct Slowdown {
     };
     common = of(&DeviceRates::float32_fmas);
     memory = of(&DeviceRates::copied_bytes);
+    float64 = of(&DeviceRates::float64_fmas);
     // Arithmetic is only about a quarter of what an H100 does to measure a point.
-    const double arithmetic = space.type == DataType::kFloat64 ? of(&DeviceRates::float64_fmas) : 0;
+    const double arithmetic = space.type == DataType::kFloat64 ? float64 : 0;
     measuring = std::max(common, arithmetic / 4);
   }
 
-  // At most instructions, at reading memory, and at the exact rule in the search type.
+  // At most instructions, at reading memory, at float64, and at the exact rule in the search type.
   double common;
   double memory;
+  double float64;
   double measuring;
 };
 
@@ -122,6 +124,20 @@ HostCosts HostCostsOf(const DeviceFacts& facts) {
   if (facts.is_cpu)
     return {.fetch = 100e-6, .fetched_row = {60e-9, 0.2e-9}, .streamed_byte = 0.2e-9};
   return {.fetch = 80e-6, .fetched_row = {10e-9, 0.03e-9}, .streamed_byte = 0.03e-9};
+}
+
+double TurnSeconds(const DeviceFacts& facts, const Space& space, int64_t width) {
+  const auto products = static_cast<double>(space.d * width);
+  if (facts.is_cpu) return products * 0.1e-9 / facts.compute_units;
+  // Not measured: the kernel is taken to reach a fifth of the device's rate of float64.
+  const double rate = kH100UnitRates.float64_fmas * facts.compute_units / 5;
+  return products / rate * Slowdown(facts, space).float64;
+}
+
+double AxesSeconds(int64_t rows, int64_t d) {
+  const auto n = static_cast<double>(rows);
+  const auto size = static_cast<double>(d);
+  return n * size * (25e-9 + size * 0.12e-9) + size * size * size * 0.5e-9;
 }
 
 }  // namespace clserve::knn

@@ -126,10 +126,13 @@ TEAM_KERNEL void EncodePoints(global const Point* points, uint is_piece, uint fi
 
 #if POINTS_ARE_REALS
 // `queries` are rounded to the search type. If that changed any, `exact` has each value as a pair
-// of the rounded one and the remainder; otherwise it is null.
+// of the rounded one and the remainder; otherwise it is null. Both start at row `first`, and have
+// rows of `given_d`, unless `d` is less. Then `queries` are only these, as short rows of `d`, and
+// `turn_error` is that of their axes.
 TEAM_KERNEL void EncodeQueries(global const REAL* queries, global const double2* exact, uint first,
-                               uint count, uint d, uint steps, global const REAL* centre,
-                               Tolerance t, global uint* encoded, global Progress* progress) {
+                               uint count, uint given_d, uint d, uint steps,
+                               global const REAL* centre, Tolerance t, double turn_error,
+                               global uint* encoded, global Progress* progress) {
   TEAM_TABLE(remainders);
   TEAM_TABLE(given_squares);
   TEAM_TABLE(given_peaks);
@@ -137,10 +140,12 @@ TEAM_KERNEL void EncodeQueries(global const REAL* queries, global const double2*
   TEAM_TABLE(errors);
   const bool exists = TeamRow() < count;
   const uint length = exists ? d : 0;
-  global const REAL* query = queries + (ulong)(first + TeamRow()) * length;
+  const bool is_short = d < given_d;
+  global const REAL* query = queries + (ulong)((is_short ? 0 : first) + TeamRow()) * length;
 
   REAL scale = t.scale;
-  const double square = SquaredLength(query, t.inner_product ? length : 0, 1, given_squares);
+  const double square =
+      SquaredLength(query, t.inner_product || is_short ? length : 0, 1, given_squares);
   const double peak = TeamPeak(query, t.inner_product ? length : 0, given_peaks);
   if (t.inner_product) {
     // A query too short to scale becomes zeros, for which every point passes.
@@ -150,11 +155,13 @@ TEAM_KERNEL void EncodeQueries(global const REAL* queries, global const double2*
   const EncodedRow row =
       EncodeRow(query, length, TeamRow(), centre, scale, t, steps, true, encoded, squares, errors);
   double squared_remainder = 0;
-  for (uint j = Member(); exact && j < length; j += TEAM) {
-    const double remainder = t.scale * exact[(ulong)(first + TeamRow()) * d + j].y;
+  for (uint j = Member(); exact && exists && j < given_d; j += TEAM) {
+    const double remainder = t.scale * exact[(ulong)(first + TeamRow()) * given_d + j].y;
     squared_remainder += remainder * remainder;
   }
-  const double shift = row.shift + 1.001 * sqrt(TeamSum(squared_remainder, remainders));
+  // The turn moves the query, and each point near it, by a share of the query's length.
+  const double turned = is_short ? 2.01 * turn_error * t.scale * sqrt(square) : 0;
+  const double shift = row.shift + turned + 1.001 * sqrt(TeamSum(squared_remainder, remainders));
   if (!exists || Member() != 0) return;
   progress[TeamRow()].size = t.inner_product ? scale : sqrt(row.squared_length);
   progress[TeamRow()].shift = shift;

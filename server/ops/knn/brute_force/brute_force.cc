@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "server/ops/knn/brute_force/fetch.h"
+#include "server/ops/knn/brute_force/in_pieces.h"
 #include "server/ops/knn/brute_force/run_rounds.h"
-#include "server/ops/knn/cost_profile.h"
-#include "server/ops/knn/merge.h"
+#include "server/ops/knn/brute_force/shortening.h"
 #include "server/ops/knn/search_some.h"
 #include "server/values/device_cache.h"
 
@@ -23,59 +23,34 @@ constexpr double kRememberedQueries = 8;
 constexpr double kLeastInflation = 0.01;
 // If at most one query in this many is unfinished, the cause is bad luck rather than the data.
 constexpr int64_t kQueriesPerUnlucky = 256;
+// An index of this many points looks for short rows when it is built, as if it had been asked so
+// many queries in batches of this size. A smaller one waits for real queries, since it may well be
+// a segment that is soon merged with others.
+constexpr int64_t kLeastPointsShortenedAtOnce = 1 << 17;
+constexpr int64_t kQueriesOfAnIndex = 1 << 22;
+constexpr int64_t kUsualBatch = 10240;
+constexpr int64_t kUsualK = 10;
+// Short rows give up their room to full ones that would be this many times faster.
+constexpr double kWorthReplacing = 1.5;
 
 // The screens that a device has for a space, coarse first, before any has met the data.
 std::vector<ScreenOption> UntriedScreens(const DeviceFacts& facts, const Space& space, bool built) {
   std::vector<ScreenOption> screens;
   if (!CanScreen({space, 2 * kScreenBlock, 1, 1})) return screens;
-  for (const std::optional<ScreenFormat>& format :
-       {ScreenFormat::Coarse(facts, space), std::optional(ScreenFormat::Fine(facts, space))}) {
-    if (format) screens.push_back({*format, format->typical_inflation(), built});
+  for (const ScreenFormat& format : ScreenFormat::AllOfWidth(facts, space, space.d)) {
+    screens.push_back({format, format.typical_inflation(), built});
   }
   return screens;
 }
 
-// For SearchInPieces, when the rows are not on the device. A piece's copy overlaps the last's
-// search.
-double StreamingSeconds(const DeviceFacts& facts, const Problem& problem, int64_t piece_rows) {
-  const int64_t rows = std::min(piece_rows, problem.n);
-  const double copying =
-      static_cast<double>(rows * problem.fetched_row_bytes) * HostCostsOf(facts).streamed_byte;
-  const double searching =
-      BruteForceSeconds(facts, problem.space, rows, problem.m, std::min(problem.k, rows), false);
-  return static_cast<double>(CeilDiv(problem.n, rows)) *
-         (facts.is_cpu ? copying + searching : std::max(copying, searching));
-}
-
-// Searches each piece of the points by itself, and merges their neighbours.
-absl::Status SearchInPieces(CommandQueue& queue, const Points& points, const SearchTask& task) {
-  const Merger merger(queue, task.k, DataType::kUint32);
-  Ranking best;
-  return points.ForEachPiece(queue, [&](int64_t first, const Rows& piece) {
-    int64_t counted_already = 0;
-    SearchTask part = task;
-    part.k = std::min(task.k, piece.count);
-    part.rescanned = &counted_already;
-    std::optional<Eligible> eligible;
-    if (task.eligible != nullptr) {
-      ASSIGN_OR_RETURN(eligible, Eligible::Upload(queue, task.eligible->rows,
-                                                  task.eligible->first + first, piece.count));
-      part.eligible = &*eligible;
-      part.k = std::min(task.k, eligible->count);
-    }
-    if (best.limits) part.limits = best.limits;
-    if (part.k > 0) {
-      RETURN_IF_ERROR(part.AllocateResults(queue));
-      RETURN_IF_ERROR(MakeBruteForce({})->Search(queue, Points(piece), part));
-    }
-
-    const bool is_last = first + piece.count == points.count();
-    Ranking merged = is_last ? Ranking{task.sums, task.rows} : Ranking{};
-    RETURN_IF_ERROR(merger.Allocate(task.queries, is_last, merged));
-    RETURN_IF_ERROR(merger.Merge(best, part, {first}, merged));
-    best = merged;
-    return absl::OkStatus();
-  });
+Problem ProblemAmong(const DeviceFacts& facts, const Points& points, int64_t m, int64_t k) {
+  Problem problem{points.space(), points.count(), m, k};
+  if (const std::optional<StoredRows>& stored = points.stored()) {
+    problem.fetched_rows = MostFetchedRows(facts, *stored);
+    problem.fetched_row_bytes = stored->given_row_bytes();
+    problem.streaming_seconds = StreamingSeconds(facts, problem, points.piece_rows());
+  }
+  return problem;
 }
 
 // A point with this many earlier copies has k that are eligible, so it is no neighbour.
@@ -83,9 +58,9 @@ int64_t EnoughCopies(const SearchTask& task) {
   return task.k + (task.eligible != nullptr ? task.eligible->excluded() : 0);
 }
 
-// Uses the coarse screen, the fine one or a scan, whichever should be fastest. The queries that a
-// screen cannot finish go to the other, and then to a scan.
-class BruteForce final : public Searcher {
+// Uses a screen of short rows, the coarse screen, the fine one or a scan, whichever should be
+// fastest. The queries that a screen cannot finish go to the others, and then to a scan.
+class BruteForce final : public BruteForceSearcher {
  public:
   explicit BruteForce(SearcherUse use) : use_(use) {}
 
@@ -93,12 +68,16 @@ class BruteForce final : public Searcher {
     is_built_for_index_ = true;
     next_search_is_first_ = true;
     if (!CanScreen({points.space(), points.count(), 1, 1})) return absl::OkStatus();
+    if (std::max(points.count(), use_.segment_points) >= kLeastPointsShortenedAtOnce) {
+      RETURN_IF_ERROR(ConsiderShortRows(queue, points, kQueriesOfAnIndex, kUsualK));
+    }
     return ScreenOf(queue, points, KnownScreens(queue, points).front().format).status();
   }
 
   absl::StatusOr<Attempt> Begin(CommandQueue& queue, const Points& points,
                                 const SearchTask& task) override {
     const Request search{queue, points, task};
+    RETURN_IF_ERROR(ConsiderShortRows(queue, points, queries_asked_ += task.queries.count, task.k));
     std::vector<ScreenOption> screens = KnownScreens(queue, points);
     // An index's first search shows what the coarsest screen does on its data.
     const bool is_trial =
@@ -107,16 +86,17 @@ class BruteForce final : public Searcher {
         is_trial ? PlanSearch(queue.facts(), ProblemOf(search), {&screens.front(), 1}, false)
                  : PlanWithRoom(search, ProblemOf(search), screens, /*may_scan=*/true);
     for (const ScreenOption& screen : screens) {
-      if (task.is_filtered || (plan.format && plan.format->code == screen.format.code)) continue;
+      if (task.is_filtered || plan.format == screen.format) continue;
       RecordOf(screen.format).inflation =
           std::max(kInflationDecay * screen.inflation,
-                   std::min(screen.inflation, screen.format.typical_inflation()));
+                   std::min(screen.inflation, UsualInflation(screen.format)));
     }
     return Follow(search, plan, std::move(screens));
   }
 
   absl::StatusOr<Aid> AidFor(CommandQueue& queue, const Points& points, int64_t queries) override {
     if (points.stored()) return Aid{};
+    RETURN_IF_ERROR(ConsiderShortRows(queue, points, queries, kUsualK));
     const SearchTask task{.queries = Rows(points.space(), queries, {})};
     const Request search{queue, points, task};
     std::vector<ScreenOption> screens = KnownScreens(queue, points);
@@ -126,8 +106,15 @@ class BruteForce final : public Searcher {
     return Aid{.screen = std::move(screen)};
   }
 
+  double SecondsWithShortRows(const DeviceFacts& facts, const Space& space, int64_t n, int64_t m,
+                              int64_t k) const override {
+    if (short_rows_ != ShortRows::kUsed) return INFINITY;
+    const std::array screens = {ScreenOption{shortening_.format, shortening_.inflation, true}};
+    return PlanSearch(facts, {space, n, m, k}, screens).seconds;
+  }
+
   size_t HeldBytes() const override {
-    return coarse_.screen.bytes() + fine_.screen.bytes() + copies_.bytes();
+    return short_.screen.bytes() + coarse_.screen.bytes() + fine_.screen.bytes() + copies_.bytes();
   }
 
  private:
@@ -143,20 +130,51 @@ class BruteForce final : public Searcher {
     std::atomic<double> inflation = 0;
   };
 
-  Record& RecordOf(const ScreenFormat& format) { return format.coarse() ? coarse_ : fine_; }
+  enum class ShortRows { kNotConsidered, kUnused, kUsed };
+
+  Record& RecordOf(const ScreenFormat& format) {
+    if (format.shortened) return short_;
+    return format.coarse() ? coarse_ : fine_;
+  }
+
+  double UsualInflation(const ScreenFormat& format) const {
+    return format.shortened ? shortening_.inflation : format.typical_inflation();
+  }
 
   static Problem ProblemOf(const Request& search) {
     const SearchTask& task = search.task;
-    Problem problem{search.points.space(), search.points.count(), task.queries.count, task.k};
+    Problem problem = ProblemAmong(search.queue.facts(), search.points, task.queries.count, task.k);
     problem.residuals = task.residuals;
     problem.eligible_share = task.eligible_share();
-    if (const std::optional<StoredRows>& stored = search.points.stored()) {
-      problem.fetched_rows = MostFetchedRows(search.queue.facts(), *stored);
-      problem.fetched_row_bytes = stored->given_row_bytes();
-      problem.streaming_seconds =
-          StreamingSeconds(search.queue.facts(), problem, search.points.piece_rows());
-    }
     return problem;
+  }
+
+  // Looks for short rows once, when `queries` in all have become enough to repay that. Their screen
+  // takes the room that was planned for the first screen of full rows.
+  absl::Status ConsiderShortRows(CommandQueue& queue, const Points& points, int64_t queries,
+                                 int64_t k) {
+    ShortRows state = short_rows_;
+    if (state != ShortRows::kNotConsidered ||
+        !WorthLookingForAxes(queue.facts(), {points.space(), points.count(), queries, k}) ||
+        !short_rows_.compare_exchange_strong(state, ShortRows::kUnused)) {
+      return absl::OkStatus();
+    }
+    const std::vector<ScreenOption> screens = KnownScreens(queue, points);
+    if (is_built_for_index_) {
+      // The choice lasts, so it is made for all the searches to come.
+      queries = kQueriesOfAnIndex;
+      k = kUsualK;
+    }
+    const Problem problem = ProblemAmong(queue.facts(), points, std::min(queries, kUsualBatch), k);
+    absl::StatusOr<std::optional<Shortening>> chosen =
+        ChooseShortening(queue, points, problem, screens, queries);
+    // A call that is cancelled leaves the question to the next.
+    if (!chosen.ok()) short_rows_ = ShortRows::kNotConsidered;
+    if (!chosen.ok() || !chosen->has_value()) return chosen.status();
+    shortening_ = **std::move(chosen);
+    short_rows_ = ShortRows::kUsed;
+    RecordOf(screens.front().format).screen.Drop();
+    return ScreenOf(queue, points, shortening_.format).status();
   }
 
   // The screens, with what searches have learnt of them.
@@ -164,6 +182,10 @@ class BruteForce final : public Searcher {
     // An index pays for what it builds over many searches.
     std::vector<ScreenOption> screens =
         UntriedScreens(queue.facts(), points.space(), is_built_for_index_);
+    if (short_rows_ == ShortRows::kUsed) {
+      screens.insert(screens.begin(),
+                     {shortening_.format, shortening_.inflation, is_built_for_index_});
+    }
     for (ScreenOption& screen : screens) {
       const Record& record = RecordOf(screen.format);
       if (record.inflation > 0) screen.inflation = record.inflation;
@@ -172,14 +194,21 @@ class BruteForce final : public Searcher {
     return screens;
   }
 
+  // Whether a format of full rows is the finer of two.
+  static bool IsSecond(const Request& search, const ScreenFormat& format) {
+    return !format.coarse() && ScreenFormat::Coarse(search.queue.facts(), search.points.space());
+  }
+
   // Whether the search can have this screen on the device while it runs.
   bool HasRoomFor(const Request& search, const ScreenFormat& format) {
-    const bool is_second =
-        !format.coarse() && ScreenFormat::Coarse(search.queue.facts(), search.points.space());
-    if (!is_second || use_.plans_second_screen) return true;
+    if (format.shortened) return true;
+    const bool is_planned =
+        IsSecond(search, format) ? use_.plans_second_screen : short_rows_ != ShortRows::kUsed;
+    if (is_planned) return true;
+    Record& record = RecordOf(format);
     const size_t bytes = (search.points.count() + 2 * kScreenBlock) * format.BytesPerPoint();
-    return fine_.screen.bytes() > 0 ? search.queue.TryHold(&fine_, bytes)
-                                    : search.queue.TryClaim(&fine_, bytes);
+    return record.screen.bytes() > 0 ? search.queue.TryHold(&record, bytes)
+                                     : search.queue.TryClaim(&record, bytes);
   }
 
   // Leaves a screen out of `screens` if it would be the fastest and there is no room for it.
@@ -187,14 +216,31 @@ class BruteForce final : public Searcher {
                     std::vector<ScreenOption>& screens, bool may_scan) {
     Plan plan = PlanSearch(search.queue.facts(), problem, screens, may_scan);
     if (!plan.format || HasRoomFor(search, *plan.format)) return plan;
-    screens.pop_back();
-    return PlanSearch(search.queue.facts(), problem, screens, may_scan);
+    std::vector<ScreenOption> others = screens;
+    std::erase_if(others, [&](const ScreenOption& screen) { return screen.format == plan.format; });
+    Plan without = PlanWithRoom(search, problem, others, may_scan);
+    // Queries that short rows left unfinished are too few to judge them by, unless every row would
+    // have to be streamed for them.
+    const bool blames_short_rows =
+        screens.front().format.shortened || (search.points.stored() && !without.format);
+    if (IsSecond(search, *plan.format) || !blames_short_rows ||
+        without.seconds < kWorthReplacing * plan.seconds) {
+      screens = std::move(others);
+      return without;
+    }
+    // The queries are unlike the points, or candidates have become dearer since the rows were
+    // shortened.
+    short_rows_ = ShortRows::kUnused;
+    short_.screen.Drop();
+    std::erase_if(screens, [](const ScreenOption& screen) { return screen.format.shortened; });
+    return plan;
   }
 
   absl::StatusOr<std::shared_ptr<const Screen>> ScreenOf(CommandQueue& queue, const Points& points,
                                                          const ScreenFormat& format) {
     return RecordOf(format).screen.GetOrBuild(queue, [&]() -> absl::StatusOr<Screen> {
-      ASSIGN_OR_RETURN(const Frame frame, ChooseFrame(queue, points, format));
+      const Axes* axes = format.shortened ? &shortening_.axes : nullptr;
+      ASSIGN_OR_RETURN(const Frame frame, ChooseFrame(queue, points, format, axes));
       return Screen::Build(queue, points, format, frame);
     });
   }
@@ -232,9 +278,8 @@ class BruteForce final : public Searcher {
                                 bool knew_copies) {
     CommandQueue& queue = search.queue;
     ASSIGN_OR_RETURN(const std::vector<Tally> tallies, queue.Fetch<Tally>(leftovers.tally, 1));
-    const auto used = std::ranges::find_if(screens, [&](const ScreenOption& screen) {
-      return screen.format.code == plan.format->code;
-    });
+    const auto used = std::ranges::find_if(
+        screens, [&](const ScreenOption& screen) { return screen.format == plan.format; });
     const int64_t queries = search.task.queries.count;
     const int64_t unfinished = tallies[0].unfinished;
     if (plan.guesses && !search.task.is_filtered) {
@@ -262,7 +307,7 @@ class BruteForce final : public Searcher {
     const bool are_few = unfinished <= CeilDiv(queries, kQueriesPerUnlucky);
     bool cautious = false;
     if (copies != nullptr && copies->most >= EnoughCopies(search.task)) {
-      RecordOf(used->format).inflation = used->inflation = used->format.typical_inflation();
+      RecordOf(used->format).inflation = used->inflation = UsualInflation(used->format);
       std::iter_swap(screens.begin(), used);
       screens.resize(1);
     } else if (plan.guesses && is_built_for_index_ && !other_is_built &&
@@ -292,16 +337,21 @@ class BruteForce final : public Searcher {
   }
 
   const SearcherUse use_;
+  Record short_;
   Record coarse_;
   Record fine_;
   DeviceCache<Copies> copies_;
+  std::atomic<int64_t> queries_asked_ = 0;
+  std::atomic<ShortRows> short_rows_ = ShortRows::kNotConsidered;
+  // Written once, before `short_rows_` says that it is used.
+  Shortening shortening_;
   std::atomic<bool> is_built_for_index_ = false;
   std::atomic<bool> next_search_is_first_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Searcher> MakeBruteForce(SearcherUse use) {
+std::unique_ptr<BruteForceSearcher> MakeBruteForce(SearcherUse use) {
   return std::make_unique<BruteForce>(use);
 }
 
@@ -314,7 +364,8 @@ ScreenBytes ScreenBytesPerPoint(const DeviceFacts& facts, const Space& space) {
 
 double BruteForceSeconds(const DeviceFacts& facts, const Space& space, int64_t n, int64_t m,
                          int64_t k, bool built) {
-  if (m == 0) return built ? 0 : ScreenBuildSeconds(facts, space, n);
+  if (m == 0)
+    return built ? 0 : ScreenBuildSeconds(facts, space, n, ScreenFormat::Fine(facts, space));
   return PlanSearch(facts, {space, n, m, k}, UntriedScreens(facts, space, built)).seconds;
 }
 

@@ -5,7 +5,15 @@
 namespace clserve::knn {
 
 // Compares every query with every point. Making one costs nothing until it is used.
-std::unique_ptr<Searcher> MakeBruteForce(SearcherUse use);
+class BruteForceSearcher : public Searcher {
+ public:
+  // What BruteForceSeconds would say of these points if it knew of their short rows. Infinite
+  // unless the searcher has some.
+  virtual double SecondsWithShortRows(const DeviceFacts& facts, const Space& space, int64_t n,
+                                      int64_t m, int64_t k) const = 0;
+};
+
+std::unique_ptr<BruteForceSearcher> MakeBruteForce(SearcherUse use);
 
 // What each point takes in the screen that searches start with, and in the finer one that some data
 // needs. Each is 0 if there is no such screen.

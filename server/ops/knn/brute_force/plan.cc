@@ -84,7 +84,8 @@ class Planner {
       if (plan.seconds >= best.seconds) break;
       best = std::move(plan);
     }
-    if (!screen.built) best.seconds += ScreenBuildSeconds(facts_, problem_.space, problem_.n);
+    if (!screen.built)
+      best.seconds += ScreenBuildSeconds(facts_, problem_.space, problem_.n, screen.format);
     return best;
   }
 
@@ -229,6 +230,7 @@ class Planner {
       per_query = std::max(per_query, ScratchPerQuery(problem_.space, round));
     }
     per_query += format.row_bytes + sizeof(Progress);
+    if (format.shortened) per_query += format.width * problem_.space.real_bytes();
     const int64_t fitting = ScratchBytes(facts_) / per_query;
     // The encoded queries of a pass stay in the last-level cache.
     const int64_t cached = facts_.is_cpu
@@ -268,6 +270,9 @@ class Planner {
     }
     // Encoding the queries, and reading the tally.
     if (plan.format) plan.seconds += (passes + 0.5) * costs_.each().launch;
+    if (plan.format && plan.format->shortened) {
+      plan.seconds += passes * costs_.ShorteningSeconds(*plan.format, plan.pass);
+    }
     return plan;
   }
 
@@ -297,10 +302,12 @@ bool CanScreen(const Problem& problem) {
          problem.space.d <= kMaxScreenedCoordinates;
 }
 
-double ScreenBuildSeconds(const DeviceFacts& facts, const Space& space, int64_t n) {
+double ScreenBuildSeconds(const DeviceFacts& facts, const Space& space, int64_t n,
+                          const ScreenFormat& format) {
   const BruteForceCosts costs = BruteForceCostsOf(facts, space);
-  const double coordinates = static_cast<double>(n) * static_cast<double>(space.d + 16);
-  return 25 * costs.launch + coordinates * costs.encoded_coordinate;
+  const double turning = format.shortened ? TurnSeconds(facts, space, format.width) : 0;
+  const double encoding = static_cast<double>(space.d + 16) * costs.encoded_coordinate;
+  return 25 * costs.launch + static_cast<double>(n) * (turning + encoding);
 }
 
 Plan PlanSearch(const DeviceFacts& facts, const Problem& problem,

@@ -95,7 +95,8 @@ struct ScreenOption {
 };
 
 bool CanScreen(const Problem& problem);
-double ScreenBuildSeconds(const DeviceFacts& facts, const Space& space, int64_t n);
+double ScreenBuildSeconds(const DeviceFacts& facts, const Space& space, int64_t n,
+                          const ScreenFormat& format);
 
 // Through the fastest of `screens`, counting the time to build it. A scan if none can be used, or
 // if `may_scan` and that is faster.

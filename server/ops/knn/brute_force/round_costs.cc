@@ -5,6 +5,7 @@
 
 #include "common/arithmetic.h"
 #include "common/bytes.h"
+#include "server/ops/primitives/grids.h"
 
 namespace clserve::knn {
 namespace {
@@ -39,6 +40,13 @@ double RoundCosts::ScreenSeconds(const ScreenFormat& format, const Round& round,
   const double reading = static_cast<double>(format.row_bytes) * costs_.byte;
   return costs_.launch +
          static_cast<double>(round.end - round.begin) * std::max(computing, reading);
+}
+
+double RoundCosts::ShorteningSeconds(const ScreenFormat& format, int64_t queries) const {
+  // Fewer queries take as long as one work-group on every compute unit.
+  const int64_t filling = facts_.compute_units * (HasGpuShape(facts_) ? 64 : 4);
+  return costs_.launch + static_cast<double>(std::max(queries, filling)) *
+                             TurnSeconds(facts_, problem_.space, format.width);
 }
 
 // To pick the best `kept` of `count`, of which ever fewer are worth sorting.

@@ -19,6 +19,7 @@ class RoundCosts {
   double CandidateSeconds(double byte_seconds) const;
   double PairSeconds(const ScreenFormat& format) const;
   double ScreenSeconds(const ScreenFormat& format, const Round& round, int64_t queries) const;
+  double ShorteningSeconds(const ScreenFormat& format, int64_t queries) const;
   double BatchSeconds(const Round& round) const;
   double BatchesSeconds(const Round& round, int64_t queries) const;
   double SelectSeconds(const Round& round, int64_t queries, double inflation) const;

@@ -2,6 +2,7 @@
 // the bits of a naive scan of the others.
 
 #include "tests/server/ops/knn/filtered_index.h"
+#include "tests/server/ops/knn/flat_rows.h"
 
 namespace clserve {
 namespace {
@@ -66,6 +67,19 @@ TEST_P(EligibleTest, BruteForceOverSeveralSegments) {
     KeepLive([](int64_t row) { return row % 7 != 0 && row < 6000; });
     ExpectEveryFilterExact(kind == DataKind::kSorted ? 70 : 1);
   }
+}
+
+TEST_P(EligibleTest, ShortRows) {
+  Open(512 * kMiB);
+  constexpr int64_t kCount = 1 << 17;
+  constexpr int64_t kD = 64;
+  MakeIndex({FlatRows<float>(random_, kCount, kD), FlatRows<float>(random_, 3, kD)}, {kCount},
+            {.algorithm = Algorithm::kBruteForce});
+  // No screen of full rows is this small.
+  EXPECT_LT(HeldBytes(), kCount * (kD * sizeof(float) + sizeof(int64_t) + kD));
+  KeepLive([](int64_t row) { return row % 7 != 0; });
+  ExpectExact({}, 10);
+  ExpectExact(Scattered(800), 10);
 }
 
 TEST_P(EligibleTest, TheTree) {

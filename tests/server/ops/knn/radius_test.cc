@@ -6,6 +6,7 @@
 #include <set>
 
 #include "tests/server/ops/knn/filtered_index.h"
+#include "tests/server/ops/knn/flat_rows.h"
 
 namespace clserve {
 namespace {
@@ -202,6 +203,18 @@ TEST_P(RadiusTest, TransformedRowsAndParameters) {
     KeepLive([](int64_t row) { return row % 7 != 0; });
     ExpectEveryQuestionExact(Scattered(800));
   }
+}
+
+TEST_P(RadiusTest, ShortRows) {
+  Open(512 * kMiB);
+  constexpr int64_t kCount = 1 << 17;
+  constexpr int64_t kD = 64;
+  MakeIndex({FlatRows<float>(random_, kCount, kD), FlatRows<float>(random_, 3, kD)}, {kCount},
+            {.algorithm = Algorithm::kBruteForce});
+  ExpectExactLists({}, false, AllPairs({}, false), 20);
+  // No screen of full rows is this small.
+  EXPECT_LT(DescribeWithResidences(*snapshot_).residences.at(0).bytes,
+            kCount * (kD * sizeof(float) + sizeof(int64_t) + kD));
 }
 
 TEST_P(RadiusTest, TheTreeAndBruteForce) {

@@ -10,6 +10,8 @@
 #include "reference/knn.h"
 #include "server/opencl/device.h"
 #include "server/ops/knn/brute_force/run_rounds.h"
+#include "server/ops/knn/brute_force/screen/principal_axes.h"
+#include "tests/server/ops/knn/flat_rows.h"
 #include "tests/support/knn_data.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/test_server.h"
@@ -17,24 +19,46 @@
 namespace clserve::knn {
 namespace {
 
+std::vector<double> InFloat64(const Tensor& rows) {
+  if (rows.spec.dtype == DataType::kFloat64) return ValuesOf<double>(rows);
+  return {rows.As<float>().begin(), rows.As<float>().end()};
+}
+
 class KnnScreenTest : public testing::TestWithParam<KernelVariant> {
  protected:
   // Searches through each screen, and returns the most queries that one left unfinished. With a
-  // `gap`, the coarse one folds as if the points had it.
-  int64_t CheckScreens(const KnnData& data, Metric metric, int64_t k, double gap = 0) {
+  // `gap`, the coarse one folds as if the points had it. With `axes`, the rows are short.
+  int64_t CheckScreens(const KnnData& data, Metric metric, int64_t k, double gap = 0,
+                       const Axes* axes = nullptr) {
     const Space space{data.points.spec.dtype, data.points.spec.shape[1], metric};
     const Tensor expected = reference::Knn(data.points, data.queries, {k}, metric).indices;
     int64_t most = 0;
-    for (const std::optional<ScreenFormat>& format :
-         {ScreenFormat::Coarse(queue_->facts(), space),
-          std::optional(ScreenFormat::Fine(queue_->facts(), space))}) {
-      if (!format) continue;
-      SCOPED_TRACE(NameOf(format->code));
-      const absl::StatusOr<int64_t> unfinished = Check(space, *format, gap, data, expected);
+    for (const ScreenFormat& format : ScreenFormat::AllOfWidth(
+             queue_->facts(), space, axes != nullptr ? axes->width : space.d)) {
+      SCOPED_TRACE(NameOf(format.code));
+      const absl::StatusOr<int64_t> unfinished = Check(space, format, gap, axes, data, expected);
       EXPECT_OK(unfinished);
       most = std::max(most, unfinished.value_or(0));
     }
     return most;
+  }
+
+  // The same for both metrics, with short rows on the principal axes of `sample`.
+  void CheckShortScreens(const KnnData& data, const Tensor& sample, int64_t width, double gap = 0) {
+    for (const Metric metric : {Metric::kEuclidean, Metric::kInnerProduct}) {
+      const bool of_products = metric == Metric::kInnerProduct;
+      const Axes axes =
+          PrincipalAxes(InFloat64(sample), sample.spec.shape[1], of_products).Leading(width);
+      ASSERT_LE(axes.error, kMaxTurnError);
+      EXPECT_EQ(CheckScreens(data, metric, 5, of_products ? 0 : gap, &axes), 0) << of_products;
+    }
+  }
+
+  absl::StatusOr<std::vector<double>> Shortened(const Tensor& rows, const Axes& axes) {
+    ASSIGN_OR_RETURN(const Rows uploaded, Upload({DataType::kFloat64, rows.spec.shape[1]}, rows));
+    ASSIGN_OR_RETURN(const Turner turner, Turner::Upload(*queue_, axes));
+    ASSIGN_OR_RETURN(const Rows shortened, turner.Shorten(*queue_, uploaded));
+    return queue_->Fetch<double>(shortened.values, shortened.count * axes.width);
   }
 
   Random random_{3};
@@ -47,14 +71,14 @@ class KnnScreenTest : public testing::TestWithParam<KernelVariant> {
   }
 
   absl::StatusOr<int64_t> Check(const Space& space, const ScreenFormat& format, double gap,
-                                const KnnData& data, const Tensor& expected) {
+                                const Axes* axes, const KnnData& data, const Tensor& expected) {
     ASSIGN_OR_RETURN(const Rows uploaded, Upload(space, data.points));
     const Points points(uploaded);
     ASSIGN_OR_RETURN(const Rows queries, Upload(space, data.queries));
     SearchTask task{.queries = queries, .k = expected.spec.shape[1]};
     const int64_t places = task.queries.count * task.k;
     RETURN_IF_ERROR(task.AllocateResults(*queue_));
-    ASSIGN_OR_RETURN(Frame frame, ChooseFrame(*queue_, points, format));
+    ASSIGN_OR_RETURN(Frame frame, ChooseFrame(*queue_, points, format, axes));
     if (format.coarse() && gap > 0) frame.spread.gap = gap;
     ASSIGN_OR_RETURN(const Screen screen, Screen::Build(*queue_, points, format, frame));
     // The inflation makes the lists long enough for every point.
@@ -144,10 +168,116 @@ TEST_P(KnnScreenTest, NearTiesAmongRowsOfAnySize) {
       EXPECT_EQ(CheckScreens(data, Metric::kEuclidean, 5), 0);
       EXPECT_EQ(CheckScreens(data, Metric::kEuclidean, 5, std::pow(10, low - 5)), 0);
       EXPECT_EQ(CheckScreens(data, Metric::kInnerProduct, 5), 0);
+      CheckShortScreens(data, data.points, 24, std::pow(10, low - 5));
     }
   };
   check(FarRows<float>, -16, 18);
   check(FarRows<double>, -151, 152);
+}
+
+// Rows of a Hadamard matrix of 64 are exactly orthonormal. Here each leans toward the next.
+TEST_P(ScreenKnnKernelTest, ShortRowsAreWithinTheirErrorOfThoseOnOrthogonalAxes) {
+  constexpr int64_t kD = 70;
+  constexpr int64_t kWidth = 8;
+  constexpr int64_t kCount = 5;
+  const auto axis = [](int64_t i, int64_t j) {
+    return j >= 64 ? 0 : std::popcount<uint64_t>(i & j) % 2 == 0 ? 0.125 : -0.125;
+  };
+  // The first rows lie in the span of the axes, where the length of the rest is least certain.
+  const std::vector<double> centre =
+      ValuesOf<double>(RandomNormal(random_, {DataType::kFloat64, {kD}}));
+  const Tensor exact = RandomNormal(random_, {DataType::kFloat64, {kCount, kWidth}});
+  std::vector<double> rows;
+  for (int64_t row = 0; row < kCount; ++row) {
+    const std::span<double> along = exact.As<double>().subspan(row * kWidth, kWidth);
+    along.back() = row < 3 ? 0 : std::abs(along.back());
+    for (int64_t j = 0; j < kD; ++j) {
+      rows.push_back(j == kD - 1 ? centre[j] + along.back() : centre[j]);
+      for (int64_t i = 0; i + 1 < kWidth; ++i) rows.back() += along[i] * axis(i, j);
+    }
+  }
+  for (const double lean : {0.0, 1e-8}) {
+    std::vector<double> directions;
+    for (int64_t i = 0; i + 1 < kWidth; ++i) {
+      for (int64_t j = 0; j < kD; ++j) {
+        directions.push_back((1 - lean) * axis(i, j) - lean * axis((i + 1) % (kWidth - 1), j));
+      }
+    }
+    const Axes axes = AxesAlong(centre, directions);
+    ASSERT_LE(axes.error, kMaxTurnError);
+    ASSERT_OK_AND_ASSIGN(const std::vector<double> shortened,
+                         Shortened(Tensor::Of({kCount, kD}, rows), axes));
+    double worst = 0;
+    for (int64_t first = 0; first < kCount * kWidth; first += kWidth) {
+      double length = 0;
+      double error = 0;
+      for (int64_t i = first; i < first + kWidth; ++i) {
+        length = std::hypot(length, exact.As<double>()[i]);
+        error = std::hypot(error, shortened[i] - exact.As<double>()[i]);
+      }
+      worst = std::max(worst, error / length);
+    }
+    EXPECT_LE(worst, axes.error) << lean;
+    // The error does grow as the root of the lean.
+    EXPECT_GE(worst, std::sqrt(lean));
+  }
+}
+
+TEST_P(KnnScreenTest, ShortRowsOfEveryKindOfData) {
+  for (const DataKind kind : kAllDataKinds) {
+    SCOPED_TRACE(NameOf(kind));
+    const KnnData data = MakeKnnData(random_, kind, DataType::kFloat32, 701, 11, 131);
+    CheckShortScreens(data, data.points, 8);
+    CheckShortScreens(data, data.points, 72, /*gap=*/0.1);
+  }
+}
+
+TEST_P(KnnScreenTest, ShortRowsOnAxesThatSuitOnlySomeOfTheRows) {
+  const auto rows = [&](int64_t count, const Flat& flat) {
+    return FlatRows<float>(random_, count, 44, flat);
+  };
+  const Flat usual{.noise = 0};
+  for (const Flat& other :
+       {usual, Flat{.number = 1}, Flat{.number = 1, .scale = 1e4}, Flat{.offset = 1e3}}) {
+    SCOPED_TRACE(absl::StrCat(other.number, " ", other.scale, " ", other.offset));
+    const Tensor sample = rows(512, usual);
+    const Tensor mixed = rows(701, usual);
+    std::ranges::copy(rows(300, other).As<float>(), mixed.As<float>().begin());
+    CheckShortScreens({rows(701, usual), rows(11, other)}, sample, 24);
+    CheckShortScreens({rows(701, other), rows(11, other)}, sample, 24, /*gap=*/0.1);
+    CheckShortScreens({mixed, rows(11, usual)}, sample, 24);
+  }
+}
+
+// These rows are far from the centre of the axes, and in their span. Rounding then moves a short
+// row much farther than the rows are from each other.
+TEST_P(KnnScreenTest, ShortRowsThatRoundingMovesPastTheirNeighbours) {
+  const Flat flat{.dimensions = 3, .noise = 0};
+  const Axes axes =
+      PrincipalAxes(InFloat64(FlatRows<double>(random_, 512, 44, flat)), 44, true).Leading(24);
+  const auto far_rows = [&](int64_t count) {
+    const Tensor rows = FlatRows<double>(random_, count, 44, flat);
+    for (int64_t i = 0; i < count * 44; ++i)
+      rows.As<double>()[i] += 1e10 * axes.basis[i % 44 * axes.width];
+    return rows;
+  };
+  EXPECT_EQ(CheckScreens({far_rows(701), far_rows(33)}, Metric::kEuclidean, 5, 0, &axes), 0);
+}
+
+TEST(PrincipalAxesTest, ASampleShowsHowFewCoordinatesWillDo) {
+  constexpr int64_t kD = 96;
+  Random random(4);
+  const auto normal = ValuesOf<double>(RandomNormal(random, {DataType::kFloat64, {64, kD}}));
+  EXPECT_NEAR(DirectionsFilled(normal, kD), kD, kD / 4.0);
+  const Flat flat{.dimensions = 12, .offset = 100};
+  EXPECT_NEAR(DirectionsFilled(InFloat64(FlatRows<double>(random, 64, kD, flat)), kD), 12, 4);
+
+  const PrincipalAxes principal(InFloat64(FlatRows<double>(random, 1024, kD, flat)), kD, false);
+  const std::vector<double> inflations = principal.Inflations(
+      std::array{ShortScreen{8}, ShortScreen{16}, ShortScreen{16, /*blur=*/0.2}}, 1e-3);
+  EXPECT_GT(inflations[0], 3);
+  EXPECT_LT(inflations[1], 1.2);
+  EXPECT_GT(inflations[2], 3);
 }
 
 }  // namespace

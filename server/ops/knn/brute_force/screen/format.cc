@@ -24,11 +24,11 @@ ScreenFormat FormatOf(const DeviceFacts& facts, const Space& space, DataType cod
   const int64_t words = CeilDiv<int64_t>(space.d * SizeOf(code), 4);
   if (facts.tensor_cores == TensorCores::kNone) {
     const bool gpu = HasGpuShape(facts);
-    return {code, false, words, words * sizeof(uint32_t), gpu ? 4 : 6, gpu ? 128 : 6};
+    return {code, false, words, words * sizeof(uint32_t), gpu ? 4 : 6, gpu ? 128 : 6, space.d};
   }
   int64_t steps = CeilDiv(words, 8);
   if (steps > kMaxHeldSteps) steps = RoundUp(steps, 2);
-  return {code, true, steps, steps * 8 * sizeof(uint32_t), kScreenBlock, kScreenBlock};
+  return {code, true, steps, steps * 8 * sizeof(uint32_t), kScreenBlock, kScreenBlock, space.d};
 }
 
 // What the peak should become. Int8 has no bits to spare, unless clamping would spoil a product.
@@ -56,7 +56,9 @@ void ChooseScale(const Space& space, const ScreenFormat& format, const Spread& s
   }
   const bool single = space.type == DataType::kFloat32;
   const double extreme = single ? 0x1p100 : 0x1p480;
-  scale = std::clamp(scale, 1 / extreme, extreme);
+  // What underflows in a short row must stay negligible when it is scaled.
+  const double for_short_rows = single ? 0x1p40 : 0x1p400;
+  scale = std::clamp(scale, 1 / extreme, format.shortened ? for_short_rows : extreme);
   // The kernels multiply in the search type.
   t.scale = single ? static_cast<float>(scale) : scale;
 }
@@ -76,14 +78,26 @@ std::optional<ScreenFormat> ScreenFormat::Coarse(const DeviceFacts& facts, const
   return format;
 }
 
+std::vector<ScreenFormat> ScreenFormat::AllOfWidth(const DeviceFacts& facts, const Space& space,
+                                                   int64_t width) {
+  Space encoded = space;
+  encoded.d = width;
+  std::vector<ScreenFormat> formats;
+  if (const std::optional<ScreenFormat> coarse = Coarse(facts, encoded)) formats.push_back(*coarse);
+  formats.push_back(Fine(facts, encoded));
+  for (ScreenFormat& format : formats) format.shortened = width < space.d;
+  return formats;
+}
+
 // docs/knn.md derives each of the bounds.
-Tolerance ToleranceOf(const Space& space, const ScreenFormat& format, const Spread& spread) {
-  const auto d = static_cast<double>(space.d);
+Tolerance ToleranceOf(const Space& space, const ScreenFormat& format, const Spread& spread,
+                      double turn_error) {
+  const auto d = static_cast<double>(format.width);
   const auto steps = static_cast<double>(format.steps);
   Tolerance t{.scale = 1,
               .rounding = 0x1p-22,
               .sum_rounding = 1.01 * (space.sum_rounding() + kResidualRoundings * space.roundoff()),
-              .sum_underflow = 2 * (d + 16) * space.smallest_real(),
+              .sum_underflow = 2 * static_cast<double>(space.d + 16) * space.smallest_real(),
               .query_length = 1024,
               .first_bound = std::numeric_limits<double>::infinity(),
               .inner_product = OfProducts(space),
@@ -103,6 +117,7 @@ Tolerance ToleranceOf(const Space& space, const ScreenFormat& format, const Spre
     t.shift = 1.01 * 0x1p-40 * std::sqrt(d);
     t.accumulation = 1.01 * (steps + 2) * 0x1p-24;
   }
+  t.sum_rounding += 2 * turn_error;
   t.widest = t.largest;
   if (spread.peak > 0) ChooseScale(space, format, spread, t);
   return t;

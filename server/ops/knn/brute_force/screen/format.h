@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "kernels/knn/brute_force/screen/tolerance.h"
 #include "server/opencl/device_facts.h"
@@ -23,6 +24,12 @@ struct ScreenFormat {
   // all. But it is twice as fast, except on a GPU without tensor cores, and it alone can tell apart
   // the points of a tight cluster. Empty for very long rows, or if it would take as many steps.
   static std::optional<ScreenFormat> Coarse(const DeviceFacts& facts, const Space& space);
+  // Those two, coarse first, for rows of `width`. Below `space.d`, these are the short rows of
+  // axes.h.
+  static std::vector<ScreenFormat> AllOfWidth(const DeviceFacts& facts, const Space& space,
+                                              int64_t width);
+
+  bool operator==(const ScreenFormat&) const = default;
 
   bool coarse() const { return !IsFloat(code); }
   // How many times more points pass than would pass an exact screen, on normal data of about a
@@ -41,6 +48,9 @@ struct ScreenFormat {
   // Queries that are scored together, and that encoded queries are padded to.
   int64_t query_group = 0;
   int64_t query_panel = 0;
+  // The coordinates of a row, and whether it is a short one.
+  int64_t width = 0;
+  bool shortened = false;
 };
 
 // The sizes of some points' coordinates. Each is 0 if it is not known.
@@ -53,7 +63,8 @@ struct Spread {
 };
 
 // For distances in integers, `shift` is only typical: it must be raised to the largest that
-// encoding finds.
-Tolerance ToleranceOf(const Space& space, const ScreenFormat& format, const Spread& spread);
+// encoding finds. `turn_error` is Axes::error, if the rows are short.
+Tolerance ToleranceOf(const Space& space, const ScreenFormat& format, const Spread& spread,
+                      double turn_error = 0);
 
 }  // namespace clserve::knn

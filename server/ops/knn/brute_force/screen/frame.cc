@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "server/ops/knn/brute_force/run_rounds.h"
+#include "server/ops/knn/brute_force/screen/quantile.h"
 #include "server/ops/knn/shares.h"
 #include "server/ops/primitives/gather.h"
 
@@ -16,12 +17,14 @@ constexpr int64_t kSampleRows = 63;
 constexpr int64_t kProbeRows = 31;
 constexpr int64_t kPointsPerProbed = 256;
 
-// Quantiles are the same whatever the outliers.
+// Waits for `rows`, which are in the search type, as the frame's screen will take them.
 template <typename Real>
-Real QuantileOf(std::vector<Real>& values, double fraction) {
-  const auto place = values.begin() + static_cast<size_t>(fraction * (values.size() - 1));
-  std::nth_element(values.begin(), place, values.end());
-  return *place;
+absl::StatusOr<std::vector<Real>> ReadAsScreened(CommandQueue& queue, const Frame& frame,
+                                                 Rows rows) {
+  if (frame.turner) {
+    ASSIGN_OR_RETURN(rows, frame.turner->Shorten(queue, rows));
+  }
+  return queue.Fetch<Real>(rows.values, rows.count * rows.space.d);
 }
 
 template <typename Real>
@@ -32,7 +35,7 @@ Real LargestDifference(const Real* row, const Real* other, int64_t d) {
 }
 
 template <typename Real>
-absl::Status MeasureGap(CommandQueue& queue, const Points& points, Spread& spread) {
+absl::Status MeasureGap(CommandQueue& queue, const Points& points, Frame& frame) {
   const Space& space = points.space();
   const int64_t fitting = ScratchBytes(queue.facts()) / 2 / space.row_bytes();
   const int64_t count = std::min(points.count() / kPointsPerProbed, fitting);
@@ -46,41 +49,46 @@ absl::Status MeasureGap(CommandQueue& queue, const Points& points, Spread& sprea
                                                    {task.rows, 0, 2 * kProbeRows}));
   ASSIGN_OR_RETURN(const std::vector<Real> pairs,
                    queue.Fetch<Real>(packed, 2 * kProbeRows * space.d));
+  std::vector<Real> screened = pairs;
+  if (frame.turner) {
+    ASSIGN_OR_RETURN(screened, ReadAsScreened<Real>(queue, frame, {space, 2 * kProbeRows, packed}));
+  }
+  const int64_t width = std::ssize(screened) / (2 * kProbeRows);
   std::vector<Real> gaps;
   std::vector<Real> sums;
-  for (const Real* row = pairs.data(); std::ssize(gaps) < kProbeRows; row += 2 * space.d) {
+  for (int64_t i = 0; i < 2 * kProbeRows; i += 2) {
+    gaps.push_back(LargestDifference(&screened[i * width], &screened[(i + 1) * width], width));
+    const Real* row = &pairs[i * space.d];
     const Real* other = row + space.d;
-    gaps.push_back(LargestDifference(row, other, space.d));
     sums.push_back(std::inner_product(row, other, other, Real{0}, std::plus(),
                                       [](Real a, Real b) { return (a - b) * (a - b); }));
   }
-  spread.gap = QuantileOf(gaps, 0.6);
-  spread.near_sum = QuantileOf(sums, 0.6);
+  frame.spread.gap = QuantileOf(gaps, 0.6);
+  frame.spread.near_sum = QuantileOf(sums, 0.6);
   return absl::OkStatus();
 }
 
 template <typename Real>
 absl::StatusOr<Frame> ChooseFrameOf(CommandQueue& queue, const Points& points,
-                                    const ScreenFormat& format) {
-  const int64_t d = points.space().d;
-  const bool distances = points.space().rule().screen == ScreenProof::kDistances;
-  ASSIGN_OR_RETURN(const std::vector<Real> sample, points.ReadSample<Real>(queue, kSampleRows));
-  // Moving the origin would change inner products.
-  std::vector<Real> centre(d);
-  std::vector<Real> column(kSampleRows);
-  for (int64_t j = 0; distances && j < d; ++j) {
-    for (int64_t i = 0; i < kSampleRows; ++i) column[i] = sample[i * d + j];
-    centre[j] = QuantileOf(column, 0.5);
+                                    const ScreenFormat& format, const Axes* axes) {
+  Frame frame;
+  if (axes != nullptr) {
+    ASSIGN_OR_RETURN(frame.turner, Turner::Upload(queue, *axes));
   }
+  const int64_t d = format.width;
+  const bool distances = points.space().rule().screen == ScreenProof::kDistances;
+  ASSIGN_OR_RETURN(const Rows rows, points.Sample(queue, kSampleRows));
+  ASSIGN_OR_RETURN(const std::vector<Real> sample, ReadAsScreened<Real>(queue, frame, rows));
+  // Moving the origin would change inner products.
+  std::vector<Real> centre = distances ? MediansOf(sample, d) : std::vector<Real>(d);
   std::vector<Real> peaks;
   for (int64_t i = 0; i < kSampleRows; ++i) {
     peaks.push_back(LargestDifference(&sample[i * d], centre.data(), d));
   }
   std::erase(peaks, 0);
 
-  Frame frame;
   if (!peaks.empty()) frame.spread.peak = QuantileOf(peaks, 0.9);
-  if (distances && format.coarse()) RETURN_IF_ERROR(MeasureGap<Real>(queue, points, frame.spread));
+  if (distances && format.coarse()) RETURN_IF_ERROR(MeasureGap<Real>(queue, points, frame));
   ASSIGN_OR_RETURN(frame.centre, queue.Upload(std::move(centre)));
   return frame;
 }
@@ -88,9 +96,10 @@ absl::StatusOr<Frame> ChooseFrameOf(CommandQueue& queue, const Points& points,
 }  // namespace
 
 absl::StatusOr<Frame> ChooseFrame(CommandQueue& queue, const Points& points,
-                                  const ScreenFormat& format) {
-  return points.space().type == DataType::kFloat32 ? ChooseFrameOf<float>(queue, points, format)
-                                                   : ChooseFrameOf<double>(queue, points, format);
+                                  const ScreenFormat& format, const Axes* axes) {
+  return points.space().type == DataType::kFloat32
+             ? ChooseFrameOf<float>(queue, points, format, axes)
+             : ChooseFrameOf<double>(queue, points, format, axes);
 }
 
 }  // namespace clserve::knn

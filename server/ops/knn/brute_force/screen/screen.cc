@@ -4,6 +4,9 @@
 #include <cmath>
 
 #include "kernels/knn/brute_force/screen/sweep.h"
+#include "server/ops/knn/brute_force/plan.h"
+#include "server/ops/knn/cost_profile.h"
+#include "server/ops/knn/shares.h"
 
 namespace clserve::knn {
 namespace {
@@ -36,15 +39,37 @@ absl::Status Screen::EncodePoints(CommandQueue& queue, const Rows& rows,
   return queue.Launch(EncodeProgram(rows), "EncodePoints", TeamGrid(queue.facts(), teams),
                       rows.values, uint32_t{first.has_value()},
                       static_cast<uint32_t>(first.value_or(0)), static_cast<uint32_t>(count),
-                      static_cast<uint32_t>(space_.d), static_cast<uint32_t>(format_.steps),
+                      static_cast<uint32_t>(format_.width), static_cast<uint32_t>(format_.steps),
                       centre_, tolerance_, encoded_, offsets_, largest_shift);
+}
+
+absl::Status Screen::ShortenAndEncode(CommandQueue& queue, const Rows& rows, int64_t first,
+                                      int64_t count, const Buffer& largest_shift) const {
+  const size_t row_bytes = format_.width * space_.real_bytes();
+  const double row_seconds = TurnSeconds(queue.facts(), space_, format_.width);
+  // Plans allow for samples of an eighth of the points, which are gone by now.
+  const int64_t most =
+      std::min<int64_t>({std::llround(kTileSeconds / row_seconds), count / 8,
+                         static_cast<int64_t>(ScratchBytes(queue.facts()) / 2 / row_bytes)});
+  const int64_t at_once = std::max(most - most % kScreenBlock, kScreenBlock);
+  ASSIGN_OR_RETURN(const Buffer room, queue.Allocate(at_once * row_bytes));
+  for (int64_t done = 0; done < rows.count; done += at_once) {
+    if (done > 0) RETURN_IF_ERROR(queue.EndTile());
+    ASSIGN_OR_RETURN(
+        const Rows shortened,
+        turner_->Shorten(queue, rows, done, std::min(at_once, rows.count - done), room));
+    RETURN_IF_ERROR(EncodePoints(queue, shortened, first + done, count, largest_shift));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Screen> Screen::Build(CommandQueue& queue, const Points& points,
                                      const ScreenFormat& format, const Frame& frame) {
   const Space& space = points.space();
   Screen screen(space, format);
-  screen.tolerance_ = ToleranceOf(space, format, frame.spread);
+  screen.tolerance_ =
+      ToleranceOf(space, format, frame.spread, frame.turner ? frame.turner->error() : 0);
+  screen.turner_ = frame.turner;
   screen.centre_ = frame.centre;
   // The kernels load ahead, into one more block, what they never use.
   const int64_t rows = RoundUp(points.count(), kScreenBlock);
@@ -52,7 +77,10 @@ absl::StatusOr<Screen> Screen::Build(CommandQueue& queue, const Points& points,
   ASSIGN_OR_RETURN(screen.offsets_, queue.Allocate((rows + kScreenBlock) * sizeof(float)));
   ASSIGN_OR_RETURN(const Buffer largest_shift, queue.Upload(std::vector<float>{0}));
   const auto encode = [&](std::optional<int64_t> first, const Rows& piece) {
-    return screen.EncodePoints(queue, piece, first, points.count(), largest_shift);
+    return format.shortened
+               ? screen.ShortenAndEncode(queue, piece, first.value_or(0), points.count(),
+                                         largest_shift)
+               : screen.EncodePoints(queue, piece, first, points.count(), largest_shift);
   };
   RETURN_IF_ERROR(points.on_device() ? encode(std::nullopt, *points.on_device())
                                      : points.ForEachPiece(queue, encode));
@@ -87,6 +115,9 @@ absl::StatusOr<Screen> Screen::Hiding(CommandQueue& queue, const Eligible* eligi
 absl::StatusOr<Pass> Screen::AllocatePass(CommandQueue& queue, int64_t count,
                                           int64_t capacity) const {
   Pass pass;
+  if (turner_) {
+    ASSIGN_OR_RETURN(pass.shortened, queue.Allocate(count * format_.width * space_.real_bytes()));
+  }
   ASSIGN_OR_RETURN(pass.encoded,
                    queue.Allocate(RoundUp(count, format_.query_panel) * format_.row_bytes));
   ASSIGN_OR_RETURN(pass.progress, queue.Allocate(count * sizeof(Progress)));
@@ -97,11 +128,16 @@ absl::StatusOr<Pass> Screen::AllocatePass(CommandQueue& queue, int64_t count,
 absl::Status Screen::EncodeQueries(CommandQueue& queue, const SearchTask& task,
                                    const Pass& pass) const {
   const int64_t rows = RoundUp(pass.count, format_.query_panel);
+  if (turner_) {
+    RETURN_IF_ERROR(
+        turner_->Shorten(queue, task.queries, pass.first, pass.count, pass.shortened).status());
+  }
   return queue.Launch(EncodeProgram(task.queries), "EncodeQueries", TeamGrid(queue.facts(), rows),
-                      task.queries.values, task.exact_queries, static_cast<uint32_t>(pass.first),
-                      static_cast<uint32_t>(pass.count), static_cast<uint32_t>(space_.d),
-                      static_cast<uint32_t>(format_.steps), centre_, tolerance_, pass.encoded,
-                      pass.progress);
+                      turner_ ? pass.shortened : task.queries.values, task.exact_queries,
+                      static_cast<uint32_t>(pass.first), static_cast<uint32_t>(pass.count),
+                      static_cast<uint32_t>(space_.d), static_cast<uint32_t>(format_.width),
+                      static_cast<uint32_t>(format_.steps), centre_, tolerance_,
+                      turner_ ? turner_->error() : 0.0, pass.encoded, pass.progress);
 }
 
 absl::Status Screen::Sweep(CommandQueue& queue, const Pass& pass, int64_t begin, int64_t end,

@@ -11,12 +11,15 @@ namespace clserve::knn {
 struct Pass {
   int64_t first = 0;
   int64_t count = 0;
+  // Null unless the screen has short rows.
+  Buffer shortened;
   Buffer encoded;
   Buffer progress;
   Buffer lists;
 };
 
-// A shuffled, low-precision copy of points, which quickly rules most of them out.
+// A shuffled, low-precision copy of points, or of their short rows, which quickly rules most of
+// them out.
 class Screen {
  public:
   // Waits for the queue. Points that are not on the device are streamed through it, and checked.
@@ -29,7 +32,9 @@ class Screen {
                                 int64_t enough) const;
 
   const Tolerance& tolerance() const { return tolerance_; }
-  size_t bytes() const { return encoded_.size() + offsets_.size(); }
+  size_t bytes() const {
+    return encoded_.size() + offsets_.size() + (turner_ ? turner_->bytes() : 0);
+  }
 
   // The buffers for `count` queries with lists of `capacity`.
   absl::StatusOr<Pass> AllocatePass(CommandQueue& queue, int64_t count, int64_t capacity) const;
@@ -45,10 +50,14 @@ class Screen {
   // Encodes `rows`: all `count` points, or with `first` a piece of them that starts at that row.
   absl::Status EncodePoints(CommandQueue& queue, const Rows& rows, std::optional<int64_t> first,
                             int64_t count, const Buffer& largest_shift) const;
+  // The same for rows that must be shortened first, some at a time.
+  absl::Status ShortenAndEncode(CommandQueue& queue, const Rows& rows, int64_t first, int64_t count,
+                                const Buffer& largest_shift) const;
 
   Space space_;
   ScreenFormat format_;
   Tolerance tolerance_;
+  std::optional<Turner> turner_;
   Buffer centre_;
   Buffer encoded_;
   Buffer offsets_;

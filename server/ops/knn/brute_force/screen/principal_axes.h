@@ -1,0 +1,57 @@
+// Finds the principal axes of a sample of rows on the host, and tries short rows on it. A sample is
+// rows of `d` coordinates, end to end.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "server/ops/knn/brute_force/screen/axes.h"
+
+namespace clserve::knn {
+
+// About how many directions the rows spread in: `d` for normal data. Some dozens of rows will do.
+double DirectionsFilled(const std::vector<double>& sample, int64_t d);
+
+// `directions` are rows of the length of `centre`, one fewer than a multiple of kWidthStep. This
+// measures how far they are from orthonormal.
+Axes AxesAlong(std::vector<double> centre, const std::vector<double>& directions);
+
+// A screen of short rows, as far as its pass rate goes.
+struct ShortScreen {
+  int64_t width = 0;
+  // How much farther than a query's bound its error bound reaches, over PrincipalAxes::length().
+  double blur = 0;
+};
+
+class PrincipalAxes {
+ public:
+  // The fewest rows that a sample may have.
+  static constexpr int64_t kLeastSample = 512;
+  // So many rows of the sample have no say in the axes, and stand for queries.
+  static constexpr int64_t kProbes = 64;
+
+  // For inner products, or else for distances.
+  PrincipalAxes(std::vector<double> sample, int64_t d, bool of_products);
+
+  // Few rows are farther than this from the centre. It is 0 if nearly all are at the centre.
+  double length() const { return length_; }
+
+  // The inflation of each of `screens`, which come in order of width, at a bound that has `share`
+  // of all the points within it.
+  std::vector<double> Inflations(std::span<const ShortScreen> screens, double share) const;
+
+  // Axes that span the same space as the first `width` - 1 principal ones.
+  Axes Leading(int64_t width) const;
+
+ private:
+  int64_t d_;
+  bool of_products_;
+  std::vector<double> centre_;
+  double length_ = 0;
+  // [d, d]: an axis in each row, from the one with the most variance.
+  std::vector<float> axes_;
+  // [d, rows]: the sample along those axes, in units of `length_`.
+  std::vector<float> turned_;
+};
+
+}  // namespace clserve::knn

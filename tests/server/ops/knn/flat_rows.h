@@ -1,0 +1,41 @@
+// Rows that lie near a flat of few dimensions, as real data does.
+#pragma once
+
+#include <cmath>
+
+#include "tests/support/tensors.h"
+
+namespace clserve {
+
+struct Flat {
+  // Flats with different numbers lie in different directions.
+  int number = 0;
+  int64_t dimensions = 6;
+  // The deviation of each coordinate from the flat. Along it, that is about 1.
+  double noise = 0.02;
+  // Each value is then multiplied by the first, and moved by the second.
+  double scale = 1;
+  double offset = 0;
+};
+
+template <typename Real>
+Tensor FlatRows(Random& random, int64_t count, int64_t d, const Flat& flat = {}) {
+  Random directing(flat.number);
+  const Tensor directions = RandomNormal(directing, {DataType::kFloat64, {flat.dimensions, d}});
+  std::normal_distribution<double> normal(0, 1 / std::sqrt(flat.dimensions));
+  std::uniform_real_distribution<double> noise(-1.7 * flat.noise, 1.7 * flat.noise);
+  std::vector<Real> values;
+  std::vector<double> row(d);
+  for (int64_t i = 0; i < count; ++i) {
+    for (double& value : row) value = noise(random);
+    for (const double* direction = directions.As<double>().data();
+         direction != std::to_address(directions.As<double>().end()); direction += d) {
+      const double along = normal(random);
+      for (int64_t j = 0; j < d; ++j) row[j] += along * direction[j];
+    }
+    for (const double value : row) values.push_back(value * flat.scale + flat.offset);
+  }
+  return Tensor::Of({count, d}, std::move(values));
+}
+
+}  // namespace clserve
