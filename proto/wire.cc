@@ -33,7 +33,8 @@ absl::StatusOr<IndexOptions> DecodeIndexOptions(const v1::IndexOptions& message)
   IndexOptions options{.leaf_size = message.leaf_size(),
                        .tree_depth = message.tree_depth(),
                        .degrees = message.degrees(),
-                       .box = {message.box().begin(), message.box().end()}};
+                       .box = {message.box().begin(), message.box().end()},
+                       .spread = message.spread()};
   if (message.has_p()) options.p = message.p();
   if (message.metric() != v1::METRIC_UNSPECIFIED) {
     ASSIGN_OR_RETURN(options.metric, DecodeEnum(message.metric(), Metric::kEuclidean, kLastMetric,
@@ -55,6 +56,7 @@ void EncodeIndexOptions(const IndexOptions& options, v1::IndexOptions& message) 
   if (options.p) message.set_p(*options.p);
   message.set_degrees(options.degrees);
   message.mutable_box()->Assign(options.box.begin(), options.box.end());
+  message.set_spread(options.spread);
 }
 
 absl::StatusOr<IndexInfo> DecodeIndexInfo(const v1::Index& message) {

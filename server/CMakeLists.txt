@@ -16,6 +16,21 @@ set_target_properties(clserve_manifest PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE
 target_include_directories(clserve_manifest SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(clserve_manifest PUBLIC protobuf::libprotobuf)
 
+# The messages that the servers of a group exchange.
+set(part server/cluster/part)
+add_custom_command(
+  OUTPUT ${PROJECT_BINARY_DIR}/group/${part}.pb.cc ${PROJECT_BINARY_DIR}/group/${part}.pb.h
+  COMMAND ${CMAKE_COMMAND} -E make_directory ${PROJECT_BINARY_DIR}/group
+  COMMAND protobuf::protoc -I${PROJECT_SOURCE_DIR}/proto -I${PROJECT_SOURCE_DIR}
+          --cpp_out=${PROJECT_BINARY_DIR}/group ${part}.proto
+  DEPENDS cluster/part.proto)
+add_custom_target(clserve_part_header DEPENDS ${PROJECT_BINARY_DIR}/group/${part}.pb.h)
+add_dependencies(clserve_generated_headers clserve_part_header)
+add_library(clserve_part STATIC ${PROJECT_BINARY_DIR}/group/${part}.pb.cc)
+set_target_properties(clserve_part PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
+target_include_directories(clserve_part SYSTEM PUBLIC ${PROJECT_BINARY_DIR}/group)
+target_link_libraries(clserve_part PUBLIC clserve_messages)
+
 # Each folder may include only those above it here.
 clserve_library(clserve_base base clserve_common absl::flat_hash_map absl::time absl::synchronization OpenSSL::Crypto)
 target_compile_definitions(clserve_base PUBLIC CLSERVE_VERSION="${PROJECT_VERSION}")
@@ -30,7 +45,8 @@ clserve_library(clserve_scheduler scheduler clserve_ops)
 clserve_library(clserve_index index clserve_scheduler clserve_manifest PkgConfig::xxhash)
 clserve_library(clserve_handles handles clserve_index)
 clserve_library(clserve_shm shm clserve_opencl)
-clserve_library(clserve_rpc rpc clserve_handles clserve_shm clserve_metrics clserve_wire)
+clserve_library(clserve_cluster cluster clserve_index clserve_part clserve_wire)
+clserve_library(clserve_rpc rpc clserve_cluster clserve_handles clserve_shm clserve_metrics clserve_wire)
 # Nothing refers to the codecs, which register themselves, so the linker must be told to keep them.
 add_library(clserve_whole_rpc INTERFACE)
 target_link_libraries(clserve_whole_rpc INTERFACE "$<LINK_LIBRARY:WHOLE_ARCHIVE,clserve_rpc>")

@@ -96,6 +96,14 @@ void DeclareFlags(CLI::App& app, ServerOptions& options, std::string& log_level)
   flags.Add("shm-socket", options.shm_socket,
             "Hands out shared memory; by default a new path in /tmp");
   flags.Add("shm-group", options.shm_group, "A group that may use that socket too");
+  flags.Add("peers", options.peers,
+            "A target that names a group's servers, such as dns:///NAME:PORT");
+  flags.Add("advertise", options.advertise,
+            "This server's HOST:PORT among them; by default --listen");
+  flags.Add("peer-ca", options.peer_ca,
+            "What signed their certificates; by default --tls-client-ca, else --tls-cert");
+  flags.Add("peer-name", options.peer_name,
+            "The name in their certificates; by default that in --peers");
   flags.Add("token-file", options.token_file, "Lines of TOKEN [read|write [PREFIX]]");
   flags
       .Add("token-share", options.token_share,
@@ -135,7 +143,7 @@ void DeclareFlags(CLI::App& app, ServerOptions& options, std::string& log_level)
 // start a server that asks callers for less than its operator meant.
 void RefuseEmptySecuritySettings(const CLI::App& app) {
   for (const char* name :
-       {"--config", "--token-file", "--tls-cert", "--tls-key", "--tls-client-ca"}) {
+       {"--config", "--token-file", "--tls-cert", "--tls-key", "--tls-client-ca", "--peer-ca"}) {
     const CLI::Option& option = *app.get_option(name);
     const std::string variable = option.get_envname();
     // CLI11 treats an empty variable as if it were not set.

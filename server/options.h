@@ -29,6 +29,12 @@ struct ServerOptions {
   std::string shm_socket;
   std::string shm_group;
 
+  // Empty for a server that is in no group.
+  std::string peers;
+  std::string advertise;
+  std::string peer_ca;
+  std::string peer_name;
+
   std::string token_file;
   // With several tokens, how much each may use of the limits that they share.
   double token_share = 0.75;

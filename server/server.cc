@@ -6,6 +6,7 @@
 #include "common/host_limits.h"
 #include "server/base/log.h"
 #include "server/index/backup.h"
+#include "server/joining.h"
 #include "server/listening.h"
 #include "server/memory_plan.h"
 #include "server/readings.h"
@@ -61,7 +62,7 @@ class Server::Parts {
            {"name", found[i].name},
            {"budget", FormatBytes(plan.device_bytes[i])}});
     }
-    scheduler.emplace(devices, options.max_queue);
+    scheduler.emplace(devices, options.max_queue, !options.peers.empty());
     return absl::OkStatus();
   }
 
@@ -90,15 +91,17 @@ class Server::Parts {
   }
 
   absl::Status Listen(Dispatcher::Options listening, const MemoryPlan& plan) {
+    address = absl::StrCat(options.listen.substr(0, options.listen.rfind(':') + 1),
+                           listening.port.number);
+    ASSIGN_OR_RETURN(const std::filesystem::path directory, DataDirectory(options));
+    ASSIGN_OR_RETURN(group, JoinGroup(options, address, listening.tls, directory));
     services.emplace(Services{*scheduler, handles, *regions, *indexes, health, host_budget, pool,
-                              ids.server_id(), region_socket->path(),
-                              messages.max_message_bytes()});
+                              ids.server_id(), region_socket->path(), messages.max_message_bytes(),
+                              group.get()});
     upkeep.emplace(*services, devices, options.device_timeout, plan.host_bytes);
     if (options.token_share < 1) listening.authenticator.LimitEachToken(TokenLimits());
     ASSIGN_OR_RETURN(dispatcher,
                      Dispatcher::Start(std::move(listening), *services, messages, metrics));
-    address =
-        absl::StrCat(options.listen.substr(0, options.listen.rfind(':') + 1), dispatcher->port());
     if (!options.metrics_listen.empty()) {
       ASSIGN_OR_RETURN(metrics_port,
                        metrics.Serve(options.metrics_listen, [this] { return Readings(); }));
@@ -130,6 +133,7 @@ class Server::Parts {
   MessageMemory messages;
   std::string address;
   int metrics_port = 0;
+  std::unique_ptr<Group> group;
   std::optional<Services> services;
   // It goes on while the dispatcher stops, since some calls wait for it.
   std::optional<Upkeep> upkeep;

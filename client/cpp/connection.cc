@@ -17,8 +17,8 @@
 #include "client/cpp/blocking_calls.h"
 #include "client/cpp/heartbeat.h"
 #include "client/cpp/policy.h"
-#include "client/cpp/target.h"
 #include "common/credential_file.h"
+#include "common/target.h"
 #include "proto/chunk.h"
 #include "proto/wire.h"
 

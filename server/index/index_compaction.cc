@@ -139,9 +139,9 @@ absl::Status ServedIndex::Prepare(const HeldSegment& segment, const IndexInfo& i
   segment.labels->PrepareForIds(context_.host_budget);
   {
     const MutexLock lock(mutex_);
-    if (!is_on_device_) return absl::OkStatus();
+    if (!is_on_device_ || context_.scheduler.Spreads(info)) return absl::OkStatus();
   }
-  Job job = MakeLoadJob(info, segment, /*start_an_index=*/false);
+  Job job = MakeLoadJob(info, segment, /*start_an_index=*/false, context_.scheduler);
   job.interrupt = UntilStopping();
   // If the device is too busy or too full now, the first search builds what it needs.
   context_.scheduler.Run(job).IgnoreError();

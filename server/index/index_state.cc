@@ -167,13 +167,20 @@ Job MakeLoadJob(SnapshotPtr snapshot, bool start_an_index) {
   return job;
 }
 
-Job MakeLoadJob(const IndexInfo& index, const LiveSegment& segment, bool start_an_index) {
-  return MakeLoadJob(SnapshotOf(index, segment), start_an_index);
+Job MakeLoadJob(const IndexInfo& index, const LiveSegment& segment, bool start_an_index,
+                const Scheduler& scheduler) {
+  // The index may not count these rows yet.
+  IndexInfo whole = index;
+  whole.points.shape = segment.points->spec().shape;
+  if (!index.points.shape.empty())
+    whole.points.shape[0] = std::max(whole.points.shape[0], index.points.shape[0]);
+  return scheduler.Spreads(whole) ? MakeCheckJob(index, segment, start_an_index)
+                                  : MakeLoadJob(SnapshotOf(index, segment), start_an_index);
 }
 
-Job MakeCheckJob(const IndexInfo& index, const LiveSegment& segment) {
+Job MakeCheckJob(const IndexInfo& index, const LiveSegment& segment, bool start_an_index) {
   Job job;
-  job.steps.emplace_back().operation = MakeIndexCheck(SnapshotOf(index, segment));
+  job.steps.emplace_back().operation = MakeIndexCheck(SnapshotOf(index, segment), start_an_index);
   return job;
 }
 

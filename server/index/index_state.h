@@ -73,8 +73,10 @@ using LoadedSnapshotPtr = std::shared_ptr<const LoadedSnapshot>;
 // MakeIndexLoad.
 Job MakeLoadJob(SnapshotPtr snapshot, bool start_an_index);
 // The same for one segment that is, or is to be, part of `index`.
-Job MakeLoadJob(const IndexInfo& index, const LiveSegment& segment, bool start_an_index);
+// If that index is spread, the rows are only checked: its first search gives each device its share.
+Job MakeLoadJob(const IndexInfo& index, const LiveSegment& segment, bool start_an_index,
+                const Scheduler& scheduler);
 // Only refuses bad points. See MakeIndexCheck.
-Job MakeCheckJob(const IndexInfo& index, const LiveSegment& segment);
+Job MakeCheckJob(const IndexInfo& index, const LiveSegment& segment, bool start_an_index = false);
 
 }  // namespace clserve

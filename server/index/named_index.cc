@@ -114,7 +114,9 @@ absl::Status NamedIndex::PrepareOnDevice(const LoadedSnapshotPtr& snapshot) {
   // A load goes on when its callers give up, or an index that loads slowly would never be searched.
   Job job = MakeLoadJob(snapshot, /*start_an_index=*/false);
   job.interrupt = UntilStopping();
-  const absl::Status prepared = context_.scheduler.Run(job);
+  // The first search of a spread index gives each device its share.
+  const absl::Status prepared =
+      context_.scheduler.Spreads(snapshot->info) ? absl::OkStatus() : context_.scheduler.Run(job);
   RETURN_IF_ERROR(snapshot->CheckFiles());
   // If the device is too busy now, the first search builds what it needs.
   if (!absl::IsUnavailable(prepared)) RETURN_IF_ERROR(AboutIndex(name_, prepared));

@@ -35,12 +35,14 @@ absl::StatusOr<ValuePtr> DecodeValue(const v1::Value& message, absl::string_view
   return Invalid(field, " is missing; give a tensor, a handle or a range of shared memory");
 }
 
-Task<> RunForCall(Job& job, Call& call, Services& services) {
+absl::StatusOr<Budget::Lease> CountJobOf(const Call& call) {
   Budget& jobs = call.permissions().account->jobs;
-  const std::optional<Budget::Lease> counted = jobs.TryReserve(1);
-  if (!counted) {
-    co_return Busy("this token is at its share of ", jobs.limit(), " queued calls (--token-share)");
-  }
+  if (std::optional<Budget::Lease> counted = jobs.TryReserve(1)) return *std::move(counted);
+  return Busy("this token is at its share of ", jobs.limit(), " queued calls (--token-share)");
+}
+
+Task<> RunForCall(Job& job, Call& call, Services& services) {
+  CO_ASSIGN_OR_RETURN(const Budget::Lease counted, CountJobOf(call));
   job.interrupt = [&call] { return call.Interrupt(); };
   Signal<absl::Status> ended;
   services.scheduler.Submit(job, [&ended](absl::Status status) { ended.Set(std::move(status)); });

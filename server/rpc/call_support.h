@@ -13,6 +13,8 @@ namespace clserve {
 absl::StatusOr<ValuePtr> DecodeValue(const v1::Value& message, absl::string_view field,
                                      Services& services);
 
+// A place among the jobs of the caller's token, or a refusal.
+absl::StatusOr<Budget::Lease> CountJobOf(const Call& call);
 // Runs `job` for as long as the call wants it.
 Task<> RunForCall(Job& job, Call& call, Services& services);
 

@@ -9,6 +9,8 @@
 
 namespace clserve {
 
+class Group;
+
 // The parts of the server that handlers use.
 struct Services {
   Scheduler& scheduler;
@@ -23,6 +25,8 @@ struct Services {
   std::string server_id;
   std::string shm_socket;
   size_t max_message_bytes = 0;
+  // Null without --peers.
+  Group* group = nullptr;
 };
 
 }  // namespace clserve

@@ -4,11 +4,14 @@
 #include <future>
 
 #include "absl/strings/str_join.h"
+#include "server/ops/knn/spread/device_shares.h"
 #include "server/scheduler/job_cost.h"
 
 namespace clserve {
 
-Scheduler::Scheduler(std::span<const std::unique_ptr<Device>> devices, size_t max_waiting) {
+Scheduler::Scheduler(std::span<const std::unique_ptr<Device>> devices, size_t max_waiting,
+                     bool is_in_group)
+    : is_in_group_(is_in_group) {
   for (const auto& device : devices) {
     queues_.push_back(std::make_unique<JobQueue>(*device, max_waiting, running_on_caller_));
   }
@@ -73,6 +76,19 @@ absl::Status Scheduler::Run(Job& job) {
   std::future<absl::Status> ended = result->get_future();
   Submit(job, [result](absl::Status status) { result->set_value(std::move(status)); });
   return ended.get();
+}
+
+absl::StatusOr<std::vector<const Device*>> Scheduler::DevicesOf(absl::string_view selector) const {
+  ASSIGN_OR_RETURN(const std::vector<JobQueue*> allowed, Allowed(selector));
+  std::vector<const Device*> devices;
+  devices.reserve(allowed.size());
+  for (const JobQueue* queue : allowed) devices.push_back(&queue->device());
+  return devices;
+}
+
+bool Scheduler::Spreads(const IndexInfo& index) const {
+  return knn::ReachOf(index, index.points.shape[0], *DevicesOf(""), is_in_group_) !=
+         knn::Reach::kOneDevice;
 }
 
 absl::StatusOr<Device*> Scheduler::RoomiestDevice(absl::string_view selector) const {

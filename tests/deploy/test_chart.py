@@ -2,11 +2,14 @@
 
 import base64
 import json
+import re
 import secrets
 
+import numpy as np
 import pytest
 import yaml
 
+import clserve
 from launcher import ROOT
 from programs import attempt, background, eventually, free_address, make_certificate, needs, run
 
@@ -100,7 +103,7 @@ def install(cluster, namespace, *flags):
     stored = json.loads(cluster(*kubectl, "get", "-ojson", "-f-", input=manifest))["items"]
     objects = {item["kind"]: item for item in stored}
 
-    pod = objects["Deployment"]["spec"]["template"] | {"apiVersion": "v1", "kind": "Pod"}
+    pod = objects["StatefulSet"]["spec"]["template"] | {"apiVersion": "v1", "kind": "Pod"}
     pod["metadata"]["name"] = "replica"
     cluster(*kubectl, "create", "--dry-run=server", "-f-", input=json.dumps(pod))
     return objects | {"Pod": pod}
@@ -129,7 +132,10 @@ def test_the_objects_fit_together_and_indexes_outlive_the_release(cluster, crede
     assert spec["Service"]["clusterIP"] == "None"
     assert spec["Service"]["selector"] == pod_labels
     assert spec["PodDisruptionBudget"]["selector"]["matchLabels"] == pod_labels
-    assert spec["HorizontalPodAutoscaler"]["scaleTargetRef"]["name"] == "clserve"
+    scaled = spec["HorizontalPodAutoscaler"]["scaleTargetRef"]
+    assert objects[scaled["kind"]]["metadata"]["name"] == scaled["name"]
+    assert spec["StatefulSet"]["serviceName"] == objects["Service"]["metadata"]["name"]
+    assert "--peers=dns:///clserve.whole.svc.cluster.local.:50051" in container["args"]
     assert spec["PersistentVolumeClaim"]["accessModes"] == ["ReadWriteMany"]
     assert spec["ServiceMonitor"]["selector"]["matchLabels"].items() <= service_labels.items()
     assert service_labels[spec["ServiceMonitor"]["jobLabel"]] == "clserve"
@@ -178,15 +184,27 @@ def test_the_pods_flags_and_probes_work(mode, cluster, credential_flags, start_s
     text = json.dumps(objects["Pod"]["spec"]["containers"][0])
     container = json.loads(text.replace(CREDENTIALS_MOUNT, str(mount)))
 
-    env = {entry["name"]: entry["value"] for entry in container.get("env", [])}
-    server = start_server(*container["args"], "--warm-up=false", env=env)
-    port = server.address.split(":")[1]
+    env = {entry["name"]: entry.get("value", "") for entry in container["env"]}
+    # Two such pods, where a list of their addresses stands in for the Service's name.
+    addresses = [free_address(), free_address()]
+    for address in addresses:
+        port = address.split(":")[1]
+        args = [arg.replace("$(POD_IP)]:50051", f"127.0.0.1]:{port}") for arg in container["args"]]
+        args = [re.sub("^--peers=.*", f"--peers=ipv4:{','.join(addresses)}", arg) for arg in args]
+        server = start_server(*args, "--listen", address, "--data-dir", tmp_path / "data", env=env)
     env["CLSERVE_SERVER"] = env.get("CLSERVE_SERVER", "127.0.0.1:50051").replace("50051", port)
     for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
         run(*container[probe]["exec"]["command"], env=env)
     stranger = {k: v for k, v in env.items() if not k.startswith("CLSERVE_CLIENT")}
     let_in = attempt("clserve", "devices", "--retries=0", env=stranger).returncode == 0
     assert let_in == (mode == "insecure")
+
+    secure = {"token": "a-token-for-the-chart-test", "tls_ca": env.get("CLSERVE_TLS_CA")}
+    if mode == "mutual":
+        secure |= {"tls_cert": env["CLSERVE_CLIENT_CERT"], "tls_key": env["CLSERVE_CLIENT_KEY"]}
+    with clserve.Client(server.address, **secure) as client:
+        client.create_index(np.eye(50), "spread", options=clserve.IndexOptions(spread=True))
+        eventually(lambda: client.knn("spread", np.eye(50), 1).parts == 2)
 
 
 @pytest.mark.parametrize(

@@ -2,13 +2,16 @@
 
 import json
 import re
+from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 
+import clserve
 from launcher import ROOT
-from programs import needs, run
+from programs import eventually, free_address, needs, run
 
 pytestmark = [pytest.mark.long, needs("docker-compose")]
 
@@ -48,6 +51,18 @@ def test_the_nvidia_file_asks_for_gpus_and_never_falls_back():
     server = services("-f", "compose.nvidia.yaml")["server"]
     assert server["deploy"]["resources"]["reservations"]["devices"][0]["driver"] == "nvidia"
     assert server["environment"]["CLSERVE_DEVICES"] == "gpu"
+
+
+def test_the_group_file_has_three_servers_that_share_an_index(start_server, tmp_path):
+    group = [s for name, s in services("-f", "compose.group.yaml").items() if "server" in name]
+    assert all(s["network_mode"] == "host" and s["volumes"] == group[0]["volumes"] for s in group)
+    free = defaultdict(free_address)
+    for service in group:
+        flags = [re.sub(r"127\.0\.0\.1:\d+", lambda m: free[m[0]], f) for f in service["command"]]
+        server = start_server(*flags, "--data-dir", tmp_path)
+    with clserve.Client(server.address) as client:
+        client.create_index(np.eye(50), "spread", options=clserve.IndexOptions(spread=True))
+        eventually(lambda: client.knn("spread", np.eye(50), 1).parts == 3)
 
 
 def test_the_load_profile_runs_against_the_server_command(start_server):

@@ -3,6 +3,7 @@
 //
 // An input is one byte for the method, then its messages with kNextMessage between them.
 #include <google/protobuf/descriptor.h>
+#include <grpcpp/client_context.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -51,6 +52,9 @@ class ScriptedCall final : public Call {
 
   const Permissions& permissions() const override { return permissions_; }
   absl::Status Interrupt() const override { return absl::OkStatus(); }
+  std::unique_ptr<grpc::ClientContext> NewContextOnBehalf() const override {
+    return std::make_unique<grpc::ClientContext>();
+  }
 
   Task<> Read(Message& request) override {
     grpc::ByteBuffer buffer = Sliced(messages_[0], kKiB);

@@ -19,6 +19,7 @@ from ._errors import (
     UnavailableError,
 )
 from ._kd_tree import KDTree, cKDTree
+from ._local import local
 from ._neighbors import NearestNeighbors
 from ._options import IndexOptions, IntegerBins
 from ._pipeline import Pipeline
@@ -63,4 +64,5 @@ __all__ = [
     "UnauthenticatedError",
     "UnavailableError",
     "cKDTree",
+    "local",
 ]

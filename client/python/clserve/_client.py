@@ -16,7 +16,7 @@ from . import _search_batches, _transfer
 from ._array_methods import ArrayMethods
 from ._arrays import convert, whole_number
 from ._connection import Connection
-from ._credentials import PemFile, load_credentials
+from ._credentials import Credentials, PemFile, load_credentials
 from ._errors import ResourceExhaustedError
 from ._exchange import Exchange
 from ._index_calls import IndexCalls
@@ -87,13 +87,18 @@ class Client(
         check_keywords("Client", defaults)
         Call(**defaults)
         self.target = target or os.environ.get("CLSERVE_SERVER") or _DEFAULT_TARGET
-        credentials = load_credentials(self.target, token, tls, tls_ca, tls_cert, tls_key, insecure)
+        credentials = self._load_credentials(
+            self.target, token, tls, tls_ca, tls_cert, tls_key, insecure
+        )
         self._defaults = defaults
         target = self.target
         self._connect: Callable[[], Session] = lambda: Session(
             Connection(target, credentials, keepalive), retries, stripes
         )
         self._open()
+
+    def _load_credentials(self, *settings: Any) -> Credentials:
+        return load_credentials(*settings)
 
     def _open(self) -> None:
         self._process = os.getpid()

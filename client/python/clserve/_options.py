@@ -65,6 +65,8 @@ class IndexOptions:
     p: float | None = None
     degrees: bool = False
     box: float | Sequence[float] | None = None
+    # Divide an index among devices and servers even if one device could hold it.
+    spread: bool = False
 
     def __post_init__(self) -> None:
         # A tuple can be compared and hashed, and does not change with the caller's array.
@@ -90,6 +92,7 @@ def encode_index_options(options: IndexOptions | None) -> Message:
         p=None if options.p is None else real_number(options.p, "p"),
         degrees=bool(options.degrees),
         box=None if options.box is None else [real_number(length, "box") for length in box],
+        spread=options.spread,
     )
 
 
@@ -103,6 +106,7 @@ def decode_index_options(message: Message) -> IndexOptions:
         p=message.p if message.HasField("p") else None,
         degrees=message.degrees,
         box=message.box[0] if len(message.box) == 1 else tuple(message.box) or None,
+        spread=message.spread,
     )
 
 

@@ -110,6 +110,10 @@ class KnnResult(Generic[ArrayT]):
     # neighbour, and its id, which is the same unless the ids are strings.
     query_indices: ArrayT | None = None
     query_ids: ArrayT | None = field(default=None, repr=False)
+    # With `return_sums`: what the neighbours are ordered by, such as the squared distances.
+    sums: ArrayT | None = None
+    # How many devices each searched a share of the rows.
+    parts: int = 1
 
     @cached_property
     def ids(self) -> NDArray[np.object_]:

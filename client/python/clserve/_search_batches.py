@@ -142,7 +142,7 @@ class _Batches:
 
     def _neighbours(self, step: Step) -> KnnResult[HostArray]:
         joined, attributes, rescanned = _Joined(), _Joined(), 0
-        names = "indices", "distances", "_string_ids", "query_indices", "query_ids"
+        names = "indices", "distances", "sums", "_string_ids", "query_indices", "query_ids"
         for first, batch in self._each(step, self._even_cost(step, step.request.k)):
             if not first:
                 row_bytes = batch.indices.nbytes + batch.distances.nbytes

@@ -54,6 +54,7 @@ class SearchMethods(abc.ABC, Generic[KnnT, RadiusT, CountsT]):
         fetch: Fetch = None,
         min_generation: int | None = None,
         at_generation: int | None = None,
+        return_sums: bool = False,
         keep: bool = False,
         **call: Unpack[CallOptions],
     ) -> KnnT:
@@ -69,9 +70,11 @@ class SearchMethods(abc.ABC, Generic[KnnT, RadiusT, CountsT]):
             allow_ids, deny_ids: only rows with these ids; no rows with these.
             fetch: the attributes that the result has for each neighbour, or True for all.
             min_generation, at_generation: at least this generation answers; exactly this one.
+            return_sums: fill the result's `sums`, by which results can be merged exactly.
         """
         selection = Selection(where, allow_ids, deny_ids, fetch, min_generation, at_generation)
-        settings = [k, max_distance, Layout(options, query_columns, point_columns), selection]
+        layout = Layout(options, query_columns, point_columns)
+        settings = [k, max_distance, return_sums, layout, selection]
         found = self._search("knn", _searches.knn, [points, queries], settings, keep, call)
         return cast(KnnT, found)
 

@@ -147,12 +147,14 @@ def knn(
     queries: Input | None,
     k: int,
     max_distance: float | None,
+    return_sums: bool,
     layout: Layout,
     selection: Selection,
 ) -> Step:
     request = pb.KnnRequest(
         k=whole_number(k, "k"),
         max_distance=None if max_distance is None else real_number(max_distance, "max_distance"),
+        return_sums=return_sums,
     )
     search = _search(request, points, queries, layout, selection)
     width = max(request.k, 0)
@@ -160,6 +162,8 @@ def knn(
         "indices": search.spec(_INT64, width),
         "distances": search.spec(search.distance_type, width),
     }
+    if return_sums:
+        outputs["sums"] = outputs["distances"]
     finish = functools.partial(_knn_result, selection)
     return search.step("Knn", outputs | search.own_output(), finish)
 
@@ -177,6 +181,8 @@ def _knn_result(
         execution,
         *selection.read(response, indices.shape),
         **_own_rows(outputs, response),
+        sums=outputs[2] if response.HasField("sums") else None,
+        parts=response.parts or 1,
     )
 
 

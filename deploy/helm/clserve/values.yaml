@@ -7,6 +7,10 @@ image:
 
 # Unless autoscaling is enabled.
 replicas: 2
+group:
+  # The pods share out any index that is too large for one of them.
+  enabled: true
+  clusterDomain: cluster.local
 # A pod whose GPU is broken fails, where the server's own default would serve from the CPU.
 devices: gpu
 # Further flags of clserved, such as --preload=products.
@@ -32,7 +36,7 @@ credentials:
   key: ""
   ca: ""
   tokens: ""
-  # A name in the certificate, which the probes check. By default SERVICE.NAMESPACE.svc.
+  # A name in the certificate, which the probes and the other pods check. By default SERVICE.NAMESPACE.svc.
   serverName: ""
 
 indexes:

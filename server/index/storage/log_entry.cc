@@ -94,6 +94,7 @@ stored::Schema SchemaOf(const IndexInfo& info) {
   schema.set_leaf_size(info.options.leaf_size);
   schema.set_tree_depth(info.options.tree_depth);
   WriteMetricParameters(info.options, schema);
+  schema.set_spread(info.options.spread);
   for (const auto& [name, type] : info.attribute_types) {
     stored::Attribute& attribute = *schema.add_attributes();
     attribute.set_name(name);
@@ -123,6 +124,7 @@ IndexInfo InfoOf(const std::string& name, const stored::LogEntry& entry) {
                   static_cast<Splitting>(schema.splitting()), schema.leaf_size(),
                   schema.tree_depth()};
   ReadMetricParameters(schema.metric_parameters(), info.options);
+  info.options.spread = schema.spread();
   info.has_ids = schema.has_ids();
   info.has_string_ids = schema.has_string_ids();
   info.columns.assign(schema.columns().begin(), schema.columns().end());

@@ -77,6 +77,7 @@ absl::Status ReadExtras(const std::string& encoded, SegmentFileLayout& layout) {
   }
   info.columns.assign(extras.columns().begin(), extras.columns().end());
   ReadMetricParameters(extras.metric_parameters(), info.options);
+  info.options.spread = extras.spread();
   DescribeLabels(labels, info);
   layout.labels = labels;
   layout.label_bytes = extras.label_bytes();
@@ -117,6 +118,7 @@ std::string FormatSegmentTrailer(const SegmentFileLayout& layout, absl::string_v
                               .tree_depth = info.options.tree_depth};
   stored::SegmentExtras extras;
   WriteMetricParameters(info.options, extras);
+  extras.set_spread(info.options.spread);
   extras.mutable_columns()->Assign(info.columns.begin(), info.columns.end());
   if (layout.labels.ByteSizeLong() > 0) *extras.mutable_labels() = layout.labels;
   extras.set_label_bytes(layout.label_bytes);

@@ -25,6 +25,18 @@ class GraphSearch final : public SearchOperation {
     return specs;
   }
 
+  std::vector<Role> Roles() const override {
+    std::vector<Role> roles = SearchOperation::Roles();
+    roles.push_back(Role::kOwnIndices);
+    if (with_positions_) roles.push_back(Role::kPositions);
+    return roles;
+  }
+
+  SearchOperationPtr Part(RowShare share) const override {
+    return std::make_shared<GraphSearch>(corpus_, SpecOfPart(std::move(share)),
+                                         /*with_positions=*/true);
+  }
+
   absl::StatusOr<MemoryNeed> PlanMemory(const Device& device,
                                         std::span<const PlannedInput> /*inputs*/,
                                         std::span<const PlannedOutput> outputs) const override {

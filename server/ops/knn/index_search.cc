@@ -13,6 +13,17 @@ std::vector<TensorSpec> IndexSearch::OutputSpecs() const {
   return specs;
 }
 
+std::vector<Role> IndexSearch::Roles() const {
+  std::vector<Role> roles = SearchOperation::Roles();
+  if (with_positions_) roles.push_back(Role::kPositions);
+  return roles;
+}
+
+SearchOperationPtr IndexSearch::Part(RowShare share) const {
+  return std::make_shared<IndexSearch>(corpus_, SpecOfPart(std::move(share)), queries_,
+                                       /*with_positions=*/true);
+}
+
 absl::StatusOr<MemoryNeed> IndexSearch::PlanMemory(const Device& device,
                                                    std::span<const PlannedInput> inputs,
                                                    std::span<const PlannedOutput> outputs) const {
@@ -38,9 +49,12 @@ absl::Status IndexSearch::NameRows(CommandQueue& queue, Outcome& outcome) const 
 
 // The snapshot fixes d, and no other can have its address while this holds it.
 std::string IndexSearch::RowwiseKey() const {
+  // A shared pass of filtered searches carries only one measure.
+  if (spec_.measures == Measures::kDistancesAndSums && !filter().keeps_all()) return "";
   return absl::StrCat("knn ", std::bit_cast<uintptr_t>(&snapshot()), " ", spec_.k, " ",
                       std::bit_cast<uint64_t>(spec_.limit), " ", NameOf(spec_.query_type), " ",
-                      absl::StrJoin(spec_.query_columns, ","),
+                      absl::StrJoin(spec_.query_columns, ","), " ",
+                      static_cast<int>(spec_.measures), " ", spec_.share.Key(),
                       filter().keeps_all() ? "" : " filtered", with_positions_ ? " positions" : "");
 }
 

@@ -13,6 +13,8 @@ class IndexSearch : public SearchOperation {
   const RowFilter& filter() const { return corpus_.filter(); }
 
   std::vector<TensorSpec> OutputSpecs() const override;
+  std::vector<Role> Roles() const override;
+  SearchOperationPtr Part(RowShare share) const override;
   absl::StatusOr<MemoryNeed> PlanMemory(const Device& device, std::span<const PlannedInput> inputs,
                                         std::span<const PlannedOutput> outputs) const override;
   absl::StatusOr<Outcome> Run(CommandQueue& queue, std::span<const ValuePtr> inputs) const override;

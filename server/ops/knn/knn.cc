@@ -15,8 +15,8 @@ constexpr int64_t kQueriesWorthSplitting = 4096;
 
 class IndexLoad final : public Operation {
  public:
-  IndexLoad(SnapshotPtr snapshot, bool checks_sizes, bool builds)
-      : snapshot_(std::move(snapshot)), checks_sizes_(checks_sizes), builds_(builds) {}
+  IndexLoad(SnapshotPtr snapshot, bool checks_sizes, bool only_checks)
+      : snapshot_(std::move(snapshot)), checks_sizes_(checks_sizes), only_checks_(only_checks) {}
 
   std::vector<TensorSpec> OutputSpecs() const override { return {}; }
 
@@ -32,7 +32,7 @@ class IndexLoad final : public Operation {
     ASSIGN_OR_RETURN(const SearchPlan plan, PlanOn(queue.facts()));
     RETURN_IF_ERROR(ForEachSource(queue, plan.placement, {}, {}, [&](const Source& source) {
       if (source.is_temporary) return absl::OkStatus();
-      if (builds_) return source.searcher.Build(queue, source.points);
+      if (!only_checks_) return source.searcher.Build(queue, source.points);
       // Rows that are on the device have been checked, and the others are as they are streamed.
       const auto skip = [](int64_t, const Rows&) { return absl::OkStatus(); };
       return source.points.on_device() ? absl::OkStatus() : source.points.ForEachPiece(queue, skip);
@@ -50,13 +50,17 @@ class IndexLoad final : public Operation {
   absl::StatusOr<SearchPlan> PlanOn(const DeviceFacts& facts) const {
     const IndexInfo& info = snapshot_->info;
     ASSIGN_OR_RETURN(const SegmentSpec spec, CheckPoints(info.points, std::nullopt, info.options));
-    return SearchPlan::Make(facts, SegmentsOf(*snapshot_),
-                            {spec.space, spec.options, spec.space.type}, 1);
+    const std::vector<SegmentPtr> segments = SegmentsOf(*snapshot_);
+    ASSIGN_OR_RETURN(
+        SearchPlan plan,
+        SearchPlan::Make(facts, segments, {spec.space, spec.options, spec.space.type}, 1));
+    if (only_checks_) plan.placement = Placement(facts, segments, /*room=*/0);
+    return plan;
   }
 
   const SnapshotPtr snapshot_;
   const bool checks_sizes_;
-  const bool builds_;
+  const bool only_checks_;
 };
 
 // A search of one segment that each run makes for itself.
@@ -97,6 +101,7 @@ absl::StatusOr<OperationPtr> MakeKnn(const knn::Corpus& corpus, const TensorSpec
                    knn::CheckSearch(corpus.spec(), corpus.snapshot()->info.columns,
                                     own ? corpus.OwnRowsSpec() : queries, options));
   if (own) {
+    if (options.return_sums) return Invalid("return_sums is set beside own_rows; give queries");
     RETURN_IF_ERROR(knn::CheckPositionsFit(corpus));
     return knn::MakeGraphSearch(corpus, spec, with_positions);
   }
@@ -108,12 +113,13 @@ absl::StatusOr<OperationPtr> MakeKnn(const knn::Corpus& corpus, const TensorSpec
 }
 
 OperationPtr MakeIndexLoad(SnapshotPtr snapshot, bool start_an_index) {
-  return std::make_shared<knn::IndexLoad>(std::move(snapshot), start_an_index, /*builds=*/true);
+  return std::make_shared<knn::IndexLoad>(std::move(snapshot), start_an_index,
+                                          /*only_checks=*/false);
 }
 
-OperationPtr MakeIndexCheck(SnapshotPtr snapshot) {
-  return std::make_shared<knn::IndexLoad>(std::move(snapshot), /*checks_sizes=*/false,
-                                          /*builds=*/false);
+OperationPtr MakeIndexCheck(SnapshotPtr snapshot, bool start_an_index) {
+  return std::make_shared<knn::IndexLoad>(std::move(snapshot), start_an_index,
+                                          /*only_checks=*/true);
 }
 
 }  // namespace clserve

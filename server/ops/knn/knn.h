@@ -12,13 +12,15 @@ struct KnnReport {
   Algorithm algorithm = Algorithm::kBruteForce;
   // Queries that the algorithm could not narrow down, and that a slower scan finished.
   int64_t rescanned_queries = 0;
+  // How many devices each searched a share of the rows.
+  int parts = 1;
 };
 
 // Inputs: the points, unless the corpus is an index, and the queries, unless they are its own rows.
 // `queries` is then ignored.
 //
-// Outputs: indices; distances; for own rows, their indices; and for an index `with_positions`,
-// where each neighbour is for a RowLocator, or -1.
+// Outputs: indices; distances; any sums or, for own rows, their indices; and for an index
+// `with_positions`, where each neighbour is for a RowLocator, or -1.
 absl::StatusOr<OperationPtr> MakeKnn(const knn::Corpus& corpus, const TensorSpec& queries,
                                      const KnnOptions& options, bool with_positions = false);
 
@@ -29,7 +31,7 @@ absl::StatusOr<OperationPtr> MakeKnn(const knn::Corpus& corpus, const TensorSpec
 // If the rows `start_an_index`, it also refuses them if they are all too small to tell apart. Other
 // rows are never refused for that, since an index must open whatever has been deleted from it.
 OperationPtr MakeIndexLoad(SnapshotPtr snapshot, bool start_an_index);
-// The same for rows that start no index, but it only checks their values and builds nothing.
-OperationPtr MakeIndexCheck(SnapshotPtr snapshot);
+// Refuses the same rows, but they only pass through the device, which keeps nothing of them.
+OperationPtr MakeIndexCheck(SnapshotPtr snapshot, bool start_an_index);
 
 }  // namespace clserve

@@ -6,7 +6,9 @@
 #include "server/ops/knn/knn.h"
 #include "server/ops/knn/merge.h"
 #include "server/ops/knn/query_page.h"
+#include "server/ops/knn/search_operation.h"
 #include "server/ops/knn/segments/segment.h"
+#include "server/ops/knn/sums.h"
 #include "server/values/value_builder.h"
 
 namespace clserve::knn {
@@ -78,7 +80,8 @@ class PagedSearch {
                      PrepareQueries(queue_, preparer_, spec_, std::move(given), first, count));
     task.is_filtered = scope_.is_filtered;
     task.rescanned = &report_.rescanned_queries;
-    if (SearchSeconds(queue_.facts(), segments_, count, spec_.k) > kCheckFirstSeconds) {
+    if (SearchSeconds(queue_.facts(), segments_, count, spec_.k, spec_.share) >
+        kCheckFirstSeconds) {
       RETURN_IF_ERROR(preparer_.Check(queue_));
     }
     return Page{first, std::move(task)};
@@ -130,7 +133,7 @@ class PagedSearch {
   absl::Status Merge(const Page& page, const Ranking& best, const SearchTask& task,
                      const RowNumbering& numbering, const Ranking& merged) const {
     if (merged.limits) return merger_.Merge(best, task, numbering, merged);
-    RETURN_IF_ERROR(merger_.Merge(best, task, numbering, merged, spec_.space.rule().report));
+    RETURN_IF_ERROR(merger_.Merge(best, task, numbering, merged, spec_.DeviceReport()));
     RETURN_IF_ERROR(CopyIfOnHost(indices_, page, merged.indices));
     return CopyIfOnHost(distances_, page, merged.values);
   }
@@ -212,7 +215,7 @@ class PagedSearch {
 }  // namespace
 
 double SearchSeconds(const DeviceFacts& facts, std::span<const SegmentPtr> segments,
-                     int64_t queries, int64_t k) {
+                     int64_t queries, int64_t k, const RowShare& share) {
   double seconds = 0;
   for (const SegmentPtr& segment : segments) {
     const SegmentSpec& spec = segment->spec();
@@ -221,10 +224,12 @@ double SearchSeconds(const DeviceFacts& facts, std::span<const SegmentPtr> segme
       return SearcherSeconds(facts, spec.space, spec.options, rows, queries, std::min(k, rows),
                              built);
     };
-    const int64_t ready = segment->SearchableRowsOn(facts);
+    int64_t count = 0;
+    for (const RowRun& run : share.RunsOf(segment->labels())) count += run.count;
+    const int64_t ready = std::min(count, segment->SearchableRowsOn(facts));
     const auto missing_bytes =
-        static_cast<double>((spec.count - ready) * spec.space.given_row_bytes(spec.given));
-    seconds += search(ready, true) + search(spec.count - ready, false) +
+        static_cast<double>((count - ready) * spec.space.given_row_bytes(spec.given));
+    seconds += search(ready, true) + search(count - ready, false) +
                missing_bytes * HostCostsOf(facts).streamed_byte;
   }
   return seconds;
@@ -246,6 +251,11 @@ absl::StatusOr<Outcome> SearchSegments(CommandQueue& queue, std::span<const Segm
   Outcome outcome{.details = search.report()};
   ASSIGN_OR_RETURN(outcome.outputs.emplace_back(), indices.Build(queue));
   ASSIGN_OR_RETURN(outcome.outputs.emplace_back(), distances.Build(queue));
+  if (spec.measures == Measures::kDistancesAndSums) {
+    ASSIGN_OR_RETURN(const Tensor sums, ReadToHost(queue, *outcome.outputs[1]));
+    ASSIGN_OR_RETURN(Tensor reported, DistancesOf(spec.space, sums, queue.device().host_budget()));
+    outcome.outputs.insert(outcome.outputs.begin() + 1, Value::OnHost(std::move(reported)));
+  }
   return outcome;
 }
 

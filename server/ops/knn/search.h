@@ -8,10 +8,10 @@ namespace clserve::knn {
 
 // Device time for `queries`, to within a few times. It includes loading what the device lacks.
 double SearchSeconds(const DeviceFacts& facts, std::span<const SegmentPtr> segments,
-                     int64_t queries, int64_t k);
+                     int64_t queries, int64_t k, const RowShare& share = {});
 
 // Searches a page of queries at a time, merging one source after another into its best k. The
-// outputs are the indices and the distances, and the details are a KnnReport.
+// outputs are those of SearchSpec::ResultSpecs, and the details are a KnnReport.
 absl::StatusOr<Outcome> SearchSegments(CommandQueue& queue, std::span<const SegmentPtr> segments,
                                        const Scope& scope, const SearchSpec& spec, Value& queries);
 

@@ -36,6 +36,20 @@ absl::StatusOr<MemoryNeed> SearchOperation::PlanMemory(
   return plan.Need();
 }
 
+std::vector<Role> SearchOperation::Roles() const {
+  std::vector<Role> roles = {Role::kIndices};
+  if (spec_.measures != Measures::kSums) roles.push_back(Role::kDistances);
+  if (spec_.measures != Measures::kDistances) roles.push_back(Role::kSums);
+  return roles;
+}
+
+SearchSpec SearchOperation::SpecOfPart(RowShare share) const {
+  SearchSpec spec = spec_;
+  spec.measures = Measures::kSums;
+  spec.share = std::move(share);
+  return spec;
+}
+
 std::any SearchOperation::JoinDetails(const std::any& one, const std::any& other) const {
   auto report = std::any_cast<KnnReport>(one);
   const auto& more = std::any_cast<const KnnReport&>(other);

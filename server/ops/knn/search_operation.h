@@ -15,6 +15,13 @@ absl::StatusOr<ValuePtr> IndicesOf(CommandQueue& queue, const Snapshot& snapshot
 // The operation of MakeKnn for a corpus whose own rows are the queries.
 OperationPtr MakeGraphSearch(const Corpus& corpus, const SearchSpec& spec, bool with_positions);
 
+// What an output of a search holds. kCounts are counts or offsets, which add up over shares of
+// rows.
+enum class Role { kIndices, kDistances, kSums, kPositions, kOwnIndices, kCounts };
+
+class SearchOperation;
+using SearchOperationPtr = std::shared_ptr<const SearchOperation>;
+
 // A question about a corpus. The defaults are those of a k-NN search whose queries are its last
 // input.
 class SearchOperation : public Operation {
@@ -29,11 +36,20 @@ class SearchOperation : public Operation {
   absl::StatusOr<MemoryNeed> PlanMemory(const Device& device, std::span<const PlannedInput> inputs,
                                         std::span<const PlannedOutput> outputs) const override;
   double ExtraSeconds(const DeviceFacts& facts) const override {
-    return SearchSeconds(facts, segments_, queries_, spec_.k);
+    return SearchSeconds(facts, segments_, queries_, spec_.k, spec_.share);
   }
   std::any JoinDetails(const std::any& one, const std::any& other) const override;
 
+  const Corpus& corpus() const { return corpus_; }
+  // That of each output.
+  virtual std::vector<Role> Roles() const;
+  // The same question about a share of an index's rows, with their positions and with sums in place
+  // of distances. Null if it cannot be divided. See spread/division.h.
+  virtual SearchOperationPtr Part(RowShare /*share*/) const { return nullptr; }
+
  protected:
+  SearchSpec SpecOfPart(RowShare share) const;
+
   const Corpus corpus_;
   // For planning. Those of points have no data.
   const std::vector<SegmentPtr> segments_;

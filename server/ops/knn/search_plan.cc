@@ -59,7 +59,7 @@ size_t ScratchNeed(const DeviceFacts& facts, const Space& space, int64_t points,
 absl::StatusOr<SearchPlan> SearchPlan::Make(const DeviceFacts& facts,
                                             std::span<const SegmentPtr> segments,
                                             const SearchSpec& spec, int64_t queries) {
-  SearchPlan plan{Placement(facts, segments, ResidentBytes(facts))};
+  SearchPlan plan{Placement(facts, segments, ResidentBytes(facts), spec.share)};
   RETURN_IF_ERROR(plan.placement.CheckRowsFit(facts));
   const auto refuse = [&] {
     return absl::ResourceExhaustedError(absl::StrCat(
@@ -73,7 +73,7 @@ absl::StatusOr<SearchPlan> SearchPlan::Make(const DeviceFacts& facts,
     // One query takes room from the points, some or all of which are then streamed. That may add a
     // copy of its best neighbours, and searching it again needs more than scratch memory has.
     const size_t room = PageBytes(facts) + ResidentBytes(facts);
-    plan.placement = Placement(facts, segments, room - std::min(room, 2 * per_query));
+    plan.placement = Placement(facts, segments, room - std::min(room, 2 * per_query), spec.share);
     per_query = BytesPerQuery(facts, spec, plan.placement) + 2 * FoundBytes(spec, plan.placement);
     if (per_query > room) return refuse();
   }
@@ -96,6 +96,9 @@ absl::StatusOr<SearchPlan> SearchPlan::Make(const DeviceFacts& facts,
                            index_bytes <= facts.max_buffer_bytes &&
                            (pages == 1 || fits_beside_index());
   if (!plan.results_on_device) plan.host_bytes = result_bytes;
+  if (spec.measures == Measures::kDistancesAndSums) {
+    plan.host_bytes += 2 * (result_bytes - index_bytes);
+  }
   if (plan.results_on_device && pages > 1) plan.device_bytes += result_bytes;
   return plan;
 }

@@ -128,11 +128,12 @@ class FilteredSearches final : public IndexSearch {
       which.insert(which.end(), group.queries.begin(), group.queries.end());
       k = std::max(k, group.needed);
       // With a gathered copy of its rows, a search takes time in proportion to them.
-      apart += SearchSeconds(queue.facts(), segments_, std::ssize(group.queries), spec_.k) *
-               std::min(1.0, 2.0 * spec_.k / group.needed);
+      apart +=
+          SearchSeconds(queue.facts(), segments_, std::ssize(group.queries), spec_.k, spec_.share) *
+          std::min(1.0, 2.0 * spec_.k / group.needed);
     }
     if (sharing.size() < 2 ||
-        SearchSeconds(queue.facts(), segments_, std::ssize(which), k) > apart) {
+        SearchSeconds(queue.facts(), segments_, std::ssize(which), k, spec_.share) > apart) {
       return absl::OkStatus();
     }
     ASSIGN_OR_RETURN(const Scope live, ScopeOf(queue, snapshot(), RowFilter()));

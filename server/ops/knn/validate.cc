@@ -210,6 +210,7 @@ absl::StatusOr<SearchSpec> CheckSearch(const SegmentSpec& points,
   }
   SearchSpec spec{space, points.options, queries.dtype, options.k,
                   space.LimitOfSums(options.max_distance)};
+  if (options.return_sums) spec.measures = Measures::kDistancesAndSums;
   RETURN_IF_ERROR(spec.ResultSpecs(queries.shape[0])[0].Validate("indices"));
   RETURN_IF_ERROR(point_columns.empty()
                       ? CheckColumns("query_columns", options.query_columns, space)

@@ -5,6 +5,7 @@
 
 #include "common/tensor.h"
 #include "server/ops/knn/segments/layout.h"
+#include "server/ops/knn/segments/row_share.h"
 
 namespace clserve::knn {
 
@@ -25,11 +26,20 @@ absl::StatusOr<std::vector<uint32_t>> MatchColumns(std::span<const std::string> 
                                                    std::span<const std::string> given,
                                                    absl::string_view what);
 
+// What a search returns beside each neighbour's index.
+enum class Measures { kDistances, kSums, kDistancesAndSums };
+
 // What a search asks for, apart from its points and the number of its queries.
 struct SearchSpec {
-  // Those of the indices and the distances.
+  // Those of the indices and the measures.
   std::vector<TensorSpec> ResultSpecs(int64_t queries) const {
-    return {{DataType::kInt64, {queries, k}}, {space.type, {queries, k}}};
+    std::vector<TensorSpec> specs = {{DataType::kInt64, {queries, k}}, {space.type, {queries, k}}};
+    if (measures == Measures::kDistancesAndSums) specs.push_back(specs[1]);
+    return specs;
+  }
+  // What a device makes of each sum. Where both measures are wanted, the host makes the distances.
+  Report DeviceReport() const {
+    return measures == Measures::kDistances ? space.rule().report : kReportSum;
   }
 
   Space space;
@@ -41,6 +51,9 @@ struct SearchSpec {
   // For each coordinate of the points, the column of the queries that has it. Empty if they are in
   // the same order.
   std::vector<uint32_t> query_columns;
+  Measures measures = Measures::kDistances;
+  // Only these rows are searched.
+  RowShare share = {};
 };
 
 // `point_columns` have passed CheckColumns.

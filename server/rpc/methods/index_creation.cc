@@ -124,7 +124,8 @@ class IndexCreation final : public RowIntake {
   }
 
   Task<> LoadWhole(const HeldSegment& rows) {
-    return Load(MakeLoadJob(info_, rows, /*start_an_index=*/true), rows, request_.device());
+    return Load(MakeLoadJob(info_, rows, /*start_an_index=*/true, services_.scheduler), rows,
+                request_.device());
   }
 
   Task<absl::StatusOr<HeldSegment>> HoldFile(MappedRows mapped) override {

@@ -26,6 +26,7 @@ std::vector<Method> IndexMethods();
 std::vector<Method> RowMethods();
 std::vector<Method> TransferMethods();
 std::vector<Method> InfoMethods();
+std::vector<Method> GroupMethods();
 // gRPC's own health and reflection services.
 std::vector<Method> StandardMethods();
 

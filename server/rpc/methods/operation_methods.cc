@@ -46,7 +46,7 @@ Task<> RunPipeline(const CommonFields& common, std::span<const v1::Step* const> 
   if (pipeline.decodes_slowly()) co_await ResumeOn(services.pool);
   CO_RETURN_IF_ERROR(add_steps(pipeline));
   auto& execution = static_cast<v1::Execution&>(MutableField(response, "execution"));
-  co_return co_await pipeline.Run(response, execution);
+  co_return co_await pipeline.Run(steps, response, execution);
 }
 
 Task<> RunOneStep(const FieldDescriptor* operation, Call& call, Services& services) {

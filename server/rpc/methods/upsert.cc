@@ -134,8 +134,9 @@ class RowUpsert final : public RowIntake {
     }
     // Building for searches spares them a wait. Without any, it would only slow down a load of
     // batches, which compaction merges and builds again anyway.
-    Job job = index_->IsBeingSearched() ? MakeLoadJob(info_, rows, /*start_an_index=*/false)
-                                        : MakeCheckJob(info_, rows);
+    Job job = index_->IsBeingSearched()
+                  ? MakeLoadJob(info_, rows, /*start_an_index=*/false, services_.scheduler)
+                  : MakeCheckJob(info_, rows);
     CO_RETURN_IF_ERROR(co_await Load(std::move(job), rows, request_.device()));
     co_await ResumeOn(services_.pool);
     CO_ASSIGN_OR_RETURN(rows.live, LastOfEachId(rows, services_.host_budget));

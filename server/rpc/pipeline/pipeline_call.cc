@@ -4,6 +4,7 @@
 #include "proto/wire.h"
 #include "server/rpc/ids.h"
 #include "server/rpc/index_access.h"
+#include "server/rpc/pipeline/spread_steps.h"
 
 namespace clserve {
 namespace {
@@ -254,15 +255,28 @@ void PipelineCall::ReturnDetails(std::function<void(const std::any&)> encode) {
   });
 }
 
-Task<> PipelineCall::Run(const Message& response, v1::Execution& execution) {
+absl::Status PipelineCall::CheckFiles() const {
+  for (const auto& [name, snapshot] : indexes_) RETURN_IF_ERROR((*snapshot)->CheckFiles());
+  return absl::OkStatus();
+}
+
+Task<> PipelineCall::Run(std::span<const v1::Step* const> steps, const Message& response,
+                         v1::Execution& execution) {
   CO_RETURN_IF_ERROR(call_.ReserveReply(reply_bytes_, reply_bytes_ + reply_memory_));
   for (const auto& allocate : allocations_) allocate();
-  absl::Status ran = co_await RunForCall(job_, call_, services_);
+  const absl::StatusOr<Execution> spread = co_await RunSpreadSteps(job_, steps, call_, services_);
+  absl::Status ran = spread.status();
+  if (ran.ok()) ran = co_await RunForCall(job_, call_, services_);
   if (ran.ok() && encodes_much_) co_await ResumeOn(services_.pool);
   for (size_t i = 0; ran.ok() && i < encoders_.size(); ++i) ran = encoders_[i]();
   // Encoders may read the files too.
-  for (const auto& [name, snapshot] : indexes_) CO_RETURN_IF_ERROR((*snapshot)->CheckFiles());
+  CO_RETURN_IF_ERROR(CheckFiles());
   CO_RETURN_IF_ERROR(ran);
+  if (!spread->device.empty()) {
+    job_.execution.device = spread->device;
+    job_.execution.compute_seconds += spread->compute_seconds;
+    call_.Report(job_.execution);
+  }
   EncodeExecution(job_.execution, execution);
   // The inputs need not wait for a slow client.
   job_ = Job();

@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "clserve/v1/labels.pb.h"
+#include "clserve/v1/compute.pb.h"
 #include "server/labels/row_filter.h"
 #include "server/rpc/call_support.h"
 
@@ -66,8 +66,13 @@ class PipelineCall {
   // must be a literal, and returns it.
   int64_t AddToTotal(absl::string_view name, int64_t amount) { return totals_[name] += amount; }
 
-  // Runs the job, completes `response` and sends it.
-  Task<> Run(const Message& response, v1::Execution& execution);
+  // Runs the job, completes `response` and sends it. `steps` are those that were decoded.
+  Task<> Run(std::span<const v1::Step* const> steps, const Message& response,
+             v1::Execution& execution);
+
+  // For running the job in another way. Its results hold only if CheckFiles passes afterwards.
+  const Job& job() const { return job_; }
+  absl::Status CheckFiles() const;
 
  private:
   struct Step {

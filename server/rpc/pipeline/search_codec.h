@@ -82,6 +82,7 @@ void ReturnAlgorithm(Response& response, PipelineCall& pipeline) {
     const auto& report = std::any_cast<const KnnReport&>(details);
     response.set_algorithm(static_cast<v1::Algorithm>(report.algorithm));
     if constexpr (std::is_same_v<Response, v1::KnnResponse>) {
+      response.set_parts(report.parts);
       response.set_rescanned_queries(report.rescanned_queries);
     }
   });

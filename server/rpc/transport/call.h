@@ -12,6 +12,10 @@ namespace google::protobuf {
 class Message;
 }  // namespace google::protobuf
 
+namespace grpc {
+class ClientContext;
+}  // namespace grpc
+
 namespace clserve {
 
 using Message = google::protobuf::Message;
@@ -39,6 +43,10 @@ class Call {
   virtual Task<> Write(const Message& response, Bytes data) = 0;
   // Sends the only message and ends the call. An error means that the client did not get it.
   virtual Task<> Reply(const Message& response) = 0;
+
+  // For a call to another server, with this one's token and deadline. It is cancelled with this
+  // one, and must end first. Thread-safe.
+  virtual std::unique_ptr<grpc::ClientContext> NewContextOnBehalf() const = 0;
 
   // For the metrics.
   virtual void Report(const Execution& execution) = 0;

@@ -7,6 +7,8 @@ enum class CallKind {
   kWork,
   // Renews or releases handles, which a client must be able to do under any load.
   kLease,
+  // A part of another server's search, which must get in however many searches wait for parts.
+  kPart,
   // These two need no token, and are answered whatever the server's state.
   kHealthCheck,
   kHealthWatch,

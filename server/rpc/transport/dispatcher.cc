@@ -22,7 +22,7 @@ constexpr int kAccepts = 128;
 std::vector<Method> AllMethods() {
   std::vector<Method> all;
   for (const auto& group : {OperationMethods(), IndexMethods(), RowMethods(), TransferMethods(),
-                            InfoMethods(), StandardMethods()}) {
+                            InfoMethods(), GroupMethods(), StandardMethods()}) {
     all.insert(all.end(), group.begin(), group.end());
   }
   return all;
@@ -89,7 +89,6 @@ class GrpcDispatcher final : public Dispatcher {
     return absl::OkStatus();
   }
 
-  int port() const override { return options_.port.number; }
   size_t calls() const override { return calls_.size(); }
   void WaitForCalls(Duration timeout) override { calls_.WaitUntilEmpty(timeout); }
 

@@ -40,7 +40,6 @@ class Dispatcher {
   // Cancels the calls that are left, and waits for them.
   virtual ~Dispatcher() = default;
 
-  virtual int port() const = 0;
   // Admitted and not yet ended, leaving out health checks and renewals.
   virtual size_t calls() const = 0;
   // Returns when no such call is left, or after `timeout`.

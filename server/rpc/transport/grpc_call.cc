@@ -1,5 +1,7 @@
 #include "server/rpc/transport/grpc_call.h"
 
+#include <grpcpp/client_context.h>
+
 #include "absl/strings/numbers.h"
 #include "proto/chunk.h"
 #include "proto/wire.h"
@@ -83,6 +85,14 @@ absl::Status GrpcCall::Interrupt() const {
     return absl::DeadlineExceededError("the call's deadline has passed");
   }
   return done_.is_set() ? absl::CancelledError("the call was cancelled") : absl::OkStatus();
+}
+
+std::unique_ptr<grpc::ClientContext> GrpcCall::NewContextOnBehalf() const {
+  auto context = grpc::ClientContext::FromServerContext(context_);
+  if (const absl::string_view token = Header(kAuthorizationKey); !token.empty()) {
+    context->AddMetadata(kAuthorizationKey, std::string(token));
+  }
+  return context;
 }
 
 Task<> GrpcCall::Transfer(Signal<bool>& ended) {

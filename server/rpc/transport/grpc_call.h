@@ -52,6 +52,7 @@ class GrpcCall final : public Call {
   absl::Status ReserveReply(size_t message_bytes, size_t memory_bytes) override;
   Task<> Write(const Message& response, Bytes data) override;
   Task<> Reply(const Message& response) override;
+  std::unique_ptr<grpc::ClientContext> NewContextOnBehalf() const override;
   void Report(const Execution& execution) override { execution_ = execution; }
 
  private:

@@ -9,8 +9,8 @@
 #include <thread>
 
 #include "client/cpp/client.h"
-#include "client/cpp/target.h"
 #include "common/status_macros.h"
+#include "common/target.h"
 
 namespace clserve {
 namespace {
@@ -82,7 +82,7 @@ class Driver {
     const std::string name = command["command"];
     const CallOptions call = CallOf(command);
     if (name == "is_on_this_host") {
-      return client_internal::IsOnThisHost(command["target"].get<std::string>());
+      return IsOnThisHost(command["target"].get<std::string>());
     }
     if (name == "connect") return Connect(command);
     if (name == "server_id") {

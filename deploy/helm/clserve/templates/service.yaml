@@ -1,4 +1,5 @@
-# Headless: its name resolves to every ready pod, and clients balance over them.
+# Headless: its name resolves to every ready pod, so clients balance over them and the pods find
+# each other.
 apiVersion: v1
 kind: Service
 metadata:

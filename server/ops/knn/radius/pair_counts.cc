@@ -122,6 +122,15 @@ class PairCounts final : public PairOperation {
     return {{is_weighted() ? DataType::kFloat64 : DataType::kInt64, {bins() - 1}}};
   }
 
+  std::vector<Role> Roles() const override { return {Role::kCounts}; }
+
+  // Weighted totals are rounded as each query is added, so totals of shares would have other bits.
+  SearchOperationPtr Part(RowShare share) const override {
+    if (is_weighted()) return nullptr;
+    return std::make_shared<PairCounts>(corpus_, SpecOfPart(std::move(share)), QueriesSpec(),
+                                        terms_);
+  }
+
   absl::StatusOr<MemoryNeed> PlanMemory(const Device& device,
                                         std::span<const PlannedInput> /*inputs*/,
                                         std::span<const PlannedOutput> /*outputs*/) const override {

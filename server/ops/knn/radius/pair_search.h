@@ -60,6 +60,9 @@ class PairOperation : public SearchOperation {
     KnnReport report_;
   };
 
+  TensorSpec QueriesSpec() const {
+    return {spec_.query_type, {queries_, corpus_.snapshot()->info.points.shape[1]}};
+  }
   // What the operation itself holds on the device for each query of a page.
   virtual size_t OwnBytesPerQuery() const = 0;
   // For a page and the points, without what the operation holds beside its pages.

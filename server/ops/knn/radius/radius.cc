@@ -50,6 +50,27 @@ class RadiusSearch final : public PairOperation {
     return specs;
   }
 
+  std::vector<Role> Roles() const override {
+    std::vector<Role> roles = {Role::kCounts};
+    if (corpus_.own_positions()) roles.push_back(Role::kOwnIndices);
+    if (terms_.counts_only) return roles;
+    roles.push_back(Role::kIndices);
+    if (terms_.with_distances) roles.push_back(SearchOperation::Roles().back());
+    if (terms_.with_positions) roles.push_back(Role::kPositions);
+    return roles;
+  }
+
+  SearchOperationPtr Part(RowShare share) const override {
+    RadiusTerms terms = terms_;
+    terms.with_positions = true;
+    // The sums, which the merge needs, must not count against the size of the result.
+    if (!std::exchange(terms.with_distances, true) && terms.max_list_bytes < SIZE_MAX / 2) {
+      terms.max_list_bytes *= 2;
+    }
+    return std::make_shared<RadiusSearch>(corpus_, SpecOfPart(std::move(share)), QueriesSpec(),
+                                          std::move(terms));
+  }
+
   absl::StatusOr<MemoryNeed> PlanMemory(const Device& device,
                                         std::span<const PlannedInput> /*inputs*/,
                                         std::span<const PlannedOutput> /*outputs*/) const override {
@@ -300,7 +321,7 @@ class RadiusSearch final : public PairOperation {
     ASSIGN_OR_RETURN(const Buffer of_positions, place(positions));
     ASSIGN_OR_RETURN(const Buffer of_distances, place(distances));
     RETURN_IF_ERROR(queue.Launch(ListsProgram(), "ReportEntries", ElementGrid(queue.facts(), count),
-                                 entries, count, static_cast<uint32_t>(spec_.space.rule().report),
+                                 entries, count, static_cast<uint32_t>(spec_.DeviceReport()),
                                  of_positions, positions.buffer() ? first : 0, of_distances,
                                  distances.buffer() ? first : 0));
     RETURN_IF_ERROR(copy(positions, of_positions));

@@ -91,6 +91,12 @@ SegmentLayout::SegmentLayout(const DeviceFacts& facts, const SegmentSpec& spec) 
       CeilDiv(std::max<int64_t>(spec.count, 1), std::max<int64_t>(CeilDiv(spec.count, most), 1));
 }
 
+SegmentLayout SegmentLayout::OfRun(int64_t rows) const {
+  SegmentLayout run = *this;
+  if (partition_rows > 0) run.partition_rows = CeilDiv(rows, CeilDiv(rows, partition_rows));
+  return run;
+}
+
 size_t SegmentLayout::PlannedBytes(int64_t rows) const {
   // Full rows have no padding.
   const size_t padded_bytes = planned_bytes - (rows_are_optional ? 0 : row_bytes);

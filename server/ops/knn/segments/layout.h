@@ -30,6 +30,9 @@ struct SegmentSpec {
 struct SegmentLayout {
   SegmentLayout(const DeviceFacts& facts, const SegmentSpec& spec);
 
+  // The layout of a run of the segment's rows, which has equal partitions of its own.
+  SegmentLayout OfRun(int64_t rows) const;
+
   // What a search must reserve while it uses a partition of `rows`, and what the partition needs to
   // keep on the device between searches. Neither counts optional rows.
   size_t PlannedBytes(int64_t rows) const;

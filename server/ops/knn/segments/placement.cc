@@ -21,24 +21,28 @@ int64_t TakeRoom(size_t& room, const SegmentLayout& layout, int64_t limit,
 
 }  // namespace
 
-Placement::Placement(const DeviceFacts& facts, std::span<const SegmentPtr> segments, size_t room)
+Placement::Placement(const DeviceFacts& facts, std::span<const SegmentPtr> segments, size_t room,
+                     const RowShare& share)
     : spare_bytes_(room) {
   int64_t position = 0;
   for (size_t number = 0; number < segments.size(); ++number) {
     const SegmentPtr& segment = segments[number];
     const SegmentSpec& spec = segment->spec();
     if (spec.count == 0) continue;
-    Placed& placed =
-        placed_.emplace_back(Placed{segment.get(), SegmentLayout(facts, spec), number, position});
-    position += spec.count;
-    const size_t before = spare_bytes_;
-    placed.resident_rows = TakeRoom(spare_bytes_, placed.layout, spec.count,
-                                    [&](int64_t rows) { return placed.layout.KeptBytes(rows); });
-    // Points that one search uses gain nothing from staying, unless they all do.
-    if (spec.lifetime != Lifetime::kIndex && placed.resident_rows < spec.count) {
-      placed.resident_rows = 0;
-      spare_bytes_ = before;
+    const SegmentLayout layout(facts, spec);
+    for (const RowRun& run : share.RunsOf(segment->labels())) {
+      Placed& placed = placed_.emplace_back(
+          Placed{segment.get(), run, layout.OfRun(run.count), number, position});
+      const size_t before = spare_bytes_;
+      placed.resident_rows = TakeRoom(spare_bytes_, placed.layout, run.count,
+                                      [&](int64_t rows) { return layout.KeptBytes(rows); });
+      // Points that one search uses gain nothing from staying, unless they all do.
+      if (spec.lifetime != Lifetime::kIndex && placed.resident_rows < run.count) {
+        placed.resident_rows = 0;
+        spare_bytes_ = before;
+      }
     }
+    position += spec.count;
   }
   if (!placed_.empty()) placed_.back().is_last = true;
   for (Placed& placed : placed_) {
@@ -64,13 +68,13 @@ void Placement::AddTo(MemoryNeed& need) const {
   for (const Placed& placed : placed_) {
     const SegmentLayout& layout = placed.layout;
     if (!layout.is_one_piece || placed.resident_rows == 0) {
-      stream_bytes = std::max(stream_bytes, layout.StreamBytes(placed.segment->spec().count));
+      stream_bytes = std::max(stream_bytes, layout.StreamBytes(placed.rows.count));
     }
     if (placed.resident_rows == 0) continue;
     const size_t bytes = layout.PlannedBytes(layout.partition_rows);
     if (placed.segment->spec().lifetime != Lifetime::kIndex) {
       need.device_bytes += bytes * CeilDiv(placed.resident_rows, layout.partition_rows);
-    } else if (is_one_source()) {
+    } else if (is_one_source() && placed.rows.count == placed.segment->spec().count) {
       // Only then are all searches of the index sure to hold the same partition.
       need.Share(placed.segment, bytes);
     } else {
@@ -82,23 +86,22 @@ void Placement::AddTo(MemoryNeed& need) const {
 
 int64_t Placement::streamed_rows() const {
   int64_t rows = 0;
-  for (const Placed& placed : placed_) rows += placed.segment->spec().count - placed.resident_rows;
+  for (const Placed& placed : placed_) rows += placed.rows.count - placed.resident_rows;
   return rows;
 }
 
 bool Placement::is_one_source() const {
   if (placed_.size() != 1) return placed_.empty();
   const Placed& only = placed_[0];
-  const int64_t count = only.segment->spec().count;
+  const int64_t count = only.rows.count;
   return only.resident_rows > 0 ? only.layout.partition_rows == count : only.layout.is_one_piece;
 }
 
 int64_t Placement::largest_source() const {
   int64_t rows = 0;
   for (const Placed& placed : placed_) {
-    const int64_t piece =
-        std::min(placed.layout.piece_rows * (placed.layout.doubling_bytes > 0 ? 2 : 1),
-                 placed.segment->spec().count);
+    const int64_t piece = std::min(
+        placed.layout.piece_rows * (placed.layout.doubling_bytes > 0 ? 2 : 1), placed.rows.count);
     rows = std::max({rows, piece, placed.resident_rows > 0 ? placed.layout.partition_rows : 0});
   }
   return rows;

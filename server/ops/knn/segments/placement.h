@@ -15,6 +15,7 @@
 #include "absl/container/inlined_vector.h"
 #include "server/opencl/memory_need.h"
 #include "server/ops/knn/segments/layout.h"
+#include "server/ops/knn/segments/row_share.h"
 #include "server/ops/knn/segments/snapshot.h"
 
 namespace clserve::knn {
@@ -22,11 +23,12 @@ namespace clserve::knn {
 // Depends only on the device's facts and on types and shapes, so a job's plan and its run agree.
 class Placement {
  public:
-  // A segment that has rows.
+  // A run of a segment's rows: all of them, unless only a share is searched.
   struct Placed {
     Segment* segment;
+    RowRun rows;
     SegmentLayout layout;
-    // Its place among the segments, and the number of rows in those before it.
+    // The segment's place among the segments, and the number of rows in those before it.
     size_t number = 0;
     int64_t first_position = 0;
     bool is_last = false;
@@ -37,7 +39,8 @@ class Placement {
   };
 
   // `room` is the device memory for the points that stay. The segments must outlive this.
-  Placement(const DeviceFacts& facts, std::span<const SegmentPtr> segments, size_t room);
+  Placement(const DeviceFacts& facts, std::span<const SegmentPtr> segments, size_t room,
+            const RowShare& share = {});
 
   // RESOURCE_EXHAUSTED if not even one row fits a buffer.
   absl::Status CheckRowsFit(const DeviceFacts& facts) const;

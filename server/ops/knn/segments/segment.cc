@@ -12,31 +12,34 @@ Segment::Segment(const SegmentSpec& spec, ValuePtr points, LabelsPtr labels)
   }
 }
 
-std::deque<Partition>& Segment::PartitionsOn(const Device& device, const SegmentLayout& layout) {
+std::deque<Partition>& Segment::PartitionsOn(const Device& device, const RowRun& run,
+                                             const SegmentLayout& layout) {
   const MutexLock lock(mutex_);
-  for (OnDevice& known : devices_) {
-    if (known.device == &device) return known.partitions;
+  auto known = std::ranges::find(devices_, &device, &OnDevice::device);
+  if (known == devices_.end()) {
+    known = devices_.emplace(known);
+    known->device = &device;
   }
+  if (const auto found = known->runs.find(run); found != known->runs.end()) return found->second;
   std::deque<Partition> partitions;
-  for (int64_t first = 0; first < spec_.count; first += layout.partition_rows) {
-    const int64_t count = std::min(layout.partition_rows, spec_.count - first);
+  for (int64_t first = run.first; first < run.end(); first += layout.partition_rows) {
+    const int64_t count = std::min(layout.partition_rows, run.end() - first);
     partitions.emplace_back(RowsFrom(first, count), ids(), spec_, layout);
   }
-  OnDevice& added = devices_.emplace_back();
-  added.device = &device;
-  added.partitions = std::move(partitions);
-  return added.partitions;
+  return known->runs.emplace(run, std::move(partitions)).first->second;
 }
 
 Residence Segment::OnDevice::Describe() const {
   Residence residence;
-  for (const Partition& partition : partitions) {
-    const bool has_rows = partition.HasRowsOn(*device);
-    if (has_rows) residence.full_rows += partition.count();
-    if (has_rows || partition.searcher().HeldBytes() > 0) {
-      residence.searchable_rows += partition.count();
+  for (const auto& [run, partitions] : runs) {
+    for (const Partition& partition : partitions) {
+      const bool has_rows = partition.HasRowsOn(*device);
+      if (has_rows) residence.full_rows += partition.count();
+      if (has_rows || partition.searcher().HeldBytes() > 0) {
+        residence.searchable_rows += partition.count();
+      }
+      residence.bytes += partition.HeldBytesOn(*device);
     }
-    residence.bytes += partition.HeldBytesOn(*device);
   }
   return residence;
 }
@@ -55,7 +58,9 @@ void Segment::AddResidences(IndexInfo& info) const {
   for (const OnDevice& known : devices_) {
     Residence here = known.Describe();
     // Unless it is what the device searches, the value that the index was made from is there too.
-    const bool is_searched = known.partitions.size() == 1 && spec_.space.rule().keeps_rows();
+    const auto whole = known.runs.find({0, spec_.count});
+    const bool is_searched =
+        whole != known.runs.end() && whole->second.size() == 1 && spec_.space.rule().keeps_rows();
     if (!is_searched && points_->IsOn(*known.device)) here.bytes += points_->spec().bytes();
     if (here.bytes == 0) continue;
     const std::string& id = known.device->facts().id;

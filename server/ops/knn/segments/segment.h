@@ -2,11 +2,13 @@
 
 #include <deque>
 #include <list>
+#include <map>
 
 #include "common/index_info.h"
 #include "server/base/mutex.h"
 #include "server/labels/labels.h"
 #include "server/ops/knn/segments/partition.h"
+#include "server/ops/knn/segments/row_share.h"
 
 namespace clserve::knn {
 
@@ -28,8 +30,9 @@ class Segment {
   // Complete once every row has been checked.
   const ValueSizes& sizes() const { return sizes_; }
 
-  // All of them, in order of their rows. `layout` is this segment's on that device.
-  std::deque<Partition>& PartitionsOn(const Device& device, const SegmentLayout& layout);
+  // All those of `run`, in order of their rows. `layout` is that run's on that device.
+  std::deque<Partition>& PartitionsOn(const Device& device, const RowRun& run,
+                                      const SegmentLayout& layout);
 
   // How many rows that device has something to search with now.
   int64_t SearchableRowsOn(const DeviceFacts& facts) const;
@@ -41,7 +44,7 @@ class Segment {
     Residence Describe() const;
 
     const Device* device;
-    std::deque<Partition> partitions;
+    std::map<RowRun, std::deque<Partition>> runs;
   };
 
   const SegmentSpec spec_;

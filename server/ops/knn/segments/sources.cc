@@ -12,7 +12,7 @@ using Visit = absl::FunctionRef<absl::Status(const Source&)>;
 // A copy that stays must save this share of a search's time, to be worth its room.
 constexpr double kLeastSaving = 0.25;
 
-// The sources of one segment.
+// The sources of one run of a segment's rows.
 class SegmentSources {
  public:
   SegmentSources(CommandQueue& queue, const Placement::Placed& placed, const Scope& scope,
@@ -37,8 +37,9 @@ class SegmentSources {
               : std::make_shared<Subset>(rows_->matching, partition.first(), partition.count());
       if (subset->count() == 0 && IsChecked()) return absl::OkStatus();
     }
-    ASSIGN_OR_RETURN(const Partition::Hold hold,
-                     partition.Acquire(queue_, partition.first() < placed_.full_rows));
+    ASSIGN_OR_RETURN(
+        const Partition::Hold hold,
+        partition.Acquire(queue_, partition.first() < placed_.rows.first + placed_.full_rows));
     const Range range{hold.points, partition.first(), hold.ids};
     if (subset == nullptr) return visit_(SourceOf(range, partition.searcher()));
     if (subset->count() == 0) return absl::OkStatus();
@@ -63,8 +64,8 @@ class SegmentSources {
 
   // The rows that do not stay on the device.
   absl::Status VisitStreamed() {
-    const int64_t first = placed_.resident_rows;
-    const int64_t n = spec_.count - first;
+    const int64_t first = placed_.rows.first + placed_.resident_rows;
+    const int64_t n = placed_.rows.end() - first;
     if (n == 0) return absl::OkStatus();
     const Points rest(segment_.RowsFrom(first, n), layout().piece_rows, layout().doubling_bytes);
     if (rows_ != nullptr && IsChecked()) {
@@ -114,7 +115,7 @@ class SegmentSources {
     const RowNumbering numbering =
         scope_.by_position ? RowNumbering{placed_.first_position + range.first}
                            : RowNumbering{segment_.labels().first_number + range.first, range.ids};
-    const bool ends = placed_.is_last && range.first + range.points.count() == spec_.count;
+    const bool ends = placed_.is_last && range.first + range.points.count() == placed_.rows.end();
     return {range.points, nullptr, numbering, searcher, false, ends};
   }
 
@@ -187,7 +188,7 @@ class SegmentSources {
                      Gathered::From(queue_, stored ? *stored : range.points, std::move(which)));
     const std::unique_ptr<Searcher> searcher = MakeSearcher(spec_.space, spec_.options, {});
     return visit_({Points(gathered.rows), nullptr, numbering, *searcher, true,
-                   placed_.is_last && end == spec_.count});
+                   placed_.is_last && end == placed_.rows.end()});
   }
 
   std::vector<int64_t> IndicesOf(int64_t first, std::span<const uint32_t> which) const {
@@ -263,9 +264,12 @@ absl::Status ForEachSource(CommandQueue& queue, const Placement& placement, cons
   };
   for (const Placement::Placed& placed : placement.placed()) {
     SegmentSources sources(queue, placed, scope, demand, visit);
-    for (Partition& partition : placed.segment->PartitionsOn(queue.device(), placed.layout)) {
-      if (partition.first() >= placed.resident_rows) break;
-      if (placed.first_position + partition.first() > 0) RETURN_IF_ERROR(queue.EndTile());
+    for (Partition& partition :
+         placed.segment->PartitionsOn(queue.device(), placed.rows, placed.layout)) {
+      if (partition.first() >= placed.rows.first + placed.resident_rows) break;
+      const bool is_first =
+          &placed == placement.placed().data() && partition.first() == placed.rows.first;
+      if (!is_first) RETURN_IF_ERROR(queue.EndTile());
       RETURN_IF_ERROR(sources.VisitPartition(partition));
       release();
     }

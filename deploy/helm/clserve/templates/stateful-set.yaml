@@ -1,16 +1,17 @@
 {{- $mode := .Values.credentials.mode }}
 {{- $secure := ne $mode "insecure" }}
 apiVersion: apps/v1
-kind: Deployment
+kind: StatefulSet
 metadata:
-  {{- include "clserve.metadata" . | nindent 2 }}
+  name: {{ include "clserve.setName" . }}
+  {{- include "clserve.labels" . | nindent 2 }}
 spec:
   {{- if not .Values.autoscaling.enabled }}
   replicas: {{ .Values.replicas }}
   {{- end }}
-  # An update must not wait for a spare GPU.
-  strategy:
-    rollingUpdate: {maxSurge: 1, maxUnavailable: 1}
+  serviceName: {{ include "clserve.name" . }}
+  # No server waits for another to start. An update still replaces one pod at a time.
+  podManagementPolicy: Parallel
   selector:
     matchLabels:
       {{- include "clserve.selector" . | nindent 6 }}
@@ -56,6 +57,15 @@ spec:
             {{- else }}
             - --insecure
             {{- end }}
+            {{- if .Values.group.enabled }}
+            # The name in full, since the probes' alias takes the short one.
+            - --peers=dns:///{{ include "clserve.name" . }}.{{ .Release.Namespace }}.svc.{{ .Values.group.clusterDomain }}.:50051
+            - --advertise=[$(POD_IP)]:50051
+            {{- if $secure }}
+            - --peer-ca=/etc/clserve/credentials/ca.crt
+            - {{ printf "--peer-name=%s" (include "clserve.serverName" .) | quote }}
+            {{- end }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -65,6 +75,7 @@ spec:
             {{- $given = append $given .name }}
             - {{ toJson . }}
             {{- end }}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             {{- if not (has "LD_LIBRARY_PATH" $given) }}
             # GKE mounts NVIDIA's driver here, and does not tell the loader.
             - {name: LD_LIBRARY_PATH, value: /usr/local/nvidia/lib64}

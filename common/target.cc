@@ -1,4 +1,4 @@
-#include "client/cpp/target.h"
+#include "common/target.h"
 
 #include <arpa/inet.h>
 
@@ -10,7 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 
-namespace clserve::client_internal {
+namespace clserve {
 namespace {
 
 bool IsUnixSocket(absl::string_view target) {
@@ -32,13 +32,6 @@ std::string PathOf(absl::string_view target) {
   return absl::StrReplaceAll(absl::StripPrefix(target, "/"), {{"%5B", "["}, {"%5D", "]"}});
 }
 
-std::string HostOf(absl::string_view endpoint) {
-  if (absl::ConsumePrefix(&endpoint, "["))
-    return std::string(endpoint.substr(0, endpoint.find(']')));
-  const bool has_port = std::ranges::count(endpoint, ':') == 1;
-  return std::string(has_port ? endpoint.substr(0, endpoint.find(':')) : endpoint);
-}
-
 // Connecting to the unspecified address, which a server may print as its own, stays on the host.
 bool IsLoopback(const std::string& host) {
   in6_addr address{};
@@ -56,17 +49,30 @@ bool IsLoopback(const std::string& host) {
 
 }  // namespace
 
+std::vector<std::string> EndpointsOf(absl::string_view target) {
+  if (ListsAddresses(target)) return absl::StrSplit(PathOf(target), ',');
+  return {PathOf(target)};
+}
+
+std::string HostOf(absl::string_view endpoint) {
+  if (absl::ConsumePrefix(&endpoint, "["))
+    return std::string(endpoint.substr(0, endpoint.find(']')));
+  const bool has_port = std::ranges::count(endpoint, ':') == 1;
+  return std::string(has_port ? endpoint.substr(0, endpoint.find(':')) : endpoint);
+}
+
+bool NamesDnsServer(absl::string_view target) {
+  return absl::StartsWith(target, "dns://") && !absl::StartsWith(target, "dns:///");
+}
+
 bool IsOnThisHost(absl::string_view target) {
   if (IsUnixSocket(target)) return true;
   // A name server that the target chooses could give any address, even for "localhost".
-  if (absl::StartsWith(target, "dns://") && !absl::StartsWith(target, "dns:///")) return false;
-  std::vector<std::string> endpoints = {PathOf(target)};
-  if (ListsAddresses(target)) endpoints = absl::StrSplit(PathOf(target), ',');
-  return std::ranges::all_of(endpoints, IsLoopback, HostOf);
+  return !NamesDnsServer(target) && std::ranges::all_of(EndpointsOf(target), IsLoopback, HostOf);
 }
 
 std::string AuthorityOf(absl::string_view target) {
   return IsUnixSocket(target) || ListsAddresses(target) ? "" : PathOf(target);
 }
 
-}  // namespace clserve::client_internal
+}  // namespace clserve

@@ -1,0 +1,137 @@
+"""A private server that lives as long as its client."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import shutil
+import subprocess
+import tempfile
+import weakref
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ._client import Client
+from ._credentials import Credentials
+from ._errors import UnavailableError
+from ._options import CallOptions
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_READY = "listening on "
+_STOP_SECONDS = 60
+# Becomes the server, and leaves a watcher behind in the same process group. The watcher waits for
+# standard input to close, which it does however this process ends, and then cleans up.
+_LAUNCHER = """
+folder=$1; shift; exec 3<&0 </dev/null
+(trap '' TERM; read -r _ <&3; kill -TERM 0; rm -rf "$folder") >/dev/null 2>&1 &
+exec "$@" 3<&-
+"""
+
+
+class _PrivateServer:
+    def __init__(self, program: str, flags: list[str]) -> None:
+        self.token = secrets.token_urlsafe()
+        self._owner = os.getpid()
+        self._folder = Path(tempfile.mkdtemp(prefix="clserve-local-"))
+        (self._folder / "token").write_text(self.token)
+        defaults = {
+            "--listen": "127.0.0.1:0",
+            "--metrics-listen": "",
+            "--data-dir": str(self._folder / "data"),
+            "--token-file": str(self._folder / "token"),
+            "--drain-timeout": "0",
+        }
+        given = {flag.partition("=")[0] for flag in flags}
+        own = [word for item in defaults.items() if item[0] not in given for word in item]
+        # The variables are those of the machine's shared server, such as its data directory.
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("CLSERVE_")}
+        with (self._folder / "log").open("w") as log:
+            self._process = subprocess.Popen(
+                ["/bin/sh", "-c", _LAUNCHER, "sh", self._folder, program, *own, *flags],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env=inherited | {"CLSERVE_WARM_UP": "false"},
+                text=True,
+                # A Ctrl-C that this program survives must not stop its server.
+                start_new_session=True,
+            )
+        _running.add(self)
+
+    def await_address(self) -> str:
+        assert self._process.stdout is not None
+        line: str = self._process.stdout.readline()
+        if not line.startswith(_READY):
+            log = (self._folder / "log").read_text(errors="replace")
+            raise UnavailableError(f"clserved did not start: {(line + log).strip()[-2000:]}")
+        return line.removeprefix(_READY).strip()
+
+    def close_pipes(self) -> None:
+        for pipe in self._process.stdin, self._process.stdout:
+            assert pipe is not None
+            pipe.close()
+
+    def stop(self) -> None:
+        if os.getpid() != self._owner:
+            return
+        self._process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_STOP_SECONDS)
+        self._process.kill()
+        shutil.rmtree(self._folder, ignore_errors=True)
+        self.close_pipes()
+
+
+_running: weakref.WeakSet[_PrivateServer] = weakref.WeakSet()
+
+
+def _disown_servers() -> None:
+    """A forked child may use its parent's servers, but must not keep them alive."""
+    for server in _running:
+        server.close_pipes()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_servers)
+
+
+class LocalClient(Client):
+    """What `local` returns. Another process can reach its server with `target` and `token`."""
+
+    def __init__(self, server: _PrivateServer, defaults: CallOptions) -> None:
+        self.token = server.token
+        self._stop_server = weakref.finalize(self, server.stop)
+        try:
+            super().__init__(server.await_address(), **defaults)
+        except BaseException:
+            self._stop_server()
+            raise
+
+    def _load_credentials(self, *_: object) -> Credentials:
+        return Credentials(self.token, None)
+
+    def close(self) -> None:
+        """Stops the server, and removes its temporary directory."""
+        super().close()
+        self._stop_server()
+
+
+def local(
+    *flags: object, program: str = "clserved", **defaults: Unpack[CallOptions]
+) -> LocalClient:
+    """A Client of a private server, which ends when the client closes or this process dies.
+
+    Args:
+        flags: those of clserved. Without `--data-dir`, named indexes end with the server.
+        program: the path of clserved, if it is not on the PATH.
+        defaults: as for Client.
+    """
+    found = shutil.which(program)
+    if found is None:
+        raise FileNotFoundError(
+            f"there is no program {program!r}; install the server, or give its path as `program`"
+        )
+    return LocalClient(_PrivateServer(found, [str(flag) for flag in flags]), defaults)

@@ -1,0 +1,93 @@
+#include "server/cluster/group.h"
+
+#include "absl/strings/str_join.h"
+#include "server/base/log.h"
+#include "server/cluster/resolve.h"
+
+namespace clserve {
+namespace {
+
+constexpr std::chrono::seconds kResolvePeriod(1);
+constexpr std::chrono::milliseconds kCheckPeriod(500);
+// One of them may be merging a small result, or running a short job.
+constexpr int kPollers = 2;
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Group>> Group::Join(Options options) {
+  ASSIGN_OR_RETURN(const std::set<std::string> own,
+                   ResolveTarget("--advertise", options.advertise));
+  options.advertise = *own.begin();
+  if (own.size() > 1 || options.advertise.starts_with("0.0.0.0:") ||
+      options.advertise.starts_with("[::]:")) {
+    return Invalid("give --advertise, as the one address at which --peers finds this server");
+  }
+  std::unique_ptr<Group> group(new Group(std::move(options)));
+  if (const absl::Status first = group->Resolve(); absl::IsInvalidArgument(first)) return first;
+  group->resolver_.emplace(kResolvePeriod, [self = group.get()] { self->Resolve().IgnoreError(); });
+  group->checker_.emplace(kCheckPeriod, [self = group.get()] { self->CheckPeers(); });
+  return group;
+}
+
+Group::Group(Options options) : options_(std::move(options)) {
+  for (int i = 0; i < kPollers; ++i) {
+    pollers_.emplace_back([this] {
+      void* tag = nullptr;
+      for (bool ok = false; queue_.Next(&tag, &ok);) static_cast<Signal<bool>*>(tag)->Set(ok);
+    });
+  }
+}
+
+Group::~Group() {
+  resolver_.reset();
+  checker_.reset();
+  // The pollers go on until the last health check has ended.
+  queue_.Shutdown();
+  pollers_.clear();
+}
+
+Group::Members Group::MembersUp() const {
+  const MutexLock lock(mutex_);
+  Members up = members_;
+  std::erase_if(up, [](const auto& member) { return member.second && !member.second->is_up(); });
+  return up;
+}
+
+absl::Status Group::Resolve() {
+  const absl::StatusOr<std::set<std::string>> addresses = ResolveTarget("--peers", options_.peers);
+  const MutexLock lock(mutex_);
+  if (!std::exchange(lookup_fails_, !addresses.ok()) && absl::IsUnavailable(addresses.status())) {
+    Log(LogLevel::kWarning, "peers_unknown", {{"error", addresses.status().message()}});
+  }
+  RETURN_IF_ERROR(addresses.status());
+  Members members;
+  for (const std::string& address : *addresses) {
+    if (const auto known = members_.find(address); known != members_.end()) {
+      members.insert(*known);
+    } else if (address == options_.advertise) {
+      members.emplace(address, nullptr);
+    } else {
+      members.emplace(address, std::make_shared<Peer>(address, options_.security, queue_));
+    }
+  }
+  if (members == members_) return absl::OkStatus();
+  members_ = std::move(members);
+  Log(LogLevel::kInfo, "peers",
+      {{"addresses", absl::StrJoin(*addresses, ",")}, {"self", options_.advertise}});
+  return absl::OkStatus();
+}
+
+void Group::CheckPeers() {
+  MutexLock lock(mutex_);
+  const Members members = members_;
+  lock.Unlock();
+  for (const auto& [address, peer] : members) {
+    if (peer != nullptr) CheckHealth(peer);
+  }
+}
+
+Detached Group::CheckHealth(std::shared_ptr<Peer> peer) {
+  (co_await peer->CheckHealth()).IgnoreError();
+}
+
+}  // namespace clserve

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/security/credentials.h>
+
+#include <atomic>
+
+#include "server/base/task.h"
+#include "server/cluster/part.pb.h"
+#include "server/ops/knn/spread/division.h"
+
+namespace clserve {
+
+inline constexpr char kSearchPartPath[] = "/clserve.group.Group/SearchPart";
+
+// How a server connects to the others of its group.
+struct PeerSecurity {
+  std::shared_ptr<grpc::ChannelCredentials> credentials;
+  // The name that their certificates must have. If it is empty, each must have its own address.
+  std::string certificate_name;
+};
+
+// Another server of the group. Thread-safe. Its calls go on in the thread that polls `queue`.
+class Peer {
+ public:
+  Peer(std::string address, const PeerSecurity& security, grpc::CompletionQueue& queue);
+
+  const std::string& address() const { return address_; }
+  // True until a health check or a call finds it out of reach or not serving, and again once a
+  // health check passes.
+  bool is_up() const { return is_up_; }
+
+  // Does nothing if the last one is still under way.
+  Task<> CheckHealth();
+  // `chunks` are those of PackParcel. The result counts against `budget`.
+  Task<absl::StatusOr<PartResult>> SearchPart(grpc::ClientContext& context,
+                                              const group::PartRequest& request,
+                                              std::span<const Bytes> chunks, Budget& budget);
+
+ private:
+  // OK means that it is up.
+  void Note(const absl::Status& status);
+
+  const std::string address_;
+  grpc::GenericStub stub_;
+  grpc::CompletionQueue& queue_;
+  std::atomic<bool> is_up_ = true;
+  std::atomic<bool> is_being_checked_ = false;
+};
+
+// The reply that gives a result to the server that asked for it. Returns the chunks that follow.
+std::vector<Bytes> EncodePartResult(const PartResult& result, group::PartResponse& response);
+
+}  // namespace clserve

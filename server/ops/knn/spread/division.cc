@@ -1,0 +1,189 @@
+#include "server/ops/knn/spread/division.h"
+
+#include "common/parallel.h"
+#include "server/ops/knn/sums.h"
+
+namespace clserve {
+namespace {
+
+using knn::Role;
+
+// The outputs of a search that has already run.
+class FinishedSearch final : public Operation {
+ public:
+  FinishedSearch(std::vector<Tensor> outputs, KnnReport report)
+      : outputs_(std::move(outputs)), report_(report) {}
+
+  std::vector<TensorSpec> OutputSpecs() const override {
+    std::vector<TensorSpec> specs;
+    specs.reserve(outputs_.size());
+    for (const Tensor& output : outputs_) specs.push_back(output.spec);
+    return specs;
+  }
+
+  absl::StatusOr<MemoryNeed> PlanMemory(const Device& /*device*/,
+                                        std::span<const PlannedInput> /*inputs*/,
+                                        std::span<const PlannedOutput> /*outputs*/) const override {
+    return MemoryNeed();
+  }
+
+  absl::StatusOr<Outcome> Run(CommandQueue& /*queue*/,
+                              std::span<const ValuePtr> /*inputs*/) const override {
+    Outcome outcome{.details = report_};
+    for (const Tensor& output : outputs_) outcome.outputs.push_back(Value::OnHost(output));
+    return outcome;
+  }
+
+ private:
+  const std::vector<Tensor> outputs_;
+  const KnnReport report_;
+};
+
+// The member of a PartResult that an output of a part becomes, or null.
+std::optional<Tensor> PartResult::*MemberFor(Role role) {
+  if (role == Role::kCounts) return &PartResult::counts;
+  if (role == Role::kPositions) return &PartResult::numbers;
+  return role == Role::kSums ? &PartResult::sums : nullptr;
+}
+
+// Sets each of `to` from the same place of `from`, which may be the same tensor. -1 stays.
+void MapRows(const Tensor& from, const Tensor& to, const auto& map) {
+  const std::span<const int64_t> given = from.As<int64_t>();
+  const std::span<int64_t> mapped = to.As<int64_t>();
+  ForEachRun(given.size(), given.size_bytes(), [&](size_t begin, size_t end) {
+    for (size_t i = begin; i < end; ++i) mapped[i] = given[i] < 0 ? -1 : map(given[i]);
+  });
+}
+
+absl::StatusOr<Tensor> PositionsOf(const Snapshot& snapshot, const Tensor& numbers,
+                                   Budget& budget) {
+  std::vector<int64_t> last_numbers;
+  std::vector<int64_t> first_positions = {0};
+  for (const LiveSegment& part : snapshot.segments) {
+    last_numbers.push_back(part.labels->NumberAt(part.labels->rows - 1));
+    first_positions.push_back(first_positions.back() + part.labels->rows);
+  }
+  std::atomic<bool> all_known = true;
+  ASSIGN_OR_RETURN(const Tensor positions, AllocateTensor(numbers.spec, budget));
+  MapRows(numbers, positions, [&](int64_t number) -> int64_t {
+    const size_t segment = std::ranges::lower_bound(last_numbers, number) - last_numbers.begin();
+    if (segment < last_numbers.size()) {
+      const LiveSegment& part = snapshot.segments[segment];
+      const int64_t row = RowsBelow(*part.labels, number);
+      if (part.labels->NumberAt(row) == number && part.live.Contains(row)) {
+        return first_positions[segment] + row;
+      }
+    }
+    all_known = false;
+    return -1;
+  });
+  if (all_known) return positions;
+  return absl::InternalError("another server found a row that this generation does not have");
+}
+
+absl::StatusOr<Tensor> IndicesAt(const Snapshot& snapshot, const Tensor& positions,
+                                 Budget& budget) {
+  ASSIGN_OR_RETURN(const Tensor indices, AllocateTensor(positions.spec, budget));
+  const RowLocator locator(snapshot);
+  MapRows(positions, indices, [&](int64_t position) {
+    const auto [segment, row] = locator.Find(position);
+    return snapshot.segments[segment].labels->IndexAt(row);
+  });
+  return indices;
+}
+
+// A copy that counts against the budget, so that it may outlive the call.
+absl::StatusOr<Tensor> CopyOf(const Tensor& tensor, Budget& budget) {
+  ASSIGN_OR_RETURN(const Tensor copy, AllocateTensor(tensor.spec, budget));
+  std::ranges::copy(tensor.data.span(), copy.data.data());
+  return copy;
+}
+
+}  // namespace
+
+std::optional<Division> Division::Of(const OperationPtr& operation) {
+  Search search = std::dynamic_pointer_cast<const knn::SearchOperation>(operation);
+  if (search == nullptr || !search->corpus().is_index()) return std::nullopt;
+  Search part = search->Part({});
+  if (part == nullptr) return std::nullopt;
+  return Division(std::move(search), std::move(part));
+}
+
+Division::Part Division::PartOf(RowShare share) const {
+  Part part{whole_->Part(std::move(share)), {}};
+  const std::vector<Role> roles = any_part_->Roles();
+  for (int i = 0; i < std::ssize(roles); ++i) {
+    if (MemberFor(roles[i]) != nullptr) part.outputs.push_back(i);
+  }
+  return part;
+}
+
+PartResult Division::ResultOf(std::vector<Tensor> outputs, const KnnReport& report) const {
+  PartResult result{.report = report};
+  auto next = outputs.begin();
+  for (const Role role : any_part_->Roles()) {
+    if (MemberFor(role) != nullptr) result.*MemberFor(role) = std::move(*next++);
+  }
+  if (!result.numbers) return result;
+  const RowLocator locator(snapshot());
+  MapRows(*result.numbers, *result.numbers, [&](int64_t position) {
+    const auto [segment, row] = locator.Find(position);
+    return snapshot().segments[segment].labels->NumberAt(row);
+  });
+  return result;
+}
+
+absl::Status Division::Check(const PartResult& result) const {
+  const std::vector<Role> roles = any_part_->Roles();
+  std::vector<TensorSpec> specs = any_part_->OutputSpecs();
+  int expected = 0;
+  bool suits = true;
+  for (size_t i = 0; suits && i < roles.size(); ++i) {
+    if (MemberFor(roles[i]) == nullptr) continue;
+    ++expected;
+    // Lists follow their offsets, which give their length.
+    if (i > 0 && roles[0] == Role::kCounts) {
+      const std::span<const int64_t> offsets = result.counts->As<int64_t>();
+      suits = offsets.front() == 0 && std::ranges::is_sorted(offsets);
+      specs[i].shape = {offsets.back()};
+    }
+    const std::optional<Tensor>& tensor = result.*MemberFor(roles[i]);
+    suits = suits && tensor && tensor->spec == specs[i];
+  }
+  const int present =
+      result.counts.has_value() + result.numbers.has_value() + result.sums.has_value();
+  return suits && present == expected
+             ? absl::OkStatus()
+             : absl::InternalError("its reply has other shapes than were asked for");
+}
+
+absl::StatusOr<OperationPtr> Division::Finish(const PartResult& result, Budget& budget) const {
+  Tensor positions;
+  if (result.numbers) {
+    ASSIGN_OR_RETURN(positions, PositionsOf(snapshot(), *result.numbers, budget));
+  }
+  const auto output_for = [&](Role role) -> absl::StatusOr<Tensor> {
+    switch (role) {
+      case Role::kCounts:
+        return CopyOf(*result.counts, budget);
+      case Role::kSums:
+        return CopyOf(*result.sums, budget);
+      case Role::kDistances:
+        return knn::DistancesOf(whole_->corpus().spec().space, *result.sums, budget);
+      case Role::kIndices:
+        return IndicesAt(snapshot(), positions, budget);
+      case Role::kOwnIndices:
+        return IndicesAt(snapshot(), *whole_->corpus().own_positions(), budget);
+      case Role::kPositions:
+        break;
+    }
+    return positions;
+  };
+  std::vector<Tensor> outputs;
+  for (const Role role : whole_->Roles()) {
+    ASSIGN_OR_RETURN(outputs.emplace_back(), output_for(role));
+  }
+  return std::make_shared<FinishedSearch>(std::move(outputs), result.report);
+}
+
+}  // namespace clserve

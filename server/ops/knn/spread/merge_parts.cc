@@ -1,0 +1,95 @@
+#include "server/ops/knn/spread/merge_parts.h"
+
+#include "common/parallel.h"
+
+namespace clserve {
+namespace {
+
+// The neighbours of one query in a result.
+template <typename Real>
+struct List {
+  List(const PartResult& result, size_t query) {
+    const bool has_offsets = result.counts.has_value();
+    const int64_t k = has_offsets ? 0 : result.numbers->spec.shape[1];
+    const int64_t first = has_offsets ? result.counts->As<int64_t>()[query] : query * k;
+    left = has_offsets ? result.counts->As<int64_t>()[query + 1] - first : k;
+    numbers = result.numbers->As<int64_t>().data() + first;
+    sums = result.sums->As<Real>().data() + first;
+  }
+
+  bool Precedes(const List& other) const {
+    if (left == 0 || other.left == 0) return left > 0;
+    return *sums != *other.sums ? *sums < *other.sums : *numbers < *other.numbers;
+  }
+  void Advance() {
+    ++numbers;
+    ++sums;
+    --left;
+  }
+
+  int64_t* numbers;
+  Real* sums;
+  int64_t left;
+};
+
+template <typename Real>
+void MergeLists(std::span<const PartResult> parts, const PartResult& merged) {
+  const size_t queries =
+      merged.counts ? merged.counts->spec.shape[0] - 1 : merged.numbers->spec.shape[0];
+  ForEachRun(queries, merged.bytes() * parts.size(), [&](size_t begin, size_t end) {
+    std::vector<List<Real>> lists;
+    for (size_t query = begin; query < end; ++query) {
+      lists.clear();
+      for (const PartResult& part : parts) lists.emplace_back(part, query);
+      for (List<Real> next(merged, query); next.left > 0; next.Advance()) {
+        List<Real>& best = *std::ranges::min_element(lists, &List<Real>::Precedes);
+        *next.numbers = *best.numbers;
+        *next.sums = *best.sums;
+        best.Advance();
+      }
+    }
+  });
+}
+
+}  // namespace
+
+size_t PartResult::bytes() const {
+  const auto of = [](const std::optional<Tensor>& tensor) {
+    return tensor ? tensor->data.size() : 0;
+  };
+  return of(counts) + of(numbers) + of(sums);
+}
+
+absl::StatusOr<Tensor> AllocateTensor(const TensorSpec& spec, Budget& budget) {
+  ASSIGN_OR_RETURN(Bytes data, budget.Allocate(spec.bytes()));
+  return Tensor{spec, std::move(data)};
+}
+
+absl::StatusOr<PartResult> MergeParts(std::span<const PartResult> parts, Budget& budget) {
+  const PartResult& first = parts.front();
+  if (parts.size() == 1) return first;
+  PartResult merged{.report = {.parts = 0}};
+  for (const PartResult& part : parts) {
+    if (part.report.algorithm == Algorithm::kKdTree) merged.report.algorithm = Algorithm::kKdTree;
+    merged.report.rescanned_queries += part.report.rescanned_queries;
+    merged.report.parts += part.report.parts;
+  }
+  if (first.counts) {
+    ASSIGN_OR_RETURN(merged.counts, AllocateTensor(first.counts->spec, budget));
+    const std::span<int64_t> totals = merged.counts->As<int64_t>();
+    std::ranges::fill(totals, 0);
+    for (const PartResult& part : parts) {
+      std::ranges::transform(totals, part.counts->As<int64_t>(), totals.begin(), std::plus());
+    }
+  }
+  if (!first.numbers) return merged;
+  const Shape shape =
+      merged.counts ? Shape{merged.counts->As<int64_t>().back()} : first.numbers->spec.shape;
+  const DataType real = first.sums->spec.dtype;
+  ASSIGN_OR_RETURN(merged.numbers, AllocateTensor({DataType::kInt64, shape}, budget));
+  ASSIGN_OR_RETURN(merged.sums, AllocateTensor({real, shape}, budget));
+  real == DataType::kFloat32 ? MergeLists<float>(parts, merged) : MergeLists<double>(parts, merged);
+  return merged;
+}
+
+}  // namespace clserve

@@ -1,0 +1,21 @@
+#include "server/ops/knn/sums.h"
+
+#include <algorithm>
+
+#include "common/status_macros.h"
+
+namespace clserve::knn {
+
+absl::StatusOr<Tensor> DistancesOf(const Space& space, const Tensor& sums, Budget& budget) {
+  ASSIGN_OR_RETURN(Bytes data, budget.Allocate(sums.spec.bytes()));
+  const Tensor distances{sums.spec, std::move(data)};
+  const auto report = [&](auto sum) { return Reported(sum, space.rule().report); };
+  if (space.type == DataType::kFloat32) {
+    std::ranges::transform(sums.As<float>(), distances.As<float>().begin(), report);
+  } else {
+    std::ranges::transform(sums.As<double>(), distances.As<double>().begin(), report);
+  }
+  return distances;
+}
+
+}  // namespace clserve::knn

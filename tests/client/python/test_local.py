@@ -1,0 +1,102 @@
+"""clserve.local(), and the parts of a join that run without Ray."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import clserve
+import programs
+from clserve import _join
+from launcher import BIN, ROOT
+
+PROGRAM = str(BIN / "clserved")
+
+
+def is_served(target):
+    try:
+        clserve.Client(target, retries=0, timeout=10).server_info()
+    except clserve.UnauthenticatedError:
+        return True
+    except clserve.UnavailableError:
+        return False
+    raise AssertionError("a private server answered a caller without its token")
+
+
+def test_a_private_server_ends_with_its_client(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    # These are meant for another server.
+    monkeypatch.setenv("CLSERVE_TLS", "1")
+    monkeypatch.setenv("CLSERVE_PRELOAD", "absent")
+    with clserve.local("--host-memory", "1GiB", program=PROGRAM) as client:
+        assert np.asarray(client.upload([4, 5])).tolist() == [4, 5]
+        assert client.server_info().host_budget_bytes < 2**30
+        monkeypatch.delenv("CLSERVE_TLS")
+        assert is_served(client.target)
+        assert clserve.Client(client.target, token=client.token).list_indexes() == []
+    assert not is_served(client.target)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_data_directory_that_is_given_stays(tmp_path):
+    with clserve.local("--data-dir", tmp_path, program=PROGRAM) as client:
+        client.create_index(np.float32([[1], [2]]), "kept")
+    with clserve.local(f"--data-dir={tmp_path}", program=PROGRAM) as client:
+        assert client.get_index("kept").rows == 2
+
+
+def test_it_ends_when_the_process_is_killed_though_a_fork_lives(tmp_path):
+    script = """
+import os, sys, clserve
+client = clserve.local()
+if os.fork():
+    print(client.target, flush=True)
+sys.stdin.read()
+os._exit(0)
+"""
+    env = programs.environment({"TMPDIR": str(tmp_path), "PYTHONPATH": f"{ROOT}/client/python"})
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", script], env=env, **pipes) as process:
+        target = process.stdout.readline().strip()
+        assert is_served(target)
+        os.kill(process.pid, signal.SIGKILL)
+        programs.eventually(lambda: not is_served(target) and not list(tmp_path.iterdir()))
+
+
+def test_a_failure_to_start_says_why(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    with pytest.raises(clserve.UnavailableError, match="--no-such-flag"):
+        clserve.local("--no-such-flag", program=PROGRAM)
+    with pytest.raises(FileNotFoundError, match="install the server"):
+        clserve.local(program="absent-clserved")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner_product"])
+def test_sums_come_beside_the_same_distances(client, metric):
+    points, queries = np.random.default_rng(1).random((2, 50, 3), np.float32)
+    options = clserve.IndexOptions(metric=metric)
+    plain = client.knn(points, queries, 60, options=options)
+    found = client.knn(client.create_index(points, options=options), queries, 60, return_sums=True)
+    assert plain.sums is None
+    np.testing.assert_array_equal(found.indices, plain.indices)
+    np.testing.assert_array_equal(found.distances, plain.distances)
+    report = {"euclidean": np.sqrt, "cosine": lambda sums: sums / 2, "inner_product": np.negative}
+    np.testing.assert_array_equal(report[metric](found.sums), plain.distances)
+
+
+def test_shards_merge_by_sums_and_then_by_order(client):
+    def search(vectors, ids):
+        table = pa.table({"v": pa.array(vectors, pa.list_(pa.float32())), "id": ids})
+        return _join.search_shard(client, [table], np.float32([[0, 0]]), 4, ("v", "id"), None)
+
+    # The sums 1 + 2^-23 and 1 have the same rounded root.
+    first, second = search([[1, 2**-11.5]], [30]), search([[1, 0], [2**-11.5, 1]], [20, 10])
+    assert first.sums[0, 0] > second.sums[0, 0]
+    assert _join.as_table([7], _join.merge(first, second)).to_pylist() == [
+        {"id": 7, "neighbors": [20, 30, 10, -1], "distances": [1, 1, 1, np.inf]}
+    ]

@@ -1,0 +1,1 @@
+clserve_test(cluster SOURCES *.cc LIBRARIES clserve_cluster WITHOUT_GRPC)
