@@ -10,8 +10,8 @@ struct Neighbours {
   Tensor distances;
 };
 
-// Measures every point from each query as docs/knn.md defines it, and sorts. The request must be
-// one that the server accepts. Indices are rows of `points`.
+// Measures every point from each query as docs/reference/knn.md defines it, and sorts. The request
+// must be one that the server accepts. Indices are rows of `points`.
 Neighbours Knn(const Tensor& points, const Tensor& queries, const KnnOptions& options,
                const IndexOptions& index = {});
 inline Neighbours Knn(const Tensor& points, const Tensor& queries, const KnnOptions& options,

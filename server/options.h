@@ -11,7 +11,7 @@
 
 namespace clserve {
 
-// One field for each flag of clserved; docs/operating.md describes them.
+// One field for each flag of clserved; docs/operating/server.md describes them.
 struct ServerOptions {
   std::string listen = "127.0.0.1:50051";
   // Empty turns the endpoint off.

@@ -1,4 +1,4 @@
-// The numbers of the policy in docs/clients.md. The Python client has the same ones in _policy.py.
+// The numbers of the policy in docs/reference/clients.md. Python's _policy.py has the same ones.
 #pragma once
 
 #include <chrono>

@@ -1,6 +1,6 @@
 // Takes a search that is too large for one call in batches of queries, at one generation. The
-// result is allocated once and each batch is copied into it. docs/clients.md has the policy, which
-// the Python client shares.
+// result is allocated once and each batch is copied into it. docs/reference/clients.md has the
+// policy, which the Python client shares.
 #pragma once
 
 #include "client/cpp/steps/search.h"

@@ -1,4 +1,4 @@
-// What clserve-load is asked to do; docs/load-testing.md describes each flag.
+// What clserve-load is asked to do; docs/operating/load-testing.md describes each flag.
 #pragma once
 
 #include <map>

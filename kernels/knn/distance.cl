@@ -1,4 +1,4 @@
-// The one rule for comparing a query with a point; docs/knn.md gives it in words.
+// The one rule for comparing a query with a point; docs/reference/knn.md gives it in words.
 // Space::MakeProgram defines REAL, the search type, and TERM.
 //
 // A "sum" takes in one term for each coordinate, and a smaller sum is always nearer. Neighbours are

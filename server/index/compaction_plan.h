@@ -1,4 +1,4 @@
-// Which segments to merge. docs/index-format.md explains the rules.
+// Which segments to merge. docs/internals/index-format.md explains the rules.
 #pragma once
 
 #include "server/index/held_segment.h"

@@ -1,4 +1,4 @@
-// What ids and attributes an index accepts. docs/api.md states these rules and limits.
+// What ids and attributes an index accepts. docs/reference/api.md states these rules and limits.
 #pragma once
 
 #include "absl/status/statusor.h"

@@ -1,5 +1,5 @@
-// A `where`: a condition on attributes in MongoDB's query language. docs/indexes.md gives its
-// rules.
+// A `where`: a condition on attributes in MongoDB's query language. docs/reference/indexes.md gives
+// its rules.
 #pragma once
 
 #include <string>

@@ -13,7 +13,7 @@
 namespace clserve::fuzz {
 namespace {
 
-// From docs/index-format.md.
+// From docs/internals/index-format.md.
 constexpr size_t kHeaderChecksumOffset = 8;
 constexpr size_t kHeaderSizeOffset = 32;
 constexpr size_t kFixedRecordBytes = 64;

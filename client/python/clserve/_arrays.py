@@ -1,7 +1,7 @@
 """The one conversion from what callers hold to the arrays that the server takes.
 
 It never changes a value. What it cannot take exactly it refuses, naming the argument and the cure.
-docs/python.md has the rules as a table.
+docs/reference/python.md has the rules as a table.
 """
 
 from __future__ import annotations

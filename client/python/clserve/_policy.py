@@ -1,4 +1,4 @@
-"""The numbers of the policy in docs/clients.md. The C++ library has the same ones in policy.h."""
+"""The numbers of the policy in docs/reference/clients.md. The C++ policy.h has the same ones."""
 
 # Pauses between tries double from the first to the longest, and vary by a quarter either way.
 FIRST_PAUSE_SECONDS = 0.1

@@ -1,7 +1,7 @@
 """Takes a search that is too large for one call in batches of queries, at one generation.
 
 The result is allocated once and each batch is copied into it, so this process holds the result and
-one batch. docs/clients.md has the policy, which the C++ library shares.
+one batch. docs/reference/clients.md has the policy, which the C++ library shares.
 """
 
 from __future__ import annotations

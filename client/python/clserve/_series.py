@@ -1,6 +1,6 @@
 """Ids and attributes: a value or none for each row, between what callers hold and the wire.
 
-Numbers go through `convert`, so none is changed. docs/python.md has the rules as a table.
+Numbers go through `convert`, so none is changed. docs/reference/python.md has the rules as a table.
 """
 
 from __future__ import annotations

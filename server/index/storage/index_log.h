@@ -10,8 +10,8 @@
 namespace clserve {
 
 // The numbered log that orders the changes to one name, among all servers and without a lock, and
-// the segment files that its entries list. docs/index-format.md explains the steps. All methods
-// block.
+// the segment files that its entries list. docs/internals/index-format.md explains the steps. All
+// methods block.
 //
 // A writer may stall at any point for any time, so each step that matters uses up something that
 // only its own attempt has, and that others can take away: an entry is made by linking a draft, and

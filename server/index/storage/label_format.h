@@ -1,5 +1,5 @@
-// Rows' labels as bytes, in a segment file, a log entry or memory. docs/index-format.md is the
-// reference.
+// Rows' labels as bytes, in a segment file, a log entry or memory.
+// docs/internals/index-format.md is the reference.
 #pragma once
 
 #include <span>

@@ -1,5 +1,5 @@
 // The outcomes of a name's requests are in its log's entries, and once those are trimmed, in the
-// files of its archive until they expire. docs/index-format.md describes both.
+// files of its archive until they expire. docs/internals/index-format.md describes both.
 #pragma once
 
 #include <deque>

@@ -1,5 +1,5 @@
 // Every file that the server stores ends with a record and a footer. The footer has one form in
-// all versions, so that a later version can be told from damage. See docs/index-format.md.
+// all versions, to tell a later version from damage. See docs/internals/index-format.md.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// The bytes around a segment's points and ids in its file. docs/index-format.md is the reference.
+// The bytes around a segment's points and ids in its file. See docs/internals/index-format.md.
 #pragma once
 
 #include <span>

@@ -1,4 +1,4 @@
-// Chooses the quickest arithmetic that gives a result exactly as docs/multiply.md defines it.
+// Chooses the quickest arithmetic that gives exactly the result in docs/reference/multiply.md.
 #pragma once
 
 #include "common/tensor.h"

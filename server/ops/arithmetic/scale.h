@@ -1,4 +1,4 @@
-// What the scale of an integer product means, as docs/multiply.md defines it.
+// What the scale of an integer product means, as docs/reference/multiply.md defines it.
 #pragma once
 
 #include <cstdint>

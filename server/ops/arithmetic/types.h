@@ -1,4 +1,4 @@
-// Which calls are accepted, as docs/multiply.md lists them.
+// Which calls are accepted, as docs/reference/multiply.md lists them.
 #pragma once
 
 #include "common/tensor.h"

@@ -1,4 +1,4 @@
-// The k-NN operations. docs/architecture.md has a map of the folders below this one.
+// The k-NN operations. docs/internals/architecture.md has a map of the folders below this one.
 #pragma once
 
 #include "common/options.h"

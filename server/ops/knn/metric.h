@@ -22,7 +22,7 @@ enum class Transform {
   kBits,
 };
 
-// The two error bounds of the screen that docs/knn.md proves.
+// The two error bounds of the screen that docs/internals/brute-force.md proves.
 enum class ScreenProof { kNone, kDistances, kInnerProducts };
 
 struct MetricRule {

@@ -1,4 +1,4 @@
-"""Installs the build, and builds the program of docs/cpp.md against it from outside the tree."""
+"""Installs the build, and builds the program of docs/reference/cpp.md against the installation."""
 
 import re
 
@@ -7,7 +7,9 @@ from programs import run
 
 
 def block(language):
-    (text,) = re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs/cpp.md").read_text(), re.S)
+    (text,) = re.findall(
+        rf"```{language}\n(.*?)```", (ROOT / "docs/reference/cpp.md").read_text(), re.S
+    )
     return text
 
 

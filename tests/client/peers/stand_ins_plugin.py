@@ -1,7 +1,7 @@
 """A pytest plugin that puts our classes in the place of SciPy's and scikit-learn's.
 
 It keeps only the tests that use one, and turns a failure into an expected one only if its error is
-among the differences that docs/python.md lists.
+among the differences that docs/reference/python.md lists.
 """
 
 import inspect

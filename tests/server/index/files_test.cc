@@ -17,7 +17,7 @@ namespace fs = std::filesystem;
 using testing::ElementsAre;
 using testing::IsEmpty;
 
-// From docs/index-format.md.
+// From docs/internals/index-format.md.
 constexpr size_t kFixedRecordBytes = 64;
 constexpr size_t kMetricOffset = 44;
 

@@ -79,7 +79,7 @@ class StoreFixture : public testing::Test {
     return {std::istreambuf_iterator<char>(in), {}};
   }
 
-  // Writes a file as docs/index-format.md says to restore one.
+  // Writes a file as docs/internals/index-format.md says to restore one.
   void Save(const std::string& file, const std::string& bytes) const {
     std::ofstream(directory_ / ".restoring", std::ios::binary) << bytes;
     std::filesystem::rename(directory_ / ".restoring", directory_ / file);

@@ -1,4 +1,4 @@
-// CSV, TSV and their relatives. docs/cli.md gives the rules.
+// CSV, TSV and their relatives. docs/reference/cli.md gives the rules.
 #pragma once
 
 #include "client/cli/formats/array.h"

@@ -1,7 +1,7 @@
 // Why the screen loses no neighbour. A point's score is its offset plus the product of the encoded
 // point and the encoded query, and its margin is the score less the query's threshold. These
 // functions choose offsets and thresholds so that every point within a query's bound has a positive
-// margin; docs/knn.md has the proof, in these letters.
+// margin; docs/internals/brute-force.md has the proof, in these letters.
 
 #include "kernels/knn/brute_force/screen/progress.h"
 #include "kernels/knn/brute_force/screen/tolerance.h"

@@ -4,7 +4,7 @@
 
 BEGIN_SHARED(clserve::knn)
 
-// What the screen's error bound depends on, in the letters of the proof in docs/knn.md.
+// What the screen's error bound depends on, in the letters of docs/internals/brute-force.md.
 SHARED_STRUCT(Tolerance) {
   // s: what points are multiplied by. Coordinates are then clamped to size K, and folded to size L.
   double scale;

@@ -12,7 +12,7 @@ namespace clserve::knn {
 
 // The width of a short row is a multiple of this.
 inline constexpr int64_t kWidthStep = 8;
-// The proof in docs/knn.md holds for up to this many coordinates, and up to this Axes::error.
+// The proof in docs/internals/brute-force.md holds up to this many coordinates and this error.
 inline constexpr int64_t kMaxTurnedCoordinates = 1024;
 inline constexpr double kMaxTurnError = 0x1p-10;
 

@@ -89,7 +89,7 @@ std::vector<ScreenFormat> ScreenFormat::AllOfWidth(const DeviceFacts& facts, con
   return formats;
 }
 
-// docs/knn.md derives each of the bounds.
+// docs/internals/brute-force.md derives each of the bounds.
 Tolerance ToleranceOf(const Space& space, const ScreenFormat& format, const Spread& spread,
                       double turn_error) {
   const auto d = static_cast<double>(format.width);

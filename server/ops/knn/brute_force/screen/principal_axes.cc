@@ -76,7 +76,7 @@ Axes AxesAlong(std::vector<double> centre, const std::vector<double>& directions
   axes.centre.resize(RoundUp(d, 4));
   axes.basis.resize(RoundUp(d, 4) * axes.width);
   Map<MatrixXd>(axes.basis.data(), axes.width, d).topRows(count) = columns.transpose();
-  // docs/knn.md derives this.
+  // docs/internals/brute-force.md derives this.
   const double skew = Skew(columns).norm() + static_cast<double>(axes.width * (d + 2)) * 0x1p-52;
   axes.error = 2 * std::sqrt(skew) + 0x1p-23;
   return axes;
