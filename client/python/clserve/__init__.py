@@ -2,6 +2,7 @@
 
 import pkgutil
 
+from ._async_client import AsyncClient
 from ._client import Client
 from ._errors import (
     AbortedError,
@@ -33,6 +34,7 @@ __path__ = pkgutil.extend_path(__path__, __name__)
 __all__ = [
     "AbortedError",
     "AlreadyExistsError",
+    "AsyncClient",
     "Client",
     "ConversionError",
     "DataLossError",

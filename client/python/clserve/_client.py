@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike
 from . import _search_batches, _transfer
 from ._array_methods import ArrayMethods
 from ._arrays import convert, whole_number
+from ._cancellation import this_thread
 from ._connection import Connection
 from ._credentials import Credentials, PemFile, load_credentials
 from ._errors import ResourceExhaustedError
@@ -242,7 +243,10 @@ class Client(
         if call:
             check_keywords(f"Client.{method}", call)
         self._session.connection.check_usable()
-        return Call(**self._defaults | call)
+        options = Call(**self._defaults | call)
+        if this_thread.cancellation:
+            options.join(this_thread.cancellation)
+        return options
 
     def _lend(self, shape: object, dtype: np.dtype[Any], options: Call) -> HostArray:
         given = convert(shape, "shape").array.ravel().tolist()

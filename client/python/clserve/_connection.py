@@ -97,16 +97,16 @@ class Connection:
     def unary(self, method: str, request: Message | bytes, call: Call) -> Message:
         """Also for a stream of one message, which grpcio would otherwise give a thread."""
         encoded = request if isinstance(request, bytes) else request.SerializeToString()
-        response = self._invoke(self._method("unary_unary", method), encoded, len(encoded), call)
+        response = self._finish(self._method("unary_unary", method), encoded, len(encoded), call)
         return getattr(pb, f"{method}Response").FromString(response)
 
     def start_unary(self, method: str, request: Message, call: Call) -> Any:
         """Returns a grpc.Future of the encoded response."""
         encoded = request.SerializeToString()
-        return self._invoke(self._method("unary_unary", method).future, encoded, len(encoded), call)
+        return self._start(self._method("unary_unary", method).future, encoded, len(encoded), call)
 
     def upload(self, messages: Iterator[bytes], largest: int, call: Call) -> Message:
-        response = self._invoke(self._method("stream_unary", "Upload"), messages, largest, call)
+        response = self._finish(self._method("stream_unary", "Upload"), messages, largest, call)
         return pb.UploadResponse.FromString(response)
 
     def upload_from_this_thread(
@@ -135,7 +135,7 @@ class Connection:
                 wanted.release()
 
         start = self._method("stream_unary", "Upload").future
-        response = self._invoke(start, outgoing(), largest, call)
+        response = self._start(start, outgoing(), largest, call)
         try:
             response.add_done_callback(lambda _: wanted.release())
             while wanted.acquire() and not response.done():
@@ -153,13 +153,32 @@ class Connection:
     def receive(self, method: str, request: Message, call: Call) -> Generator[bytes, None, None]:
         """The encoded responses of a method that gives a stream of them."""
         encoded = request.SerializeToString()
-        stream = self._invoke(self._method("unary_stream", method), encoded, len(encoded), call)
+        stream = self._start(self._method("unary_stream", method), encoded, len(encoded), call)
         try:
             yield from stream
         except grpc.RpcError as failure:
+            # gRPC gives one status for the caller's cancelling and for the server's dropping it.
+            if call.cancellation:
+                call.cancellation.check()
             raise self._error(failure) from None
         finally:
             stream.cancel()
+
+    def _start(self, method: Any, request: object, largest: int, call: Call) -> Any:
+        """Returns a request in flight, as a future or a stream."""
+        started = self._invoke(method, request, largest, call)
+        return call.cancellation.watch(started) if call.cancellation else started
+
+    def _finish(self, method: Any, request: object, largest: int, call: Call) -> Any:
+        """Returns the response."""
+        if not (cancellation := call.cancellation):
+            return self._invoke(method, request, largest, call)
+
+        # A blocking request is the quicker, but no other thread can cancel it.
+        def through_future(*args: object, **kwargs: object) -> Any:
+            return cancellation.watch(method.future(*args, **kwargs)).result()
+
+        return self._invoke(through_future, request, largest, call)
 
     def _invoke(self, method: Any, request: object, largest: int, call: Call) -> Any:
         metadata = (*self._authorization, ("clserve-message-bytes", str(largest)))

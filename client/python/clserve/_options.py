@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, TypeAlias, TypedDict, cast, get_args
 import numpy as np
 
 from ._arrays import real_number, whole_number
+from ._cancellation import Cancellation
 from ._errors import DeadlineExceededError
 from ._wire import ALGORITHM, METRIC, SPLITTING, Message, pb
 
@@ -145,6 +146,8 @@ class Call:
     has_failed_over = False
     # Cleared by a try that has used up input which it cannot send again.
     repeatable = True
+    # What another thread can end it with, if it is awaited.
+    cancellation: Cancellation | None = None
 
     def __init__(
         self,
@@ -167,8 +170,16 @@ class Call:
         # Whether it may use stripes, regions and handles of its own where one message would do.
         self.direct = transport != "inline"
 
+    def join(self, cancellation: Cancellation) -> None:
+        """Makes it a part of some awaited work, whose clock started earlier."""
+        self.cancellation = cancellation
+        if self._deadline is not None:
+            self._deadline -= time.monotonic() - cancellation.since
+
     def seconds_left(self) -> float | None:
-        """None if there is no limit. Raises once the time is up."""
+        """None if there is no limit. Raises once the time is up, or the call is cancelled."""
+        if self.cancellation:
+            self.cancellation.check()
         if self._deadline is None:
             return None
         left = self._deadline - time.monotonic()

@@ -64,8 +64,9 @@ class Retries:
             return
         pause = self._pause * random.uniform(0.75, 1.25)
         self._pause = min(2 * self._pause, _policy.LONGEST_PAUSE_SECONDS)
+        sleep = self._call.cancellation.sleep if self._call.cancellation else time.sleep
         try:
-            time.sleep(min(pause, self._call.seconds_left() or pause))
+            sleep(min(pause, self._call.seconds_left() or pause))
             self._call.seconds_left()
         except DeadlineExceededError:
             message = f"the deadline passed between tries; the last one gave: {refusal}"
