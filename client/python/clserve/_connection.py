@@ -97,7 +97,12 @@ class Connection:
     def unary(self, method: str, request: Message | bytes, call: Call) -> Message:
         """Also for a stream of one message, which grpcio would otherwise give a thread."""
         encoded = request if isinstance(request, bytes) else request.SerializeToString()
-        response = self._finish(self._method("unary_unary", method), encoded, len(encoded), call)
+        if call.cancellation:
+            # No other thread can cancel a blocking request, and a future would cost a thread.
+            (response,) = self.receive(method, encoded, call)
+        else:
+            invoke = self._method("unary_unary", method)
+            response = self._invoke(invoke, encoded, len(encoded), call)
         return getattr(pb, f"{method}Response").FromString(response)
 
     def start_unary(self, method: str, request: Message, call: Call) -> Any:
@@ -106,8 +111,14 @@ class Connection:
         return self._start(self._method("unary_unary", method).future, encoded, len(encoded), call)
 
     def upload(self, messages: Iterator[bytes], largest: int, call: Call) -> Message:
-        response = self._finish(self._method("stream_unary", "Upload"), messages, largest, call)
-        return pb.UploadResponse.FromString(response)
+        method, cancellation = self._method("stream_unary", "Upload"), call.cancellation
+
+        def invoke(*args: object, **kwargs: object) -> Any:
+            if cancellation is None:
+                return method(*args, **kwargs)
+            return cancellation.watch(method.future(*args, **kwargs)).result()
+
+        return pb.UploadResponse.FromString(self._invoke(invoke, messages, largest, call))
 
     def upload_from_this_thread(
         self, messages: Iterator[bytes], largest: int, call: Call
@@ -150,13 +161,16 @@ class Connection:
             response.cancel()
             outbox.put(None)
 
-    def receive(self, method: str, request: Message, call: Call) -> Generator[bytes, None, None]:
-        """The encoded responses of a method that gives a stream of them."""
-        encoded = request.SerializeToString()
+    def receive(
+        self, method: str, request: Message | bytes, call: Call
+    ) -> Generator[bytes, None, None]:
+        """The encoded responses of a method, which this thread reads as a stream."""
+        encoded = request if isinstance(request, bytes) else request.SerializeToString()
         stream = self._start(self._method("unary_stream", method), encoded, len(encoded), call)
         try:
             yield from stream
         except grpc.RpcError as failure:
+            call.failures += 1
             # gRPC gives one status for the caller's cancelling and for the server's dropping it.
             if call.cancellation:
                 call.cancellation.check()
@@ -168,17 +182,6 @@ class Connection:
         """Returns a request in flight, as a future or a stream."""
         started = self._invoke(method, request, largest, call)
         return call.cancellation.watch(started) if call.cancellation else started
-
-    def _finish(self, method: Any, request: object, largest: int, call: Call) -> Any:
-        """Returns the response."""
-        if not (cancellation := call.cancellation):
-            return self._invoke(method, request, largest, call)
-
-        # A blocking request is the quicker, but no other thread can cancel it.
-        def through_future(*args: object, **kwargs: object) -> Any:
-            return cancellation.watch(method.future(*args, **kwargs)).result()
-
-        return self._invoke(through_future, request, largest, call)
 
     def _invoke(self, method: Any, request: object, largest: int, call: Call) -> Any:
         metadata = (*self._authorization, ("clserve-message-bytes", str(largest)))

@@ -69,9 +69,11 @@ class Selection:
         self._id_lists: dict[str, dict[str, Operand]] = {}
         self.id_arrays: dict[str, Input] = {}
         for name, ids in ("allow_ids", allow_ids), ("deny_ids", deny_ids):
+            if ids is None:
+                continue
             if isinstance(ids, _PYTHON_CONTAINERS):
                 self._id_lists[name] = id_set(ids, name)
-            elif ids is not None:
+            else:
                 self.id_arrays[name] = ids
 
     def __deepcopy__(self, _memo: object) -> Selection:
@@ -98,6 +100,8 @@ class Selection:
         self, response: Message, shape: tuple[int, ...]
     ) -> tuple[dict[str, HostArray], HostArray | None]:
         """The attributes and any string ids of a response, for neighbours of this shape."""
+        if not (self._fetch or self._fetch_all or response.HasField("ids")):
+            return {}, None
         places = math.prod(shape)
         # A name that the index does not have is missing in every row.
         attributes = {name: np.full(shape, None) for name in self._fetch}

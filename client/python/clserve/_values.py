@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import abc
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -57,12 +56,13 @@ class FixedPoint:
     fraction_bits: int
 
 
-class _Operators(abc.ABC):
+class _Operators:
     """`+`, `-` and `*`, as the owner's `add`, `subtract` and `multiply`."""
 
+    # Not an abstract class, which would slow every call's `isinstance` checks of its inputs.
     @property
-    @abc.abstractmethod
-    def _owner(self) -> _Arithmetic: ...
+    def _owner(self) -> _Arithmetic:
+        raise NotImplementedError
 
     def _owner_beside(self, other: object) -> _Arithmetic:
         """A step's output has no value yet, so only its pipeline can take it."""

@@ -7,6 +7,7 @@ import threading
 import time
 from pathlib import Path
 
+import grpc
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -185,6 +186,18 @@ async def test_a_cancelled_call_is_not_tried_again(held):
         # Longer than the pauses before two more tries.
         await asyncio.sleep(0.5)
         assert len(held.calls) == 1
+
+
+async def test_a_refusal_to_go_elsewhere_costs_no_retry(held):
+    def refuse_thrice(_, context):
+        if len(held.calls) <= 3:
+            context.set_trailing_metadata([("clserve-retry", "elsewhere")])
+            context.abort(grpc.StatusCode.UNAVAILABLE, "the server is draining")
+
+    held.intercept = refuse_thrice
+    async with clserve.AsyncClient(held.address, retries=1) as client:
+        assert await client.devices()
+    assert len(held.calls) == 4
 
 
 async def test_a_timeout_covers_the_wait_behind_other_calls(held):
