@@ -158,8 +158,7 @@ void RefuseEmptySecuritySettings(const CLI::App& app) {
 }  // namespace
 
 std::optional<int> ParseFlags(int argc, char** argv, ServerOptions& options) {
-  CLI::App app(
-      "Serves histogram, multiply, slice and exact k-NN from this machine's OpenCL devices.");
+  CLI::App app("Serves exact k-NN and array operations from this machine's OpenCL devices.");
   std::string log_level = "info";
   DeclareFlags(app, options, log_level);
   try {

@@ -76,7 +76,7 @@ absl::StatusOr<bool> ConformAttributes(Attributes& attributes, AttributeTypes& t
     if (type != SeriesType::kFloat64 || series.type != SeriesType::kInt64) {
       return Invalid("the attribute ", QuoteForMessage(name), " has the type ", NameOf(type),
                      ", and these values have the type ", NameOf(series.type),
-                     "; a name keeps its first type");
+                     "; a name keeps its first type, so convert the values or use another name");
     }
     ASSIGN_OR_RETURN(series, AsFloat64(series, name));
     converted = true;

@@ -64,7 +64,12 @@ class JsonCheck final : public Json::json_sax_t {
   absl::Status status_;
 };
 
-std::string Shown(const Json& value) { return QuoteForMessage(value.dump()); }
+// For a message: the start of the value, as JSON in printable ASCII.
+std::string Shown(const Json& value) {
+  constexpr size_t kShown = 130;
+  const std::string json = value.dump(/*indent=*/-1, ' ', /*ensure_ascii=*/true);
+  return json.size() > kShown ? json.substr(0, kShown) + "..." : json;
+}
 
 std::optional<ExactNumber> NumberOf(const Json& value) {
   if (value.is_number_unsigned()) return value.get<uint64_t>();
@@ -117,7 +122,8 @@ class TestParser {
     }
     if (name == "$eq") return In(Json::array({operand}));
     if (name == "$in") {
-      if (!operand.is_array()) return Refuse("has ", Shown(operand), " for a list of values");
+      if (!operand.is_array())
+        return Refuse("has ", Shown(operand), " where $in and $nin take a list");
       return In(operand);
     }
     if (name == "$exists") {
@@ -234,7 +240,8 @@ absl::StatusOr<Condition> ParseObject(const Json& object, const AttributeTypes& 
       return Invalid("where has ", QuoteForMessage(name),
                      " in place of an attribute's name or one of $and $or $nor $not");
     } else if (!value.is_array() || value.empty()) {
-      return Invalid("where has ", name, " with ", Shown(value), "; it takes a list of conditions");
+      return Invalid("where has ", name, " with ", Shown(value),
+                     "; it takes a list of conditions, with at least one");
     } else if (std::ssize(value) > kMaxWhereTests) {
       return Invalid("where has ", name, " with more than ", kMaxWhereTests,
                      " conditions; one $in can take the place of many $eq");

@@ -303,6 +303,7 @@ class Client(
         return result
 
     def _run_step(self, step: Step, keep: bool | None, options: Call) -> Any:
+        check_outputs_belong(None, step.inputs.values())
         if keep is None:
             keep = DeviceArray in map(type, step.inputs.values())
 

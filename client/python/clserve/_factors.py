@@ -97,7 +97,7 @@ def _type_for_both(a: HostArray, b: HostArray, bound: Bound) -> np.dtype[Any]:
 def _too_wide(name: str, dtype: np.dtype[Any]) -> InvalidArgumentError:
     return InvalidArgumentError(
         f"{name} is {dtype}; beside an integer, arithmetic accepts up to int32. Convert it with "
-        "astype('int32') if its values fit, or else with astype('float64')"
+        "astype('int32') if its values fit, or else make the other operand a float"
     )
 
 

@@ -52,6 +52,8 @@ def host_ids(value: object, name: str) -> HostIds:
             f"{name} has {given.max()}, which does not fit int64; "
             "pass its view('int64'), and view the indices of results as uint64"
         )
+    if ids.ndim == 0:
+        raise ConversionError(f"{name} is one integer; pass a list, such as [{ids}]")
     if ids.ndim != 1:
         raise ConversionError(f"{name} has shape {ids.shape}; it must be flat, with one id a row")
     return ids

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ._array_methods import ArrayMethods
+from ._errors import InvalidArgumentError
 from ._options import CallOptions
 from ._search_methods import SearchMethods
 from ._selection import Selection
@@ -108,6 +109,8 @@ def _needs_reading_again(value: Input, step: Step) -> bool:
     return not (np.isscalar(value) or isinstance(value, _READ_ONCE))
 
 
-def check_outputs_belong(pipeline: Pipeline, values: Iterable[object]) -> None:
+def check_outputs_belong(pipeline: Pipeline | None, values: Iterable[object]) -> None:
     if any(isinstance(value, StepOutput) and value.pipeline is not pipeline for value in values):
-        raise ValueError("a step's output can only be used with the pipeline that has the step")
+        raise InvalidArgumentError(
+            "a step's output can only be used with the pipeline that has the step"
+        )

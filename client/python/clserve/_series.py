@@ -6,8 +6,9 @@ Numbers go through `convert`, so none is changed. docs/reference/python.md has t
 from __future__ import annotations
 
 import functools
+import datetime
 import itertools
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -149,6 +150,10 @@ def _of_numbers(array: HostArray, name: str) -> Series | None:
     return Series("int64", integers)
 
 
+# What people often have in metadata, and `convert` would refuse with advice about arrays.
+_NOT_ATTRIBUTES = (Mapping, datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
+
+
 def _sort_of(kind: type) -> str:
     if issubclass(kind, str):
         return "strings"
@@ -175,6 +180,11 @@ def _of_items(items: list[Any], name: str) -> Series | None:
         series = Series("string_list", [_members(item, name) for item in items])
     elif any(isinstance(item, bytes) for item in items):
         raise ConversionError(f"{name} holds bytes; decode them to strings")
+    elif others := [kind for kind in set(map(type, items)) if issubclass(kind, _NOT_ATTRIBUTES)]:
+        raise ConversionError(
+            f"{name} holds a {others[0].__name__}; convert it to a number, a boolean, a string "
+            "or a list of strings"
+        )
     else:
         series = _of_numbers(convert(items, name).array, name)
     if series is None or present is None or present.all():

@@ -270,6 +270,9 @@ class StepOutput(_Operators):
     def __getitem__(self, key: Key) -> StepOutput:
         return self.pipeline.slice(self, key)
 
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("a step's output has no values yet; get them with client.run(pipeline)")
+
     # Python would otherwise iterate by indexing, and add a step for each row.
     __iter__ = None
     # Makes NumPy leave `array * output` to this class.

@@ -180,8 +180,10 @@ def test_step_outputs_stay_in_their_pipeline(client):
     output = clserve.Pipeline().slice(np.zeros(3), 0)
     with pytest.raises(ValueError, match="pipeline that has the step"):
         clserve.Pipeline().histogram(output)
-    with pytest.raises(clserve.InvalidArgumentError):
+    with pytest.raises(clserve.InvalidArgumentError, match="pipeline that has the step"):
         client.histogram(output)
+    with pytest.raises(TypeError, match="no values yet"):
+        np.asarray(output)
 
 
 def test_errors_keep_the_servers_message(client):

@@ -188,6 +188,7 @@ def test_a_refused_change_changes_nothing(client, create):
         (lambda: client.delete_rows(index), "either ids or where"),
         (lambda: client.delete_rows(index, ["a"], where={"year": 1}), "either ids or where"),
         (lambda: client.delete_rows(index, "a"), "one string"),
+        (lambda: client.delete_rows(index, 3), "one integer"),
     ]:
         with pytest.raises(ValueError, match=message):
             change()
@@ -292,6 +293,7 @@ def test_chunks_of_a_table_whose_gaps_change_its_types(client):
         (iter([["a"], [1]]), None, "not of the earlier ones' kind"),
         (None, iter([{"n": [1]}, {"n": [0.5]}]), "earlier batch's int64 cannot hold"),
         (None, iter([{"n": [1]}]), "attributes ends at batch 1"),
+        (None, [{"n": {"nested": 1}}, {}], "holds a dict; convert it"),
         (None, {"n": [1, 2, 3]}, "3 attributes, but only 2 points"),
     ],
 )

@@ -105,7 +105,7 @@ TEST_F(FilterTest, BooleansAndStrings) {
 
 TEST_F(FilterTest, RefusesWhatItCannotTakeExactly) {
   Give(SeriesType::kInt64, {1L});
-  EXPECT_TRUE(Refuses(R"({"v": "1"})", "is of type int64"));
+  EXPECT_TRUE(Refuses(R"({"v": "1"})", R"(is of type int64, and cannot be compared with "1")"));
   EXPECT_TRUE(Refuses(R"({"v": true})", "is of type int64"));
   EXPECT_TRUE(Refuses(R"({"v": [1, 2]})", "use $in"));
   EXPECT_TRUE(Refuses(R"({"v": {"$lt": null}})", "no number, bool or string"));
