@@ -1,6 +1,5 @@
 #include "server/opencl/discovery.h"
 
-#include <dlfcn.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -12,6 +11,7 @@
 #include "server/base/log.h"
 #include "server/opencl/cl.h"
 #include "server/opencl/free_memory.h"
+#include "server/opencl/platforms.h"
 
 namespace clserve {
 namespace {
@@ -66,11 +66,9 @@ std::vector<FoundDevice> AskDrivers() {
   }
   setenv("POCL_MAX_PTHREAD_COUNT", std::to_string(cores).c_str(), /*overwrite=*/0);
 
-  // No platform, or a platform with no device, is an error that leaves the list empty.
-  std::vector<cl::Platform> platforms;
-  cl::Platform::get(&platforms);
   std::vector<FoundDevice> found;
-  for (const cl::Platform& platform : platforms) {
+  for (const cl::Platform& platform : LoadPlatforms()) {
+    // Having no device is an error that leaves the list empty.
     std::vector<cl::Device> devices;
     platform.getDevices(CL_DEVICE_TYPE_ALL, &devices);
     for (const cl::Device& device : devices) found.push_back(DescribeDevice(platform, device));
@@ -83,17 +81,13 @@ std::vector<FoundDevice> AskDrivers() {
   return found;
 }
 
-// Most containers have NVIDIA's driver but no ICD file to say so. Empty if that is not the case.
-std::string UnlistedNvidiaHint(std::span<const FoundDevice> found) {
+// Empty unless NVIDIA's driver is here and none of its devices are.
+std::string MissingNvidiaHint(std::span<const FoundDevice> found) {
   const auto is_nvidia = [](const FoundDevice& device) { return device.kind.backend == "nvidia"; };
-  if (std::any_of(found.begin(), found.end(), is_nvidia) ||
-      dlopen("libnvidia-opencl.so.1", RTLD_LAZY) == nullptr) {
-    return "";
-  }
-  return "NVIDIA's OpenCL driver is installed but shows no GPU. If no ICD file lists it, run: "
-         "mkdir -p /etc/OpenCL/vendors && echo libnvidia-opencl.so.1 > "
-         "/etc/OpenCL/vendors/nvidia.icd (or put that file in the folder that OCL_ICD_VENDORS "
-         "names)";
+  if (std::any_of(found.begin(), found.end(), is_nvidia) || !HasNvidiaDriver()) return "";
+  return "NVIDIA's OpenCL driver is installed but shows no GPU. Check that nvidia-smi lists one. "
+         "If OCL_ICD_VENDORS is set, or TMPDIR cannot be written, an ICD file must also name "
+         "libnvidia-opencl.so.1";
 }
 
 absl::Status SelectionError(absl::string_view problem, std::span<const FoundDevice> found) {
@@ -103,7 +97,7 @@ absl::Status SelectionError(absl::string_view problem, std::span<const FoundDevi
                     device.defect.empty() ? "" : ", which ", device.defect);
   }
   if (found.empty()) message += " none. For the CPU, install pocl-opencl-icd.";
-  const std::string hint = UnlistedNvidiaHint(found);
+  const std::string hint = MissingNvidiaHint(found);
   return Invalid(message, hint.empty() ? "" : "\n", hint);
 }
 
@@ -128,7 +122,7 @@ absl::StatusOr<std::vector<FoundDevice>> DefaultDevices(std::span<const FoundDev
     ASSIGN_OR_RETURN(const DeviceSelector selector, DeviceSelector::Parse(type));
     std::vector<FoundDevice> chosen = UsableMatches(selector, found);
     if (chosen.empty()) continue;
-    if (const std::string hint = UnlistedNvidiaHint(found); !hint.empty()) {
+    if (const std::string hint = MissingNvidiaHint(found); !hint.empty()) {
       Log(LogLevel::kWarning, "gpu_unused", {{"hint", hint}});
     }
     return chosen;
