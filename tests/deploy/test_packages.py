@@ -1,10 +1,11 @@
-"""The image and the .deb, each run by buildah in a clean Debian root and a network of its own."""
+"""The image, the .deb and the wheel, each run in a clean Debian root and a network of its own."""
 
 import json
 import os
 import re
 import shlex
 import signal
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from numpy.testing import assert_array_equal
 
 from launcher import BIN, ROOT
 from programs import attempt, background, eventually, run
+from stand_in_driver import make_stand_in
 
 pytestmark = [
     pytest.mark.long,
@@ -128,6 +130,37 @@ def test_the_deb_serves_in_a_clean_root(base_image, container_of, in_network, wo
     run(*apt, "purge", "clserve")
     assert run(*inside(), "ls", "/var/lib/clserve").split() == ["rows.npy"]
     assert run(*inside(), "find", "/etc", "-name", "clserve*") == ""
+
+
+def test_the_wheel_needs_only_python_and_a_driver(base_image, container_of, in_network, work):
+    run(ROOT / "deploy/wheel/make-wheel", BIN.parent, work / "wheels")
+    (wheel,) = work.glob("wheels/*.whl")
+    run(sys.executable, "-m", "pip", "download", "--dest", wheel.parent, wheel)
+    inside = container_of(base_image)
+    apt = [*inside("--env=DEBIAN_FRONTEND=noninteractive"), "apt-get", "-y"]
+    run(*apt, "update")
+    run(*apt, "install", "--no-install-recommends", "python3-venv", "pocl-opencl-icd")
+    # NVIDIA's driver comes without a loader.
+    run(*inside(), "dpkg", "--remove", "--force-depends", "ocl-icd-libopencl1")
+    run(*inside(), "python3", "-m", "venv", "/venv")
+    run(*inside(), "/venv/bin/pip", "install", "--no-index", "--find-links=wheels", "clserve")
+
+    user = [*in_network, *inside("--user=nobody", "--env=HOME=/tmp")]
+    search = "import clserve; print(clserve.local().knn([[0.0], [3.0]], [[2.0]], 1).indices)"
+    assert run(*user, "/venv/bin/python", "-c", search) == "[[1]]\n"
+
+    activated = [*user, "env", "PATH=/venv/bin:/usr/bin"]
+    with background(*activated, "clserved", "--data-dir=/tmp/indexes") as server:
+        wait_until_healthy(server, [*activated, "clserve", "health"])
+        check_four_operations([*activated, "clserve"], work)
+        load = run(*activated, "clserve-load", "--shape=64,64", "--duration=1s", "--json")
+        assert json.loads(load)["passed"]
+
+    run(*inside(), "rm", "--recursive", "/etc/OpenCL")
+    assert "no usable OpenCL device" in attempt(*user, "/venv/bin/python", "-c", search).stderr
+    make_stand_in(work)
+    run(*inside(), "cp", "libnvidia-opencl.so.1", "/usr/lib")
+    assert run(*user, "/venv/bin/python", "-c", search) == "[[1]]\n"
 
 
 def test_the_image_builds_starts_and_answers(base_image, container_of, in_network, work):

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 _READY = "listening on "
 _STOP_SECONDS = 60
+# Where the wheel with programs has them. A notebook's PATH often lacks its own environment.
+_PACKAGED = Path(__file__).parent.with_name("clserve_programs") / "bin"
 # Becomes the server, and leaves a watcher behind in the same process group. The watcher waits for
 # standard input to close, which it does however this process ends, and then cleans up.
 _LAUNCHER = """
@@ -126,10 +128,10 @@ def local(
 
     Args:
         flags: those of clserved. Without `--data-dir`, named indexes end with the server.
-        program: the path of clserved, if it is not on the PATH.
+        program: the path of clserved, unless it came with this package or is on the PATH.
         defaults: as for Client.
     """
-    found = shutil.which(program)
+    found = shutil.which(program, path=_PACKAGED) or shutil.which(program)
     if found is None:
         raise FileNotFoundError(
             f"there is no program {program!r}; install the server, or give its path as `program`"
