@@ -16,6 +16,8 @@ import pytest
 from launcher import BIN, ROOT
 
 PAGES = sorted([*ROOT.glob("README.md"), *ROOT.glob("docs/**/*.md")])
+# These download a model, and need what long-requirements.txt lists.
+LONG_PAGES = {"semantic-search.md"}
 BLOCK = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.MULTILINE | re.DOTALL)
 TIMEOUT = 600
 
@@ -29,7 +31,12 @@ def blocks_of(page):
     ]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def case_of(page):
+    marks = [pytest.mark.long] if page.name in LONG_PAGES else []
+    return pytest.param(page, id=page.name, marks=marks)
+
+
+@pytest.mark.parametrize("page", [case_of(page) for page in PAGES])
 def test_page(page, server, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(ROOT / "examples", tmp_path, dirs_exist_ok=True))
     monkeypatch.setenv("PATH", str(BIN), prepend=os.pathsep)

@@ -1,4 +1,4 @@
-// How a search divides a device's budget. docs/reference/knn.md gives the same shares as a formula.
+// How a search divides a device's budget. docs/internals/resources.md gives the same shares.
 #pragma once
 
 #include <algorithm>
