@@ -51,6 +51,13 @@ absl::StatusOr<Partition::Hold> Partition::Acquire(CommandQueue& queue, bool may
   return hold;
 }
 
+absl::Status Partition::BuildOnce(CommandQueue& queue, const Points& points) {
+  if (is_built_) return absl::OkStatus();
+  RETURN_IF_ERROR(searcher_->Build(queue, points));
+  is_built_ = true;
+  return absl::OkStatus();
+}
+
 bool Partition::SearchesValueItself() const {
   return stored_.is_whole() && stored_.space.rule().keeps_rows() && !stored_.matrix->IsMapped() &&
          stored_.matrix->IsKept();

@@ -37,6 +37,9 @@ class Partition {
   // `may_hold_rows` says whether optional rows may go to the device. Rows that do are checked, and
   // others are checked when a screen or a tree is built of them.
   absl::StatusOr<Hold> Acquire(CommandQueue& queue, bool may_hold_rows);
+  // The first call that succeeds builds what loading an index would have. A search alone builds
+  // only what it repays itself, so that searches of a few queries would stream the rows for ever.
+  absl::Status BuildOnce(CommandQueue& queue, const Points& points);
 
   // What the device has now.
   bool HasRowsOn(const Device& device) const;
@@ -64,6 +67,7 @@ class Partition {
   DeviceCache<Ids> ids_;
   RecentSubsets subsets_;
   std::atomic<bool> value_is_checked_ = false;
+  std::atomic<bool> is_built_ = false;
   // When a search last looked for room for optional rows. Empty before the first.
   std::atomic<Clock::time_point> sought_room_ = Clock::time_point();
 };

@@ -33,6 +33,7 @@ Placement::Placement(const DeviceFacts& facts, std::span<const SegmentPtr> segme
     for (const RowRun& run : share.RunsOf(segment->labels())) {
       Placed& placed = placed_.emplace_back(
           Placed{segment.get(), run, layout.OfRun(run.count), number, position});
+      placed.is_of_share = !share.is_all();
       const size_t before = spare_bytes_;
       placed.resident_rows = TakeRoom(spare_bytes_, placed.layout, run.count,
                                       [&](int64_t rows) { return layout.KeptBytes(rows); });

@@ -32,6 +32,8 @@ class Placement {
     size_t number = 0;
     int64_t first_position = 0;
     bool is_last = false;
+    // Whether the run is part of a share, for which nothing is built before its first search.
+    bool is_of_share = false;
     // The first partitions, with this many rows in all, stay on the device.
     int64_t resident_rows = 0;
     // Of those, this many may have their full rows there.

@@ -40,6 +40,7 @@ class SegmentSources {
     ASSIGN_OR_RETURN(
         const Partition::Hold hold,
         partition.Acquire(queue_, partition.first() < placed_.rows.first + placed_.full_rows));
+    if (placed_.is_of_share) RETURN_IF_ERROR(partition.BuildOnce(queue_, hold.points));
     const Range range{hold.points, partition.first(), hold.ids};
     if (subset == nullptr) return visit_(SourceOf(range, partition.searcher()));
     if (subset->count() == 0) return absl::OkStatus();
