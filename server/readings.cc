@@ -1,5 +1,7 @@
 #include "server/readings.h"
 
+#include "server/cluster/group.h"
+
 namespace clserve {
 
 ServerReadings TakeReadings(const Services& services, const Dispatcher& dispatcher,
@@ -27,6 +29,12 @@ ServerReadings TakeReadings(const Services& services, const Dispatcher& dispatch
     const Device::Counters counters = queue->device().counters();
     now.devices.push_back({facts.id, facts.budget_bytes, counters.used_bytes, queue->waiting(),
                            counters.compiles, counters.driver_allocations, counters.busy_seconds});
+  }
+  for (const auto& [address, peer] :
+       services.group ? services.group->members() : Group::Members()) {
+    if (peer == nullptr) continue;
+    const Peer::Counters& asked = peer->counters();
+    now.peers.push_back({address, peer->is_up(), asked.parts, asked.seconds, asked.moved_parts});
   }
   return now;
 }

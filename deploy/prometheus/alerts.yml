@@ -87,3 +87,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Compaction on {{ $labels.instance }} is behind the writes, which slows searches."
+
+      # Answers stay right meanwhile, so nothing else shows that a group has fallen apart.
+      - alert: ClservePeerUnusable
+        expr: clserve_peer_up == 0 or rate(clserve_peer_moved_parts_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} gets no parts of searches from {{ $labels.peer }}. Its log says why."

@@ -46,11 +46,9 @@ Group::~Group() {
   pollers_.clear();
 }
 
-Group::Members Group::MembersUp() const {
+Group::Members Group::members() const {
   const MutexLock lock(mutex_);
-  Members up = members_;
-  std::erase_if(up, [](const auto& member) { return member.second && !member.second->is_up(); });
-  return up;
+  return members_;
 }
 
 absl::Status Group::Resolve() {
@@ -78,10 +76,7 @@ absl::Status Group::Resolve() {
 }
 
 void Group::CheckPeers() {
-  MutexLock lock(mutex_);
-  const Members members = members_;
-  lock.Unlock();
-  for (const auto& [address, peer] : members) {
+  for (const auto& [address, peer] : members()) {
     if (peer != nullptr) CheckHealth(peer);
   }
 }

@@ -24,7 +24,7 @@ class Group {
     std::string directory_id;
   };
 
-  // The servers that can take a share, by address. This server is a null Peer.
+  // The servers that --peers names, up or down, by address. This server is a null Peer.
   using Members = std::map<std::string, std::shared_ptr<Peer>>;
 
   // INVALID_ARGUMENT for a target or an address that is malformed. A name may be unknown as yet.
@@ -32,7 +32,7 @@ class Group {
   ~Group();
 
   const std::string& directory_id() const { return options_.directory_id; }
-  Members MembersUp() const;
+  Members members() const;
 
  private:
   explicit Group(Options options);

@@ -5,6 +5,7 @@
 #include "grpc/health/v1/health.pb.h"
 #include "proto/chunk.h"
 #include "proto/wire.h"
+#include "server/base/clock.h"
 #include "server/base/log.h"
 #include "server/base/refusal.h"
 #include "server/cluster/parcel.h"
@@ -111,17 +112,20 @@ std::vector<Bytes> EncodePartResult(const PartResult& result, group::PartRespons
   response.set_rescanned_queries(result.report.rescanned_queries);
   response.set_parts(result.report.parts);
   std::vector<Tensor> tensors;
-  const auto add = [&](const Tensor& tensor, v1::Tensor* /*field*/) { tensors.push_back(tensor); };
-  if (result.counts) add(*result.counts, response.mutable_counts());
-  if (result.numbers) add(*result.numbers, response.mutable_numbers());
-  if (result.sums) add(*result.sums, response.mutable_sums());
+  for (const std::optional<Tensor>& tensor : {result.counts, result.numbers, result.sums}) {
+    if (tensor) tensors.push_back(*tensor);
+  }
+  // PackParcel fills in the fields that are present.
+  if (result.counts) response.mutable_counts();
+  if (result.numbers) response.mutable_numbers();
+  if (result.sums) response.mutable_sums();
   return PackParcel(response, tensors);
 }
 
 Peer::Peer(std::string address, const PeerSecurity& security, grpc::CompletionQueue& queue)
     : address_(std::move(address)), stub_(Connect(address_, security)), queue_(queue) {}
 
-void Peer::Note(const absl::Status& status) {
+void Peer::RecordHealth(const absl::Status& status) {
   if (is_up_.exchange(status.ok()) == status.ok()) return;
   if (status.ok()) {
     Log(LogLevel::kInfo, "peer_up", {{"address", address_}});
@@ -151,7 +155,7 @@ Task<> Peer::CheckHealth() {
   if (status.ok() && response.status() != HealthCheckResponse::SERVING) {
     status = absl::UnavailableError("it is not serving");
   }
-  Note(status);
+  RecordHealth(status);
   is_being_checked_ = false;
   co_return status;
 }
@@ -159,6 +163,7 @@ Task<> Peer::CheckHealth() {
 Task<absl::StatusOr<PartResult>> Peer::SearchPart(grpc::ClientContext& context,
                                                   const group::PartRequest& request,
                                                   std::span<const Bytes> chunks, Budget& budget) {
+  const Clock::time_point start = Clock::now();
   const size_t chunk_bytes = chunks.empty() ? 0 : kMaxPartChunkBytes + kChunkFramingBytes;
   context.AddMetadata(kMessageBytesKey,
                       absl::StrCat(std::max(request.ByteSizeLong(), chunk_bytes)));
@@ -174,6 +179,8 @@ Task<absl::StatusOr<PartResult>> Peer::SearchPart(grpc::ClientContext& context,
   Signal<bool> finished;
   stream->Finish(&ended, &finished);
   co_await finished;
+  ++counters_.parts;
+  counters_.seconds += SecondsSince(start);
 
   CO_RETURN_IF_ERROR(own);
   if (ended.ok()) co_return DecodePartResult(received);
@@ -182,7 +189,7 @@ Task<absl::StatusOr<PartResult>> Peer::SearchPart(grpc::ClientContext& context,
   if (retry != trailers.end() && retry->second == kRetryLater) {
     co_return Busy("the server at ", address_, ", which has a share of the index, is busy");
   }
-  if (ended.error_code() == grpc::StatusCode::UNAVAILABLE) Note(FromGrpc(ended));
+  if (ended.error_code() == grpc::StatusCode::UNAVAILABLE) RecordHealth(FromGrpc(ended));
   co_return FromGrpc(ended);
 }
 

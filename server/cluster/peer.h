@@ -23,12 +23,21 @@ struct PeerSecurity {
 // Another server of the group. Thread-safe. Its calls go on in the thread that polls `queue`.
 class Peer {
  public:
+  // Of the parts that this server has asked it for.
+  struct Counters {
+    std::atomic<int64_t> parts = 0;
+    std::atomic<double> seconds = 0;
+    // Those that it did not answer, and that other servers then searched.
+    std::atomic<int64_t> moved_parts = 0;
+  };
+
   Peer(std::string address, const PeerSecurity& security, grpc::CompletionQueue& queue);
 
   const std::string& address() const { return address_; }
   // True until a health check or a call finds it out of reach or not serving, and again once a
   // health check passes.
   bool is_up() const { return is_up_; }
+  Counters& counters() { return counters_; }
 
   // Does nothing if the last one is still under way.
   Task<> CheckHealth();
@@ -38,14 +47,15 @@ class Peer {
                                               std::span<const Bytes> chunks, Budget& budget);
 
  private:
-  // OK means that it is up.
-  void Note(const absl::Status& status);
+  // It is up if `status` is OK. A change is logged.
+  void RecordHealth(const absl::Status& status);
 
   const std::string address_;
   grpc::GenericStub stub_;
   grpc::CompletionQueue& queue_;
   std::atomic<bool> is_up_ = true;
   std::atomic<bool> is_being_checked_ = false;
+  Counters counters_;
 };
 
 // The reply that gives a result to the server that asked for it. Returns the chunks that follow.

@@ -4,23 +4,46 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "common/status_macros.h"
 
 namespace clserve {
 namespace {
 
-// More ranges even out the servers' shares, but each costs a search some launches and a wait. The
-// number is a prime so that an index of a round size is not at a point where the width changes.
-constexpr int64_t kLeastRanges = 29;
+// More ranges divide more evenly, but each costs a search some launches and a wait. The number is a
+// prime so that an index of a round size is not at a point where the width changes.
+constexpr int64_t kLeastRanges = 17;
 // In an index that has more than that many ranges of this size, the width is fixed.
-constexpr int64_t kMostRangeCoordinates = int64_t{1} << 29;
-constexpr int64_t kMostRangeRows = int64_t{1} << 22;
+constexpr int64_t kMostRangeCoordinates = int64_t{1} << 30;
+constexpr int64_t kMostRangeRows = int64_t{1} << 23;
 // Where deletions have left few of the numbers in use, ranges widen to at most this many times the
 // number that the rows would fill.
 constexpr int64_t kMostSparseness = 8;
 // No row has a number as high as this.
 constexpr int64_t kNumberLimit = int64_t{1} << 61;
+// A server may take this much more than an even share. The less it may, the more ranges go to their
+// second choice, and those may move when any server joins or leaves.
+constexpr size_t kSlackPercent = 10;
+
+struct Taker {
+  uint64_t seed;
+  RowShare* share;
+  size_t taken = 0;
+};
+
+// Adds each range to the share of the taker whose hash with it is highest, unless that is full.
+void DealEvenly(const std::vector<int64_t>& ranges, std::vector<Taker> takers) {
+  const size_t most = std::max((ranges.size() + takers.size() - 1) / takers.size(),
+                               ranges.size() * (100 + kSlackPercent) / (100 * takers.size()));
+  for (const int64_t range : ranges) {
+    const auto best = std::ranges::max_element(takers, {}, [&](const Taker& taker) {
+      return XXH3_64bits_withSeed(&range, sizeof(range), taker.seed);
+    });
+    best->share->ranges.push_back(range);
+    if (++best->taken == most) takers.erase(best);
+  }
+}
 
 }  // namespace
 
@@ -61,20 +84,22 @@ absl::Status CheckRanges(const RowShare& share, const IndexInfo& index) {
 }
 
 std::vector<RowShare> DealRanges(const RowShare& share, const std::string& index_name,
-                                 std::span<const std::string> servers) {
+                                 std::span<const GroupMember> members) {
   const uint64_t of_index = XXH3_64bits(index_name.data(), index_name.size());
-  std::vector<uint64_t> seeds;
-  seeds.reserve(servers.size());
-  for (const std::string& server : servers) {
-    seeds.push_back(XXH3_64bits_withSeed(server.data(), server.size(), of_index));
+  std::vector<RowShare> shares(members.size(), {share.range_width});
+  std::vector<Taker> all;
+  std::vector<Taker> up;
+  for (size_t i = 0; i < members.size(); ++i) {
+    const std::string& address = members[i].address;
+    all.push_back({XXH3_64bits_withSeed(address.data(), address.size(), of_index), &shares[i]});
+    if (members[i].is_up) up.push_back(all.back());
   }
-  std::vector<RowShare> shares(servers.size(), {share.range_width});
-  for (const int64_t range : share.ranges) {
-    const auto score = [&](uint64_t seed) {
-      return XXH3_64bits_withSeed(&range, sizeof(range), seed);
-    };
-    shares[std::ranges::max_element(seeds, {}, score) - seeds.begin()].ranges.push_back(range);
+  DealEvenly(share.ranges, all);
+  if (up.size() == all.size()) return shares;
+  for (size_t i = 0; i < members.size(); ++i) {
+    if (!members[i].is_up) DealEvenly(std::exchange(shares[i].ranges, {}), up);
   }
+  for (RowShare& own : shares) std::ranges::sort(own.ranges);
   return shares;
 }
 

@@ -1,7 +1,9 @@
 // Which server of a group searches which rows.
 //
-// Rows' numbers are cut into ranges of one width. Each range goes to the server whose hash with it
-// is highest, so servers agree without talking, and one that comes or goes moves only its own.
+// Rows' numbers are cut into ranges of one width, which are dealt by rendezvous hashing with
+// bounded loads: each range goes to the server whose hash with it is highest, among those that do
+// not yet have a full share. So servers agree without talking, and a change of the group moves few
+// ranges.
 #pragma once
 
 #include <span>
@@ -23,8 +25,14 @@ RowShare AllRanges(const Snapshot& snapshot);
 // INVALID_ARGUMENT unless another server could have dealt this share of the index.
 absl::Status CheckRanges(const RowShare& share, const IndexInfo& index);
 
-// For each of `servers`, of which there must be some, its part of the ranges of `share`.
+struct GroupMember {
+  std::string address;
+  bool is_up = true;
+};
+
+// For each of `members`, of which one must be up, its part of the ranges of `share`. The part of a
+// member that is down is dealt again among those that are up, so no other range moves meanwhile.
 std::vector<RowShare> DealRanges(const RowShare& share, const std::string& index_name,
-                                 std::span<const std::string> servers);
+                                 std::span<const GroupMember> members);
 
 }  // namespace clserve

@@ -137,7 +137,13 @@ class ReadingsCollector final : public prometheus::Collectable {
         add(name, help, device.*field, {{"device", device.id}});
       }
     };
+    const auto add_for_peers = [&](const char* name, const char* help, auto field) {
+      for (const ServerReadings::Peer& peer : now.peers) {
+        add(name, help, peer.*field, {{"peer", peer.address}});
+      }
+    };
     using Device = ServerReadings::Device;
+    using Peer = ServerReadings::Peer;
     add("clserve_build_info", "Always 1.", 1, {{"version", CLSERVE_VERSION}});
     add("clserve_serving", "1 while health reports SERVING.", now.serving ? 1 : 0);
     add("clserve_calls_in_progress", "Calls admitted and not yet ended.", now.calls);
@@ -175,6 +181,15 @@ class ReadingsCollector final : public prometheus::Collectable {
     add_for_devices("clserve_compiles_total", "OpenCL programs built.", &Device::compiles);
     add_for_devices("clserve_device_allocations_total", "Buffers allocated from the driver.",
                     &Device::driver_allocations);
+    add_for_peers("clserve_peer_up", "1 while that server of the group is given its share.",
+                  &Peer::is_up);
+    add_for_peers("clserve_peer_parts_total", "Parts of searches that it was asked for.",
+                  &Peer::parts);
+    add_for_peers("clserve_peer_part_seconds_total", "Time spent waiting for those parts.",
+                  &Peer::part_seconds);
+    add_for_peers("clserve_peer_moved_parts_total",
+                  "Parts that it did not answer, and that other servers then searched.",
+                  &Peer::moved_parts);
     add("process_resident_memory_bytes", "Resident memory.", ResidentBytes());
     add("process_cpu_seconds_total", "User and system CPU time.",
         static_cast<double>(std::clock()) / CLOCKS_PER_SEC);

@@ -55,6 +55,16 @@ struct ServerReadings {
     size_t most_segments = 0;
     int64_t dead_rows = 0;
   } indexes = {};
+
+  // Another server of the group, and the parts of searches that this one has asked it for.
+  struct Peer {
+    std::string address;
+    bool is_up = false;
+    int64_t parts = 0;
+    double part_seconds = 0;
+    int64_t moved_parts = 0;
+  };
+  std::vector<Peer> peers = {};
 };
 
 // The server's Prometheus metrics. Thread-safe.

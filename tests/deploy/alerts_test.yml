@@ -121,3 +121,19 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: "Compaction on a is behind the writes, which slows searches."}
+
+  - name: a server of the group that stays down or keeps failing, and not one that restarts
+    interval: 1m
+    input_series:
+      - {series: 'clserve_peer_up{instance="a", peer="down"}', values: 0x20}
+      - {series: 'clserve_peer_moved_parts_total{instance="a", peer="failing"}', values: 0+5x20}
+      - {series: 'clserve_peer_up{instance="a", peer="restarting"}', values: 1x12 0x3 1x5}
+      - {series: 'clserve_peer_moved_parts_total{instance="a", peer="restarting"}', values: 0x12 2x8}
+    alert_rule_test:
+      - alertname: ClservePeerUnusable
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, peer: down}
+            exp_annotations: {summary: a gets no parts of searches from down. Its log says why.}
+          - exp_labels: {severity: warning, instance: a, peer: failing}
+            exp_annotations: {summary: a gets no parts of searches from failing. Its log says why.}

@@ -30,8 +30,10 @@ def test_every_alert_fires_in_a_rule_test():
 
 
 def test_live_metrics_are_clean_and_have_what_rules_and_dashboard_name(start_server):
-    metrics = free_address()
-    server = start_server("--metrics-listen", metrics, "--warm-up=false")
+    metrics, own = free_address(), free_address()
+    # Only a server in a group has the series of its peers.
+    peers = f"--peers=ipv4:{own},{start_server().address}"
+    server = start_server("--metrics-listen", metrics, "--listen", own, peers)
     run("clserve", "--server", server.address, "histogram", ROOT / "examples/vignette.png")
     text = fetch(metrics, "/metrics")
     run("promtool", "check", "metrics", input=text)

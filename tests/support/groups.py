@@ -15,8 +15,8 @@ class Group(ExitStack):
         while len(self.addresses) < size:
             self.addresses = list({*self.addresses, free_address()})
         self.target = "ipv4:" + ",".join(self.addresses)
-        self._flags = ["--peers", self.target, "--data-dir", data_dir, "--warm-up=false", *flags]
-        self._env = env
+        self._flags = ["--peers", self.target, "--data-dir", data_dir, *flags]
+        self._env = {"CLSERVE_WARM_UP": "false"} | (env or {})
         self.servers = [None] * size
 
     def __enter__(self):

@@ -85,20 +85,20 @@ Task<absl::StatusOr<PartResult>> SpreadSearch::InGroup(group::PartRequest reques
                                                        std::vector<Bytes> chunks) {
   request_ = std::move(request);
   chunks_ = std::move(chunks);
-  return OnServers(AllRanges(division_.snapshot()), services_.group->MembersUp());
+  return OnServers(AllRanges(division_.snapshot()), services_.group->members());
 }
 
 Task<absl::StatusOr<PartResult>> SpreadSearch::OnServers(RowShare share, Group::Members servers) {
+  std::vector<GroupMember> members;
+  for (const auto& [address, peer] : servers) members.push_back({address, !peer || peer->is_up()});
   // This server holds the generation, so it can always answer for all.
-  if (servers.empty()) return OnDevices(std::move(share));
-  std::vector<std::string> addresses;
-  for (const auto& [address, peer] : servers) addresses.push_back(address);
-  std::vector<RowShare> shares = DealRanges(share, division_.snapshot().info.name, addresses);
+  if (std::ranges::none_of(members, &GroupMember::is_up)) return OnDevices(std::move(share));
+  std::vector<RowShare> shares = DealRanges(share, division_.snapshot().info.name, members);
   Parts parts;
   std::optional<RowShare> own;
   for (size_t i = 0; i < shares.size(); ++i) {
     if (shares[i].ranges.empty()) continue;
-    if (const std::shared_ptr<Peer>& peer = servers.at(addresses[i])) {
+    if (const std::shared_ptr<Peer>& peer = servers.at(members[i].address)) {
       parts.push_back(OnPeer(peer, std::move(shares[i]), servers));
     } else {
       own = std::move(shares[i]);
@@ -126,6 +126,8 @@ Task<absl::StatusOr<PartResult>> SpreadSearch::OnPeer(std::shared_ptr<Peer> peer
   const bool is_expected = !peer->is_up() || absl::IsAborted(status) || absl::IsCancelled(status);
   Log(is_expected ? LogLevel::kDebug : LogLevel::kWarning, "share_moved",
       {{"from", peer->address()}, {"error", status.message()}});
+  ++peer->counters().moved_parts;
+  // Later searches deal a down server's ranges among these same servers, so they load only once.
   servers.erase(peer->address());
   std::erase_if(servers, [](const auto& other) { return other.second && !other.second->is_up(); });
   co_await ResumeOn(services_.pool);

@@ -10,16 +10,21 @@
 namespace clserve {
 namespace {
 
-std::vector<std::string> Servers(int count) {
-  std::vector<std::string> servers;
+std::vector<GroupMember> Servers(int count) {
+  std::vector<GroupMember> servers;
   servers.reserve(count);
-  for (int i = 0; i < count; ++i) servers.push_back(absl::StrCat("10.0.0.", i, ":50051"));
+  for (int i = 0; i < count; ++i) servers.push_back({absl::StrCat("10.0.0.", i, ":50051")});
   return servers;
 }
 
-TEST(RangesTest, AServerThatJoinsTakesAFairShareAndNothingElseMoves) {
-  RowShare all{1, std::vector<int64_t>(2000)};
+RowShare FirstRanges(size_t count) {
+  RowShare all{1, std::vector<int64_t>(count)};
   std::iota(all.ranges.begin(), all.ranges.end(), 0);
+  return all;
+}
+
+TEST(RangesTest, AServerThatJoinsTakesAFairShareAndNothingElseMoves) {
+  const RowShare all = FirstRanges(2000);
   const std::vector<RowShare> before = DealRanges(all, "index", Servers(4));
   const std::vector<RowShare> after = DealRanges(all, "index", Servers(5));
   size_t dealt = 0;
@@ -29,6 +34,45 @@ TEST(RangesTest, AServerThatJoinsTakesAFairShareAndNothingElseMoves) {
     EXPECT_TRUE(i == before.size() || std::ranges::includes(before[i].ranges, after[i].ranges));
   }
   EXPECT_EQ(dealt, all.ranges.size());
+}
+
+TEST(RangesTest, FewRangesAreSharedEvenlyAndAJoinMovesFewOfThemBetweenOldServers) {
+  constexpr int kIndexes = 200;
+  const RowShare all = FirstRanges(40);
+  int moved = 0;
+  for (int index = 0; index < kIndexes; ++index) {
+    const std::vector<RowShare> before = DealRanges(all, absl::StrCat(index), Servers(4));
+    const std::vector<RowShare> after = DealRanges(all, absl::StrCat(index), Servers(5));
+    EXPECT_EQ(after[4].ranges.size(), 8);
+    for (size_t i = 0; i < before.size(); ++i) {
+      EXPECT_LE(before[i].ranges.size(), 11);
+      for (const int64_t range : after[i].ranges) {
+        moved += !std::ranges::binary_search(before[i].ranges, range);
+      }
+    }
+  }
+  EXPECT_LT(moved, kIndexes * 3);
+}
+
+TEST(RangesTest, OnlyTheRangesOfAServerThatIsDownMoveAndToWhereAFailedPartWent) {
+  const RowShare all = FirstRanges(40);
+  for (int down = 0; down < 5; ++down) {
+    std::vector<GroupMember> servers = Servers(5);
+    std::vector<RowShare> expected = DealRanges(all, "index", servers);
+    servers[down].is_up = false;
+    const std::vector<RowShare> after = DealRanges(all, "index", servers);
+
+    servers.erase(servers.begin() + down);
+    const std::vector<RowShare> moved = DealRanges(expected[down], "index", servers);
+    expected[down].ranges.clear();
+    for (int i = 0; i < 4; ++i) {
+      std::ranges::copy(moved[i].ranges, std::back_inserter(expected[i + (i >= down)].ranges));
+    }
+    for (int i = 0; i < 5; ++i) {
+      std::ranges::sort(expected[i].ranges);
+      EXPECT_EQ(after[i].ranges, expected[i].ranges) << down << " " << i;
+    }
+  }
 }
 
 TEST(RangesTest, SharesHaveEachRowOnceWhateverItsNumber) {

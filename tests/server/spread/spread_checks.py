@@ -1,5 +1,7 @@
 """Every kind of search of a spread index, compared with that of a whole one on a lone device."""
 
+from dataclasses import replace
+
 import numpy as np
 
 import clserve
@@ -64,6 +66,68 @@ def check_every_question(spread_server, spread_name, whole_server, whole_name):
 def assert_same(found, expected):
     np.testing.assert_array_equal(found.indices, expected.indices)
     np.testing.assert_array_equal(found.distances, expected.distances)
+
+
+def check_merge_order(client, name):
+    """Each row goes to a part of its own, so only the merge can order them."""
+    for metric, points, query, rows in [
+        ("manhattan", [[7], [2]], [0], [1, 0, -1]),
+        ("inner_product", [[7], [2]], [1], [0, 1, -1]),
+        ("inner_product", [[2], [7]], [1], [1, 0, -1]),
+        # The sums 1 + 2^-23 and 1 have the same rounded root.
+        ("euclidean", [[1, 2**-11.5], [1, 0], [2**-11.5, 1]], [0, 0], [1, 0, 2]),
+        ("euclidean", [[4], [4], [4]], [0], [0, 1, 2]),
+    ]:
+        index = client.create_index(
+            np.float32(points), name, options=replace(SPREAD, metric=metric)
+        )
+        found = client.knn(index, np.float32([query]), 3)
+        assert (found.indices.tolist(), found.parts >= len(points)) == ([rows], True), metric
+        client.delete_index(index)
+
+
+# Options, and what rows of numbers from 0 to 1 become. Haversine is searched with a tree.
+METRICS = {
+    "squared_euclidean": ({}, np.float64),
+    "cosine": ({}, np.float32),
+    "inner_product": ({}, np.float32),
+    "manhattan": ({}, np.float32),
+    "chebyshev": ({}, np.float32),
+    "minkowski": ({"p": 2.5}, np.float32),
+    "haversine": ({"degrees": True, "algorithm": "kd_tree"}, lambda x: 180 * x[:, :2] - 90),
+    "hamming": ({}, lambda x: np.uint8(255 * x)),
+    "euclidean": ({"box": 0.75}, np.float32),
+}
+
+
+def check_metric(client, name, whole_client, metric):
+    """Each metric has its own way from a sum to a distance, which a merge takes on the host."""
+    settings, convert = METRICS[metric]
+    options = clserve.IndexOptions(metric, **settings)
+    # Each row comes twice, so that equal rows lie in different parts.
+    points = convert(np.tile(np.random.default_rng(6).random((300, 6)), (2, 1)))
+    queries = convert(np.random.default_rng(7).random((20, 6)))
+    whole = whole_client.create_index(points, options=options)
+    expected = whole_client.knn(whole, queries, 9)
+    spread = client.create_index(points, name, options=replace(options, spread=True))
+    found = client.knn(spread, queries, 9)
+    assert found.parts == 3
+    assert_same(found, expected)
+    # Some row lies exactly on this radius.
+    radius = expected.distances[0, -1]
+    expected = whole_client.radius(whole, queries, radius)
+    found = client.radius(spread, queries, radius)
+    np.testing.assert_array_equal(found.offsets, expected.offsets)
+    assert_same(found, expected)
+
+
+def check_short_rows(client, name, whole_client):
+    """Rows that fill few of their dimensions, for which each part finds axes of its own."""
+    random = np.random.default_rng(8)
+    rows = np.float32(random.normal(size=(60_000, 8)) @ random.normal(size=(8, 128)))
+    points, queries = rows[:-500], rows[-500:]
+    found = client.knn(client.create_index(points, name, options=SPREAD), queries, 5)
+    assert_same(found, whole_client.knn(points, queries, 5))
 
 
 def check_pipeline(client, index, whole_client):

@@ -1,25 +1,30 @@
 """Servers in a group, on loopback."""
 
 import os
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from spread_checks import (
+    METRICS,
     POINTS,
     QUERIES,
     SPREAD,
     assert_same,
     check_every_question,
+    check_merge_order,
+    check_metric,
     check_pipeline,
+    check_short_rows,
     make_changed_index,
 )
 
 import clserve
 from groups import Group
 from launcher import BIN
-from programs import attempt, eventually, free_address, make_certificate
+from programs import attempt, eventually, fetch, free_address, make_certificate
 from raw_stub import RawStub, inline, refused
 
 
@@ -47,6 +52,19 @@ def test_any_server_answers_every_question_as_one_would(group, server, client):
     generation = make_changed_index(group.clients[0], "changed", SPREAD).generation
     assert group.clients[2].knn("changed", QUERIES, 1, min_generation=generation).parts == 3
     check_every_question(group.servers[2], "changed", server, whole.name)
+
+
+def test_parts_merge_by_sums_and_then_by_order(group):
+    check_merge_order(group.clients[0], "merged")
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_every_metric_has_the_bits_of_one_server(group, client, metric):
+    check_metric(group.clients[1], metric, client, metric)
+
+
+def test_rows_that_suit_short_screens_have_the_bits_of_one_server(group, client):
+    check_short_rows(group.clients[0], "short", client)
 
 
 def test_all_parts_search_the_generation_of_the_first_server(group):
@@ -97,6 +115,27 @@ def test_the_share_of_a_server_that_is_frozen_or_killed_goes_to_the_others(group
     for each in ours, group.clients[1]:
         await_parts(each, "plain", 3)
     assert_same(ours.knn("plain", QUERIES, 7), expected)
+
+
+def test_metrics_count_the_parts_of_each_peer(start_server, tmp_path):
+    ours, theirs, metrics = free_address(), free_address(), free_address()
+    flags = "--peers", f"ipv4:{ours},{theirs}", "--data-dir", tmp_path
+    other = start_server("--listen", theirs, *flags)
+    start_server("--listen", ours, "--metrics-listen", metrics, *flags)
+
+    def readings():
+        series = rf'^clserve_peer_(\w+){{peer="{theirs}"}} (.+)$'
+        page = fetch(metrics, "/metrics")
+        return {name: float(value) for name, value in re.findall(series, page, re.MULTILINE)}
+
+    client = clserve.Client(ours)
+    client.create_index(POINTS, "plain", options=SPREAD)
+    assert client.knn("plain", QUERIES, 1).parts == 2
+    now = readings()
+    assert now.pop("part_seconds_total") > 0
+    assert now == {"up": 1, "parts_total": 1, "moved_parts_total": 0}
+    other.stop()
+    eventually(lambda: readings()["up"] == 0)
 
 
 def test_a_part_ends_with_the_call_that_it_serves(group):
@@ -157,17 +196,18 @@ def test_parts_use_tls_and_have_the_callers_rights(tmp_path, mutual):
 
 def test_a_part_needs_a_token_and_a_group(server, start_server, tmp_path):
     (tmp_path / "tokens").write_text("secret\n")
-    guarded = start_server("--peers", free_address(), "--token-file", tmp_path / "tokens")
+    own = free_address()
+    guarded = start_server("--listen", own, "--peers", own, "--token-file", tmp_path / "tokens")
     for asked, code in (guarded, "UNAUTHENTICATED"), (server, "FAILED_PRECONDITION"):
         with refused(code):
             RawStub(asked.address).channel.unary_unary("/clserve.group.Group/SearchPart")(b"")
 
 
 def test_a_server_with_another_directory_answers_for_nothing(start_server, client):
-    addresses = [free_address(), free_address()]
-    servers = [
-        start_server("--listen", a, "--peers", f"ipv4:{','.join(addresses)}") for a in addresses
-    ]
+    addresses, metrics = [free_address(), free_address()], free_address()
+    peers = f"--peers=ipv4:{','.join(addresses)}"
+    server = start_server("--listen", addresses[0], "--metrics-listen", metrics, peers)
+    start_server("--listen", addresses[1], peers)
     ours, other = (clserve.Client(address) for address in addresses)
     ours.create_index(POINTS, "same", options=SPREAD)
     other.create_index(POINTS[::-1], "same", options=SPREAD)
@@ -175,9 +215,10 @@ def test_a_server_with_another_directory_answers_for_nothing(start_server, clien
 
     def has_met_the_other():
         assert_same(ours.knn("same", QUERIES, 3), expected)
-        return "another data directory" in servers[0].log()
+        return "another data directory" in server.log()
 
     eventually(has_met_the_other)
+    assert re.search(r"^clserve_peer_moved_parts_total\S+ [1-9]", fetch(metrics, "/metrics"), re.M)
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,14 @@
 import numpy as np
 import pytest
 from spread_checks import (
+    METRICS,
     POINTS,
     QUERIES,
     SPREAD,
     assert_same,
     check_every_question,
+    check_merge_order,
+    check_metric,
     check_pipeline,
     make_changed_index,
 )
@@ -37,21 +40,15 @@ def test_every_question_has_the_answer_of_one_device(three_devices, spreading, s
     assert spreading.knn(spread, QUERIES, 1, device="cpu:1").parts == 1
 
 
-@pytest.mark.parametrize(
-    ("metric", "points", "query", "rows"),
-    [
-        ("euclidean", [[7], [2]], [0], [1, 0, -1]),
-        ("inner_product", [[2], [7]], [1], [1, 0, -1]),
-        # The sums 1 + 2^-23 and 1 have the same rounded root.
-        ("euclidean", [[1, 2**-11.5], [1, 0], [2**-11.5, 1]], [0, 0], [1, 0, 2]),
-    ],
-)
-def test_parts_merge_by_sums_and_then_by_order(spreading, metric, points, query, rows):
-    options = clserve.IndexOptions(metric=metric, spread=True)
-    found = spreading.knn(
-        spreading.create_index(np.float32(points), options=options), np.float32([query]), 3
-    )
-    assert (found.indices.tolist(), found.parts) == ([rows], 3)
+def test_parts_merge_by_sums_and_then_by_order(spreading):
+    check_merge_order(spreading, "merged")
+
+
+# Each of the three devices compiles its own kernels for each metric.
+@pytest.mark.long
+@pytest.mark.parametrize("metric", METRICS)
+def test_every_metric_has_the_bits_of_one_device(spreading, client, metric):
+    check_metric(spreading, "", client, metric)
 
 
 def test_only_an_index_that_is_too_large_for_one_device_is_spread(spreading, client):
