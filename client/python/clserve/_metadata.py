@@ -37,7 +37,11 @@ _REMAINDER_OFFSET = 0x800
 
 def attributes_of(metadata: Mapping[str, Any]) -> dict[str, Any]:
     """One row's attributes."""
-    text = json.dumps(metadata, ensure_ascii=False, separators=(",", ":"), default=_from_numpy)
+    if not isinstance(metadata, Mapping):
+        raise ConversionError(f"a document's metadata is {repr(metadata)[:60]}; it must be a dict")
+    text = json.dumps(
+        dict(metadata), ensure_ascii=False, separators=(",", ":"), default=_from_numpy
+    )
     lists: defaultdict[str, set[str]] = defaultdict(set)
     for path, value in _walk(json.loads(text), ""):
         lists[_PATHS].add(path)

@@ -5,8 +5,8 @@ Numbers go through `convert`, so none is changed. docs/reference/python.md has t
 
 from __future__ import annotations
 
-import functools
 import datetime
+import functools
 import itertools
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass

@@ -16,7 +16,7 @@ from langchain_core.vectorstores.utils import maximal_marginal_relevance
 
 from ._async_client import AsyncClient
 from ._client import Client
-from ._errors import AlreadyExistsError, NotFoundError
+from ._errors import AlreadyExistsError, ConversionError, NotFoundError
 from ._metadata import METADATA, attributes_of, where_of
 from ._options import IndexOptions
 from ._results import Rows
@@ -102,7 +102,7 @@ class ClserveVectorStore(VectorStore):
         **_: Any,
     ) -> list[str]:
         """Adds all or none, in place of the documents that have their ids."""
-        ids, attributes = _label(texts := list(texts), metadatas, ids)
+        texts, ids, attributes = _label(texts, metadatas, ids)
         if texts:
             self._write(self._embedding.embed_documents(texts), ids, attributes)
         return ids
@@ -115,7 +115,7 @@ class ClserveVectorStore(VectorStore):
         ids: list[str] | None = None,
         **_: Any,
     ) -> list[str]:
-        ids, attributes = await self._awaited(_label, texts := list(texts), metadatas, ids)
+        texts, ids, attributes = await self._awaited(_label, texts, metadatas, ids)
         if texts:
             vectors = await self._embedding.aembed_documents(texts)
             await self._awaited(self._write, vectors, ids, attributes)
@@ -148,7 +148,7 @@ class ClserveVectorStore(VectorStore):
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
         """In the order of `ids`, without those that no document has."""
         try:
-            rows = self.client.get_rows(self.name, list(dict.fromkeys(ids)))
+            rows = self.client.get_rows(self.name, list(dict.fromkeys(_listed(ids, "ids"))))
         except NotFoundError:
             return []
         return self._documents(rows.ids, rows.attributes, rows.found)
@@ -273,16 +273,26 @@ class ClserveVectorStore(VectorStore):
         return await self.amax_marginal_relevance_search_by_vector(vector, *args, **kwargs)
 
 
+def _listed(strings: Iterable[str], name: str) -> list[str]:
+    if isinstance(strings, str):
+        raise ConversionError(f"{name} is one string; pass a list of them")
+    return list(strings)
+
+
 def _label(
-    texts: list[str], metadatas: _Metadatas, ids: Sequence[str | None] | None
-) -> tuple[list[str], list[dict[str, Any]]]:
-    """The ids and the attributes. Bad metadata is refused here, before embeddings are paid for."""
+    texts: Iterable[str], metadatas: _Metadatas, ids: Sequence[str | None] | None
+) -> tuple[list[str], list[str], list[dict[str, Any]]]:
+    """The texts, ids and attributes. Bad input is refused here, before embeddings are paid for."""
+    texts = _listed(texts, "texts")
+    for text in texts:
+        if not isinstance(text, str):
+            raise ConversionError(f"texts has {repr(text)[:40]}; each text must be a string")
     for name, given in ("metadatas", metadatas), ("ids", ids):
         if given is not None and len(given) != len(texts):
             raise ValueError(f"there are {len(texts)} texts, and {len(given)} {name} for them")
     keys = [str(uuid.uuid4() if key is None else key) for key in ids or [None] * len(texts)]
     pairs = zip(texts, metadatas or [{}] * len(texts), strict=True)
-    return keys, [attributes_of(metadata or {}) | {_TEXT: text} for text, metadata in pairs]
+    return texts, keys, [attributes_of(metadata or {}) | {_TEXT: text} for text, metadata in pairs]
 
 
 def _unscored(scored: _Scored) -> list[Document]:

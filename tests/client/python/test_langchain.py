@@ -107,7 +107,7 @@ def test_numbers_compare_by_exact_value(store):
     numbers = [-np.inf, -(2**63) - 1, -(2.0**63), -2.5, -2, -0.0, 0, 5e-324, 2.0**53, 2**53 + 1]
     numbers += [2**64 - 1025, 2**64 - 1024, 2.0**64, 1e300]
     keys = "abcdefghijklmn"
-    store.add_texts(keys, [{"n": number} for number in numbers], ids=list(keys))
+    store.add_texts(list(keys), [{"n": number} for number in numbers], ids=list(keys))
     for bound, name in itertools.product(numbers, ["eq", "lt"]):
         expected = [getattr(operator, name)(number, bound) for number in numbers]
         found = matching(store, {"n": {f"${name}": bound}})
@@ -137,6 +137,9 @@ def test_bad_input_changes_nothing(store):
     store.add_texts(["a"], [{"n": np.float32(0.5), "v": np.arange(2)}], ids=["a"])
     with pytest.raises(clserve.ConversionError, match="JSON cannot hold"):
         store.add_texts(["b", "c"], [{}, {"day": datetime.date(2024, 1, 1)}])
+    for texts, metadatas in ("text", None), (["b", None], None), (["b"], ["metadata"]):
+        with pytest.raises(clserve.ConversionError):
+            store.add_texts(texts, metadatas)
     with pytest.raises(ValueError, match="2 texts, and 1 ids"):
         store.add_texts(["b", "c"], ids=["a"])
     with pytest.raises(TypeError, match="filters"):
@@ -157,7 +160,7 @@ def test_the_documented_limits_on_keys(store):
 
 
 def test_deleting_by_filter(store):
-    store.add_texts("abc", [{"from": "x"}, {"from": "y"}, {}], ids=list("abc"))
+    store.add_texts(list("abc"), [{"from": "x"}, {"from": "y"}, {}], ids=list("abc"))
     asyncio.run(store.adelete(filter={"from": "x"}))
     assert matching(store, None) == "bc"
 
@@ -172,7 +175,7 @@ def test_reads_make_no_index(store):
 
 def test_first_writers_that_race_all_land(store):
     with ThreadPoolExecutor(8) as threads:
-        list(threads.map(lambda key: store.add_texts("xy", ids=[key, key]), "abcdefgh"))
+        list(threads.map(lambda key: store.add_texts(["x", "y"], ids=[key, key]), "abcdefgh"))
     assert matching(store, None) == "abcdefgh"
 
 

@@ -79,5 +79,6 @@ def test_own_stubs_and_the_package_work_together(server, stubs):
 def test_the_oldest_supported_dependencies(tmp_path):
     oldest = ["grpcio==1.49.1", "numpy==1.24.0", "protobuf==3.20.3"]
     run(*PIP, "install", "--only-binary=:all:", "--target", tmp_path, *oldest)
-    tests = [HERE / f"test_{name}.py" for name in ("operations", "transports", "connection")]
-    run(sys.executable, "-m", "pytest", "-q", "-m", "not long", *tests, path=[tmp_path])
+    names = "operations", "transports", "connection", "async"
+    tests = ["-m", "not long", "-k", "not type_checker", *(HERE / f"test_{n}.py" for n in names)]
+    run(sys.executable, "-m", "pytest", "-q", *tests, path=[tmp_path])
