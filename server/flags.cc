@@ -135,7 +135,9 @@ void DeclareFlags(CLI::App& app, ServerOptions& options, std::string& log_level)
                   "Compile the common kernels first; --warm-up=false skips it");
   flags.AddSwitch("profile", options.device.profile,
                   "Time commands by the GPU's clock: exact, but each takes 8 us longer");
-  flags.Add("log-level", log_level, "debug also logs each refused call")
+  flags.AddDuration("slow-call", options.slow_call, "Log a call that takes this long; 0 logs none",
+                    absl::ZeroDuration());
+  flags.Add("log-level", log_level, "debug also logs every call")
       ->check(CLI::IsMember({"debug", "info", "warning", "error"}));
 }
 

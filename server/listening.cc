@@ -120,7 +120,8 @@ absl::StatusOr<Dispatcher::Options> PrepareListening(const ServerOptions& option
   Dispatcher::Options prepared{.port = std::move(port),
                                .max_calls = static_cast<size_t>(options.max_calls),
                                .message_timeout = options.message_timeout,
-                               .max_connection_age = options.max_connection_age};
+                               .max_connection_age = options.max_connection_age,
+                               .slow_call = options.slow_call};
   ASSIGN_OR_RETURN(prepared.tls.cert, ReadCredentialFile("--tls-cert", options.tls_cert));
   ASSIGN_OR_RETURN(prepared.tls.key, ReadCredentialFile("--tls-key", options.tls_key));
   ASSIGN_OR_RETURN(prepared.tls.client_ca,

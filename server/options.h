@@ -56,6 +56,8 @@ struct ServerOptions {
   std::chrono::duration<double> drain_timeout{30};
   // 0 is no limit.
   std::chrono::duration<double> max_connection_age{0};
+  // A call that takes this long is logged. 0 logs none for its time.
+  std::chrono::duration<double> slow_call{5};
   // Small runs of each operation before the server reports that it is serving.
   bool warm_up = true;
 };

@@ -71,6 +71,10 @@ bool IsLogged(LogLevel level) { return level >= least_logged_level; }
 
 void Log(LogLevel level, absl::string_view event,
          std::initializer_list<std::pair<absl::string_view, absl::string_view>> fields) {
+  if (IsLogged(level)) LogLine(level, event, LogFields(fields.begin(), fields.end()));
+}
+
+void LogLine(LogLevel level, absl::string_view event, const LogFields& fields) {
   if (!IsLogged(level)) return;
   std::string line = StartOfLine(level, event);
   for (const auto& [key, value] : fields) {

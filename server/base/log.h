@@ -3,6 +3,7 @@
 #include <initializer_list>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/strings/string_view.h"
 
@@ -19,5 +20,9 @@ bool IsLogged(LogLevel level);
 // nobody reads standard error, lines are dropped and counted.
 void Log(LogLevel level, absl::string_view event,
          std::initializer_list<std::pair<absl::string_view, absl::string_view>> fields = {});
+
+// The same, for fields that are gathered one by one.
+using LogFields = std::vector<std::pair<absl::string_view, std::string>>;
+void LogLine(LogLevel level, absl::string_view event, const LogFields& fields);
 
 }  // namespace clserve

@@ -4,36 +4,18 @@
 #include <cstring>
 
 #include "absl/strings/str_format.h"
-#include "common/exact_number.h"
+#include "common/exact_conversion.h"
 #include "common/status_macros.h"
 
 namespace clserve {
 namespace {
 
-template <typename T>
-auto Widened(T value) {
-  if constexpr (std::is_integral_v<T>) {
-    return static_cast<ExactNumber>(value);
-  } else {
-    return static_cast<double>(value);
-  }
-}
-
 // False if `To` cannot hold the value. A NaN or an infinity is left for the index to refuse.
 template <typename From, typename To>
 bool ConvertValue(From given, To& result) {
-  const auto value = Widened(given);
-  if constexpr (std::is_integral_v<To>) {
-    using Limits = std::numeric_limits<To>;
-    const ExactNumber exact = value;
-    if (!(exact >= Limits::min() && exact <= Limits::max())) return false;
-    result = static_cast<To>(value);
-    return static_cast<ExactNumber>(result) == exact;
-  } else {
-    result = static_cast<To>(static_cast<double>(value));
-    if constexpr (std::is_integral_v<From>) return Widened(result) == value;
-    return !std::isinf(Widened(result)) || std::isinf(value);
-  }
+  const Conversion conversion = ConvertNumber(given, result);
+  return conversion == Conversion::kExact ||
+         (conversion == Conversion::kRounded && !std::is_integral_v<From>);
 }
 
 template <typename From, typename To>

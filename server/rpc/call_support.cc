@@ -2,6 +2,7 @@
 
 #include "proto/wire.h"
 #include "server/base/refusal.h"
+#include "server/rpc/plain_numbers.h"
 
 namespace clserve {
 
@@ -10,6 +11,11 @@ absl::StatusOr<ValuePtr> DecodeValue(const v1::Value& message, absl::string_view
   switch (message.kind_case()) {
     case v1::Value::kTensor: {
       ASSIGN_OR_RETURN(TensorSpec spec, DecodeSpec(message.tensor(), field));
+      if (HasPlainNumbers(message.tensor())) {
+        // The memory that was reserved for the request has room for this copy.
+        ASSIGN_OR_RETURN(Bytes elements, DecodePlainNumbers(message.tensor(), spec, field));
+        return Value::Borrowing({std::move(spec), std::move(elements)});
+      }
       const std::string& data = message.tensor().data();
       if (data.size() != spec.bytes()) {
         return Invalid(field, ".data has ", data.size(), " bytes, but ", spec.ToString(), " takes ",

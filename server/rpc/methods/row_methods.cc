@@ -6,6 +6,7 @@
 #include "server/rpc/index_access.h"
 #include "server/rpc/methods/methods.h"
 #include "server/rpc/methods/row_intake.h"
+#include "server/rpc/plain_numbers.h"
 
 namespace clserve {
 namespace {
@@ -21,11 +22,12 @@ struct RowPlace {
 
 // No less than some rows take on the wire, and in memory while their message is built and sent.
 struct RowsSize {
-  void Add(const RowPlace& place, const IndexInfo& index) {
+  void Add(const RowPlace& place, const IndexInfo& index, bool plain_numbers) {
     // A number, or the framing of a string, with the mark for a missing value.
     constexpr size_t kValueBytes = 10;
     const size_t values = index.attribute_types.size() + 1;
-    wire += index.points.shape[1] * SizeOf(index.points.dtype) + values * kValueBytes;
+    const size_t element_bytes = plain_numbers ? kPlainNumberBytes : SizeOf(index.points.dtype);
+    wire += index.points.shape[1] * element_bytes + values * kValueBytes;
     strings += values;
     if (place.segment == nullptr) return;
     const auto add_text = [&](const Series& series) {
@@ -79,8 +81,9 @@ void EncodeIds(std::span<const RowPlace> places, const IndexInfo& index, v1::Ser
 
 // All but the ids.
 absl::Status EncodeRows(std::span<const RowPlace> places, const LoadedSnapshot& snapshot,
-                        const Scheduler& scheduler, v1::Rows& message) {
+                        const Scheduler& scheduler, bool plain_numbers, v1::Rows& message) {
   RETURN_IF_ERROR(EncodePoints(places, snapshot.info, scheduler, *message.mutable_points()));
+  if (plain_numbers) ChangeToPlainNumbers(*message.mutable_points());
   for (const auto& [name, type] : snapshot.info.attribute_types) {
     SeriesBuilder values(type);
     const HeldSegment* last_segment = nullptr;
@@ -136,7 +139,7 @@ Task<> GetRows(Call& call, Services& services) {
   CO_RETURN_IF_ERROR(CheckWantedIds(ids, snapshot->info));
   // Too many ids are refused before any is looked up.
   RowsSize size;
-  size.Add({}, snapshot->info);
+  size.Add({}, snapshot->info, request.plain_numbers());
   CO_RETURN_IF_ERROR(call.ReserveReply(ids.rows * size.wire, ids.rows * size.memory()));
 
   co_await ResumeOn(services.pool);
@@ -151,12 +154,13 @@ Task<> GetRows(Call& call, Services& services) {
   v1::GetRowsResponse response;
   size = {};
   for (const RowPlace& place : places) {
-    size.Add(place, snapshot->info);
+    size.Add(place, snapshot->info, request.plain_numbers());
     response.add_found(place.segment != nullptr);
   }
   CO_RETURN_IF_ERROR(call.ReserveReply(0, 0));
   CO_RETURN_IF_ERROR(call.ReserveReply(size.wire, size.memory()));
-  CO_RETURN_IF_ERROR(EncodeRows(places, *snapshot, services.scheduler, *response.mutable_rows()));
+  CO_RETURN_IF_ERROR(EncodeRows(places, *snapshot, services.scheduler, request.plain_numbers(),
+                                *response.mutable_rows()));
   response.set_generation(snapshot->info.generation);
   co_return co_await call.Reply(response);
 }
@@ -164,9 +168,13 @@ Task<> GetRows(Call& call, Services& services) {
 // Sends the rows of a scan, in messages of limited size.
 class RowScan {
  public:
-  RowScan(const std::string& name, LoadedSnapshotPtr snapshot, Call& call, Services& services)
-      : snapshot_(std::move(snapshot)), call_(call), services_(services) {
-    EncodeIndex(snapshot_->info, name, services, *response_.mutable_index());
+  RowScan(const v1::ScanRowsRequest& request, LoadedSnapshotPtr snapshot, Call& call,
+          Services& services)
+      : snapshot_(std::move(snapshot)),
+        plain_numbers_(request.plain_numbers()),
+        call_(call),
+        services_(services) {
+    EncodeIndex(snapshot_->info, request.name(), services, *response_.mutable_index());
   }
 
   // Runs on the thread pool, and ends there.
@@ -180,12 +188,12 @@ class RowScan {
       for (const int64_t row : some) {
         const RowPlace place = {&segment, row};
         RowsSize larger = size_;
-        larger.Add(place, snapshot_->info);
+        larger.Add(place, snapshot_->info, plain_numbers_);
         if (larger.wire > kScanMessageBytes && !places_.empty()) {
           CO_RETURN_IF_ERROR(co_await Send());
           co_await ResumeOn(services_.pool);
           larger = {};
-          larger.Add(place, snapshot_->info);
+          larger.Add(place, snapshot_->info, plain_numbers_);
         }
         places_.push_back(place);
         size_ = larger;
@@ -200,7 +208,7 @@ class RowScan {
     CO_RETURN_IF_ERROR(call_.ReserveReply(size_.wire, size_.memory()));
     v1::Rows& rows = *response_.mutable_rows();
     EncodeIds(places_, snapshot_->info, *rows.mutable_ids());
-    CO_RETURN_IF_ERROR(EncodeRows(places_, *snapshot_, services_.scheduler, rows));
+    CO_RETURN_IF_ERROR(EncodeRows(places_, *snapshot_, services_.scheduler, plain_numbers_, rows));
     CO_RETURN_IF_ERROR(co_await call_.Write(response_, Bytes()));
     response_.Clear();
     places_.clear();
@@ -210,6 +218,7 @@ class RowScan {
 
  private:
   const LoadedSnapshotPtr snapshot_;
+  const bool plain_numbers_;
   Call& call_;
   Services& services_;
   v1::ScanRowsResponse response_;
@@ -228,7 +237,7 @@ Task<> ScanRows(Call& call, Services& services) {
     CO_ASSIGN_OR_RETURN(condition, ParseCondition(request.where(), snapshot->info.attribute_types));
   }
   const Interrupt interrupt = InterruptOf(call);
-  RowScan scan(request.name(), snapshot, call, services);
+  RowScan scan(request, snapshot, call, services);
   for (const HeldSegment& segment : snapshot->state.segments) {
     CO_ASSIGN_OR_RETURN(const RowSet meeting,
                         RowsMeeting(condition, *segment.labels, services.host_budget, interrupt));

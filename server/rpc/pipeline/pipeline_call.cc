@@ -5,6 +5,7 @@
 #include "server/rpc/ids.h"
 #include "server/rpc/index_access.h"
 #include "server/rpc/pipeline/spread_steps.h"
+#include "server/rpc/plain_numbers.h"
 
 namespace clserve {
 namespace {
@@ -140,8 +141,16 @@ absl::StatusOr<PipelineCall::Destination> PipelineCall::ChooseDestination(const 
     return Destination{.is_handle = true};
   }
   EncodeSpec(spec, *message.mutable_tensor());
-  reply_bytes_ += bytes;
   reply_memory_ += bytes;
+  if (delivery_->plain_numbers()) {
+    const size_t list_bytes = spec.elements() * kPlainNumberBytes;
+    reply_bytes_ += list_bytes;
+    reply_memory_ += list_bytes;
+    encodes_much_ |= spec.elements() > kMostQuicklyEncoded;
+    plain_results_.push_back(message.mutable_tensor());
+  } else {
+    reply_bytes_ += bytes;
+  }
   return Destination{};
 }
 
@@ -272,6 +281,7 @@ Task<> PipelineCall::Run(std::span<const v1::Step* const> steps, const Message& 
   // Encoders may read the files too.
   CO_RETURN_IF_ERROR(CheckFiles());
   CO_RETURN_IF_ERROR(ran);
+  for (v1::Tensor* result : plain_results_) ChangeToPlainNumbers(*result);
   if (!spread->device.empty()) {
     job_.execution.device = spread->device;
     job_.execution.compute_seconds += spread->compute_seconds;

@@ -116,6 +116,8 @@ class PipelineCall {
   size_t reply_memory_ = 0;
   std::vector<std::function<void()>> allocations_;
   std::vector<std::function<absl::Status()>> encoders_;
+  // The inline results that are to be sent as plain numbers.
+  std::vector<v1::Tensor*> plain_results_;
   // Whether the encoders have too much to do for the thread that ran the job.
   bool encodes_much_ = false;
   bool decodes_slowly_ = false;

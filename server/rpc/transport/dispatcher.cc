@@ -3,9 +3,9 @@
 #include <grpcpp/grpcpp.h>
 
 #include "proto/wire.h"
-#include "server/base/log.h"
 #include "server/base/periodic.h"
 #include "server/rpc/methods/methods.h"
+#include "server/rpc/transport/call_log.h"
 #include "server/rpc/transport/call_registry.h"
 #include "server/rpc/transport/listener.h"
 
@@ -26,18 +26,6 @@ std::vector<Method> AllMethods() {
     all.insert(all.end(), group.begin(), group.end());
   }
   return all;
-}
-
-void LogFailure(const GrpcCall& call, absl::string_view operation, const absl::Status& status) {
-  // The other codes are the caller's affair, and may come by the thousand.
-  const bool servers_fault = absl::IsInternal(status) || absl::IsDataLoss(status);
-  const LogLevel level = servers_fault ? LogLevel::kError : LogLevel::kDebug;
-  if (!IsLogged(level)) return;
-  Log(level, "call_failed",
-      {{"operation", operation},
-       {"code", absl::StatusCodeToString(status.code())},
-       {"message", status.message()},
-       {"peer", call.peer()}});
 }
 
 class GrpcEventQueue final : public EventQueue {
@@ -127,7 +115,9 @@ class GrpcDispatcher final : public Dispatcher {
     record.code = status.code();
     record.seconds = SecondsSince(start);
     metrics_.Record(record);
-    if (!status.ok()) LogFailure(call, record.operation, status);
+    // A watch of the server's health lasts for as long as its client likes.
+    const bool is_watch = admitted && method->kind == CallKind::kHealthWatch;
+    LogCall(call, record, status, is_watch ? Duration(0) : options_.slow_call);
 
     (co_await call.End(status)).IgnoreError();
     if (admitted) calls_.Remove(call, method->kind);

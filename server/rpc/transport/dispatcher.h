@@ -30,6 +30,8 @@ class Dispatcher {
     Duration message_timeout{0};
     // 0 is no limit.
     Duration max_connection_age{0};
+    // A call that takes this long is logged. 0 logs none for its time.
+    Duration slow_call{0};
   };
 
   // The `operation` labels that it records.

@@ -22,19 +22,21 @@ constexpr size_t kBytesOfPackedByte = 16;
 
 struct Tally {
   int64_t fields = 0;
-  size_t label_bytes = 0;
+  size_t list_bytes = 0;
 };
 
-// Whether the field has an entry for each row.
-bool IsListOfLabels(const FieldDescriptor* field) {
+// Whether the field has an entry for each row, or for each element of a tensor.
+bool MayBeLong(const FieldDescriptor* field) {
   if (field == nullptr || !field->is_repeated()) return false;
   const Descriptor* owner = field->containing_type();
+  if (owner == v1::Tensor::descriptor()) return field->number() != v1::Tensor::kShapeFieldNumber;
   return owner == v1::Series::descriptor() || owner == v1::Ids::descriptor() ||
          field->name() == "string_ids";
 }
 
-// The memory for one occurrence of such a field, with `length` bytes on the wire.
-size_t LabelBytes(const FieldDescriptor& field, size_t length) {
+// The memory for one occurrence of such a field, with `length` bytes on the wire. Packed numbers
+// have room for an array that has grown to twice its size, and for the tensor that is made of it.
+size_t ListBytes(const FieldDescriptor& field, size_t length) {
   if (!field.is_packable()) return kBytesOfString + length;
   return length * (field.type() == FieldDescriptor::TYPE_UINT32 ? kBytesOfPackedByte : 2);
 }
@@ -45,15 +47,15 @@ bool CountFields(google::protobuf::io::CodedInputStream& input, const Descriptor
                  Tally& tally) {
   int64_t& count = tally.fields;
   const FieldDescriptor* field = nullptr;
-  bool is_labels = false;
+  bool is_long = false;
   while (const uint32_t tag = input.ReadTag()) {
     if (field == nullptr || field->number() != static_cast<int>(FieldNumberOf(tag))) {
       field = type.FindFieldByNumber(FieldNumberOf(tag));
-      is_labels = IsListOfLabels(field);
+      is_long = MayBeLong(field);
     }
-    if (!is_labels && ++count > kMaxFields) return false;
+    if (!is_long && ++count > kMaxFields) return false;
     if (WireTypeOf(tag) != WireType::kLengthDelimited) {
-      if (is_labels) tally.label_bytes += kBytesOfString;
+      if (is_long) tally.list_bytes += kBytesOfString;
       if (!SkipFieldValue(input, tag)) return false;
       continue;
     }
@@ -65,8 +67,8 @@ bool CountFields(google::protobuf::io::CodedInputStream& input, const Descriptor
       input.PopLimit(outer);
       continue;
     }
-    if (is_labels) {
-      tally.label_bytes += LabelBytes(*field, length);
+    if (is_long) {
+      tally.list_bytes += ListBytes(*field, length);
     } else if (field != nullptr && field->is_packable() &&
                field->type() != FieldDescriptor::TYPE_DOUBLE) {
       count += length;
@@ -83,7 +85,7 @@ absl::StatusOr<size_t> CheckFieldCount(grpc::ByteBuffer& buffer, const Descripto
   grpc::ProtoBufferReader reader(&buffer);
   google::protobuf::io::CodedInputStream input(&reader);
   Tally tally;
-  if (CountFields(input, type, tally)) return tally.label_bytes;
+  if (CountFields(input, type, tally)) return tally.list_bytes;
   if (tally.fields <= kMaxFields) return Invalid("the request is not a well-formed ", type.name());
   return Invalid(
       "the ", type.name(), " has more than ", kMaxFields,

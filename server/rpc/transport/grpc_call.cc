@@ -2,6 +2,8 @@
 
 #include <grpcpp/client_context.h>
 
+#include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "proto/chunk.h"
 #include "proto/wire.h"
@@ -89,8 +91,12 @@ absl::Status GrpcCall::Interrupt() const {
 
 std::unique_ptr<grpc::ClientContext> GrpcCall::NewContextOnBehalf() const {
   auto context = grpc::ClientContext::FromServerContext(context_);
-  if (const absl::string_view token = Header(kAuthorizationKey); !token.empty()) {
-    context->AddMetadata(kAuthorizationKey, std::string(token));
+  for (const char* key : {kAuthorizationKey, kTraceparentKey, kRequestIdKey}) {
+    const absl::string_view value = Header(key);
+    // gRPC aborts the process if it is asked to send any other character.
+    if (!value.empty() && absl::c_all_of(value, absl::ascii_isprint)) {
+      context->AddMetadata(key, std::string(value));
+    }
   }
   return context;
 }
@@ -193,10 +199,10 @@ Task<> GrpcCall::Read(Message& request) {
   if (!received) co_return Invalid("the call ended without a request message");
   const size_t bytes = buffer.Length();
   if (bytes > kParseInPlaceBytes) co_await ResumeOn(shared_.pool);
-  CO_ASSIGN_OR_RETURN(const size_t label_bytes, CheckFieldCount(buffer, *request.GetDescriptor()));
-  CO_RETURN_IF_ERROR(ReserveRequest(kCopiesWhileParsing * bytes + label_bytes));
+  CO_ASSIGN_OR_RETURN(const size_t list_bytes, CheckFieldCount(buffer, *request.GetDescriptor()));
+  CO_RETURN_IF_ERROR(ReserveRequest(kCopiesWhileParsing * bytes + list_bytes));
   CO_RETURN_IF_ERROR(ParseMessage(buffer, request));
-  request_memory_.ShrinkTo(bytes + label_bytes);
+  request_memory_.ShrinkTo(bytes + list_bytes);
   co_return absl::OkStatus();
 }
 
@@ -205,8 +211,8 @@ Task<absl::StatusOr<bool>> GrpcCall::ReadNext(Message& request, std::vector<Byte
   grpc::ByteBuffer buffer;
   CO_ASSIGN_OR_RETURN(const bool received, co_await Receive(buffer, /*is_chunk=*/true));
   if (!received) co_return false;
-  CO_ASSIGN_OR_RETURN(const size_t label_bytes, CheckFieldCount(buffer, *request.GetDescriptor()));
-  CO_RETURN_IF_ERROR(ReserveRequest(kCopiesWhileParsing * buffer.Length() + label_bytes));
+  CO_ASSIGN_OR_RETURN(const size_t list_bytes, CheckFieldCount(buffer, *request.GetDescriptor()));
+  CO_RETURN_IF_ERROR(ReserveRequest(kCopiesWhileParsing * buffer.Length() + list_bytes));
   request.Clear();
   CO_ASSIGN_OR_RETURN(data, DecodeChunk(buffer, request));
   co_return true;

@@ -8,6 +8,10 @@
 
 namespace clserve {
 
+// Request metadata with which a caller finds its call in the log.
+inline constexpr char kTraceparentKey[] = "traceparent";
+inline constexpr char kRequestIdKey[] = "x-request-id";
+
 // A Call over gRPC's generic API. Every tag that it gives to gRPC is a Signal<bool>.
 class GrpcCall final : public Call {
  public:

@@ -25,7 +25,7 @@ import clserve
 from groups import Group
 from launcher import BIN
 from programs import attempt, eventually, fetch, free_address, make_certificate
-from raw_stub import RawStub, inline, refused
+from raw_stub import RawStub, inline, refused, spec
 
 
 def await_parts(client, name, parts):
@@ -237,3 +237,16 @@ def test_bad_flags_are_refused(tmp_path, flags, message):
     usual = ["--listen=127.0.0.1:0", "--metrics-listen", "", "--data-dir", tmp_path]
     done = attempt(BIN / "clserved", *usual, *flags.split(), timeout=120)
     assert (done.returncode, message in done.stderr) == (1, True), done.stderr
+
+
+def test_plain_numbers_and_the_trace_reach_the_other_servers(tmp_path):
+    with Group(2, tmp_path, "--log-level=debug") as pair:
+        with clserve.Client(pair.addresses[0], timeout=120) as client:
+            client.create_index(POINTS, "traced", options=SPREAD)
+            await_parts(client, "traced", 2)
+            expected = client.knn("traced", QUERIES, 3)
+        stub = RawStub(pair.addresses[0], metadata=[("x-request-id", "one-search")])
+        queries = {"tensor": spec(QUERIES) | {"numbers": QUERIES.ravel().tolist()}}
+        found = stub.Knn(index="traced", queries=queries, k=3, delivery={"plain_numbers": True})
+        assert found.indices.tensor.integers == expected.indices.ravel().tolist()
+        eventually(lambda: 'request_id="one-search"' in pair.servers[1].log())
