@@ -7,12 +7,13 @@ clserve_library(clserve_formats formats clserve_program PkgConfig::FORMATS
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(clserve ${sources})
 target_link_libraries(clserve PRIVATE clserve_formats clserve_client CLI11::CLI11
-                      nlohmann_json::nlohmann_json)
+                      nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 target_compile_definitions(clserve PRIVATE CLSERVE_VERSION="${PROJECT_VERSION}")
 # CLI11 is slow to optimise. Not -O0: the linker would give all other files this one's copies of
 # the inline functions.
 set_source_files_properties(command_line.cc index_flags.cc array_flags.cc search_flags.cc
                             PROPERTIES COMPILE_OPTIONS -O1)
+add_subdirectory(modules)
 
 # Loading gRPC's fifty shared libraries would be half of a small command's time. What it needs for
 # TLS, DNS and compression stays shared, so that the system's updates reach it.

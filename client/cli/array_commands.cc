@@ -45,8 +45,8 @@ absl::StatusOr<std::pair<Array, Array>> ReadOperands(const ArithmeticArguments& 
                      "pass --columns with names, or --columns 1- to go by position");
     }
   }
-  files[0].PrintNotes(a);
-  files[1].PrintNotes(b);
+  files[0].PrintNotes(a.notes);
+  files[1].PrintNotes(b.notes);
   return std::pair(std::move(a), std::move(b));
 }
 

@@ -83,6 +83,14 @@ class CommandBuilder {
          }) {
       option->group("Tables");
     }
+    for (CLI::Option* option : {
+             app.add_option("--hdu", asked_.table.hdu,
+                            "The HDU of a FITS file, or its number from 0"),
+             app.add_option("--dataset", asked_.table.dataset,
+                            "The dataset of an HDF5 file, or a group of columns"),
+         }) {
+      option->type_name("NAME")->group("Parts of files; FILE:NAME picks one for that file alone");
+    }
   }
 
  protected:

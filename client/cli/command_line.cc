@@ -56,8 +56,10 @@ class CommandLine : public CommandBuilder {
   clserve multiply photo.png vignette.png --scale 1/255 -o shaded.png
   clserve slice photo.png '10:110, ::-1' -o mirrored.png
   clserve knn --points points.csv --queries queries.csv -k 5 --json
+  clserve cross-match detections.csv stars.csv --radius 2arcsec
 
-Reads .npy, PNG, JPEG, TIFF, CSV, TSV, .fvecs, .bvecs and .ivecs, also in gzip; - is standard input.
+Reads .npy, PNG, JPEG, TIFF, CSV, TSV, FITS, HDF5, and .fvecs, .fbin and their relatives, also in
+gzip; - is standard input.
 Writes .npy, .png, .jpg, .tiff, .csv and .tsv. Each command has a --help of its own.)");
     AddArrayCommands(*this);
     AddSearchCommands(*this);

@@ -212,6 +212,23 @@ class JsonReporter final : public Reporter {
     PrintSearch(report, report.counts.tensor.spec.shape, {{"counts", report.counts}}, "{");
   }
 
+  void Matches(const MatchReport& report) const override {
+    Json fields = {{"left_rows", report.left_rows},
+                   {"matched_rows", report.matched_rows},
+                   {"pairs", report.pairs},
+                   {"execution", ToJson(report.timing)}};
+    if (!report.file.empty()) fields["files"]["matches"] = report.file;
+    std::string text = "{";
+    for (size_t i = 0; i < report.columns.size() && report.file.empty(); ++i) {
+      int64_t next = 0;
+      text += Dump(report.names[i]) + ':';
+      AppendJsonArray(text, Shape{report.lines()},
+                      [&] { AppendJsonCell(text, report.columns[i].At(next++)); });
+      text += ',';
+    }
+    PrintJson(fields, {}, std::move(text));
+  }
+
   void IndexCreated(const IndexInfo& index, const Timing& timing) const override {
     PrintJson({{"index", ToJson(index)}, {"execution", ToJson(timing)}});
   }

@@ -102,6 +102,23 @@ struct CountsReport : SearchReport {
   std::vector<double> edges;
 };
 
+// Of a cross-match.
+struct MatchReport {
+  int64_t lines() const { return columns[0].rows; }
+
+  // The table: the left's id, the right's id and their distance. The last two have no value for a
+  // row that has no match.
+  std::vector<std::string> names;
+  std::vector<Series> columns;
+  int64_t left_rows = 0;
+  // Those of them that have a match, and how many matches they have in all.
+  int64_t matched_rows = 0;
+  int64_t pairs = 0;
+  // The table is reported only if it went to no file.
+  std::string file;
+  Timing timing;
+};
+
 struct ChangeReport {
   ChangeResult result;
   // Set for an upsert.
@@ -128,6 +145,7 @@ class Reporter {
                       const Timing& timing) const = 0;
   virtual void Neighbours(const NeighboursReport& report) const = 0;
   virtual void Counts(const CountsReport& report) const = 0;
+  virtual void Matches(const MatchReport& report) const = 0;
   virtual void IndexCreated(const IndexInfo& index, const Timing& timing) const = 0;
   virtual void IndexDeleted(const std::string& name) const = 0;
   virtual void IndexDetails(const IndexInfo& index) const = 0;

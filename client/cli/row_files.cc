@@ -121,7 +121,7 @@ size_t FileRows::TotalBytes() const {
 
 absl::StatusOr<Series> ReadIdList(const std::string& path, const TypedColumns& column,
                                   const TableOptions& table) {
-  ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path));
+  ASSIGN_OR_RETURN(const InputFile file, InputFile::Open(path, table));
   ASSIGN_OR_RETURN(const TableLabels labels, ReadLabels(file, {.ids = column}, table));
   return labels.ids.value_or(Series());
 }

@@ -1,7 +1,7 @@
 #include "client/cli/search_commands.h"
 
 #include "client/cli/formats/table/cells.h"
-#include "client/program/text.h"
+#include "client/cli/timed_search.h"
 #include "common/status_macros.h"
 
 namespace clserve::cli {
@@ -45,25 +45,11 @@ absl::StatusOr<std::optional<char>> DelimiterForLabels(const SearchInputs& searc
   return delimiter;
 }
 
-// Runs `ask(call)` under a progress line, and fills in what `report` says of any search.
+// As TimedSearch, and a failure names the flag that mends it.
 template <typename Ask>
 auto Search(const Workspace& workspace, const SearchInputs& search, SearchReport& report, Ask ask) {
-  Progress progress("Searching");
-  CallOptions call = workspace.WithProgress(progress);
-  if (Progress::Visible()) {
-    call.on_batch = [&](int64_t done, int64_t total) {
-      progress.Update(done >= total ? 1 : static_cast<double>(done) / total,
-                      "of " + Counted(total, "query", "queries"));
-    };
-  }
-  const auto start = std::chrono::steady_clock::now();
-  auto result = ask(call);
-  if (!result.ok()) return decltype(result)(search.Explain(result.status()));
-  report.algorithm = result->algorithm;
-  report.generation = result->generation;
-  report.timing = {result->execution, Seconds(std::chrono::steady_clock::now() - start).count()};
-  report.own_rows = result->own_rows;
-  return result;
+  auto result = TimedSearch(workspace, report, ask);
+  return result.ok() ? result : search.Explain(result.status());
 }
 
 // Writes `results` and `files`, and the ids of the report's own rows if `query_ids` is a path.

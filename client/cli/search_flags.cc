@@ -1,5 +1,6 @@
 #include "client/cli/search_flags.h"
 
+#include "client/cli/cross_match_command.h"
 #include "client/cli/index_flags.h"
 #include "client/cli/search_commands.h"
 
@@ -114,12 +115,54 @@ void AddPairCounts(CommandBuilder& builder) {
   for (const char* flag : {"--fetch", "--fetch-all"}) app.remove_option(app.get_option(flag));
 }
 
+// `file` is the argument that names the catalogue.
+void AddCatalogueFlags(CLI::App& app, CatalogueArguments& catalogue, CLI::Option* file) {
+  const std::string start = "--" + catalogue.side;
+  const auto add = [&](const std::string& flags, std::string& column, const std::string& help) {
+    return app.add_option(flags, column, help + " of the " + catalogue.side)
+        ->type_name("COLUMN")
+        ->group("Columns, where their names do not tell")
+        ->needs(file);
+  };
+  add(start + "-lon," + start + "-ra", catalogue.longitude, "The longitude or right ascension");
+  add(start + "-lat," + start + "-dec", catalogue.latitude, "The latitude or declination");
+  add(start + "-id", catalogue.id, "The ids")->excludes("--row-numbers");
+}
+
+void AddCrossMatch(CommandBuilder& builder) {
+  auto& match = builder.NewArguments<CrossMatchArguments>();
+  CLI::App& app = builder.AddCommand(builder.program(), "cross-match",
+                                     "Match two catalogues by position on the sky or a map", R"(
+  clserve cross-match detections.csv stars.csv --radius 2arcsec -o matches.csv
+  clserve cross-match stars.csv --radius 10deg --all)",
+                                     RunCrossMatch, match);
+  CLI::Option* left =
+      AddFile(app, "left", match.left.path, "The rows to find matches for")->required();
+  CLI::Option* right =
+      AddFile(app, "right", match.right.path,
+              "The rows to look among; by default the other rows of the left")
+          ->check([](const std::string& path) { return path.empty() ? "the name is empty" : ""; });
+  AddParsed(app, "-r,--radius", "DISTANCE", match.radius, ParseSeparation,
+            "The farthest match, in mas, arcsec, arcmin, deg, rad, m, km or mi")
+      ->required();
+  app.add_flag("--all", match.all, "Give every match within the radius, not only the nearest");
+  app.add_flag("--keep-unmatched", match.keep_unmatched, "List the rows that have no match too");
+  app.add_flag("--row-numbers", match.rules.row_numbers, "Give rows' numbers in place of ids");
+  app.add_flag("--degrees", match.rules.degrees, "Ignore the units that the files state");
+  AddFile(app, "-o,--output", match.output, "Write the table of matches");
+  AddCatalogueFlags(app, match.left, left);
+  AddCatalogueFlags(app, match.right, right);
+  builder.AddTableFlags(app);
+  for (const char* flag : {"--columns", "--dtype"}) app.remove_option(app.get_option(flag));
+}
+
 }  // namespace
 
 void AddSearchCommands(CommandBuilder& builder) {
   AddKnn(builder);
   AddRadius(builder);
   AddPairCounts(builder);
+  AddCrossMatch(builder);
 }
 
 }  // namespace clserve::cli

@@ -182,6 +182,19 @@ std::string AlgorithmText(const IndexOptions& options) {
   return text;
 }
 
+void PrintMatches(const MatchReport& report) {
+  Table rows = {report.names};
+  for (int64_t line = 0; line < std::min(report.lines(), kMostNeighbours); ++line) {
+    const Series& distances = report.columns[2];
+    rows.push_back(
+        {Printable(CellText(report.columns[0].At(line))),
+         Printable(CellText(report.columns[1].At(line))),
+         distances.Has(line) ? absl::StrFormat("%.6g", distances.Float64At(line)) : "none"});
+  }
+  PrintColumns(rows, "<<>");
+  if (report.lines() > kMostNeighbours) PrintFaint(kShortened);
+}
+
 class TextReporter final : public Reporter {
  public:
   void Histogram(const HistogramReport& report) const override {
@@ -233,6 +246,18 @@ class TextReporter final : public Reporter {
     PrintSearchTiming(
         report.edges.empty() ? Counted(counts, "query", "queries") : Counted(counts, "bin"),
         report);
+  }
+
+  void Matches(const MatchReport& report) const override {
+    if (!report.file.empty()) {
+      PrintWritten(report.file, absl::StrJoin(report.names, ", "));
+    } else if (report.lines() > 0) {
+      PrintMatches(report);
+    }
+    PrintTiming(
+        absl::StrCat(Counted(report.pairs, "match", "matches"), " for ",
+                     Grouped(report.matched_rows), " of ", Counted(report.left_rows, "row"), ","),
+        report.timing);
   }
 
   void IndexCreated(const IndexInfo& index, const Timing& timing) const override {

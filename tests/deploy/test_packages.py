@@ -9,8 +9,10 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
+from astropy.io import fits
 from numpy.testing import assert_array_equal
 
 from launcher import BIN, ROOT
@@ -88,6 +90,10 @@ def check_four_operations(clserve, work):
     assert_array_equal(np.load(work / "product.npy"), values * values)
     call("slice x.npy 1:,::-1 -o part.npy")
     assert_array_equal(np.load(work / "part.npy"), values[1:, ::-1])
+    fits.writeto(work / "x.fits", values, overwrite=True)
+    with h5py.File(work / "x.h5", "w") as file:
+        file["x"] = values
+    assert json.loads(call("add x.fits x.h5 --json"))["sum"] == (2 * values).tolist()
     call("index create rows x.npy")
     nearest = json.loads(call("knn --index rows --queries x.npy -k 2 --json"))["indices"]
     assert nearest == [[0, 1], [1, 0], [2, 1], [3, 2]]

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "absl/strings/str_cat.h"
+#include "client/cli/formats/bin_matrix.h"
 #include "client/cli/formats/formats.h"
 #include "client/cli/formats/gzip.h"
 #include "client/cli/formats/table/cells.h"
@@ -128,6 +129,20 @@ Seeds VecsSeeds() {
   return {{1, 0, 0, 0, 7, 1, 0, 0, 0, 8}, {1, 0, 0, 0, 1, 2, 3, 4, 1, 0, 0, 0, 5, 6, 7, 8}};
 }
 
+void FuzzBin(absl::string_view input) {
+  for (const DataType type : {DataType::kUint8, DataType::kFloat32}) {
+    const auto rows = cli::FindBinRows(Bytes::Own(std::string(input)), type);
+    RequireClearVerdict(rows.status());
+    Require(!rows.ok() || rows->read(0, rows->spec.shape[0])->data.view() == input.substr(8),
+            "every byte after the header is of an element");
+  }
+  TensorIn(input, ".fbin");
+}
+
+Seeds BinSeeds() {
+  return {{2, 0, 0, 0, 1, 0, 0, 0, 7, 8}, {1, 0, 0, 0, 2, 0, 0, 0, 1, 2, 3, 4, 5, 6, 7, 8}};
+}
+
 // The first byte picks the options.
 void FuzzTable(absl::string_view input) {
   const std::array<cli::TableOptions, 8> choices = {{
@@ -213,11 +228,9 @@ Seeds LabelSeeds() {
 }  // namespace
 
 std::vector<Target> FileTargets() {
-  return {{"gzip", FuzzGzip, GzipSeeds},
-          {"image", FuzzImage, ImageSeeds},
-          {"table_labels", FuzzLabels, LabelSeeds},
-          {"npy", FuzzNpy, NpySeeds},
-          {"table", FuzzTable, TableSeeds},
+  return {{"bin_matrix", FuzzBin, BinSeeds}, {"gzip", FuzzGzip, GzipSeeds},
+          {"image", FuzzImage, ImageSeeds},  {"table_labels", FuzzLabels, LabelSeeds},
+          {"npy", FuzzNpy, NpySeeds},        {"table", FuzzTable, TableSeeds},
           {"vecs", FuzzVecs, VecsSeeds}};
 }
 

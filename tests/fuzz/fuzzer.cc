@@ -21,8 +21,8 @@ Target chosen_target;
 
 std::vector<Target> AllTargets() {
   std::vector<Target> all;
-  for (const auto& group :
-       {FileTargets(), FramingTargets(), IndexFileTargets(), RequestTargets(), TextTargets()}) {
+  for (const auto& group : {ContainerTargets(), FileTargets(), FramingTargets(), IndexFileTargets(),
+                            RequestTargets(), TextTargets()}) {
     all.insert(all.end(), group.begin(), group.end());
   }
   return all;

@@ -20,6 +20,7 @@ struct Target {
   std::string (*mutate)(absl::string_view input, uint32_t seed) = nullptr;
 };
 
+std::vector<Target> ContainerTargets();
 std::vector<Target> FileTargets();
 std::vector<Target> FramingTargets();
 std::vector<Target> IndexFileTargets();

@@ -15,6 +15,8 @@ struct Array {
   Tensor tensor;
   // The names along the last axis: a table's header, or an image's channels. Often empty.
   std::vector<std::string> labels;
+  // The unit of each column, if a table states any.
+  std::vector<std::string> units;
   // For a table without labels, the words of each comment that may be its header or a remark.
   std::vector<std::vector<std::string>> possible_labels;
   bool is_table = false;

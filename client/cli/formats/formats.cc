@@ -1,6 +1,7 @@
 #include "client/cli/formats/formats.h"
 
 #include "absl/strings/match.h"
+#include "client/cli/formats/bin_matrix.h"
 #include "client/cli/formats/foreign.h"
 #include "client/cli/formats/image/image.h"
 #include "client/cli/formats/vecs.h"
@@ -47,15 +48,15 @@ absl::StatusOr<Array> ReadImage(const Bytes& file, const ReadOptions& options) {
   return Parse(file.view(), options.max_image_bytes);
 }
 
-template <DataType Type>
-absl::StatusOr<StoredRows> FindRowsOfType(const Bytes& file) {
-  return FindVecsRows(file, Type);
-}
-
-template <DataType Type>
-absl::StatusOr<Array> ReadVecs(const Bytes& file, const ReadOptions& /*options*/) {
-  ASSIGN_OR_RETURN(const StoredRows rows, FindVecsRows(file, Type));
-  return AsArray(rows.read(0, rows.spec.shape[0]));
+// A format that is only read, and that holds a matrix of one type.
+template <auto FindRows, DataType Type>
+Format MatrixFormat(absl::string_view extension) {
+  const auto read_all = [](const Bytes& file, const ReadOptions&) -> absl::StatusOr<Array> {
+    ASSIGN_OR_RETURN(const StoredRows rows, FindRows(file, Type));
+    return AsArray(rows.read(0, rows.spec.shape[0]));
+  };
+  return {
+      {extension}, {}, read_all, nullptr, [](const Bytes& file) { return FindRows(file, Type); }};
 }
 
 absl::StatusOr<Array> ReadCsv(const Bytes& file, const ReadOptions& options) {
@@ -86,9 +87,13 @@ const std::vector<Format>& Formats() {
        EncodeTiff},
       {{".csv"}, {}, ReadCsv, EncodeDelimited<','>},
       {{".tsv"}, {}, ReadTsv, EncodeDelimited<'\t'>},
-      {{".fvecs"}, {}, ReadVecs<DataType::kFloat32>, nullptr, FindRowsOfType<DataType::kFloat32>},
-      {{".bvecs"}, {}, ReadVecs<DataType::kUint8>, nullptr, FindRowsOfType<DataType::kUint8>},
-      {{".ivecs"}, {}, ReadVecs<DataType::kInt32>, nullptr, FindRowsOfType<DataType::kInt32>},
+      MatrixFormat<FindVecsRows, DataType::kFloat32>(".fvecs"),
+      MatrixFormat<FindVecsRows, DataType::kUint8>(".bvecs"),
+      MatrixFormat<FindVecsRows, DataType::kInt32>(".ivecs"),
+      MatrixFormat<FindBinRows, DataType::kFloat32>(".fbin"),
+      MatrixFormat<FindBinRows, DataType::kUint8>(".u8bin"),
+      MatrixFormat<FindBinRows, DataType::kInt8>(".i8bin"),
+      MatrixFormat<FindBinRows, DataType::kInt32>(".ibin"),
   };
   return formats;
 }
@@ -103,17 +108,24 @@ const Format* FormatNamed(absl::string_view name) {
 }
 
 const Format& FormatOf(const Bytes& file, absl::string_view name) {
+  if (absl::EndsWithIgnoreCase(name, ".gz")) name.remove_suffix(3);
+  if (IsMatrixAsNamed(file, name)) return *FormatNamed(name);
   for (const Format& format : Formats()) {
     for (const absl::string_view signature : format.signatures) {
       if (absl::StartsWith(file.view(), signature)) return format;
     }
   }
-  if (absl::EndsWithIgnoreCase(name, ".gz")) name.remove_suffix(3);
   const Format* named = FormatNamed(name);
   return *(named != nullptr ? named : FormatNamed(".csv"));
 }
 
 }  // namespace
+
+bool IsMatrixAsNamed(const Bytes& file, absl::string_view name) {
+  const Format* const named = FormatNamed(name);
+  return named != nullptr && named->signatures.empty() && named->find_rows != nullptr &&
+         named->find_rows(file).ok();
+}
 
 absl::StatusOr<Array> ParseFile(const Bytes& file, const std::string& name,
                                 const ReadOptions& options) {

@@ -16,6 +16,10 @@ struct ReadOptions {
 absl::StatusOr<Array> ParseFile(const Bytes& file, const std::string& name,
                                 const ReadOptions& options = {});
 
+// Whether the name says that the file is a matrix such as .fbin, and its size agrees. Such a file
+// starts with a count, which may by chance be the signature of another format.
+bool IsMatrixAsNamed(const Bytes& file, absl::string_view name);
+
 // Whether ParseFile would read the file as a table.
 bool IsTable(const Bytes& file, const std::string& name);
 
@@ -23,7 +27,8 @@ bool IsTable(const Bytes& file, const std::string& name);
 // .gz.
 std::optional<char> DelimiterInName(absl::string_view name);
 
-// The rows of a .npy matrix or a vecs file. Nothing for other files, and for one with no values.
+// The rows of a .npy matrix, a vecs file or a bin file. Nothing for other files, and for one with
+// no values.
 absl::StatusOr<std::optional<StoredRows>> FindStoredRows(const Bytes& file,
                                                          const std::string& name);
 

@@ -138,7 +138,6 @@ TEST(Formats, NameTheFormatsThatAreNotRead) {
       {"PK\3\4\x14\0[Content_Types].xml"s, "xlsx"},
       {"PK\3\4\x14\0arr_0.npy"s, "npz"},
       {"LASF\0\0"s, "LAS"},
-      {"SIMPLE  =                    T", "FITS"},
       {"RIFF\1\0\0\0WEBP"s, "WebP"},
       {"[[1, 2], [3, 4]]", "JSON"},
   };

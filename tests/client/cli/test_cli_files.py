@@ -391,3 +391,19 @@ def test_gzip(cli):
         expected = cli.json("slice", name, ":5")["output"]
         assert cli.json("slice", f"{name}.gz", ":5")["output"] == expected
         assert cli.json("slice", "-", ":5", stdin=packed)["output"] == expected
+
+
+@pytest.mark.parametrize(
+    ("extension", "dtype", "rows"),
+    # These counts of rows start the file with the signatures of gzip and of TIFF.
+    [("fbin", "<f4", 3), ("ibin", "<i4", 3), ("u8bin", "u1", 0x8B1F), ("i8bin", "i1", 0x2A4949)],
+)
+def test_bin_files(cli, extension, dtype, rows):
+    matrix = (np.arange(2 * rows) - 2).astype(dtype).reshape(rows, 2)
+    path = cli.folder / f"base.{extension}"
+    path.write_bytes(np.array(matrix.shape, "<u4").tobytes() + matrix.tobytes())
+    cli.run("slice", path, ":", "-o", "read.npy")
+    np.testing.assert_array_equal(np.load(cli.folder / "read.npy"), matrix, strict=True)
+
+    path.write_bytes(np.array([4, 2], "<u4").tobytes() + matrix[:3].tobytes())
+    assert "truncated" in cli.error("slice", path, ":")

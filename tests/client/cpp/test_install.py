@@ -2,6 +2,10 @@
 
 import re
 
+import h5py
+import numpy as np
+from astropy.io import fits
+
 from launcher import BIN, ROOT
 from programs import run
 
@@ -19,6 +23,12 @@ def test_the_documented_program_builds_against_an_installation(tmp_path, server)
     prefix = (tmp_path / "staged").rename(tmp_path / "prefix")
     for program in ("clserved", "clserve", "clserve-load"):
         assert "--help" in run(prefix / "bin" / program, "--help")
+    # The modules that read these two are found from where the program now is.
+    fits.writeto(tmp_path / "a.fits", np.arange(3))
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["a"] = np.arange(3)
+    add = ["add", tmp_path / "a.fits", tmp_path / "a.h5", "--server", server.address]
+    assert "[0 2 4]" in run(prefix / "bin/clserve", *add)
     protos = prefix / "share/clserve/proto"
     run("protoc", f"-I{protos}", f"-o{tmp_path}/descriptors", "clserve/v1/compute.proto")
 

@@ -1,6 +1,7 @@
 // Turns the cells of one column of ids or of an attribute into a Series.
 #pragma once
 
+#include "client/cli/formats/table/labels.h"
 #include "client/cli/formats/table/layout.h"
 #include "common/series.h"
 
@@ -22,5 +23,11 @@ struct LabelColumn {
   // As they were written, with any quotes.
   std::vector<absl::string_view> cells = {};
 };
+
+// The columns that are `wanted`, still without cells. The ids come first, if they are among them.
+// `names` gets a name for each column.
+absl::StatusOr<std::vector<LabelColumn>> ChooseLabels(const LabelOptions& wanted,
+                                                      const TableLayout& layout,
+                                                      std::vector<std::string>& names);
 
 }  // namespace clserve::cli

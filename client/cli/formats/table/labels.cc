@@ -156,7 +156,8 @@ std::vector<TypedColumns> KnownAttributes(const AttributeTypes& types, const Tab
   return found;
 }
 
-// The ids come first, if they are wanted. `names` gets a name for each column.
+}  // namespace
+
 absl::StatusOr<std::vector<LabelColumn>> ChooseLabels(const LabelOptions& wanted,
                                                       const TableLayout& layout,
                                                       std::vector<std::string>& names) {
@@ -185,8 +186,6 @@ absl::StatusOr<std::vector<LabelColumn>> ChooseLabels(const LabelOptions& wanted
   }
   return columns;
 }
-
-}  // namespace
 
 TypedColumns ParseTypedColumns(absl::string_view text) {
   const size_t colon = text.rfind(':');

@@ -1,4 +1,4 @@
-// Reads the ids and the attributes in a table. docs/reference/cli.md gives the rules.
+// Reads the ids and the attributes in a table. docs/reference/file-formats.md gives the rules.
 #pragma once
 
 #include "client/cli/formats/table/table.h"

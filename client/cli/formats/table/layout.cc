@@ -71,6 +71,10 @@ class LayoutFinder {
     RETURN_IF_ERROR(FindHeader());
     RETURN_IF_ERROR(header_ != nullptr ? CheckHeader() : FindNamesInComments());
     if (!options_.header && rows_.size() > 1) RETURN_IF_ERROR(CheckFirstRowIsData());
+    if (header_ != nullptr && header_ != &above_.back()) {
+      for (const absl::string_view unit : header_[1].cells) layout_.units.emplace_back(unit);
+      layout_.units.resize(layout_.width);
+    }
     FindBody();
     if (options_.missing.empty()) {
       layout_.body = WithoutBlankRowsAtEnd(layout_.body, layout_.dialect.delimiter);

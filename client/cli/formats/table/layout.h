@@ -21,6 +21,8 @@ struct TableLayout {
   absl::string_view width_line;
   // One for each of `width`, or none.
   std::vector<std::string> names;
+  // The line of units below the header, if there is one.
+  std::vector<std::string> units;
   // If there are no names, the words of each comment that has one for each of `width`.
   std::vector<std::vector<std::string>> possible_names;
   // The first column holds text, so a line such as "#ff0000,1,2" may be a row and no comment.

@@ -119,15 +119,14 @@ class BodyReader {
     }
     if (IsMissing(cell)) {
       return Invalid(place,
-                     " is a missing value; fill it in, pass --missing NUMBER (such as nan), "
-                     "or leave the column out with --columns");
+                     " is a missing value; fill it in, or pass --missing NUMBER (such as nan)",
+                     options_.columns.empty() ? ", or leave the column out with --columns" : "");
     }
     if (IsNumber(cell)) {
       return Invalid(place, " does not have this table's decimal mark '",
                      std::string(1, layout_.decimal_mark), "'");
     }
-    return Invalid(place,
-                   " is not a number; correct it, or pick columns of numbers with --columns");
+    return Invalid(place, " is not a number; ", options_.advice_on_text);
   }
 
   absl::Status Rounded(const Record& record, size_t column) const {
@@ -153,7 +152,10 @@ absl::StatusOr<Array> ParseTable(absl::string_view file, const TableOptions& opt
   ASSIGN_OR_RETURN(table.tensor, BodyReader(layout, options).Read());
   if (options.columns.empty()) table.possible_labels = layout.possible_names;
   if (layout.names.empty()) return table;
-  for (const size_t column : layout.columns) table.labels.push_back(layout.names[column]);
+  for (const size_t column : layout.columns) {
+    table.labels.push_back(layout.names[column]);
+    if (!layout.units.empty()) table.units.push_back(layout.units[column]);
+  }
   return table;
 }
 

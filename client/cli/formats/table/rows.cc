@@ -44,7 +44,7 @@ absl::StatusOr<absl::string_view> TableText(absl::string_view file, const TableO
   absl::ConsumePrefix(&file, "\ufeff");
   // A string may hold any character, and a caller who gives the delimiter knows what the file is.
   if (!options.delimiter && absl::StrContains(file.substr(0, kKiB), '\0')) {
-    return Invalid("it is not text, nor a .npy, PNG, JPEG, TIFF, .fvecs, .bvecs or .ivecs file");
+    return Invalid("it is not text, nor in another format that `clserve --help` lists");
   }
   return file;
 }

@@ -1,4 +1,4 @@
-// CSV, TSV and their relatives. docs/reference/cli.md gives the rules.
+// CSV, TSV and their relatives. docs/reference/file-formats.md gives the rules.
 #pragma once
 
 #include "client/cli/formats/array.h"
@@ -43,6 +43,11 @@ struct TableOptions {
   bool row_count_is_checked = false;
   // A header alone is a table of no rows, and not an error.
   bool may_be_empty = false;
+  // Ends the message about text where a number should be.
+  std::string advice_on_text = "correct it, or pick columns of numbers with --columns";
+  // The part of a FITS or an HDF5 file, table or not. Empty takes the only one.
+  std::string hdu;
+  std::string dataset;
 };
 
 // The table as [rows, columns]: float64, or a 64-bit integer type where float64 would round.

@@ -1,0 +1,145 @@
+#include "client/cli/cross_match_command.h"
+
+#include "client/cli/formats/table/cells.h"
+#include "client/cli/timed_search.h"
+#include "common/status_macros.h"
+
+namespace clserve::cli {
+namespace {
+
+// Refuses what the columns' names show to be a mistake.
+absl::Status CheckSpheres(const Catalogue& left, const Catalogue& right,
+                          const CrossMatchArguments& arguments) {
+  const SeparationUnit& unit = arguments.radius.unit;
+  if (unit.is_length && (left.of_sky == true || right.of_sky == true)) {
+    return Invalid("a radius in ", unit.name,
+                   " is for a map, and these coordinates are of the sky; ",
+                   "give an angle, such as 1arcsec or 1arcmin");
+  }
+  if (!left.of_sky || !right.of_sky || left.of_sky == right.of_sky) return absl::OkStatus();
+  const CatalogueArguments& map = *left.of_sky ? arguments.right : arguments.left;
+  if (!map.longitude.empty() && !map.latitude.empty()) return absl::OkStatus();
+  return Invalid(map.path, " has a longitude and a latitude, and the other file a right ascension ",
+                 "and a declination; if both are in one frame, name the columns with --", map.side,
+                 "-lon and --", map.side, "-lat");
+}
+
+// The queries are the left's positions, and the indices count the right's.
+absl::StatusOr<NeighboursReport> FindNeighbours(const Workspace& workspace, const Catalogue& left,
+                                                const Catalogue& right,
+                                                const CrossMatchArguments& arguments) {
+  const IndexOptions sphere{.metric = Metric::kHaversine, .degrees = true};
+  const Queries queries = &left == &right ? Queries(kOwnRows) : Queries(left.positions);
+  const double radius = arguments.radius.degrees();
+  NeighboursReport found;
+  if (arguments.all) {
+    const auto ask = [&](const CallOptions& call) {
+      return workspace.client.Radius({right.positions, sphere}, queries, {.radius = radius}, call);
+    };
+    ASSIGN_OR_RETURN(const RadiusResult result, TimedSearch(workspace, found, ask));
+    found.offsets = {result.offsets.tensor()};
+    found.indices = {result.indices.tensor()};
+    found.distances = {result.distances.value().tensor()};
+  } else {
+    const auto ask = [&](const CallOptions& call) {
+      return workspace.client.Knn(right.positions, sphere, queries, {.max_distance = radius}, call);
+    };
+    ASSIGN_OR_RETURN(const KnnResult result, TimedSearch(workspace, found, ask));
+    found.indices = {result.indices.tensor()};
+    found.distances = {result.distances.tensor()};
+  }
+  return found;
+}
+
+// `found` is empty if either side has no positions.
+MatchReport ListMatches(const Catalogue& left, const Catalogue& right,
+                        const std::optional<NeighboursReport>& found,
+                        const CrossMatchArguments& arguments) {
+  MatchReport report{.left_rows = left.ids.rows, .file = arguments.output};
+  if (found) report.timing = found->timing;
+  const Separation& radius = arguments.radius;
+  SeriesBuilder left_ids(left.ids.type);
+  SeriesBuilder right_ids(right.ids.type);
+  SeriesBuilder distances(SeriesType::kFloat64);
+  int64_t query = 0;
+  for (int64_t row = 0; row < left.ids.rows; ++row) {
+    const bool was_asked = found && query < std::ssize(left.rows) && left.rows[query] == row;
+    const auto [first, end] = was_asked ? found->PlacesOf(query++) : std::pair<int64_t, int64_t>();
+    for (int64_t place = first; place < end; ++place) {
+      left_ids.AddRowOf(left.ids, row);
+      right_ids.AddRowOf(right.ids, right.rows[found->indices.tensor.As<int64_t>()[place]]);
+      // The change of unit must not round a match on the rim to beyond it.
+      distances.AddFloat64(
+          std::min(found->distances.tensor.At(place) * radius.unit.per_degree, radius.amount));
+    }
+    report.matched_rows += first < end ? 1 : 0;
+    report.pairs += end - first;
+    if (first < end || !arguments.keep_unmatched) continue;
+    left_ids.AddRowOf(left.ids, row);
+    right_ids.AddMissing();
+    distances.AddMissing();
+  }
+  report.names = {left.is_numbered ? "left_row" : "left_id",
+                  right.is_numbered ? "right_row" : "right_id",
+                  absl::StrCat("distance_", radius.unit.name)};
+  report.columns = {std::move(left_ids).Build(), std::move(right_ids).Build(),
+                    std::move(distances).Build()};
+  return report;
+}
+
+absl::Status WriteMatchLines(const MatchReport& report, char delimiter, const Append& append) {
+  std::string text = HeaderLine(report.names, delimiter);
+  for (int64_t line = 0; line < report.lines(); ++line) {
+    for (const Series& column : report.columns) {
+      AppendCell(text, column.At(line));
+      text += delimiter;
+    }
+    text.back() = '\n';
+    if (text.size() >= kMiB) RETURN_IF_ERROR(append(std::exchange(text, {})));
+  }
+  return append(text);
+}
+
+}  // namespace
+
+absl::Status RunCrossMatch(const Workspace& workspace, const CrossMatchArguments& arguments) {
+  char delimiter = ',';
+  if (!arguments.output.empty()) {
+    ASSIGN_OR_RETURN(delimiter, CheckTableOutput(arguments.output, "a table of matches"));
+  }
+  std::vector<const CatalogueArguments*> sides = {&arguments.left};
+  if (!arguments.right.path.empty()) sides.push_back(&arguments.right);
+  std::vector<std::string> paths;
+  for (const CatalogueArguments* side : sides) {
+    if (!arguments.output.empty() && IsSameFile(side->path, arguments.output)) {
+      return Invalid("-o would replace the catalogue ", side->path, "; give another name");
+    }
+    paths.push_back(side->path);
+  }
+  ASSIGN_OR_RETURN(const std::vector<InputFile> files, OpenInputs(paths, workspace.table));
+  std::vector<Catalogue> catalogues(files.size());
+  for (size_t i = 0; i < files.size(); ++i) {
+    ASSIGN_OR_RETURN(catalogues[i],
+                     Catalogue::Read(files[i], *sides[i], arguments.rules, workspace.table));
+  }
+  const Catalogue& left = catalogues.front();
+  const Catalogue& right = catalogues.back();
+  RETURN_IF_ERROR(CheckSpheres(left, right, arguments));
+
+  std::optional<NeighboursReport> found;
+  if (!left.rows.empty() && !right.rows.empty()) {
+    ASSIGN_OR_RETURN(found, FindNeighbours(workspace, left, right, arguments));
+  }
+  const MatchReport report = ListMatches(left, right, found, arguments);
+  if (!arguments.output.empty()) {
+    const auto write = [&](const Append& append) {
+      return WriteMatchLines(report, delimiter, append);
+    };
+    RETURN_IF_ERROR(Save({}, {{.path = arguments.output, .write_more = write}}));
+  }
+  for (size_t i = 0; i < files.size(); ++i) files[i].PrintNotes(catalogues[i].notes);
+  workspace.reporter->Matches(report);
+  return absl::OkStatus();
+}
+
+}  // namespace clserve::cli
