@@ -176,7 +176,8 @@ Seeds TableSeeds() {
          {"x,y\n1,2\n3,-4\n", "\xef\xbb\xbfTitle\r\n\r\nx;y\r\n1,5;2e3\r\n\"3\";n/a\r\n",
           "# x\ty\n0.1\tinf\n1,000.5\t\n", " 18446744073709551615  2\r3 4",
           "sep=|\n\"a \"\"b\"\"\n\"|y\n9007199254740993|-0\n",
-          "\"x\" \"y\"\n#a 1 2\n\"1\" 1.5D+01 2\n", "Unnamed: 0,0,1\n0,1,2\n,,\n1,3,4\n"}) {
+          "\"x\" \"y\"\n#a 1 2\n\"1\" 1.5D+01 2\n", "Unnamed: 0,0,1\n0,1,2\n,,\n1,3,4\n",
+          "# %ECSV 1.0\n# - {name: x, unit: rad, datatype: int8}\nx y\n1 2\n"}) {
       seeds.push_back(choice + std::string(text));
     }
   }

@@ -262,7 +262,7 @@ class FitsFile final : public Container {
     int type = 0;
     Call(fits_get_num_rowsll, file(), &rows);
     Call(fits_get_coltypell, file(), column, &type, &repeat, &width);
-    Field field{.name = Keyword("TTYPE" + suffix).value_or(""),
+    Field field{.name = Keyword("TTYPE" + suffix).value_or("col" + suffix),
                 .shape = {rows},
                 .unit = Keyword("TUNIT" + suffix).value_or("")};
     const bool is_ascii = HduType() == ASCII_TBL;

@@ -20,6 +20,8 @@ namespace {
 constexpr size_t kChunkCacheBytes = size_t{256} << 20;
 constexpr size_t kChunkCacheSlots = 10007;
 constexpr int64_t kTextsAtOnce = 65536;
+// astropy describes a table in a dataset beside it, whose name has this added.
+constexpr char kAstropySuffix[] = ".__table_column_meta__";
 
 // Returns the result of a call to HDF5, unless that is negative, which means that it failed.
 template <typename Result>
@@ -226,8 +228,7 @@ class Hdf5File final : public Container {
   std::vector<std::string> ListParts() override {
     std::vector<std::string> paths = LinksIn(*file_, /*is_deep=*/true);
     std::erase_if(paths, [&](const std::string& path) {
-      // astropy describes a table in such a dataset beside it.
-      return path.ends_with(".__table_column_meta__") ||
+      return path.ends_with(kAstropySuffix) ||
              H5Iget_type(*Id(H5Oopen(*file_, path.c_str(), H5P_DEFAULT))) != H5I_DATASET;
     });
     return paths;
@@ -238,6 +239,7 @@ class Hdf5File final : public Container {
     if (!object) return false;
     if (H5Iget_type(**object) == H5I_DATASET) {
       AddDataset(**object, name.substr(name.rfind('/') + 1));
+      if (part_.is_table) ReadAstropyHeader(name + kAstropySuffix);
     } else if (H5Iget_type(**object) == H5I_GROUP) {
       part_.is_table = true;
       for (const std::string& link : LinksIn(**object, /*is_deep=*/false)) {
@@ -312,6 +314,20 @@ class Hdf5File final : public Container {
       Add(field, dataset, std::move(in_memory), *type);
       FindFillValue();
     }
+  }
+
+  void ReadAstropyHeader(const std::string& path) {
+    constexpr double kMostBytes = 0x1p26;
+    const std::optional<Id> lines = OpenObject(*file_, path);
+    if (!lines || H5Iget_type(**lines) != H5I_DATASET) return;
+    // It is read as one more column, which is then taken off again.
+    AddDataset(**lines, path);
+    const Field& field = part_.fields.back();
+    if (field.kind == Field::Kind::kText && field.shape[0] <= kMostBytes / field.text_bytes) {
+      ReadTexts(sources_.size() - 1, [&](std::string_view line) { part_.astropy_header += line; });
+    }
+    part_.fields.pop_back();
+    sources_.pop_back();
   }
 
   void AddMembers(hid_t dataset, hid_t compound, const std::vector<int64_t>& shape) {

@@ -136,6 +136,19 @@ def test_columns_are_found_or_given(cli, left, flags):
     assert match(cli, left, *flags)["right_id"] == ["c"]
 
 
+@pytest.mark.parametrize(
+    ("path", "options"), [("t.ecsv", {}), ("t.h5", {"path": "t", "serialize_meta": True})]
+)
+def test_the_units_that_astropy_records_are_heeded(cli, path, options):
+    ra, dec = ([56.871] * u.deg).to(u.hourangle), ([24.105] * u.deg).to(u.rad)
+    table = Table({"name": ["a star"], "ra": ra, "flux": [2.5], "dec": dec})
+    # A column with metadata is described in another style of YAML.
+    table["dec"].meta["origin"] = {"survey": "none"}
+    table.write(cli.folder / path, **options)
+    found = cli.json("cross-match", path, "stars.csv", "-r", "2arcsec")
+    assert (found["left_id"], found["right_id"]) == (["a star"], ["Alcyone"])
+
+
 def test_a_matrix_has_numbered_columns(cli):
     np.save(cli.folder / "m.npy", np.array([[0, 24.105, 56.871]], np.float32))
     flags = ["--left-dec", "2", "--left-ra", "3", "-r", "1arcmin"]

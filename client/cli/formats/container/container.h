@@ -38,6 +38,8 @@ struct Part {
   bool is_table = false;
   // An array has just one.
   std::vector<Field> fields;
+  // The YAML in which astropy describes a table's columns, if the file has that.
+  std::string astropy_header;
 };
 
 // One thread at a time may use it.

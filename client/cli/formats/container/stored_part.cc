@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "client/cli/formats/numbers.h"
+#include "client/cli/formats/table/astropy_header.h"
 #include "client/cli/formats/table/cells.h"
 #include "client/cli/formats/table/label_column.h"
 #include "client/program/text.h"
@@ -139,6 +140,10 @@ absl::StatusOr<StoredPart> StoredPart::Open(const Bytes& file, const ContainerFo
   }));
   if (is_open && !stored.part_.fields.empty()) {
     RETURN_IF_ERROR(stored.CheckShapes());
+    const auto units = UnitsInAstropyHeader(stored.part_.astropy_header);
+    for (Field& field : stored.part_.fields) {
+      if (units.contains(field.name)) field.unit = units.at(field.name);
+    }
     return stored;
   }
   if (names.empty()) return Invalid("it has no ", format.part, " with data");

@@ -7,6 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "client/cli/formats/numbers.h"
+#include "client/cli/formats/table/astropy_header.h"
 #include "client/cli/formats/table/cells.h"
 #include "client/cli/formats/table/header.h"
 #include "client/program/text.h"
@@ -71,10 +72,7 @@ class LayoutFinder {
     RETURN_IF_ERROR(FindHeader());
     RETURN_IF_ERROR(header_ != nullptr ? CheckHeader() : FindNamesInComments());
     if (!options_.header && rows_.size() > 1) RETURN_IF_ERROR(CheckFirstRowIsData());
-    if (header_ != nullptr && header_ != &above_.back()) {
-      for (const absl::string_view unit : header_[1].cells) layout_.units.emplace_back(unit);
-      layout_.units.resize(layout_.width);
-    }
+    if (header_ != nullptr) FindUnits();
     FindBody();
     if (options_.missing.empty()) {
       layout_.body = WithoutBlankRowsAtEnd(layout_.body, layout_.dialect.delimiter);
@@ -171,6 +169,18 @@ class LayoutFinder {
     layout_.width = layout_.names.size();
     layout_.width_line = header_->text;
     return {};
+  }
+
+  // They stand in the line below the header, or in the comments at the top of an ECSV file.
+  void FindUnits() {
+    if (header_ != &above_.back()) {
+      for (const absl::string_view unit : header_[1].cells) layout_.units.emplace_back(unit);
+      layout_.units.resize(layout_.width);
+    } else if (absl::StartsWith(layout_.text, "# %ECSV")) {
+      auto units =
+          UnitsInAstropyHeader(layout_.text.substr(0, header_->text.data() - layout_.text.data()));
+      for (const std::string& name : layout_.names) layout_.units.push_back(units[name]);
+    }
   }
 
   // Neither the header nor a line of words below it may be a row that lacks its numbers.
