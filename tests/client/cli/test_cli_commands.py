@@ -255,7 +255,7 @@ def test_an_unreachable_server_gets_one_line(cli):
         (["multiply", "a", "b", "--scale", "0,5"], "'0,5' is not a number"),
         (["slice", "photo.png", "1, ::0"], "entry 2: its step is 0"),
         (["knn", "--queries", "queries.csv"], "either --points or --index"),
-        ([*SEARCH, "--metric", "manhattan"], "not one of euclidean"),
+        ([*SEARCH, "--metric", "canberra"], "not one of euclidean"),
     ],
 )
 def test_usage_errors(cli, words, message):

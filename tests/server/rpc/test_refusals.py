@@ -62,7 +62,7 @@ REFUSALS = [
     ("Knn", {"index": "absent", "queries": ROWS, "k": 1}, "NOT_FOUND", "absent"),
     ("Knn", {"index": "../up", "queries": ROWS, "k": 1}, INVALID, "name"),
     ("Knn", {"index": "a", "options": {"metric": 3}, "queries": ROWS, "k": 1}, INVALID, "options"),
-    ("Knn", {"points": ROWS, "options": {"metric": 7}, "queries": ROWS, "k": 1}, INVALID, "metric"),
+    ("Knn", {"points": ROWS, "options": {"metric": 99}, "queries": ROWS, "k": 1}, INVALID, "metric"),
     ("Knn", {"points": line(10**6, 1), "queries": line(10**6, 1), "k": 10**6, "keep": True},
      EXHAUSTED, "would take"),
     ("CreateIndex", {"name": "a/b", "points": ROWS}, INVALID, "name"),
