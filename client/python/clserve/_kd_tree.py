@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from ._steps import coordinate_names
 from ._values import Input, host_tensor
 from ._wire import HostArray
 
+# Of one call of pair_counts.
 _MOST_BINS = 65536
 # A positive `eps` widens a radius by at most this share, which forgives rounding and no more.
 _ROUNDING = 2.0**-40
@@ -59,6 +61,22 @@ def _widened(r: Input, eps: float) -> Any:
     return exact_reals(r, "r") * (1 + min(eps, _ROUNDING))
 
 
+def _check_workers(workers: int | None) -> None:
+    """Refuses what SciPy does, so that a program which runs here also runs there."""
+    if workers == -1 and os.cpu_count() is None:
+        raise NotImplementedError("Cannot determine the number of CPUs that workers=-1 stands for")
+    if workers is not None and workers != -1 and workers < 1:
+        raise ValueError(f"workers is {workers}; it must be -1 or at least 1")
+
+
+def _ranks(k: Any) -> list[int]:
+    if k is None or not np.size(k):
+        raise ValueError("k must be an integer or a list of ranks; for all, use query_ball_point")
+    # As in SciPy, a whole float will do.
+    ranks = [int(x) if isinstance(x, float) and x.is_integer() else x for x in np.ravel(k).tolist()]
+    return [whole_number(rank, "k", range(1, 2**63)) for rank in ranks]
+
+
 class KDTree:
     """Exact searches of float64 points, with the interface of `scipy.spatial.KDTree`.
 
@@ -71,7 +89,7 @@ class KDTree:
         leafsize, compact_nodes, balanced_tree: accepted, and without effect, as `workers` is.
     """
 
-    # Of the index that a single query gets.
+    # The type of the index that a query of one point for one neighbour returns.
     _index_type: type = np.intp
 
     def __init__(
@@ -111,9 +129,8 @@ class KDTree:
 
         A missing neighbour has index `n` at infinite distance. The bound itself is too far.
         """
-        if k is None:
-            raise ValueError("k must be an integer or a list of ranks; for all, use a ball")
-        ranks = [whole_number(rank, "k", range(1, 2**63)) for rank in np.ravel(k)]
+        _check_workers(workers)
+        ranks = _ranks(k)
         queries, bound = self._queries(x), real_number(distance_upper_bound, "distance_upper_bound")
         indices, distances = self._fitted.ask(
             Client.knn,
@@ -147,6 +164,7 @@ class KDTree:
 
         Each list is in the order of the indices, unless `return_sorted` is False.
         """
+        _check_workers(workers)
         queries, radii = self._queries(x), _widened(r, eps)
         if radii.ndim:
             radii = np.broadcast_to(radii, queries.shape).ravel()
@@ -212,7 +230,8 @@ class KDTree:
             if weights is not None and other is not self:
                 raise ValueError("two different trees need a tuple of weights, one for each")
             weights = weights, weights
-        distinct, places = np.unique(radii.ravel(), return_inverse=True)
+        # No pair is within a negative radius, whatever its size.
+        distinct, places = np.unique(np.where(radii < 0, -1, radii).ravel(), return_inverse=True)
         edges, queries = np.r_[-np.inf, distinct], self._points_of(other)
         parts = [
             self._fitted.ask(

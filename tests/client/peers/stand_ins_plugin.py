@@ -13,18 +13,18 @@ import sklearn.neighbors
 
 import clserve
 
+# The metrics that must work, by scikit-learn's names. It also tries "hamming" on numbers.
+METRICS = "minkowski|p|euclidean|l2|sqeuclidean|manhattan|cityblock|l1|chebyshev|infinity|cosine"
 # What each difference's error says.
 DIFFERENCES = {
     "reads SciPy's nodes": r"KDTree' (object )?has no attribute '(tree|node|size|_build_weights)'",
     "reads scikit-learn's internals": r"'NearestNeighbors' object has no attribute '_fit_method'",
     "needs sparse input": r"X is sparse",
-    "needs another metric": r"^metric is |^metric_params has \['w'\]|^p is 0\.5",
+    "needs another metric": rf"^metric is (?!'({METRICS}|haversine|hamming)';)",
+    "needs weights or a power below 1": r"^metric_params has \['w'\]|^p is 0\.5",
 }
 # Those whose error comes from the peer's own code, by the start of the test's name.
-BY_NAME = {
-    "test_ckdtree_parallel": "expects SciPy's error when it cannot count the cores",
-    r"test_unsupervised_inputs.*KNeighbors": "a classifier reads the estimator's internals",
-}
+BY_NAME = {r"test_unsupervised_inputs.*KNeighbors": "a classifier reads the estimator's internals"}
 
 
 def pytest_configure(config):

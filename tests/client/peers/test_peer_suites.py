@@ -16,7 +16,7 @@ from launcher import ROOT
 @pytest.mark.long
 @pytest.mark.parametrize(
     ("module", "least_passed"),
-    [("scipy.spatial.tests.test_kdtree", 1), ("sklearn.neighbors.tests.test_neighbors", 1)],
+    [("scipy.spatial.tests.test_kdtree", 215), ("sklearn.neighbors.tests.test_neighbors", 167)],
 )
 def test_the_peers_own_tests_pass(server, tmp_path, module, least_passed):
     paths = os.pathsep.join(map(str, [Path(__file__).parent, ROOT / "client/python"]))
@@ -34,7 +34,6 @@ def test_the_peers_own_tests_pass(server, tmp_path, module, least_passed):
     assert int(re.findall(r"(\d+) passed", run.stdout)[-1]) >= least_passed
 
 
-@pytest.mark.long
 @pytest.mark.filterwarnings("ignore:Estimator NearestNeighbors does not inherit")
 def test_check_estimator(server):
     check_estimator(clserve.NearestNeighbors(target=server.address), on_skip=None)

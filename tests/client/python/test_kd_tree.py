@@ -21,7 +21,7 @@ def trees(request, client, rng):
 def test_queries_have_scipys_shapes(trees, rng):
     (ours, _), (theirs, _) = trees
     for x in rng.random(3), rng.random((5, 3)), rng.random((2, 4, 3)), np.empty((0, 3)):
-        for k in 1, 3, [1], [4, 2], 200:
+        for k in 1, 3, 2.0, [1], [4, 2], 200:
             found, expected = (
                 tree.query(x, k, distance_upper_bound=0.2) for tree in (ours, theirs)
             )
@@ -57,6 +57,14 @@ def test_count_neighbors(trees, rng):
             assert_allclose(ours.count_neighbors(our_other, r, **asked), expected, strict=True)
     expected = theirs.count_neighbors(theirs, [0, 0.2], weights=first)
     assert_allclose(ours.count_neighbors(ours, [0, 0.2], weights=first), expected)
+    assert ours.count_neighbors(ours, [np.inf, -np.inf, -1]).tolist() == [ours.n**2, 0, 0]
+
+
+@pytest.mark.parametrize("asked", [{"k": 0}, {"k": []}, {"workers": 0}, {"workers": -2}])
+def test_what_scipy_refuses_is_refused(client, asked):
+    for tree in clserve.KDTree([[3, 4]], target=client), spatial.KDTree([[3, 4]]):
+        with pytest.raises(ValueError):
+            tree.query([0, 0], **asked)
 
 
 def test_the_upper_bound_is_too_far_and_a_radius_is_not(client):
