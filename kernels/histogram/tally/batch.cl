@@ -69,7 +69,7 @@ INLINE Batch BatchAt(ulong first, ulong end) {
 
 #endif
 
-// Stored, as a name that CONCAT can extend to a vector's.
+// The type Stored of rule.cl, as a name that CONCAT can extend to a vector's.
 #if T_BYTES == 8
 #define STORED ulong
 #elif T_BYTES == 4

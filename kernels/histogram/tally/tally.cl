@@ -3,8 +3,10 @@
 // coordinates before this last one. ALL_FINITE says that no weight is NaN or infinite, and
 // HAS_FRACTION that the rule has one.
 //
-// Each work-item of a CPU has tables of its own. A GPU has one table, to which its work-items add
-// directly or, with IN_LOCAL, by way of their group's copies in local memory.
+// Each work-item of a CPU has tables of its own. A GPU has one table. Each group has copies of its
+// last keys in local memory, and with ALL_LOCAL of every key. The last keys matter most: they are
+// the uncounted slots, and all the elements outside the bins would wait their turn at those few
+// words.
 
 #include "histogram/tally/addend.cl"
 #include "histogram/tally/locate.cl"
@@ -156,8 +158,8 @@ BATCH_FUNCTION void AddPiece(const Sources* sources, ulong count, global ulong* 
 
 #else
 
-// GPUs have no quick 64-bit addition in local memory. So a word there is a 32-bit counter and, for
-// weights, a second one `counters` further on that takes the rare carries.
+// GPUs have no quick 64-bit addition in local memory. So a word there is a 32-bit counter for its
+// low half and, for weights, a second one `counters` further on that takes the rare carries.
 INLINE void AddToLocal(local uint* low, uint counters, long part) {
   const uint before = atomic_add(low, (uint)part);
   const uint high = (uint)(part >> 32) + (before + (uint)part < before ? 1 : 0);
@@ -169,11 +171,11 @@ INLINE void AddPiece(const Sources* sources, ulong count, global ulong* table, l
   const uint item = get_local_id(0);
   const uint copies = sources->tables->copies;
   const uint words = sources->tables->keys * sources->tables->words_per_key;
-  const uint counters = words * copies;
-#if IN_LOCAL
+  const uint local_words = min(words, sources->tables->local_keys * sources->tables->words_per_key);
+  const uint first_local = ALL_LOCAL ? 0 : words - local_words;
+  const uint counters = local_words * copies;
   for (uint i = item; i < (WEIGHTED ? 2 : 1) * counters; i += GROUP) low[i] = 0;
   barrier(CLK_LOCAL_MEM_FENCE);
-#endif
   FOR_EACH_BATCH(batch, count) {
     Additions additions;
     FindAdditions(sources, batch, &additions);
@@ -183,25 +185,23 @@ INLINE void AddPiece(const Sources* sources, ulong count, global ulong* table, l
         const uint word = additions.words[i] + part;
         const long amount = PartOf(&additions, part, i);
         if (word >= words || amount == 0) continue;
-        if (IN_LOCAL) {
-          AddToLocal(low + word * copies + (item & (copies - 1)), counters, amount);
+        if (word >= first_local) {
+          AddToLocal(low + (word - first_local) * copies + (item & (copies - 1)), counters, amount);
         } else {
           atom_add(table + word, (ulong)amount);
         }
       }
     }
   }
-#if IN_LOCAL
   barrier(CLK_LOCAL_MEM_FENCE);
-  for (uint word = item; word < words; word += GROUP) {
+  for (uint word = item; word < local_words; word += GROUP) {
     ulong total = 0;
     for (uint copy = 0; copy < copies; ++copy) {
       const uint counter = word * copies + ((word + copy) & (copies - 1));
       total += WEIGHTED ? upsample(low[counters + counter], low[counter]) : low[counter];
     }
-    if (total != 0) atom_add(table + word, total);
+    if (total != 0) atom_add(table + first_local + word, total);
   }
-#endif
 }
 
 #endif

@@ -52,8 +52,10 @@ SHARED_STRUCT(Tables) {
   uint32_t digits;
   // The tables in global memory, which are added up at the end.
   uint32_t count;
-  // How many of those each work-item of a CPU has, or how many copies of the table a GPU's group
-  // has in local memory. A power of two.
+  // How many of the last keys a GPU's group has in local memory, if the table has that many.
+  uint32_t local_keys;
+  // How many copies of those keys it has, or how many tables each work-item of a CPU has. A power
+  // of two.
   uint32_t copies;
 };
 

@@ -22,8 +22,9 @@ INLINE double RoundedSum(const Tables* tables, global const ulong* key_words) {
   if (tables->words_per_key > tables->digits) {
     const bool has_positive = TotalOfWord(tables, key_words, tables->digits) != 0;
     const bool has_negative = TotalOfWord(tables, key_words, tables->digits + 1) != 0;
-    if (has_positive || has_negative)
-      return !has_negative ? INFINITY : has_positive ? NAN : -INFINITY;
+    // The bits of the macro NAN differ between drivers.
+    if (has_positive && has_negative) return as_double(0x7ff8000000000000UL);
+    if (has_positive || has_negative) return has_positive ? INFINITY : -INFINITY;
   }
   long carry = 0;
   for (uint i = 0; i < tables->digits; ++i) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "server/ops/histogram/plan.h"
 #include "server/ops/primitives/grids.h"
 #include "server/ops/primitives/view/view.h"
 
@@ -18,11 +19,12 @@ constexpr int64_t kUsualWords = 6;
 constexpr size_t kTableShare = 4;
 constexpr size_t kLargestTableBytes = 4 * kGiB;
 
-// As for a plain histogram.
-constexpr size_t kGpuGroupSize = 256;
-constexpr int64_t kGpuGroupsPerUnit = 4;
-constexpr int64_t kMostGpuCopies = 32;
+// What a driver keeps of a group's local memory.
 constexpr size_t kDriverLocalBytes = 512;
+// Of a table that is too large for local memory, a group keeps the uncounted slots of an image's
+// four channels there.
+constexpr uint32_t kFewLocalKeys = 4 * kUncountedSlots;
+constexpr uint32_t kCopiesOfFewKeys = 4;
 // Less is not worth a group of its own.
 constexpr int64_t kLeastShare = 16384;
 // Clearing a word and adding it up costs about as much as counting this many elements.
@@ -55,7 +57,7 @@ int64_t MostCpuItems(const DeviceFacts& facts, int64_t elements) {
 }
 
 size_t BytesOfLocalCopy(const TallySize& size, const Tables& tables) {
-  return size_t{tables.keys} * tables.words_per_key * (size.weight_type ? 8 : 4);
+  return size_t{tables.local_keys} * tables.words_per_key * (size.weight_type ? 8 : 4);
 }
 
 }  // namespace
@@ -95,10 +97,16 @@ void ChooseTables(const DeviceFacts& facts, const TallySize& size, Tables& table
   const int64_t words = WordsOfTable(tables);
   const int64_t worthwhile = size.elements / (kElementsPerWord * words);
   if (HasGpuShape(facts)) {
+    tables.count = 1;
+    tables.local_keys = tables.keys;
     const int64_t fitting =
         (facts.local_bytes - kDriverLocalBytes) / BytesOfLocalCopy(size, tables);
-    tables.count = 1;
-    tables.copies = std::bit_floor<uint64_t>(std::min({fitting, worthwhile, kMostGpuCopies}));
+    tables.copies =
+        std::bit_floor<uint64_t>(std::min({fitting, worthwhile, TuningFor(facts).max_copies}));
+    if (tables.copies == 0) {
+      tables.local_keys = std::min(tables.keys, kFewLocalKeys);
+      tables.copies = kCopiesOfFewKeys;
+    }
     return;
   }
   const int64_t most = std::max<int64_t>(std::min(room / words, worthwhile), 1);
@@ -116,15 +124,17 @@ size_t LocalTableBytes(const DeviceFacts& facts, const TallySize& size, const Ta
 Grid BatchGrid(const DeviceFacts& facts, int64_t elements) {
   if (!HasGpuShape(facts)) return {static_cast<size_t>(MostCpuItems(facts, elements)), 1};
   // Without a table in local memory, twice as many groups fit a compute unit.
-  const int64_t most = 2 * kGpuGroupsPerUnit * facts.compute_units;
-  return {static_cast<size_t>(std::min(most, CeilDiv(elements, kLeastShare))), kGpuGroupSize};
+  const Tuning& tuning = TuningFor(facts);
+  const int64_t most = 2 * tuning.groups_per_unit * facts.compute_units;
+  return tuning.GridOf(std::min(most, CeilDiv(elements, kLeastShare)));
 }
 
 Grid TallyGrid(const DeviceFacts& facts, const Tables& tables, int64_t elements) {
   if (!HasGpuShape(facts)) return {tables.count / tables.copies, 1};
   Grid grid = BatchGrid(facts, elements);
-  if (tables.copies > 0) {
-    grid.groups = std::min<size_t>(grid.groups, kGpuGroupsPerUnit * facts.compute_units);
+  if (tables.local_keys >= tables.keys) {
+    grid.groups =
+        std::min<size_t>(grid.groups, TuningFor(facts).groups_per_unit * facts.compute_units);
   }
   return grid;
 }

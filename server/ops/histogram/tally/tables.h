@@ -30,7 +30,7 @@ absl::Status ChooseWords(CommandQueue& queue, const TensorSpec& spec, const Buff
 // Sets the rest, but for `first_key`, so that they hold as many keys as fit.
 void ChooseTables(const DeviceFacts& facts, const TallySize& size, Tables& tables);
 
-// The size of a group's copies of the table, or 0 if it adds straight to global memory.
+// The size of a group's copies in local memory. 0 on a CPU.
 size_t LocalTableBytes(const DeviceFacts& facts, const TallySize& size, const Tables& tables);
 
 // For a kernel that goes through `elements` in batches, and shares no table.

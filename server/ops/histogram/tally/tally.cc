@@ -194,7 +194,7 @@ class Tally {
                                 .Define("WEIGHTED", weights.buffer ? 1 : 0)
                                 .Define("ALL_FINITE", tables.words_per_key == tables.digits ? 1 : 0)
                                 .Define("MASKED", mask.buffer ? 1 : 0)
-                                .Define("IN_LOCAL", local_bytes > 0 ? 1 : 0)
+                                .Define("ALL_LOCAL", tables.local_keys >= tables.keys ? 1 : 0)
                                 .Define("GROUP", grid.group_size);
     // A local argument cannot be empty.
     return queue_.Launch(program, "Tally", grid, values_.back(), piece, bins_.back().rule,
