@@ -1,4 +1,4 @@
-// Applies the rule to each lane of two packets (primitives/view/gpu.cl). Narrow integers leave the
+// Applies rule.cl to each lane of two packets (primitives/view/gpu.cl). Narrow integers leave the
 // GPU few instructions for each element, so they use NVIDIA's own where it has them.
 
 #define WIDE(type) type

@@ -54,6 +54,19 @@ INLINE real16 AddToChains(real16 chains, global const Coordinate* query, real16 
 // For `d` up to MAX_ONE_CHAIN.
 INLINE real SumOfOneChain(global const Coordinate* query, global const Point* point, uint d) {
   real sum = 0;
+#if GPU_SHAPE
+  // Each work-item reads a row of its own, so a load takes as long for one value as for four.
+  if (d % 4 == 0) {
+    for (uint j = 0; j < d; j += 4) {
+      const real4 four = LoadAlignedPoints(point + j);
+      sum = ADD_TERM(SCALAR, sum, query[j], four.x);
+      sum = ADD_TERM(SCALAR, sum, query[j + 1], four.y);
+      sum = ADD_TERM(SCALAR, sum, query[j + 2], four.z);
+      sum = ADD_TERM(SCALAR, sum, query[j + 3], four.w);
+    }
+    return sum;
+  }
+#endif
   for (uint j = 0; j < d; ++j) sum = ADD_TERM(SCALAR, sum, query[j], LoadPoint(point, j));
   return sum;
 }

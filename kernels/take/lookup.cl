@@ -14,7 +14,7 @@ INLINE UNIT ReadUnit(global const UNIT* table, const Lookup* lookup, ulong row, 
   return row < lookup->rows ? table[row * row_units + unit] : (UNIT)lookup->fill;
 }
 
-// `greatest_row` is the greatest that this work-item was asked for, or 0 if `asked` is false.
+// `greatest_row` is the greatest that this work-item was asked for, if it was `asked` for any.
 INLINE void ReportMiss(const Lookup* lookup, bool asked, ulong greatest_row, global Miss* miss) {
   if (!REFUSES_MISSES || !asked || greatest_row < lookup->rows) return;
   atom_xchg(&miss->happened, (ulong)1);

@@ -58,7 +58,7 @@ def _cast(factor: HostTensor, dtype: np.dtype[Any], name: str) -> HostTensor:
     if cast is None:
         raise ConversionError(
             f"{name} = {np.array2string(array, threshold=6)} does not fit {dtype}; "
-            "give it a wider NumPy type, or pass it as scale"
+            "give it a wider NumPy type, or in a product pass it as scale"
         )
     return HostTensor(Spec(dtype, *factor.spec[1:]), cast)
 

@@ -1,4 +1,5 @@
 // Completes the lists of a page of queries. `entries` has them end to end, as sink.cl leaves them.
+// `offsets` is the page's part of the whole result's, so `entries` starts at `offsets[0]`.
 
 #define GLOBAL_LIST 1
 
@@ -9,34 +10,55 @@
 #include "primitives/elements.cl"
 
 // Fills the lists of `queries` from `first_query` on from a log that has all their pairs. `ends`
-// starts as where each list begins.
+// starts as a copy of `offsets`.
 kernel void ReplayLog(global const LoggedPair* log, uint logged, uint first_query, uint queries,
-                      global ulong* ends, global Neighbour* entries) {
+                      global const ulong* offsets, global ulong* ends, global Neighbour* entries) {
   FOR_EACH_ELEMENT(i, logged) {
     const LoggedPair pair = log[i];
     const uint query = pair.query - first_query;
-    if (query < queries)
-      entries[atom_add(ends + query, 1UL)] = MakeNeighbour(pair.sum, pair.position);
+    if (query >= queries) continue;
+    entries[atom_add(ends + query, 1UL) - offsets[0]] = MakeNeighbour(pair.sum, pair.position);
   }
 }
 
-// A work-group takes one list on a GPU, and a run of them on a CPU.
-kernel void SortLists(global const ulong* ends, uint queries, global Neighbour* entries) {
-#if GPU_SHAPE
-  const uint query = get_group_id(0);
-#else
-  FOR_EACH_ELEMENT(query, queries)
-#endif
-  {
-    const ulong begin = query > 0 ? ends[query - 1] : 0;
-    const uint size = ends[query] - begin;
-#if GPU_SHAPE
-    SortNearestFirst(entries + begin, size, get_local_id(0), get_local_size(0));
-#else
-    SortPlaces(entries + begin, size, 0, size);
-#endif
+// Sets `*differs` unless each list has been filled exactly up to the next.
+kernel void CompareEnds(global const ulong* offsets, global const ulong* ends, uint queries,
+                        global uint* differs) {
+  FOR_EACH_ELEMENT(query, queries) {
+    if (ends[query] != offsets[query + 1]) atomic_xchg(differs, 1);
   }
 }
+
+#if GPU_SHAPE
+
+// A work-group takes one list, unless that has over `longest` entries.
+kernel void SortLists(global const ulong* offsets, uint longest, global Neighbour* entries) {
+  const uint query = get_group_id(0);
+  const uint size = offsets[query + 1] - offsets[query];
+  SortNearestFirst(entries + (offsets[query] - offsets[0]), size <= longest ? size : 0,
+                   get_local_id(0), get_local_size(0));
+}
+
+// One SortingStep of the lists that SortLists leaves. Each work-group has one of `shares`.
+kernel void SortLongLists(global const SortingShare* shares, uint sorted, uint gap,
+                          global Neighbour* entries) {
+  const SortingShare share = shares[get_group_id(0)];
+  if (sorted >= share.size) return;
+  const uint items = get_local_size(0);
+  SortingStep(entries + share.begin, share.size, sorted, gap, share.group * items + get_local_id(0),
+              share.groups * items);
+}
+
+#else
+
+kernel void SortLists(global const ulong* offsets, uint queries, global Neighbour* entries) {
+  FOR_EACH_ELEMENT(query, queries) {
+    const uint size = offsets[query + 1] - offsets[query];
+    SortPlaces(entries + (offsets[query] - offsets[0]), size, 0, size);
+  }
+}
+
+#endif
 
 // Each kind of result starts at its `first` place in its buffer. `distances` may be null.
 kernel void ReportEntries(global const Neighbour* entries, ulong count, uint report,

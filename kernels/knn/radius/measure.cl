@@ -7,6 +7,10 @@
 #include "knn/radius/sink.cl"
 #include "primitives/elements.cl"
 
+#if GPU_SHAPE
+#include "knn/batch_sums.cl"
+#endif
+
 // Empties the lists of a pass of `count` queries, from `first_query` on, and sets their thresholds.
 kernel void OpenLists(SINK_PARAMETERS, Tolerance tolerance, global Progress* progress,
                       uint first_query, uint count) {
@@ -26,17 +30,33 @@ kernel void MeasureWithin(SINK_PARAMETERS, global const Coordinate* queries,
                           global const Point* points, uint point_count, uint d, uint first_query,
                           uint query_count, global const Progress* progress,
                           global const uint* lists, uint first_row, uint length, uint parts) {
-  const Sink sink = SINK;
+  Sink sink = SINK;
   const uint in_pass = (uint)get_group_id(0) % query_count;
   const uint query = first_query + in_pass;
   const uint count = lists ? progress[in_pass].listed : length;
   const uint share = (count + parts - 1) / parts;
   const uint begin = (uint)get_group_id(0) / query_count * share;
   const real limit = OuterLimit(&sink, query);
-  for (uint i = begin + get_local_id(0); i < min(begin + share, count); i += get_local_size(0)) {
-    const uint row =
-        lists ? ShuffledRow(lists[(ulong)in_pass * length + i], point_count) : first_row + i;
-    const real sum = ExactSum(queries + (ulong)query * d, points + (ulong)row * d, d);
-    if (sum <= limit) TakePair(&sink, query, row, sum, CPU_SHAPE && parts == 1);
+  const uint end = min(begin + share, count);
+  global const Coordinate* coordinates = queries + (ulong)query * d;
+#define CANDIDATE(i) \
+  (lists ? ShuffledRow(lists[(ulong)in_pass * length + (i)], point_count) : first_row + (i))
+#if GPU_SHAPE
+  local uint batch[kMeasuringGroup];
+  local real quarters[4 * kMeasuringGroup];
+  uint next = begin;
+  do {
+    const uint i = next + get_local_id(0);
+    const uint row = i < end ? CANDIDATE(i) : NO_ROW;
+    const real sum = SumOfBatch(coordinates, points, d, row, batch, quarters);
+    if (i < end && sum <= limit) TakePair(&sink, query, row, sum, false);
+    next += kMeasuringGroup;
+  } while (next < end);
+#else
+  for (uint i = begin; i < end; ++i) {
+    const uint row = CANDIDATE(i);
+    const real sum = ExactSum(coordinates, points + (ulong)row * d, d);
+    if (sum <= limit) TakePair(&sink, query, row, sum, parts == 1);
   }
+#endif
 }

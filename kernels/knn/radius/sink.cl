@@ -1,16 +1,16 @@
-// What becomes of a pair of a query and a point once its sum is known. Radius searches, counts and
-// pair counts differ only here.
+// A sink receives each pair of a query and a point once its sum is known. Radius searches, counts
+// and pair counts differ only in which of its buffers they give:
 //
 //   bin_limits    [bins], rising. A sum is in the first bin whose limit it does not exceed
 //   query_limits  Unless null, each query's own limit for the one bin
 //   own           Unless null, each query's position, at which it does not pair with itself
+//   eligible      As in eligible.cl
 //   origins, ids  From a point's row to its position, as in a RowNumbering
 //   weights       Unless null, the weight at each position
 //   tallies       [queries, bins, limbs]: each pair adds 1 or its weight
-//   entries       Unless null, gets each pair at the place that its tally had reached
-//   log           Unless null, gets each pair too while it has room. `*logged` counts them, and
-//   stops
-//                 soon after passing the capacity
+//   entries       Unless null, gets each pair at the place that its query's tally had reached
+//   log           Unless null, gets each pair too, while it has room
+//   logged        The next place in the log. It means nothing once the log is full
 
 #include "kernels/knn/radius/sink.h"
 #include "knn/eligible.cl"
@@ -56,7 +56,8 @@ INLINE uint BinOf(const Sink* sink, real sum) {
 }
 
 INLINE global ulong* TallyOf(const Sink* sink, uint query, uint bin) {
-  return sink->tallies + ((ulong)query * sink->numbers.bins + bin) * sink->numbers.limbs;
+  const ulong row = query & ~sink->numbers.ignored_query_bits;
+  return sink->tallies + (row * sink->numbers.bins + bin) * sink->numbers.limbs;
 }
 
 // Returns the tally as it was. `alone` says that no other work-item has this query.
@@ -65,7 +66,7 @@ INLINE ulong AddToTally(global ulong* tally, ulong amount, bool alone) {
 }
 
 // Takes a pair whose sum is within the outer limit.
-INLINE void TakePair(const Sink* sink, uint query, uint row, real sum, bool alone) {
+INLINE void TakePair(Sink* sink, uint query, uint row, real sum, bool alone) {
   if (!IsEligible(sink->eligible, row)) return;
   if (sink->origins) row = sink->origins[row];
   const uint position = sink->ids ? (uint)sink->ids[row] : sink->numbers.first_position + row;
@@ -80,11 +81,14 @@ INLINE void TakePair(const Sink* sink, uint query, uint row, real sum, bool alon
     }
     return;
   }
-  const ulong place = AddToTally(tally, 1, alone);
+  const ulong place = AddToTally(tally, 1, alone) - sink->numbers.first_entry;
   if (place < sink->numbers.entry_capacity) sink->entries[place] = MakeNeighbour(sum, position);
-  if (!sink->log || atomic_add(sink->logged, 0) > sink->numbers.log_capacity) return;
+  if (!sink->log) return;
   const uint slot = atomic_inc(sink->logged);
   if (slot < sink->numbers.log_capacity) {
     sink->log[slot] = (LoggedPair){sum, sink->numbers.first_logged_query + query, position};
+  } else {
+    // All work-items wait their turn at the one counter, so each leaves it alone from now on.
+    sink->log = 0;
   }
 }

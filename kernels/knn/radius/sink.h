@@ -2,21 +2,28 @@
 
 #include "kernels/shared.h"
 
-// A weight is added up as several integers of this many bits each, so that the order of the
+// A weight is added up as several integers, its limbs, of this many bits each. So the order of the
 // additions changes nothing.
 #define LIMB_BITS 30
 
 BEGIN_SHARED(clserve::knn)
 
+// The size of a GPU's work-group in measure.cl.
+enum { kMeasuringGroup = 64 };
+
 // The numbers among the SINK_PARAMETERS of sink.cl.
 SHARED_STRUCT(SinkArguments) {
   // A power of two that brings every weight below 2^LIMB_BITS.
   double weight_scale;
+  // The tally that stands for the start of `entries`.
+  uint64_t first_entry;
   // The `first_row` of the points' RowNumbering, which gives positions.
   uint32_t first_position;
   uint32_t bins;
   // The tallies in each bin: 1, or as many as a weight has limbs.
   uint32_t limbs;
+  // Queries whose numbers differ only in these bits share their tallies. 0 in the CPU shape.
+  uint32_t ignored_query_bits;
   uint32_t entry_capacity;
   uint32_t log_capacity;
   // The number that the log has for the first of the page's queries.
@@ -27,6 +34,16 @@ SHARED_STRUCT(LoggedPair) {
   double sum;
   uint32_t query;
   uint32_t position;
+};
+
+// A GPU sorts a long list with several work-groups. This tells one of them what to do.
+SHARED_STRUCT(SortingShare) {
+  // The list, among the page's entries.
+  uint32_t begin;
+  uint32_t size;
+  // Which of the list's groups this is, and how many it has.
+  uint32_t group;
+  uint32_t groups;
 };
 
 END_SHARED

@@ -18,7 +18,7 @@ INLINE uint LanesAtMost(Lanes sums, real most, local uint* exchange) {
 #endif
 }
 
-INLINE void TakeEach(const Sink* sink, uint query, global const uint* rows, Lanes sums, uint bits) {
+INLINE void TakeEach(Sink* sink, uint query, global const uint* rows, Lanes sums, uint bits) {
 #if GPU_SHAPE
   if (bits >> MyLane() & 1) TakePair(sink, query, rows[MyLane()], sums, false);
 #else
@@ -32,10 +32,10 @@ INLINE void TakeEach(const Sink* sink, uint query, global const uint* rows, Lane
 }
 
 // Takes the points of a block that are in the lanes of `bits`, which are within the outer limit.
-INLINE void TakeBlock(const Sink* sink, uint query, global const uint* rows, Lanes sums, uint bits,
+INLINE void TakeBlock(Sink* sink, uint query, global const uint* rows, Lanes sums, uint bits,
                       local uint* exchange) {
-  // If only the number of pairs matters, the lanes are counted at once. That leaves those at a sum
-  // of 0, one of which may be the query itself.
+  // If only the number of pairs matters, the lanes are counted all at once. Those at a sum of 0 are
+  // still taken singly, since one of them may be the query itself.
   const bool only_counts = !sink->entries && !sink->weights && !sink->eligible &&
                            sink->numbers.bins <= MAX_COMPARED_BINS;
   const uint at_zero = LanesAtMost(sums, 0, exchange);
@@ -45,7 +45,8 @@ INLINE void TakeBlock(const Sink* sink, uint query, global const uint* rows, Lan
   for (uint bin = sink->numbers.bins - 1; bits != 0; --bin) {
     const uint nearer =
         bits & LanesAtMost(sums, bin > 0 ? sink->bin_limits[bin - 1] : -1, exchange);
-    if (get_local_id(0) == 0) {
+    // A CPU would rather add 0 than branch.
+    if (CPU_SHAPE || (get_local_id(0) == 0 && nearer != bits)) {
       AddToTally(TallyOf(sink, query, bin), popcount(bits ^ nearer), CPU_SHAPE);
     }
     bits = nearer;
@@ -53,7 +54,7 @@ INLINE void TakeBlock(const Sink* sink, uint query, global const uint* rows, Lan
 }
 
 INLINE void Walk(TreeShape shape, global const real* points, global const uint* rows,
-                 global const real2* boxes, global const Coordinate* coordinates, const Sink* sink,
+                 global const real2* boxes, global const Coordinate* coordinates, Sink* sink,
                  uint query, local uint* exchange) {
   const uint d = shape.d;
   const real limit = OuterLimit(sink, query);
@@ -99,7 +100,7 @@ kernel GROUP_OF(TEAM) void WalkWithin(SINK_PARAMETERS, TreeShape shape, global c
                                       global const Coordinate* queries, global const uint* order,
                                       uint first, uint count) {
   local uint exchange[LANES];
-  const Sink sink = SINK;
+  Sink sink = SINK;
 #if GPU_SHAPE
   const uint i = get_group_id(0);
 #else

@@ -60,8 +60,11 @@ class GraphSearch final : public SearchOperation {
     ASSIGN_OR_RETURN(Scope scope, corpus_.ScopeOn(queue, *snapshot));
     scope.by_position = true;
     const std::vector<TensorSpec> specs = spec_.ResultSpecs(queries_);
-    ASSIGN_OR_RETURN(const ValueBuilder positions, ValueBuilder::Create(queue, specs[0], 0));
-    ASSIGN_OR_RETURN(const ValueBuilder distances, ValueBuilder::Create(queue, specs[1], 0));
+    const size_t bytes_each = sizeof(int64_t) + spec_.space.real_bytes();
+    const size_t limit =
+        ClaimRoomForResults(queue, *snapshot, specs[0].elements(), bytes_each) ? SIZE_MAX : 0;
+    ASSIGN_OR_RETURN(const ValueBuilder positions, ValueBuilder::Create(queue, specs[0], limit));
+    ASSIGN_OR_RETURN(const ValueBuilder distances, ValueBuilder::Create(queue, specs[1], limit));
     Outcome outcome{.details = KnnReport()};
     const std::span<const int64_t> own = corpus_.own_positions()->As<int64_t>();
     for (int64_t first = 0; first < queries_; first += page) {

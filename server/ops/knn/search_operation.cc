@@ -2,6 +2,8 @@
 
 #include "common/parallel.h"
 #include "server/opencl/device.h"
+#include "server/ops/knn/segments/placement.h"
+#include "server/ops/knn/shares.h"
 
 namespace clserve::knn {
 
@@ -34,6 +36,16 @@ absl::StatusOr<MemoryNeed> SearchOperation::PlanMemory(
   ASSIGN_OR_RETURN(const SearchPlan plan,
                    SearchPlan::Make(device.facts(), segments_, spec_, inputs.back().spec.shape[0]));
   return plan.Need();
+}
+
+bool SearchOperation::ClaimRoomForResults(CommandQueue& queue, const Snapshot& snapshot,
+                                          int64_t count, size_t bytes_each) const {
+  const DeviceFacts& facts = queue.facts();
+  // Positions become other indices on the host. A search of several sources gives up its claims
+  // after each one.
+  return PositionsAreIndices(snapshot) && count * sizeof(int64_t) <= facts.max_buffer_bytes &&
+         Placement(facts, segments_, ResidentBytes(facts), spec_.share).is_one_source() &&
+         queue.TryClaim(this, count * bytes_each);
 }
 
 std::vector<Role> SearchOperation::Roles() const {

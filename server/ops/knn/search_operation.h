@@ -49,6 +49,10 @@ class SearchOperation : public Operation {
 
  protected:
   SearchSpec SpecOfPart(RowShare share) const;
+  // Whether results that were not planned may stay on the device: `count` int64 positions in
+  // `snapshot`, each of which takes `bytes_each` with its distance. If so, the job has the room.
+  bool ClaimRoomForResults(CommandQueue& queue, const Snapshot& snapshot, int64_t count,
+                           size_t bytes_each) const;
 
   const Corpus corpus_;
   // For planning. Those of points have no data.

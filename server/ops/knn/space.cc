@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <limits>
 
 #include "common/arithmetic.h"
@@ -9,15 +10,34 @@
 namespace clserve::knn {
 namespace {
 
+// The inverse of Reported, but for rounding.
+double RoughSumOf(Report report, double distance) {
+  if (report == kReportSum) return distance;
+  if (report == kReportHalf) return 2 * distance;
+  if (report == kReportRoot) return distance * distance;
+  const double chord =
+      2 * std::sin(distance * (report == kReportDegrees ? RADIANS_PER_DEGREE : 1) / 2);
+  return chord * chord;
+}
+
 // Bisects the bit patterns of the finite sums, which are ordered as the sums are.
 template <typename Real, typename Bits>
 Real LargestSumWithin(Report report, double max_distance) {
   Bits within = 0;
   Bits beyond = std::bit_cast<Bits>(std::numeric_limits<Real>::infinity());
-  while (beyond - within > 1) {
-    const Bits middle = within + (beyond - within) / 2;
-    (Reported(std::bit_cast<Real>(middle), report) <= max_distance ? within : beyond) = middle;
+  const auto try_sum = [&](Bits bits) {
+    if (bits <= within || bits >= beyond) return;
+    (Reported(std::bit_cast<Real>(bits), report) <= max_distance ? within : beyond) = bits;
+  };
+  // Each of millions of queries may have a radius. A guess nearly always saves most of the steps.
+  constexpr Bits kMargin = 8;
+  const double rough = RoughSumOf(report, max_distance);
+  if (rough < std::numeric_limits<Real>::max()) {
+    const auto guess = std::bit_cast<Bits>(static_cast<Real>(std::fabs(rough)));
+    try_sum(guess - std::min(guess, kMargin));
+    try_sum(guess + kMargin);
   }
+  while (beyond - within > 1) try_sum(within + (beyond - within) / 2);
   return std::bit_cast<Real>(within);
 }
 

@@ -20,7 +20,8 @@ constexpr int64_t kNarrowRow = 16;
 // A slab is worth widening only if it still has this many rows.
 constexpr int64_t kLeastWidenedRows = 4;
 
-// How many neighbours along the reduced axis lie side by side in a row.
+// A slab is [size, inner], and its first axis is reduced. Returns how many of its rows are read
+// side by side, as one wider row.
 int64_t ChooseAbreast(int64_t size, int64_t inner) {
   if (inner == 1) {
     if (size >= kLeastWidenedRows * kWideRow) return kWideRow;

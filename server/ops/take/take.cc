@@ -16,7 +16,7 @@ namespace {
 
 // The packets of indices that a work-item of a GPU has in flight.
 constexpr int kPackets = 4;
-// By their number of bytes, from 1 to 16.
+// The types in which rows are copied, of 1, 2, 4, 8 and 16 bytes.
 constexpr const char* kUnitTypes[] = {"uchar", "ushort", "uint", "ulong", "ulong2"};
 
 // Lookup::fill. An integer type must hold the number. A float type rounds it, but not to infinity.

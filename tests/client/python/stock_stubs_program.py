@@ -9,6 +9,7 @@ import grpc
 from clserve.v1 import compute_pb2, compute_pb2_grpc, transfer_pb2
 from clserve.v1.histogram_pb2 import HistogramRequest
 from clserve.v1.knn_pb2 import KnnRequest
+from clserve.v1.radius_pb2 import PairCountsRequest, RadiusRequest
 
 stub = compute_pb2_grpc.ComputeStub(grpc.insecure_channel(sys.argv[1]))
 
@@ -30,6 +31,12 @@ found = stub.Knn(
     )
 )
 assert (unpack("q", found.indices), unpack("f", found.distances)) == ([2, 1], [10, 20])
+
+line = tensor("DATA_TYPE_FLOAT32", "f", [3, 1], 1, 3, 6)
+lists = stub.Radius(RadiusRequest(points=line, own_rows={}, radius=3))
+assert (unpack("q", lists.offsets), unpack("q", lists.indices)) == ([0, 1, 3, 4], [1, 0, 2, 1])
+pairs = stub.PairCounts(PairCountsRequest(points=line, own_rows={}, edges=[0, 2, 5]))
+assert unpack("q", pairs.counts) == [2, 4]
 
 header = {"dtype": "DATA_TYPE_UINT8", "shape": [4]}
 chunks = [{"header": header, "data": b"\1\2"}, {"data": b"\3\4"}]

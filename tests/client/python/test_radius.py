@@ -175,6 +175,19 @@ def test_searches_are_steps_of_a_pipeline(client, grid):
     assert_array_equal(pairs, client.pair_counts(index, queries, [0, 2]))
 
 
+def test_the_float32_distances_of_one_step_are_the_radii_of_the_next(client):
+    points = np.float32([[0], [0.1], [0.3], [0.4]])
+    pipeline = clserve.Pipeline()
+    _, distances = pipeline.knn(points, None, 2)
+    pipeline.radius_counts(points, None, distances[:, -1])
+    assert client.run(pipeline).tolist() == [2, 2, 2, 2]
+
+
+def test_a_bad_row_that_is_its_own_query_is_named_as_a_point(client):
+    with pytest.raises(ValueError, match="points: row 2 has a NaN"):
+        client.radius_counts([[0], [1], [np.nan]], None, 1, deny_ids=[0])
+
+
 def test_refusals(client):
     points = np.eye(3)
     for ask, message in [

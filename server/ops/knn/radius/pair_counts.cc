@@ -8,6 +8,7 @@
 #include "server/opencl/device.h"
 #include "server/ops/knn/radius/pair_search.h"
 #include "server/ops/knn/radius/radius.h"
+#include "server/ops/primitives/grids.h"
 
 namespace clserve::knn {
 namespace {
@@ -17,6 +18,8 @@ constexpr size_t kMaxEdges = 65537;
 constexpr int kMaxLimbs = 4;
 // The tallies of a page, which the host reads, take at most this.
 constexpr size_t kMaxTallyBytes = 16 * kMiB;
+// With this many rows of tallies, a GPU's queries seldom add to the same one at once.
+constexpr size_t kSharedTallyRows = 4096;
 
 absl::Status CheckEdges(std::span<const double> edges) {
   if (edges.size() < 2 || edges.size() > kMaxEdges) {
@@ -38,8 +41,9 @@ absl::Status CheckWeights(const WeightsTerms& weights, absl::string_view field, 
     return Invalid(field, " is ", weights.values->ToString(), "; it must be ", wanted.ToString());
   }
   if (!weights.attribute) return absl::OkStatus();
-  if (index == nullptr)
+  if (index == nullptr) {
     return Invalid(field, " names an attribute, which only an index's rows have");
+  }
   const auto found = index->attribute_types.find(*weights.attribute);
   if (found == index->attribute_types.end() || found->second > SeriesType::kFloat64) {
     return Invalid(field, ": the index has no attribute of numbers called ",
@@ -178,6 +182,7 @@ class PairCounts final : public PairOperation {
   }
 
  private:
+  // The device has one for each edge, since its first takes the pairs that are before all edges.
   int64_t bins() const { return std::ssize(terms_.edges); }
   bool is_weighted() const {
     return terms_.point_weights.is_given() || terms_.query_weights.is_given();
@@ -220,19 +225,27 @@ class PairCounts final : public PairOperation {
                                                  const std::optional<Tensor>& query_weights) const {
     const size_t limbs = sink.numbers.limbs;
     const size_t width = bins() * limbs;
-    const int64_t page =
-        std::clamp<int64_t>(kMaxTallyBytes / (width * sizeof(int64_t)), 1, search.page_queries());
+    int64_t page = search.page_queries();
+    size_t most_rows = std::max<size_t>(kMaxTallyBytes / (width * sizeof(int64_t)), 1);
+    if (HasGpuShape(queue.facts()) && !is_weighted()) {
+      // A GPU would find the pairs faster than the host could add up a row for each query.
+      most_rows = std::bit_floor(std::min(most_rows, kSharedTallyRows));
+      sink.numbers.ignored_query_bits = ~static_cast<uint32_t>(most_rows - 1);
+    } else {
+      page = std::min<int64_t>(page, most_rows);
+    }
     std::vector<ExactNumber> of_limbs(width);
     for (int64_t first = 0; first < queries_; first += page) {
       if (first > 0) RETURN_IF_ERROR(queue.EndTile());
       const int64_t count = std::min(page, queries_ - first);
+      const int64_t rows = std::min<int64_t>(count, most_rows);
       sink.tallies = {};
-      ASSIGN_OR_RETURN(sink.tallies, queue.Allocate(count * width * sizeof(int64_t)));
+      ASSIGN_OR_RETURN(sink.tallies, queue.Allocate(rows * width * sizeof(int64_t)));
       RETURN_IF_ERROR(queue.Fill(sink.tallies, 0));
       RETURN_IF_ERROR(search.Find(first, count, sink));
       ASSIGN_OR_RETURN(const std::vector<int64_t> tallies,
-                       queue.Fetch<int64_t>(sink.tallies, count * width));
-      for (int64_t i = 0; i < count; ++i) {
+                       queue.Fetch<int64_t>(sink.tallies, rows * width));
+      for (int64_t i = 0; i < rows; ++i) {
         const ExactNumber weight = query_weights ? WeightOfQuery(*query_weights, first + i) : 1;
         for (size_t j = 0; j < width; ++j) {
           if (tallies[i * width + j] != 0) of_limbs[j] += weight * tallies[i * width + j];

@@ -8,7 +8,7 @@
 namespace clserve::knn {
 namespace {
 
-// The times of the ways to search are predicted as those for this many neighbours.
+// Nobody knows how many points a radius holds, so times are predicted as for this many neighbours.
 constexpr int64_t kTypicalNeighbours = 32;
 
 }  // namespace
@@ -46,7 +46,8 @@ size_t PairOperation::ExtraBytesPerQuery() const {
 
 absl::StatusOr<SearchPlan> PairOperation::PlanOn(const DeviceFacts& facts,
                                                  std::span<const SegmentPtr> segments) const {
-  // A search for one neighbour needs all that this one does, and the rest gets half a page's room.
+  // The plan of a search for one neighbour covers the queries and the points. What this operation
+  // adds for each query may take half of a page's room.
   const auto fitting = static_cast<int64_t>(PageBytes(facts) / 2 / ExtraBytesPerQuery());
   return SearchPlan::Make(facts, segments, spec_,
                           std::min(queries_, std::max<int64_t>(fitting, 1)));
@@ -87,7 +88,8 @@ absl::Status PairOperation::PairSearch::Find(int64_t first, int64_t count, Sink 
   Preparer preparer = Preparer::ForQueries(spec.space, spec.query_type);
   ASSIGN_OR_RETURN(const SearchTask task,
                    PrepareQueries(queue_, preparer, spec, std::move(given), first, count));
-  RETURN_IF_ERROR(preparer.Check(queue_));
+  // Own rows are checked as points, so that a refusal names them as the caller did.
+  if (queries_ != nullptr) RETURN_IF_ERROR(preparer.Check(queue_));
   const Demand page{count, kTypicalNeighbours};
   return ForEachSource(queue_, *placement_, scope_, page, [&](const Source& source) {
     const Demand demand = source.is_temporary ? page : Demand{operation_.queries_, page.k};

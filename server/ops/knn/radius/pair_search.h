@@ -13,6 +13,7 @@ double LimitOfRadius(const Space& space, double radius);
 absl::StatusOr<Buffer> UploadLimits(CommandQueue& queue, const Space& space,
                                     std::vector<double> limits);
 
+// The base of RadiusSearch and PairCounts.
 class PairOperation : public SearchOperation {
  public:
   // INVALID_ARGUMENT unless the queries suit the corpus.
@@ -33,15 +34,14 @@ class PairOperation : public SearchOperation {
 
     const Snapshot& snapshot() const { return *snapshot_; }
     const Scope& scope() const { return scope_; }
-    // Those after the points and the queries.
+    // The operation's inputs after the points and the queries.
     std::span<const ValuePtr> other_inputs() const { return other_inputs_; }
     int64_t page_queries() const { return page_queries_; }
     const KnnReport& report() const { return report_; }
 
-    // Gives `sink` the pairs of `count` queries from `first` on, at most a page. It sets
-    // `sink.own`.
+    // Gives `sink` the pairs of `count` queries from `first` on, which are at most a page.
     absl::Status Find(int64_t first, int64_t count, Sink sink);
-    // Call it once all the queries have been through Find.
+    // Fails if points that are no index have bad values. Call it after the last Find.
     absl::Status CheckPoints() const;
 
    private:
@@ -53,7 +53,7 @@ class PairOperation : public SearchOperation {
     const SnapshotPtr snapshot_;
     Scope scope_;
     std::optional<Placement> placement_;
-    // Null for own rows.
+    // Null if the rows are their own queries.
     Value* queries_ = nullptr;
     std::span<const ValuePtr> other_inputs_;
     int64_t page_queries_ = 1;
@@ -65,7 +65,7 @@ class PairOperation : public SearchOperation {
   }
   // What the operation itself holds on the device for each query of a page.
   virtual size_t OwnBytesPerQuery() const = 0;
-  // For a page and the points, without what the operation holds beside its pages.
+  // The memory for the points and one page. The operation adds whatever else it holds.
   absl::StatusOr<MemoryNeed> PlanPages(const DeviceFacts& facts) const;
 
  private:

@@ -5,12 +5,12 @@
 #include "server/ops/knn/radius/radius.h"
 
 #include <cmath>
-#include <numeric>
 
 #include "common/parallel.h"
 #include "common/rows.h"
 #include "server/opencl/device.h"
 #include "server/ops/knn/radius/pair_search.h"
+#include "server/ops/knn/radius/sort_lists.h"
 #include "server/ops/knn/shares.h"
 #include "server/values/value_builder.h"
 
@@ -24,13 +24,21 @@ constexpr int64_t kPageGrowth = 8;
 // The log has room for this many pairs for each query, and some more.
 constexpr int64_t kLoggedPerQuery = 512;
 constexpr int64_t kLeastLogged = 1 << 16;
-// A GPU sorts lists of up to this mean length with one warp each.
-constexpr int64_t kShortList = 128;
 
 absl::Status CheckRadius(const Space& space, double radius, const auto&... name) {
   if (!std::isnan(radius) && (radius >= 0 || !space.rule().is_distance())) return absl::OkStatus();
   return Invalid(name..., " is ", radius, "; it must be ",
                  space.rule().is_distance() ? "0 or more" : "a number");
+}
+
+// A copy of float32 or float64 `radii` in host memory.
+absl::StatusOr<Tensor> ReadAsFloat64(CommandQueue& queue, Value& radii) {
+  ASSIGN_OR_RETURN(Tensor given, ReadToHost(queue, radii));
+  if (given.spec.dtype == DataType::kFloat64) return given;
+  Tensor wide{{DataType::kFloat64, given.spec.shape}, {}};
+  ASSIGN_OR_RETURN(wide.data, queue.device().host_budget().Allocate(wide.spec.bytes()));
+  std::ranges::copy(given.As<float>(), wide.As<double>().begin());
+  return wide;
 }
 
 class RadiusSearch final : public PairOperation {
@@ -75,12 +83,14 @@ class RadiusSearch final : public PairOperation {
                                         std::span<const PlannedInput> /*inputs*/,
                                         std::span<const PlannedOutput> /*outputs*/) const override {
     ASSIGN_OR_RETURN(MemoryNeed need, PlanPages(device.facts()));
-    // The offsets, the radii and the own rows' indices. The lists are refused later if they must
-    // be.
+    // The offsets, the radii and the own rows' indices. The lists' size is checked once it is
+    // known.
     need.host_bytes += 3 * (queries_ + 1) * sizeof(int64_t);
     if (terms_.counts_only) return need;
+    // The log with its counter, and a page's entries with its last offset and its check.
+    const int64_t entries = PageEntries(device.facts());
     need.device_bytes += LogCapacity(device.facts()) * sizeof(LoggedPair) + sizeof(uint32_t) +
-                         PageEntries(device.facts()) * EntryBytes();
+                         entries * EntryBytes() + SortingBytes(entries) + 2 * sizeof(int64_t);
     return need;
   }
 
@@ -104,7 +114,6 @@ class RadiusSearch final : public PairOperation {
     if (terms_.counts_only) {
       outcome.outputs[0] = Value::OnHost(RowsOf(offsets, 1, queries_));
     } else {
-      std::partial_sum(state.offsets.begin(), state.offsets.end(), state.offsets.begin());
       RETURN_IF_ERROR(MakeLists(state, outcome.outputs));
     }
     outcome.details = search.report();
@@ -115,22 +124,25 @@ class RadiusSearch final : public PairOperation {
   struct State {
     CommandQueue& queue;
     PairSearch& search;
-    // 0 and then each query's count, until they are added up.
+    // 0, and then where each query's list ends or, if there are to be no lists, its count.
     Bytes offset_bytes;
     std::span<int64_t> offsets;
-    // With the one limit, if there is one, and the log.
+    // It has the limit if all queries share one, and the log while that may hold every pair.
     Sink sink = {};
-    // Otherwise each query's limit, as float64.
+    // Each query's limit as float64, unless they share one.
     std::optional<Tensor> limits = {};
   };
 
-  size_t OwnBytesPerQuery() const override { return sizeof(uint64_t) + spec_.space.real_bytes(); }
+  // A tally, an offset and a limit.
+  size_t OwnBytesPerQuery() const override {
+    return 2 * sizeof(uint64_t) + spec_.space.real_bytes();
+  }
 
-  // On the device, as a Neighbour and as results.
+  // What one entry of a list takes on the device: a Neighbour, a position and a distance.
   size_t EntryBytes() const {
     return spec_.space.neighbour_bytes() + sizeof(int64_t) + spec_.space.real_bytes();
   }
-  // In the reply.
+  // What it takes in the reply.
   size_t ResultBytes() const {
     return sizeof(int64_t) + (terms_.with_distances ? spec_.space.real_bytes() : 0);
   }
@@ -154,20 +166,20 @@ class RadiusSearch final : public PairOperation {
                        UploadLimits(state.queue, space, {LimitOfRadius(space, *terms_.radius)}));
       return absl::OkStatus();
     }
-    ASSIGN_OR_RETURN(state.limits, ReadToHost(state.queue, *state.search.other_inputs()[0]));
+    ASSIGN_OR_RETURN(state.limits, ReadAsFloat64(state.queue, *state.search.other_inputs()[0]));
     const std::span<double> values = state.limits->As<double>();
     for (size_t i = 0; i < values.size(); ++i) {
       RETURN_IF_ERROR(CheckRadius(space, values[i], "radii[", i, "]"));
     }
     // Finding a limit takes about as long as reading this much memory.
-    constexpr size_t kBytesPerLimit = 1024;
+    constexpr size_t kBytesPerLimit = 256;
     ForEachRun(values.size(), values.size() * kBytesPerLimit, [&](size_t begin, size_t end) {
       for (size_t i = begin; i < end; ++i) values[i] = LimitOfRadius(space, values[i]);
     });
     return absl::OkStatus();
   }
 
-  // For `count` queries from `first` on, without its tallies.
+  // The sink for `count` queries from `first` on. The caller adds its tallies.
   absl::StatusOr<Sink> SinkOf(const State& state, int64_t first, int64_t count) const {
     Sink sink = state.sink;
     sink.numbers.first_logged_query = static_cast<uint32_t>(first);
@@ -178,6 +190,7 @@ class RadiusSearch final : public PairOperation {
     return sink;
   }
 
+  // Fills in the offsets.
   absl::Status Count(State& state) const {
     CommandQueue& queue = state.queue;
     if (const int64_t capacity = LogCapacity(queue.facts()); capacity > 0) {
@@ -202,8 +215,15 @@ class RadiusSearch final : public PairOperation {
                      state.offset_bytes.Sub((first + 1) * sizeof(int64_t), counts.size_bytes())));
       RETURN_IF_ERROR(queue.Finish());
       if (terms_.counts_only) continue;
-      total = std::accumulate(counts.begin(), counts.end(), total);
-      RETURN_IF_ERROR(CheckSize(queue.facts(), total, first + count, std::ranges::max(counts)));
+      int64_t longest = 0;
+      for (int64_t& number : counts) {
+        longest = std::max(longest, number);
+        number = total += number;
+      }
+      RETURN_IF_ERROR(CheckSize(queue.facts(), total, first + count, longest));
+      // A tree does not log its pairs.
+      const bool used_tree = state.search.report().algorithm == Algorithm::kKdTree;
+      if (used_tree || total > state.sink.numbers.log_capacity) state.sink.log = {};
     }
     return absl::OkStatus();
   }
@@ -228,19 +248,13 @@ class RadiusSearch final : public PairOperation {
     CommandQueue& queue = state.queue;
     const std::span<const int64_t> offsets = state.offsets;
     const int64_t total = offsets.back();
-    // Lists stay on the device if it has room to spare, and their positions are their indices.
-    const bool on_device = PositionsAreIndices(state.search.snapshot()) &&
-                           total * sizeof(int64_t) <= queue.facts().max_buffer_bytes &&
-                           KeepsOnDevice(queue, total * ResultBytes());
-    const size_t limit = on_device ? SIZE_MAX : 0;
+    const size_t limit =
+        ClaimRoomForResults(queue, state.search.snapshot(), total, ResultBytes()) ? SIZE_MAX : 0;
     ASSIGN_OR_RETURN(const ValueBuilder positions,
                      ValueBuilder::Create(queue, {DataType::kInt64, {total}}, limit));
     ASSIGN_OR_RETURN(const ValueBuilder distances,
                      ValueBuilder::Create(
                          queue, {spec_.space.type, {terms_.with_distances ? total : 0}}, limit));
-    const bool is_logged = state.search.report().algorithm != Algorithm::kKdTree &&
-                           total <= state.sink.numbers.log_capacity;
-    if (!is_logged) state.sink.log = {};
 
     for (int64_t first = 0, count = 0; offsets[first] < total; first += count) {
       if (first > 0) RETURN_IF_ERROR(queue.EndTile());
@@ -250,9 +264,9 @@ class RadiusSearch final : public PairOperation {
           ends.begin();
       count = std::min(fitting, state.search.page_queries());
       if (offsets[first + count] == offsets[first]) continue;
-      ASSIGN_OR_RETURN(const Buffer entries, FillLists(state, first, count, total));
-      RETURN_IF_ERROR(Report(queue, entries, offsets[first],
-                             offsets[first + count] - offsets[first], positions, distances));
+      ASSIGN_OR_RETURN(const ListPage page, FillLists(state, first, count));
+      if (terms_.sorted) RETURN_IF_ERROR(SortLists(queue, ListsProgram(), page));
+      RETURN_IF_ERROR(WriteOutputs(queue, page, positions, distances));
     }
 
     ASSIGN_OR_RETURN(const ValuePtr found, positions.Build(queue));
@@ -264,49 +278,51 @@ class RadiusSearch final : public PairOperation {
     return absl::OkStatus();
   }
 
-  // A search of several sources gives up its claims after each, so only one of a single source can
-  // hold lists that were not planned.
-  bool KeepsOnDevice(CommandQueue& queue, size_t bytes) const {
-    return Placement(queue.facts(), segments_, ResidentBytes(queue.facts())).is_one_source() &&
-           queue.TryClaim(this, bytes);
-  }
-
-  // The entries of `count` queries from `first` on, in order if that is wanted.
-  absl::StatusOr<Buffer> FillLists(State& state, int64_t first, int64_t count,
-                                   int64_t total) const {
+  // The lists of `count` queries from `first` on, each in any order.
+  absl::StatusOr<ListPage> FillLists(State& state, int64_t first, int64_t count) const {
     CommandQueue& queue = state.queue;
-    const DeviceFacts& facts = queue.facts();
-    const int64_t length = state.offsets[first + count] - state.offsets[first];
-    std::vector<int64_t> starts(count);
-    for (int64_t i = 0; i < count; ++i) starts[i] = state.offsets[first + i] - state.offsets[first];
+    ListPage page{state.offsets.subspan(first, count + 1)};
+    const Bytes offsets =
+        state.offset_bytes.Sub(first * sizeof(int64_t), page.offsets.size_bytes());
+    ASSIGN_OR_RETURN(page.offsets_on_device, queue.Allocate(offsets.size()));
+    RETURN_IF_ERROR(queue.Write(offsets, page.offsets_on_device));
+    ASSIGN_OR_RETURN(page.entries, queue.Allocate(page.length() * spec_.space.neighbour_bytes()));
+    // Each query's tally goes from where its list starts to where it ends.
     ASSIGN_OR_RETURN(Sink sink, SinkOf(state, first, count));
-    ASSIGN_OR_RETURN(sink.tallies, queue.Upload(std::move(starts)));
-    ASSIGN_OR_RETURN(sink.entries, queue.Allocate(length * spec_.space.neighbour_bytes()));
-    sink.numbers.entry_capacity = static_cast<uint32_t>(length);
-    const auto queries = static_cast<uint32_t>(count);
-    RETURN_IF_ERROR(sink.log ? queue.Launch(ListsProgram(), "ReplayLog", ElementGrid(facts, total),
-                                            sink.log, static_cast<uint32_t>(total),
-                                            static_cast<uint32_t>(first), queries, sink.tallies,
-                                            sink.entries)
-                             : state.search.Find(first, count, sink));
-    // A client may have changed its shared memory since the pairs were counted.
-    ASSIGN_OR_RETURN(const std::vector<int64_t> ends, queue.Fetch<int64_t>(sink.tallies, count));
-    for (int64_t i = 0; i < count; ++i) {
-      if (ends[i] == state.offsets[first + i + 1] - state.offsets[first]) continue;
-      return absl::FailedPreconditionError("the points or the queries changed during the call");
-    }
-    if (!terms_.sorted) return sink.entries;
-    const Grid grid = HasGpuShape(facts)
-                          ? Grid{queries, length <= kShortList * count ? 32U : 256U}
-                          : Grid{std::min<size_t>(queries, 16 * facts.compute_units)};
+    ASSIGN_OR_RETURN(sink.tallies, queue.Allocate(count * sizeof(int64_t)));
     RETURN_IF_ERROR(
-        queue.Launch(ListsProgram(), "SortLists", grid, sink.tallies, queries, sink.entries));
-    return sink.entries;
+        queue.Copy(page.offsets_on_device, 0, sink.tallies, 0, count * sizeof(int64_t)));
+    if (sink.log) {
+      const auto logged = static_cast<uint32_t>(state.offsets.back());
+      RETURN_IF_ERROR(queue.Launch(ListsProgram(), "ReplayLog", ElementGrid(queue.facts(), logged),
+                                   sink.log, logged, static_cast<uint32_t>(first),
+                                   static_cast<uint32_t>(count), page.offsets_on_device,
+                                   sink.tallies, page.entries));
+      return page;
+    }
+    sink.entries = page.entries;
+    sink.numbers.first_entry = page.offsets.front();
+    sink.numbers.entry_capacity = static_cast<uint32_t>(page.length());
+    RETURN_IF_ERROR(state.search.Find(first, count, sink));
+    RETURN_IF_ERROR(CheckEnds(queue, page, sink.tallies));
+    return page;
   }
 
-  // Writes `count` entries to the outputs, from their place `first` on.
-  absl::Status Report(CommandQueue& queue, const Buffer& entries, uint64_t first, uint64_t count,
-                      const ValueBuilder& positions, const ValueBuilder& distances) const {
+  // A client may have changed its shared memory since the pairs were counted.
+  absl::Status CheckEnds(CommandQueue& queue, const ListPage& page, const Buffer& ends) const {
+    ASSIGN_OR_RETURN(const Buffer flag, queue.Upload(std::vector<uint32_t>{0}));
+    RETURN_IF_ERROR(queue.Launch(ListsProgram(), "CompareEnds",
+                                 ElementGrid(queue.facts(), page.queries()), page.offsets_on_device,
+                                 ends, static_cast<uint32_t>(page.queries()), flag));
+    ASSIGN_OR_RETURN(const std::vector<uint32_t> differs, queue.Fetch<uint32_t>(flag, 1));
+    if (differs[0] == 0) return absl::OkStatus();
+    return absl::FailedPreconditionError("the points or the queries changed during the call");
+  }
+
+  absl::Status WriteOutputs(CommandQueue& queue, const ListPage& page,
+                            const ValueBuilder& positions, const ValueBuilder& distances) const {
+    const uint64_t first = page.offsets.front();
+    const uint64_t count = page.length();
     // Results go straight into an output that is on the device.
     const auto place = [&](const ValueBuilder& output) -> absl::StatusOr<Buffer> {
       if (output.spec().elements() == 0) return Buffer();
@@ -321,7 +337,7 @@ class RadiusSearch final : public PairOperation {
     ASSIGN_OR_RETURN(const Buffer of_positions, place(positions));
     ASSIGN_OR_RETURN(const Buffer of_distances, place(distances));
     RETURN_IF_ERROR(queue.Launch(ListsProgram(), "ReportEntries", ElementGrid(queue.facts(), count),
-                                 entries, count, static_cast<uint32_t>(spec_.DeviceReport()),
+                                 page.entries, count, static_cast<uint32_t>(spec_.DeviceReport()),
                                  of_positions, positions.buffer() ? first : 0, of_distances,
                                  distances.buffer() ? first : 0));
     RETURN_IF_ERROR(copy(positions, of_positions));
@@ -351,9 +367,11 @@ absl::StatusOr<OperationPtr> MakeRadius(const knn::Corpus& corpus, const TensorS
   if (terms.radius) RETURN_IF_ERROR(knn::CheckRadius(spec.space, *terms.radius, "radius"));
   const auto search =
       std::make_shared<knn::RadiusSearch>(corpus, std::move(spec), queries, std::move(terms));
-  if (const TensorSpec wanted{DataType::kFloat64, {search->queries()}}; radii && *radii != wanted) {
-    return Invalid("radii is ", radii->ToString(), "; it must be ", wanted.ToString(),
-                   ", one for each query");
+  const Shape wanted = {search->queries()};
+  if (radii && (radii->shape != wanted ||
+                (radii->dtype != DataType::kFloat32 && radii->dtype != DataType::kFloat64))) {
+    return Invalid("radii is ", radii->ToString(), "; it must be float32 or float64 ",
+                   FormatShape(wanted), ", one for each query");
   }
   return search;
 }

@@ -10,7 +10,7 @@
 namespace clserve {
 
 struct RadiusTerms {
-  // Without one, a float64 [m] input has a radius for each query.
+  // Without one, a float32 or float64 [m] input has a radius for each query.
   std::optional<double> radius;
   std::vector<std::string> query_columns = {};
   bool counts_only = false;

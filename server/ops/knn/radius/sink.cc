@@ -15,38 +15,46 @@ namespace {
 constexpr size_t kMaxListBytes = 256 * kMiB;
 // On a CPU, the points of one part of a scan stay in the L2 cache while the queries pass over them.
 constexpr size_t kCpuPartBytes = 256 * kKiB;
-constexpr size_t kGpuGroup = 64;
-// Queries differ in cost, so a CPU takes them in more runs than it has cores.
-constexpr size_t kRunsPerCore = 16;
+// The work-groups of a scan that keep one compute unit busy.
+constexpr int64_t kCpuGroupsPerUnit = 8;
+constexpr int64_t kGpuScanGroupsPerUnit = 32;
 
-// The work of a query depends on its radius and on the data, so nothing predicts it well. Launches
-// start small enough for the worst case, and grow while they turn out short.
+// Cuts work into tiles. The work of a query depends on its radius and on the data, so nothing
+// predicts it well. Tiles start small enough for the worst case, and grow while they turn out
+// short.
 class TileSizer {
  public:
-  // `least` and `most` are in units of work, of which each takes at most `worst_seconds`.
-  TileSizer(CommandQueue& queue, double worst_seconds, int64_t least, int64_t most)
-      : queue_(queue), least_(std::min(least, most)), most_(most) {
-    size_ = std::clamp<int64_t>(std::min(kTileSeconds / worst_seconds, 1e15), least_, most_);
+  // A tile has at least `least` units of work, of which each takes at most `worst_seconds`.
+  TileSizer(CommandQueue& queue, double worst_seconds, int64_t least)
+      : queue_(queue),
+        least_(least),
+        size_(std::max<int64_t>(std::min(kTileSeconds / worst_seconds, 1e15), least)) {}
+
+  // How many of `wanted` units the next launch may take. It waits for the device only if the tile
+  // is used up, so many short launches can share one wait.
+  absl::StatusOr<int64_t> Take(int64_t wanted) {
+    if (taken_ == size_) RETURN_IF_ERROR(EndTile());
+    const int64_t granted = std::min(wanted, size_ - taken_);
+    taken_ += granted;
+    return granted;
   }
 
-  int64_t size() const { return size_; }
-
-  // Call this between two launches.
+ private:
   absl::Status EndTile() {
     RETURN_IF_ERROR(queue_.Finish());
     const double seconds = SecondsSince(start_);
-    if (seconds < kTileSeconds / 2) size_ = std::min(2 * size_, most_);
+    if (seconds < kTileSeconds / 2) size_ *= 2;
     if (seconds > 2 * kTileSeconds) size_ = std::max(size_ / 2, least_);
     RETURN_IF_ERROR(queue_.EndTile());
+    taken_ = 0;
     start_ = Clock::now();
     return absl::OkStatus();
   }
 
- private:
   CommandQueue& queue_;
   const int64_t least_;
-  const int64_t most_;
   int64_t size_;
+  int64_t taken_ = 0;
   Clock::time_point start_ = Clock::now();
 };
 
@@ -58,13 +66,10 @@ absl::Status WalkWithin(CommandQueue& queue, const Source& source, const Tree& t
   Program program = task.ReadingQueries(tree.space.MakeProgram("knn/radius/walk.cl"));
   program.Define("MANY_CHAINS", tree.space.d > MAX_ONE_CHAIN ? 1 : 0);
   const double worst = VisitSeconds(facts, tree.space, m) / static_cast<double>(m) * tree.shape.n;
-  TileSizer tiles(queue, worst, facts.compute_units * (facts.is_cpu ? 1 : 32), m);
+  TileSizer tiles(queue, worst, facts.compute_units * (facts.is_cpu ? 1 : 32));
   for (int64_t first = 0, count = 0; first < m; first += count) {
-    if (first > 0) RETURN_IF_ERROR(tiles.EndTile());
-    count = std::min(tiles.size(), m - first);
-    const Grid grid = HasGpuShape(facts)
-                          ? Grid{static_cast<size_t>(count), static_cast<size_t>(LanesOf(facts))}
-                          : Grid{std::min<size_t>(count, kRunsPerCore * facts.compute_units)};
+    ASSIGN_OR_RETURN(count, tiles.Take(m - first));
+    const Grid grid = GridOfQueries(facts, count);
     RETURN_IF_ERROR(sink.Launch(queue, program, "WalkWithin", grid, source, tree.shape, tree.points,
                                 tree.rows, tree.boxes, task.coordinates(), order,
                                 static_cast<uint32_t>(first), static_cast<uint32_t>(count)));
@@ -102,7 +107,10 @@ absl::Status MeasureWithin(CommandQueue& queue, const Source& source, const Rows
   const double worst =
       static_cast<double>(pass_size * kScreenBlock) *
       (costs.candidate + costs.cached_byte * static_cast<double>(rows.row_bytes()));
-  TileSizer blocks(queue, worst, 1, longest / kScreenBlock);
+  TileSizer tiles(queue, worst, 1);
+  const int64_t busy_groups =
+      facts.compute_units * (HasGpuShape(facts) ? kGpuScanGroupsPerUnit : kCpuGroupsPerUnit);
+  const size_t group_size = HasGpuShape(facts) ? kMeasuringGroup : 1;
 
   for (; pass.first < task.queries.count; pass.first += pass_size) {
     pass.count = std::min(pass_size, task.queries.count - pass.first);
@@ -110,9 +118,10 @@ absl::Status MeasureWithin(CommandQueue& queue, const Source& source, const Rows
     const auto queries = static_cast<uint32_t>(pass.count);
     if (screen != nullptr) RETURN_IF_ERROR(screen->EncodeQueries(queue, task, pass));
     for (int64_t begin = 0, length = 0; begin < rows.count; begin += length) {
-      if (pass.first > 0 || begin > 0) RETURN_IF_ERROR(blocks.EndTile());
-      length = std::min(blocks.size() * kScreenBlock, rows.count - begin);
-      int64_t parts = CeilDiv<int64_t>(8 * facts.compute_units, pass.count);
+      length = std::min(longest, rows.count - begin);
+      ASSIGN_OR_RETURN(const int64_t blocks, tiles.Take(CeilDiv(length, kScreenBlock)));
+      length = std::min(length, blocks * kScreenBlock);
+      int64_t parts = CeilDiv(busy_groups, pass.count);
       if (screen != nullptr) {
         RETURN_IF_ERROR(sink.Launch(queue, program, "OpenLists", ElementGrid(facts, queries),
                                     source, screen->tolerance(), pass.progress, first_query,
@@ -121,14 +130,13 @@ absl::Status MeasureWithin(CommandQueue& queue, const Source& source, const Rows
       } else if (!HasGpuShape(facts)) {
         parts = std::max<int64_t>(parts, length * rows.row_bytes() / kCpuPartBytes);
       }
-      parts = std::min(parts, CeilDiv(length, kScreenBlock));
-      RETURN_IF_ERROR(
-          sink.Launch(queue, program, "MeasureWithin",
-                      {static_cast<size_t>(pass.count * parts), HasGpuShape(facts) ? kGpuGroup : 1},
-                      source, task.coordinates(), rows.values, static_cast<uint32_t>(rows.count),
-                      static_cast<uint32_t>(rows.space.d), first_query, queries, pass.progress,
-                      pass.lists, static_cast<uint32_t>(begin), static_cast<uint32_t>(length),
-                      static_cast<uint32_t>(parts)));
+      parts = std::min(parts, blocks);
+      RETURN_IF_ERROR(sink.Launch(
+          queue, program, "MeasureWithin", {static_cast<size_t>(pass.count * parts), group_size},
+          source, task.coordinates(), rows.values, static_cast<uint32_t>(rows.count),
+          static_cast<uint32_t>(rows.space.d), first_query, queries, pass.progress, pass.lists,
+          static_cast<uint32_t>(begin), static_cast<uint32_t>(length),
+          static_cast<uint32_t>(parts)));
     }
   }
   return absl::OkStatus();

@@ -95,8 +95,7 @@ struct Walker {
         .Define("DIMS", as_team && space.d <= kMaxTeamDims ? space.d : 0)
         .Define("GLOBAL_LIST", global_lists ? 1 : 0);
     if (as_team) program.Define("SHORT_LIST", task.k <= kMaxShortListK ? 1 : 0);
-    const Grid grid = as_team ? Grid{count, static_cast<size_t>(LanesOf(facts))}
-                              : Grid{std::min<size_t>(count, kRunsPerCore * facts.compute_units)};
+    const Grid grid = GridOfQueries(facts, count);
     const uint32_t room = ListRoom(facts, task.k);
     const size_t list_bytes = ListBytes(facts, space, task.k);
     if (!global_lists) {
@@ -161,6 +160,11 @@ absl::StatusOr<QueuedWalk> WalkTree(CommandQueue& queue, const Tree& tree, const
   }
   if (plan.budget >= MostVisits(queue.facts(), tree.shape)) return QueuedWalk{};
   return QueuedWalk{walker.unfinished, walker.unfinished_count};
+}
+
+Grid GridOfQueries(const DeviceFacts& facts, size_t queries) {
+  return HasGpuShape(facts) ? Grid{queries, static_cast<size_t>(LanesOf(facts))}
+                            : Grid{std::min(queries, kRunsPerCore * facts.compute_units)};
 }
 
 absl::StatusOr<Buffer> OrderByLeaf(CommandQueue& queue, const Tree& tree, const SearchTask& task) {

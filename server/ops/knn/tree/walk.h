@@ -52,4 +52,8 @@ size_t ListBytes(const DeviceFacts& facts, const Space& space, int64_t k);
 // What WalkTree needs beside the results.
 size_t WalkBytesPerQuery(const DeviceFacts& facts, const Space& space, int64_t k);
 
+// A team of work-items for each query in the GPU shape, and a run of queries for each work-item in
+// the CPU shape.
+Grid GridOfQueries(const DeviceFacts& facts, size_t queries);
+
 }  // namespace clserve::knn

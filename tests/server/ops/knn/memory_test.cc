@@ -145,6 +145,11 @@ TEST(KeptResultsTest, StayOnTheDeviceWhenItHasRoom) {
                        server.client().Knn(index, data.queries, {64}, {.keep = true}));
   EXPECT_LT(server.server().Readings().host_used_bytes - host_before, kMiB);
   EXPECT_GT(server.server().Readings().devices[0].used_bytes, 20000 * 64 * 12);
+
+  // So are those of rows that are their own queries.
+  ASSERT_OK_AND_ASSIGN(const KnnResult graph,
+                       server.client().Knn(data.queries, {}, kOwnRows, {16}, {.keep = true}));
+  EXPECT_LT(server.server().Readings().host_used_bytes - host_before, kMiB);
 }
 
 }  // namespace

@@ -3,6 +3,8 @@
 #include "server/ops/knn/radius/radius.h"
 
 #include <cmath>
+#include <numeric>
+#include <random>
 #include <set>
 
 #include "tests/server/ops/knn/filtered_index.h"
@@ -178,7 +180,7 @@ INSTANTIATE_TEST_SUITE_P(Variants, RadiusKnnKernelTest, testing::ValuesIn(Kernel
 TEST_P(RadiusKnnKernelTest, WalksMeasuresAndSorts) {
   Open(64 * kMiB);
   for (const Algorithm algorithm : {Algorithm::kKdTree, Algorithm::kBruteForce}) {
-    MakeIndex(MakeKnnData(random_, DataKind::kNormal, DataType::kFloat32, 70, 2, 3), {70},
+    MakeIndex(MakeKnnData(random_, DataKind::kNormal, DataType::kFloat32, 70, 2, 4), {70},
               {.algorithm = algorithm});
     ExpectExactLists({}, false, AllPairs({}, false), 9);
   }
@@ -272,6 +274,51 @@ TEST_P(RadiusTest, TheRimIsDecidedByTheDistanceThatWouldBeReturned) {
                         absl::StatusCode::kInvalidArgument, "radius is -1"));
   EXPECT_TRUE(FailsWith(Within(line, zero, Metric::kEuclidean, {.radius = 9, .max_list_bytes = 35}),
                         absl::StatusCode::kResourceExhausted, "have 3 points"));
+}
+
+// A GPU gives each of the two long lists several work-groups, and each of the others one.
+TEST_P(RadiusTest, AFewLongListsAmongShortOnes) {
+  Open(64 * kMiB);
+  constexpr int64_t kPoints = 6500;
+  constexpr int64_t kQueries = 100;
+  std::vector<int64_t> rows(kPoints);
+  std::iota(rows.begin(), rows.end(), 0);
+  std::ranges::shuffle(rows, std::mt19937(1));
+  std::vector<float> places(kPoints);
+  for (int64_t place = 0; place < kPoints; ++place) places[rows[place]] = static_cast<float>(place);
+  std::vector<double> radii(kQueries, 2);
+  radii[1] = kPoints - 1;
+  radii[kQueries - 2] = 2100;
+  std::vector<int64_t> expected;
+  for (const double radius : radii) {
+    expected.insert(expected.end(), rows.begin(), rows.begin() + static_cast<int>(radius) + 1);
+  }
+  const Tensor points = Tensor::Of({kPoints, 1}, places);
+  const Tensor zeros = Tensor::Of({kQueries, 1}, std::vector<float>(kQueries));
+  const Tensor given = Tensor::Of({kQueries}, radii);
+  ASSERT_OK_AND_ASSIGN(
+      const OperationPtr search,
+      MakeRadius(knn::Corpus::OfPoints(points.spec, {}).value(), zeros.spec, given.spec, {}));
+  ASSERT_OK_AND_ASSIGN(const std::vector<Tensor> found, Run(*search, {points, zeros, given}));
+  EXPECT_TRUE(ValuesOf<int64_t>(found[1]) == expected);
+}
+
+// With so many bins, a CPU takes these queries in several pages, and on a GPU they share tallies.
+TEST_P(RadiusTest, TheMostBins) {
+  Open(1024 * kMiB);
+  constexpr int64_t kCount = 100;
+  std::vector<float> places(kCount);
+  std::iota(places.begin(), places.end(), 0);
+  std::vector<double> edges(65537);
+  std::iota(edges.begin(), edges.end(), 0);
+  std::vector<int64_t> expected(edges.size() - 1);
+  for (int64_t gap = 1; gap < kCount; ++gap) expected[gap - 1] = 2 * (kCount - gap);
+  const Tensor line = Tensor::Of({kCount, 1}, places);
+  ASSERT_OK_AND_ASSIGN(
+      const OperationPtr count,
+      MakePairCounts(knn::Corpus::OfPoints(line.spec, {}).value(), line.spec, {edges}));
+  ASSERT_OK_AND_ASSIGN(const std::vector<Tensor> found, Run(*count, {line, line}));
+  EXPECT_TRUE(ValuesOf<int64_t>(found[0]) == expected);
 }
 
 TEST_P(RadiusTest, WeightsOfVeryDifferentSizesAreAddedExactly) {
