@@ -6,6 +6,7 @@
 #include "client/cli/formats/numbers.h"
 #include "client/cli/formats/separation.h"
 #include "client/cli/formats/table/cells.h"
+#include "client/cli/progress.h"
 #include "client/program/text.h"
 #include "common/angle_names.h"
 #include "common/rows.h"

@@ -242,6 +242,11 @@ def test_an_export_reads_back_to_the_same_index(cli, client, name, make, file):
     assert " ".join(flags) in cli.run("index", "export", name, "-o", file)[0]
     assert all(set(flag) <= set("abcdefghijklmnopqrstuvwxyz0123456789_-:,.") for flag in flags)
     cli.run("index", "create", f"{name}.copy", file, *flags)
+    if make is make_emptied:
+        # An index that has never had a row takes the kind of its first ids.
+        assert contents(client, f"{name}.copy")[1] == []
+        for index in (name, f"{name}.copy"):
+            client.upsert(index, np.int64([[3, 4]]), ["b"])
     assert contents(client, f"{name}.copy") == contents(client, name)
 
 

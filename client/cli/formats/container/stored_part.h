@@ -63,12 +63,13 @@ class StoredPart {
 
   absl::Status CheckShapes() const;
   absl::Status CheckSize(const Field& field, ExactNumber bytes) const;
-  absl::StatusOr<Numbers> ReadNumbers(size_t field, int64_t first, int64_t count) const;
-  absl::StatusOr<Numbers> ReadColumn(size_t field) const;
+  // `number` counts the part's fields from 0.
+  absl::StatusOr<Numbers> ReadNumbers(size_t number, int64_t first, int64_t count) const;
+  absl::StatusOr<Numbers> ReadColumn(size_t number) const;
   absl::StatusOr<Tensor> ReadArray(int64_t first, int64_t count) const;
   absl::StatusOr<Array> ReadTable(const TableOptions& options) const;
-  absl::StatusOr<Series> ReadTexts(size_t field) const;
-  absl::StatusOr<Series> ReadSeries(size_t field, std::optional<SeriesType> type) const;
+  absl::StatusOr<Series> ReadTexts(size_t number) const;
+  absl::StatusOr<Series> ReadSeries(size_t number, std::optional<SeriesType> type) const;
 
   // Stores `given` in the rows of `matrix`, from `column` on. A null becomes `missing`. An integer
   // is rounded only if `may_round`.
