@@ -24,9 +24,9 @@ def test_the_documented_program_builds_against_an_installation(tmp_path, server)
     for program in ("clserved", "clserve", "clserve-load"):
         assert "--help" in run(prefix / "bin" / program, "--help")
     # The modules that read these two are found from where the program now is.
-    fits.writeto(tmp_path / "a.fits", np.arange(3))
+    fits.writeto(tmp_path / "a.fits", np.int16([0, 1, 2]))
     with h5py.File(tmp_path / "a.h5", "w") as file:
-        file["a"] = np.arange(3)
+        file["a"] = np.int16([0, 1, 2])
     add = ["add", tmp_path / "a.fits", tmp_path / "a.h5", "--server", server.address]
     assert "[0 2 4]" in run(prefix / "bin/clserve", *add)
     protos = prefix / "share/clserve/proto"
