@@ -49,19 +49,13 @@ def runs_a_server(node):
 
 def join_parquet_while_a_node_dies(cluster, victim):
     random = np.random.default_rng(1)
-    # More than a node's object store holds. Each point comes twice, in different shards.
-    points = np.tile(random.random((100_000, 128), np.float32), (2, 1))
-    assert points.nbytes > OBJECT_STORE_BYTES
-    queries = random.random((3000, 128), np.float32)
+    # Each point comes twice, in different shards.
+    points = np.tile(random.random((12_000, 1024), np.float32), (2, 1))
+    queries = random.random((22_000, 1024), np.float32)
+    assert min(points.nbytes, queries.nbytes) > OBJECT_STORE_BYTES
     ids = random.permutation(len(points))
-    joined = clserve.ray.knn_join(
-        write_parquet("points", points, ids, files=12),
-        write_parquet("queries", queries, np.arange(len(queries)), files=3),
-        k=5,
-        shard_bytes=20 << 20,
-        batch_bytes=1 << 20,
-    )
-
+    point_files = write_parquet("points", points, ids, files=3)
+    query_files = write_parquet("queries", queries, np.arange(len(queries)), files=3)
     killed = threading.Event()
 
     def kill_in_a_search():
@@ -71,22 +65,25 @@ def join_parquet_while_a_node_dies(cluster, victim):
         killed.set()
 
     threading.Thread(target=kill_in_a_search, daemon=True).start()
-    joined.write_parquet(str(HOME / "result"))
+    sizes = {"shard_bytes": 40 << 20, "batch_bytes": 40 << 20}
+    joined = clserve.ray.knn_join(point_files, query_files, k=5, **sizes)
     assert killed.is_set()
+    joined.write_parquet(str(HOME / "result"))
 
     result = pq.read_table(HOME / "result").sort_by("id").to_pydict()
+    assert result["id"] == list(range(len(queries)))
     with clserve.local() as client:
-        rows, distances = client.knn(points, queries, 5)
-        assert result["id"] == list(range(len(queries)))
-        assert result["neighbors"] == ids[rows].tolist()
-        assert result["distances"] == distances.tolist()
+        rows, distances = client.knn(points, queries[::7], 5)
+        assert result["neighbors"][::7] == ids[rows].tolist()
+        assert result["distances"][::7] == distances.tolist()
+
+
+def dataset(vectors, ids):
+    rows = [{"v": np.float32(v), "key": key} for v, key in zip(vectors, ids, strict=True)]
+    return ray.data.from_items(rows, override_num_blocks=len(rows))
 
 
 def join_tensors_with_string_ids():
-    def dataset(vectors, ids):
-        rows = [{"v": np.float32(v), "key": key} for v, key in zip(vectors, ids, strict=True)]
-        return ray.data.from_items(rows, override_num_blocks=len(rows))
-
     joined = clserve.ray.knn_join(
         dataset([[2, 0], [7, 0]], ["two", "seven"]),
         dataset([[1, 0]], ["query"]),
@@ -100,6 +97,21 @@ def join_tensors_with_string_ids():
     assert list(row["distances"]) == [7, 2, -np.inf], row
 
 
+def join_bad_and_empty_queries():
+    points, columns = dataset([[2, 0]], ["two"]), {"column": "v", "id_column": "key"}
+    assert clserve.ray.knn_join(points, points.limit(0), 1, **columns).count() == 0
+    for queries, message in [
+        (dataset([[np.nan, 0]], ["bad"]), "row 0"),
+        (ray.data.range(1), "queries has the columns"),
+    ]:
+        try:
+            clserve.ray.knn_join(points, queries, 1, **columns)
+        except (ValueError, clserve.InvalidArgumentError) as error:
+            assert message in str(error), error
+        else:
+            raise AssertionError(f"no error that says {message!r}")
+
+
 def main():
     node = {"num_cpus": 1, "object_store_memory": OBJECT_STORE_BYTES}
     cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
@@ -107,7 +119,11 @@ def main():
     ray.init(address=cluster.address)
     join_parquet_while_a_node_dies(cluster, victim)
     join_tensors_with_string_ids()
+    join_bad_and_empty_queries()
     assert not ray.data.DataContext.get_current().execution_options.preserve_order
+    # In this order, or the driver takes the end of its nodes for a failure.
+    ray.shutdown()
+    cluster.shutdown()
     print("all joins are right")
 
 

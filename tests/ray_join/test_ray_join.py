@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import programs
-from launcher import BIN, ROOT
+from launcher import ROOT
 
-PYTHON = BIN.parent / "ray-venv/bin/python3"
+PYTHON = ROOT / "build/ray-venv/bin/python3"
 
 
 @pytest.mark.long
@@ -23,6 +23,8 @@ def test_three_nodes_finish_joins_though_one_is_killed():
             "TMPDIR": home,
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            # Its workers would otherwise starve beside any other work.
+            "RAY_worker_niceness": "0",
             "POCL_CACHE_DIR": f"{home}/pocl",
             "PYTHONPATH": f"{ROOT}/client/python",
         }

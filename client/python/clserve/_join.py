@@ -1,8 +1,8 @@
-"""The pieces of a k-NN join of Arrow tables that need no Ray: search a shard, and merge."""
+"""The pieces of a k-NN join of Arrow tables that need no Ray: cut, search and merge."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +33,26 @@ def vectors_of(table: Any, column: str) -> HostArray:
     if matrix.ndim != 2:
         raise ConversionError(f"column {column!r} must have a list of numbers in each row")
     return matrix
+
+
+def cut_evenly(block_rows: Sequence[int], count: int) -> list[list[tuple[int, int, int]]]:
+    """Cuts blocks with these numbers of rows into `count` pieces, or fewer if rows are too few.
+
+    Each piece is a list of (block, first row, number of rows), in the order of the rows.
+    """
+    total = sum(block_rows)
+    pieces: dict[int, list[tuple[int, int, int]]] = {}
+    done = 0
+    for block, rows in enumerate(block_rows):
+        first = 0
+        while first < rows:
+            piece = done * count // total
+            piece_end = -(-(piece + 1) * total // count)
+            length = min(rows - first, piece_end - done)
+            pieces.setdefault(piece, []).append((block, first, length))
+            first += length
+            done += length
+    return list(pieces.values())
 
 
 def search_shard(

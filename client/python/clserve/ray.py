@@ -2,15 +2,19 @@
 
 The points are cut into shards, and the queries into batches. Each pair of a shard and a batch is a
 task with a private server. Tasks keep no state, so Ray can run any of them again on any node.
+
+The caller's process submits every task. If a task submitted others and waited for them, its
+arguments could fill its node's object store, and Ray would then never start those others there.
 """
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
 import ray
 import ray.data
 
@@ -18,12 +22,9 @@ from . import _join
 from ._arrays import whole_number
 from ._local import local
 from ._options import IndexOptions, encode_index_options
-from ._wire import HostArray
 
 __all__ = ["knn_join"]
 
-# While one batch is searched, the next is read and the last is merged.
-_BATCHES_AT_ONCE = 2
 # What a merge holds for each neighbour: two sets of ids, sums and distances, and their order.
 _MERGE_BYTES = 100
 
@@ -37,27 +38,65 @@ class _Search:
     flags: tuple[str, ...]
 
 
-def _search_shard(search: _Search, blocks: list[Any], queries: HostArray) -> _join.Neighbours:
+@dataclass(frozen=True)
+class _Rows:
+    """Consecutive rows of a block in the object store."""
+
+    block: Any
+    first: int
+    count: int
+
+    def get(self) -> Any:
+        return ray.get(self.block).slice(self.first, self.count)
+
+
+class _Blocks:
+    """Some columns of a dataset, read in order into the object store."""
+
+    def __init__(self, dataset: ray.data.Dataset, name: str, columns: list[str]) -> None:
+        present = dataset.columns()
+        if present and not set(columns) <= set(present):
+            raise ValueError(f"{name} has the columns {present}; it needs {columns}")
+        ordered = dataset.select_columns(columns)
+        ordered.context.execution_options.preserve_order = True
+        self._blocks = ordered.materialize().to_arrow_refs()
+        measure = _task(lambda block: (block.num_rows, block.nbytes))
+        sizes = ray.get([measure.remote(block) for block in self._blocks])
+        self._block_rows = [rows for rows, _ in sizes]
+        self.rows = sum(self._block_rows)
+        self.bytes = sum(size for _, size in sizes)
+
+    def cut(self, count: int) -> list[list[_Rows]]:
+        return [
+            [_Rows(self._blocks[block], first, length) for block, first, length in piece]
+            for piece in _join.cut_evenly(self._block_rows, count)
+        ]
+
+
+def _task(function: Any, **options: Any) -> Any:
+    """Ray runs it again however often its worker or its node is lost, but not if it raises."""
+    return ray.remote(max_retries=-1, **options)(function)
+
+
+def _search_shard(
+    search: _Search, shard: list[_Rows], batch: list[_Rows]
+) -> tuple[_join.Neighbours, None]:
+    """The second result tells of success or failure without the transfer of the first."""
     flags = search.flags
-    # Ray hides the GPUs of other tasks from the driver, but none from a task that has no GPU.
-    if not ray.get_gpu_ids() and not any(flag.startswith("--devices") for flag in flags):
-        flags += ("--devices", "cpu")
+    # Ray hides the GPUs of other tasks from the driver, but none from a task that has no GPU. A
+    # task whose GPU is out of OpenCL's reach should fail, and not take hours on the CPU.
+    if not any(flag.startswith("--devices") for flag in flags):
+        flags += ("--devices", "gpu" if ray.get_gpu_ids() else "cpu")
+    queries = _join.vectors_of(pa.concat_tables(rows.get() for rows in batch), search.column)
     with local(*flags) as client:
-        tables = (ray.get(block) for block in blocks)
+        tables = (rows.get() for rows in shard)
         columns = search.column, search.id_column
-        return _join.search_shard(client, tables, queries, search.k, columns, search.options)
+        return _join.search_shard(client, tables, queries, search.k, columns, search.options), None
 
 
-def _join_batch(batch: Any, search: _Search, shards: list[list[Any]], resources: Any) -> Any:
-    queries = ray.put(_join.vectors_of(batch, search.column))
-    task = ray.remote(max_retries=-1, scheduling_strategy="SPREAD", **resources)(_search_shard)
-    pending = [task.remote(search, blocks, queries) for blocks in shards]
-
-    def results() -> Iterator[_join.Neighbours]:
-        while pending:
-            yield ray.get(pending.pop(0))
-
-    return _join.as_table(batch.column(search.id_column), functools.reduce(_join.merge, results()))
+def _result_of(search: _Search, batch: list[_Rows], found: _join.Neighbours) -> Any:
+    ids = pa.concat_tables(rows.get() for rows in batch).column(search.id_column)
+    return _join.as_table(ids, found)
 
 
 def _servers() -> tuple[int, dict[str, float]]:
@@ -70,20 +109,28 @@ def _servers() -> tuple[int, dict[str, float]]:
     return len(cores), {"num_cpus": min(cores)}
 
 
-def _cut_into_shards(points: Any, least: int, shard_bytes: int) -> list[list[Any]]:
-    """The blocks that have rows, in order, as lists of about equal size."""
-    sizes = ray.remote(max_retries=-1)(lambda block: block.nbytes if block.num_rows else 0)
-    blocks = points.to_arrow_refs()
-    block_bytes = ray.get([sizes.remote(block) for block in blocks])
-    total = sum(block_bytes)
-    count = least * -(-total // (least * shard_bytes))
-    shards: dict[int, list[Any]] = {}
-    before = 0
-    for block, size in zip(blocks, block_bytes, strict=True):
-        if size:
-            shards.setdefault(before * count // total, []).append(block)
-            before += size
-    return list(shards.values())
+def _run_searches(
+    search: _Search, points: _Blocks, batches: list[list[_Rows]], shard_bytes: int
+) -> list[Any]:
+    """Returns a reference to each batch's table of results, once the last search has started."""
+    servers, resources = _servers()
+    shards = points.cut(servers * math.ceil(points.bytes / (servers * shard_bytes)))
+    search_shard = _task(_search_shard, num_returns=2, scheduling_strategy="SPREAD", **resources)
+    # These are short, and must not wait for cores behind the servers.
+    merge, result_of = _task(_join.merge, num_cpus=0), _task(_result_of, num_cpus=0)
+    running: list[Any] = []
+    tables = []
+    for batch in batches:
+        best = None
+        for shard in shards:
+            if len(running) == servers:
+                ended, running = ray.wait(running)
+                ray.get(ended)
+            found, outcome = search_shard.remote(search, shard, batch)
+            running.append(outcome)
+            best = found if best is None else merge.remote(best, found)
+        tables.append(result_of.remote(search, batch, best))
+    return tables
 
 
 def knn_join(
@@ -102,8 +149,8 @@ def knn_join(
 
     The result has `id`, which is the query's, `neighbors` and `distances`. Among equal points, the
     earlier row of `points` comes first. A place with no neighbour has -1, or null if ids are not
-    signed integers. This reads the points into Ray's object store, which spills to disk. The
-    queries are read and searched as the result is consumed.
+    signed integers. This returns when the join is done. Both datasets and the result lie in Ray's
+    object store, which spills to disk.
 
     Args:
         column, id_column: those of both datasets that have the vectors and the ids.
@@ -116,27 +163,12 @@ def knn_join(
     if min(k, shard_bytes, batch_bytes) < 1:
         raise ValueError("k, shard_bytes and batch_bytes must each be at least 1")
     encode_index_options(options)
-    for name, dataset in ("points", points), ("queries", queries):
-        present = dataset.columns()
-        if present and not {column, id_column} <= set(present):
-            raise ValueError(
-                f"{name} has the columns {present}; it needs {column!r} and {id_column!r}"
-            )
-
-    ordered = points.select_columns([column, id_column])
-    ordered.context.execution_options.preserve_order = True
-    servers, resources = _servers()
-    shards = _cut_into_shards(ordered.materialize(), servers, shard_bytes)
-    if not shards:
+    asked = _Blocks(queries, "queries", [column, id_column])
+    searched = _Blocks(points, "points", [column, id_column])
+    if searched.rows == 0:
         raise ValueError("points has no rows")
-    row_bytes = _join.vectors_of(ray.get(shards[0][0]).slice(0, 1), column).nbytes
+    if asked.rows == 0:
+        return ray.data.from_items([])
+    batches = asked.cut(math.ceil((asked.bytes + asked.rows * k * _MERGE_BYTES) / batch_bytes))
     search = _Search(k, column, id_column, options, tuple(map(str, server_flags)))
-    return queries.select_columns([column, id_column]).map_batches(
-        _join_batch,
-        fn_args=(search, shards, resources),
-        batch_format="pyarrow",
-        batch_size=max(1, batch_bytes // (row_bytes + k * _MERGE_BYTES)),
-        compute=ray.data.TaskPoolStrategy(size=_BATCHES_AT_ONCE),
-        # It mostly waits, and must not keep a server from the cores.
-        num_cpus=0,
-    )
+    return ray.data.from_arrow_refs(_run_searches(search, searched, batches, shard_bytes))

@@ -100,3 +100,16 @@ def test_shards_merge_by_sums_and_then_by_order(client):
     assert _join.as_table([7], _join.merge(first, second)).to_pylist() == [
         {"id": 7, "neighbors": [20, 30, 10, -1], "distances": [1, 1, 1, np.inf]}
     ]
+
+
+def test_shards_are_even_whatever_the_blocks():
+    assert _join.cut_evenly([7, 0, 2], 3) == [[(0, 0, 3)], [(0, 3, 3)], [(0, 6, 1), (2, 0, 2)]]
+    assert _join.cut_evenly([1, 1], 5) == [[(0, 0, 1)], [(1, 0, 1)]]
+    assert _join.cut_evenly([0], 0) == []
+
+
+def test_shards_of_packed_bits_keep_their_type(client):
+    table = pa.table({"v": pa.array([[240, 0], [1, 2]], pa.list_(pa.uint8())), "id": ["a", "b"]})
+    options = clserve.IndexOptions(metric="hamming")
+    found = _join.search_shard(client, [table], np.uint8([[0, 0]]), 2, ("v", "id"), options)
+    assert (found.ids.to_pylist(), found.distances.tolist()) == (["b", "a"], [[2, 4]])
