@@ -82,6 +82,7 @@ std::vector<std::string> CreateFlags(const IndexInfo& index, char delimiter, boo
   if (options.splitting != usual.splitting) add("--splitting", Spelling(options.splitting));
   if (options.leaf_size != 0) add("--leaf-size", options.leaf_size);
   if (options.tree_depth != 0) add("--tree-depth", options.tree_depth);
+  if (options.spread) flags.emplace_back("--spread");
   return flags;
 }
 

@@ -181,7 +181,9 @@ std::vector<CLI::Option*> AddIndexFlags(CLI::App& app, IndexOptions& options) {
           AddParsed(app, "--leaf-size", "N", options.leaf_size, ParseNumber<int>,
                     "Points in a leaf of the tree"),
           AddParsed(app, "--tree-depth", "N", options.tree_depth, ParseNumber<int>,
-                    "Levels of the tree, in place of --leaf-size")};
+                    "Levels of the tree, in place of --leaf-size"),
+          app.add_flag("--spread", options.spread,
+                       "Divide an index among devices and servers, even if one could hold it")};
 }
 
 void AddSelectionFlags(CLI::App& app, SelectionArguments& arguments, CLI::Option* index) {

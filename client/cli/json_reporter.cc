@@ -165,6 +165,7 @@ Json ToJson(const IndexInfo& index) {
           {"splitting", Spelling(index.options.splitting)},
           {"leaf_size", index.options.leaf_size},
           {"tree_depth", index.options.tree_depth},
+          {"spread", index.options.spread},
           {"has_ids", index.has_ids},
           {"has_string_ids", index.has_string_ids},
           {"columns", index.columns},

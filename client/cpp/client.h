@@ -183,6 +183,10 @@ struct KnnResult {
   std::optional<Series> ids;
   Attributes attributes;
   std::optional<OwnRows> own_rows;
+  // With `return_sums`: what the neighbours are ordered by, such as the squared distances.
+  std::optional<Output> sums;
+  // How many devices, of all servers, searched a share of the rows.
+  int parts = 1;
 };
 
 // Lists that lie end to end. Fields without a comment are as in KnnResult.

@@ -18,11 +18,15 @@ struct KnnStep {
     search.Encode(request, exchange);
     request.set_k(options.k);
     if (options.max_distance) request.set_max_distance(*options.max_distance);
+    request.set_return_sums(options.return_sums);
   }
 
   static void Decode(Response& response, Result& result, Exchange& exchange) {
     exchange.AddOutput(*response.mutable_indices(), result.indices);
     exchange.AddOutput(*response.mutable_distances(), result.distances);
+    if (response.has_sums()) exchange.AddOutput(*response.mutable_sums(), result.sums.emplace());
+    // Version 0.1.0 does not say.
+    result.parts = std::max(response.parts(), 1);
     DecodeSearch(response, result, exchange);
     result.rescanned_queries = response.rescanned_queries();
     exchange.Require(DecodeFetched(response, ElementsOf(response.indices()), result));
@@ -40,9 +44,12 @@ absl::Status KnnInBatches(const KnnStep& step, SearchBatches& batches, KnnResult
       const double row_bytes =
           batch.indices.tensor().data.size() + batch.distances.tensor().data.size();
       RETURN_IF_ERROR(CheckFitsThisHost(row_bytes * batches.total(), "the results take"));
+      if (batch.sums) whole.sums.emplace();
     }
     PlaceRows(batch.indices, first, batches.total(), whole.indices);
     PlaceRows(batch.distances, first, batches.total(), whole.distances);
+    if (batch.sums && whole.sums) PlaceRows(*batch.sums, first, batches.total(), *whole.sums);
+    whole.parts = batch.parts;
     labels.Add(batch.ids, batch.attributes);
     whole.rescanned_queries += batch.rescanned_queries;
     return absl::OkStatus();

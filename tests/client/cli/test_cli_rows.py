@@ -213,7 +213,7 @@ def make_hostile(client, name):
         "\x1b[1m": [True, False, *[None] * (count - 2)],
     }
     points = np.random.default_rng(0).standard_normal((count, 2)).astype(np.float32)
-    options = clserve.IndexOptions("cosine", "kd_tree", "cyclic", leaf_size=4)
+    options = clserve.IndexOptions("cosine", "kd_tree", "cyclic", leaf_size=4, spread=True)
     client.create_index(
         points, name, options=options, ids=HOSTILE, attributes=attributes, columns=["-x", "y"]
     )

@@ -149,6 +149,20 @@ TEST_F(SearchBatchesTest, AllBatchesSeeOneGeneration) {
   EXPECT_TRUE(SameTensor(found.distances.tensor(), expected.distances.tensor()));
 }
 
+TEST_F(SearchBatchesTest, SumsComeWithOneCallAndWithBatches) {
+  const Tensor points = Line(9000);
+  const KnnOptions options{.k = 2, .return_sums = true};
+  const KnnResult squares =
+      large_.Knn(points, {.metric = Metric::kSquaredEuclidean}, points, {.k = 2}).value();
+  EXPECT_FALSE(squares.sums.has_value());
+  for (const CallOptions& call :
+       {CallOptions(), CallOptions{.on_batch = [](int64_t, int64_t) {}}}) {
+    const KnnResult found = large_.Knn(points, {}, points, options, call).value();
+    EXPECT_EQ(found.parts, 1);
+    EXPECT_TRUE(found.sums && SameTensor(found.sums->tensor(), squares.distances.tensor()));
+  }
+}
+
 TEST_F(SearchBatchesTest, AResultThatNoHostCouldHoldIsRefused) {
   EXPECT_TRUE(FailsWith(large_.Knn(Line(3), {}, Line(4'000'000), {.k = 1'000'000}),
                         StatusCode::kResourceExhausted, "this host has"));
