@@ -43,8 +43,8 @@ class SearchOperation : public Operation {
   const Corpus& corpus() const { return corpus_; }
   // That of each output.
   virtual std::vector<Role> Roles() const;
-  // The same question about a share of an index's rows, with their positions and with sums in place
-  // of distances. Null if it cannot be divided. See spread/division.h.
+  // The same question about a share of the rows, as in spread/division.h. Null if it has no parts.
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): the overrides keep the share.
   virtual SearchOperationPtr Part(RowShare /*share*/) const { return nullptr; }
 
  protected:

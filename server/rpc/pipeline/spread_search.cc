@@ -31,7 +31,7 @@ Task<absl::StatusOr<Tensor>> ToHost(ValuePtr value, Services& services) {
   co_return copy;
 }
 
-Task<absl::StatusOr<PartResult>> SpreadSearch::OnDevices(RowShare share) {
+Task<absl::StatusOr<PartResult>> SpreadSearch::OnDevices(const RowShare& share) {
   Parts parts;
   std::vector<RowShare> shares = knn::DealToDevices(share, devices_);
   for (size_t i = 0; i < devices_.size(); ++i) {
@@ -88,11 +88,12 @@ Task<absl::StatusOr<PartResult>> SpreadSearch::InGroup(group::PartRequest reques
   return OnServers(AllRanges(division_.snapshot()), services_.group->members());
 }
 
-Task<absl::StatusOr<PartResult>> SpreadSearch::OnServers(RowShare share, Group::Members servers) {
+Task<absl::StatusOr<PartResult>> SpreadSearch::OnServers(const RowShare& share,
+                                                         Group::Members servers) {
   std::vector<GroupMember> members;
   for (const auto& [address, peer] : servers) members.push_back({address, !peer || peer->is_up()});
   // This server holds the generation, so it can always answer for all.
-  if (std::ranges::none_of(members, &GroupMember::is_up)) return OnDevices(std::move(share));
+  if (std::ranges::none_of(members, &GroupMember::is_up)) return OnDevices(share);
   std::vector<RowShare> shares = DealRanges(share, division_.snapshot().info.name, members);
   Parts parts;
   std::optional<RowShare> own;
@@ -105,7 +106,7 @@ Task<absl::StatusOr<PartResult>> SpreadSearch::OnServers(RowShare share, Group::
     }
   }
   // Last, because a short job runs on the thread that submits it.
-  if (own) parts.push_back(OnDevices(*std::move(own)));
+  if (own) parts.push_back(OnDevices(*own));
   return Join(std::move(parts));
 }
 
@@ -131,7 +132,7 @@ Task<absl::StatusOr<PartResult>> SpreadSearch::OnPeer(std::shared_ptr<Peer> peer
   servers.erase(peer->address());
   std::erase_if(servers, [](const auto& other) { return other.second && !other.second->is_up(); });
   co_await ResumeOn(services_.pool);
-  Task<absl::StatusOr<PartResult>> others = OnServers(std::move(share), std::move(servers));
+  Task<absl::StatusOr<PartResult>> others = OnServers(share, std::move(servers));
   co_return co_await others;
 }
 

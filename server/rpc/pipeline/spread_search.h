@@ -22,7 +22,7 @@ class SpreadSearch {
         services_(services) {}
 
   // Each device searches its part of the share, through its own queue.
-  Task<absl::StatusOr<PartResult>> OnDevices(RowShare share);
+  Task<absl::StatusOr<PartResult>> OnDevices(const RowShare& share);
   // Each server searches its ranges. `request` lacks only those, and `chunks` complete it.
   Task<absl::StatusOr<PartResult>> InGroup(group::PartRequest request, std::vector<Bytes> chunks);
 
@@ -30,7 +30,7 @@ class SpreadSearch {
   using Parts = std::vector<Task<absl::StatusOr<PartResult>>>;
 
   Task<absl::StatusOr<PartResult>> OnDevice(const Device& device, RowShare share);
-  Task<absl::StatusOr<PartResult>> OnServers(RowShare share, Group::Members servers);
+  Task<absl::StatusOr<PartResult>> OnServers(const RowShare& share, Group::Members servers);
   // If that server cannot answer, the rest of `servers` do.
   Task<absl::StatusOr<PartResult>> OnPeer(std::shared_ptr<Peer> peer, RowShare share,
                                           Group::Members servers);

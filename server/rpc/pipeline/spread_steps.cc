@@ -165,7 +165,7 @@ Task<absl::StatusOr<PartResult>> RunPartForPeer(const Job& job, RowShare share, 
   HostInputs inputs(job, 0, call, services);
   CO_ASSIGN_OR_RETURN(std::vector<Tensor> tensors, co_await inputs.OfOperation());
   SpreadSearch search(*division, std::move(tensors), std::move(devices), call, services);
-  Task<absl::StatusOr<PartResult>> parts = search.OnDevices(std::move(share));
+  Task<absl::StatusOr<PartResult>> parts = search.OnDevices(share);
   co_return co_await parts;
 }
 
