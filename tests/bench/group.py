@@ -1,57 +1,84 @@
-"""Four servers that share one device and one index, beside one server with all of it."""
+"""Four servers that share one device and one index, beside one server with all of it.
+
+The index is a file in the temporary folder, which for a GPU takes 20 GB. Both sides must find the
+same neighbours with the same bits, and those of some queries are checked in float64.
+"""
+
+import time
+from functools import partial
 
 import numpy as np
 
 import clserve
 from groups import Group
+from knn_size import CHECKED_QUERIES, ExactNeighbours, K, Points
 from programs import eventually
 
+SERVER_FLAGS = ["--warm-up=false"]
 SERVERS = 4
-D = 128
-BLOCK_ROWS = 10_000
-BATCH = 10_240
-
-
-def batches(rows):
-    random = np.random.default_rng(0)
-    block = random.standard_normal((BLOCK_ROWS, D), np.float32)
-    for _ in range(rows // BLOCK_ROWS):
-        yield block + random.standard_normal(D, np.float32)
+SPREAD = clserve.IndexOptions(spread=True)
+# The first searches of each kind compile kernels, and learn how many rows pass the screens.
+WARM_UP_SEARCHES = 3
+# With one row for each server, a search shows what the calls between them cost.
+TINY = np.eye(SERVERS, dtype=np.float32)
 
 
 def measure(bench, client, queries):
-    """Queries a second in a batch, and milliseconds for one."""
-    batch = bench.wall(lambda: client.knn("rows", queries, 10))
-    return len(queries) / batch, 1e3 * bench.wall(lambda: client.knn("rows", queries[:1], 10))
+    """Queries a second in a batch, milliseconds for one, and those for one in the tiny index."""
+    batch = bench.wall(lambda: client.knn("rows", queries, K), warm_up=WARM_UP_SEARCHES)
+    one = bench.wall(lambda: client.knn("rows", queries[:1], K), warm_up=WARM_UP_SEARCHES, runs=50)
+    tiny = bench.wall(lambda: client.knn("tiny", TINY[:1], 1), warm_up=WARM_UP_SEARCHES, runs=50)
+    return len(queries) / batch, 1e3 * one, 1e3 * tiny
+
+
+def flags_of_a_member(bench):
+    """Those of the command line, and an equal part of the lone server's memory."""
+    budgets = {"--device-memory": bench.device.budget_bytes}
+    if bench.gpu:
+        budgets["--host-memory"] = bench.client.server_info().host_budget_bytes
+    given = {flag.partition("=")[0] for flag in bench.server_flags}
+    parts = [f"{flag}={size // SERVERS}" for flag, size in budgets.items() if flag not in given]
+    return [*bench.server_flags, *parts]
 
 
 def run(bench):
-    rows = 20_000 if bench.quick else 40_000_000 if bench.gpu else 400_000
-    cases = [f"group of {SERVERS}, {rows:,} x {D}, {kind}" for kind in ("batch", "one query")]
+    # Each of these sizes has 20 ranges.
+    points = Points(20_000 if bench.quick else 40_000_000 if bench.gpu else 1_250_000)
+    cases = [f"group of {SERVERS}, {points}, {kind}" for kind in ("batch", "one query")]
+    cases.append(f"group of {SERVERS}, one row each, one query")
     if not bench.wants(*cases):
         return
-    queries = np.random.default_rng(1).standard_normal((BATCH if bench.gpu else 480, D), np.float32)
+    start = time.perf_counter()
+
+    def progress(what):
+        print(f"{time.perf_counter() - start:.0f} s: {what}", flush=True)
+
+    queries = points.draw(10_240 if bench.gpu else 480, seed=1)
+    exact = ExactNeighbours(points, queries[:CHECKED_QUERIES])
     # A lone server with one device has nothing to spread the index over.
-    bench.client.create_index(batches(rows), "rows", options=clserve.IndexOptions(spread=True))
-    expected = bench.client.knn("rows", queries, 10)
-    alone = measure(bench, bench.client, queries)
-    host_bytes = bench.client.server_info().host_budget_bytes
-    # The group needs its device's memory.
+    bench.client.create_index(exact.batches(), "rows", options=SPREAD)
+    bench.client.create_index(TINY, "tiny", options=SPREAD)
+    progress("the index is written")
+    expected = [np.array(part) for part in bench.client.knn("rows", queries, K)]
+    exact.check(cases[0], expected[0])
+    lone = measure(bench, bench.client, queries)
+    progress(f"one server: {lone[0]:,.0f} queries/s, {lone[1]:.2f} ms for one")
+    flags = flags_of_a_member(bench)
+    # The group needs its device's memory. Stopping it by `stop` would remove the index too.
     bench.server.process.terminate()
     bench.server.process.wait()
 
-    flags = [f"--device-memory={bench.device.budget_bytes // SERVERS}", *bench.server_flags]
-    flags += [f"--host-memory={host_bytes // SERVERS}"] * bench.gpu
     with (
         Group(SERVERS, bench.server.data_dir, *flags) as group,
         clserve.Client(group.addresses[0]) as client,
     ):
-        eventually(lambda: client.knn("rows", queries[:1], 10).parts == SERVERS, 600)
-        found = client.knn("rows", queries, 10)
-        assert np.array_equal(found.indices, expected.indices)
-        assert np.array_equal(found.distances, expected.distances)
-        rate, latency = measure(bench, client, queries)
-    bench.report(cases[0], "queries/s", rate, peers={"one server": lambda: alone[0]}, speedup=0.85)
-    bench.report(
-        cases[1], "ms", latency, peers={"one server": lambda: alone[1]}, target=alone[1] + 1
-    )
+        # A search of the rows before all are up would make some load ranges that are not theirs.
+        eventually(lambda: client.knn("tiny", TINY, 1).parts == SERVERS)
+        found = client.knn("rows", queries, K)
+        progress("the group has answered")
+        assert found.parts == SERVERS
+        assert all(map(np.array_equal, found, expected))
+        ours = measure(bench, client, queries)
+    units, targets = ("queries/s", "ms", "ms"), (0.85 * lone[0], lone[1] + 1, lone[2] + 1)
+    for case, unit, figure, alone, target in zip(cases, units, ours, lone, targets, strict=True):
+        bench.report(case, unit, figure, peers={"one server": partial(float, alone)}, target=target)

@@ -35,6 +35,12 @@ def test_times_the_steps_of_pipelines(tmp_path):
     assert [row["case"].split()[0] for row in rows] == ["lookup", "histogram"]
 
 
+@pytest.mark.long
+def test_a_group_is_compared_with_one_server(tmp_path):
+    rows = quick_rows(tmp_path, "group")
+    assert len(rows) == 3 and all(row["peers"]["one server"] > 0 for row in rows)
+
+
 def test_radius_searches_agree_with_their_peer(tmp_path):
     rows = quick_rows(tmp_path, "radius", "-k", "x 3,")
     assert len(rows) == 4 and all(row["peers"]["scikit-learn"] > 0 for row in rows)
