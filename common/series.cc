@@ -13,7 +13,8 @@ bool EndsAreSound(const Bytes& ends, int64_t count, int64_t total) {
   if (ends.size() != count * sizeof(int64_t)) return false;
   int64_t previous = 0;
   for (int64_t i = 0; i < count; ++i) {
-    if (std::exchange(previous, numbers.Int64At(i)) > previous) return false;
+    if (numbers.Int64At(i) < previous) return false;
+    previous = numbers.Int64At(i);
   }
   return previous == total;
 }

@@ -9,32 +9,34 @@ namespace {
 
 constexpr std::chrono::seconds kStretchLength(1);
 constexpr size_t kMaxHistoryBytes = 256 * kMiB;
+// These stay even without room, so that a busy index cannot leave a quiet one no history at all.
+constexpr size_t kStretchesAlwaysKept = 2;
 constexpr size_t kMaxPinned = 16;
 // A segment's own objects, and its bitmap of live rows.
 constexpr size_t kSegmentOverheadBytes = 10 * kKiB;
 
-size_t BytesOf(const Delta& delta) {
-  size_t bytes = sizeof(Delta) + delta.removed.size() * sizeof(NumberRange);
-  if (!delta.added) return bytes;
-  if (delta.added->is_recent()) bytes += delta.added->packed->data.size();
-  return bytes + kSegmentOverheadBytes;
+// What keeping a change takes besides its rows, which the host budget counts.
+size_t OverheadOf(const Delta& delta) {
+  return sizeof(Delta) + delta.removed.size() * sizeof(NumberRange) +
+         (delta.added ? kSegmentOverheadBytes : 0);
+}
+
+size_t RecentBytesOf(const Delta& delta) {
+  return delta.added && delta.added->is_recent() ? delta.added->packed->data.size() : 0;
 }
 
 }  // namespace
 
 absl::StatusOr<LoadedSnapshotPtr> History::Recipe::Make(Budget& budget) && {
-  // Each change looks at every segment, so those must not pile up.
-  constexpr size_t kChangesBetweenMerges = 64;
-  for (size_t i = 0; i < deltas.size(); ++i) {
-    start.Apply(*deltas[i]);
-    if ((deltas.size() - 1 - i) % kChangesBetweenMerges == 0) {
-      RETURN_IF_ERROR(start.MergeNewest(budget));
-    }
+  for (const DeltaPtr& delta : deltas) {
+    start.Apply(*delta);
+    RETURN_IF_ERROR(start.MergeNewestIfMany(budget));
   }
+  RETURN_IF_ERROR(start.MergeNewest(budget));
   return std::make_shared<const LoadedSnapshot>(std::move(start));
 }
 
-void History::Record(const IndexState& before, std::span<const DeltaPtr> deltas) {
+void History::Record(const IndexState& before, std::span<const DeltaPtr> deltas, Budget& room) {
   if (deltas.empty()) return;
   const Clock::time_point now = Clock::now();
   if (stretches_.empty() || now - stretches_.back().begun > kStretchLength ||
@@ -42,11 +44,17 @@ void History::Record(const IndexState& before, std::span<const DeltaPtr> deltas)
     stretches_.push_back({{before}, now});
   }
   Stretch& stretch = stretches_.back();
+  size_t overhead = 0;
   for (const DeltaPtr& delta : deltas) {
     stretch.deltas.push_back(delta);
-    stretch.bytes += BytesOf(*delta);
-    bytes_ += BytesOf(*delta);
+    overhead += OverheadOf(*delta);
+    const size_t bytes = OverheadOf(*delta) + RecentBytesOf(*delta);
+    stretch.bytes += bytes;
+    bytes_ += bytes;
   }
+  std::optional<Budget::Lease> lease = room.TryReserve(overhead);
+  lacks_room_ = !lease;
+  if (lease) stretch.leases.push_back(*std::move(lease));
 }
 
 std::optional<History::Recipe> History::FindRecipe(uint64_t generation) const {
@@ -79,8 +87,10 @@ LoadedSnapshotPtr History::FindPinned(uint64_t generation) {
 History History::TakeExpired() {
   const Clock::time_point limit = Clock::now() - kGenerationLifetime;
   History expired;
+  bool makes_room = std::exchange(lacks_room_, false) && stretches_.size() > kStretchesAlwaysKept;
   while (!stretches_.empty() &&
-         (stretches_.front().begun + kStretchLength < limit || bytes_ > kMaxHistoryBytes)) {
+         (std::exchange(makes_room, false) || stretches_.front().begun + kStretchLength < limit ||
+          bytes_ > kMaxHistoryBytes)) {
     bytes_ -= stretches_.front().bytes;
     expired.stretches_.push_back(std::move(stretches_.front()));
     stretches_.pop_front();

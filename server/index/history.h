@@ -22,8 +22,9 @@ class History {
     std::vector<DeltaPtr> deltas;
   };
 
-  // Notes that the changes followed `before`.
-  void Record(const IndexState& before, std::span<const DeltaPtr> deltas);
+  // Notes that the changes followed `before`. What that takes besides their rows counts against
+  // `room`. If that is full, the oldest generations expire early.
+  void Record(const IndexState& before, std::span<const DeltaPtr> deltas, Budget& room);
   std::optional<Recipe> FindRecipe(uint64_t generation) const;
 
   // A few generations that calls have named are kept ready, since such calls come in series.
@@ -36,9 +37,11 @@ class History {
   bool empty() const { return stretches_.empty() && pinned_.empty(); }
 
  private:
+  // A generation, and the changes of the second after it.
   struct Stretch : Recipe {
     Clock::time_point begun;
     size_t bytes = 0;
+    std::vector<Budget::Lease> leases = {};
   };
   struct Pinned {
     LoadedSnapshotPtr snapshot;
@@ -47,6 +50,7 @@ class History {
 
   std::deque<Stretch> stretches_;
   size_t bytes_ = 0;
+  bool lacks_room_ = false;
   // The least recently used first.
   std::deque<Pinned> pinned_;
 };

@@ -4,7 +4,6 @@
 
 #include "server/index/compaction_plan.h"
 #include "server/index/index_name.h"
-#include "server/ops/knn/knn.h"
 
 namespace clserve {
 namespace {
@@ -30,14 +29,6 @@ RowSet StillLive(const HeldSegment& merged, std::span<const HeldSegment> segment
     });
   }
   return std::move(live).Build();
-}
-
-SnapshotPtr SnapshotOf(const IndexInfo& index, const LiveSegment& segment) {
-  auto snapshot = std::make_shared<Snapshot>();
-  snapshot->info.points = segment.points->spec();
-  snapshot->info.options = index.options;
-  snapshot->segments = {segment};
-  return snapshot;
 }
 
 }  // namespace
@@ -108,6 +99,13 @@ absl::Status IndexState::MergeNewest(Budget& budget) {
   return absl::OkStatus();
 }
 
+absl::Status IndexState::MergeNewestIfMany(Budget& budget) {
+  constexpr int kManyRecentSegments = 12;
+  const bool are_many =
+      std::ranges::count_if(segments, &HeldSegment::is_recent) >= kManyRecentSegments;
+  return are_many ? MergeNewest(budget) : absl::OkStatus();
+}
+
 int64_t IndexState::LiveRowsIn(NumberRange numbers) const {
   int64_t rows = 0;
   for (const HeldSegment& segment : segments) {
@@ -159,29 +157,6 @@ bool IndexState::HasLostFile() const {
   return std::ranges::any_of(segments, [](const HeldSegment& segment) {
     return segment.file != nullptr && segment.file->mapping->lost();
   });
-}
-
-Job MakeLoadJob(SnapshotPtr snapshot, bool start_an_index) {
-  Job job;
-  job.steps.emplace_back().operation = MakeIndexLoad(std::move(snapshot), start_an_index);
-  return job;
-}
-
-Job MakeLoadJob(const IndexInfo& index, const LiveSegment& segment, bool start_an_index,
-                const Scheduler& scheduler) {
-  // The index may not count these rows yet.
-  IndexInfo whole = index;
-  whole.points.shape = segment.points->spec().shape;
-  if (!index.points.shape.empty())
-    whole.points.shape[0] = std::max(whole.points.shape[0], index.points.shape[0]);
-  return scheduler.Spreads(whole) ? MakeCheckJob(index, segment, start_an_index)
-                                  : MakeLoadJob(SnapshotOf(index, segment), start_an_index);
-}
-
-Job MakeCheckJob(const IndexInfo& index, const LiveSegment& segment, bool start_an_index) {
-  Job job;
-  job.steps.emplace_back().operation = MakeIndexCheck(SnapshotOf(index, segment), start_an_index);
-  return job;
 }
 
 }  // namespace clserve

@@ -38,6 +38,9 @@ struct IndexState {
   // The rest rearranges rows and leaves the generation as it is.
   // Merges the newest segments for as long as more than two of them are recent.
   absl::Status MergeNewest(Budget& budget);
+  // The same, but only once recent segments have piled up. Each change looks at every segment, so
+  // call this between the changes of a series, and MergeNewest after the last.
+  absl::Status MergeNewestIfMany(Budget& budget);
   // Puts `merged` in the place of the rows in its range of numbers. It must have all of those that
   // are live, as it does if it was merged from this or an earlier generation.
   absl::Status Replace(HeldSegment merged, Budget& budget);
@@ -68,15 +71,5 @@ struct LoadedSnapshot : Snapshot {
 };
 
 using LoadedSnapshotPtr = std::shared_ptr<const LoadedSnapshot>;
-
-// Refuses bad points, and builds on a device what searches of the snapshot will need. See
-// MakeIndexLoad.
-Job MakeLoadJob(SnapshotPtr snapshot, bool start_an_index);
-// The same for one segment that is, or is to be, part of `index`.
-// If that index is spread, the rows are only checked: its first search gives each device its share.
-Job MakeLoadJob(const IndexInfo& index, const LiveSegment& segment, bool start_an_index,
-                const Scheduler& scheduler);
-// Only refuses bad points. See MakeIndexCheck.
-Job MakeCheckJob(const IndexInfo& index, const LiveSegment& segment, bool start_an_index = false);
 
 }  // namespace clserve

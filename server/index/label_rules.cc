@@ -40,12 +40,6 @@ absl::StatusOr<Series> AsFloat64(const Series& integers, absl::string_view name)
                 Bytes::Own(std::move(reals))};
 }
 
-absl::Status WrongKindOfIds(const IndexInfo& index) {
-  return Invalid(index.has_string_ids ? "the index has string ids, and these ids are integers"
-                 : index.has_ids      ? "the index has integer ids, and these ids are strings"
-                                 : "the index has its rows' numbers as ids, and these are strings");
-}
-
 }  // namespace
 
 absl::Status CheckLabelSizes(RowLabels& labels) {
@@ -92,13 +86,9 @@ absl::Status CheckKindOfIds(std::optional<SeriesType> ids, const IndexInfo& inde
   }
   const bool kind_is_open = index.has_ids ? rows_ever == 0 : index.points.shape[0] == 0;
   if (kind_is_open || index.has_string_ids == (ids == SeriesType::kString)) return absl::OkStatus();
-  return WrongKindOfIds(index);
-}
-
-absl::Status CheckWantedIds(const Series& wanted, const IndexInfo& index) {
-  const bool fits = wanted.rows == 0 || index.points.shape[0] == 0 ||
-                    index.has_string_ids == (wanted.type == SeriesType::kString);
-  return fits ? absl::OkStatus() : WrongKindOfIds(index);
+  return Invalid(index.has_string_ids ? "the index has string ids, and these ids are integers"
+                 : index.has_ids      ? "the index has integer ids, and these ids are strings"
+                                 : "the index has its rows' numbers as ids, and these are strings");
 }
 
 }  // namespace clserve

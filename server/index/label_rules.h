@@ -1,4 +1,5 @@
-// What ids and attributes an index accepts. docs/reference/api.md states these rules and limits.
+// What ids and attributes an index accepts. docs/reference/indexes.md states these rules and
+// limits.
 #pragma once
 
 #include "absl/status/statusor.h"
@@ -27,7 +28,5 @@ absl::StatusOr<bool> ConformAttributes(Attributes& attributes, AttributeTypes& t
 // numbered `rows_ever` rows so far.
 absl::Status CheckKindOfIds(std::optional<SeriesType> ids, const IndexInfo& index,
                             int64_t rows_ever);
-// INVALID_ARGUMENT if the index has rows, and ids of another kind than `wanted`.
-absl::Status CheckWantedIds(const Series& wanted, const IndexInfo& index);
 
 }  // namespace clserve

@@ -192,9 +192,10 @@ absl::StatusOr<IndexState> LogReplay::DecodeCheckpoint(stored::LogBody body,
   ASSIGN_OR_RETURN(const std::vector<NumberRange> dead, DecodeRanges(body.checkpoint()));
   state.Remove(dead);
   if (state.info.points.shape[0] != entry.index().rows() ||
-      std::exchange(state.next_number, entry.index().next_number()) > state.next_number) {
+      state.next_number > entry.index().next_number()) {
     return Inconsistent();
   }
+  state.next_number = entry.index().next_number();
   return state;
 }
 
@@ -212,14 +213,16 @@ absl::StatusOr<std::vector<DeltaPtr>> LogReplay::Advance(uint64_t number, uint64
       return Inconsistent();
     }
     for (stored::Change& change : *body.mutable_changes()) {
-      if (state.info.generation == generation) return deltas;
+      if (state.info.generation == generation) break;
       ASSIGN_OR_RETURN(Delta delta, DecodeChange(std::move(change), entry, state));
       state.Apply(delta);
-      RETURN_IF_ERROR(state.MergeNewest(budget_));
+      RETURN_IF_ERROR(state.MergeNewestIfMany(budget_));
       deltas.push_back(std::make_shared<const Delta>(std::move(delta)));
     }
-    if (state.info.points.shape[0] != entry.index().rows()) return Inconsistent();
+    const bool ends_entry = state.info.generation == entry.generation();
+    if (ends_entry && state.info.points.shape[0] != entry.index().rows()) return Inconsistent();
   }
+  RETURN_IF_ERROR(state.MergeNewest(budget_));
   return deltas;
 }
 

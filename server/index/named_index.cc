@@ -2,6 +2,7 @@
 
 #include "server/base/log.h"
 #include "server/index/index_name.h"
+#include "server/index/load_jobs.h"
 #include "server/index/storage/log_entry.h"
 
 namespace clserve {
@@ -126,7 +127,7 @@ absl::Status NamedIndex::PrepareOnDevice(const LoadedSnapshotPtr& snapshot) {
 }
 
 absl::StatusOr<NamedIndex::Look> NamedIndex::LookAtDisk(bool to_change) {
-  Look look{.start = Clock::now(), .whole_commits = whole_commits_};
+  Look look{.start = Clock::now(), .distrust_count = distrust_count_};
   const IndexStore& store = context_.store;
   ASSIGN_OR_RETURN(look.stored, to_change ? store.ReadToChange(name_, last_number_)
                                           : store.Read(name_, last_number_));
@@ -137,12 +138,12 @@ absl::StatusOr<NamedIndex::Look> NamedIndex::LookAtDisk(bool to_change) {
 void NamedIndex::Trust(const Look& look) {
   const MutexLock lock(mutex_);
   failing_since_.reset();
-  if (whole_commits_ == look.whole_commits) trusted_until_ = look.start + kTrustedFor;
+  if (distrust_count_ == look.distrust_count) trusted_until_ = look.start + kTrustedFor;
 }
 
 void NamedIndex::Distrust() {
   const MutexLock lock(mutex_);
-  ++whole_commits_;
+  ++distrust_count_;
   trusted_until_ = {};
 }
 
@@ -178,8 +179,8 @@ absl::StatusOr<LoadedSnapshotPtr> NamedIndex::FollowOnce(const Look& look, Loadi
 
   // What this server commits meanwhile makes a load needless.
   const LogReplay replay = ReplaySharing(before, [&] {
-    return whole_commits_ == look.whole_commits ? context_.workers.CheckRunning()
-                                                : absl::CancelledError();
+    return distrust_count_ == look.distrust_count ? context_.workers.CheckRunning()
+                                                  : absl::CancelledError();
   });
   absl::StatusOr<std::vector<DeltaPtr>> deltas = absl::NotFoundError("");
   IndexState state;

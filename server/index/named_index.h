@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "server/index/index.h"
 #include "server/index/log_replay.h"
+#include "server/index/served_index.h"
 
 namespace clserve {
 
@@ -11,7 +11,8 @@ namespace clserve {
 //
 // Other servers may change the name, so what is loaded is trusted for half a second and then
 // compared with the disk again. All the calls that want a comparison, or a load, share one. This
-// class's reading is in named_index.cc, and its writing in named_index_commits.cc.
+// class's reading is in named_index.cc, its writing in named_index_commits.cc, and its background
+// work in named_index_compaction.cc.
 class NamedIndex final : public ServedIndex {
  public:
   // `name` must be valid.
@@ -29,7 +30,7 @@ class NamedIndex final : public ServedIndex {
   Task<absl::StatusOr<IndexInfo>> CommitWhole(Change change, std::optional<HeldSegment> prepared,
                                               Interrupt interrupt);
 
-  // The rest is for the catalog, and only the last of them blocks.
+  // The rest is for the catalog. Only UnloadIfOutdated blocks.
   Clock::time_point last_use() const;
   // False if nothing is loaded, or a call is using it.
   bool UnloadIfIdle();
@@ -49,7 +50,7 @@ class NamedIndex final : public ServedIndex {
   struct Look {
     StoredIndex stored;
     Clock::time_point start;
-    uint64_t whole_commits = 0;
+    uint64_t distrust_count = 0;
   };
 
   // Whether to load an index of which this server holds no generation, which may take long.
@@ -114,7 +115,7 @@ class NamedIndex final : public ServedIndex {
   absl::Status Install(const Merged& merged, uint64_t origin) override;
   absl::StatusOr<NextTidying> Tidy() override;
   absl::StatusOr<NextTidying> CompactAndTrim(const IndexLog::Head& head, const IndexState& state);
-  // `merged` may be null.
+  // Logs the newest generation whole, with `merged` in it unless that is null.
   absl::Status WriteCheckpoint(const Merged* merged, uint64_t origin);
   // Puts the files that other servers' compactions have made in the place of what they replace.
   absl::Status AdoptFiles() ABSL_LOCKS_EXCLUDED(log_mutex_);
@@ -129,12 +130,12 @@ class NamedIndex final : public ServedIndex {
   // that.
   IndexLog::Head head_ ABSL_GUARDED_BY(log_mutex_);
   uint64_t stamp_ ABSL_GUARDED_BY(log_mutex_) = 0;
-  // Of the last entry that was seen.
+  // The number of the last entry that was seen.
   std::atomic<uint64_t> last_number_ = 0;
-  // Of the last change to rows that this server made. Whoever made the newest one compacts.
+  // The generation of this server's last change to rows. Whoever made the newest one compacts.
   std::atomic<uint64_t> own_generation_ = 0;
-  // A look at the disk that began before one of these must not undo that one's effect.
-  std::atomic<uint64_t> whole_commits_ = 0;
+  // How often Distrust was called. A look at the disk that began before a call must not undo it.
+  std::atomic<uint64_t> distrust_count_ = 0;
 
   Clock::time_point trusted_until_ ABSL_GUARDED_BY(mutex_);
   Clock::time_point last_use_ ABSL_GUARDED_BY(mutex_);

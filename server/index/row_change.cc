@@ -1,7 +1,7 @@
 #include "server/index/row_change.h"
 
 #include "server/index/label_rules.h"
-#include "server/labels/condition.h"
+#include "server/labels/row_filter.h"
 
 namespace clserve {
 namespace {
@@ -36,7 +36,7 @@ absl::Status DecideUpsert(const RowChange& change, const IndexState& state, Budg
 absl::Status DecideDeletion(const RowChange& change, const IndexState& state, Budget& budget,
                             const Interrupt& interrupt, Delta& delta) {
   if (change.where.empty()) {
-    RETURN_IF_ERROR(CheckWantedIds(change.ids, state.info));
+    RETURN_IF_ERROR(CheckWantedIds(change.ids, state.info, "ids"));
     RemoveRowsWithIds(change.ids, state, budget, delta);
     return absl::OkStatus();
   }
@@ -59,7 +59,7 @@ absl::Status DecideDeletion(const RowChange& change, const IndexState& state, Bu
 
 absl::StatusOr<RowSet> LastOfEachId(const HeldSegment& segment, Budget& budget) {
   const Labels& labels = *segment.labels;
-  if (!labels.ids || labels.rows == 1) return segment.live;
+  if (labels.rows == 1 || labels.IdsRise()) return segment.live;
   // For the answers, and for the hash table that finds them.
   constexpr size_t kBytesOfRow = 64;
   ASSIGN_OR_RETURN(const Budget::Lease room, budget.Reserve(labels.rows * kBytesOfRow));

@@ -12,11 +12,10 @@ struct RowChange {
   Kind kind = Kind::kUpsert;
   ChangeTerms terms;
 
-  // For kUpsert: the new rows, if there are any, and IndexState::origin and the options of the
-  // index whose type and columns they were given.
+  // For kUpsert: the new rows, if there are any, and IndexState::origin of the index whose type
+  // and columns they were given.
   std::optional<HeldSegment> rows;
   uint64_t origin = 0;
-  IndexOptions options;
   // The sealed file that `rows` are mapped from, if they are and the index has a name.
   std::shared_ptr<SegmentWriter> file;
 

@@ -57,7 +57,7 @@ absl::Status UnnamedIndex::Commit(const Batch& batch) {
   const MutexLock changing(change_mutex_);
   if (is_closed_) return absl::NotFoundError("the index has been deleted");
   for (const std::shared_ptr<PendingChange>& pending : batch) {
-    if (!pending->result) pending->TakeEarlier(EarlierOutcome(pending->change));
+    pending->TakeEarlier(EarlierOutcome(pending->change));
   }
   Proposal proposal = Propose(batch, loaded()->state);
   RETURN_IF_ERROR(proposal.state.CheckFiles());

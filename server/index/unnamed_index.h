@@ -1,7 +1,7 @@
 #pragma once
 
 #include "server/base/account.h"
-#include "server/index/index.h"
+#include "server/index/served_index.h"
 
 namespace clserve {
 

@@ -9,9 +9,13 @@ namespace {
 constexpr int64_t kRowsWithoutTable = 256;
 constexpr size_t kRememberedSets = 128;
 
-// Calls need the budget more than tables and remembered sets do.
-std::optional<Budget::Lease> ReserveSpare(Budget& budget, size_t bytes) {
-  if (budget.used() + bytes > budget.limit() / 2) return std::nullopt;
+// Calls need the budget more than tables and remembered sets do, so those fill only a share of it.
+// A table of ids may go further, since without one each write reads all the ids.
+constexpr double kShareForFilters = 0.5;
+constexpr double kShareForIds = 0.875;
+
+std::optional<Budget::Lease> ReserveWithin(double share, Budget& budget, size_t bytes) {
+  if (budget.used() + bytes > share * budget.limit()) return std::nullopt;
   return budget.TryReserve(bytes);
 }
 
@@ -33,9 +37,9 @@ bool Labels::IdsRise() const {
 }
 
 int64_t Labels::RowOfRisingId(int64_t id) const {
+  if (rows == 0 || id < IndexAt(0) || id > IndexAt(rows - 1)) return -1;
   const Series* listed = ReturnedIndices();
-  if (listed == nullptr)
-    return id >= first_number && id - first_number < rows ? id - first_number : -1;
+  if (listed == nullptr) return id - first_number;
   int64_t low = 0;
   for (int64_t high = rows; low < high;) {
     const int64_t middle = (low + high) / 2;
@@ -45,7 +49,7 @@ int64_t Labels::RowOfRisingId(int64_t id) const {
       high = middle;
     }
   }
-  return low < rows && listed->Int64At(low) == id ? low : -1;
+  return listed->Int64At(low) == id ? low : -1;
 }
 
 RowSet Labels::RowsWithIds(const Series& wanted, Budget& budget) const {
@@ -89,7 +93,8 @@ const ValueTable* Labels::TableOf(const Series& series, Budget& budget) const {
   if (const ValueTable* table = find()) return table;
   const MutexLock building(build_mutex_);
   if (const ValueTable* table = find()) return table;
-  std::optional<Budget::Lease> lease = ReserveSpare(budget, *bytes);
+  const double share = ids && &series == &*ids ? kShareForIds : kShareForFilters;
+  std::optional<Budget::Lease> lease = ReserveWithin(share, budget, *bytes);
   if (!lease) return nullptr;
   ValueTable table(series, *std::move(lease));
   const MutexLock lock(mutex_);
@@ -108,7 +113,7 @@ void Labels::Remember(std::string key, const RowSet& set, Budget& budget) const 
   const MutexLock lock(mutex_);
   if (remembered_.size() == kRememberedSets) remembered_.pop_back();
   std::optional<Budget::Lease> lease;
-  while (!(lease = ReserveSpare(budget, key.size() + set.bytes()))) {
+  while (!(lease = ReserveWithin(kShareForFilters, budget, key.size() + set.bytes()))) {
     if (remembered_.empty()) return;
     remembered_.pop_back();
   }

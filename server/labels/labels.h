@@ -40,7 +40,7 @@ struct RowLabels {
 };
 
 // Labels that never change, with the tables and results that speed up questions about them. Those
-// are made on first need, and kept if half of `budget` then stays free; the answers are the same
+// are made on first need, and kept if `budget` has room to spare; the answers are the same
 // without them. Thread-safe. The calls may take as long as reading a series does.
 class Labels : public RowLabels {
  public:
@@ -53,6 +53,9 @@ class Labels : public RowLabels {
                                        Budget& budget) const;
   // Builds what those two need, so that their first call is as fast as the rest.
   void PrepareForIds(Budget& budget) const;
+  // Whether the ids are integers that rise from row to row, as the rows' numbers do. Such ids are
+  // all different, and need no table.
+  bool IdsRise() const;
 
   // RowsWithValues of value_table.h, for one of these labels' series.
   RowSet RowsWithValues(const Series& series, const Series& wanted, Budget& budget) const;
@@ -73,8 +76,6 @@ class Labels : public RowLabels {
 
   // Null if the series is short or there is no room.
   const ValueTable* TableOf(const Series& series, Budget& budget) const;
-  // Whether ids are integers that rise from row to row, so that they need no table.
-  bool IdsRise() const;
   // The row with this id, or -1. The ids must rise.
   int64_t RowOfRisingId(int64_t id) const;
   bool CanMatch(const Series& wanted) const;

@@ -4,18 +4,19 @@
 
 namespace clserve {
 
-absl::Status CheckKindOfIds(const Series& ids, const IndexInfo& index, absl::string_view field) {
+absl::Status CheckWantedIds(const Series& ids, const IndexInfo& index, absl::string_view field) {
   const bool are_strings = ids.type == SeriesType::kString;
-  const bool has_kind = index.has_ids || index.points.shape[0] > 0;
-  if (ids.rows == 0 || !has_kind || are_strings == index.has_string_ids) return absl::OkStatus();
+  if (ids.rows == 0 || index.points.shape[0] == 0 || are_strings == index.has_string_ids) {
+    return absl::OkStatus();
+  }
   return Invalid(field, " has ", are_strings ? "strings" : "integers", ", and the rows' ids are ",
                  are_strings ? "integers" : "strings");
 }
 
 absl::StatusOr<RowFilter> RowFilter::Make(FilterTerms terms, const IndexInfo& index) {
   if (terms.deny_ids && terms.deny_ids->rows == 0) terms.deny_ids.reset();
-  if (terms.allow_ids) RETURN_IF_ERROR(CheckKindOfIds(*terms.allow_ids, index, "allow_ids"));
-  if (terms.deny_ids) RETURN_IF_ERROR(CheckKindOfIds(*terms.deny_ids, index, "deny_ids"));
+  if (terms.allow_ids) RETURN_IF_ERROR(CheckWantedIds(*terms.allow_ids, index, "allow_ids"));
+  if (terms.deny_ids) RETURN_IF_ERROR(CheckWantedIds(*terms.deny_ids, index, "deny_ids"));
   RowFilter filter;
   if (!terms.where.empty()) {
     ASSIGN_OR_RETURN(Condition condition, ParseCondition(terms.where, index.attribute_types));

@@ -8,9 +8,9 @@
 
 namespace clserve {
 
-// INVALID_ARGUMENT if there are ids, and they are not of the kind that the index has. An index with
-// no rows and no ids has no kind yet.
-absl::Status CheckKindOfIds(const Series& ids, const IndexInfo& index, absl::string_view field);
+// For ids that are to be looked up: INVALID_ARGUMENT if the index has rows, and their ids are of
+// another kind.
+absl::Status CheckWantedIds(const Series& ids, const IndexInfo& index, absl::string_view field);
 
 // A Filter of labels.proto, as a request gives it.
 struct FilterTerms {

@@ -136,6 +136,8 @@ absl::Status IndexLog::RemoveTicket(const std::string& ticket) const {
   return objects_.Remove(Key(ticket));
 }
 
+RightOfWay IndexLog::NewRightOfWay() const { return {objects_, Key(kClaimFile)}; }
+
 absl::StatusOr<IndexLog::Attempt> IndexLog::Begin() const {
   Attempt attempt{.id = UniqueKeyPart()};
   ASSIGN_OR_RETURN(attempt.draft, objects_.Create(Key(attempt.id + kDraftSuffix)));

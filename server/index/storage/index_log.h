@@ -5,6 +5,7 @@
 
 #include "index/storage/manifest.pb.h"
 #include "server/index/storage/housekeeping.h"
+#include "server/index/storage/right_of_way.h"
 #include "server/index/storage/segment_file.h"
 
 namespace clserve {
@@ -54,6 +55,7 @@ class IndexLog {
   // Makes all entries durable, also one whose writer died before it had.
   absl::Status Sync() const;
 
+  RightOfWay NewRightOfWay() const;
   absl::StatusOr<Attempt> Begin() const;
   // These return the ticket for a step that puts the file `key` in the place of NAME.npy, or for
   // one that deletes it.

@@ -284,6 +284,7 @@ absl::StatusOr<IndexStore::Committed> IndexStore::Commit(const std::string& name
   // After this long, the outcome of an attempt that did get in might be gone.
   const Clock::time_point give_up = Clock::now() + kOutcomeLifetime;
   bool made_room = false;
+  RightOfWay right_of_way = LogOf(name).NewRightOfWay();
   while (Clock::now() < give_up) {
     ASSIGN_OR_RETURN(const std::optional<StoredOutcome> outcome, store.Foresee(change));
     if (outcome) {
@@ -291,6 +292,7 @@ absl::StatusOr<IndexStore::Committed> IndexStore::Commit(const std::string& name
                              outcome->file_checksum == change.file->segment()->layout.checksum;
       return Committed{outcome->info, used_file ? change.file->segment() : nullptr};
     }
+    right_of_way.AwaitTurn(interrupt);
     const absl::Status tried = store.Try(change, interrupt);
     if (absl::IsResourceExhausted(tried) && change.kind == Change::Kind::kDelete && !made_room) {
       UseAllSpareRoom(objects_);

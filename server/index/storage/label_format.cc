@@ -134,7 +134,8 @@ std::vector<const stored::SeriesLayout*> SeriesOf(const stored::LabelLayout& lay
 bool NumbersRise(const Series& numbers) {
   int64_t previous = -1;
   for (int64_t row = 0; row < numbers.rows; ++row) {
-    if (std::exchange(previous, numbers.Int64At(row)) >= previous) return false;
+    if (numbers.Int64At(row) <= previous) return false;
+    previous = numbers.Int64At(row);
   }
   return numbers.rows == 0 || IsRowNumber(previous);
 }

@@ -6,6 +6,8 @@
 
 namespace clserve {
 
+// See RightOfWay.
+inline constexpr char kClaimFile[] = "claim";
 inline constexpr char kEntrySuffix[] = ".entry";
 // Each of these follows the id of an attempt, which has no dot. That of a segment file follows the
 // id, a dot and a count.

@@ -146,7 +146,8 @@ void OutcomeFinder::ForgetExpired() {
 }
 
 absl::Status OutcomeFinder::Follow(const IndexLog::Head& head) {
-  if (std::exchange(log_id_, head.entry.log_id()) != log_id_) {
+  if (log_id_ != head.entry.log_id()) {
+    log_id_ = head.entry.log_id();
     seen_ = 0;
     entries_.clear();
     marks_.clear();

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "server/ops/knn/known_good.h"
+
 namespace clserve::knn {
 namespace {
 
@@ -61,7 +63,44 @@ absl::Status AddParametersTo(CommandQueue& queue, const Buffer& source, DataType
                       task.exact_queries);
 }
 
+// Whether the size of every value is below `limit`, as that of a NaN is not.
+template <typename T>
+bool AreBelow(std::span<const T> values, double limit) {
+  // Floats are compared as floats and with no branch, so that the loop is vectorised.
+  using Real = std::conditional_t<std::is_same_v<T, float>, float, double>;
+  const auto bound = static_cast<Real>(limit);
+  int all = 1;
+  for (const T value : values) all &= std::abs(static_cast<Real>(value)) < bound ? 1 : 0;
+  return all != 0;
+}
+
+template <typename T>
+bool AreRowsKnownGood(std::span<const T> values, const Space& space) {
+  // Half the limit leaves room for the rounding of either side.
+  constexpr double kExactIntegers = 0x1p53;
+  const double limit = LargestCoordinate(space) / 2;
+  if (!AreBelow(values, std::is_integral_v<T> ? std::min(limit, kExactIntegers) : limit)) {
+    return false;
+  }
+  const Transform transform = space.rule().transform;
+  if (transform != Transform::kUnitLength && transform != Transform::kSphere) return true;
+  for (size_t first = 0; first < values.size(); first += space.columns) {
+    const std::span<const T> row = values.subspan(first, space.columns);
+    const bool is_good = transform == Transform::kSphere
+                             ? AreBelow(row.first(1), PoleOf(space, DataType::kFloat64))
+                             : !AreBelow(row, space.smallest_real());
+    if (!is_good) return false;
+  }
+  return true;
+}
+
 }  // namespace
+
+bool AreKnownGood(const Tensor& points, const IndexOptions& options) {
+  const Space space = Space::Of(points.spec.dtype, points.spec.shape[1], options);
+  return VisitDataType(points.spec.dtype,
+                       [&]<typename T>(T) { return AreRowsKnownGood<T>(points.As<T>(), space); });
+}
 
 absl::Status TooSmallToTellApart(const Space& space) {
   return Invalid("points: every value is below ", SizeableCoordinate(space),

@@ -2,6 +2,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
 #include "proto/wire.h"
+#include "server/index/load_jobs.h"
 #include "server/rpc/index_access.h"
 #include "server/rpc/methods/row_intake.h"
 

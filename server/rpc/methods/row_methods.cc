@@ -1,7 +1,6 @@
 // DeleteRows, GetRows and ScanRows, and the table of all the methods on rows.
 #include "proto/wire.h"
-#include "server/index/label_rules.h"
-#include "server/labels/condition.h"
+#include "server/labels/row_filter.h"
 #include "server/rpc/ids.h"
 #include "server/rpc/index_access.h"
 #include "server/rpc/methods/methods.h"
@@ -136,7 +135,7 @@ Task<> GetRows(Call& call, Services& services) {
   CO_ASSIGN_OR_RETURN(const LoadedSnapshotPtr snapshot,
                       co_await SnapshotToRead(request, call, services));
   CO_ASSIGN_OR_RETURN(const Series ids, co_await DecodeIds(request.ids(), "ids", services));
-  CO_RETURN_IF_ERROR(CheckWantedIds(ids, snapshot->info));
+  CO_RETURN_IF_ERROR(CheckWantedIds(ids, snapshot->info, "ids"));
   // Too many ids are refused before any is looked up.
   RowsSize size;
   size.Add({}, snapshot->info, request.plain_numbers());

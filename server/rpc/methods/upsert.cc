@@ -2,6 +2,8 @@
 #include "proto/wire.h"
 #include "server/index/index_name.h"
 #include "server/index/label_rules.h"
+#include "server/index/load_jobs.h"
+#include "server/ops/knn/known_good.h"
 #include "server/ops/knn/validate.h"
 #include "server/rpc/index_access.h"
 #include "server/rpc/methods/row_intake.h"
@@ -45,8 +47,8 @@ class RowUpsert final : public RowIntake {
     CO_ASSIGN_OR_RETURN(change_.terms, DecodeChangeTerms(request_.change()));
     CO_RETURN_IF_ERROR(services_.scheduler.RoomiestDevice(request_.device()).status());
     const absl::Status checked = co_await CheckRows(std::move(points), open_ended);
-    // An earlier try counts even if the index has since been replaced or deleted. For a few good
-    // rows, the commit finds it soon enough.
+    // An earlier try counts even if the index has since been replaced or deleted. A few good rows
+    // cost less to take again than a look at the disk does, and their commit looks anyway.
     if (checked.ok() && !open_ended && is_small()) co_return checked;
     CO_ASSIGN_OR_RETURN(outcome_, co_await index_->FindOutcome(change_, InterruptOf(call_)));
     co_return is_made() ? absl::OkStatus() : checked;
@@ -91,7 +93,6 @@ class RowUpsert final : public RowIntake {
              .options = index.options};
     CO_RETURN_IF_ERROR(info_.points.Validate("points"));
     attribute_types_ = index.attribute_types;
-    change_.options = index.options;
     co_return co_await TakeLabelsOf(request_, open_ended);
   }
 
@@ -104,6 +105,7 @@ class RowUpsert final : public RowIntake {
     CO_ASSIGN_OR_RETURN(PackedRows packed, Pack(points, is_kept));
     CO_ASSIGN_OR_RETURN(HeldSegment rows, SegmentOfPackedRows(std::move(packed), info_));
     if (small) {
+      CO_RETURN_IF_ERROR(co_await CheckValues(rows));
       CO_ASSIGN_OR_RETURN(rows.live, LastOfEachId(rows, services_.host_budget));
       co_return rows;
     }
@@ -124,8 +126,16 @@ class RowUpsert final : public RowIntake {
     co_return rows;
   }
 
-  // Checks rows that are too many for their commit to do so. They get the numbers that they will
-  // have unless another change comes first, so that what the device builds is of use afterwards.
+  // Refuses values that cannot be searched.
+  Task<> CheckValues(const HeldSegment& rows) {
+    if (knn::AreKnownGood({rows.points->spec(), rows.host_points}, info_.options)) {
+      co_return absl::OkStatus();
+    }
+    co_return co_await Load(MakeCheckJob(info_, rows), rows, request_.device());
+  }
+
+  // Checks rows that become a segment of their own. They get the numbers that they will have unless
+  // another change comes first, so that what a device builds of them is of use afterwards.
   Task<absl::StatusOr<HeldSegment>> LoadLarge(HeldSegment rows) {
     co_await ResumeOn(services_.pool);
     if (const LoadedSnapshotPtr newest = index_->loaded()) {
@@ -134,10 +144,12 @@ class RowUpsert final : public RowIntake {
     }
     // Building for searches spares them a wait. Without any, it would only slow down a load of
     // batches, which compaction merges and builds again anyway.
-    Job job = index_->IsBeingSearched()
-                  ? MakeLoadJob(info_, rows, /*start_an_index=*/false, services_.scheduler)
-                  : MakeCheckJob(info_, rows);
-    CO_RETURN_IF_ERROR(co_await Load(std::move(job), rows, request_.device()));
+    if (index_->IsBeingSearched()) {
+      Job job = MakeLoadJob(info_, rows, /*start_an_index=*/false, services_.scheduler);
+      CO_RETURN_IF_ERROR(co_await Load(std::move(job), rows, request_.device()));
+    } else {
+      CO_RETURN_IF_ERROR(co_await CheckValues(rows));
+    }
     co_await ResumeOn(services_.pool);
     CO_ASSIGN_OR_RETURN(rows.live, LastOfEachId(rows, services_.host_budget));
     co_return rows;

@@ -201,6 +201,77 @@ TEST_F(RowChangeTest, ChangesThatWaitTogetherShareAnEntryAndEachHasItsOwnGenerat
   EXPECT_LE(Newest(server).value()->segments.size(), 2);
 }
 
+// Just before each of the slow server's commits, the fast one tries to make one of its own.
+TEST_F(RowChangeTest, AWriterThatKeepsLosingGetsTheRightOfWay) {
+  ASSERT_OK(Put(*store_, 1));
+  std::atomic<bool> saw_claim = false;
+  const Server fast = Start([&](absl::string_view call, absl::string_view key, Perform perform) {
+    absl::Status status = perform();
+    if (status.ok() && call == "Open" && absl::EndsWith(key, "/claim")) saw_claim = true;
+    return status;
+  });
+  ASSERT_OK(Upsert(fast, 1, 1));
+  ASSERT_OK(fast.index->Compact(kOneSegment));
+  std::future<void> rival;
+  int attempts = 0;
+  const auto overtaken = [&](absl::string_view call, absl::string_view key, Perform perform) {
+    if (call != "Link" || !absl::EndsWith(key, ".entry")) return perform();
+    if (++attempts > 20) return absl::DeadlineExceededError("starved");
+    if (rival.valid()) rival.get();
+    saw_claim = false;
+    rival = std::async(std::launch::async, [&] { Upsert(fast, 0, 0).IgnoreError(); });
+    while (!saw_claim &&
+           rival.wait_for(std::chrono::milliseconds(1)) != std::future_status::ready) {
+    }
+    return perform();
+  };
+  const auto expect_success = [&](const absl::Status& status) {
+    EXPECT_OK(status);
+    EXPECT_GT(std::exchange(attempts, 0), 1);
+    if (rival.valid()) rival.get();
+    EXPECT_THAT(LogFiles("claim"), testing::IsEmpty());
+  };
+  {
+    const Server slow = Start(overtaken);
+    expect_success(Upsert(slow, 2, 2).status());
+    expect_success(slow.index->Compact({.max_dead_share = 0}));
+    EXPECT_EQ(ContentsOf(Newest(fast)), (Contents{{1, 1}, {2, 2}, {0, 0}}));
+  }
+  expect_success(Put(Replica(overtaken), 2).status());
+}
+
+TEST_F(RowChangeTest, TheClaimOfADeadServerIsRemoved) {
+  ASSERT_OK(Put(*store_, 1));
+  Save(".log/a/claim", "");
+  EXPECT_OK(Upsert(Start(), 1, 1));
+  EXPECT_THAT(LogFiles("claim"), testing::IsEmpty());
+}
+
+TEST_F(RowChangeTest, OutcomesAreFoundInALogThatHasStartedAnew) {
+  ASSERT_OK(Put(*store_, 1));
+  for (int version = 2; version < 6; ++version) ASSERT_OK(Put(*store_, version));
+  std::filesystem::remove_all(directory_ / ".log");
+  ASSERT_OK_AND_ASSIGN(const uint64_t generation, Put(Replica(), 6, {.request_id = "once"}));
+  EXPECT_EQ(Put(*store_, 6, {.request_id = "once"}).value(), generation);
+}
+
+TEST(HistoryTest, OldGenerationsExpireEarlyWhenThereIsNoRoomForThem) {
+  for (const size_t room_bytes : {kMiB, size_t{0}}) {
+    Budget room("the room", room_bytes);
+    History history;
+    // Each gap in the generations starts a new stretch.
+    for (const uint64_t generation : {10, 20, 30, 40}) {
+      const DeltaPtr delta = std::make_shared<const Delta>(Delta{.generation = generation + 1});
+      history.Record({.info = {.generation = generation}}, {&delta, 1}, room);
+      history.TakeExpired();
+    }
+    EXPECT_EQ(history.FindRecipe(21).has_value(), room_bytes > 0);
+    EXPECT_TRUE(history.FindRecipe(31).has_value());
+    history = {};
+    EXPECT_EQ(room.used(), 0);
+  }
+}
+
 TEST_F(RowChangeTest, ReplicasShareSegmentsBetweenGenerationsAndAdoptCompactions) {
   ASSERT_OK(Put(*store_, 1));
   const Server writer = Start();

@@ -157,6 +157,15 @@ TEST_F(FilterTest, TablesChangeNoAnswer) {
   }
 }
 
+TEST_F(FilterTest, IdsGetATableWhenFiltersHaveTakenTheirShareOfTheBudget) {
+  std::vector<int64_t> falling;
+  for (int64_t id = 1000; id > 0; --id) falling.push_back(id);
+  const Labels labels({.rows = 1000, .ids = Series::Of(falling)});
+  const Budget::Lease others = budget_.Reserve(budget_.limit() / 2).value();
+  labels.PrepareForIds(budget_);
+  EXPECT_GT(labels.HostBytes(), 0);
+}
+
 TEST_F(FilterTest, WithoutIdsARowsNumberIsItsId) {
   info_ = {.points = {DataType::kFloat32, {3, 1}}};
   const Series wanted = Series::Of<int64_t>({INT64_MIN, 9, 10, 12, 13, 20, INT64_MAX});

@@ -56,8 +56,9 @@ def test_rows_without_ids_are_numbered_onward_and_no_number_is_used_twice(table)
 
 def test_an_empty_index_takes_the_kind_of_its_first_ids_and_keeps_it(table):
     index = table(ids=[])
+    assert index.nearest(1, filter={"deny_ids": {"strings": ["a"]}})[0] == [-1]
     assert index.upsert([1], ["a"]).index.has_string_ids
-    with refused(INVALID, "has string ids"):
+    with refused(INVALID, "the rows' ids are strings"):
         index.delete([1])
     index.delete(["a"])
     with refused(INVALID, "has string ids"):
@@ -80,6 +81,26 @@ def test_values_are_converted_only_if_the_index_can_hold_them(table):
     with refused(INVALID, "must have 1 coordinates"):
         reals.upsert(np.zeros((1, 2), np.float32))
     assert (small.rows(), reals.rows()) == ([(0, 255), (1, 3)], [(0, np.float32(0.1))])
+
+
+@pytest.mark.parametrize(
+    ("metric", "dtype", "extreme", "bad", "reason"),
+    [
+        ("EUCLIDEAN", np.float32, [6e18, 0], [7e18, 0], "could overflow"),
+        ("EUCLIDEAN", np.float16, [65504, 0], [0, -np.inf], "an infinity"),
+        ("EUCLIDEAN", np.int64, [2**60, 0], [0, -(2**53) - 1], "cannot hold exactly"),
+        ("COSINE", np.float32, [3e38, 0], [0, -0.0], "all zeros"),
+        ("HAVERSINE", np.float64, [np.pi / 2, 4], [-1.5708, 0], "a latitude"),
+    ],
+)
+def test_new_rows_are_accepted_up_to_the_limits_of_their_metric(
+    table, metric, dtype, extreme, bad, reason
+):
+    index = table(np.zeros((0, 2), dtype), create={"options": {"metric": f"METRIC_{metric}"}})
+    index.upsert(np.array([[1, 1], extreme], dtype))
+    with refused(INVALID, reason):
+        index.upsert(np.array([[1, 1], bad], dtype))
+    assert index.info().rows == 2
 
 
 def test_columns_are_matched_by_name(table):

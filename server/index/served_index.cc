@@ -1,6 +1,6 @@
 // The generations of a ServedIndex, and the changes that make them. Its compaction is in
-// index_compaction.cc.
-#include "server/index/index.h"
+// served_index_compaction.cc.
+#include "server/index/served_index.h"
 
 #include <algorithm>
 
@@ -13,8 +13,6 @@ namespace {
 constexpr size_t kMaxChangesInBatch = 256;
 constexpr size_t kMaxRecentBytesInBatch = 8 * kMiB;
 constexpr size_t kLargeChangeBytes = 16 * kMiB;
-
-bool HasRecentRows(const RowChange& change) { return change.rows && change.rows->is_recent(); }
 
 }  // namespace
 
@@ -116,7 +114,7 @@ ServedIndex::Batch ServedIndex::TakeBatch() {
     // A retry must find the outcome of its first try, so it goes in a later batch.
     const std::string& id = change.terms.request_id;
     if (!id.empty() && !request_ids.insert(id).second) break;
-    if (HasRecentRows(change)) bytes += change.rows->packed->data.size();
+    if (change.rows && change.rows->is_recent()) bytes += change.rows->packed->data.size();
     batch.push_back(pending_.front());
   }
   committing_ = !batch.empty();
@@ -125,48 +123,10 @@ ServedIndex::Batch ServedIndex::TakeBatch() {
 
 void ServedIndex::CommitPending() {
   for (Batch batch; !(batch = TakeBatch()).empty();) {
-    const absl::Status status = CatchExceptions([&] {
-      CheckValues(batch);
-      return Commit(batch);
-    });
+    const absl::Status status = CatchExceptions([&] { return Commit(batch); });
     for (const std::shared_ptr<PendingChange>& pending : batch) {
       const absl::Status own = pending->result ? absl::OkStatus() : status;
       context_.workers.Wake(pending->waiter, own);
-    }
-  }
-}
-
-void ServedIndex::CheckValues(const Batch& batch) {
-  const auto check = [&](const HeldSegment& rows, const IndexInfo& index) {
-    Job job = MakeCheckJob(index, rows);
-    job.interrupt = UntilStopping();
-    return context_.scheduler.Run(job);
-  };
-  Batch unchecked;
-  std::ranges::copy_if(batch, std::back_inserter(unchecked),
-                       [](const auto& pending) { return HasRecentRows(pending->change); });
-  if (unchecked.empty()) return;
-
-  // One job checks the whole batch. Only if that fails must the rows of each change go alone.
-  const LoadedSnapshotPtr snapshot = loaded();
-  if (unchecked.size() > 1 && snapshot != nullptr &&
-      std::ranges::all_of(unchecked, [&](const auto& pending) {
-        return pending->change.origin == snapshot->state.origin;
-      })) {
-    std::string points;
-    PackedRows all;
-    for (const auto& pending : unchecked) {
-      absl::StrAppend(&points, pending->change.rows->host_points.view());
-      all.rows += pending->change.rows->labels->rows;
-    }
-    all.data = Bytes::Own(std::move(points));
-    const absl::StatusOr<HeldSegment> joined = SegmentOfPackedRows(std::move(all), snapshot->info);
-    if (joined.ok() && check(*joined, snapshot->info).ok()) return;
-  }
-  for (const auto& pending : unchecked) {
-    const IndexInfo index{.options = pending->change.options};
-    if (absl::Status status = check(*pending->change.rows, index); !status.ok()) {
-      pending->result = std::move(status);
     }
   }
 }
@@ -190,12 +150,13 @@ ServedIndex::Proposal ServedIndex::Propose(const Batch& batch, IndexState state)
     next.Apply(*delta);
     outcome.removed_rows -= next.info.points.shape[0];
     outcome.info = next.info;
-    // Without this merge, the next change only has more segments to look at.
-    next.MergeNewest(context_.host_budget).IgnoreError();
+    next.MergeNewestIfMany(context_.host_budget).IgnoreError();
     proposal.changes.push_back(pending);
     proposal.deltas.push_back(std::make_shared<const Delta>(*std::move(delta)));
     proposal.outcomes.push_back(std::move(outcome));
   }
+  // After a merge that fails, later changes and searches only have more segments to look at.
+  next.MergeNewest(context_.host_budget).IgnoreError();
   return proposal;
 }
 
@@ -220,7 +181,7 @@ LoadedSnapshotPtr ServedIndex::Publish(IndexState state, std::span<const DeltaPt
   History dropped;
   const MutexLock lock(mutex_);
   if (loaded_ != nullptr && loaded_->state.origin == snapshot->state.origin) {
-    history_.Record(loaded_->state, deltas);
+    history_.Record(loaded_->state, deltas, context_.history_room);
     dropped = history_.TakeExpired();
   } else {
     std::swap(dropped, history_);

@@ -2,7 +2,8 @@
 #include <algorithm>
 
 #include "server/base/log.h"
-#include "server/index/index.h"
+#include "server/index/load_jobs.h"
+#include "server/index/served_index.h"
 
 namespace clserve {
 namespace {

@@ -34,6 +34,9 @@ struct IndexContext {
   DiskWorkers& workers;
   // Has KeepUp called on the index from now on, until that returns false.
   std::function<void(std::weak_ptr<ServedIndex>)> watch;
+  // For History::Record. It is apart from the host budget, which histories would otherwise fill
+  // until calls had to unload indexes.
+  Budget history_room{"the room for old generations", host_budget.limit() / 4};
   RecentOutcomes unnamed_outcomes = {};
   IndexCounters counters = {};
 };
@@ -74,8 +77,8 @@ class ServedIndex : public std::enable_shared_from_this<ServedIndex> {
   virtual Task<absl::StatusOr<std::optional<RowOutcome>>> FindOutcome(RowChange change,
                                                                       Interrupt interrupt) = 0;
   // Makes the change atomically, once for each request id. Changes that wait at the same time are
-  // committed together, each as a generation of its own. The values of recent rows are checked
-  // here, and those of any others must have been.
+  // committed together, each as a generation of its own. The values of new rows must have been
+  // checked.
   Task<absl::StatusOr<RowOutcome>> ChangeRows(RowChange change, Interrupt interrupt);
 
   // Whether this server has had a search of the index in the last few seconds.
@@ -171,8 +174,6 @@ class ServedIndex : public std::enable_shared_from_this<ServedIndex> {
                                                        Interrupt interrupt);
   void CommitPending();
   Batch TakeBatch();
-  // Refuses the changes whose recent rows have values that cannot be searched.
-  void CheckValues(const Batch& batch);
   absl::Status CompactRun(const IndexState& state, SegmentRun run);
   void RunTidying();
 

@@ -1,0 +1,59 @@
+#include "server/index/storage/right_of_way.h"
+
+#include <algorithm>
+#include <thread>
+
+namespace clserve {
+namespace {
+
+constexpr int kLossesBeforeClaim = 3;
+constexpr Duration kShortestClaim(0.5);
+// A server that dies with a claim holds up the others for this long at most.
+constexpr Duration kLongestClaim(30);
+constexpr std::chrono::milliseconds kLookAtClaimEvery(1);
+
+// A claim's file holds the milliseconds that it needs, as a uint32.
+Duration LengthOfClaim(const DiskFile& claim) {
+  uint32_t milliseconds = 0;
+  // It is empty for an instant after it is made.
+  claim.Read(0, Bytes(nullptr, &milliseconds, sizeof(milliseconds))).IgnoreError();
+  return std::clamp<Duration>(std::chrono::milliseconds(milliseconds), kShortestClaim,
+                              kLongestClaim);
+}
+
+}  // namespace
+
+RightOfWay::~RightOfWay() {
+  if (has_claim_) objects_.Remove(key_).IgnoreError();
+}
+
+void RightOfWay::AwaitTurn(const Interrupt& interrupt) {
+  const Duration last_attempt = Clock::now() - attempt_start_;
+  if (!has_claim_) WaitForOthers(interrupt);
+  if (attempts_++ >= kLossesBeforeClaim) Claim(last_attempt);
+  attempt_start_ = Clock::now();
+}
+
+void RightOfWay::WaitForOthers(const Interrupt& interrupt) const {
+  const Clock::time_point start = Clock::now();
+  while (true) {
+    const absl::StatusOr<DiskFile> claim = objects_.Open(key_);
+    if (!claim.ok() || !interrupt().ok()) return;
+    if (Clock::now() - start > LengthOfClaim(*claim)) return objects_.Remove(key_).IgnoreError();
+    std::this_thread::sleep_for(kLookAtClaimEvery);
+  }
+}
+
+void RightOfWay::Claim(Duration last_attempt) {
+  // If this writer has claimed before, that claim has either overstayed or is still there.
+  const absl::StatusOr<DiskFile> claim = objects_.Create(key_);
+  if (!claim.ok()) return;
+  has_claim_ = true;
+  // A commit that is under way may spoil one more attempt, and attempts vary in length.
+  const auto milliseconds =
+      static_cast<uint32_t>(std::min(4 * last_attempt, kLongestClaim).count() * 1000);
+  claim->Write(0, {reinterpret_cast<const char*>(&milliseconds), sizeof(milliseconds)})
+      .IgnoreError();
+}
+
+}  // namespace clserve
