@@ -3,8 +3,10 @@
 import asyncio
 import itertools
 import os
+import tempfile
 import time
-import uuid
+from pathlib import Path
+from timeit import timeit
 
 import grpc
 import numpy as np
@@ -25,16 +27,23 @@ def rows(count):
     return np.random.default_rng(count).standard_normal((count, WIDTH), np.float32)
 
 
-def synced_write(bench, data):
-    """Seconds to make a file of `data` and sync it."""
-    path = bench.server.data_dir / f".probe-{uuid.uuid4()}"
-    start = time.perf_counter()
-    with path.open("wb", buffering=0) as file:
-        file.write(data)
-        os.fsync(file.fileno())
-    seconds = time.perf_counter() - start
-    path.unlink()
-    return seconds
+def beside_synced_files(bench, write, data, runs):
+    """The median seconds of `write`, and of making a file of `data` and syncing it.
+
+    The two take turns, since a disk's speed drifts. The files stay to the end, as an index's do:
+    one that takes over the pages of a removed file can be several times as fast.
+    """
+
+    def write_file():
+        with (Path(folder) / str(next(_ids))).open("wb", buffering=0) as file:
+            file.write(data)
+            os.fsync(file.fileno())
+
+    with tempfile.TemporaryDirectory(prefix=".probe-", dir=bench.server.data_dir) as folder:
+        write()
+        with bench.alone():
+            times = [(timeit(write, number=1), timeit(write_file, number=1)) for _ in range(runs)]
+    return np.median(times, axis=0).tolist()
 
 
 def request_maker(name):
@@ -55,7 +64,7 @@ def one_write(bench, name):
     make = request_maker(name)
     with grpc.insecure_channel(bench.server.address) as channel:
         upsert = channel.unary_unary(UPSERT)
-        return bench.wall(lambda: upsert(make()), warm_up=20, runs=200)
+        return beside_synced_files(bench, lambda: upsert(make()), bytes(4 * WIDTH), runs=500)
 
 
 async def write_rate(bench, name, writers):
@@ -85,11 +94,11 @@ def single_rows(bench):
     for count in (largest // 10, largest):
         name = f"writes-{count}"
         create(bench, name, count)
-        sync = 1e3 * bench.median(lambda: synced_write(bench, bytes(4 * WIDTH)), runs=50)
+        write, sync = (1e3 * seconds for seconds in one_write(bench, name))
         bench.report(
             f"One row added to {count:,} x {WIDTH}",
             "ms",
-            1e3 * one_write(bench, name),
+            write,
             target=3 * sync + 1,
             note=f"a file sync takes {sync:.2f} ms",
         )
@@ -108,12 +117,13 @@ def batches(bench):
     count = BATCH_ROWS // 50 if bench.quick else BATCH_ROWS
     batch = rows(count)
     create(bench, "batches", count)
-    disk = batch.nbytes / 1e6 / bench.median(lambda: synced_write(bench, batch.data), runs=5)
-    with bench.alone():
-        start = time.perf_counter()
-        for number in range(1, BATCHES + 1):
-            bench.client.upsert("batches", batch, np.arange(count) + number * count)
-        rate = BATCHES * batch.nbytes / 1e6 / (time.perf_counter() - start)
+    firsts = itertools.count(count, count)
+
+    def upsert():
+        bench.client.upsert("batches", batch, np.arange(count) + next(firsts))
+
+    times = beside_synced_files(bench, upsert, batch.data, runs=BATCHES)
+    rate, disk = (batch.nbytes / 1e6 / seconds for seconds in times)
     note = f"synced writes of a file: {disk:,.0f}"
     bench.report(f"Batches of {count:,} rows", "MB/s", rate, target=disk / 2, note=note)
     bench.client.delete_index("batches")
