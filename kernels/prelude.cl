@@ -2,7 +2,8 @@
 // each is pasted once, at its first mention, whatever #if surrounds it.
 //
 // Every program is compiled with GPU_SHAPE and CPU_SHAPE, one as 1 and the other as 0; with
-// NVIDIA_PTX where inline PTX works; and with NVIDIA_SM80 where it has Ampere's instructions.
+// NVIDIA_PTX where inline PTX works; with NVIDIA_SM80 where it has Ampere's instructions; and with
+// HOST_HAS_VNNI on a CPU that has AVX-512's integer dot products.
 
 // The same bits on every device: nothing is fused unless it says fma.
 #pragma OPENCL FP_CONTRACT OFF

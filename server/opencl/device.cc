@@ -25,6 +25,14 @@ constexpr size_t kHopperLocalBytes = 227 * kKiB;
 constexpr size_t kLocalBytesForDriver = kKiB;
 constexpr std::chrono::seconds kLongestWaitForTransfers(1);
 
+bool HostHasVnni() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx512vnni");
+#else
+  return false;
+#endif
+}
+
 DeviceFacts FactsOf(const FoundDevice& found, const cl::Device& device, size_t budget_bytes,
                     const DeviceOptions& options) {
   DeviceFacts facts{.id = found.id, .name = found.name};
@@ -63,6 +71,7 @@ std::string BuildOptions(const FoundDevice& found, const cl::Device& device,
                                      " -DCPU_SHAPE=", gpu_shape ? 0 : 1);
   if (facts.has_ptx) options += " -DNVIDIA_PTX";
   if (facts.tensor_cores == TensorCores::kNative) options += " -DNVIDIA_SM80";
+  if (facts.is_cpu && HostHasVnni()) options += " -DHOST_HAS_VNNI";
   if ((device.getInfo<CL_DEVICE_SINGLE_FP_CONFIG>() & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0) {
     options += " -cl-fp32-correctly-rounded-divide-sqrt";
   }
