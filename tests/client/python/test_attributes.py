@@ -107,7 +107,7 @@ def test_tables(client):
         ({"v": ["\udc80", "", ""]}, "not Unicode"),
         ({"v": np.zeros(3, "M8[ns]")}, "dates"),
         ({"v": pd.Series(pd.to_datetime(["2024-01-01", None, None]))}, "dates|missing"),
-        ({"v": [datetime.date(2024, 1, 1)] * 3}, "dates"),
+        ({"v": [datetime.date(2024, 1, 1)] * 3}, "holds a date; convert it to a number"),
         ({"v": [{"a": 1}] * 3}, "dict"),
         ({"v": "abc"}, "one string"),
         ({"v": 5}, "one value for each row"),
