@@ -156,7 +156,6 @@ Task<> GetRows(Call& call, Services& services) {
     size.Add(place, snapshot->info, request.plain_numbers());
     response.add_found(place.segment != nullptr);
   }
-  CO_RETURN_IF_ERROR(call.ReserveReply(0, 0));
   CO_RETURN_IF_ERROR(call.ReserveReply(size.wire, size.memory()));
   CO_RETURN_IF_ERROR(EncodeRows(places, *snapshot, services.scheduler, request.plain_numbers(),
                                 *response.mutable_rows()));
@@ -203,7 +202,6 @@ class RowScan {
 
   // Sends the rows that have been added since the last message.
   Task<> Send() {
-    CO_RETURN_IF_ERROR(call_.ReserveReply(0, 0));
     CO_RETURN_IF_ERROR(call_.ReserveReply(size_.wire, size_.memory()));
     v1::Rows& rows = *response_.mutable_rows();
     EncodeIds(places_, snapshot_->info, *rows.mutable_ids());

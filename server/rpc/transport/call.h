@@ -37,7 +37,8 @@ class Call {
   // fails unless the client did end the stream. Call it at most once, before anything is sent.
   virtual Task<> ConfirmEndOfStream() = 0;
 
-  // Reserves memory for building and sending a reply, or says why there can be none.
+  // Reserves `memory_bytes` for building and sending a reply of `message_bytes`, or says why there
+  // can be no such reply. This takes the place of the call's earlier reservation for a reply.
   virtual absl::Status ReserveReply(size_t message_bytes, size_t memory_bytes) = 0;
   // Sends a message of a stream. `data` may be empty.
   virtual Task<> Write(const Message& response, Bytes data) = 0;

@@ -227,6 +227,8 @@ Task<> GrpcCall::ConfirmEndOfStream() {
 
 absl::Status GrpcCall::ReserveReply(size_t message_bytes, size_t memory_bytes) {
   RETURN_IF_ERROR(shared_.memory.CheckSize("the reply", message_bytes));
+  // Holding the old reservation beside the new one could keep even a lone call from ever fitting.
+  reply_memory_.ShrinkTo(0);
   ASSIGN_OR_RETURN(reply_memory_, shared_.memory.Reserve(memory_bytes, *permissions_->account,
                                                          request_memory_.bytes()));
   return absl::OkStatus();

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from clserve._wire import pb
+from raw_rows import Table, line
 from raw_stub import RawStub, array_of, inline, refused
 
 SMALL = inline(np.arange(256, dtype=np.uint8))
@@ -70,6 +71,15 @@ def test_a_client_that_stalls_is_cancelled(start_server):
     assert stalled.code().name == "CANCELLED"
     assert stub.ListDevices().devices
     never.put(None)
+
+
+def test_a_reply_that_grows_after_its_job_is_counted_once(start_server):
+    # Of the 16 MiB for messages, the neighbours take 6, and 14 once their attribute is measured.
+    stub = RawStub(start_server("--warm-up=false", "--host-memory=64MiB").address)
+    index = Table(stub, "", range(10), year=list(range(10)))
+    queries = inline(line([0] * 20_000))
+    found = stub.Knn(index=index.name, queries=queries, k=10, fetch=["year"])
+    assert list(found.attributes["year"].integers) == list(range(10)) * 20_000
 
 
 def test_a_handle_counts_with_its_overhead(start_server):
