@@ -39,7 +39,13 @@ void RightOfWay::WaitForOthers(const Interrupt& interrupt) const {
   while (true) {
     const absl::StatusOr<DiskFile> claim = objects_.Open(key_);
     if (!claim.ok() || !interrupt().ok()) return;
-    if (Clock::now() - start > LengthOfClaim(*claim)) return objects_.Remove(key_).IgnoreError();
+    // The file's age counts too, or writers whose calls end sooner than a dead server's claim would
+    // each wait anew, and never remove it. The disk's clock may differ from this one, so the age is
+    // only held against the longest length.
+    const bool has_overstayed =
+        Clock::now() - start > LengthOfClaim(*claim) ||
+        objects_.Age(key_).value_or(std::chrono::seconds(0)) > kLongestClaim;
+    if (has_overstayed) return objects_.Remove(key_).IgnoreError();
     std::this_thread::sleep_for(kLookAtClaimEvery);
   }
 }

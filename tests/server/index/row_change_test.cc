@@ -247,6 +247,22 @@ TEST_F(RowChangeTest, TheClaimOfADeadServerIsRemoved) {
   EXPECT_THAT(LogFiles("claim"), testing::IsEmpty());
 }
 
+TEST_F(RowChangeTest, NobodyWaitsForAClaimThatIsOlderThanAnyMayLast) {
+  ASSERT_OK(Put(*store_, 1));
+  Save(".log/a/claim", std::string(sizeof(uint32_t), '\xff'));
+  int looks = 0;
+  const IndexStore store =
+      Replica([&](absl::string_view call, absl::string_view key, Perform perform) {
+        if (!absl::EndsWith(key, "/claim")) return perform();
+        if (call == "Open") ++looks;
+        // Skipping this call leaves the file's time in 1970.
+        return call == "Age" ? absl::OkStatus() : perform();
+      });
+  EXPECT_OK(Put(store, 2));
+  EXPECT_EQ(looks, 1);
+  EXPECT_THAT(LogFiles("claim"), testing::IsEmpty());
+}
+
 TEST_F(RowChangeTest, OutcomesAreFoundInALogThatHasStartedAnew) {
   ASSERT_OK(Put(*store_, 1));
   for (int version = 2; version < 6; ++version) ASSERT_OK(Put(*store_, version));
