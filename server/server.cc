@@ -123,8 +123,9 @@ class Server::Parts {
   Budget host_budget;
   std::vector<std::unique_ptr<Device>> devices;
   std::optional<Scheduler> scheduler;
-  HandleTable handles;
   std::optional<IndexCatalog> indexes;
+  // Unnamed indexes hold leases on a budget of the catalog's.
+  HandleTable handles;
   std::optional<RegionTable> regions;
   std::unique_ptr<RegionSocket> region_socket;
   Health health;
