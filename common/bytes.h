@@ -41,6 +41,13 @@ class Bytes {
   // The range must lie within this one.
   Bytes Sub(size_t offset, size_t size) const { return {owner_, data_ + offset, size}; }
 
+  // The same range, which also keeps `companion` alive, such as the lease that counts its memory.
+  // The companion is destroyed after the memory has been let go.
+  template <typename T>
+  Bytes AlsoOwning(T companion) const {
+    return {std::make_shared<std::pair<T, Bytes>>(std::move(companion), *this), data_, size_};
+  }
+
  private:
   std::shared_ptr<const void> owner_;
   std::byte* data_ = nullptr;

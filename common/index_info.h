@@ -42,4 +42,13 @@ struct IndexInfo {
   int64_t dead_rows = 0;
 };
 
+// Which generation of an index answers a read. At most one may be set. By default it has every
+// change that the caller has made, and others' from over a second ago.
+struct Freshness {
+  // This one or a later one.
+  uint64_t min_generation = 0;
+  // Exactly this one. The read fails with ABORTED once it has been collected.
+  uint64_t at_generation = 0;
+};
+
 }  // namespace clserve

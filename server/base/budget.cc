@@ -40,9 +40,7 @@ absl::StatusOr<Budget::Lease> Budget::Reserve(size_t bytes) {
 
 absl::StatusOr<Bytes> Budget::Allocate(size_t bytes) {
   ASSIGN_OR_RETURN(Lease lease, Reserve(bytes));
-  const auto owner =
-      std::make_shared<std::pair<Lease, Bytes>>(std::move(lease), Bytes::Allocate(bytes));
-  return Bytes(owner, owner->second.data(), bytes);
+  return Bytes::Allocate(bytes).AlsoOwning(std::move(lease));
 }
 
 }  // namespace clserve

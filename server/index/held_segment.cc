@@ -66,16 +66,7 @@ bool BackingFile::CheckLost() const {
 
 int64_t HeldSegment::RowsBefore(int64_t number) const {
   if (!labels->numbers) return std::clamp<int64_t>(number - first_number(), 0, labels->rows);
-  int64_t low = 0;
-  for (int64_t high = labels->rows; low < high;) {
-    const int64_t middle = (low + high) / 2;
-    if (labels->NumberAt(middle) < number) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return low;
+  return CountBelow(*labels->numbers, number);
 }
 
 size_t HeldSegment::LiveBytes() const {
@@ -126,9 +117,7 @@ absl::Status CountAgainst(Budget& budget, IfNoRoom if_no_room, PackedRows& rows)
   absl::StatusOr<Budget::Lease> lease = budget.Reserve(rows.data.size());
   if (!lease.ok()) return if_no_room == IfNoRoom::kFail ? lease.status() : absl::OkStatus();
   rows.counted_bytes = lease->bytes();
-  const auto owner =
-      std::make_shared<std::pair<Budget::Lease, Bytes>>(*std::move(lease), rows.data);
-  rows.data = Bytes(owner, rows.data.data(), rows.data.size());
+  rows.data = rows.data.AlsoOwning(*std::move(lease));
   return absl::OkStatus();
 }
 

@@ -41,12 +41,6 @@ struct IndexContext {
   IndexCounters counters = {};
 };
 
-// Which generation a call wants. labels.proto describes the fields, of which at most one is set.
-struct Freshness {
-  uint64_t min_generation = 0;
-  uint64_t at_generation = 0;
-};
-
 // An index, named or not, through all its generations: it orders the changes to its rows, keeps the
 // recent generations and compacts its segments. A subclass says how these last. Thread-safe. Its
 // calls hold no thread while they wait, and end early with the error of `interrupt`.

@@ -21,6 +21,19 @@ std::optional<Budget::Lease> ReserveWithin(double share, Budget& budget, size_t 
 
 }  // namespace
 
+int64_t CountBelow(const Series& rising, int64_t value) {
+  int64_t low = 0;
+  for (int64_t high = rising.rows; low < high;) {
+    const int64_t middle = (low + high) / 2;
+    if (rising.Int64At(middle) < value) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
+  }
+  return low;
+}
+
 bool Labels::CanMatch(const Series& wanted) const {
   return wanted.rows > 0 && wanted.type == (ids ? ids->type : SeriesType::kInt64);
 }
@@ -40,16 +53,8 @@ int64_t Labels::RowOfRisingId(int64_t id) const {
   if (rows == 0 || id < IndexAt(0) || id > IndexAt(rows - 1)) return -1;
   const Series* listed = ReturnedIndices();
   if (listed == nullptr) return id - first_number;
-  int64_t low = 0;
-  for (int64_t high = rows; low < high;) {
-    const int64_t middle = (low + high) / 2;
-    if (listed->Int64At(middle) < id) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return listed->Int64At(low) == id ? low : -1;
+  const int64_t row = CountBelow(*listed, id);
+  return listed->Int64At(row) == id ? row : -1;
 }
 
 RowSet Labels::RowsWithIds(const Series& wanted, Budget& budget) const {

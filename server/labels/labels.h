@@ -10,6 +10,9 @@
 
 namespace clserve {
 
+// How many rows of a series of rising integers are below `value`. This is a binary search.
+int64_t CountBelow(const Series& rising, int64_t value);
+
 // All that the rows of a segment have beside their coordinates. Each series has `rows` rows.
 struct RowLabels {
   // Each row has a number in its index's order of writing, which it keeps through compaction.

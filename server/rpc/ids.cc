@@ -12,9 +12,7 @@ absl::StatusOr<Series> Unpack(const Bytes& packed, const std::string& field, Bud
   ASSIGN_OR_RETURN(Budget::Lease lease, budget.Reserve(4 * packed.size()));
   ASSIGN_OR_RETURN(Series strings, UnpackStrings(packed.view(), field));
   lease.ShrinkTo(strings.bytes());
-  const auto owner =
-      std::make_shared<std::pair<Budget::Lease, Bytes>>(std::move(lease), strings.values);
-  strings.values = Bytes(owner, strings.values.data(), strings.values.size());
+  strings.values = strings.values.AlsoOwning(std::move(lease));
   return strings;
 }
 

@@ -66,9 +66,7 @@ class HostInputs {
       CO_ASSIGN_OR_RETURN(const ValuePtr decoded, DecodeValue(*given, "value", services_));
       CO_ASSIGN_OR_RETURN(tensor, co_await ToHost(decoded, services_));
       // The data may belong to the message, or to what was decoded from it.
-      const auto owners =
-          std::make_shared<std::pair<std::shared_ptr<v1::Value>, Bytes>>(given, tensor.data);
-      tensor.data = Bytes(owners, tensor.data.data(), tensor.data.size());
+      tensor.data = tensor.data.AlsoOwning(given);
     }
     co_return tensors;
   }
