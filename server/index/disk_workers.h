@@ -4,9 +4,9 @@
 #include <memory>
 
 #include "absl/container/flat_hash_set.h"
+#include "server/base/interrupt.h"
 #include "server/base/mutex.h"
 #include "server/base/task.h"
-#include "server/index/storage/segment_file.h"
 
 namespace clserve {
 

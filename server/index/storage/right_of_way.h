@@ -1,8 +1,8 @@
 #pragma once
 
 #include "server/base/clock.h"
+#include "server/base/interrupt.h"
 #include "server/index/storage/object_store.h"
-#include "server/index/storage/segment_file.h"
 
 namespace clserve {
 

@@ -1,16 +1,14 @@
 #pragma once
 
-#include <functional>
+#include <memory>
 #include <optional>
 
+#include "server/base/interrupt.h"
 #include "server/index/storage/mapped_file.h"
 #include "server/index/storage/segment_format.h"
 #include "server/labels/labels.h"
 
 namespace clserve {
-
-// An error once nobody wants the work that asks it. It may be called from any thread.
-using Interrupt = std::function<absl::Status()>;
 
 // The rows of a segment file. The points and the labels keep the file mapped.
 struct MappedRows {
