@@ -25,9 +25,9 @@ constexpr size_t kManyCalls = 3;
 
 Pollers::Pollers(EventQueue& queue, int cores, bool spins)
     : queue_(queue),
-      pollers_(std::clamp(cores / 2, 2, kMostPollers)),
+      thread_count_(std::clamp(cores / 2, 2, kMostPollers)),
       spin_(spins ? kSpin : microseconds(0)) {
-  for (int i = 0; i < pollers_; ++i) threads_.emplace_back([this] { Poll(); });
+  for (int i = 0; i < thread_count_; ++i) threads_.emplace_back([this] { Poll(); });
   threads_.emplace_back([this] { Supervise(); });
 }
 
@@ -46,7 +46,7 @@ void Pollers::CountCalls(size_t calls) {
 }
 
 void Pollers::ScaleUp(int threads) {
-  threads = std::min(threads, pollers_);
+  threads = std::min(threads, thread_count_);
   scale_down_after_ = Clock::now() + kStayScaledUp;
   if (wanted_ >= threads) return;
   const MutexLock lock(mutex_);

@@ -52,14 +52,14 @@ class Pollers {
   void Supervise();
 
   EventQueue& queue_;
-  const int pollers_;
+  const int thread_count_;
   const Clock::duration spin_;
 
   // The counts are read without it, but a change that a parked thread waits for is made under it.
   Mutex mutex_;
   std::condition_variable wanted_more_;
   std::atomic<int> wanted_ = 1;
-  std::atomic<int> polling_ = pollers_;
+  std::atomic<int> polling_ = thread_count_;
   std::atomic<Clock::time_point> scale_down_after_;
   std::atomic<bool> many_calls_ = false;
   std::atomic<bool> stopping_ = false;

@@ -29,7 +29,7 @@ class [[nodiscard]] Task {
     // Unlike symmetric transfer, that keeps the stack flat without optimisation too.
     struct HandBack : std::suspend_always {
       void await_suspend(std::coroutine_handle<promise_type> self) noexcept {
-        if (self.promise().met.exchange(true)) self.promise().caller.resume();
+        if (self.promise().other_has_arrived.exchange(true)) self.promise().caller.resume();
       }
     };
 
@@ -41,7 +41,7 @@ class [[nodiscard]] Task {
 
     Result result;
     std::coroutine_handle<> caller;
-    std::atomic<bool> met = false;
+    std::atomic<bool> other_has_arrived = false;
   };
 
   Task(Task&& other) noexcept : handle_(std::exchange(other.handle_, nullptr)) {}
@@ -53,7 +53,7 @@ class [[nodiscard]] Task {
   bool await_suspend(std::coroutine_handle<> caller) {
     handle_.promise().caller = caller;
     handle_.resume();
-    return !handle_.promise().met.exchange(true);
+    return !handle_.promise().other_has_arrived.exchange(true);
   }
   Result await_resume() { return std::move(handle_.promise().result); }
 
@@ -82,16 +82,16 @@ class Signal {
  public:
   void Set(T value) {
     value_ = std::move(value);
-    if (met_.exchange(true)) waiter_.resume();
+    if (other_has_arrived_.exchange(true)) waiter_.resume();
   }
   // Only for use before the signal is awaited.
-  bool is_set() const { return met_; }
+  bool is_set() const { return other_has_arrived_; }
 
   auto operator co_await() {
     struct Awaiter : std::suspend_always {
       bool await_suspend(std::coroutine_handle<> waiter) {
         signal->waiter_ = waiter;
-        return !signal->met_.exchange(true);
+        return !signal->other_has_arrived_.exchange(true);
       }
       T await_resume() { return std::move(signal->value_); }
 
@@ -105,7 +105,7 @@ class Signal {
  private:
   T value_{};
   std::coroutine_handle<> waiter_;
-  std::atomic<bool> met_ = false;
+  std::atomic<bool> other_has_arrived_ = false;
 };
 
 // `co_await ResumeOn(pool)` goes on in a thread that may block. Any other co_await may leave it.

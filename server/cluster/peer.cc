@@ -49,7 +49,7 @@ struct Received {
   std::optional<ParcelReader> reader;
 };
 
-absl::Status Take(grpc::ByteBuffer& buffer, Received& received, Budget& budget) {
+absl::Status DecodeNextMessage(grpc::ByteBuffer& buffer, Received& received, Budget& budget) {
   if (received.reader) {
     group::Chunk chunk;
     ASSIGN_OR_RETURN(const std::vector<Bytes> pieces, DecodeChunk(buffer, chunk));
@@ -83,7 +83,7 @@ Task<> ReceiveAll(Stream& stream, Received& received, Budget& budget) {
     stream.Read(&buffer, &ended);
     const bool has_message = co_await ended;
     if (!has_message) co_return absl::OkStatus();
-    CO_RETURN_IF_ERROR(Take(buffer, received, budget));
+    CO_RETURN_IF_ERROR(DecodeNextMessage(buffer, received, budget));
   }
 }
 

@@ -23,8 +23,8 @@ class NamedIndex final : public ServedIndex {
   Task<absl::StatusOr<std::optional<RowOutcome>>> FindOutcome(RowChange change,
                                                               Interrupt interrupt) override;
 
-  // See IndexStore::Foresee.
-  Task<absl::StatusOr<std::optional<IndexInfo>>> Foresee(Change change, Interrupt interrupt);
+  // See IndexStore::DryRun.
+  Task<absl::StatusOr<std::optional<IndexInfo>>> DryRun(Change change, Interrupt interrupt);
   // Creates, replaces or deletes the index, once for each request id, and returns it as that left
   // it. `prepared` has the rows of `change.file`, if there are any, and spares their loading.
   Task<absl::StatusOr<IndexInfo>> CommitWhole(Change change, std::optional<HeldSegment> prepared,

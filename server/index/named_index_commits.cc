@@ -18,15 +18,15 @@ stored::Outcome::Kind StoredKind(RowChange::Kind kind) {
 
 }  // namespace
 
-Task<absl::StatusOr<std::optional<IndexInfo>>> NamedIndex::Foresee(Change change,
-                                                                   Interrupt interrupt) {
-  const auto foresee = [self = Self(), change = std::move(change)](const Interrupt&) {
+Task<absl::StatusOr<std::optional<IndexInfo>>> NamedIndex::DryRun(Change change,
+                                                                  Interrupt interrupt) {
+  const auto dry_run = [self = Self(), change = std::move(change)](const Interrupt&) {
     absl::StatusOr<std::optional<IndexInfo>> earlier =
-        self->context_.store.Foresee(self->name_, change);
+        self->context_.store.DryRun(self->name_, change);
     if (earlier.ok() && earlier->has_value()) self->Distrust();
     return earlier;
   };
-  co_return co_await context_.workers.Get<std::optional<IndexInfo>>(WorkKind::kWrite, foresee,
+  co_return co_await context_.workers.Get<std::optional<IndexInfo>>(WorkKind::kWrite, dry_run,
                                                                     std::move(interrupt));
 }
 

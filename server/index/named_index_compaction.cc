@@ -24,8 +24,9 @@ bool HasLiveRows(const IndexState& state, const stored::SegmentFile& file) {
 const stored::SegmentFile* FileToAdopt(const stored::LogEntry& entry, const IndexState& state) {
   if (!IsChanged(entry)) return nullptr;
   for (const stored::SegmentFile& file : entry.index().files()) {
-    const auto is_it = [&](const HeldSegment& segment) { return IsListedAs(segment, file); };
-    if (std::ranges::none_of(state.segments, is_it) && HasLiveRows(state, file)) return &file;
+    const auto is_same_file = [&](const HeldSegment& segment) { return IsListedAs(segment, file); };
+    if (std::ranges::none_of(state.segments, is_same_file) && HasLiveRows(state, file))
+      return &file;
   }
   return nullptr;
 }
@@ -82,10 +83,13 @@ absl::StatusOr<bool> NamedIndex::TryCheckpoint(const Merged* merged, uint64_t or
   stored::LogEntry entry;
   for (const HeldSegment& segment : state.segments) {
     if (segment.is_recent()) continue;
-    const auto is_it = [&](const stored::SegmentFile& file) { return IsListedAs(segment, file); };
+    const auto is_same_file = [&](const stored::SegmentFile& file) {
+      return IsListedAs(segment, file);
+    };
     const auto& files = head.entry.index().files();
-    const auto listed = std::ranges::find_if(files, is_it);
-    if (listed == files.end() && !is_it(added)) return absl::InternalError("a file is not listed");
+    const auto listed = std::ranges::find_if(files, is_same_file);
+    if (listed == files.end() && !is_same_file(added))
+      return absl::InternalError("a file is not listed");
     *entry.mutable_index()->add_files() = listed == files.end() ? added : *listed;
   }
   ASSIGN_OR_RETURN(const bool appended, AppendCheckpoint(attempt, head, state, std::move(entry)));

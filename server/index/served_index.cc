@@ -215,8 +215,8 @@ LoadedSnapshotPtr ServedIndex::loaded() const {
 }
 
 bool ServedIndex::IsBeingSearched() const {
-  constexpr std::chrono::seconds kLately(10);
-  return last_search_.load(std::memory_order_relaxed) > Clock::now() - kLately;
+  constexpr std::chrono::seconds kRecentFor(10);
+  return last_search_.load(std::memory_order_relaxed) > Clock::now() - kRecentFor;
 }
 
 bool ServedIndex::DropHistory() {

@@ -180,7 +180,7 @@ class ServedIndex : public std::enable_shared_from_this<ServedIndex> {
   Clock::time_point last_large_change_ ABSL_GUARDED_BY(mutex_);
   bool is_watched_ ABSL_GUARDED_BY(mutex_) = false;
   bool may_need_tidying_ ABSL_GUARDED_BY(mutex_) = false;
-  int tidying_ ABSL_GUARDED_BY(mutex_) = 0;
+  int running_tidyings_ ABSL_GUARDED_BY(mutex_) = 0;
   // After a failure, no background work starts before this.
   Clock::time_point tidy_again_at_ ABSL_GUARDED_BY(mutex_);
   // While a long merge runs: where its numbers end. A second merge may work on the rows from there.

@@ -30,16 +30,16 @@ bool ServedIndex::KeepUp() {
   const MutexLock lock(mutex_);
   expired = history_.TakeExpired();
   StartTidying();
-  is_watched_ = may_need_tidying_ || tidying_ > 0 || !history_.empty();
+  is_watched_ = may_need_tidying_ || running_tidyings_ > 0 || !history_.empty();
   return is_watched_;
 }
 
 void ServedIndex::StartTidying() {
-  if (!may_need_tidying_ || tidying_ >= (long_merge_end_ ? 2 : 1) ||
+  if (!may_need_tidying_ || running_tidyings_ >= (long_merge_end_ ? 2 : 1) ||
       Clock::now() < tidy_again_at_ || !context_.workers.CheckRunning().ok()) {
     return;
   }
-  ++tidying_;
+  ++running_tidyings_;
   may_need_tidying_ = false;
   context_.workers.Post(DiskWorkers::Kind::kCompact,
                         [self = shared_from_this()] { self->RunTidying(); });
@@ -56,7 +56,7 @@ void ServedIndex::RunTidying() {
         {{"name", snapshot->info.name}, {"error", next.status().message()}});
   }
   const MutexLock lock(mutex_);
-  --tidying_;
+  --running_tidyings_;
   may_need_tidying_ |= !next.ok() || *next != NextTidying::kAfterChange;
   if (failed) tidy_again_at_ = Clock::now() + kPauseAfterFailure;
   if (next.ok() && *next == NextTidying::kNow) StartTidying();

@@ -16,7 +16,7 @@ constexpr double kFirstInexactInteger = 0x1p53;
 
 // Sets `element` to `number`, or says why that cannot be done.
 template <typename Element, typename Number>
-const char* FaultOfTaking(Number number, Element& element) {
+const char* ConvertOrSayWhyNot(Number number, Element& element) {
   constexpr bool kIsDecimal = std::is_same_v<Number, double>;
   const Conversion conversion = ConvertNumber(number, element);
   if (conversion == Conversion::kNotWhole) return "it is not a whole number";
@@ -48,7 +48,7 @@ absl::StatusOr<Bytes> DecodeList(const RepeatedField<Number>& list, const Tensor
   return VisitDataType(spec.dtype, [&]<typename T>(T /*zero*/) -> absl::StatusOr<Bytes> {
     const std::span<T> elements = tensor.As<T>();
     for (int i = 0; i < list.size(); ++i) {
-      if (const char* const fault = FaultOfTaking(list[i], elements[i])) {
+      if (const char* const fault = ConvertOrSayWhyNot(list[i], elements[i])) {
         return Invalid(field, "[", i, "] is ", ShortestDigits(list[i]),
                        ", which cannot be taken as ", NameOf(spec.dtype), ": ", fault);
       }

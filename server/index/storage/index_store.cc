@@ -97,7 +97,7 @@ class NameStore {
     return std::nullopt;
   }
 
-  absl::StatusOr<std::optional<StoredOutcome>> Foresee(const Change& change) const {
+  absl::StatusOr<std::optional<StoredOutcome>> DryRun(const Change& change) const {
     const absl::StatusOr<StoredIndex> old = ReadState(/*must_finish=*/true);
     RETURN_IF_ERROR(AboutIndex(name_, old.status()));
     ASSIGN_OR_RETURN(std::optional<StoredOutcome> earlier, Judge(change, *old));
@@ -108,7 +108,7 @@ class NameStore {
     return earlier;
   }
 
-  // Makes one attempt at the change. Whether it got in is for Foresee to say.
+  // Makes one attempt at the change. Whether it got in is for DryRun to say.
   absl::Status Try(const Change& change, const Interrupt& interrupt) const {
     ASSIGN_OR_RETURN(IndexLog::Attempt attempt, log_.Begin());
     absl::Cleanup end = [&] { log_.End(attempt).IgnoreError(); };
@@ -269,10 +269,10 @@ absl::StatusOr<std::unique_ptr<SegmentWriter>> IndexStore::NewFile(IndexInfo inf
   return SegmentWriter::Create(objects_, std::move(info));
 }
 
-absl::StatusOr<std::optional<IndexInfo>> IndexStore::Foresee(const std::string& name,
-                                                             const Change& change) const {
+absl::StatusOr<std::optional<IndexInfo>> IndexStore::DryRun(const std::string& name,
+                                                            const Change& change) const {
   ASSIGN_OR_RETURN(const std::optional<StoredOutcome> earlier,
-                   NameStore(*this, objects_, name).Foresee(change));
+                   NameStore(*this, objects_, name).DryRun(change));
   return earlier ? std::optional(earlier->info) : std::nullopt;
 }
 
@@ -286,7 +286,7 @@ absl::StatusOr<IndexStore::Committed> IndexStore::Commit(const std::string& name
   bool made_room = false;
   RightOfWay right_of_way = LogOf(name).NewRightOfWay();
   while (Clock::now() < give_up) {
-    ASSIGN_OR_RETURN(const std::optional<StoredOutcome> outcome, store.Foresee(change));
+    ASSIGN_OR_RETURN(const std::optional<StoredOutcome> outcome, store.DryRun(change));
     if (outcome) {
       const bool used_file = change.file != nullptr &&
                              outcome->file_checksum == change.file->segment()->layout.checksum;

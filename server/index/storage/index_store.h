@@ -71,8 +71,8 @@ class IndexStore {
   absl::StatusOr<std::unique_ptr<SegmentWriter>> NewFile(IndexInfo info) const;
   // What Commit would say now, without changing the index: its refusal, the outcome of an earlier
   // try, or nothing if the change would be made.
-  absl::StatusOr<std::optional<IndexInfo>> Foresee(const std::string& name,
-                                                   const Change& change) const;
+  absl::StatusOr<std::optional<IndexInfo>> DryRun(const std::string& name,
+                                                  const Change& change) const;
   // Makes the change atomically and durably, unless a request with its id already has. `interrupt`
   // is asked at the last moment before the change becomes certain.
   absl::StatusOr<Committed> Commit(const std::string& name, Change change,

@@ -130,44 +130,44 @@ absl::Status OutcomeFinder::ReadArchive(
 
 void OutcomeFinder::Remember(const stored::LogEntry& entry) {
   for (const stored::Outcome& outcome : entry.outcomes()) {
-    entries_[Fingerprint(outcome.request_id())] = entry.number();
+    entry_by_fingerprint_[Fingerprint(outcome.request_id())] = entry.number();
   }
 }
 
 void OutcomeFinder::ForgetExpired() {
   const Clock::time_point now = Clock::now();
   if (!marks_.empty() && now - marks_.back().first < kMarkEvery) return;
-  marks_.emplace_back(now, seen_);
+  marks_.emplace_back(now, last_seen_);
   uint64_t expired = 0;
   for (; now - marks_.front().first > kOutcomeLifetime + 2 * kMarkEvery; marks_.pop_front()) {
     expired = marks_.front().second;
   }
-  absl::erase_if(entries_, [&](const auto& entry) { return entry.second <= expired; });
+  absl::erase_if(entry_by_fingerprint_, [&](const auto& entry) { return entry.second <= expired; });
 }
 
 absl::Status OutcomeFinder::Follow(const IndexLog::Head& head) {
   if (log_id_ != head.entry.log_id()) {
     log_id_ = head.entry.log_id();
-    seen_ = 0;
-    entries_.clear();
+    last_seen_ = 0;
+    entry_by_fingerprint_.clear();
     marks_.clear();
   }
-  if (head.number <= seen_) return absl::OkStatus();
+  if (head.number <= last_seen_) return absl::OkStatus();
   Remember(head.entry);
-  for (uint64_t number = head.number - 1; number > seen_; --number) {
+  for (uint64_t number = head.number - 1; number > last_seen_; --number) {
     const absl::StatusOr<stored::LogEntry> entry = log_.ReadEntry(number);
     if (absl::IsDataLoss(entry.status())) continue;
     // Entries are archived before they are trimmed, and trimmed in order.
     if (absl::IsNotFound(entry.status())) {
       const auto remember = [this](const stored::LogEntry& archived)
                                 ABSL_NO_THREAD_SAFETY_ANALYSIS { Remember(archived); };
-      RETURN_IF_ERROR(ReadArchive(seen_ + 1, number, remember));
+      RETURN_IF_ERROR(ReadArchive(last_seen_ + 1, number, remember));
       break;
     }
     RETURN_IF_ERROR(entry.status());
     Remember(*entry);
   }
-  seen_ = head.number;
+  last_seen_ = head.number;
   ForgetExpired();
   return absl::OkStatus();
 }
@@ -176,8 +176,8 @@ absl::StatusOr<std::optional<StoredOutcome>> OutcomeFinder::Find(const IndexLog:
                                                                  const std::string& request_id) {
   const MutexLock lock(mutex_);
   RETURN_IF_ERROR(Follow(head));
-  const auto known = entries_.find(Fingerprint(request_id));
-  if (known == entries_.end()) return std::nullopt;
+  const auto known = entry_by_fingerprint_.find(Fingerprint(request_id));
+  if (known == entry_by_fingerprint_.end()) return std::nullopt;
   const uint64_t number = known->second;
   const absl::StatusOr<stored::LogEntry> entry =
       number == head.number ? head.entry : log_.ReadEntry(number);

@@ -69,10 +69,10 @@ class OutcomeFinder {
   Mutex mutex_;
   uint64_t log_id_ ABSL_GUARDED_BY(mutex_) = 0;
   // The entries up to this one have been seen.
-  uint64_t seen_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t last_seen_ ABSL_GUARDED_BY(mutex_) = 0;
   // The number of the entry that has each request, by the hash of its id.
-  absl::flat_hash_map<uint64_t, uint64_t> entries_ ABSL_GUARDED_BY(mutex_);
-  // What `seen_` was, every few minutes.
+  absl::flat_hash_map<uint64_t, uint64_t> entry_by_fingerprint_ ABSL_GUARDED_BY(mutex_);
+  // What `last_seen_` was, every few minutes.
   std::deque<std::pair<Clock::time_point, uint64_t>> marks_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -51,7 +51,7 @@ class IndexCreation final : public RowIntake {
     co_return absl::OkStatus();
   }
 
-  bool is_made() const override { return made_.has_value(); }
+  bool is_made() const override { return created_.has_value(); }
 
   Task<> ReplyToUpload() override {
     v1::UploadResponse response;
@@ -88,7 +88,7 @@ class IndexCreation final : public RowIntake {
 
   Task<> FindEarlierTry() {
     if (is_named()) {
-      CO_ASSIGN_OR_RETURN(made_, co_await named_->Foresee(change_, InterruptOf(call_)));
+      CO_ASSIGN_OR_RETURN(created_, co_await named_->DryRun(change_, InterruptOf(call_)));
       co_return absl::OkStatus();
     }
     CO_RETURN_IF_ERROR(change_.terms.CheckGeneration(0));
@@ -97,8 +97,8 @@ class IndexCreation final : public RowIntake {
     if (!earlier) co_return absl::OkStatus();
     // A handle that has expired since is of no use to the caller, so it gets a new one.
     if (const auto index = services_.handles.FindIndex(earlier->handle); index.ok()) {
-      made_ = (*index)->info();
-      made_->name = earlier->handle;
+      created_ = (*index)->info();
+      created_->name = earlier->handle;
     }
     co_return absl::OkStatus();
   }
@@ -125,8 +125,8 @@ class IndexCreation final : public RowIntake {
   }
 
   Task<> LoadWhole(const HeldSegment& rows) {
-    return Load(MakeLoadJob(info_, rows, /*start_an_index=*/true, services_.scheduler), rows,
-                request_.device());
+    return RunLoadJob(MakeLoadJob(info_, rows, /*start_an_index=*/true, services_.scheduler), rows,
+                      request_.device());
   }
 
   Task<absl::StatusOr<HeldSegment>> HoldFile(MappedRows mapped) override {
@@ -139,7 +139,7 @@ class IndexCreation final : public RowIntake {
     if (is_named()) {
       change_.file = std::move(file_);
       CO_ASSIGN_OR_RETURN(
-          made_, co_await named_->CommitWhole(change_, std::move(rows), InterruptOf(call_)));
+          created_, co_await named_->CommitWhole(change_, std::move(rows), InterruptOf(call_)));
       co_return absl::OkStatus();
     }
     IndexInfo info = file_ == nullptr ? info_ : file_->segment()->layout.info;
@@ -151,13 +151,13 @@ class IndexCreation final : public RowIntake {
                              call_.permissions().account, services_.indexes.context()));
     IndexInfo made = DescribeWithResidences(*index->loaded());
     CO_ASSIGN_OR_RETURN(made.name, handles_.Add({index, lease_}));
-    made_ = std::move(made);
+    created_ = std::move(made);
     co_return absl::OkStatus();
   }
 
   // Fills in `index`, which is part of `response`, and sends that.
   Task<> Reply(const Message& response, v1::Index& index) {
-    const IndexInfo made = made_.value_or(IndexInfo());
+    const IndexInfo made = created_.value_or(IndexInfo());
     EncodeIndexInfo(made, index);
     if (!is_named()) index.set_lease_seconds(lease_.count());
     if (!is_named() && !change_.terms.request_id.empty()) {
@@ -174,7 +174,7 @@ class IndexCreation final : public RowIntake {
   Change change_;
   // An unnamed index that is beyond its token's share is refused before it takes the memory.
   Budget::Lease expected_;
-  std::optional<IndexInfo> made_;
+  std::optional<IndexInfo> created_;
 };
 
 }  // namespace

@@ -100,7 +100,7 @@ Task<> RowIntake::AddLabels(const v1::UploadLabels& message) {
   LabelPiece piece = LabelPiece::Whole(std::move(labels));
   // Pieces with different attributes grow when they are packed together, so the newest stays out.
   labels_.push_back(piece);
-  const std::span<const LabelPiece> loose = std::span(labels_).subspan(packed_labels_);
+  const std::span<const LabelPiece> loose = std::span(labels_).subspan(packed_pieces_);
   if (loose.size() == 1 ||
       (loose.size() <= kMaxLooseLabelPieces && PackedSizeBound(loose) <= kMaxLooseLabelBytes)) {
     co_return absl::OkStatus();
@@ -113,15 +113,15 @@ Task<> RowIntake::AddLabels(const v1::UploadLabels& message) {
 
 Task<> RowIntake::PackLooseLabels() {
   constexpr size_t kMaxPiecesInMemory = 64;
-  if (file_ == nullptr && packed_labels_ < kMaxPiecesInMemory) {
+  if (file_ == nullptr && packed_pieces_ < kMaxPiecesInMemory) {
     const auto no_points = [](const Bytes&) { return absl::OkStatus(); };
     const absl::StatusOr<PackedRows> packed =
-        PackRows(0, no_points, std::span(labels_).subspan(packed_labels_), services_.host_budget,
+        PackRows(0, no_points, std::span(labels_).subspan(packed_pieces_), services_.host_budget,
                  IfNoRoom::kFail);
     if (packed.ok()) {
       CO_ASSIGN_OR_RETURN(RowLabels labels,
                           UnpackLabels(packed->labels, packed->rows, packed->data));
-      labels_.resize(packed_labels_++);
+      labels_.resize(packed_pieces_++);
       labels_.push_back(LabelPiece::Whole(std::move(labels)));
       co_return absl::OkStatus();
     }
@@ -131,8 +131,8 @@ Task<> RowIntake::PackLooseLabels() {
                                                                const Interrupt&) {
     return file.SetAside(pieces);
   };
-  packed_labels_ = 0;
-  co_return co_await Write(set_aside);
+  packed_pieces_ = 0;
+  co_return co_await WriteToFile(set_aside);
 }
 
 size_t RowIntake::PackedBytes() const {
@@ -194,7 +194,7 @@ Task<> RowIntake::TakeValue(ValuePtr points, bool is_kept) {
       return ConvertAndAppend(conversion, *rest, {&chunk, 1}, file, interrupt);
     });
   };
-  CO_RETURN_IF_ERROR(co_await Write(copy));
+  CO_RETURN_IF_ERROR(co_await WriteToFile(copy));
   co_return co_await TakeFile();
 }
 
@@ -207,7 +207,7 @@ Task<> RowIntake::StartFile() {
   co_return absl::OkStatus();
 }
 
-Task<> RowIntake::Write(std::function<absl::Status(SegmentWriter&, const Interrupt&)> write) {
+Task<> RowIntake::WriteToFile(std::function<absl::Status(SegmentWriter&, const Interrupt&)> write) {
   // Values may borrow the request.
   const auto work = [write = std::move(write), file = file_, request = request_](
                         const Interrupt& interrupt) { return write(*file, interrupt); };
@@ -245,7 +245,7 @@ Task<> RowIntake::Append(std::vector<Bytes> points, Bytes ids) {
     RETURN_IF_ERROR(ConvertAndAppend(conversion, *rest, points, file, interrupt));
     return file.AppendIds(ids);
   };
-  co_return co_await Write(append);
+  co_return co_await WriteToFile(append);
 }
 
 Task<> RowIntake::TakeFile() {
@@ -265,7 +265,7 @@ Task<> RowIntake::TakeFile() {
     ASSIGN_OR_RETURN(*rows, file.Finish(labels));
     return absl::OkStatus();
   };
-  CO_RETURN_IF_ERROR(co_await Write(finish));
+  CO_RETURN_IF_ERROR(co_await WriteToFile(finish));
   std::optional<HeldSegment> segment;
   if (rows->labels.rows > 0) {
     CO_ASSIGN_OR_RETURN(segment, co_await HoldFile(std::move(*rows)));
@@ -273,7 +273,7 @@ Task<> RowIntake::TakeFile() {
   co_return co_await Commit(std::move(segment));
 }
 
-Task<> RowIntake::Load(Job job, const HeldSegment& rows, const std::string& device) {
+Task<> RowIntake::RunLoadJob(Job job, const HeldSegment& rows, const std::string& device) {
   job.device_selector = device;
   const absl::Status loaded = co_await RunForCall(job, call_, services_);
   CO_RETURN_IF_ERROR(IndexState::Whole(info_, rows).CheckFiles());

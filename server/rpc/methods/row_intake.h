@@ -59,8 +59,8 @@ class RowIntake {
   // What Pack would take.
   size_t PackedBytes() const;
   // Runs a job of MakeLoadJob or MakeCheckJob on these rows.
-  Task<> Load(Job job, const HeldSegment& rows, const std::string& device);
-  Task<> Write(std::function<absl::Status(SegmentWriter&, const Interrupt&)> write);
+  Task<> RunLoadJob(Job job, const HeldSegment& rows, const std::string& device);
+  Task<> WriteToFile(std::function<absl::Status(SegmentWriter&, const Interrupt&)> write);
 
   Call& call_;
   Services& services_;
@@ -80,7 +80,7 @@ class RowIntake {
                     const AttributeMessages& attributes, bool open_ended);
   absl::StatusOr<RowLabels> DecodeLabels(int64_t rows, const Strings& string_ids,
                                          const AttributeMessages& attributes);
-  // Makes the labels that are not yet `packed_labels_` one piece, in memory or else on the disk.
+  // Makes the labels that are not yet `packed_pieces_` one piece, in memory or else on the disk.
   Task<> PackLooseLabels();
 
   const std::shared_ptr<const Message> request_;
@@ -90,7 +90,7 @@ class RowIntake {
   bool request_has_labels_ = false;
   // Those of the last rows. The file has those of any earlier ones.
   std::vector<LabelPiece> labels_;
-  size_t packed_labels_ = 0;
+  size_t packed_pieces_ = 0;
   int64_t labelled_rows_ = 0;
   // The start of a row that the next message continues, and the rows before it. Only for points
   // that need converting.

@@ -35,7 +35,7 @@ class RowUpsert final : public RowIntake {
   }
 
   // Whether the rows were fitted to an index that has since turned out to be replaced.
-  Task<absl::StatusOr<bool>> MetOldIndex() {
+  Task<absl::StatusOr<bool>> UsedReplacedIndex() {
     if (origin_ == 0) co_return false;
     const absl::StatusOr<LoadedSnapshotPtr> now =
         co_await index_->CurrentToChange(/*compared=*/true, InterruptOf(call_));
@@ -119,7 +119,7 @@ class RowUpsert final : public RowIntake {
     CO_ASSIGN_OR_RETURN(rows, co_await LoadLarge(std::move(rows)));
     if (!is_named()) co_return rows;
     const auto seal = [](SegmentWriter& file, const Interrupt&) { return file.Seal(0); };
-    CO_RETURN_IF_ERROR(co_await Write(seal));
+    CO_RETURN_IF_ERROR(co_await WriteToFile(seal));
     rows.file = std::make_shared<BackingFile>(
         BackingFile{rows.file->mapping, file_->segment()->layout.checksum});
     change_.file = file_;
@@ -131,7 +131,7 @@ class RowUpsert final : public RowIntake {
     if (knn::AreKnownGood({rows.points->spec(), rows.host_points}, info_.options)) {
       co_return absl::OkStatus();
     }
-    co_return co_await Load(MakeCheckJob(info_, rows), rows, request_.device());
+    co_return co_await RunLoadJob(MakeCheckJob(info_, rows), rows, request_.device());
   }
 
   // Checks rows that become a segment of their own. They get the numbers that they will have unless
@@ -146,7 +146,7 @@ class RowUpsert final : public RowIntake {
     // batches, which compaction merges and builds again anyway.
     if (index_->IsBeingSearched()) {
       Job job = MakeLoadJob(info_, rows, /*start_an_index=*/false, services_.scheduler);
-      CO_RETURN_IF_ERROR(co_await Load(std::move(job), rows, request_.device()));
+      CO_RETURN_IF_ERROR(co_await RunLoadJob(std::move(job), rows, request_.device()));
     } else {
       CO_RETURN_IF_ERROR(co_await CheckValues(rows));
     }
@@ -179,8 +179,8 @@ Task<> Upsert(Call& call, Services& services) {
   // These rows can be taken again, so they need not wait for a look at the disk first.
   RowUpsert first(request, /*compared=*/false, call, services);
   if (const absl::Status status = co_await first.Run(response); !status.ok()) {
-    CO_ASSIGN_OR_RETURN(const bool met_old_index, co_await first.MetOldIndex());
-    if (!met_old_index) co_return status;
+    CO_ASSIGN_OR_RETURN(const bool used_replaced_index, co_await first.UsedReplacedIndex());
+    if (!used_replaced_index) co_return status;
     RowUpsert second(request, /*compared=*/true, call, services);
     CO_RETURN_IF_ERROR(co_await second.Run(response));
   }

@@ -13,7 +13,7 @@ namespace {
 constexpr size_t kSharedResultAlignment = 64;
 // Enough for a result's shape, handle and framing.
 constexpr size_t kResultOverheadBytes = 256;
-constexpr int64_t kMostQuicklyEncoded = 4096;
+constexpr int64_t kMaxElementsEncodedInPlace = 4096;
 
 // Makes room for the data of an inline tensor.
 Bytes DataOf(v1::Value& message, size_t bytes) {
@@ -146,7 +146,7 @@ absl::StatusOr<PipelineCall::Destination> PipelineCall::ChooseDestination(const 
     const size_t list_bytes = spec.elements() * kPlainNumberBytes;
     reply_bytes_ += list_bytes;
     reply_memory_ += list_bytes;
-    encodes_much_ |= spec.elements() > kMostQuicklyEncoded;
+    encodes_slowly_ |= spec.elements() > kMaxElementsEncodedInPlace;
     plain_results_.push_back(message.mutable_tensor());
   } else {
     reply_bytes_ += bytes;
@@ -184,7 +184,7 @@ absl::Status PipelineCall::ReturnValue(v1::Value& message) {
 
 void PipelineCall::ReturnValueOfUnknownLength(int output, v1::Value& message) {
   if (!terms().returned) return;
-  encodes_much_ = true;
+  encodes_slowly_ = true;
   encoders_.emplace_back([this, result = AddResult(output), &message, keep = terms().keep,
                           lease = steps_.back().lease]() -> absl::Status {
     Value& value = *job_.results[result].kept;
@@ -234,7 +234,7 @@ void PipelineCall::ReturnMeasuredFields(Length length, std::function<size_t(cons
   const int output = static_cast<int>(steps_.back().outputs.size()) - 1;
   TensorSpec spec = OutputSpec(output);
   const size_t result = AddResult(output);
-  encodes_much_ |= length == Length::kUnknown || spec.elements() > kMostQuicklyEncoded;
+  encodes_slowly_ |= length == Length::kUnknown || spec.elements() > kMaxElementsEncodedInPlace;
   if (length == Length::kKnown) {
     // With a target for each of its results, the job can be merged with others.
     reply_memory_ += spec.bytes();
@@ -276,7 +276,7 @@ Task<> PipelineCall::Run(std::span<const v1::Step* const> steps, const Message& 
   const absl::StatusOr<Execution> spread = co_await RunSpreadSteps(job_, steps, call_, services_);
   absl::Status ran = spread.status();
   if (ran.ok()) ran = co_await RunForCall(job_, call_, services_);
-  if (ran.ok() && encodes_much_) co_await ResumeOn(services_.pool);
+  if (ran.ok() && encodes_slowly_) co_await ResumeOn(services_.pool);
   for (size_t i = 0; ran.ok() && i < encoders_.size(); ++i) ran = encoders_[i]();
   // Encoders may read the files too.
   CO_RETURN_IF_ERROR(CheckFiles());

@@ -119,7 +119,7 @@ class PipelineCall {
   // The inline results that are to be sent as plain numbers.
   std::vector<v1::Tensor*> plain_results_;
   // Whether the encoders have too much to do for the thread that ran the job.
-  bool encodes_much_ = false;
+  bool encodes_slowly_ = false;
   bool decodes_slowly_ = false;
 };
 

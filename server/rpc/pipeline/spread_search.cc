@@ -10,7 +10,7 @@ namespace clserve {
 namespace {
 
 // Work on a larger result would hold up the thread that polls the network or feeds a device.
-constexpr size_t kMostQuicklyMergedBytes = 64 * kKiB;
+constexpr size_t kMaxBytesMergedInPlace = 64 * kKiB;
 
 // Whether a part that failed so on one server would on any, or should be tried again later. Moving
 // the share of a server that is only busy would make the others load it, and slow them all.
@@ -67,7 +67,7 @@ Task<absl::StatusOr<PartResult>> SpreadSearch::OnDevice(const Device& device, Ro
   }
   CO_RETURN_IF_ERROR(ran);
 
-  if (bytes > kMostQuicklyMergedBytes || job.results.back().kept) co_await ResumeOn(services_.pool);
+  if (bytes > kMaxBytesMergedInPlace || job.results.back().kept) co_await ResumeOn(services_.pool);
   std::vector<Tensor> outputs(job.results.size());
   for (size_t i = 0; i < outputs.size(); ++i) {
     const JobResult& result = job.results[i];
@@ -148,7 +148,7 @@ Task<absl::StatusOr<PartResult>> SpreadSearch::Join(Parts parts) {
     CO_RETURN_IF_ERROR(result.status());
     bytes += results.emplace_back(*result).bytes();
   }
-  if (bytes > kMostQuicklyMergedBytes) co_await ResumeOn(services_.pool);
+  if (bytes > kMaxBytesMergedInPlace) co_await ResumeOn(services_.pool);
   co_return MergeParts(results, services_.host_budget);
 }
 

@@ -15,9 +15,9 @@ namespace {
 constexpr const char* kUnknownOperation = "unknown";
 constexpr std::chrono::milliseconds kStallCheckPeriod(500);
 // When the server stops, this lets refusals and the last replies out before the connections close.
-constexpr std::chrono::seconds kLastReplies(1);
+constexpr std::chrono::seconds kTimeForLastReplies(1);
 // Calls that gRPC can hand over at once.
-constexpr int kAccepts = 128;
+constexpr int kPendingAccepts = 128;
 
 std::vector<Method> AllMethods() {
   std::vector<Method> all;
@@ -61,8 +61,8 @@ class GrpcDispatcher final : public Dispatcher {
   ~GrpcDispatcher() override {
     listener_.reset();
     if (server_ != nullptr) {
-      close_connections_at_ = Clock::now() + kLastReplies;
-      server_->Shutdown(std::chrono::system_clock::now() + kLastReplies);
+      close_connections_at_ = Clock::now() + kTimeForLastReplies;
+      server_->Shutdown(std::chrono::system_clock::now() + kTimeForLastReplies);
       MutexLock lock(mutex_);
       while (coroutines_ > 0) lock.Wait(coroutine_ended_);
     }
@@ -71,7 +71,7 @@ class GrpcDispatcher final : public Dispatcher {
   absl::Status Listen(grpc::ServerBuilder& builder, std::unique_ptr<Listener::Acceptor> acceptor) {
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) return absl::InternalError("gRPC did not start");
-    for (int i = 0; i < kAccepts; ++i) ServeOneCall();
+    for (int i = 0; i < kPendingAccepts; ++i) ServeOneCall();
     ASSIGN_OR_RETURN(listener_, Listener::Start(std::move(options_.port.sockets),
                                                 std::move(acceptor), connections_));
     return absl::OkStatus();
