@@ -40,7 +40,8 @@ absl::StatusOr<IndexInfo> BackUp(const IndexStore& store, const std::string& nam
       RETURN_IF_ERROR(AboutIndex(name, state.ok() ? WriteWhole(*state, target) : state.status()));
       return state->info;
     }
-    // What is missing has been trimmed if the log has moved on.
+    // A missing file has only been trimmed if the log has moved on since the last try, so try
+    // again. If the log has not moved, the file is lost.
     if (std::exchange(failed_at, stored.head.number) == stored.head.number) {
       return AboutIndex(name, absl::DataLossError("a file that its log needs is missing"));
     }
@@ -65,7 +66,8 @@ absl::Status BackUpIndexes(const IndexStore& store, const std::filesystem::path&
     report(saved);
     status.Update(saved.status());
   }
-  // Writing files leaves these behind, as it does in a data directory.
+  // Writing a segment file leaves the reserve file and the folder for partial files behind, as it
+  // does in a data directory. A backup needs neither.
   UseAllSpareRoom(target);
   target.Remove(kPartialFolder).IgnoreError();
   return status;

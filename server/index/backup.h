@@ -6,10 +6,10 @@
 
 namespace clserve {
 
-// Writes each index of `store` to `folder` as one NAME.npy, which has one generation of it whole
-// and is restored like any other. Servers may be changing the indexes meanwhile. It needs no
-// device, and blocks. It goes on after an index that fails, calls `report` for each, and returns
-// the first error.
+// Writes the newest generation of each index of `store` to `folder`, as a single NAME.npy that can
+// be restored like any other. Servers may be changing the indexes meanwhile. It needs no device,
+// and blocks. It calls `report` for each index, goes on after one that fails, and returns the first
+// error.
 absl::Status BackUpIndexes(const IndexStore& store, const std::filesystem::path& folder,
                            absl::FunctionRef<void(const absl::StatusOr<IndexInfo>&)> report);
 

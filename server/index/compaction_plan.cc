@@ -24,6 +24,7 @@ int64_t FirstOfNewest(std::span<const HeldSegment> segments) {
   return first;
 }
 
+// A run of one segment. Its size is at least 1, so that sizes can be divided by each other.
 SizedRun RunOf(std::span<const HeldSegment> segments, int64_t position) {
   return {{position, 1}, static_cast<double>(segments[position].LiveBytes()) + 1};
 }

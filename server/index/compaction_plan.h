@@ -15,17 +15,18 @@ struct SegmentRun {
   int64_t count = 0;
 };
 
-// The runs, in order, that leave only two recent segments at the end of the list once each is
-// merged. There are more only while compaction is far behind.
+// The runs to merge, in order, so that at most two recent segments are left at the end of the list.
+// More are left only while compaction is far behind, since a write must not wait for a large merge.
 std::vector<SegmentRun> PlanRecentMerges(std::span<const HeldSegment> segments);
 
-// Whether the recent segments have enough rows for compaction to settle them now.
+// Whether the recent segments have so many rows that compaction should settle them now, which means
+// merging them into an ordinary segment.
 bool HasManyRecentRows(std::span<const HeldSegment> segments);
 
 struct CompactionGoal {
   // How many segments to leave, not counting recent ones at the end of the list.
   int max_segments = 4;
-  // Whether to take those recent ones too.
+  // Whether to settle the recent segments at the end of the list too.
   bool settle_newest = false;
   // The share of dead rows above which a segment is written again.
   double max_dead_share = 0.2;

@@ -22,7 +22,8 @@ class DiskWorkers {
   class Waiter {
    public:
     explicit Waiter(Interrupt interrupt) : interrupt_(std::move(interrupt)) {}
-    // The call's own interrupt, and an error once it has stopped waiting.
+    // OK while the call still wants the work. Otherwise this gives the error of the call's
+    // interrupt, or CANCELLED once the call has stopped waiting.
     absl::Status CheckWanted() ABSL_LOCKS_EXCLUDED(mutex_);
 
    private:
@@ -40,7 +41,8 @@ class DiskWorkers {
   // Waits for the work that is under way, which sees `CheckRunning` fail.
   ~DiskWorkers() { stopping_ = true; }
 
-  // Runs `work`, unless the call has left by its turn. It is given the call's interrupt.
+  // Runs `work` on a thread of this kind, unless the call has stopped waiting by the time one is
+  // free. `work` is given an interrupt that fails once the call no longer wants it.
   Task<> Run(Kind kind, std::function<absl::Status(const Interrupt&)> work, Interrupt interrupt);
   // The same for work that gives a value.
   template <typename T>
@@ -55,7 +57,8 @@ class DiskWorkers {
     co_return std::move(*result);
   }
 
-  // For work that several calls share: Post starts it, each call awaits Wait, and Wake ends that.
+  // These three are for work that several calls share. Post starts the work, each call awaits Wait
+  // with a waiter of its own, and the work ends each wait with Wake.
   void Post(Kind kind, std::function<void()> work);
   Task<> Wait(WaiterPtr waiter);
   void Wake(WaiterPtr waiter, absl::Status status);

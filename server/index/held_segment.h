@@ -9,13 +9,15 @@ namespace clserve {
 
 // The file that a segment is mapped from.
 struct BackingFile {
-  // Whether the file was lost or written to, which is then so for good. It does not block.
+  // Whether the file has become unreadable or has been written to. Once this is true it stays true.
+  // It does not block.
   bool CheckLost() const;
 
   MappedFilePtr mapping;
-  // SegmentFileLayout::checksum. 0 for the temporary file of an unnamed index.
+  // The file's SegmentFileLayout::checksum, or 0 for the temporary file of an unnamed index.
   uint64_t checksum = 0;
-  // Kept open to notice writes. Null unless it was a NAME.npy, which someone could write to.
+  // The open file, which is kept in order to notice writes to it. It is null unless the rows came
+  // from a NAME.npy, the only kind of file that a user might write to.
   SegmentFilePtr source = nullptr;
 };
 
@@ -28,7 +30,8 @@ struct PackedRows {
   size_t counted_bytes = 0;
 };
 
-// A segment in one generation of an index, with where its rows lie. Copies are cheap.
+// A segment in one generation of an index, together with the memory or the file that holds its
+// rows. Copies are cheap.
 struct HeldSegment : LiveSegment {
   // Its rows' numbers lie in this range, which no other segment of the generation overlaps.
   int64_t first_number() const { return labels->first_number; }
@@ -45,16 +48,18 @@ struct HeldSegment : LiveSegment {
   Bytes host_points = {};
   // Null unless the rows are mapped.
   std::shared_ptr<const BackingFile> file = nullptr;
+  // Null unless the segment is recent.
   std::shared_ptr<const PackedRows> packed = nullptr;
 };
 
-// These three make a segment with all its rows live, of which there must be at least one. They do
-// no work on a device. `points` must be kept.
+// The next three functions make a segment in which every row is live. There must be at least one
+// row. They do no work on a device. `points` must be a kept value (see Value::Keep).
 absl::StatusOr<HeldSegment> SegmentOfValue(ValuePtr points, RowLabels labels,
                                            const IndexOptions& options);
 absl::StatusOr<HeldSegment> SegmentOfFile(MappedRows rows, const IndexOptions& options,
                                           uint64_t checksum, SegmentFilePtr source = nullptr);
-// A recent one, with the type, width and options of `index`. DATA_LOSS unless `rows` are sound.
+// Makes a recent segment, with the type, width and options of `index`. DATA_LOSS unless `rows` are
+// sound.
 absl::StatusOr<HeldSegment> SegmentOfPackedRows(PackedRows rows, const IndexInfo& index);
 
 // The same rows under other labels. What devices have built from them is not carried over.
@@ -64,7 +69,8 @@ absl::StatusOr<HeldSegment> Relabelled(HeldSegment segment, RowLabels labels,
 // What to do when the host budget has no room for packed rows.
 enum class IfNoRoom {
   kFail,
-  // For a few MiB that are already part of an index, which must stay usable.
+  // Go ahead without counting them. This is for a few MiB that are already part of an index, which
+  // must stay usable.
   kExceedBudget,
 };
 
@@ -76,14 +82,16 @@ absl::StatusOr<PackedRows> PackRows(size_t point_bytes, ByteSink fill_points,
                                     std::span<const LabelPiece> labels, Budget& budget,
                                     IfNoRoom if_no_room);
 
-// The live rows of consecutive segments of `index`, as one recent segment. `scheduler` may be null
-// if all have `host_points`, here and below.
+// Copies the live rows of consecutive segments of `index` into one recent segment. Here and below,
+// `scheduler` reads points that are only on a device, and may be null if every segment has
+// `host_points`.
 absl::StatusOr<HeldSegment> MergeInMemory(std::span<const HeldSegment> segments,
                                           const IndexInfo& index, const Scheduler* scheduler,
                                           Budget& budget, IfNoRoom if_no_room);
-// No less than the memory that this takes.
+// An upper bound on the memory that the result of MergeInMemory takes.
 size_t MergedSizeBound(std::span<const HeldSegment> segments);
-// Writes them to a new file instead, and finishes it. See SegmentWriter::Finish.
+// Writes the live rows of consecutive segments to `file`, and finishes that. SegmentWriter::Finish
+// explains `next_number`.
 absl::StatusOr<MappedRows> MergeIntoFile(std::span<const HeldSegment> segments,
                                          const Scheduler* scheduler, SegmentWriter& file,
                                          const Interrupt& interrupt, int64_t next_number = 0);

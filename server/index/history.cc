@@ -9,13 +9,14 @@ namespace {
 
 constexpr std::chrono::seconds kStretchLength(1);
 constexpr size_t kMaxHistoryBytes = 256 * kMiB;
-// These stay even without room, so that a busy index cannot leave a quiet one no history at all.
+// This many stretches stay even if there is no room for them. All indexes share the room, and a
+// busy one must not leave a quiet one without any history.
 constexpr size_t kStretchesAlwaysKept = 2;
 constexpr size_t kMaxPinned = 16;
 // A segment's own objects, and its bitmap of live rows.
 constexpr size_t kSegmentOverheadBytes = 10 * kKiB;
 
-// What keeping a change takes besides its rows, which the host budget counts.
+// The memory that keeping a change takes besides its rows. The rows count against the host budget.
 size_t OverheadOf(const Delta& delta) {
   return sizeof(Delta) + delta.removed.size() * sizeof(NumberRange) +
          (delta.added ? kSegmentOverheadBytes : 0);

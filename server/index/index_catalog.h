@@ -13,21 +13,23 @@ namespace clserve {
 // data directory and its threads. Thread-safe. Nothing blocks unless it says so.
 class IndexCatalog {
  public:
-  // Each loaded index holds a mapping and a descriptor. They may take half of the mappings, and a
-  // quarter of the process's limit on open files.
+  // How many indexes may stay loaded. Each holds a mapping and a descriptor, and together they may
+  // take half of the mappings and a quarter of the process's limit on open files.
   static size_t MaxLoadedIndexes();
 
   IndexCatalog(IndexStore store, Scheduler& scheduler, Budget& host_budget,
                size_t max_loaded = MaxLoadedIndexes());
 
-  // The object for a name, whether or not an index has that name. INVALID_ARGUMENT if none could.
+  // The object for a name, whether or not an index has that name. INVALID_ARGUMENT if it is not a
+  // valid name.
   absl::StatusOr<std::shared_ptr<NamedIndex>> Find(const std::string& name);
   // Loads an index. Blocks.
   absl::StatusOr<LoadedSnapshotPtr> Load(const std::string& name);
   // See IndexListing::Page.
   Task<absl::StatusOr<IndexPage>> List(std::string prefix, std::string token, size_t size,
                                        Interrupt interrupt);
-  // See SegmentWriter::Create. Use the result through `workers`; any thread may let go of it.
+  // Starts a segment file, as SegmentWriter::Create does. Its methods block, so call them through
+  // `workers`. Any thread may let go of it, since it is destroyed on one of the workers' threads.
   Task<absl::StatusOr<std::shared_ptr<SegmentWriter>>> NewFile(IndexInfo info, Interrupt interrupt);
 
   DiskWorkers& workers() { return workers_; }
@@ -42,7 +44,7 @@ class IndexCatalog {
   std::vector<LoadedSnapshotPtr> Snapshots() const;
 
  private:
-  // All of them, least recently used first.
+  // All the named indexes, least recently used first.
   std::vector<std::shared_ptr<NamedIndex>> ByLastUse() const;
   // The indexes, named or not, that have changed lately.
   std::vector<std::shared_ptr<ServedIndex>> Watched() const;

@@ -10,7 +10,8 @@ namespace {
 
 constexpr size_t kMaxKeptListings = 16;
 constexpr size_t kMaxListingIdBytes = 64;
-// With one more index's names, a page stays under the 4 MiB that a stock client accepts.
+// A page ends once its column names take this much. Even with those of the index that passes the
+// limit, it stays under the 4 MiB that a stock client accepts.
 constexpr size_t kMaxColumnBytesInPage = 2 * kMiB;
 constexpr size_t kFramingOfColumn = 3;
 

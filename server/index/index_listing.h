@@ -9,7 +9,7 @@
 namespace clserve {
 
 struct IndexPage {
-  // By name. One that cannot be read has only `name` and `error`.
+  // Sorted by name. An index that cannot be read has only `name` and `error`.
   std::vector<IndexInfo> indexes;
   // Empty on the last page.
   std::string next_token;

@@ -37,7 +37,8 @@ void AppendNumbers(const RowLabels& labels, const RowSet& rows, std::vector<Numb
   if (rows.count() == 0) return;
   int64_t next_row = -1;
   rows.ForEach([&](int64_t row) {
-    // A range may span numbers whose rows are long gone.
+    // Consecutive rows share a range even if their numbers have a gap, since the rows in that gap
+    // are gone already.
     if (std::exchange(next_row, row + 1) != row) ranges.push_back({labels.NumberAt(row)});
     ranges.back().end = labels.NumberAt(row) + 1;
   });
@@ -129,7 +130,8 @@ absl::Status IndexState::Replace(HeldSegment merged, Budget& budget) {
       result.push_back(old);
       continue;
     }
-    // Recent rows in the range may since have been merged with others, which must now part.
+    // Since `merged` was begun, recent rows in its range may have been merged in memory with rows
+    // outside it. The rows on either side of the range become segments of their own.
     for (const auto& [first, end] : {std::pair<int64_t, int64_t>(0, old.RowsBefore(range.first)),
                                      {old.RowsBefore(range.end), old.live.size()}}) {
       if (old.live.CountIn(first, end - first) == 0) continue;

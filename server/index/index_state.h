@@ -19,24 +19,26 @@ struct Delta {
   uint64_t generation = 0;
   // New rows, numbered from the index's next number on.
   std::optional<HeldSegment> added;
-  // Rising. They may include some of the new rows.
+  // The numbers of the rows that it removed, in rising order. They may include some of the new
+  // rows, if one call gave an id twice.
   std::vector<NumberRange> removed;
 };
 
 // One generation of an index, from which the next is made. Copies share the rows.
 struct IndexState {
-  // An index that is made whole, of one segment or of none. The rows and the kinds of labels in
-  // `info` are set to the segment's.
+  // The first generation of an index that is created all at once, from one segment or from none.
+  // The number of rows and the kinds of labels in `info` are set to the segment's.
   static IndexState Whole(IndexInfo info, std::optional<HeldSegment> segment);
 
   // Makes this the generation that follows the change.
   void Apply(const Delta& delta);
-  // The two halves of that. Numbers that no live row has are skipped.
+  // Add and Remove are the two halves of Apply. Remove skips numbers that no live row has.
   void Add(HeldSegment segment);
   void Remove(std::span<const NumberRange> numbers);
 
-  // The rest rearranges rows and leaves the generation as it is.
-  // Merges the newest segments for as long as more than two of them are recent.
+  // The next three methods only rearrange rows, and leave the generation as it is.
+  //
+  // Merges recent segments at the end of the list, in memory, until at most two are left there.
   absl::Status MergeNewest(Budget& budget);
   // The same, but only once recent segments have piled up. Each change looks at every segment, so
   // call this between the changes of a series, and MergeNewest after the last.
@@ -53,8 +55,10 @@ struct IndexState {
   bool HasLostFile() const;
 
   IndexInfo info;
-  // The generation at which the index was made whole. It tells an index from its replacement.
+  // The generation at which the index was created. It tells an index from a later one of the same
+  // name.
   uint64_t origin = 0;
+  // The number that the next new row gets.
   int64_t next_number = 0;
   // In the order of their numbers. Each has a live row.
   std::vector<HeldSegment> segments;

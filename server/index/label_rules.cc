@@ -84,6 +84,8 @@ absl::Status CheckKindOfIds(std::optional<SeriesType> ids, const IndexInfo& inde
     if (!index.has_ids) return absl::OkStatus();
     return Invalid("the index has ids, so new rows need them too");
   }
+  // An index that was created with ids keeps their kind from its first row on. One without ids may
+  // take either kind whenever it is empty.
   const bool kind_is_open = index.has_ids ? rows_ever == 0 : index.points.shape[0] == 0;
   if (kind_is_open || index.has_string_ids == (ids == SeriesType::kString)) return absl::OkStatus();
   return Invalid(index.has_string_ids ? "the index has string ids, and these ids are integers"

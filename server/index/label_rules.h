@@ -11,7 +11,7 @@ namespace clserve {
 inline constexpr size_t kMaxIdBytes = kKiB;
 inline constexpr size_t kMaxAttributes = 256;
 inline constexpr size_t kMaxAttributeNameBytes = 128;
-// Of an attribute's value, or of one member of a list.
+// The limit for an attribute's string, or for one member of its list.
 inline constexpr size_t kMaxStringBytes = kMiB;
 
 // INVALID_ARGUMENT unless the ids, names and strings are within the limits. Messages count rows

@@ -6,14 +6,15 @@
 
 namespace clserve {
 
-// Refuses bad points, and builds on a device what searches of the snapshot will need. See
-// MakeIndexLoad.
+// A job that refuses bad points, and builds on a device what searches of the snapshot will need.
+// `start_an_index` says that these are the first rows of a new index, for which MakeIndexLoad has
+// one more check.
 Job MakeLoadJob(SnapshotPtr snapshot, bool start_an_index);
-// The same for one segment that is, or is to be, part of `index`.
-// If that index is spread, the rows are only checked: its first search gives each device its share.
+// The same for one segment that is, or is to be, part of `index`. If that index is spread, the rows
+// are only checked, because its first search gives each device its share.
 Job MakeLoadJob(const IndexInfo& index, const LiveSegment& segment, bool start_an_index,
                 const Scheduler& scheduler);
-// Only refuses bad points. See MakeIndexCheck.
+// A job that refuses the same points, but leaves nothing on the device.
 Job MakeCheckJob(const IndexInfo& index, const LiveSegment& segment, bool start_an_index = false);
 
 }  // namespace clserve

@@ -25,6 +25,7 @@ void EncodeRows(const HeldSegment& segment, stored::Rows& rows) {
   rows.set_data(segment.packed->data.data(), segment.packed->data.size());
 }
 
+// Each range is stored as two numbers: the gap since the range before it, and its length.
 void EncodeRanges(std::span<const NumberRange> ranges, stored::Change& change) {
   int64_t previous = 0;
   for (const NumberRange& range : ranges) {

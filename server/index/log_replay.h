@@ -1,4 +1,5 @@
-// Generations of a named index from its files and its log, and changes as its log holds them.
+// Rebuilds the generations of a named index from its files and its log, and encodes changes for
+// that log.
 #pragma once
 
 #include "server/index/history.h"
@@ -10,7 +11,8 @@ namespace clserve {
 // do not name the index. NOT_FOUND means that something was trimmed meanwhile, or is lost.
 class LogReplay {
  public:
-  // Any of the `known` segments that a generation has is shared, with all that was built from it.
+  // `known` are segments that are loaded already. A generation that has one of them shares it, with
+  // all that devices have built from it, and does not map its file again.
   LogReplay(IndexLog log, std::string name, std::vector<HeldSegment> known, Budget& budget,
             Interrupt interrupt)
       : log_(std::move(log)),
@@ -30,7 +32,7 @@ class LogReplay {
   // A listed file of `index`, with all its rows live.
   absl::StatusOr<HeldSegment> LoadFile(const stored::SegmentFile& listed,
                                        const IndexInfo& index) const;
-  // The next change of `state`. DATA_LOSS unless it fits that.
+  // Decodes the change that follows `state`. DATA_LOSS if it cannot be applied to that.
   absl::StatusOr<Delta> DecodeChange(stored::Change change, const stored::LogEntry& entry,
                                      const IndexState& state) const;
   absl::StatusOr<IndexState> DecodeCheckpoint(stored::LogBody body,
@@ -54,10 +56,12 @@ class LogReplay {
 bool IsListedAs(const HeldSegment& segment, const stored::SegmentFile& listed);
 // How a manifest lists a segment that is mapped from the file `name`, of `bytes`.
 stored::SegmentFile ListingOf(const HeldSegment& segment, std::string name, size_t bytes);
-// Brings all of a manifest up to date but its files, its checkpoint and its sizes.
+// Sets the generation of `entry` and its manifest to describe `state`. The manifest's files,
+// checkpoint and sizes are left to the caller.
 void DescribeState(const IndexState& state, stored::LogEntry& entry);
 
-// Segments that are not recent appear only by their first number, and their entry must list them.
+// These two encode the rows of recent segments. Any other segment appears only as its first number,
+// so the log entry must list its file.
 stored::Change EncodeChange(const Delta& delta);
 stored::LogBody EncodeCheckpoint(const IndexState& state);
 

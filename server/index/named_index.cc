@@ -35,8 +35,8 @@ Task<absl::StatusOr<LoadedSnapshotPtr>> NamedIndex::Newest(uint64_t min_generati
     reader.waiter = std::make_shared<DiskWorkers::Waiter>(std::move(interrupt));
     reader.use = use;
     reader.snapshot = std::make_shared<LoadedSnapshotPtr>();
-    // Calls come and go for as long as the disk hangs, and must not pile up. DiskWorkers wakes
-    // them.
+    // While the disk hangs, calls keep arriving and giving up, and must not pile up here. Those
+    // that are dropped are woken by DiskWorkers::DismissUnwanted.
     if (next_readers_.size() == next_readers_.capacity()) {
       std::erase_if(next_readers_,
                     [](const Reader& old) { return !old.waiter->CheckWanted().ok(); });
@@ -165,6 +165,7 @@ absl::StatusOr<LoadedSnapshotPtr> NamedIndex::FollowOnce(const Look& look, Loadi
     Unload();
   }
   RETURN_IF_ERROR(stored.usable);
+  // Whether the disk has the same log, or the same NAME.npy, as the loaded generation came from.
   const bool continues = before != nullptr && stored.is_changed() == (stamp_ == 0) &&
                          (stamp_ != 0 || stored.head.entry.log_id() == head_.entry.log_id());
   if (continues && before->info.generation == stored.info.generation) {
@@ -177,7 +178,8 @@ absl::StatusOr<LoadedSnapshotPtr> NamedIndex::FollowOnce(const Look& look, Loadi
   lock.Unlock();
   if (before == nullptr && !is_prepared && loading == Loading::kNotAllowed) return nullptr;
 
-  // What this server commits meanwhile makes a load needless.
+  // A load is abandoned if this server commits to the name meanwhile, since it would be out of
+  // date.
   const LogReplay replay = ReplaySharing(before, [&] {
     return distrust_count_ == look.distrust_count ? context_.workers.CheckRunning()
                                                   : absl::CancelledError();

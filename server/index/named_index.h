@@ -25,8 +25,9 @@ class NamedIndex final : public ServedIndex {
 
   // See IndexStore::DryRun.
   Task<absl::StatusOr<std::optional<IndexInfo>>> DryRun(Change change, Interrupt interrupt);
-  // Creates, replaces or deletes the index, once for each request id, and returns it as that left
-  // it. `prepared` has the rows of `change.file`, if there are any, and spares their loading.
+  // Creates, replaces or deletes the index, once for each request id, and describes the index as
+  // the change left it. `prepared` has the rows of `change.file`, if there are any, so that they
+  // need not be loaded again.
   Task<absl::StatusOr<IndexInfo>> CommitWhole(Change change, std::optional<HeldSegment> prepared,
                                               Interrupt interrupt);
 
@@ -46,7 +47,8 @@ class NamedIndex final : public ServedIndex {
     std::shared_ptr<LoadedSnapshotPtr> snapshot;
   };
 
-  // A look at the disk, and when it began.
+  // What one reading of the name found on the disk, with the time and `distrust_count_` from just
+  // before it.
   struct Look {
     StoredIndex stored;
     Clock::time_point start;
@@ -65,24 +67,30 @@ class NamedIndex final : public ServedIndex {
   absl::StatusOr<LoadedSnapshotPtr> Recover(uint64_t generation) override;
   // Compares with the disk for as long as calls are waiting for that.
   void CompareForReaders(Loading loading);
-  // Answers the readers, or returns false if that needs a load.
+  // Compares with the disk and answers the readers. Returns false, and answers none, if that needs
+  // a load which is not allowed.
   bool Compare(std::vector<Reader>& readers, Loading loading);
   void Answer(std::span<Reader> readers, const absl::StatusOr<LoadedSnapshotPtr>& snapshot);
-  // What to search when the disk could not be read.
+  // What to search when the disk could not be read: the loaded generation for a while, and after
+  // that the failure.
   absl::StatusOr<LoadedSnapshotPtr> FallBack(const absl::Status& failure);
   absl::Status PrepareOnDevice(const LoadedSnapshotPtr& snapshot);
 
   // An error means that the disk could not be read. `to_change` finishes the last entry first.
   absl::StatusOr<Look> LookAtDisk(bool to_change = false) ABSL_EXCLUSIVE_LOCKS_REQUIRED(log_mutex_);
-  // Makes the loaded generation the one that was seen, or a later one if that has to be looked for,
-  // and then updates `look`. Null if that needs a load which is not allowed.
+  // Brings the loaded generation up to the one in `look`. If a file that it needs has been trimmed
+  // meanwhile, it reads the disk again and updates `look`. Null if that needs a load which is not
+  // allowed.
   absl::StatusOr<LoadedSnapshotPtr> Follow(Look& look, Loading loading)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(log_mutex_);
   absl::StatusOr<LoadedSnapshotPtr> FollowOnce(const Look& look, Loading loading)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(log_mutex_);
-  // Follows the disk without a load. Null if nothing is loaded then.
+  // Reads the disk and follows the log, but starts no load. It unloads an index that has been
+  // replaced or deleted. Null if nothing is loaded afterwards.
   absl::StatusOr<LoadedSnapshotPtr> FollowOrUnload() ABSL_EXCLUSIVE_LOCKS_REQUIRED(log_mutex_);
+  // A replay that reuses the segments of `snapshot`, which may be null, and `prepared_`.
   LogReplay ReplaySharing(const LoadedSnapshotPtr& snapshot, Interrupt interrupt) const;
+  // Lets calls use the loaded generation without a comparison, for half a second from the look.
   void Trust(const Look& look);
   // Makes the next call compare with the disk.
   void Distrust();
@@ -92,7 +100,7 @@ class NamedIndex final : public ServedIndex {
   absl::StatusOr<bool> TryCommit(const Batch& batch) ABSL_EXCLUSIVE_LOCKS_REQUIRED(log_mutex_);
   absl::StatusOr<bool> TryCheckpoint(const Merged* merged, uint64_t origin)
       ABSL_LOCKS_EXCLUDED(log_mutex_);
-  // These two return whether the attempt got in.
+  // AppendChanges, AppendCheckpoint and RetireFile return whether their entry got into the log.
   absl::StatusOr<bool> AppendChanges(IndexLog::Attempt& attempt, const IndexLog::Head& head,
                                      const Proposal& proposal)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(log_mutex_);
@@ -101,13 +109,15 @@ class NamedIndex final : public ServedIndex {
                                         const IndexLog::Head& head, const IndexState& state,
                                         stored::LogEntry entry)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(log_mutex_);
-  // Makes NAME.npy the first segment file of a changed index.
+  // Before the first change to its rows, logs a checkpoint that makes NAME.npy the index's first
+  // segment file, and takes that name away from it.
   absl::StatusOr<bool> RetireFile(IndexLog::Attempt& attempt, const StoredIndex& stored,
                                   const IndexState& state)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(log_mutex_);
   absl::StatusOr<std::optional<RowOutcome>> EarlierOutcome(const RowChange& change,
                                                            const IndexLog::Head& head) const;
-  // Gives their results to the changes that have been made before. True if all have one.
+  // Gives each change that an earlier try has made the outcome of that try. Returns whether every
+  // change of the batch now has a result.
   bool AnswerRetries(const Batch& batch, const IndexLog::Head& head) const;
 
   absl::StatusOr<Merged> Merge(std::span<const HeldSegment> segments,
@@ -126,8 +136,8 @@ class NamedIndex final : public ServedIndex {
   // Held while the loaded generation is moved on, by following the log or by adding to it. It is
   // taken before `mutex_`.
   Mutex log_mutex_;
-  // What the loaded generation was made from: the last entry, and the stamp of NAME.npy if it is
-  // that.
+  // What the loaded generation was made from: the log's last entry, and the StampOf NAME.npy. The
+  // stamp is 0 if the index has had changes to its rows, and so is not that file.
   IndexLog::Head head_ ABSL_GUARDED_BY(log_mutex_);
   uint64_t stamp_ ABSL_GUARDED_BY(log_mutex_) = 0;
   // The number of the last entry that was seen.
@@ -141,7 +151,8 @@ class NamedIndex final : public ServedIndex {
   Clock::time_point last_use_ ABSL_GUARDED_BY(mutex_);
   // When the present run of failed comparisons began.
   std::optional<Clock::time_point> failing_since_ ABSL_GUARDED_BY(mutex_);
-  // The calls that wait for the next comparison. The one under way may have begun too early.
+  // The calls that wait for the next comparison. They cannot use one that is under way, since it
+  // may have read the disk before the change that they must see.
   std::vector<Reader> next_readers_ ABSL_GUARDED_BY(mutex_);
   bool comparing_ ABSL_GUARDED_BY(mutex_) = false;
   // The rows of an index that this server has just made whole, which a device has loaded.

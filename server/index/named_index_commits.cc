@@ -100,14 +100,16 @@ bool NamedIndex::AnswerRetries(const Batch& batch, const IndexLog::Head& head) c
 }
 
 absl::Status NamedIndex::Commit(const Batch& batch) {
-  // The outcome is also how this server learns whether its own attempt got in.
+  // Every change needs a request id, because looking for its outcome is also how this server learns
+  // whether its own attempt got into the log.
   for (const std::shared_ptr<PendingChange>& pending : batch) {
     std::string& request_id = pending->change.terms.request_id;
     if (request_id.empty()) request_id = UniqueKeyPart();
   }
   if (loaded() == nullptr) {
     const MutexLock following(log_mutex_);
-    // An attempt would leave a log behind, even for a name that has no index.
+    // Make sure that the index exists first, since an attempt would make a log's folder for any
+    // name.
     ASSIGN_OR_RETURN(const Look look, LookAtDisk());
     if (!look.stored.usable.ok()) AnswerRetries(batch, look.stored.head);
     RETURN_IF_ERROR(look.stored.usable);
@@ -150,6 +152,7 @@ absl::StatusOr<bool> NamedIndex::TryCommit(const Batch& batch) {
                                               : RetireFile(*attempt, stored, (*snapshot)->state);
     RETURN_IF_ERROR(AboutIndex(name_, appended.status()));
     if (*appended) std::move(end).Cancel();
+    // Retiring the file has only prepared the index, so the changes need another attempt.
     if (!*appended || !stored.is_changed()) return false;
     own_generation_ = proposal.state.info.generation;
   }

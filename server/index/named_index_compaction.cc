@@ -20,7 +20,8 @@ bool HasLiveRows(const IndexState& state, const stored::SegmentFile& file) {
   return state.LiveRowsIn({file.first_number(), file.end_number()}) > 0;
 }
 
-// The first listed file whose live rows `state` holds in some other way, or null.
+// The first file that `entry` lists and whose live rows `state` still holds in other segments, as
+// it does after another server has compacted them. Null if there is none.
 const stored::SegmentFile* FileToAdopt(const stored::LogEntry& entry, const IndexState& state) {
   if (!IsChanged(entry)) return nullptr;
   for (const stored::SegmentFile& file : entry.index().files()) {
@@ -113,7 +114,7 @@ absl::Status NamedIndex::AdoptFiles() {
     if (segment.ok()) RETURN_IF_ERROR(Prepare(*segment, snapshot->info));
     following.Lock();
 
-    // The file may have been replaced in its turn.
+    // A later compaction may have replaced this file too while it was being loaded.
     if (!segment.ok()) RETURN_IF_ERROR(FollowOrUnload().status());
     snapshot = loaded();
     next = snapshot == nullptr ? nullptr : FileToAdopt(head_.entry, snapshot->state);
@@ -147,7 +148,8 @@ absl::StatusOr<ServedIndex::NextTidying> NamedIndex::CompactAndTrim(const IndexL
   const bool trims = Clock::now() - last_trim_ >= kTrimEvery;
   if (trims) last_trim_ = Clock::now();
   lock.Unlock();
-  // The trim that follows the last entry by a generation's lifetime leaves nothing for later.
+  // Once the last entry is older than a generation's lifetime, one more trim removes all that is
+  // left to remove, and no further round is needed.
   const bool is_last_trim =
       trims && head.entry.unix_seconds() + kGenerationLifetime.count() < std::time(nullptr);
   if (trims) RETURN_IF_ERROR(log_.Trim());

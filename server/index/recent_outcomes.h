@@ -20,7 +20,8 @@ class RecentOutcomes {
     // The index that was created or deleted.
     std::string handle = {};
     bool is_upsert = false;
-    // What the request left, and the rest of a RowOutcome.
+    // The generation and the rows that the request left the index with, and the other fields of a
+    // RowOutcome.
     uint64_t generation = 0;
     int64_t rows = 0;
     int64_t removed_rows = 0;
@@ -38,7 +39,7 @@ class RecentOutcomes {
   absl::flat_hash_map<std::string, Outcome> outcomes_ ABSL_GUARDED_BY(mutex_);
   // The requests, oldest first, and when they were recorded.
   std::deque<std::pair<std::string, Clock::time_point>> order_ ABSL_GUARDED_BY(mutex_);
-  // When the last outcome that is gone was recorded.
+  // When the newest of the outcomes that have been forgotten was recorded.
   std::optional<Clock::time_point> forgotten_ ABSL_GUARDED_BY(mutex_);
 };
 

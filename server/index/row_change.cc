@@ -60,7 +60,7 @@ absl::Status DecideDeletion(const RowChange& change, const IndexState& state, Bu
 absl::StatusOr<RowSet> LastOfEachId(const HeldSegment& segment, Budget& budget) {
   const Labels& labels = *segment.labels;
   if (labels.rows == 1 || labels.IdsRise()) return segment.live;
-  // For the answers, and for the hash table that finds them.
+  // The memory that each row takes in `last`, and in the hash table that fills it.
   constexpr size_t kBytesOfRow = 64;
   ASSIGN_OR_RETURN(const Budget::Lease room, budget.Reserve(labels.rows * kBytesOfRow));
   const std::vector<int64_t> last = labels.LastRowOfEachId(*labels.ids, segment.live, budget);

@@ -12,8 +12,8 @@ struct RowChange {
   Kind kind = Kind::kUpsert;
   ChangeTerms terms;
 
-  // For kUpsert: the new rows, if there are any, and IndexState::origin of the index whose type
-  // and columns they were given.
+  // For kUpsert: the new rows, if there are any. They were converted to the type and the columns of
+  // the index whose IndexState::origin this is, so the change is refused if that has been replaced.
   std::optional<HeldSegment> rows;
   uint64_t origin = 0;
   // The sealed file that `rows` are mapped from, if they are and the index has a name.
@@ -28,16 +28,16 @@ struct RowChange {
 struct RowOutcome {
   RowChange::Kind kind = RowChange::Kind::kUpsert;
   IndexInfo info;
-  // Of the rows that the index had before.
+  // How many of the rows that the index had before were replaced or deleted.
   int64_t removed_rows = 0;
   int64_t first_number = 0;
 };
 
-// The rows that remain when, of those with equal ids, only the last does.
+// The rows of `segment` that are the last with their id.
 absl::StatusOr<RowSet> LastOfEachId(const HeldSegment& segment, Budget& budget);
 
-// Gives new rows their numbers from `first_number` on, and their attributes the `types` of their
-// index. This keeps what devices have built only if the rows have both already.
+// Numbers new rows from `first_number` on, and converts their attributes to the `types` of their
+// index. What devices have built from the rows is kept only if neither changes anything.
 absl::StatusOr<HeldSegment> FitSegment(HeldSegment segment, int64_t first_number,
                                        AttributeTypes types, const IndexOptions& options);
 

@@ -83,7 +83,7 @@ Task<absl::StatusOr<RowOutcome>> ServedIndex::ChangeRows(RowChange change, Inter
   pending->waiter = std::make_shared<DiskWorkers::Waiter>(std::move(interrupt));
   {
     const MutexLock lock(mutex_);
-    // Calls come and go for as long as the disk hangs, and must not pile up.
+    // While the disk hangs, calls keep arriving and giving up, and must not pile up here.
     while (!pending_.empty() && !pending_.front()->waiter->CheckWanted().ok()) pending_.pop_front();
     pending_.push_back(pending);
     if (!std::exchange(committing_, true)) {
@@ -193,6 +193,7 @@ LoadedSnapshotPtr ServedIndex::Publish(IndexState state, std::span<const DeltaPt
     }
   }
   loaded_.swap(snapshot);
+  // An index that has never been changed needs no background work.
   if (loaded_->info.generation == loaded_->state.origin) return loaded_;
   may_need_tidying_ = true;
   if (!std::exchange(is_watched_, true)) context_.watch(weak_from_this());

@@ -32,18 +32,19 @@ struct IndexContext {
   Scheduler& scheduler;
   Budget& host_budget;
   DiskWorkers& workers;
-  // Has KeepUp called on the index from now on, until that returns false.
+  // Asks the catalog to call KeepUp on an index regularly, until that returns false.
   std::function<void(std::weak_ptr<ServedIndex>)> watch;
-  // For History::Record. It is apart from the host budget, which histories would otherwise fill
-  // until calls had to unload indexes.
+  // Limits the memory of all indexes' histories together. It is separate from the host budget,
+  // which they would otherwise fill until calls had to unload indexes.
   Budget history_room{"the room for old generations", host_budget.limit() / 4};
   RecentOutcomes unnamed_outcomes = {};
   IndexCounters counters = {};
 };
 
 // An index, named or not, through all its generations: it orders the changes to its rows, keeps the
-// recent generations and compacts its segments. A subclass says how these last. Thread-safe. Its
-// calls hold no thread while they wait, and end early with the error of `interrupt`.
+// recent generations and compacts its segments. A subclass decides where all that is stored.
+// Thread-safe. Its calls hold no thread while they wait, and end early with the error of
+// `interrupt`.
 class ServedIndex : public std::enable_shared_from_this<ServedIndex> {
  public:
   enum class Use {
@@ -59,11 +60,12 @@ class ServedIndex : public std::enable_shared_from_this<ServedIndex> {
   // The generation to use, which is loaded if need be.
   Task<absl::StatusOr<LoadedSnapshotPtr>> Current(Freshness freshness, Use use,
                                                   Interrupt interrupt);
-  // The same generation, and where it resides. The newest is not loaded for this.
+  // Describes that generation, and where it resides. This does not load the newest generation.
   virtual Task<absl::StatusOr<IndexInfo>> Describe(Freshness freshness, Interrupt interrupt);
 
-  // The generation to fit new rows to. Unless it is `compared` with the disk, another server may
-  // have replaced the index within the last second.
+  // The generation whose type and columns new rows should be converted to. With `compared`, it is
+  // first compared with the disk. Without, another server may have replaced the index within the
+  // last second.
   Task<absl::StatusOr<LoadedSnapshotPtr>> CurrentToChange(bool compared, Interrupt interrupt) {
     return Newest(compared ? UINT64_MAX : 0, Use::kRows, std::move(interrupt));
   }
@@ -100,13 +102,15 @@ class ServedIndex : public std::enable_shared_from_this<ServedIndex> {
   };
   using Batch = std::vector<std::shared_ptr<PendingChange>>;
 
-  // A generation to be, with the changes that lead to it and what each will report.
+  // A generation that is not committed yet, with the changes that lead to it and what each will
+  // report. `changes`, `deltas` and `outcomes` are in the same order.
   struct Proposal {
     IndexState state;
     Batch changes = {};
     std::vector<DeltaPtr> deltas = {};
     std::vector<RowOutcome> outcomes = {};
-    // The changes that it refuses, which may be because of those that it makes.
+    // The changes that it refuses. An earlier change of the proposal may be the reason, so a
+    // refusal stands only if the proposal is committed.
     std::vector<std::pair<std::shared_ptr<PendingChange>, absl::Status>> refusals = {};
   };
 
@@ -117,7 +121,8 @@ class ServedIndex : public std::enable_shared_from_this<ServedIndex> {
     std::shared_ptr<SegmentWriter> file = nullptr;
   };
 
-  // When background work should be looked for next.
+  // When to look for background work next: at once, at the next KeepUp, or only after another
+  // change.
   enum class NextTidying { kNow, kSoon, kAfterChange };
 
   // A generation that is at least `min_generation`, if the index has got that far.
@@ -126,19 +131,21 @@ class ServedIndex : public std::enable_shared_from_this<ServedIndex> {
   // All the other virtual methods block.
   // An earlier generation that the history lacks. Null if it is gone.
   virtual absl::StatusOr<LoadedSnapshotPtr> Recover(uint64_t /*generation*/) { return nullptr; }
-  // Gives each change a result, through Propose and Accept. An error is that of all which have
-  // none.
+  // Gives each change a result, through Propose and Accept. If it returns an error, that is the
+  // result of every change that has none yet.
   virtual absl::Status Commit(const Batch& batch) = 0;
+  // Makes one new segment of the live rows of consecutive segments.
   virtual absl::StatusOr<Merged> Merge(std::span<const HeldSegment> segments,
                                        const IndexInfo& info) = 0;
-  // Makes the segment part of the index, unless that is no longer of this `origin`.
+  // Puts the merged segment in the place of the ones it was made from, unless the index has been
+  // replaced and so has another `origin`.
   virtual absl::Status Install(const Merged& merged, uint64_t origin) = 0;
   // Does one piece of background work.
   virtual absl::StatusOr<NextTidying> Tidy() { return CompactIfDue(/*settle_newest=*/false); }
 
   // Decides the changes that have no result yet, one after another from `state` on.
   Proposal Propose(const Batch& batch, IndexState state) const;
-  // Publishes a proposal that now stands, and gives all that it decided their results.
+  // Publishes a proposal that has been committed, and gives its changes and refusals their results.
   void Accept(Proposal proposal);
   // Makes `state` the newest generation. `deltas` led to it from the one before.
   LoadedSnapshotPtr Publish(IndexState state, std::span<const DeltaPtr> deltas = {});
@@ -151,6 +158,7 @@ class ServedIndex : public std::enable_shared_from_this<ServedIndex> {
   absl::Status Prepare(const HeldSegment& segment, const IndexInfo& info);
   // Writes the live rows of `segments` to a new file.
   absl::StatusOr<Merged> MergeToFile(std::span<const HeldSegment> segments, const IndexInfo& info);
+  // Starts background work, if any may be due and there is a place for it.
   void StartTidying() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   Clock::duration TimeSinceChange() const;
   Interrupt UntilStopping() const;
@@ -160,7 +168,8 @@ class ServedIndex : public std::enable_shared_from_this<ServedIndex> {
   // Never held while the host budget is asked for room, since its reclaimer comes here.
   mutable Mutex mutex_;
   LoadedSnapshotPtr loaded_ ABSL_GUARDED_BY(mutex_);
-  // Whether devices have been given the index. Until then, compaction gives them nothing either.
+  // Whether the index has been prepared on a device. Until then, compaction puts nothing there
+  // either.
   bool is_on_device_ ABSL_GUARDED_BY(mutex_) = false;
 
  private:
@@ -183,11 +192,12 @@ class ServedIndex : public std::enable_shared_from_this<ServedIndex> {
   int running_tidyings_ ABSL_GUARDED_BY(mutex_) = 0;
   // After a failure, no background work starts before this.
   Clock::time_point tidy_again_at_ ABSL_GUARDED_BY(mutex_);
-  // While a long merge runs: where its numbers end. A second merge may work on the rows from there.
+  // While a long merge runs, this is the number after its last row. A second merge may work on the
+  // rows from there on.
   std::optional<int64_t> long_merge_end_ ABSL_GUARDED_BY(mutex_);
 };
 
-// FAILED_PRECONDITION if an index at `generation` has not reached what `freshness` asks for.
+// FAILED_PRECONDITION if `index` has not reached the generation that `freshness` asks for.
 absl::Status CheckReached(const IndexInfo& index, const Freshness& freshness);
 
 }  // namespace clserve

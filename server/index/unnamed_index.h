@@ -8,7 +8,7 @@ namespace clserve {
 // An index that lives under a handle, on one server.
 class UnnamedIndex final : public ServedIndex {
  public:
-  // The live rows of `state`, which a device has loaded, count against `account` from here on.
+  // A device must have loaded `state`. The index's live rows count against `account` from here on.
   static absl::StatusOr<std::shared_ptr<UnnamedIndex>> Create(IndexState state,
                                                               std::shared_ptr<Account> account,
                                                               IndexContext& context);
@@ -17,7 +17,8 @@ class UnnamedIndex final : public ServedIndex {
 
   Task<absl::StatusOr<std::optional<RowOutcome>>> FindOutcome(RowChange change,
                                                               Interrupt interrupt) override;
-  // Refuses all later changes, unless `terms` refuse this. Blocks.
+  // Makes the index refuse all later changes, because it is being deleted. It fails and does
+  // nothing if `terms` ask for another generation. Blocks.
   absl::Status Close(const ChangeTerms& terms);
 
  private:
@@ -33,6 +34,8 @@ class UnnamedIndex final : public ServedIndex {
 
   std::string OutcomeKey(const RowChange& change) const { return key_ + change.terms.request_id; }
   absl::StatusOr<std::optional<RowOutcome>> EarlierOutcome(const RowChange& change) const;
+  // Makes the account's charge that of the live rows of `state`. It fails if that is over its
+  // limit.
   absl::Status ChargeFor(const IndexState& state) ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
 
   const std::shared_ptr<Account> account_;

@@ -12,15 +12,15 @@
 namespace clserve {
 
 inline constexpr size_t kMaxWhereBytes = kMiB;
-// Of objects and arrays within each other.
+// How deeply objects and arrays may be nested.
 inline constexpr int kMaxWhereDepth = 32;
-// Each may read a whole attribute. A `$in` is one, however long.
+// The limit on tests, each of which may read a whole attribute. A `$in` is one test, however long.
 inline constexpr int kMaxWhereTests = 256;
 
 // A tree of tests, each of one attribute. A test holds only for rows that have a value.
 struct Condition {
   enum class Kind {
-    // Of `parts`.
+    // All, any or none of `parts` must hold.
     kAll,
     kAny,
     kNone,
@@ -41,8 +41,8 @@ struct Condition {
   bool equal = false;
   bool above = false;
   ExactNumber number = 0;
-  // For kIn, those of the operands that the attribute's type can hold, in order if they are floats
-  // and as integers if they are booleans. For kEqualList, the members.
+  // For kIn, the operands that the attribute's type can hold. Floats are sorted, and booleans are
+  // stored as integers. For kEqualList, the members of the list.
   Series values = {};
 };
 

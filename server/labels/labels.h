@@ -24,7 +24,7 @@ struct RowLabels {
     const Series* indices = ReturnedIndices();
     return indices != nullptr ? indices->Int64At(row) : first_number + row;
   }
-  // The same for each row, or null if that is first_number + row.
+  // The series of IndexAt for all rows, or null if each row's is first_number + row.
   const Series* ReturnedIndices() const {
     if (ids && ids->type == SeriesType::kInt64) return &*ids;
     return numbers ? &*numbers : nullptr;
@@ -49,12 +49,13 @@ class Labels : public RowLabels {
  public:
   explicit Labels(RowLabels labels) : RowLabels(std::move(labels)) {}
 
-  // Ids of another type than these rows have match nothing.
+  // The rows, live or not, whose id is one of `wanted`. Ids of another type match nothing.
   RowSet RowsWithIds(const Series& wanted, Budget& budget) const;
   // For each id, the last row in `among` that has it, or else -1.
   std::vector<int64_t> LastRowOfEachId(const Series& wanted, const RowSet& among,
                                        Budget& budget) const;
-  // Builds what those two need, so that their first call is as fast as the rest.
+  // Builds the table that RowsWithIds and LastRowOfEachId use, so that their first call is as fast
+  // as the rest.
   void PrepareForIds(Budget& budget) const;
   // Whether the ids are integers that rise from row to row, as the rows' numbers do. Such ids are
   // all different, and need no table.
@@ -63,11 +64,11 @@ class Labels : public RowLabels {
   // RowsWithValues of value_table.h, for one of these labels' series.
   RowSet RowsWithValues(const Series& series, const Series& wanted, Budget& budget) const;
 
-  // The last few sets that were remembered. A key must stand for one set only.
+  // A cache of the results of recent filters. A key must always stand for the same set.
   std::optional<RowSet> Recall(absl::string_view key) const;
   void Remember(std::string key, const RowSet& set, Budget& budget) const;
 
-  // `host_bytes`, and what has been built since.
+  // `host_bytes`, plus the memory of the tables and the cached results.
   size_t HostBytes() const;
 
  private:

@@ -59,7 +59,7 @@ class JsonCheck final : public Json::json_sax_t {
     return false;
   }
 
-  // Of each object or array that is open.
+  // The keys seen so far in each object or array that is open. An array has none.
   std::vector<absl::flat_hash_set<std::string>> keys_;
   absl::Status status_;
 };

@@ -43,8 +43,8 @@ class RowSet {
   RowSet() : RowSet(0, {}) {}
   static RowSet All(int64_t size);
   static RowSet None(int64_t size) { return Builder(size).Build(); }
-  // The rows that `matches`, which several threads may call at once. `bytes` is how much memory it
-  // reads in all.
+  // The rows for which `matches(row)` is true. Several threads may call it at once. `bytes` is how
+  // much memory it reads over all rows, which decides how many threads are used.
   template <typename Matches>
   static RowSet Where(int64_t size, size_t bytes, const Matches& matches);
 
@@ -53,7 +53,7 @@ class RowSet {
   bool is_all() const { return count() == size(); }
   // Equal for copies of one set, and never for sets with different rows. It is never 0.
   uint64_t identity() const { return content_->identity; }
-  // Of the pages that are neither full nor empty.
+  // The memory of the pages that are neither full nor empty. The others take none of their own.
   size_t bytes() const;
 
   bool Contains(int64_t row) const { return (WordAt(row / 64) >> (row % 64) & 1) != 0; }

@@ -27,8 +27,9 @@ void ForEachEntry(const Series& series, const Visit& visit) {
   }
 }
 
-// Calls `use` with two functions: the key in a row of `wanted`, and whether a test holds for a key
-// in a row of `series`.
+// Lets one algorithm serve integers and strings. It calls `use(key_at, any_key)`, where
+// `key_at(row)` is the value in a row of `wanted`, and `any_key(row, test)` says whether `test`
+// holds for any value in a row of `series`.
 template <typename Use>
 auto WithKeys(const Series& series, const Series& wanted, const Use& use) {
   if (series.type == SeriesType::kInt64) {
@@ -51,7 +52,8 @@ std::optional<size_t> ValueTable::BytesFor(const Series& series) {
 
 ValueTable::ValueTable(const Series& series, Budget::Lease lease)
     : lease_(std::move(lease)), starts_(EntriesOf(series) / kEntriesPerBucket + 3) {
-  // A counting sort. The counts are kept two places late, so that filling leaves the starts.
+  // This is a counting sort. Bucket b is counted at b + 2, so after the sums its start is at b + 1.
+  // Filling the bucket moves that on to its end, which is the start of the next.
   ForEachEntry(series, [&](int64_t, int64_t entry) { ++starts_[BucketOf(series, entry) + 2]; });
   std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
   rows_.resize(starts_.back());

@@ -14,7 +14,7 @@ namespace clserve {
 // A hash table from values to rows. The series must outlive it.
 class ValueTable {
  public:
-  // What the table of a series takes. Empty if the series is too long to have one.
+  // The memory that the table of a series takes. Empty if the series is too long to have one.
   static std::optional<size_t> BytesFor(const Series& series);
 
   // `lease` covers BytesFor.
@@ -34,9 +34,9 @@ class ValueTable {
   std::vector<uint32_t> rows_;
 };
 
-// The rows of `series` whose value, or a member of whose list, is one of `wanted`. That is of
-// integers if `series` is, and otherwise of strings, and lacks no value. Without a `table`, every
-// row is read.
+// The rows of `series` whose value, or a member of whose list, is one of `wanted`. `wanted` has
+// integers if `series` has, and otherwise strings, and none of its values is missing. Without a
+// `table`, every row is read.
 RowSet RowsWithValues(const Series& series, const ValueTable* table, const Series& wanted);
 
 // For each of `wanted`, the last row in `among` that has it, or else -1. `series` has no lists.

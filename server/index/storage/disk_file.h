@@ -30,14 +30,14 @@ class DiskFile {
 
   // DATA_LOSS unless it is a regular file.
   absl::StatusOr<Facts> Examine() const;
-  // The same from what this machine already knows, so it never waits for an NFS server.
+  // The same, but from the kernel's cache, so that it never waits for an NFS server.
   absl::StatusOr<Facts> ExamineCached() const;
-  // Takes away what `facts` allow to users other than the owner and group, if this user may.
+  // Removes the permissions of users other than the owner and the group, if this process may.
   void CloseToOthers(const Facts& facts) const;
   // DATA_LOSS if the file ends before `target` is full.
   absl::Status Read(size_t offset, const Bytes& target) const;
   absl::Status Write(size_t offset, absl::string_view data) const;
-  // Sets the disk to work on a range without waiting for it, so that Sync has less left to do.
+  // Starts writing a range to the disk without waiting for it, so that Sync has less left to do.
   void StartSync(size_t offset, size_t size) const;
   absl::Status Sync() const;
   // What is free on the file system that holds the file.

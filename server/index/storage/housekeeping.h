@@ -7,7 +7,7 @@
 
 namespace clserve {
 
-// No index name starts with a dot.
+// No index name starts with a dot, so these cannot clash with one.
 inline constexpr char kLogFolder[] = ".log";
 inline constexpr char kOutcomeFolder[] = ".outcomes";
 inline constexpr char kPartialFolder[] = ".partial";
@@ -28,7 +28,7 @@ std::string NewPartialKey(const std::string& name);
 // NFS client may be searching it. This is best effort: such a search would only have to be sent
 // again.
 void KeepRetiredFile(const ObjectStore& objects, const std::string& key, const std::string& name);
-// Gives up that courtesy, because the disk is full.
+// Removes all those files at once, because the disk is full.
 void RemoveRetiredFiles(const ObjectStore& objects);
 
 // A deletion has to write a log entry before it frees anything. So a little room is set aside while

@@ -16,7 +16,7 @@ constexpr char kDeletedFile[] = "/file";
 // Looking for more entries one by one than this is slower than a listing.
 constexpr uint64_t kMaxEntriesToProbe = 64;
 
-// Whether a link or a move was made, now or by whoever came first.
+// Takes a link or a move as done if another server came first, or if NFS sent the call twice.
 absl::Status DoneBySomeone(const absl::Status& status) {
   return absl::IsAlreadyExists(status) || absl::IsNotFound(status) ? absl::OkStatus() : status;
 }
@@ -33,8 +33,8 @@ std::string IndexLog::EntryKey(uint64_t number) const {
 }
 
 absl::StatusOr<uint64_t> IndexLog::LastNumber(uint64_t known) const {
-  // Entries are trimmed in order, so if the next is missing and this one is then read, it was the
-  // last.
+  // Entries are trimmed oldest first. So if the next entry is missing, and the caller can then
+  // still read this one, this one was the last.
   for (uint64_t last = known; known != 0 && last < known + kMaxEntriesToProbe; ++last) {
     const absl::Status next = objects_.Open(EntryKey(last + 1)).status();
     if (absl::IsNotFound(next)) return last;
@@ -120,8 +120,8 @@ absl::Status IndexLog::CarryOutStep(const stored::LogEntry& entry) const {
   }
   const absl::StatusOr<uint64_t> stamp = present.ok() ? StampOf(*present) : present.status();
   if (!stamp.ok() && !absl::IsDataLoss(stamp.status())) return stamp.status();
-  // Any other file than the one that the change was to replace is newer than the change: it is the
-  // change's own file, or was put there since, as by a restore.
+  // If this is not the file that the entry was to replace, it is newer than the entry and must
+  // stay. It is the entry's own file, or one that has been put there since, as by a restore.
   if (!stamp.ok() || *stamp != entry.file_step().old_stamp()) return absl::OkStatus();
 
   KeepRetiredFile(objects_, index_file, name_);
@@ -213,7 +213,8 @@ absl::Status IndexLog::End(const Attempt& attempt) const {
 absl::StatusOr<IndexLog::Head> IndexLog::EndAttempts(const std::set<std::string>& ids,
                                                      uint64_t known) const {
   for (const std::string& id : ids) RETURN_IF_ERROR(objects_.Remove(Key(id + kDraftSuffix)));
-  // None of them can get in any more. One that did is finished, or is the head.
+  // Without its draft, none of them can get into the log any more. One that did get in has either
+  // been finished or is the head, which is finished here.
   ASSIGN_OR_RETURN(Head head, ReadHead(known));
   RETURN_IF_ERROR(Finish(head));
   for (const std::string& id : ids) {

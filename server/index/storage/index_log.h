@@ -19,12 +19,13 @@ namespace clserve {
 // NAME.npy is changed by using a ticket.
 class IndexLog {
  public:
-  // The last entry. An empty log has number 0 and an empty entry, and so that a NAME.npy outlives
-  // damage to its log, a damaged entry counts as an empty one.
+  // The log's last entry. An empty log has number 0 and an empty entry. A damaged entry is read as
+  // an empty one too, so that a NAME.npy stays usable when its log is damaged.
   struct Head {
     uint64_t number = 0;
     stored::LogEntry entry;
-    // Whether NAME.npy may still be as it was before the entry.
+    // Whether the entry's step may not have been carried out yet, so that NAME.npy is still as it
+    // was before the entry. See Finish.
     bool unfinished = false;
     bool damaged = false;
   };
@@ -49,10 +50,10 @@ class IndexLog {
                                              stored::LogBody* body = nullptr) const;
   // NOT_FOUND if it has been trimmed, and DATA_LOSS if it is not the file that was listed.
   absl::StatusOr<SegmentFile> OpenFile(const stored::SegmentFile& listed) const;
-  // Carries out the entry's step. Any number of servers may do so at once. It must succeed before
-  // the next entry is added.
+  // Carries out the entry's step, which replaces or removes NAME.npy. Any number of servers may do
+  // so at once. It must succeed before the next entry is added.
   absl::Status Finish(const Head& head) const;
-  // Makes all entries durable, also one whose writer died before it had.
+  // Makes all entries durable, including one whose writer died before it could sync.
   absl::Status Sync() const;
 
   RightOfWay NewRightOfWay() const;
@@ -63,7 +64,8 @@ class IndexLog {
   absl::StatusOr<std::string> MakeTicketToDelete(Attempt& attempt) const;
   // Gives the segment file `key` a name in the log's folder, for the attempt's entry to list.
   absl::StatusOr<std::string> AddFile(Attempt& attempt, absl::string_view key) const;
-  // Completes `entry` as the one after `head`, and makes it durable.
+  // Numbers and dates `entry` as the one after `head`, writes it to the attempt's draft after
+  // `body`, and syncs that.
   absl::Status WriteDraft(const Attempt& attempt, const Head& head, stored::LogEntry& entry,
                           absl::string_view body = "") const;
   // Makes the draft the entry after `head`, which ends the attempt. False if another writer came
@@ -73,7 +75,8 @@ class IndexLog {
   absl::Status End(const Attempt& attempt) const;
 
   // Removes the entries and files that no generation of the last `keep_for` needs, and moves their
-  // outcomes to the archive. This ends all attempts, of which those still alive start again.
+  // outcomes to the archive. This may end the attempts that are under way, whose writers then start
+  // again.
   absl::Status Trim(std::chrono::seconds keep_for = kGenerationLifetime) const;
 
  private:
@@ -84,10 +87,12 @@ class IndexLog {
   absl::Status LinkNewFile(absl::string_view key, const std::string& name) const;
   absl::Status CarryOutStep(const stored::LogEntry& entry) const;
   absl::Status RemoveTicket(const std::string& ticket) const;
-  // Returns a head that has every one of the attempts that got in.
+  // Removes the drafts and the tickets of these attempts. Returns a head that is at or after each
+  // of them that got into the log.
   absl::StatusOr<Head> EndAttempts(const std::set<std::string>& ids, uint64_t known) const;
 
-  // The checkpoint, or the whole index, from which the log must be kept.
+  // The number of the oldest entry that must be kept. That is a checkpoint, or the head itself if
+  // the index has had no changes to its rows.
   absl::StatusOr<uint64_t> FirstToKeep(const Head& head, std::chrono::seconds keep_for) const;
   // The files that the entries from `first` to the head list.
   absl::StatusOr<std::set<std::string>> ListedFiles(const Head& head, uint64_t first) const;

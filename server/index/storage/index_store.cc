@@ -28,8 +28,9 @@ class NameStore {
   NameStore(const IndexStore& store, const ObjectStore& objects, const std::string& name)
       : store_(store), objects_(objects), name_(name), log_(objects, name) {}
 
-  // A reader finishes what a writer that died has left, but need not succeed: until that is done,
-  // nobody has been told of the change. A writer `must_finish`.
+  // Reads the name, after finishing an entry that a dead writer may have left unfinished. A reader
+  // can go on if that fails, since nobody has been told of that change yet. A writer `must_finish`
+  // it.
   absl::StatusOr<StoredIndex> ReadState(bool must_finish, uint64_t known = 0) const {
     ASSIGN_OR_RETURN(IndexLog::Head head, log_.ReadHead(known));
     while (true) {
@@ -67,7 +68,8 @@ class NameStore {
     return appended ? log_.Trim() : absl::OkStatus();
   }
 
-  // The outcome of an earlier try, a refusal, or nothing if the change may follow `old`.
+  // Returns the outcome of an earlier try, or a refusal, or nothing if the change may be made to
+  // `old`.
   absl::StatusOr<std::optional<StoredOutcome>> Judge(const Change& change,
                                                      const StoredIndex& old) const {
     const bool creates = change.kind == Change::Kind::kCreate;
@@ -108,7 +110,8 @@ class NameStore {
     return earlier;
   }
 
-  // Makes one attempt at the change. Whether it got in is for DryRun to say.
+  // Makes one attempt at the change. OK does not mean that it got into the log: the next DryRun
+  // tells, by finding its outcome.
   absl::Status Try(const Change& change, const Interrupt& interrupt) const {
     ASSIGN_OR_RETURN(IndexLog::Attempt attempt, log_.Begin());
     absl::Cleanup end = [&] { log_.End(attempt).IgnoreError(); };
@@ -120,7 +123,8 @@ class NameStore {
     RETURN_IF_ERROR(log_.WriteDraft(attempt, old.head, entry));
     RETURN_IF_ERROR(interrupt());
     ASSIGN_OR_RETURN(const bool appended, log_.Append(attempt, old.head));
-    // Trimming ends this attempt among the others. What it leaves, the next change removes.
+    // A trim that succeeds has cleaned up after this attempt too. The next change removes whatever
+    // it has left.
     if (appended && log_.Trim().ok()) std::move(end).Cancel();
     return absl::OkStatus();
   }
@@ -278,7 +282,8 @@ absl::StatusOr<std::optional<IndexInfo>> IndexStore::DryRun(const std::string& n
 
 absl::StatusOr<IndexStore::Committed> IndexStore::Commit(const std::string& name, Change change,
                                                          const Interrupt& interrupt) const {
-  // The outcome is also how this call learns whether its own attempt got in.
+  // The change needs a request id, because looking for its outcome is also how this call learns
+  // whether its own attempt got into the log.
   if (change.terms.request_id.empty()) change.terms.request_id = UniqueKeyPart();
   const NameStore store(*this, objects_, name);
   // After this long, the outcome of an attempt that did get in might be gone.

@@ -10,7 +10,8 @@
 
 namespace clserve {
 
-// The terms on which an index is changed. index.proto describes the first three.
+// The conditions of a change, and what identifies its retries. The message Change of index.proto
+// describes the first three fields.
 struct ChangeTerms {
   // Empty if the change will not be sent again.
   std::string request_id;
@@ -31,7 +32,7 @@ struct Change {
 
   Kind kind = Kind::kCreate;
   ChangeTerms terms;
-  // For kCreate: a file that is finished and not yet sealed. Only Commit needs it.
+  // For kCreate: a file that is finished and not yet sealed. A dry run does not need it.
   std::shared_ptr<SegmentWriter> file;
 };
 
@@ -57,7 +58,7 @@ class IndexStore {
   // The same for an index that is about to be used. If the log does not know its file, this adds
   // an entry for it where it can, so that the next restore gets a higher generation again.
   absl::StatusOr<StoredIndex> Read(const std::string& name, uint64_t known = 0) const;
-  // The same for an attempt that has begun, which needs the last entry to be finished.
+  // The same for a writer whose attempt has begun. It fails unless the last entry can be finished.
   absl::StatusOr<StoredIndex> ReadToChange(const std::string& name, uint64_t known) const;
   IndexLog LogOf(const std::string& name) const { return {objects_, name}; }
   // What a request did, if an entry up to `head` carried it out within the last hour.
@@ -69,8 +70,8 @@ class IndexStore {
 
   // See SegmentWriter::Create. This store must outlive the result.
   absl::StatusOr<std::unique_ptr<SegmentWriter>> NewFile(IndexInfo info) const;
-  // What Commit would say now, without changing the index: its refusal, the outcome of an earlier
-  // try, or nothing if the change would be made.
+  // What Commit would say now, without changing the index: its refusal, the index as an earlier try
+  // of the request left it, or nothing if the change would be made.
   absl::StatusOr<std::optional<IndexInfo>> DryRun(const std::string& name,
                                                   const Change& change) const;
   // Makes the change atomically and durably, unless a request with its id already has. `interrupt`
@@ -93,8 +94,9 @@ class IndexStore {
 
   explicit IndexStore(ObjectStore objects) : objects_(std::move(objects)) {}
 
-  // Servers of format 1 left the directory and its files open to everyone. The directory is closed
-  // once, before it has a log, so that whoever opens it again is not overruled.
+  // Servers of format 1 left the directory and its files open to all users. This takes those
+  // permissions away, but only while the directory has no log yet, so that an operator who grants
+  // them again is not overruled.
   void CloseFormat1Directory() const;
 
   ObjectStore objects_;

@@ -13,10 +13,11 @@ namespace clserve {
 // Takes the next bytes, which are valid only during the call.
 using ByteSink = absl::FunctionRef<absl::Status(const Bytes&)>;
 
-// Whether a stored number leaves room to count on from it.
+// Whether a number from a file can be a row's: it is not negative, and adding to it cannot
+// overflow.
 inline bool IsRowNumber(int64_t number) { return number >= 0 && number < int64_t{1} << 62; }
 
-// Some of the rows of some labels.
+// The labels of a segment, and which of its rows to take.
 struct LabelPiece {
   static LabelPiece Whole(RowLabels labels);
 
@@ -28,16 +29,16 @@ int64_t CountRows(std::span<const LabelPiece> pieces);
 // INVALID_ARGUMENT unless there are no pieces, or they have `rows` rows in all.
 absl::Status CheckLabelsCover(std::span<const LabelPiece> pieces, int64_t rows);
 
-// Which series some labels have.
+// The type of some labels' ids, if they have any, and the names and types of their attributes.
 struct LabelKinds {
-  // Those that any piece has. The pieces must agree on their types.
+  // The kinds that occur in any of the pieces, which must agree on their types.
   static LabelKinds Of(std::span<const LabelPiece> pieces);
 
   std::optional<SeriesType> ids;
   AttributeTypes attributes;
 };
 
-// No less than PackLabels gives for these pieces and their own kinds.
+// An upper bound on the bytes that PackLabels gives for these pieces, with LabelKinds::Of them.
 size_t PackedSizeBound(std::span<const LabelPiece> pieces);
 
 // Joins the pieces into one series of each of the `kinds`, and passes their bytes to `sink`. The

@@ -6,7 +6,7 @@
 
 namespace clserve {
 
-// See RightOfWay.
+// The file with which a slow writer claims the right of way. See RightOfWay.
 inline constexpr char kClaimFile[] = "claim";
 inline constexpr char kEntrySuffix[] = ".entry";
 // Each of these follows the id of an attempt, which has no dot. That of a segment file follows the

@@ -38,7 +38,7 @@ void OnBusError(int /*signal*/, siginfo_t* info, void* /*context*/) {
     constexpr int kZeros = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE;
     if (mmap(start, size, PROT_READ, kZeros, -1, 0) != MAP_FAILED) return;
   }
-  // The fault is not ours to mend.
+  // The fault is in no mapped file, so the access is repeated under the earlier handler.
   sigaction(SIGBUS, &earlier_bus_action, nullptr);
 }
 

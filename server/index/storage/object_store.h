@@ -37,9 +37,9 @@ class ObjectStore {
   // The time since a file was last written, linked or moved.
   absl::StatusOr<std::chrono::seconds> Age(absl::string_view key) const;
 
-  // These three make the folders that lead to their new key, and fail with ALREADY_EXISTS if the
-  // key is taken. Create gives an empty file for reading and writing. The other two are durable
-  // when they return.
+  // Create, CreateFolder and Link make the folders that lead to their new key, and fail with
+  // ALREADY_EXISTS if the key is taken. Create gives an empty file for reading and writing. The
+  // other two are durable when they return.
   absl::StatusOr<DiskFile> Create(absl::string_view key) const;
   absl::Status CreateFolder(absl::string_view key) const;
   // Gives a file a second key. NOT_FOUND if `from` is gone.

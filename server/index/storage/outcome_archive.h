@@ -14,9 +14,10 @@ namespace clserve {
 // What a request did.
 struct StoredOutcome {
   stored::Outcome outcome;
-  // The index as it left it. After a deletion, only the name and the last generation.
+  // The index as the request left it. After a deletion, only the name and the last generation are
+  // set.
   IndexInfo info;
-  // Of the file that a creation made NAME.npy.
+  // If the request created the index, the checksum of its NAME.npy.
   uint64_t file_checksum = 0;
 };
 
@@ -49,7 +50,8 @@ class OutcomeFinder {
   OutcomeFinder(const ObjectStore& objects, std::string name)
       : objects_(objects), name_(std::move(name)), log_(objects, name_) {}
 
-  // Looks at the entries up to `head` at least.
+  // What the request did, if it is known. This looks at every entry up to `head`, and perhaps at
+  // later ones.
   absl::StatusOr<std::optional<StoredOutcome>> Find(const IndexLog::Head& head,
                                                     const std::string& request_id);
 
@@ -72,7 +74,8 @@ class OutcomeFinder {
   uint64_t last_seen_ ABSL_GUARDED_BY(mutex_) = 0;
   // The number of the entry that has each request, by the hash of its id.
   absl::flat_hash_map<uint64_t, uint64_t> entry_by_fingerprint_ ABSL_GUARDED_BY(mutex_);
-  // What `last_seen_` was, every few minutes.
+  // What `last_seen_` was, noted every few minutes. This tells which entries are old enough to
+  // forget.
   std::deque<std::pair<Clock::time_point, uint64_t>> marks_ ABSL_GUARDED_BY(mutex_);
 };
 

@@ -12,7 +12,7 @@ constexpr Duration kShortestClaim(0.5);
 constexpr Duration kLongestClaim(30);
 constexpr std::chrono::milliseconds kLookAtClaimEvery(1);
 
-// A claim's file holds the milliseconds that it needs, as a uint32.
+// A claim's file holds how many milliseconds its writer needs, as a uint32.
 Duration LengthOfClaim(const DiskFile& claim) {
   uint32_t milliseconds = 0;
   // It is empty for an instant after it is made.
@@ -51,7 +51,8 @@ void RightOfWay::WaitForOthers(const Interrupt& interrupt) const {
 }
 
 void RightOfWay::Claim(Duration last_attempt) {
-  // If this writer has claimed before, that claim has either overstayed or is still there.
+  // This fails if a claim is there, whether this writer's own or another's. A writer whose claim
+  // has been removed for overstaying claims again.
   const absl::StatusOr<DiskFile> claim = objects_.Create(key_);
   if (!claim.ok()) return;
   has_claim_ = true;

@@ -29,7 +29,7 @@ struct SegmentFile {
 
   DiskFile file;
   SegmentFileLayout layout;
-  // From before `layout` was read, or from when the file was sealed.
+  // The file's size and time of change, from before `layout` was read or from when it was sealed.
   DiskFile::Facts facts;
 };
 

@@ -29,7 +29,7 @@ struct SegmentFileLayout {
   stored::LabelLayout labels = {};
   size_t label_bytes = 0;
   uint64_t labels_checksum = 0;
-  // As in stored::SegmentExtras.
+  // The field of this name in SegmentExtras, which manifest.proto describes.
   int64_t next_number = 0;
   // The footer's checksum, which stands for the whole file.
   uint64_t checksum = 0;

@@ -11,11 +11,11 @@
 namespace clserve {
 
 // Writes a segment file as its rows arrive, however many they turn out to be, and holds a fixed
-// amount of memory. The file goes when this does, unless a commit has given it another key or it
-// is still mapped. All methods block, and so does the destructor.
+// amount of memory. The destructor removes the file, whose data then lasts only if a commit has
+// linked it elsewhere or it is still mapped. All methods block, and so does the destructor.
 //
-// Call AppendPoints until EndPoints, AppendIds and SetAside at any time until Finish, and then
-// Seal.
+// Call AppendPoints for all the points, then EndPoints, Finish and Seal. AppendIds and SetAside may
+// be called at any time before Finish.
 class SegmentWriter {
  public:
   // `info.points` has the rows that are expected, or 0 if that is not known: a disk that is too
@@ -30,7 +30,8 @@ class SegmentWriter {
   // INVALID_ARGUMENT unless the points make whole rows.
   absl::Status EndPoints();
   absl::Status AppendIds(const Bytes& chunk);
-  // Keeps the labels of the next rows on the disk until Finish, where they precede `labels`.
+  // Keeps the labels of the next rows in a temporary file. Finish puts them before the labels that
+  // it is given.
   absl::Status SetAside(std::span<const LabelPiece> labels);
   // Ends the rows with their labels, which must cover all of them or none. Those have at least the
   // kinds of labels in `info`. INVALID_ARGUMENT unless there is an id for each row, or there are
@@ -58,11 +59,11 @@ class SegmentWriter {
 
   const ObjectStore& objects_;
   const Bytes buffer_;
-  // Empty if the file has none.
+  // Empty for the file of an unnamed index, which is in no folder.
   std::string key_;
   const std::shared_ptr<SegmentFile> segment_ = std::make_shared<SegmentFile>();
   size_t size_ = 0;
-  // The disk has been set to work on the bytes before this.
+  // StartSync has been called for the bytes before this.
   size_t syncing_size_ = 0;
   bool points_ended_ = false;
   Checksum points_checksum_;
@@ -70,7 +71,7 @@ class SegmentWriter {
   size_t ids_bytes_ = 0;
   // Ids follow the points in the file, so those that arrive earlier wait in a file of their own.
   std::optional<DiskFile> early_ids_;
-  // So do other labels, as one packed piece after another.
+  // Other labels that arrive early wait in a file too, as one packed piece after another.
   struct EarlyLabels {
     stored::LabelLayout layout;
     int64_t rows;

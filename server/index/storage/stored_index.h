@@ -10,7 +10,8 @@ namespace clserve {
 // What a name held at one moment.
 struct StoredIndex {
   bool exists() const { return !absl::IsNotFound(usable); }
-  // Whether the index is what its log says, and no NAME.npy.
+  // Whether the index has had changes to its rows, so that it is stored in its log and not as
+  // NAME.npy.
   bool is_changed() const { return usable.ok() && segment == nullptr; }
 
   // NOT_FOUND if there is no index, DATA_LOSS if it is damaged, and FAILED_PRECONDITION if it has a
@@ -18,9 +19,9 @@ struct StoredIndex {
   absl::Status usable;
   // If the index is not usable, this has what its log knows, which may be only the name.
   IndexInfo info;
-  // NAME.npy, if the index is that and is usable.
+  // The open NAME.npy, if the index is stored as that file and is usable.
   SegmentFilePtr segment;
-  // Of NAME.npy, or 0 if the index is not that file.
+  // The StampOf NAME.npy, or 0 if the index is not stored as that file.
   uint64_t stamp = 0;
   // NAME.npy is something that no server is known to have written.
   bool foreign = false;
