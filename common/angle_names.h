@@ -14,7 +14,8 @@ struct AngleName {
   bool of_sky;
 };
 
-// In lower case, so that "Source_ID" and "sourceid" are one name.
+// Only the letters and digits of a name, in lower case, so that "Source_ID" and "sourceid" are one
+// name.
 inline std::string LettersAndDigits(absl::string_view name) {
   std::string plain = absl::AsciiStrToLower(name);
   std::erase_if(plain, [](char c) { return !absl::ascii_isalnum(c); });

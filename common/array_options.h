@@ -77,7 +77,7 @@ struct MultiplyOptions {
   int32_t output_zero = 0;
 };
 
-// Of a sum or a difference.
+// The options of both a sum and a difference.
 struct AddOptions {
   Overflow overflow = Overflow::kSaturate;
   std::optional<DataType> output_dtype;

@@ -11,7 +11,8 @@
 
 namespace clserve {
 
-// The text of the file that `option` names, which must have some. Empty for an empty path.
+// The text of the file at `path`, which must not be an empty file. An empty path gives an empty
+// text. `option` is the flag that gave the path, for messages.
 inline absl::StatusOr<std::string> ReadCredentialFile(const char* option, const std::string& path) {
   if (path.empty()) return std::string();
   const std::ifstream file(path);

@@ -6,7 +6,7 @@
 
 namespace clserve {
 
-// The quickest type that holds every value of T.
+// `value` in the fastest type that holds every value of T exactly.
 template <typename T>
 auto Widened(T value) {
   if constexpr (std::is_integral_v<T> || std::is_same_v<T, ExactNumber>) {

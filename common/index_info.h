@@ -22,7 +22,7 @@ struct IndexInfo {
   // A durable name, or the handle of an unnamed index.
   std::string name;
   uint64_t generation = 0;
-  // Of the live rows.
+  // The type and the shape of the live rows' points.
   TensorSpec points;
   IndexOptions options;
   bool has_ids = false;

@@ -18,7 +18,7 @@ Series RowsOf(const Series& series, int64_t first, int64_t count);
 struct RowBatch {
   // Sets `ids` or `string_ids`, as suits their type.
   void SetIds(const Series& given);
-  // From either of those; no value if it has neither.
+  // The id of a row, from `ids` or `string_ids`. It has no value if the batch has neither.
   Cell IdAt(int64_t row) const;
   // `some_points`, with the ids and attributes of as many of these rows, from `first` on.
   RowBatch WithLabelsOf(Tensor some_points, int64_t first) const;
@@ -42,7 +42,7 @@ struct ChangeResult {
   int64_t first_number = 0;
 };
 
-// Each has a place for each id that was asked for.
+// What GetRows found. `found` and `rows` have an entry for each id that was asked for.
 struct FoundRows {
   std::vector<bool> found;
   // The last row that has the id, or else zeros and no attributes.

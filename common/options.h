@@ -1,5 +1,5 @@
 // The parameters of indexes and searches, as clients set them and the server validates them. The
-// numbers of the enums are those of the wire; docs/reference/api.md gives the rules.
+// numbers of the enums are those of the wire; docs/reference/knn.md gives the rules.
 #pragma once
 
 #include <cstddef>

@@ -12,7 +12,8 @@
 
 namespace clserve {
 
-// As many as there are cores, if each then gets `share` of the `bytes`.
+// How many threads to use for `bytes` of work: one for each `share` of them, from 1 up to the
+// number of cores.
 inline size_t ThreadsFor(size_t bytes, size_t share) {
   static const size_t cores = HostCoreLimit();
   return std::clamp<size_t>(bytes / share, 1, cores);
@@ -28,8 +29,8 @@ inline void InParallel(size_t threads, const std::function<void(size_t)>& work) 
   for (std::future<void>& other : others) other.get();
 }
 
-// Cuts `items`, which take `bytes` in all, into a run for each thread that a copy of them keeps
-// busy, and calls `work(begin, end)` on each.
+// Cuts `items` into consecutive runs, and calls `work(begin, end)` for each on a thread of its own.
+// The items take `bytes` in all, and there are as many runs as a copy of that size would gain from.
 inline void ForEachRun(size_t items, size_t bytes,
                        const std::function<void(size_t, size_t)>& work) {
   constexpr size_t kThreadsToSaturateMemory = 16;

@@ -27,7 +27,8 @@ using Cell =
 // A value of one type, or none, for each of some rows. It never changes, and copies share the data.
 // Its arrays may lie in a mapped file, at any alignment.
 struct Series {
-  // Of a type that Cell has: Series::Of<std::string>({"a", "b"}). SeriesBuilder makes any other.
+  // A series with no missing value, of a type that Cell has, as in Series::Of<std::string>({"a",
+  // "b"}). Use SeriesBuilder for any other.
   template <typename T>
   static Series Of(const std::vector<T>& values);
 

@@ -17,7 +17,8 @@ struct MemoryPlan {
 
   // --host-memory, or its default.
   size_t host_bytes = 0;
-  // See MessageMemory.
+  // For MessageMemory: the largest message, the budget for messages of known size, and the permits
+  // for those of unknown size.
   size_t max_message_bytes = 0;
   size_t known_message_bytes = 0;
   size_t message_permits = 0;

@@ -8,8 +8,8 @@
 
 namespace clserve {
 
-// The work that no call asks for: it checks the devices, ends what has expired
-// and gives free memory back.
+// The server's periodic work: it checks the devices, ends what has expired and gives free memory
+// back.
 class Upkeep {
  public:
   // The pool of `services` may still use the other services and `devices` after this is destroyed.

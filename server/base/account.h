@@ -9,7 +9,7 @@ namespace clserve {
 // What the callers that share a token hold at present, of each thing that other callers need too.
 // It only counts: the same things are also reserved from the server's own budgets. Thread-safe.
 struct Account {
-  // By default there are none.
+  // By default nothing is limited.
   struct Limits {
     size_t calls = SIZE_MAX;
     size_t jobs = SIZE_MAX;

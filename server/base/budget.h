@@ -32,7 +32,7 @@ class Budget {
     size_t bytes_ = 0;
   };
 
-  // `name` completes "does not fit ..." in errors.
+  // `name` appears in errors, after the words "does not fit".
   Budget(std::string name, size_t limit) : name_(std::move(name)), limit_(limit) {}
 
   size_t limit() const { return limit_; }

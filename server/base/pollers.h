@@ -40,11 +40,11 @@ class Pollers {
   // Shuts the queue down and drains it.
   ~Pollers();
 
-  // To be told whenever the number of calls in progress changes. Thread-safe.
+  // Call this whenever the number of calls in progress changes. Thread-safe.
   void CountCalls(size_t calls);
 
  private:
-  // Has at least `threads` poll for the next few milliseconds.
+  // Makes at least this many threads poll, for the next few milliseconds.
   void ScaleUp(int threads);
   void Poll();
   void ParkUntilWanted();
@@ -55,7 +55,8 @@ class Pollers {
   const int thread_count_;
   const Clock::duration spin_;
 
-  // The counts are read without it, but a change that a parked thread waits for is made under it.
+  // The counts below are read without this mutex, but a change that a parked thread waits for is
+  // made under it.
   Mutex mutex_;
   std::condition_variable wanted_more_;
   std::atomic<int> wanted_ = 1;

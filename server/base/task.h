@@ -25,8 +25,9 @@ template <typename Result = absl::Status>
 class [[nodiscard]] Task {
  public:
   struct promise_type {  // NOLINT(readability-identifier-naming): the language's name.
-    // Whichever comes second, the end of the task or the suspension of its caller, carries on.
-    // Unlike symmetric transfer, that keeps the stack flat without optimisation too.
+    // The task's end and its caller's suspension may come in either order, and whichever comes
+    // second goes on with the caller. Unlike symmetric transfer, that keeps the stack flat even in
+    // a build without optimisation.
     struct HandBack : std::suspend_always {
       void await_suspend(std::coroutine_handle<promise_type> self) noexcept {
         if (self.promise().other_has_arrived.exchange(true)) self.promise().caller.resume();
@@ -84,7 +85,7 @@ class Signal {
     value_ = std::move(value);
     if (other_has_arrived_.exchange(true)) waiter_.resume();
   }
-  // Only for use before the signal is awaited.
+  // Whether Set has been called. This is valid only until the signal is awaited.
   bool is_set() const { return other_has_arrived_; }
 
   auto operator co_await() {

@@ -9,7 +9,8 @@ namespace {
 
 constexpr std::chrono::seconds kResolvePeriod(1);
 constexpr std::chrono::milliseconds kCheckPeriod(500);
-// One of them may be merging a small result, or running a short job.
+// Two threads poll for peers' replies, since one may be busy merging a small result or running a
+// short job.
 constexpr int kPollers = 2;
 
 }  // namespace

@@ -20,7 +20,7 @@ class Group {
     std::string peers;
     std::string advertise;
     PeerSecurity security;
-    // See PartRequest.
+    // The DirectoryId of this server's data directory, which goes with every PartRequest.
     std::string directory_id;
   };
 
@@ -48,7 +48,7 @@ class Group {
   mutable Mutex mutex_;
   Members members_ ABSL_GUARDED_BY(mutex_);
   bool lookup_fails_ ABSL_GUARDED_BY(mutex_) = false;
-  // Apart, so that a slow DNS server delays no health check.
+  // These are separate threads, so that a slow DNS server delays no health check.
   std::optional<Periodic> resolver_;
   std::optional<Periodic> checker_;
 };

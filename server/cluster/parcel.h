@@ -1,4 +1,5 @@
-// A message whose tensors may have any size, as a first message and chunks. See part.proto.
+// A parcel is a message whose tensors may have any size. It travels as a first message that
+// describes them, followed by chunks of their data. See part.proto.
 #pragma once
 
 #include <google/protobuf/message.h>
@@ -32,7 +33,7 @@ class ParcelReader {
                                             std::span<Budget* const> budgets);
 
   bool is_complete() const { return next_ == missing_.size(); }
-  // INVALID_ARGUMENT if it is more than the tensors lack.
+  // Adds the data of one chunk. INVALID_ARGUMENT if that is more than the next tensor lacks.
   absl::Status Append(std::span<const Bytes> pieces);
 
  private:

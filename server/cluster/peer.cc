@@ -139,7 +139,8 @@ Task<> Peer::CheckHealth() {
   grpc::ClientContext context;
   const std::chrono::milliseconds patience(is_up() ? kPatienceMs : kLongestReconnectMs);
   context.set_deadline(std::chrono::system_clock::now() + patience);
-  // A channel connects only while a call waits on it. While it is up, failing says why.
+  // A channel reconnects only while a call waits on it, so the check of a peer that is down waits.
+  // That of a peer that is up fails at once, with an error that says why.
   context.set_wait_for_ready(!is_up());
   const grpc::health::v1::HealthCheckRequest request;
   const auto call = stub_.PrepareUnaryCall(&context, "/grpc.health.v1.Health/Check",

@@ -23,7 +23,7 @@ struct PeerSecurity {
 // Another server of the group. Thread-safe. Its calls go on in the thread that polls `queue`.
 class Peer {
  public:
-  // Of the parts that this server has asked it for.
+  // Totals over the parts of searches that this server has asked the peer for.
   struct Counters {
     std::atomic<int64_t> parts = 0;
     std::atomic<double> seconds = 0;
@@ -39,7 +39,8 @@ class Peer {
   bool is_up() const { return is_up_; }
   Counters& counters() { return counters_; }
 
-  // Does nothing if the last one is still under way.
+  // Asks the peer whether it is serving, and updates is_up. It does nothing while an earlier check
+  // is under way.
   Task<> CheckHealth();
   // `chunks` are those of PackParcel. The result counts against `budget`.
   Task<absl::StatusOr<PartResult>> SearchPart(grpc::ClientContext& context,
@@ -47,7 +48,7 @@ class Peer {
                                               std::span<const Bytes> chunks, Budget& budget);
 
  private:
-  // It is up if `status` is OK. A change is logged.
+  // Notes that the peer is up if `status` is OK, and otherwise down. A change is logged.
   void RecordHealth(const absl::Status& status);
 
   const std::string address_;
@@ -58,7 +59,8 @@ class Peer {
   Counters counters_;
 };
 
-// The reply that gives a result to the server that asked for it. Returns the chunks that follow.
+// Fills in the reply that gives a result to the server that asked for it. Returns the chunks that
+// must follow that reply.
 std::vector<Bytes> EncodePartResult(const PartResult& result, group::PartResponse& response);
 
 }  // namespace clserve

@@ -14,11 +14,12 @@ namespace {
 // More ranges divide more evenly, but each costs a search some launches and a wait. The number is a
 // prime so that an index of a round size is not at a point where the width changes.
 constexpr int64_t kLeastRanges = 17;
-// In an index that has more than that many ranges of this size, the width is fixed.
+// A range has at most this many coordinates and rows, so beyond some size of index the width stops
+// growing.
 constexpr int64_t kMostRangeCoordinates = int64_t{1} << 30;
 constexpr int64_t kMostRangeRows = int64_t{1} << 23;
-// Where deletions have left few of the numbers in use, ranges widen to at most this many times the
-// number that the rows would fill.
+// Where deletions have left few of the numbers in use, ranges are widened until there are at most
+// this many times as many as the live rows would fill.
 constexpr int64_t kMostSparseness = 8;
 // No row has a number as high as this.
 constexpr int64_t kNumberLimit = int64_t{1} << 61;
@@ -26,6 +27,7 @@ constexpr int64_t kNumberLimit = int64_t{1} << 61;
 // second choice, and those may move when any server joins or leaves.
 constexpr size_t kSlackPercent = 10;
 
+// A server that ranges are dealt to. `seed` makes its hashes differ from the other servers'.
 struct Taker {
   uint64_t seed;
   RowShare* share;

@@ -21,7 +21,7 @@ class HandleTable {
       std::variant<ValuePtr, std::shared_ptr<UnnamedIndex>, std::shared_ptr<PartialUpload>>;
 
   struct Entry {
-    // Of the value, or of an index's points.
+    // The spec of the value, or of an index's points.
     TensorSpec spec() const;
 
     Content content;

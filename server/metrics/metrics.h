@@ -43,7 +43,7 @@ struct ServerReadings {
   size_t regions = 0;
   size_t loaded_indexes = 0;
 
-  // Of changes to indexes' rows. The counters are described where they are exported.
+  // Totals over the changes to indexes' rows. metrics.cc describes each one where it is exported.
   struct Changes {
     int64_t changes = 0;
     int64_t commits = 0;

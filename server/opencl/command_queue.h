@@ -41,8 +41,8 @@ class CommandQueue {
   Device& device() const;
   const DeviceFacts& facts() const;
 
-  // Evicts idle values and indexes if it must. Within a job's reservation, it fails only if they
-  // have nowhere to go.
+  // A new buffer. It evicts idle values and indexes if it must. Within a job's reservation, it
+  // fails only if those have no room in host memory either.
   absl::StatusOr<Buffer> Allocate(size_t bytes);
 
   // Adds to the job's reservation something unplanned that it can do without and is about to build,

@@ -47,7 +47,8 @@ class Device {
   Driver& driver() const { return *driver_; }
   Reservations& reservations() { return reservations_; }
   Counters counters() const;
-  // About the most that long jobs could add to their reservations now, within such room.
+  // Roughly the most that long jobs could add to their reservations now, using only this kind of
+  // room.
   size_t SpareBytes(SpareRoom room) const;
 
   // Evicts holders of any rank that have not been used since `time`, least recently used first,
@@ -83,8 +84,8 @@ class Device {
   // Evicts holders, the lowest rank first, until `allocate` gives a buffer or all have been asked.
   absl::StatusOr<Buffer> EvictUntil(CommandQueue& queue,
                                     absl::FunctionRef<absl::StatusOr<Buffer>()> allocate);
-  // The same for room that a job has reserved, which it tries again to make while
-  // other threads hold memory for a moment.
+  // The same for room that a job has reserved. It keeps trying for a while if other threads are
+  // holding memory only for a moment.
   absl::StatusOr<Buffer> EvictForReservation(CommandQueue& queue,
                                              absl::FunctionRef<absl::StatusOr<Buffer>()> allocate);
 
@@ -95,7 +96,7 @@ class Device {
   Budget& host_budget_;
   std::unique_ptr<Driver> driver_;
   Reservations reservations_;
-  // By rank.
+  // One list for each EvictionRank.
   std::array<EvictionList, 2> evictables_;
 
   std::atomic<size_t> queues_on_loan_ = 0;

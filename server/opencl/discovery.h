@@ -19,7 +19,8 @@ struct FoundDevice {
   std::optional<size_t> free_bytes;
   // Its buffers take the host's memory, as those of a CPU or an integrated GPU do.
   bool shares_host_memory = false;
-  // Why it cannot run the kernels exactly, to follow "it". Empty if it can.
+  // Why it cannot run the kernels exactly, in words that follow "it", such as "has no compiler".
+  // Empty if it can.
   std::string defect;
   // The cl_device_id.
   void* handle = nullptr;
@@ -37,7 +38,7 @@ struct DeviceAbilities {
   bool rounds_roots_correctly = false;
 };
 
-// See FoundDevice::defect.
+// What keeps such a device from running the kernels, as FoundDevice::defect words it.
 std::string FindDefect(const DeviceAbilities& abilities);
 
 // Every OpenCL device of this machine. The first call sets PoCL's environment, so make it before

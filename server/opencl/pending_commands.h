@@ -15,7 +15,8 @@ class PendingCommands {
     // What its time is added to. Null if it counts for nothing.
     double QueueTimes::*phase;
     absl::InlinedVector<std::shared_ptr<const void>, 6> holds;
-    // It is on another queue, so it may end before those before it. One that waits for it follows.
+    // Whether it is on the side queue, where it may end before earlier commands do. Such a command
+    // is always followed by one that waits for it.
     bool ahead = false;
     cl::Event event;
     Clock::time_point queued;
@@ -42,7 +43,7 @@ class PendingCommands {
   absl::Status EndTile();
   absl::Status Finish() { return Retire(commands_.size()); }
 
-  // Of the commands that have ended, and whatever the queue adds.
+  // The times of the commands that have ended. The queue may add time of its own.
   QueueTimes& times() { return times_; }
 
  private:

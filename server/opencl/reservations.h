@@ -27,7 +27,7 @@ class Reservations {
     MemoryNeed need() const;
     // Only the job's own thread may call this.
     const Account& account() const { return account_; }
-    // The need is so near the budget that buffers must not be rounded up.
+    // Whether the need is so near the budget that buffers must not be rounded up.
     bool fills_device() const { return fills_device_; }
     // How far an allocation of `bytes` would take the job beyond its need.
     size_t Excess(size_t bytes) const;

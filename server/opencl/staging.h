@@ -18,10 +18,11 @@ class Staging {
 
   // Room for the next piece, waiting for the oldest ones if the ring is full.
   absl::StatusOr<Bytes> Acquire(size_t bytes);
-  // The last command uses the piece just acquired. Once it has ended, the piece is copied to
-  // `deliver_to`.
+  // Call this after queuing the command that uses the piece just acquired. Once that command has
+  // ended, the piece is copied to `deliver_to`, unless that is empty.
   void Submit(const Bytes& piece, Bytes deliver_to = {});
-  // Delivers every piece.
+  // Waits for the commands of all pieces, unless they are known to have ended, and delivers the
+  // pieces.
   absl::Status Drain(bool known_to_have_ended);
 
  private:

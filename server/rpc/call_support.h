@@ -13,7 +13,8 @@ namespace clserve {
 absl::StatusOr<ValuePtr> DecodeValue(const v1::Value& message, absl::string_view field,
                                      Services& services);
 
-// A place among the jobs of the caller's token, or a refusal.
+// Counts one more job against the caller's token while the lease lives. UNAVAILABLE if the token
+// has its share of jobs already.
 absl::StatusOr<Budget::Lease> CountJobOf(const Call& call);
 // Runs `job` for as long as the call wants it.
 Task<> RunForCall(Job& job, Call& call, Services& services);
@@ -33,13 +34,13 @@ class NewHandles {
   absl::StatusOr<std::string> Add(HandleTable::Entry entry);
   // Treats an existing handle as one of these.
   void Adopt(std::string handle) { handles_.push_back(std::move(handle)); }
-  // Call::Reply, after which the handles are the client's.
+  // Sends the reply. If that succeeds, the handles belong to the client and are no longer released.
   Task<> Reply(Call& call, const Message& response);
 
  private:
   const std::shared_ptr<Account>& account_;
   HandleTable& table_;
-  // In the order of the handles to come.
+  // What Expect has reserved, in the order in which the handles will be added.
   std::vector<Budget::Lease> expected_;
   std::vector<std::string> handles_;
 };

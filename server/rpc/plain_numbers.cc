@@ -14,7 +14,7 @@ using google::protobuf::RepeatedField;
 // From here on, several integers share one double.
 constexpr double kFirstInexactInteger = 0x1p53;
 
-// Sets `element` to `number`, or says why that cannot be done.
+// Sets `element` to `number` and returns null, or returns the reason why that cannot be done.
 template <typename Element, typename Number>
 const char* ConvertOrSayWhyNot(Number number, Element& element) {
   constexpr bool kIsDecimal = std::is_same_v<Number, double>;

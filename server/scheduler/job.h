@@ -25,17 +25,16 @@ struct JobStep {
   // Values, or outputs of earlier steps.
   std::vector<std::variant<ValuePtr, OutputRef>> inputs;
 
-  // Outcome::details, once the job has run.
+  // The operation's Outcome::details, which are set once the job has run.
   std::any details;
 };
 
 // An output that the caller wants.
 struct JobResult {
   OutputRef source;
-  // Where to copy it. Without one, it is kept.
+  // Where to copy the output. Without a target, it becomes the value `kept` once the job has run.
   std::optional<Bytes> target;
 
-  // Once the job has run.
   ValuePtr kept;
 };
 
@@ -48,7 +47,7 @@ struct Job {
   // An error once nobody wants the answer. Called from any thread.
   std::function<absl::Status()> interrupt = [] { return absl::OkStatus(); };
 
-  // Once the job has run.
+  // This is set once the job has run.
   Execution execution;
   // Set before any target is written. A target may overlap an input in shared memory, so from then
   // on the job cannot be run again.

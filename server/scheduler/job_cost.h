@@ -8,7 +8,7 @@ namespace clserve {
 
 struct JobCost {
   MemoryNeed memory;
-  // To within a few times, copies included.
+  // An estimate that includes copies, and may be off by a factor of a few.
   double seconds = 0;
 };
 

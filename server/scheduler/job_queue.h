@@ -29,7 +29,7 @@ class JobQueue {
 
   // All queues share `running_on_caller`, so that at most one of the callers' threads is held up.
   JobQueue(Device& device, size_t max_waiting, std::atomic_flag& running_on_caller);
-  // Every ticket must be done.
+  // Every ticket's `done` must have been called before this.
   ~JobQueue();
 
   Device& device() const { return device_; }
@@ -41,7 +41,7 @@ class JobQueue {
   void DropUnwanted();
 
   size_t waiting() const;
-  // The estimates of all jobs that wait or run.
+  // The sum of the estimated times of all jobs that wait or run.
   double backlog_seconds() const;
 
  private:
@@ -51,7 +51,8 @@ class JobQueue {
     std::vector<JobQueue*> other_queues;
     MergeTerms merge;
     Clock::time_point arrived;
-    // It has had a place but no memory, so later jobs must not keep it waiting for ever.
+    // Whether its line has had a place for it while its memory did not fit. Later jobs must then
+    // not keep it waiting for ever.
     bool starved = false;
     absl::Status status;
   };

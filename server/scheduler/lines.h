@@ -13,7 +13,7 @@ inline constexpr std::array kLines = {kTinyLine, kShortLine, kMediumLine, kLongL
 
 struct LineRule {
   double below_seconds;
-  // The batches that may have started at once. Each has a thread.
+  // How many batches of the line may run at once. Each has a thread.
   size_t places;
   // Further places, for a job that should take under half as long as any in its line that has
   // started. A job of a second thus never waits for many that take a minute.

@@ -13,7 +13,8 @@ class Turns;
 struct RunContext {
   Device& device;
   Reservation& reservation;
-  // Null unless the batch must wait for its turn after each tile. This context's address names it.
+  // Null unless the batch must wait for its turn after each tile. It is known there by this
+  // context's address.
   Turns* turns = nullptr;
   // The queues of other devices that may take a part of a long row-wise step.
   std::span<JobQueue* const> other_queues;

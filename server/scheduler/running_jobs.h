@@ -27,7 +27,7 @@ class RunningJobs {
   struct Started {
     Line line;
     double seconds;
-    // From NextNumber.
+    // When it started, as a value of NextNumber.
     uint64_t start;
     std::unique_ptr<Reservation> reservation;
   };

@@ -13,7 +13,8 @@
 namespace clserve {
 namespace {
 
-// All of `file`, whose size `lease` has. Huge pages need addresses that are aligned as offsets are.
+// Maps all of `file`, which is as large as `lease`, at an address that is a multiple of the huge
+// page size. Linux uses huge pages only where addresses and file offsets are aligned alike.
 absl::StatusOr<Bytes> MapAtHugePage(const FileDescriptor& file, Budget::Lease lease) {
   const size_t bytes = lease.bytes();
   const size_t spare = bytes + kHugePageBytes;

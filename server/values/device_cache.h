@@ -17,8 +17,8 @@ class DeviceCache {
   explicit DeviceCache(EvictionRank rank = EvictionRank::kOrdinary)
       : slot_(std::make_shared<Slot>(rank)) {}
 
-  // If there is no T, `build` returns an absl::StatusOr<T> while other callers wait, and the queue
-  // is finished before they see it.
+  // Returns the T, after calling `build` if there is none. `build` returns an absl::StatusOr<T>.
+  // Other callers wait meanwhile, and the queue is finished before they see the result.
   template <typename Build>
   absl::StatusOr<std::shared_ptr<const T>> GetOrBuild(CommandQueue& queue, Build build) {
     if (std::shared_ptr<const T> found = Find()) return found;

@@ -47,7 +47,7 @@ class Value final : public Evictable, public std::enable_shared_from_this<Value>
   // What it takes of the host budget now.
   size_t HostBytes() const;
   bool IsMapped() const { return origin_ == Origin::kMapped; }
-  // Whether calls share it, and with it the copy that On makes.
+  // Whether it may outlive a call. Calls then share it, and also the copy that On makes.
   bool IsKept() const;
 
   // Queues a copy of some of the bytes from wherever they are. The way to stream a large value.

@@ -172,8 +172,10 @@ class IndexCreation final : public RowIntake {
   std::shared_ptr<NamedIndex> named_;
   Duration lease_{};
   Change change_;
-  // An unnamed index that is beyond its token's share is refused before it takes the memory.
+  // Counts an unnamed index against its token in advance, so that one beyond the token's share is
+  // refused before it takes the memory.
   Budget::Lease expected_;
+  // The index, once this call or an earlier try has created it.
   std::optional<IndexInfo> created_;
 };
 

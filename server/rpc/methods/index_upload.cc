@@ -65,7 +65,8 @@ class IndexUpload {
       }
       CO_RETURN_IF_ERROR(co_await StoreMessage(next));
     }
-    // No size says whether these rows are all of them.
+    // An open-ended upload announces no size, so only the stream itself can tell whether it broke
+    // off.
     if (header_.open_ended()) co_return co_await call_.ConfirmEndOfStream();
     if (received_ == spec_.bytes()) co_return absl::OkStatus();
     co_return Invalid("the upload ended after ", received_, " bytes, but announced ",
@@ -101,7 +102,7 @@ class IndexUpload {
   TensorSpec spec_;
   std::shared_ptr<PartialUpload> in_memory_;
   size_t received_ = 0;
-  // Of the message last read.
+  // The data of the message that was read last.
   std::vector<Bytes> data_;
 };
 

@@ -15,7 +15,8 @@ Message& MutableField(Message& message, const std::string& name) {
                                                   message.GetDescriptor()->FindFieldByName(name));
 }
 
-// What the request of every operation has, under the numbers of RunRequest.
+// The fields that the request of every operation has, under the same field numbers as in
+// RunRequest.
 struct CommonFields {
   std::string device;
   bool keep;

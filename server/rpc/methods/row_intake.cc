@@ -98,7 +98,8 @@ Task<> RowIntake::AddLabels(const v1::UploadLabels& message) {
   CO_ASSIGN_OR_RETURN(RowLabels labels,
                       DecodeLabels(message.rows(), message.string_ids(), message.attributes()));
   LabelPiece piece = LabelPiece::Whole(std::move(labels));
-  // Pieces with different attributes grow when they are packed together, so the newest stays out.
+  // Pieces with different attributes grow when they are packed together. So the size is tested with
+  // the new piece, and if that is too much, the earlier ones are packed without it.
   labels_.push_back(piece);
   const std::span<const LabelPiece> loose = std::span(labels_).subspan(packed_pieces_);
   if (loose.size() == 1 ||
@@ -184,7 +185,8 @@ Task<> RowIntake::TakeValue(ValuePtr points, bool is_kept) {
     if (!absl::IsResourceExhausted(rows.status())) co_return rows.status();
   }
   CO_RETURN_IF_ERROR(co_await StartFile());
-  // The load may need the room that the points take, so the copying is the last to hold them.
+  // Loading the file may need the memory that the points take, so they are freed as soon as they
+  // have been copied.
   const auto copy = [held = std::make_shared<ValuePtr>(std::move(points)), is_kept,
                      conversion = conversion_, rest = unconverted_,
                      &scheduler = services_.scheduler](SegmentWriter& file,

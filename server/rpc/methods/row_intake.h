@@ -10,8 +10,9 @@ namespace clserve {
 // Gathers the rows of a CreateIndex or an Upsert into one segment, from the request or from an
 // upload. A subclass checks the request and commits the segment.
 //
-// Call Check. Unless the change `is_made` by then, call TakeValue, or else StartFile, Append and
-// TakeFile. AddLabels may come at any time before those end.
+// Call Check first. If `is_made` is then true, an earlier try has done the work. Otherwise give it
+// the points, either all at once with TakeValue, or with StartFile, Append and TakeFile. TakeValue
+// and TakeFile commit the change, and AddLabels may be called at any time before them.
 class RowIntake {
  public:
   virtual ~RowIntake() = default;
@@ -19,6 +20,7 @@ class RowIntake {
   // Refuses what it can before any points are moved, and looks for the outcome of an earlier try.
   // With `open_ended`, `points` has no rows and any number may come.
   virtual Task<> Check(TensorSpec points, bool open_ended) = 0;
+  // Whether the change has been committed, by this call or by an earlier try.
   virtual bool is_made() const = 0;
   virtual Task<> ReplyToUpload() = 0;
   // Whether an upload of known size should gather its points as a value, and not in a file.
@@ -46,20 +48,23 @@ class RowIntake {
                       request.attributes(), open_ended);
   }
 
-  // Makes the rows a segment without a file. RESOURCE_EXHAUSTED sends them to a file instead.
+  // Checks the rows and makes them a segment without a file, or gives none if there are no rows.
+  // After RESOURCE_EXHAUSTED, they are written to a file instead.
   virtual Task<absl::StatusOr<std::optional<HeldSegment>>> HoldInMemory(ValuePtr points,
                                                                         bool is_kept) = 0;
+  // Checks the rows of the finished `file_`, and makes them a segment.
   virtual Task<absl::StatusOr<HeldSegment>> HoldFile(MappedRows rows) = 0;
   // `rows` is empty if there are none.
   virtual Task<> Commit(std::optional<HeldSegment> rows) = 0;
 
   bool is_named() const { return !info_.name.empty(); }
-  // All the labels, for HoldInMemory, with `points` before them unless that is null.
+  // For HoldInMemory: packs all the labels into one block, after `points` unless that is null.
   absl::StatusOr<PackedRows> Pack(const ValuePtr& points, bool is_kept);
-  // What Pack would take.
+  // An upper bound on the memory that Pack takes with the points.
   size_t PackedBytes() const;
   // Runs a job of MakeLoadJob or MakeCheckJob on these rows.
   Task<> RunLoadJob(Job job, const HeldSegment& rows, const std::string& device);
+  // Runs `write` on `file_`, in a thread that may block on the disk.
   Task<> WriteToFile(std::function<absl::Status(SegmentWriter&, const Interrupt&)> write);
 
   Call& call_;
@@ -80,7 +85,8 @@ class RowIntake {
                     const AttributeMessages& attributes, bool open_ended);
   absl::StatusOr<RowLabels> DecodeLabels(int64_t rows, const Strings& string_ids,
                                          const AttributeMessages& attributes);
-  // Makes the labels that are not yet `packed_pieces_` one piece, in memory or else on the disk.
+  // Joins the pieces of `labels_` that are not packed yet into one. If memory is short, or there
+  // are many packed pieces, it moves all of them to the file instead.
   Task<> PackLooseLabels();
 
   const std::shared_ptr<const Message> request_;
@@ -88,12 +94,13 @@ class RowIntake {
   // Integer ids that the request gives.
   ValuePtr ids_;
   bool request_has_labels_ = false;
-  // Those of the last rows. The file has those of any earlier ones.
+  // The labels of the last rows. Those of any earlier rows have been set aside in the file.
   std::vector<LabelPiece> labels_;
+  // How many pieces at the start of `labels_` have been packed.
   size_t packed_pieces_ = 0;
   int64_t labelled_rows_ = 0;
-  // The start of a row that the next message continues, and the rows before it. Only for points
-  // that need converting.
+  // Points that need converting are converted a whole row at a time. This has the start of a row
+  // that the next message continues, and the number of rows before it.
   struct Unconverted {
     std::string bytes;
     int64_t rows_before = 0;

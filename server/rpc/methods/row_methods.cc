@@ -19,7 +19,8 @@ struct RowPlace {
   int64_t row = 0;
 };
 
-// No less than some rows take on the wire, and in memory while their message is built and sent.
+// Upper bounds on what some rows take on the wire, and in memory while their message is built and
+// sent.
 struct RowsSize {
   void Add(const RowPlace& place, const IndexInfo& index, bool plain_numbers) {
     // A number, or the framing of a string, with the mark for a missing value.
@@ -78,7 +79,7 @@ void EncodeIds(std::span<const RowPlace> places, const IndexInfo& index, v1::Ser
   EncodeSeries(std::move(ids).Build(), message);
 }
 
-// All but the ids.
+// Encodes the points and the attributes of the rows, but not their ids.
 absl::Status EncodeRows(std::span<const RowPlace> places, const LoadedSnapshot& snapshot,
                         const Scheduler& scheduler, bool plain_numbers, v1::Rows& message) {
   RETURN_IF_ERROR(EncodePoints(places, snapshot.info, scheduler, *message.mutable_points()));

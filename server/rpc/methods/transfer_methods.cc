@@ -125,7 +125,7 @@ class UploadCall {
   Services& services_;
   NewHandles handles_;
   v1::UploadRequest first_;
-  // Of the message last read.
+  // The data of the message that was read last.
   std::vector<Bytes> data_;
   std::shared_ptr<PartialUpload> upload_;
   v1::UploadResponse response_;

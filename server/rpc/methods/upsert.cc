@@ -47,8 +47,9 @@ class RowUpsert final : public RowIntake {
     CO_ASSIGN_OR_RETURN(change_.terms, DecodeChangeTerms(request_.change()));
     CO_RETURN_IF_ERROR(services_.scheduler.RoomiestDevice(request_.device()).status());
     const absl::Status checked = co_await CheckRows(std::move(points), open_ended);
-    // An earlier try counts even if the index has since been replaced or deleted. A few good rows
-    // cost less to take again than a look at the disk does, and their commit looks anyway.
+    // The outcome of an earlier try is the answer even if the rows no longer suit the index, as
+    // after its replacement or deletion. Only a few rows that passed the checks skip the search for
+    // one: taking them again costs less than reading the disk, and their commit searches anyway.
     if (checked.ok() && !open_ended && is_small()) co_return checked;
     CO_ASSIGN_OR_RETURN(outcome_, co_await index_->FindOutcome(change_, InterruptOf(call_)));
     co_return is_made() ? absl::OkStatus() : checked;
@@ -126,7 +127,7 @@ class RowUpsert final : public RowIntake {
     co_return rows;
   }
 
-  // Refuses values that cannot be searched.
+  // Refuses values that cannot be searched. A device is asked only if the host cannot tell.
   Task<> CheckValues(const HeldSegment& rows) {
     if (knn::AreKnownGood({rows.points->spec(), rows.host_points}, info_.options)) {
       co_return absl::OkStatus();
@@ -142,8 +143,9 @@ class RowUpsert final : public RowIntake {
       CO_ASSIGN_OR_RETURN(rows, FitSegment(std::move(rows), newest->state.next_number,
                                            attribute_types_, info_.options));
     }
-    // Building for searches spares them a wait. Without any, it would only slow down a load of
-    // batches, which compaction merges and builds again anyway.
+    // If the index is being searched, building on a device now spares the next search a wait. If it
+    // is not, that would only slow down a bulk load, whose segments compaction soon merges and
+    // builds again.
     if (index_->IsBeingSearched()) {
       Job job = MakeLoadJob(info_, rows, /*start_an_index=*/false, services_.scheduler);
       CO_RETURN_IF_ERROR(co_await RunLoadJob(std::move(job), rows, request_.device()));
@@ -176,7 +178,9 @@ Task<> Upsert(Call& call, Services& services) {
   const auto request = std::make_shared<v1::UpsertRequest>();
   CO_RETURN_IF_ERROR(co_await call.Read(*request));
   v1::UpsertResponse response;
-  // These rows can be taken again, so they need not wait for a look at the disk first.
+  // Unlike the rows of an upload, these can be read a second time. So the first try does not wait
+  // for a comparison with the disk, and if the index turns out to have been replaced, a second try
+  // follows.
   RowUpsert first(request, /*compared=*/false, call, services);
   if (const absl::Status status = co_await first.Run(response); !status.ok()) {
     CO_ASSIGN_OR_RETURN(const bool used_replaced_index, co_await first.UsedReplacedIndex());

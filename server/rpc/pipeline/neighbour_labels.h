@@ -8,12 +8,12 @@ namespace clserve {
 // The string ids and the attributes that a search of an index returns for its neighbours.
 class NeighbourLabels {
  public:
-  // None.
+  // Returns no labels.
   NeighbourLabels() = default;
   NeighbourLabels(SnapshotPtr index, const google::protobuf::RepeatedPtrField<std::string>& fetch,
                   bool fetch_all, const PipelineCall::StepTerms& terms);
 
-  // If so, the search need not say where its neighbours are.
+  // Whether there is nothing to return. The search then need not give its neighbours' positions.
   bool empty() const { return !with_ids_ && attributes_.empty(); }
 
   // Fills `ids` and `attributes` of `response` from the step's last output, which has the

@@ -43,22 +43,25 @@ class PipelineCall {
   absl::StatusOr<FilterTerms> FilterOf(const v1::Filter& filter) const;
   absl::StatusOr<TensorSpec> AddInput(const v1::Value& message, absl::string_view field);
   absl::Status SetOperation(absl::StatusOr<OperationPtr> operation);
-  // Its next output, which later steps may use too.
+  // Delivers the step's next output in `message`. Later steps may use that output too.
   absl::Status ReturnValue(v1::Value& message);
-  // An output that `encode` turns into plain fields of at most `wire_bytes`.
+  // Delivers an output as plain fields of the response, which `encode` sets after the run. They
+  // take at most `wire_bytes`.
   void ReturnFields(int output, size_t wire_bytes, std::function<void(const Tensor&)> encode);
-  // The same for the last output, if only that itself tells how large the fields will be, which
-  // `measure` returns.
+  // The same for the step's last output, when the size of the fields is known only after the run.
+  // `measure` returns that size.
   void ReturnMeasuredFields(Length length, std::function<size_t(const Tensor&)> measure,
                             std::function<void(const Tensor&)> encode);
-  // Its delivery is chosen after the run, and later steps cannot use it.
+  // Delivers an output whose length is known only after the run, so that is when its destination is
+  // chosen. Later steps cannot use it.
   void ReturnValueOfUnknownLength(int output, v1::Value& message);
   // Call it before setting plain fields that take `wire_bytes`.
   absl::Status ReserveFields(size_t wire_bytes);
+  // After the run, `encode` is given the step's Outcome::details.
   void ReturnDetails(std::function<void(const std::any&)> encode);
 
   const StepTerms& terms() const { return steps_.back().terms; }
-  // No way of delivering the step's results takes more than this.
+  // The most bytes that the step's outputs of unknown length could be delivered in.
   size_t RoomForUnknownLengths() const;
   Budget& host_budget() const { return services_.host_budget; }
   const TensorSpec& OutputSpec(int output) const { return steps_.back().outputs[output]; }
@@ -79,6 +82,7 @@ class PipelineCall {
     StepTerms terms;
     Duration lease;
     std::vector<TensorSpec> outputs;
+    // How many of the outputs ReturnValue has been called for.
     int values = 0;
   };
 
@@ -92,7 +96,8 @@ class PipelineCall {
     std::optional<Bytes> shared;
     bool is_handle = false;
   };
-  // Also counts it against what that takes, and describes it in `message` unless it is a handle.
+  // Decides where a result goes, and counts it against the memory there. Unless it gets a handle,
+  // this also describes it in `message`.
   absl::StatusOr<Destination> ChooseDestination(const TensorSpec& spec, bool keep,
                                                 v1::Value& message);
   absl::Status EncodeHandle(size_t result, Duration lease, v1::Value& message);
@@ -101,7 +106,7 @@ class PipelineCall {
   Services& services_;
   // By the name or handle in the request.
   std::map<absl::string_view, absl::StatusOr<LoadedSnapshotPtr>> indexes_;
-  // Those that have lists of ids.
+  // The filters that have lists of ids, as ReadFilter decoded them.
   std::map<const v1::Filter*, absl::StatusOr<FilterTerms>> filters_;
   const v1::Delivery* delivery_ = nullptr;
   Bytes shared_;
@@ -114,6 +119,7 @@ class PipelineCall {
   // The reply's size and the memory that it needs. Nothing is allocated until they are granted.
   size_t reply_bytes_ = 0;
   size_t reply_memory_ = 0;
+  // What to do before the job runs, and what to do afterwards.
   std::vector<std::function<void()>> allocations_;
   std::vector<std::function<absl::Status()>> encoders_;
   // The inline results that are to be sent as plain numbers.

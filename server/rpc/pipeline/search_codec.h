@@ -13,11 +13,11 @@ Task<> PrepareSearch(const v1::Step& step, PipelineCall& pipeline);
 
 struct SearchOperands {
   knn::Corpus corpus;
-  // Unless the queries are the corpus's own rows.
+  // This is not set if the queries are the corpus's own rows.
   TensorSpec queries = {};
 };
 
-// The corpus alone, after it has added `points` to the step's inputs.
+// Decodes what is to be searched. If that is `points`, it adds them to the step's inputs.
 template <typename Request>
 absl::StatusOr<knn::Corpus> DecodeCorpus(const Request& request, PipelineCall& pipeline) {
   if (request.index().empty() != request.has_points()) {

@@ -12,8 +12,9 @@ namespace {
 // Work on a larger result would hold up the thread that polls the network or feeds a device.
 constexpr size_t kMaxBytesMergedInPlace = 64 * kKiB;
 
-// Whether a part that failed so on one server would on any, or should be tried again later. Moving
-// the share of a server that is only busy would make the others load it, and slow them all.
+// Whether a part's failure fails the whole search, in place of moving its share to other servers.
+// It does if any server would fail in the same way, or if the server is only busy: moving that
+// share would make the others load it, and slow them all.
 bool EndsTheSearch(const absl::Status& failure) {
   return absl::IsInvalidArgument(failure) || absl::IsResourceExhausted(failure) ||
          absl::IsDeadlineExceeded(failure) || failure.GetPayload(kBusyPayload).has_value();

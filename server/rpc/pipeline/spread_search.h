@@ -9,7 +9,7 @@
 
 namespace clserve {
 
-// One use. The call and the services must outlive it.
+// Each object serves one search. The call and the services must outlive it.
 class SpreadSearch {
  public:
   // `inputs` are those of the divided operation. `devices` are this server's that take part.
@@ -23,7 +23,8 @@ class SpreadSearch {
 
   // Each device searches its part of the share, through its own queue.
   Task<absl::StatusOr<PartResult>> OnDevices(const RowShare& share);
-  // Each server searches its ranges. `request` lacks only those, and `chunks` complete it.
+  // Each server of the group searches its ranges. `request` is complete but for those ranges, and
+  // `chunks` have the data of its tensors, as PackParcel gives them.
   Task<absl::StatusOr<PartResult>> InGroup(group::PartRequest request, std::vector<Bytes> chunks);
 
  private:
@@ -31,7 +32,8 @@ class SpreadSearch {
 
   Task<absl::StatusOr<PartResult>> OnDevice(const Device& device, RowShare share);
   Task<absl::StatusOr<PartResult>> OnServers(const RowShare& share, Group::Members servers);
-  // If that server cannot answer, the rest of `servers` do.
+  // Asks one peer for its share. If it cannot answer, the share is dealt among the rest of
+  // `servers`.
   Task<absl::StatusOr<PartResult>> OnPeer(std::shared_ptr<Peer> peer, RowShare share,
                                           Group::Members servers);
   // Runs the parts at once. The first to fail stops all others.
@@ -55,7 +57,7 @@ class SpreadSearch {
   std::vector<std::unique_ptr<grpc::ClientContext>> contexts_ ABSL_GUARDED_BY(mutex_);
 };
 
-// The value in host memory, as it is if it is there.
+// The value's data in host memory. It is copied only if it is not there already.
 Task<absl::StatusOr<Tensor>> ToHost(ValuePtr value, Services& services);
 
 }  // namespace clserve

@@ -1,4 +1,5 @@
-// Where spread searches meet pipelines.
+// Runs the steps of a pipeline that search a spread index, and the parts that other servers ask
+// for.
 #pragma once
 
 #include "clserve/v1/compute.pb.h"

@@ -17,7 +17,7 @@ struct Permissions {
 
   bool may_write = true;
   std::string prefix;
-  // Handles share it, since they may outlive the authenticator.
+  // Handles share ownership of the account, since they may outlive the authenticator.
   std::shared_ptr<Account> account = std::make_shared<Account>();
 };
 

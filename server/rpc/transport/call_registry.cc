@@ -7,7 +7,7 @@
 namespace clserve {
 namespace {
 
-// For each kind but kWork.
+// The limit for each kind of call other than kWork.
 constexpr size_t kMaxLightCalls = 1024;
 // Their messages are tiny, so one that takes this long is not coming.
 constexpr std::chrono::milliseconds kLongestLightMessage(100);

@@ -21,7 +21,8 @@ class Connection {
 
   // All that the socket has received. Empty if it is closed, or if the kernel does not count.
   std::optional<uint64_t> ReceivedBytes() const;
-  // At least as much of that as calls have taken out of gRPC's buffers, or had gRPC discard.
+  // An upper bound on how many of those bytes calls have taken out of gRPC's buffers, or have had
+  // gRPC discard.
   uint64_t consumed_bytes() const { return consumed_bytes_; }
   void Consume(size_t bytes) { consumed_bytes_ += bytes; }
 
@@ -32,7 +33,7 @@ class Connection {
 
   // Fails the connection and all its calls. False if it was closed already, or cannot be just now.
   bool Close();
-  // Whether Close has done so, or has found it closed.
+  // Whether Close has closed the socket, or has found it closed.
   bool closed() const { return closed_; }
 
  private:

@@ -16,7 +16,8 @@ constexpr const char* kUnknownOperation = "unknown";
 constexpr std::chrono::milliseconds kStallCheckPeriod(500);
 // When the server stops, this lets refusals and the last replies out before the connections close.
 constexpr std::chrono::seconds kTimeForLastReplies(1);
-// Calls that gRPC can hand over at once.
+// How many requests for a new call are kept waiting in gRPC, so that it can hand over a burst at
+// once.
 constexpr int kPendingAccepts = 128;
 
 std::vector<Method> AllMethods() {

@@ -42,7 +42,7 @@ class Dispatcher {
   // Cancels the calls that are left, and waits for them.
   virtual ~Dispatcher() = default;
 
-  // Admitted and not yet ended, leaving out health checks and renewals.
+  // The calls that have been admitted and have not ended, leaving out health checks and renewals.
   virtual size_t calls() const = 0;
   // Returns when no such call is left, or after `timeout`.
   virtual void WaitForCalls(Duration timeout) = 0;

@@ -17,10 +17,11 @@ namespace clserve {
 // ReadMonitor takes either back from a message that is slow to arrive.
 class MessageMemory {
  public:
-  // Needs this small are bounded by the number of calls, so large calls cannot starve small ones.
+  // Reservations up to this size are not counted, so that large calls cannot starve small ones. The
+  // limit on the number of calls bounds their total.
   static constexpr size_t kUncountedBytes = 128 * kKiB;
 
-  // Passes to a waiting call when destroyed.
+  // The right to read one message of unknown size. When destroyed, it passes to a waiting call.
   using Permit = std::unique_ptr<MessageMemory, void (*)(MessageMemory*)>;
   static Permit NoPermit() { return {nullptr, nullptr}; }
 
@@ -49,7 +50,7 @@ class MessageMemory {
 
   // RESOURCE_EXHAUSTED for a message over the limit. `what` is "the request" or "the reply".
   absl::Status CheckSize(absl::string_view what, size_t message_bytes) const;
-  // That error, in a message that starts with `finding`.
+  // The error of CheckSize, with a message that starts with `finding`.
   absl::Status TooLarge(absl::string_view finding) const;
   // UNAVAILABLE if the memory is taken now. `held_bytes` is what the same call holds besides: a
   // call that is its account's only one may exceed the account's limit.
