@@ -6,6 +6,7 @@
 #include "common/arithmetic.h"
 #include "server/ops/arithmetic/rule.h"
 #include "server/ops/arithmetic/types.h"
+#include "server/ops/primitives/grids.h"
 #include "server/ops/primitives/view/cpu.h"
 #include "server/ops/primitives/view/gpu.h"
 
@@ -114,7 +115,7 @@ class ArithmeticOperation final : public Operation {
     if (output_.elements() > 0) {
       ASSIGN_OR_RETURN(const Operand a, Operand::Of(queue, *inputs[swaps ? 1 : 0], output_));
       ASSIGN_OR_RETURN(const Operand b, Operand::Of(queue, *inputs[swaps ? 0 : 1], output_));
-      const auto fill = queue.facts().shape == LaunchShape::kGpu ? FillInGpuShape : FillInCpuShape;
+      const auto fill = HasGpuShape(queue.facts()) ? FillInGpuShape : FillInCpuShape;
       RETURN_IF_ERROR(fill(queue, swaps ? formula_.Swapped() : formula_, a, b, output_, output));
     }
     return Outcome{{Value::OnDevice(output_, std::move(output))}};

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "common/arithmetic.h"
+#include "server/ops/primitives/grids.h"
 
 namespace clserve::histogram {
 namespace {
@@ -93,7 +94,7 @@ class Planner {
   Planner(const DeviceFacts& facts, DataType type, const Rule& rule, const Box& box)
       : facts_(facts),
         tuning_(&TuningFor(facts)),
-        gpu_(facts.shape == LaunchShape::kGpu),
+        gpu_(HasGpuShape(facts)),
         capacity_(CountersIn(facts.local_bytes)),
         may_be_large_(gpu_ && CountersIn(facts.declared_local_bytes) >=
                                   kLargeGpuTuning.max_copied_counters),
@@ -353,7 +354,7 @@ class Planner {
 }  // namespace
 
 const Tuning& TuningFor(const DeviceFacts& facts) {
-  return facts.shape == LaunchShape::kGpu ? kGpuTuning : kCpuTuning;
+  return HasGpuShape(facts) ? kGpuTuning : kCpuTuning;
 }
 
 Divisor DivisorOf(uint32_t value) {
@@ -369,7 +370,7 @@ size_t MostScratchBytes(const DeviceFacts& facts, const TensorSpec& input, int64
   const size_t words = (histograms + 2 * groups) * sizeof(uint64_t);
   const int64_t values = SizeOf(input.dtype) <= 2 ? int64_t{1} << (8 * SizeOf(input.dtype)) : 0;
   const int64_t pitch = std::max(bins + kUncountedSlots, values) | 1;
-  if (facts.shape == LaunchShape::kGpu || pitch <= CountersIn(facts.local_bytes)) return words;
+  if (HasGpuShape(facts) || pitch <= CountersIn(facts.local_bytes)) return words;
   // As in SuitsGlobalMemory, and a spare counter for each work-group.
   const size_t counters =
       std::max(2 * histograms * pitch, 2 * input.elements() / kElementsPerCounter);

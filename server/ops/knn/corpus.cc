@@ -3,9 +3,10 @@
 #include "server/base/clock.h"
 #include "server/opencl/device.h"
 #include "server/ops/knn/brute_force/plan.h"
+#include "server/ops/knn/segments/positions.h"
 #include "server/ops/knn/segments/segment.h"
 #include "server/ops/knn/validate.h"
-#include "server/ops/primitives/gather.h"
+#include "server/ops/primitives/host_tensor.h"
 
 namespace clserve::knn {
 namespace {
@@ -82,8 +83,7 @@ absl::Status Corpus::ChooseOwnRows(int64_t first, int64_t count, Budget& budget)
     own_total_ += searched.back().count();
   }
   count = std::min(count, own_total_ - std::min(first, own_total_));
-  ASSIGN_OR_RETURN(Bytes data, budget.Allocate(count * sizeof(int64_t)));
-  own_positions_ = {{DataType::kInt64, {count}}, std::move(data)};
+  ASSIGN_OR_RETURN(own_positions_, AllocateTensor({DataType::kInt64, {count}}, budget));
   const std::span<int64_t> positions = own_positions_->As<int64_t>();
   // The place among the chosen rows of the next one that is searched.
   int64_t place = -std::min(first, own_total_);
@@ -127,51 +127,11 @@ absl::Status CheckSizes(const Snapshot& snapshot) {
   return SquaresGivenValues(space) ? TooSmallToTellApart(space) : absl::OkStatus();
 }
 
-int64_t StoredRowsOf(const Snapshot& snapshot) {
-  int64_t rows = 0;
-  for (const LiveSegment& part : snapshot.segments) rows += part.live.size();
-  return rows;
-}
-
 absl::Status CheckPositionsFit(const Corpus& corpus) {
-  const int64_t rows = StoredRowsOf(*corpus.snapshot());
+  const int64_t rows = PositionCount(*corpus.snapshot());
   if (rows < UINT32_MAX) return absl::OkStatus();
   return absl::ResourceExhaustedError(absl::StrCat(
       "there are ", rows, " rows; only Knn with queries of its own can search 2^32 - 1 or more"));
-}
-
-bool PositionsAreIndices(const Snapshot& snapshot) {
-  int64_t position = 0;
-  for (const LiveSegment& part : snapshot.segments) {
-    const Labels& labels = *part.labels;
-    if (labels.ReturnedIndices() != nullptr || labels.first_number != position) return false;
-    position += labels.rows;
-  }
-  return true;
-}
-
-absl::StatusOr<Buffer> FetchRowsAt(CommandQueue& queue, const Snapshot& snapshot,
-                                   std::span<const int64_t> positions) {
-  const size_t row_bytes = snapshot.info.points.shape[1] * SizeOf(snapshot.info.points.dtype);
-  ASSIGN_OR_RETURN(Buffer fetched, queue.Allocate(positions.size() * row_bytes));
-  const RowLocator locator(snapshot);
-  for (size_t done = 0, count = 0; done < positions.size(); done += count) {
-    const auto [segment, first_row] = locator.Find(positions[done]);
-    Value& points = *snapshot.segments[segment].points;
-    const std::span<const int64_t> rest = positions.subspan(done);
-    const int64_t reach = std::min<int64_t>(points.spec().shape[0] - first_row, UINT32_MAX);
-    count = std::ranges::lower_bound(rest, rest[0] + reach) - rest.begin();
-    if (static_cast<size_t>(rest[count - 1] - rest[0]) == count - 1) {
-      RETURN_IF_ERROR(FetchRange(queue, points, first_row * row_bytes, count * row_bytes, fetched,
-                                 done * row_bytes));
-      continue;
-    }
-    std::vector<uint32_t> rows(count);
-    for (size_t i = 0; i < count; ++i) rows[i] = rest[i] - rest[0];
-    ASSIGN_OR_RETURN(const Buffer some, FetchRows(queue, points, first_row, rows));
-    RETURN_IF_ERROR(queue.Copy(some, 0, fetched, done * row_bytes, count * row_bytes));
-  }
-  return fetched;
 }
 
 }  // namespace clserve::knn

@@ -39,6 +39,10 @@ class Corpus {
   TensorSpec OwnRowsSpec() const {
     return {spec_.given, {own_positions_->spec.shape[0], spec_.space.columns}};
   }
+  // The type and shape of the queries: the own rows' if some were chosen, and otherwise `given`.
+  TensorSpec QueriesSpecOr(const TensorSpec& given) const {
+    return own_positions_ ? OwnRowsSpec() : given;
+  }
 
   // The snapshot for one run of an operation with these inputs. Points get `lifetime`.
   SnapshotPtr Open(std::span<const ValuePtr> inputs, Lifetime lifetime) const;
@@ -62,15 +66,7 @@ class Corpus {
 // Refuses points that are all too small to tell apart. Every row must have been read.
 absl::Status CheckSizes(const Snapshot& snapshot);
 
-// The number of positions, which deleted rows have too.
-int64_t StoredRowsOf(const Snapshot& snapshot);
 // RESOURCE_EXHAUSTED if the kernels that compare positions cannot hold them in 32 bits.
 absl::Status CheckPositionsFit(const Corpus& corpus);
-// Whether every row's position is also the index that a search returns for it.
-bool PositionsAreIndices(const Snapshot& snapshot);
-
-// The rows at `positions`, which rise, as they were given.
-absl::StatusOr<Buffer> FetchRowsAt(CommandQueue& queue, const Snapshot& snapshot,
-                                   std::span<const int64_t> positions);
 
 }  // namespace clserve::knn

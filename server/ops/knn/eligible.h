@@ -15,6 +15,11 @@ struct Eligible {
     return Eligible{std::move(bits), points, count, std::move(rows), first};
   }
 
+  // The same set for only `length` of the points, after the first `skipped`.
+  absl::StatusOr<Eligible> UploadPiece(CommandQueue& queue, int64_t skipped, int64_t length) const {
+    return Upload(queue, rows, first + skipped, length);
+  }
+
   int64_t excluded() const { return points - count; }
   double share() const { return static_cast<double>(count) / static_cast<double>(points); }
   size_t bytes() const { return bits.size(); }

@@ -2,8 +2,8 @@
 // row then drops itself.
 
 #include "server/opencl/device.h"
+#include "server/ops/knn/memory_budget.h"
 #include "server/ops/knn/search_operation.h"
-#include "server/ops/knn/shares.h"
 #include "server/values/value_builder.h"
 
 namespace clserve::knn {

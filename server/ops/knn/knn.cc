@@ -4,7 +4,7 @@
 
 #include "server/opencl/device.h"
 #include "server/ops/knn/index_search.h"
-#include "server/ops/knn/shares.h"
+#include "server/ops/knn/memory_budget.h"
 
 namespace clserve {
 namespace knn {
@@ -31,11 +31,8 @@ class IndexLoad final : public Operation {
                               std::span<const ValuePtr> /*inputs*/) const override {
     ASSIGN_OR_RETURN(const SearchPlan plan, PlanOn(queue.facts()));
     RETURN_IF_ERROR(ForEachSource(queue, plan.placement, {}, {}, [&](const Source& source) {
-      if (source.is_temporary) return absl::OkStatus();
-      if (!only_checks_) return source.searcher.Build(queue, source.points);
-      // Rows that are on the device have been checked, and the others are as they are streamed.
-      const auto skip = [](int64_t, const Rows&) { return absl::OkStatus(); };
-      return source.points.on_device() ? absl::OkStatus() : source.points.ForEachPiece(queue, skip);
+      // Streaming has checked the rows of a temporary source, and nothing of them is kept.
+      return source.is_temporary ? absl::OkStatus() : source.searcher.Build(queue, source.points);
     }));
     if (checks_sizes_) RETURN_IF_ERROR(CheckSizes(*snapshot_));
     return Outcome{};
@@ -54,6 +51,7 @@ class IndexLoad final : public Operation {
     ASSIGN_OR_RETURN(
         SearchPlan plan,
         SearchPlan::Make(facts, segments, {spec.space, spec.options, spec.space.type}, 1));
+    // With no room, every row is streamed.
     if (only_checks_) plan.placement = Placement(facts, segments, /*room=*/0);
     return plan;
   }
@@ -96,11 +94,10 @@ class PointsSearch final : public SearchOperation {
 
 absl::StatusOr<OperationPtr> MakeKnn(const knn::Corpus& corpus, const TensorSpec& queries,
                                      const KnnOptions& options, bool with_positions) {
-  const bool own = corpus.own_positions().has_value();
   ASSIGN_OR_RETURN(knn::SearchSpec spec,
                    knn::CheckSearch(corpus.spec(), corpus.snapshot()->info.columns,
-                                    own ? corpus.OwnRowsSpec() : queries, options));
-  if (own) {
+                                    corpus.QueriesSpecOr(queries), options));
+  if (corpus.own_positions()) {
     if (options.return_sums) return Invalid("return_sums is set beside own_rows; give queries");
     RETURN_IF_ERROR(knn::CheckPositionsFit(corpus));
     return knn::MakeGraphSearch(corpus, spec, with_positions);

@@ -9,6 +9,13 @@ namespace clserve {
 
 // The Outcome::details of a search.
 struct KnnReport {
+  // Adds what was reported of other queries or other rows, except for `parts`.
+  void Include(const KnnReport& other) {
+    if (other.algorithm == Algorithm::kKdTree) algorithm = other.algorithm;
+    rescanned_queries += other.rescanned_queries;
+  }
+
+  // The tree if any query walked one.
   Algorithm algorithm = Algorithm::kBruteForce;
   // Queries that the algorithm could not narrow down, and that a slower scan finished.
   int64_t rescanned_queries = 0;

@@ -6,9 +6,9 @@
 #include "server/ops/knn/knn.h"
 #include "server/ops/knn/merge.h"
 #include "server/ops/knn/query_page.h"
-#include "server/ops/knn/search_operation.h"
 #include "server/ops/knn/segments/segment.h"
 #include "server/ops/knn/sums.h"
+#include "server/ops/primitives/host_tensor.h"
 #include "server/values/value_builder.h"
 
 namespace clserve::knn {

@@ -3,14 +3,9 @@
 
 #include "server/ops/knn/knn.h"
 #include "server/ops/knn/search.h"
+#include "server/ops/knn/segments/positions.h"
 
 namespace clserve::knn {
-
-// A copy of a value in host memory of the budget. Waits for the queue.
-absl::StatusOr<Tensor> ReadToHost(CommandQueue& queue, Value& value);
-// The indices that a search returns for the rows at int64 `positions`. -1 stays as it is.
-absl::StatusOr<ValuePtr> IndicesOf(CommandQueue& queue, const Snapshot& snapshot,
-                                   ValuePtr positions);
 
 // The operation of MakeKnn for a corpus whose own rows are the queries.
 OperationPtr MakeGraphSearch(const Corpus& corpus, const SearchSpec& spec, bool with_positions);

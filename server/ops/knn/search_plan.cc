@@ -2,8 +2,8 @@
 
 #include "server/ops/knn/brute_force/brute_force.h"
 #include "server/ops/knn/choice.h"
+#include "server/ops/knn/memory_budget.h"
 #include "server/ops/knn/segments/segment.h"
-#include "server/ops/knn/shares.h"
 #include "server/ops/knn/tree/walk.h"
 
 namespace clserve::knn {

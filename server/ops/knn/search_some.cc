@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "server/ops/knn/shares.h"
+#include "server/ops/knn/memory_budget.h"
 #include "server/ops/primitives/gather.h"
 
 namespace clserve::knn {

@@ -7,6 +7,7 @@
 
 #include "server/opencl/device.h"
 #include "server/ops/knn/index_search.h"
+#include "server/ops/primitives/host_tensor.h"
 
 namespace clserve::knn {
 namespace {
@@ -75,10 +76,9 @@ class FilteredSearches final : public IndexSearch {
                               std::span<const ValuePtr> inputs) const override {
     ASSIGN_OR_RETURN(const Tensor queries, ReadToHost(queue, *inputs[0]));
     const std::vector<TensorSpec> specs = spec_.ResultSpecs(queries.spec.shape[0]);
-    Found answers{{specs[0]}, {specs[1]}};
-    for (Tensor* part : {&answers.positions, &answers.distances}) {
-      ASSIGN_OR_RETURN(part->data, queue.device().host_budget().Allocate(part->spec.bytes()));
-    }
+    Found answers;
+    ASSIGN_OR_RETURN(answers.positions, AllocateTensor(specs[0], queue.device().host_budget()));
+    ASSIGN_OR_RETURN(answers.distances, AllocateTensor(specs[1], queue.device().host_budget()));
     Outcome outcome{{Value::OnHost(answers.positions), Value::OnHost(answers.distances)},
                     KnnReport()};
 

@@ -113,7 +113,7 @@ Task<absl::StatusOr<bool>> RunIfSpread(Job& job, size_t position, const v1::Step
   const std::optional<Division> division = Division::Of(step.operation);
   if (!division) co_return false;
   const IndexInfo& info = division->snapshot().info;
-  const Reach reach = knn::ReachOf(info, knn::StoredRowsOf(division->snapshot()), devices,
+  const Reach reach = knn::ReachOf(info, knn::PositionCount(division->snapshot()), devices,
                                    services.group != nullptr);
   if (reach == Reach::kOneDevice) co_return false;
 

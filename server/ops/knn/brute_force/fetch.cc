@@ -1,7 +1,7 @@
 #include "server/ops/knn/brute_force/fetch.h"
 
 #include "kernels/knn/shuffle.h"
-#include "server/ops/knn/shares.h"
+#include "server/ops/knn/memory_budget.h"
 
 namespace clserve::knn {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "server/ops/knn/brute_force/round_costs.h"
 #include "server/ops/knn/brute_force/screen/screen.h"
-#include "server/ops/knn/shares.h"
+#include "server/ops/knn/memory_budget.h"
 
 namespace clserve::knn {
 namespace {
@@ -25,7 +25,6 @@ constexpr int64_t kMaxFetchedSample = 512;
 constexpr int64_t kShortestPart = 64;
 // On a CPU, a scan takes at least this many queries over a part that stays in the L2 cache.
 constexpr int64_t kCpuScanQueries = 16;
-constexpr size_t kCpuPartBytes = 256 * kKiB;
 constexpr int64_t kMaxCpuParts = 4096;
 
 // The most that one work-group can keep in local memory.

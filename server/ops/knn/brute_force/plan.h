@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "common/bytes.h"
 #include "kernels/knn/brute_force/round.h"
 #include "server/ops/knn/brute_force/screen/format.h"
 
@@ -12,6 +13,10 @@ namespace clserve::knn {
 
 // How long a launch should be, so that other work gets its turn.
 inline constexpr double kTileSeconds = 0.015;
+
+// On a CPU, a scan takes the points in parts of this size, which stay in the L2 cache while the
+// queries pass over them.
+inline constexpr size_t kCpuPartBytes = 256 * kKiB;
 
 // One coordinate of all the queries of a batch, as in kernels/knn/brute_force/select_batch.cl.
 inline constexpr size_t kBatchBytes = 64;

@@ -5,7 +5,7 @@
 
 #include "server/ops/knn/brute_force/round_costs.h"
 #include "server/ops/knn/brute_force/screen/principal_axes.h"
-#include "server/ops/knn/shares.h"
+#include "server/ops/knn/memory_budget.h"
 
 namespace clserve::knn {
 namespace {

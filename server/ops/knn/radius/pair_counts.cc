@@ -9,6 +9,7 @@
 #include "server/ops/knn/radius/pair_search.h"
 #include "server/ops/knn/radius/radius.h"
 #include "server/ops/primitives/grids.h"
+#include "server/ops/primitives/host_tensor.h"
 
 namespace clserve::knn {
 namespace {
@@ -64,9 +65,8 @@ absl::Status CheckFinite(std::span<const double> weights, absl::string_view fiel
 absl::StatusOr<Tensor> WeightsByPosition(const Snapshot& snapshot, const Scope& scope,
                                          const WeightsTerms& terms, std::span<const double> values,
                                          absl::string_view field, Budget& budget) {
-  const int64_t positions = StoredRowsOf(snapshot);
-  ASSIGN_OR_RETURN(Bytes data, budget.Allocate(positions * sizeof(double)));
-  const Tensor weights{{DataType::kFloat64, {positions}}, std::move(data)};
+  const int64_t positions = PositionCount(snapshot);
+  ASSIGN_OR_RETURN(const Tensor weights, AllocateTensor({DataType::kFloat64, {positions}}, budget));
   std::span<double> rest = weights.As<double>();
   std::ranges::fill(rest, 0);
   size_t next_value = 0;
@@ -139,7 +139,7 @@ class PairCounts final : public PairOperation {
                                         std::span<const PlannedInput> /*inputs*/,
                                         std::span<const PlannedOutput> /*outputs*/) const override {
     ASSIGN_OR_RETURN(MemoryNeed need, PlanPages(device.facts()));
-    const TensorSpec weights{DataType::kFloat64, {StoredRowsOf(*corpus_.snapshot())}};
+    const TensorSpec weights{DataType::kFloat64, {PositionCount(*corpus_.snapshot())}};
     need.device_bytes += bins() * sizeof(double);
     if (terms_.point_weights.is_given()) {
       RETURN_IF_ERROR(CheckFitsOneBuffer(weights, device.facts()));

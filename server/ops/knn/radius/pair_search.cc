@@ -3,7 +3,8 @@
 #include <cmath>
 
 #include "server/opencl/device.h"
-#include "server/ops/knn/shares.h"
+#include "server/ops/knn/memory_budget.h"
+#include "server/ops/knn/radius/find_pairs.h"
 
 namespace clserve::knn {
 namespace {
@@ -34,8 +35,7 @@ absl::StatusOr<Buffer> UploadLimits(CommandQueue& queue, const Space& space,
 absl::StatusOr<SearchSpec> PairOperation::Check(const Corpus& corpus, const TensorSpec& queries,
                                                 std::vector<std::string> query_columns) {
   RETURN_IF_ERROR(CheckPositionsFit(corpus));
-  return CheckSearch(corpus.spec(), corpus.snapshot()->info.columns,
-                     corpus.own_positions() ? corpus.OwnRowsSpec() : queries,
+  return CheckSearch(corpus.spec(), corpus.snapshot()->info.columns, corpus.QueriesSpecOr(queries),
                      {.k = 1, .query_columns = std::move(query_columns)});
 }
 

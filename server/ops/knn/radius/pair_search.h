@@ -21,8 +21,7 @@ class PairOperation : public SearchOperation {
                                           std::vector<std::string> query_columns);
 
   PairOperation(const Corpus& corpus, SearchSpec spec, const TensorSpec& queries)
-      : SearchOperation(corpus, std::move(spec),
-                        (corpus.own_positions() ? corpus.OwnRowsSpec() : queries).shape[0]) {}
+      : SearchOperation(corpus, std::move(spec), corpus.QueriesSpecOr(queries).shape[0]) {}
 
  protected:
   // One run of the operation.

@@ -9,9 +9,10 @@
 #include "common/parallel.h"
 #include "common/rows.h"
 #include "server/opencl/device.h"
+#include "server/ops/knn/memory_budget.h"
 #include "server/ops/knn/radius/pair_search.h"
 #include "server/ops/knn/radius/sort_lists.h"
-#include "server/ops/knn/shares.h"
+#include "server/ops/primitives/host_tensor.h"
 #include "server/values/value_builder.h"
 
 namespace clserve::knn {
@@ -35,8 +36,8 @@ absl::Status CheckRadius(const Space& space, double radius, const auto&... name)
 absl::StatusOr<Tensor> ReadAsFloat64(CommandQueue& queue, Value& radii) {
   ASSIGN_OR_RETURN(Tensor given, ReadToHost(queue, radii));
   if (given.spec.dtype == DataType::kFloat64) return given;
-  Tensor wide{{DataType::kFloat64, given.spec.shape}, {}};
-  ASSIGN_OR_RETURN(wide.data, queue.device().host_budget().Allocate(wide.spec.bytes()));
+  ASSIGN_OR_RETURN(Tensor wide, AllocateTensor({DataType::kFloat64, given.spec.shape},
+                                               queue.device().host_budget()));
   std::ranges::copy(given.As<float>(), wide.As<double>().begin());
   return wide;
 }
@@ -98,9 +99,9 @@ class RadiusSearch final : public PairOperation {
                               std::span<const ValuePtr> inputs) const override {
     ASSIGN_OR_RETURN(PairSearch search, PairSearch::Start(*this, queue, inputs));
     Budget& budget = queue.device().host_budget();
-    ASSIGN_OR_RETURN(const Bytes numbers, budget.Allocate((queries_ + 1) * sizeof(int64_t)));
-    const Tensor offsets{{DataType::kInt64, {queries_ + 1}}, numbers};
-    State state{queue, search, numbers, offsets.As<int64_t>()};
+    ASSIGN_OR_RETURN(const Tensor offsets,
+                     AllocateTensor({DataType::kInt64, {queries_ + 1}}, budget));
+    State state{queue, search, offsets.data, offsets.As<int64_t>()};
     RETURN_IF_ERROR(SetLimits(state));
     RETURN_IF_ERROR(Count(state));
     RETURN_IF_ERROR(search.CheckPoints());

@@ -29,10 +29,4 @@ struct Sink {
   Buffer logged = {};
 };
 
-// Gives `sink` every pair of a query of `task` and a point of `source` that is within its limit,
-// and says how it found them. `demand` has all the queries that will come. A tree does not log its
-// pairs: walking it again costs no more.
-absl::StatusOr<Algorithm> FindPairs(CommandQueue& queue, const Source& source,
-                                    const SearchTask& task, const Demand& demand, Sink sink);
-
 }  // namespace clserve::knn

@@ -3,7 +3,7 @@
 #include "server/ops/knn/brute_force/brute_force.h"
 #include "server/ops/knn/brute_force/screen/format.h"
 #include "server/ops/knn/choice.h"
-#include "server/ops/knn/shares.h"
+#include "server/ops/knn/memory_budget.h"
 #include "server/ops/knn/tree/tree.h"
 
 namespace clserve::knn {

@@ -1,7 +1,7 @@
 #include "server/ops/knn/spread/device_shares.h"
 
 #include "server/base/id_issuer.h"
-#include "server/ops/knn/shares.h"
+#include "server/ops/knn/memory_budget.h"
 #include "server/ops/knn/validate.h"
 
 namespace clserve::knn {

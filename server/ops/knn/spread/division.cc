@@ -1,6 +1,8 @@
 #include "server/ops/knn/spread/division.h"
 
-#include "common/parallel.h"
+#include <atomic>
+
+#include "server/ops/knn/segments/positions.h"
 #include "server/ops/knn/sums.h"
 
 namespace clserve {
@@ -46,15 +48,6 @@ std::optional<Tensor> PartResult::*MemberFor(Role role) {
   return role == Role::kSums ? &PartResult::sums : nullptr;
 }
 
-// Sets each of `to` from the same place of `from`, which may be the same tensor. -1 stays.
-void MapRows(const Tensor& from, const Tensor& to, const auto& map) {
-  const std::span<const int64_t> given = from.As<int64_t>();
-  const std::span<int64_t> mapped = to.As<int64_t>();
-  ForEachRun(given.size(), given.size_bytes(), [&](size_t begin, size_t end) {
-    for (size_t i = begin; i < end; ++i) mapped[i] = given[i] < 0 ? -1 : map(given[i]);
-  });
-}
-
 absl::StatusOr<Tensor> PositionsOf(const Snapshot& snapshot, const Tensor& numbers,
                                    Budget& budget) {
   std::vector<int64_t> last_numbers;
@@ -65,7 +58,7 @@ absl::StatusOr<Tensor> PositionsOf(const Snapshot& snapshot, const Tensor& numbe
   }
   std::atomic<bool> all_known = true;
   ASSIGN_OR_RETURN(const Tensor positions, AllocateTensor(numbers.spec, budget));
-  MapRows(numbers, positions, [&](int64_t number) -> int64_t {
+  knn::MapNeighbours(numbers, positions, [&](int64_t number) -> int64_t {
     const size_t segment = std::ranges::lower_bound(last_numbers, number) - last_numbers.begin();
     if (segment < last_numbers.size()) {
       const LiveSegment& part = snapshot.segments[segment];
@@ -84,11 +77,7 @@ absl::StatusOr<Tensor> PositionsOf(const Snapshot& snapshot, const Tensor& numbe
 absl::StatusOr<Tensor> IndicesAt(const Snapshot& snapshot, const Tensor& positions,
                                  Budget& budget) {
   ASSIGN_OR_RETURN(const Tensor indices, AllocateTensor(positions.spec, budget));
-  const RowLocator locator(snapshot);
-  MapRows(positions, indices, [&](int64_t position) {
-    const auto [segment, row] = locator.Find(position);
-    return snapshot.segments[segment].labels->IndexAt(row);
-  });
+  knn::PositionsToIndices(snapshot, positions, indices);
   return indices;
 }
 
@@ -126,7 +115,7 @@ PartResult Division::ResultOf(std::vector<Tensor> outputs, const KnnReport& repo
   }
   if (!result.numbers) return result;
   const RowLocator locator(snapshot());
-  MapRows(*result.numbers, *result.numbers, [&](int64_t position) {
+  knn::MapNeighbours(*result.numbers, *result.numbers, [&](int64_t position) {
     const auto [segment, row] = locator.Find(position);
     return snapshot().segments[segment].labels->NumberAt(row);
   });

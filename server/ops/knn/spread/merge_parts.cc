@@ -60,18 +60,12 @@ size_t PartResult::bytes() const {
   return of(counts) + of(numbers) + of(sums);
 }
 
-absl::StatusOr<Tensor> AllocateTensor(const TensorSpec& spec, Budget& budget) {
-  ASSIGN_OR_RETURN(Bytes data, budget.Allocate(spec.bytes()));
-  return Tensor{spec, std::move(data)};
-}
-
 absl::StatusOr<PartResult> MergeParts(std::span<const PartResult> parts, Budget& budget) {
   const PartResult& first = parts.front();
   if (parts.size() == 1) return first;
   PartResult merged{.report = {.parts = 0}};
   for (const PartResult& part : parts) {
-    if (part.report.algorithm == Algorithm::kKdTree) merged.report.algorithm = Algorithm::kKdTree;
-    merged.report.rescanned_queries += part.report.rescanned_queries;
+    merged.report.Include(part.report);
     merged.report.parts += part.report.parts;
   }
   if (first.counts) {

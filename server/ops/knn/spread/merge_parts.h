@@ -5,6 +5,7 @@
 
 #include "server/base/budget.h"
 #include "server/ops/knn/knn.h"
+#include "server/ops/primitives/host_tensor.h"
 
 namespace clserve {
 
@@ -22,8 +23,6 @@ struct PartResult {
   std::optional<Tensor> sums = {};
   KnnReport report = {};
 };
-
-absl::StatusOr<Tensor> AllocateTensor(const TensorSpec& spec, Budget& budget);
 
 // The result of the rows of all `parts`, which have one form and no row in common. Counts add up,
 // and neighbours merge by their sums and then their numbers.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "server/ops/primitives/grids.h"
 #include "server/ops/primitives/view/cpu.h"
 #include "server/ops/primitives/view/gpu.h"
 
@@ -67,7 +68,7 @@ absl::Status CopyInCpuShape(CommandQueue& queue, const View& view, const TensorS
 
 absl::Status CopyView(CommandQueue& queue, const View& view, const TensorSpec& spec,
                       const Buffer& input, const Buffer& output) {
-  const auto copy = queue.facts().shape == LaunchShape::kGpu ? CopyInGpuShape : CopyInCpuShape;
+  const auto copy = HasGpuShape(queue.facts()) ? CopyInGpuShape : CopyInCpuShape;
   return copy(queue, view, spec, input, output);
 }
 

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "server/ops/knn/shares.h"
+#include "server/ops/knn/memory_budget.h"
 
 namespace clserve::knn {
 namespace {

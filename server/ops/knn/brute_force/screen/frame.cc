@@ -5,7 +5,7 @@
 
 #include "server/ops/knn/brute_force/run_rounds.h"
 #include "server/ops/knn/brute_force/screen/quantile.h"
-#include "server/ops/knn/shares.h"
+#include "server/ops/knn/memory_budget.h"
 #include "server/ops/primitives/gather.h"
 
 namespace clserve::knn {

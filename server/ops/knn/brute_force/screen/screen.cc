@@ -6,7 +6,7 @@
 #include "kernels/knn/brute_force/screen/sweep.h"
 #include "server/ops/knn/brute_force/plan.h"
 #include "server/ops/knn/cost_profile.h"
-#include "server/ops/knn/shares.h"
+#include "server/ops/knn/memory_budget.h"
 
 namespace clserve::knn {
 namespace {

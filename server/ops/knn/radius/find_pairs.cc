@@ -1,11 +1,11 @@
-#include "server/ops/knn/radius/sink.h"
+#include "server/ops/knn/radius/find_pairs.h"
 
 #include "server/base/clock.h"
 #include "server/ops/knn/brute_force/brute_force.h"
 #include "server/ops/knn/brute_force/plan.h"
 #include "server/ops/knn/brute_force/screen/screen.h"
 #include "server/ops/knn/cost_profile.h"
-#include "server/ops/knn/shares.h"
+#include "server/ops/knn/memory_budget.h"
 #include "server/ops/knn/tree/cost.h"
 #include "server/ops/knn/tree/walk.h"
 
@@ -13,8 +13,6 @@ namespace clserve::knn {
 namespace {
 
 constexpr size_t kMaxListBytes = 256 * kMiB;
-// On a CPU, the points of one part of a scan stay in the L2 cache while the queries pass over them.
-constexpr size_t kCpuPartBytes = 256 * kKiB;
 // The work-groups of a scan that keep one compute unit busy.
 constexpr int64_t kCpuGroupsPerUnit = 8;
 constexpr int64_t kGpuScanGroupsPerUnit = 32;
@@ -151,8 +149,7 @@ absl::Status FindPairsInPieces(CommandQueue& queue, const Source& source, const 
     Source piece{points, nullptr, {source.numbering.first_row + first}, *searcher};
     std::optional<Eligible> eligible;
     if (source.eligible != nullptr) {
-      ASSIGN_OR_RETURN(eligible, Eligible::Upload(queue, source.eligible->rows,
-                                                  source.eligible->first + first, rows.count));
+      ASSIGN_OR_RETURN(eligible, source.eligible->UploadPiece(queue, first, rows.count));
       piece.eligible = &*eligible;
     }
     return FindPairs(queue, piece, task, {task.queries.count}, sink).status();
