@@ -27,8 +27,8 @@ kernel void MergeRuns(ROUND_PARAMETERS, global const Neighbour* runs, uint count
   }
 
   for (uint place = first; place < min(first + span, merged_length); ++place) {
-    const Neighbour from_left = i < length ? left[i] : Nobody();
-    const Neighbour from_right = place - i < right_length ? right[place - i] : Nobody();
+    const Neighbour from_left = i < length ? left[i] : NoNeighbour();
+    const Neighbour from_right = place - i < right_length ? right[place - i] : NoNeighbour();
     const bool takes_right = Precedes(from_right, from_left);
     const Neighbour nearer = takes_right ? from_right : from_left;
     i += !takes_right;

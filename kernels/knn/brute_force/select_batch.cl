@@ -37,7 +37,8 @@ INLINE Place MakePlace(Reals sums, uint row) {
 INLINE Neighbour NeighbourIn(local const Place* place, uint lane) {
   const INTEGER order = ((local const INTEGER*)&place->orders)[lane];
   const uint row = ((local const INTEGER*)&place->rows)[lane];
-  return row == VACANT ? Nobody() : MakeNeighbour(CONCAT(as_, REAL)(FlipIfNegative(order)), row);
+  return row == VACANT ? NoNeighbour()
+                       : MakeNeighbour(CONCAT(as_, REAL)(FlipIfNegative(order)), row);
 }
 
 // A true comparison of vectors is -1.

@@ -48,6 +48,6 @@ kernel GROUP_OF(1) void Select(ROUND_PARAMETERS, global const Coordinate* querie
 
   FinishShortlist(&best);
   for (uint i = 0; i < part.kept; ++i) {
-    PutKept(round, results, part, i, RowOf(list[i]) == NO_ROW ? Nobody() : list[i]);
+    PutKept(round, results, part, i, RowOf(list[i]) == NO_ROW ? NoNeighbour() : list[i]);
   }
 }

@@ -55,6 +55,6 @@ kernel void Select(ROUND_PARAMETERS, global const Coordinate* queries, global co
   } while (next < end);
 
   for (uint i = me; i < part.kept; i += size) {
-    PutKept(round, results, part, i, i < held ? list[i] : Nobody());
+    PutKept(round, results, part, i, i < held ? list[i] : NoNeighbour());
   }
 }

@@ -56,7 +56,7 @@ INLINE void EndRound(RoundArguments round, Results results, uint query, real ran
   }
 }
 
-INLINE Neighbour Nobody(void) { return MakeNeighbour(INFINITY, NO_ROW); }
+INLINE Neighbour NoNeighbour(void) { return MakeNeighbour(INFINITY, NO_ROW); }
 
 INLINE Neighbour GetResult(RoundArguments round, Results results, uint query, uint place) {
   const ulong at = (ulong)query * round.keep + place;

@@ -35,7 +35,7 @@ SHARED_STRUCT(KeySearch) {
 };
 
 // The state of dividing one large node.
-SHARED_STRUCT(Division) {
+SHARED_STRUCT(LargeSplit) {
   // How each pass began, and how often it saw each value of its byte.
   KeySearch searches[MAX_PASSES];
   uint32_t counts[MAX_PASSES][SPLIT_GROUP];

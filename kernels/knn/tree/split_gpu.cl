@@ -28,16 +28,16 @@ INLINE Split ChooseSplit(TreeShape shape, global const real* data, global const 
 // A work-group takes one node.
 kernel GROUP_OF(GROUP) void ChooseSplits(TreeShape shape, global const real* data,
                                          global const ulong* keys, global Split* splits,
-                                         global Division* divisions, uint level, uint cyclic) {
+                                         global LargeSplit* large_splits, uint level, uint cyclic) {
   local ulong scores[GROUP];
   const uint node = (1u << level) + get_group_id(0);
   const Split split = ChooseSplit(shape, data, keys, node, cyclic, GROUP, scores);
   const uint me = get_local_id(0);
   if (me == 0) splits[node] = split;
   if (PositionsOf(shape, node).begin == shape.n) return;
-  global Division* division = &divisions[get_group_id(0)];
-  for (uint pass = 0; pass < MAX_PASSES; ++pass) division->counts[pass][me] = 0;
-  if (me < 2) division->given[me] = 0;
+  global LargeSplit* large_split = &large_splits[get_group_id(0)];
+  for (uint pass = 0; pass < MAX_PASSES; ++pass) large_split->counts[pass][me] = 0;
+  if (me < 2) large_split->given[me] = 0;
 }
 
 // A work-group's share of a large node, when each has `shares`.
@@ -58,11 +58,11 @@ INLINE Share ShareOfGroup(TreeShape shape, uint level, uint shares) {
 
 // The search with the byte that `pass` counted. Each work-group finds it for itself, which costs
 // less than a launch. `counts` has room for GROUP + GROUP / 16.
-INLINE KeySearch SearchAfter(global const Division* division, uint pass, local uint* counts,
+INLINE KeySearch SearchAfter(global const LargeSplit* large_split, uint pass, local uint* counts,
                              local KeySearch* found) {
   const uint digit = get_local_id(0);
-  const KeySearch search = division->searches[pass];
-  const uint count = division->counts[pass][digit];
+  const KeySearch search = large_split->searches[pass];
+  const uint count = large_split->counts[pass][digit];
   counts[digit] = count;
   if (digit == 0) *found = search;
   barrier(CLK_LOCAL_MEM_FENCE);
@@ -90,18 +90,18 @@ INLINE KeySearch SearchAfter(global const Division* division, uint pass, local u
 // first pass makes the keys.
 kernel GROUP_OF(GROUP) void CountDigits(TreeShape shape, global const real* data,
                                         global ulong* keys, global const Split* splits,
-                                        global Division* divisions, uint level, uint shares,
+                                        global LargeSplit* large_splits, uint level, uint shares,
                                         uint pass, uint shift) {
   local uint counts[GROUP + GROUP / 16];
   local KeySearch found;
   const uint me = get_local_id(0);
   const Share share = ShareOfGroup(shape, level, shares);
-  global Division* division = &divisions[share.index];
+  global LargeSplit* large_split = &large_splits[share.index];
   const bool all_left = PositionsOf(shape, 2 * share.node).end == shape.n;
   KeySearch search = {all_left ? ULONG_MAX : 0, all_left ? 0 : CapacityAt(shape, level + 1)};
-  if (pass > 0) search = SearchAfter(division, pass - 1, counts, &found);
+  if (pass > 0) search = SearchAfter(large_split, pass - 1, counts, &found);
   search.shift = shift;
-  if (me == 0 && get_group_id(0) % shares == 0) division->searches[pass] = search;
+  if (me == 0 && get_group_id(0) % shares == 0) large_split->searches[pass] = search;
   counts[me] = 0;
   barrier(CLK_LOCAL_MEM_FENCE);
   const uint end = search.wanted != 0 ? share.range.end : 0;
@@ -125,11 +125,11 @@ kernel GROUP_OF(GROUP) void CountDigits(TreeShape shape, global const real* data
     if (digit < GROUP) atomic_inc(&counts[digit]);
   }
   barrier(CLK_LOCAL_MEM_FENCE);
-  if (counts[me] != 0) atomic_add(&division->counts[pass][me], counts[me]);
+  if (counts[me] != 0) atomic_add(&large_split->counts[pass][me], counts[me]);
 }
 
 kernel GROUP_OF(GROUP) void DivideKeys(TreeShape shape, global const ulong* keys,
-                                       global ulong* divided, global Division* divisions,
+                                       global ulong* divided, global LargeSplit* large_splits,
                                        uint level, uint shares, uint passes) {
   local uint counts[GROUP + GROUP / 16];
   local KeySearch found;
@@ -137,8 +137,8 @@ kernel GROUP_OF(GROUP) void DivideKeys(TreeShape shape, global const ulong* keys
   local uint of_child[2];
   const uint me = get_local_id(0);
   const Share share = ShareOfGroup(shape, level, shares);
-  global Division* division = &divisions[share.index];
-  const ulong threshold = SearchAfter(division, passes - 1, counts, &found).threshold;
+  global LargeSplit* large_split = &large_splits[share.index];
+  const ulong threshold = SearchAfter(large_split, passes - 1, counts, &found).threshold;
   if (me < 2) of_child[me] = 0;
   barrier(CLK_LOCAL_MEM_FENCE);
   ulong mine[KEYS_PER_ITEM];
@@ -152,7 +152,8 @@ kernel GROUP_OF(GROUP) void DivideKeys(TreeShape shape, global const ulong* keys
   barrier(CLK_LOCAL_MEM_FENCE);
   if (me < 2) {
     const uint child = 2 * share.node + me;
-    of_child[me] = PositionsOf(shape, child).begin + atomic_add(&division->given[me], of_child[me]);
+    of_child[me] =
+        PositionsOf(shape, child).begin + atomic_add(&large_split->given[me], of_child[me]);
   }
   barrier(CLK_LOCAL_MEM_FENCE);
 #pragma unroll

@@ -42,11 +42,12 @@ class IntegerPlanner {
       : scale_(ReducedScale(output, options)),
         saturates_(options.overflow == Overflow::kSaturate),
         largest_product_(Magnitude(a, options.a_zero) * Magnitude(b, options.b_zero)),
-        product_(saturates_ && scale_.value > 0
-                     ? std::min(largest_product_,
-                                std::ceil((Magnitude(output.dtype, options.output_zero) + 1) /
-                                          scale_.value))
-                     : largest_product_),
+        relevant_product_(
+            saturates_ && scale_.value > 0
+                ? std::min(
+                      largest_product_,
+                      std::ceil((Magnitude(output.dtype, options.output_zero) + 1) / scale_.value))
+                : largest_product_),
         rounding_(QuickestRounding(options.rounding)),
         rule_(rule),
         program_(program) {}
@@ -56,12 +57,13 @@ class IntegerPlanner {
   const char* ChooseMethod() {
     rule_.rounding = static_cast<int>(rounding_);
     if (scale_.value == 1) return "UNSCALED";
-    const double result = product_ * scale_.value;
-    if (product_ < 0x1p24 && result < 0x1p21 && TryScaleIn<float>()) return "BY_FLOAT";
+    const double result = relevant_product_ * scale_.value;
+    if (relevant_product_ < 0x1p24 && result < 0x1p21 && TryScaleIn<float>()) return "BY_FLOAT";
     // Truncation converts to an int, which cannot wrap.
     const bool result_fits = result < (Truncates() && !saturates_ ? 0x1p31 : 0x1p50);
-    if (result_fits && (product_ <= 0x1p53 || FactorTimesScaleFits()) && TryScaleIn<double>()) {
-      if (product_ > 0x1p53) program_.Define("SCALES_A_FACTOR", 1);
+    if (result_fits && (relevant_product_ <= 0x1p53 || FactorTimesScaleFits()) &&
+        TryScaleIn<double>()) {
+      if (relevant_product_ > 0x1p53) program_.Define("SCALES_A_FACTOR", 1);
       if (largest_product_ * scale_.value >= 0x1p31 - 1) program_.Define("MAY_EXCEED_INT", 1);
       return "BY_DOUBLE";
     }
@@ -76,7 +78,7 @@ class IntegerPlanner {
   bool MayTie() const {
     if (scale_.is_fraction()) return scale_.denominator % 2 == 0;
     // A product must cancel all but one of the twos in the scale's denominator.
-    return std::fmod(std::ldexp(scale_.value, std::ilogb(product_) + 1), 1) == 0;
+    return std::fmod(std::ldexp(scale_.value, std::ilogb(relevant_product_) + 1), 1) == 0;
   }
 
   // Rounding to even is the quickest, so it stands in wherever it gives the same results.
@@ -90,7 +92,7 @@ class IntegerPlanner {
   bool FactorTimesScaleFits() const {
     const int scale_bits = std::numeric_limits<double>::digits -
                            std::countr_zero(std::bit_cast<uint64_t>(scale_.value));
-    return !scale_.is_fraction() && scale_bits <= (product_ <= 0x1p58 ? 24 : 22);
+    return !scale_.is_fraction() && scale_bits <= (relevant_product_ <= 0x1p58 ? 24 : 22);
   }
 
   // Puts a number of type Real in the scale's place, if that provably changes no result.
@@ -109,11 +111,11 @@ class IntegerPlanner {
       // The result for a product n changes only where the scale passes a multiple of 1 / n, if it
       // is truncated, or of 1 / 2n.
       const double denominator = LeastDenominatorBetween(substitute, scale_.value);
-      if (denominator <= (Truncates() ? 1 : 2) * product_) return false;
+      if (denominator <= (Truncates() ? 1 : 2) * relevant_product_) return false;
     }
     rule_.scale = substitute;
     rule_.single_scale = static_cast<float>(substitute);
-    rule_.is_exact = IsPowerOfTwo(substitute) && product_ <= 0x1p53 ? 1 : 0;
+    rule_.is_exact = IsPowerOfTwo(substitute) && relevant_product_ <= 0x1p53 ? 1 : 0;
     return true;
   }
 
@@ -127,7 +129,7 @@ class IntegerPlanner {
   // q is odd if they are rounded to the nearest, half as far from any tie. The limits allow for the
   // rounding of this test.
   bool IsCloseToFraction(double substitute) const {
-    return product_ * std::fabs(Excess(substitute)) < (Truncates() ? 0.999 : 0.499);
+    return relevant_product_ * std::fabs(Excess(substitute)) < (Truncates() ? 0.999 : 0.499);
   }
 
   // With an even q, a true result is a tie or at least 1 / q from one. Added to `snap`, a result is
@@ -135,7 +137,7 @@ class IntegerPlanner {
   // So a tie becomes exact, and nothing moves by as much as a step.
   template <typename Real>
   bool TrySnapping() {
-    const int exponent = std::ilogb(product_ * scale_.value + 1) + 2;
+    const int exponent = std::ilogb(relevant_product_ * scale_.value + 1) + 2;
     const double step = std::ldexp(std::numeric_limits<Real>::epsilon(), exponent);
     if (step * static_cast<double>(scale_.denominator) > 1) return false;
     rule_.snap = std::ldexp(1.5, exponent);
@@ -144,7 +146,7 @@ class IntegerPlanner {
   }
 
   void WriteDigits() {
-    rule_.product_limit = static_cast<uint64_t>(product_);
+    rule_.product_limit = static_cast<uint64_t>(relevant_product_);
     if (scale_.is_fraction()) {
       // Times a product of up to 2^62, the excess of three digits stays below 2^-34.
       const unsigned __int128 rest = scale_.numerator % scale_.denominator;
@@ -168,7 +170,7 @@ class IntegerPlanner {
   // The largest magnitude that the input types can give, and the largest whose exact result
   // matters. All beyond that saturate, since no method's result ever falls as the product grows.
   const double largest_product_;
-  const double product_;
+  const double relevant_product_;
   const Rounding rounding_;
   Rule& rule_;
   Program& program_;

@@ -18,7 +18,7 @@ constexpr int64_t kDefaultRealBins = 256;
 // No 64-bit integer is larger in magnitude.
 constexpr ExactNumber kIntegerLimit = 0x1p64L;
 
-std::string Exact(ExactNumber value) {
+std::string FormatExactly(ExactNumber value) {
   const bool large = std::fabs(value) > kLastDenseDouble && std::fabs(value) <= kIntegerLimit;
   return large ? absl::StrFormat("%.0f", value) : absl::StrFormat("%.17g", value);
 }
@@ -32,7 +32,7 @@ struct Bounds {
   bool integer_edges;
 };
 
-bool Increase(const EvenEdges& edges, int64_t bins) {
+bool EdgesIncrease(const EvenEdges& edges, int64_t bins) {
   for (int64_t i = 0; i < bins; ++i) {
     if (!(edges[i] < edges[i + 1])) return false;
   }
@@ -43,9 +43,9 @@ absl::StatusOr<Bounds> BoundsOf(const RealBins& bins, DataType type, Extremes da
   const ExactNumber low = bins.low.value_or(data.least);
   const ExactNumber high = bins.high.value_or(data.greatest);
   const auto refusal = [&](absl::string_view reason) {
-    return Invalid("real_bins.low is ", Exact(low), bins.low ? "" : " (from the data)",
-                   " and real_bins.high is ", Exact(high), bins.high ? "" : " (from the data)",
-                   "; ", reason);
+    return Invalid("real_bins.low is ", FormatExactly(low), bins.low ? "" : " (from the data)",
+                   " and real_bins.high is ", FormatExactly(high),
+                   bins.high ? "" : " (from the data)", "; ", reason);
   };
   if (low > high) return refusal("low must not be above high");
   const ExactNumber largest = std::max(std::fabs(low), std::fabs(high));
@@ -54,7 +54,7 @@ absl::StatusOr<Bounds> BoundsOf(const RealBins& bins, DataType type, Extremes da
   if (may_be_integers && largest > kLastDenseDouble) return Bounds{low, high, true};
   Bounds real{low, high, false};
   if (low == high) real = {static_cast<double>(low) - 0.5, static_cast<double>(high) + 0.5, false};
-  if (Increase(EvenEdges(real.low, real.high, bins.count), bins.count)) return real;
+  if (EdgesIncrease(EvenEdges(real.low, real.high, bins.count), bins.count)) return real;
   if (may_be_integers) return Bounds{low, high, true};
   return refusal(absl::StrCat("float64 cannot hold finite, increasing edges for ", bins.count,
                               " bins between them"));
@@ -84,7 +84,7 @@ absl::StatusOr<Binning> Checked(IntegerBins bins, DataType type, int64_t histogr
 
 absl::Status CheckBound(absl::string_view field, std::optional<ExactNumber> bound) {
   if (!bound || std::isfinite(*bound)) return absl::OkStatus();
-  return Invalid(field, " is ", Exact(*bound), "; it must be finite or left out");
+  return Invalid(field, " is ", FormatExactly(*bound), "; it must be finite or left out");
 }
 
 absl::StatusOr<Binning> Checked(RealBins bins, DataType type, int64_t histograms) {
@@ -109,8 +109,8 @@ absl::StatusOr<Binning> Checked(Edges edges, DataType /*type*/, int64_t histogra
   }
   for (size_t i = 0; i < values.size(); ++i) {
     if (i == 0 ? !std::isnan(values[i]) : edges[i - 1] < edges[i]) continue;
-    return Invalid("edges.values[", i, "] is ", Exact(edges[i]),
-                   i > 0 ? " after " + Exact(edges[i - 1]) : "", "; edges must increase");
+    return Invalid("edges.values[", i, "] is ", FormatExactly(edges[i]),
+                   i > 0 ? " after " + FormatExactly(edges[i - 1]) : "", "; edges must increase");
   }
   RETURN_IF_ERROR(CheckCount("the number of bins in edges", std::ssize(values) - 1, histograms));
   return edges;
@@ -151,7 +151,7 @@ absl::StatusOr<ExactNumber> WithRemainder(double nearest, double remainder,
       static_cast<double>(sum) == nearest) {
     return sum;
   }
-  return Invalid(field, " has ", Exact(remainder), " for ", Exact(nearest),
+  return Invalid(field, " has ", FormatExactly(remainder), " for ", FormatExactly(nearest),
                  "; a remainder is 0, or a 64-bit integer minus the double nearest to it");
 }
 

@@ -60,7 +60,7 @@ class HistogramOperation final : public Operation {
     }
     RETURN_IF_ERROR(Count(queue, reader, bins, counts, uncounted));
     return Outcome{{Value::OnDevice(counts_, counts),
-                    uncounted ? Value::OnDevice(uncounted_, uncounted) : NoneUncounted(),
+                    uncounted ? Value::OnDevice(uncounted_, uncounted) : ZeroUncounted(),
                     Value::Borrowing(std::move(bins.real_edges))}};
   }
 
@@ -85,7 +85,7 @@ class HistogramOperation final : public Operation {
   }
 
  private:
-  ValuePtr NoneUncounted() const {
+  ValuePtr ZeroUncounted() const {
     return Value::Borrowing(
         Tensor::Of(uncounted_.shape, std::vector<uint64_t>(uncounted_.elements())));
   }

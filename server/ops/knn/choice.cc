@@ -9,7 +9,7 @@
 #include "server/base/mutex.h"
 #include "server/ops/knn/brute_force/plan.h"
 #include "server/ops/knn/cost_profile.h"
-#include "server/ops/knn/search_some.h"
+#include "server/ops/knn/listed_queries.h"
 #include "server/ops/knn/tree/walk.h"
 #include "server/ops/knn/workload.h"
 #include "server/values/device_cache.h"
@@ -18,20 +18,21 @@ namespace clserve::knn {
 namespace {
 
 // With more dimensions than this, a tree is seldom of use.
-constexpr int64_t kMaxPlannedDims = 16;
+constexpr int64_t kMaxPlannedTreeDims = 16;
 // A measurement may take this share of the search that it is made for.
 constexpr double kMeasuringShare = 0.05;
 constexpr int64_t kMaxProbedK = 256;
 // Hardly any query makes this many times the mean number of visits.
-constexpr double kWidestSpread = 16;
+constexpr double kWorstOverMean = 16;
 constexpr double kChanceOfWorstFilter = 0.25;
 
 using TreePtr = std::shared_ptr<const MeasuredTree>;
 
 // As many as take a tile's time, but enough to fill the device several times.
 int64_t QueriesPerTile(const Workload& work, double visits) {
-  const int64_t filling = work.facts.compute_units * (work.facts.is_cpu ? 4 : 128);
-  return std::max(filling, static_cast<int64_t>(work.m * kTileSeconds / work.Walk(visits)));
+  const int64_t fills_device = work.facts.compute_units * (work.facts.is_cpu ? 4 : 128);
+  return std::max(fills_device,
+                  static_cast<int64_t>(work.m * kTileSeconds / work.WalkSeconds(visits)));
 }
 
 // How many points lie within the kth eligible one, if a `share` of them is eligible anywhere.
@@ -60,8 +61,8 @@ class TreeOrBruteForce : public Searcher {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Attempt> Begin(CommandQueue& queue, const Points& points,
-                                const SearchTask& task) override {
+  absl::StatusOr<QueuedSearch> Begin(CommandQueue& queue, const Points& points,
+                                     const SearchTask& task) override {
     const Workload work{queue.facts(), points.space(), points.count(), task.queries.count, task.k};
     ASSIGN_OR_RETURN(const TreePtr tree, TreeFor(queue, points, work));
     if (tree == nullptr) return brute_force_->Begin(queue, points, task);
@@ -70,16 +71,18 @@ class TreeOrBruteForce : public Searcher {
 
     // Tiles are sized for the expected visits. Where queries far harder than that could hold the
     // device for long, they stop early and walk again in smaller tiles.
-    const int64_t budget = work.Budget();
-    const auto unusual = work.LeastBudget() + static_cast<int64_t>(kWidestSpread * visits);
-    const bool stops_early = work.Walk(budget) > kWidestSpread * kTileSeconds && unusual < budget;
+    const int64_t budget = work.VisitBudget();
+    const auto early_budget =
+        work.LeastVisitBudget() + static_cast<int64_t>(kWorstOverMean * visits);
+    const bool stops_early =
+        work.WalkSeconds(budget) > kWorstOverMean * kTileSeconds && early_budget < budget;
     ASSIGN_OR_RETURN(const QueuedWalk walk,
                      WalkTree(queue, tree->tree, task,
-                              {stops_early ? unusual : budget, QueriesPerTile(work, visits)}));
-    const Attempt attempt{
+                              {stops_early ? early_budget : budget, QueriesPerTile(work, visits)}));
+    const QueuedSearch queued{
         Algorithm::kKdTree, [=, this, &queue, &points, &task]() -> absl::StatusOr<bool> {
           ASSIGN_OR_RETURN(GivenUp given_up, walk.Wait(queue));
-          if (!task.is_filtered) last_walk_surprised_ = given_up.count > work.m / kWidestSpread;
+          if (!task.is_filtered) many_gave_up_last_time_ = given_up.count > work.m / kWorstOverMean;
           if (given_up.count == 0) return false;
           if (stops_early) {
             ASSIGN_OR_RETURN(const QueuedWalk again,
@@ -87,23 +90,24 @@ class TreeOrBruteForce : public Searcher {
                                       {budget, QueriesPerTile(work, budget), given_up}));
             ASSIGN_OR_RETURN(given_up, again.Wait(queue));
           }
-          RETURN_IF_ERROR(Rescue(queue, points, task, given_up));
+          RETURN_IF_ERROR(FinishByBruteForce(queue, points, task, given_up));
           return true;
         }};
-    if (visits * kWidestSpread < budget) return attempt;
+    if (visits * kWorstOverMean < budget) return queued;
     // Some query will probably give up, so the caller should not build on the results yet.
-    RETURN_IF_ERROR(attempt.Complete().status());
-    return Attempt{Algorithm::kKdTree};
+    RETURN_IF_ERROR(queued.Complete().status());
+    return QueuedSearch{Algorithm::kKdTree};
   }
 
-  absl::StatusOr<Aid> AidFor(CommandQueue& queue, const Points& points, int64_t queries) override {
+  absl::StatusOr<TreeOrScreen> TreeOrScreenFor(CommandQueue& queue, const Points& points,
+                                               int64_t queries) override {
     const Workload work{queue.facts(), points.space(), points.count(), queries,
                         std::min(Pruning::kMeasuredK, points.count())};
     ASSIGN_OR_RETURN(const TreePtr tree, TreeFor(queue, points, work));
     if (tree == nullptr || !PrefersTree(work, tree->pruning.Visits(work.n, work.k))) {
-      return brute_force_->AidFor(queue, points, queries);
+      return brute_force_->TreeOrScreenFor(queue, points, queries);
     }
-    return Aid{.tree = {tree, &tree->tree}};
+    return TreeOrScreen{.tree = {tree, &tree->tree}};
   }
 
   size_t HeldBytes() const override { return brute_force_->HeldBytes(); }
@@ -113,23 +117,23 @@ class TreeOrBruteForce : public Searcher {
   virtual absl::StatusOr<TreePtr> TreeFor(CommandQueue& queue, const Points& points,
                                           const Workload& work) = 0;
   // What brute force would cost this search.
-  virtual double BruteForceCost(const Workload& work) const = 0;
+  virtual double SecondsWithoutTree(const Workload& work) const = 0;
 
   const IndexOptions& options() const { return options_; }
   const BruteForceSearcher& brute_force_searcher() const { return *brute_force_; }
-  bool is_forced() const { return options_.algorithm == Algorithm::kKdTree; }
+  bool tree_is_forced() const { return options_.algorithm == Algorithm::kKdTree; }
 
   // Whether a tree would take less than `to_beat`, if that can be told without seeing the points.
   // Otherwise it depends on how many dimensions they really fill.
-  static std::optional<bool> SurelyBeats(const Workload& work, double to_beat) {
-    if (work.Walk(Pruning::OfNormalData(work.facts, work.space.d)) < to_beat) return true;
-    if (work.Walk(Pruning::OfNormalData(work.facts, 1)) >= to_beat) return false;
+  static std::optional<bool> TreeBeatsForAnyData(const Workload& work, double to_beat) {
+    if (work.WalkSeconds(Pruning::OfNormalData(work.facts, work.space.d)) < to_beat) return true;
+    if (work.WalkSeconds(Pruning::OfNormalData(work.facts, 1)) >= to_beat) return false;
     return std::nullopt;
   }
 
   static absl::StatusOr<Pruning> PruningOfSample(CommandQueue& queue, const Points& points,
                                                  const Workload& work) {
-    ASSIGN_OR_RETURN(const Rows some, points.Sample(queue, work.Sample().n));
+    ASSIGN_OR_RETURN(const Rows some, points.Sample(queue, work.OfSample().n));
     ASSIGN_OR_RETURN(const MeasuredTree measured, BuildAndMeasure(queue, some, {}, true));
     return measured.pruning;
   }
@@ -147,7 +151,7 @@ class TreeOrBruteForce : public Searcher {
 
  private:
   bool PrefersTree(const Workload& work, double visits) const {
-    return is_forced() || work.Walk(visits) < BruteForceCost(work);
+    return tree_is_forced() || work.WalkSeconds(visits) < SecondsWithoutTree(work);
   }
 
   // Queries may be unlike the points, or have a limit, so a long search tries some of its own. It
@@ -155,22 +159,23 @@ class TreeOrBruteForce : public Searcher {
   absl::StatusOr<double> ExpectedVisits(CommandQueue& queue, const MeasuredTree& tree,
                                         const SearchTask& task, const Workload& work) const {
     const double visits = tree.pruning.Visits(work.n, PointsToPass(work.k, task.eligible_share()));
-    const double brute_force = BruteForceCost(work);
-    if (!last_walk_surprised_ && work.Walk(kWidestSpread * visits) < brute_force) return visits;
-    const double seconds = std::min(work.Walk(visits), brute_force);
-    const int64_t budget = work.Budget();
-    const double probing = work.Probe().Walk(std::min<double>(visits, budget));
+    const double brute_force = SecondsWithoutTree(work);
+    if (!many_gave_up_last_time_ && work.WalkSeconds(kWorstOverMean * visits) < brute_force)
+      return visits;
+    const double seconds = std::min(work.WalkSeconds(visits), brute_force);
+    const int64_t budget = work.VisitBudget();
+    const double probing = work.OfProbe().WalkSeconds(std::min<double>(visits, budget));
     if (task.eligible != nullptr || work.k > kMaxProbedK || probing > kMeasuringShare * seconds)
       return visits;
     return ProbeVisits(queue, tree.tree, task.queries, work, task.limit, budget);
   }
 
   // Finishes the queries that gave up. Each counts as rescanned once, whatever brute force needs.
-  absl::Status Rescue(CommandQueue& queue, const Points& points, const SearchTask& task,
-                      const GivenUp& given_up) {
+  absl::Status FinishByBruteForce(CommandQueue& queue, const Points& points, const SearchTask& task,
+                                  const GivenUp& given_up) {
     *task.rescanned += given_up.count;
     int64_t counted_already = 0;
-    return SearchSome(queue, task, given_up.which, given_up.count, [&](SearchTask& some) {
+    return SearchListedQueries(queue, task, given_up.which, given_up.count, [&](SearchTask& some) {
       some.rescanned = &counted_already;
       return brute_force_->Search(queue, points, some);
     });
@@ -180,7 +185,7 @@ class TreeOrBruteForce : public Searcher {
   const int64_t segment_points_;
   const std::unique_ptr<BruteForceSearcher> brute_force_;
   // Whether many queries of the last walk gave up. Before the first, nothing is known.
-  std::atomic<bool> last_walk_surprised_ = true;
+  std::atomic<bool> many_gave_up_last_time_ = true;
 };
 
 // For points that many searches use, which repay whatever is built.
@@ -191,9 +196,10 @@ class ReusedChoice final : public TreeOrBruteForce {
   size_t HeldBytes() const override { return TreeOrBruteForce::HeldBytes() + tree_.bytes(); }
 
  private:
-  double BruteForceCost(const Workload& work) const override {
-    return std::min(work.BruteForce(true), brute_force_searcher().SecondsWithShortRows(
-                                               work.facts, work.space, work.n, work.m, work.k));
+  double SecondsWithoutTree(const Workload& work) const override {
+    return std::min(work.BruteForceSeconds(true),
+                    brute_force_searcher().SecondsWithShortRows(work.facts, work.space, work.n,
+                                                                work.m, work.k));
   }
 
   absl::StatusOr<TreePtr> TreeFor(CommandQueue& queue, const Points& points,
@@ -204,7 +210,7 @@ class ReusedChoice final : public TreeOrBruteForce {
     }
     const std::optional<size_t> unplanned = UnplannedBytes(points, work);
     if (!unplanned) return nullptr;
-    ASSIGN_OR_RETURN(const bool pays, is_forced() ? true : BuildingPays(queue, points, work));
+    ASSIGN_OR_RETURN(const bool pays, tree_is_forced() ? true : BuildingPays(queue, points, work));
     if (!pays || (*unplanned > 0 && !queue.TryClaim(&tree_, *unplanned))) return nullptr;
     return tree_.GetOrBuild(queue, [&]() -> absl::StatusOr<MeasuredTree> {
       ASSIGN_OR_RETURN(const Rows rows, points.All(queue));
@@ -214,14 +220,14 @@ class ReusedChoice final : public TreeOrBruteForce {
 
   absl::StatusOr<bool> BuildingPays(CommandQueue& queue, const Points& points,
                                     const Workload& work) {
-    const double to_beat = BruteForceCost(work);
-    if (const std::optional<bool> beats = SurelyBeats(work, to_beat)) return *beats;
+    const double to_beat = SecondsWithoutTree(work);
+    if (const std::optional<bool> beats = TreeBeatsForAnyData(work, to_beat)) return *beats;
     const MutexLock lock(sampling_);
     if (!sampled_) {
       ASSIGN_OR_RETURN(sampled_, PruningOfSample(queue, points, work));
     }
     // The prediction is rough, and an index can afford to find out.
-    return work.Walk(*sampled_) < 1.5 * to_beat;
+    return work.WalkSeconds(*sampled_) < 1.5 * to_beat;
   }
 
   DeviceCache<MeasuredTree> tree_;
@@ -235,14 +241,16 @@ class OneOffChoice final : public TreeOrBruteForce {
   using TreeOrBruteForce::TreeOrBruteForce;
 
  private:
-  double BruteForceCost(const Workload& work) const override { return work.BruteForce(false); }
+  double SecondsWithoutTree(const Workload& work) const override {
+    return work.BruteForceSeconds(false);
+  }
 
   absl::StatusOr<TreePtr> TreeFor(CommandQueue& queue, const Points& points,
                                   const Workload& work) override {
     if (tree_ != nullptr) return tree_;
     const std::optional<size_t> unplanned = UnplannedBytes(points, work);
     if (!unplanned) return nullptr;
-    ASSIGN_OR_RETURN(const bool pays, is_forced() ? true : BuildingPays(queue, points, work));
+    ASSIGN_OR_RETURN(const bool pays, tree_is_forced() ? true : BuildingPays(queue, points, work));
     // A search has one such tree at a time, so its queue can stand for them all.
     if (!pays || (*unplanned > 0 && !queue.TryClaim(&queue, *unplanned))) return nullptr;
     // The guess that called for the tree will do, and nothing need wait for a measurement.
@@ -254,16 +262,16 @@ class OneOffChoice final : public TreeOrBruteForce {
 
   absl::StatusOr<bool> BuildingPays(CommandQueue& queue, const Points& points,
                                     const Workload& work) {
-    const double brute_force = BruteForceCost(work);
-    const double to_beat = brute_force - work.Build();
-    if (const std::optional<bool> beats = SurelyBeats(work, to_beat)) return *beats;
+    const double brute_force = SecondsWithoutTree(work);
+    const double to_beat = brute_force - work.BuildSeconds();
+    if (const std::optional<bool> beats = TreeBeatsForAnyData(work, to_beat)) return *beats;
     if (!sampled_) {
-      const Workload sample = work.Sample();
-      const double sampling = sample.Build() + sample.Probe().Walk(sample.n);
+      const Workload sample = work.OfSample();
+      const double sampling = sample.BuildSeconds() + sample.OfProbe().WalkSeconds(sample.n);
       if (sampling > 2 * kMeasuringShare * brute_force) return false;
       ASSIGN_OR_RETURN(sampled_, PruningOfSample(queue, points, work));
     }
-    return work.Walk(*sampled_) < to_beat;
+    return work.WalkSeconds(*sampled_) < to_beat;
   }
 
   TreePtr tree_;
@@ -285,21 +293,21 @@ bool AllowsTree(const Space& space, const IndexOptions& options) {
 
 bool PlansTree(const Space& space, const IndexOptions& options) {
   return AllowsTree(space, options) &&
-         (options.algorithm == Algorithm::kKdTree || space.d <= kMaxPlannedDims);
+         (options.algorithm == Algorithm::kKdTree || space.d <= kMaxPlannedTreeDims);
 }
 
 size_t TreePeakBytes(const DeviceFacts& facts, const Space& space, const IndexOptions& options,
                      DataType held) {
-  return TreeBytesPerPoint(facts, space, options) + (held == space.type ? 0 : space.row_bytes());
+  return TreeBuildBytes(facts, space, options) + (held == space.type ? 0 : space.row_bytes());
 }
 
 double SearcherSeconds(const DeviceFacts& facts, const Space& space, const IndexOptions& options,
                        int64_t n, int64_t m, int64_t k, bool built) {
   const Workload work = {facts, space, n, m, k};
-  const double brute_force = work.BruteForce(built);
+  const double brute_force = work.BruteForceSeconds(built);
   if (!PlansTree(space, options)) return brute_force;
-  const double build = built ? 0 : work.Build();
-  return build + std::min(brute_force, work.Walk(Pruning::OfNormalData(facts, space.d)));
+  const double build = built ? 0 : work.BuildSeconds();
+  return build + std::min(brute_force, work.WalkSeconds(Pruning::OfNormalData(facts, space.d)));
 }
 
 double SecondsWithBitmap(const DeviceFacts& facts, const Space& space, const IndexOptions& options,
@@ -307,13 +315,14 @@ double SecondsWithBitmap(const DeviceFacts& facts, const Space& space, const Ind
   const Workload work = {facts, space, n, m, k};
   const BruteForceCosts costs = BruteForceCostsOf(facts, space);
   const auto excluded = static_cast<double>(n - eligible);
-  const double brute_force = work.BruteForce(true) + 2 * costs.launch + excluded * costs.hidden;
+  const double brute_force =
+      work.BruteForceSeconds(true) + 2 * costs.launch + excluded * costs.hidden;
   if (!PlansTree(space, options)) return brute_force;
   const double share = static_cast<double>(eligible) / static_cast<double>(n);
   const double visits = Pruning::OfNormalData(facts, space.d).Visits(n, PointsToPass(k, share));
   // A filter may well leave out the points nearest to the queries, and a walk then visits them all.
-  const double at_worst = std::min(brute_force, work.Walk(visits + excluded));
-  return std::max(std::min(brute_force, work.Walk(visits)),
+  const double at_worst = std::min(brute_force, work.WalkSeconds(visits + excluded));
+  return std::max(std::min(brute_force, work.WalkSeconds(visits)),
                   is_filtered ? kChanceOfWorstFilter * at_worst : 0);
 }
 

@@ -116,7 +116,7 @@ absl::StatusOr<Scope> Corpus::ScopeOn(CommandQueue& queue, const Snapshot& opene
   return scope_ ? *scope_ : ScopeOf(queue, opened, *filter_);
 }
 
-absl::Status CheckSizes(const Snapshot& snapshot) {
+absl::Status CheckNotAllTiny(const Snapshot& snapshot) {
   bool any_nonzero = false;
   for (const LiveSegment& part : snapshot.segments) {
     if (part.segment->sizes().any_sizeable) return absl::OkStatus();

@@ -64,7 +64,7 @@ class Corpus {
 };
 
 // Refuses points that are all too small to tell apart. Every row must have been read.
-absl::Status CheckSizes(const Snapshot& snapshot);
+absl::Status CheckNotAllTiny(const Snapshot& snapshot);
 
 // RESOURCE_EXHAUSTED if the kernels that compare positions cannot hold them in 32 bits.
 absl::Status CheckPositionsFit(const Corpus& corpus);

@@ -13,9 +13,9 @@ class GraphSearch final : public SearchOperation {
  public:
   GraphSearch(const Corpus& corpus, const SearchSpec& spec, bool with_positions)
       : SearchOperation(corpus, spec, corpus.OwnRowsSpec().shape[0]),
-        wider_(spec),
+        with_own_row_(spec),
         with_positions_(with_positions) {
-    ++wider_.k;
+    ++with_own_row_.k;
   }
 
   std::vector<TensorSpec> OutputSpecs() const override {
@@ -25,10 +25,10 @@ class GraphSearch final : public SearchOperation {
     return specs;
   }
 
-  std::vector<Role> Roles() const override {
-    std::vector<Role> roles = SearchOperation::Roles();
-    roles.push_back(Role::kOwnIndices);
-    if (with_positions_) roles.push_back(Role::kPositions);
+  std::vector<OutputRole> OutputRoles() const override {
+    std::vector<OutputRole> roles = SearchOperation::OutputRoles();
+    roles.push_back(OutputRole::kOwnIndices);
+    if (with_positions_) roles.push_back(OutputRole::kPositions);
     return roles;
   }
 
@@ -42,7 +42,7 @@ class GraphSearch final : public SearchOperation {
                                         std::span<const PlannedOutput> outputs) const override {
     ASSIGN_OR_RETURN(const int64_t page, PageQueries(device.facts()));
     ASSIGN_OR_RETURN(const SearchPlan plan,
-                     SearchPlan::Make(device.facts(), segments_, wider_, page));
+                     SearchPlan::Make(device.facts(), segments_, with_own_row_, page));
     MemoryNeed need = plan.Need();
     need.device_bytes += page * ExtraBytesPerQuery();
     for (const PlannedOutput& output : outputs) need.host_bytes += output.spec.bytes();
@@ -75,7 +75,7 @@ class GraphSearch final : public SearchOperation {
                      first, positions, distances));
       outcome.details = JoinDetails(outcome.details, details);
     }
-    if (!corpus_.is_index()) RETURN_IF_ERROR(CheckSizes(*snapshot));
+    if (!corpus_.is_index()) RETURN_IF_ERROR(CheckNotAllTiny(*snapshot));
 
     ASSIGN_OR_RETURN(const ValuePtr found, positions.Build(queue));
     ASSIGN_OR_RETURN(outcome.outputs.emplace_back(), IndicesOf(queue, *snapshot, found));
@@ -90,12 +90,13 @@ class GraphSearch final : public SearchOperation {
   // The rows twice while they are fetched, their positions, and two more copies of their results.
   size_t ExtraBytesPerQuery() const {
     return 2 * spec_.space.given_row_bytes(spec_.query_type) + 2 * sizeof(uint32_t) +
-           2 * wider_.k * (sizeof(int64_t) + spec_.space.real_bytes());
+           2 * with_own_row_.k * (sizeof(int64_t) + spec_.space.real_bytes());
   }
 
   // Half of the room for a page goes to the search itself.
   absl::StatusOr<int64_t> PageQueries(const DeviceFacts& facts) const {
-    ASSIGN_OR_RETURN(const SearchPlan plan, SearchPlan::Make(facts, segments_, wider_, queries_));
+    ASSIGN_OR_RETURN(const SearchPlan plan,
+                     SearchPlan::Make(facts, segments_, with_own_row_, queries_));
     const auto fitting = static_cast<int64_t>(PageBytes(facts) / 2 / ExtraBytesPerQuery());
     return std::max<int64_t>(std::min(plan.page_queries, fitting), 1);
   }
@@ -108,10 +109,10 @@ class GraphSearch final : public SearchOperation {
     ASSIGN_OR_RETURN(Buffer rows, FetchRowsAt(queue, snapshot, own));
     const ValuePtr queries =
         Value::OnDevice({spec_.query_type, {count, spec_.space.columns}}, std::move(rows));
-    ASSIGN_OR_RETURN(const Outcome wider,
-                     SearchSegments(queue, SegmentsOf(snapshot), scope, wider_, *queries));
-    ASSIGN_OR_RETURN(const Buffer all_positions, wider.outputs[0]->On(queue));
-    ASSIGN_OR_RETURN(const Buffer all_distances, wider.outputs[1]->On(queue));
+    ASSIGN_OR_RETURN(const Outcome found,
+                     SearchSegments(queue, SegmentsOf(snapshot), scope, with_own_row_, *queries));
+    ASSIGN_OR_RETURN(const Buffer all_positions, found.outputs[0]->On(queue));
+    ASSIGN_OR_RETURN(const Buffer all_distances, found.outputs[1]->On(queue));
     ASSIGN_OR_RETURN(const Buffer dropped,
                      queue.Upload(std::vector<uint32_t>(own.begin(), own.end())));
     const size_t position_bytes = spec_.k * sizeof(int64_t);
@@ -127,10 +128,10 @@ class GraphSearch final : public SearchOperation {
         positions.Write(queue, first * position_bytes, kept_positions, count * position_bytes));
     RETURN_IF_ERROR(
         distances.Write(queue, first * distance_bytes, kept_distances, count * distance_bytes));
-    return wider.details;
+    return found.details;
   }
 
-  SearchSpec wider_;
+  SearchSpec with_own_row_;
   const bool with_positions_;
 };
 

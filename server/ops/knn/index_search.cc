@@ -13,9 +13,9 @@ std::vector<TensorSpec> IndexSearch::OutputSpecs() const {
   return specs;
 }
 
-std::vector<Role> IndexSearch::Roles() const {
-  std::vector<Role> roles = SearchOperation::Roles();
-  if (with_positions_) roles.push_back(Role::kPositions);
+std::vector<OutputRole> IndexSearch::OutputRoles() const {
+  std::vector<OutputRole> roles = SearchOperation::OutputRoles();
+  if (with_positions_) roles.push_back(OutputRole::kPositions);
   return roles;
 }
 
@@ -37,11 +37,11 @@ absl::StatusOr<Outcome> IndexSearch::Run(CommandQueue& queue,
   ASSIGN_OR_RETURN(Scope scope, corpus_.ScopeOn(queue, snapshot()));
   scope.by_position = with_positions_;
   ASSIGN_OR_RETURN(Outcome outcome, SearchSegments(queue, segments_, scope, spec_, *inputs[0]));
-  if (with_positions_) RETURN_IF_ERROR(NameRows(queue, outcome));
+  if (with_positions_) RETURN_IF_ERROR(ReplacePositionsByIndices(queue, outcome));
   return outcome;
 }
 
-absl::Status IndexSearch::NameRows(CommandQueue& queue, Outcome& outcome) const {
+absl::Status IndexSearch::ReplacePositionsByIndices(CommandQueue& queue, Outcome& outcome) const {
   if (with_positions_) outcome.outputs.push_back(outcome.outputs[0]);
   ASSIGN_OR_RETURN(outcome.outputs[0], IndicesOf(queue, snapshot(), outcome.outputs[0]));
   return absl::OkStatus();

@@ -13,7 +13,7 @@ class IndexSearch : public SearchOperation {
   const RowFilter& filter() const { return corpus_.filter(); }
 
   std::vector<TensorSpec> OutputSpecs() const override;
-  std::vector<Role> Roles() const override;
+  std::vector<OutputRole> OutputRoles() const override;
   SearchOperationPtr Part(RowShare share) const override;
   absl::StatusOr<MemoryNeed> PlanMemory(const Device& device, std::span<const PlannedInput> inputs,
                                         std::span<const PlannedOutput> outputs) const override;
@@ -25,7 +25,7 @@ class IndexSearch : public SearchOperation {
   const Snapshot& snapshot() const { return *corpus_.snapshot(); }
   // Turns the positions that are the first of the outputs into indices, and adds them as the last
   // if they were asked for.
-  absl::Status NameRows(CommandQueue& queue, Outcome& outcome) const;
+  absl::Status ReplacePositionsByIndices(CommandQueue& queue, Outcome& outcome) const;
 
  private:
   const bool with_positions_;

@@ -34,7 +34,7 @@ class IndexLoad final : public Operation {
       // Streaming has checked the rows of a temporary source, and nothing of them is kept.
       return source.is_temporary ? absl::OkStatus() : source.searcher.Build(queue, source.points);
     }));
-    if (checks_sizes_) RETURN_IF_ERROR(CheckSizes(*snapshot_));
+    if (checks_sizes_) RETURN_IF_ERROR(CheckNotAllTiny(*snapshot_));
     return Outcome{};
   }
 
@@ -80,7 +80,7 @@ class PointsSearch final : public SearchOperation {
     }
     ASSIGN_OR_RETURN(const Scope scope, corpus_.ScopeOn(queue, *points));
     ASSIGN_OR_RETURN(Outcome outcome, SearchSegments(queue, segments, scope, spec_, *inputs[1]));
-    RETURN_IF_ERROR(CheckSizes(*points));
+    RETURN_IF_ERROR(CheckNotAllTiny(*points));
     return outcome;
   }
 

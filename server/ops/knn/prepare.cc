@@ -34,7 +34,7 @@ const char* RemedyForRange(const Space& space) {
 }
 
 // The largest latitude. In float32, the nearest value to a right angle is a little beyond it.
-double PoleOf(const Space& space, DataType given) {
+double LargestLatitude(const Space& space, DataType given) {
   if (space.degrees) return 90;
   return given == DataType::kFloat32 ? static_cast<float>(HALF_PI) : HALF_PI;
 }
@@ -87,7 +87,7 @@ bool AreRowsKnownGood(std::span<const T> values, const Space& space) {
   for (size_t first = 0; first < values.size(); first += space.columns) {
     const std::span<const T> row = values.subspan(first, space.columns);
     const bool is_good = transform == Transform::kSphere
-                             ? AreBelow(row.first(1), PoleOf(space, DataType::kFloat64))
+                             ? AreBelow(row.first(1), LargestLatitude(space, DataType::kFloat64))
                              : !AreBelow(row, space.smallest_real());
     if (!is_good) return false;
   }
@@ -170,7 +170,7 @@ absl::Status Preparer::ConvertAndTransform(CommandQueue& queue, const Buffer& so
       RETURN_IF_ERROR(Convert(queue, source, count, {}, findings));
       return queue.Launch(MakeProgram("knn/transform.cl"), "PlaceOnSphere",
                           ElementGrid(facts, count), source, rows, uint32_t{space_.degrees},
-                          PoleOf(space_, given_), kLargestAngle, target, findings);
+                          LargestLatitude(space_, given_), kLargestAngle, target, findings);
     case Transform::kBits:
       // Every byte is a good one.
       RETURN_IF_ERROR(queue.Fill(findings, 0));

@@ -43,13 +43,13 @@ class PagedSearch {
     }
     return ForEachPage([&](const Page& page) {
       Ranking best;
-      bool reported = false;
+      bool is_reported = false;
       RETURN_IF_ERROR(ForEachSource(queue_, plan_.placement, scope_,
                                     {page.task.queries.count, spec_.k}, [&](const Source& source) {
-                                      reported = source.ends_snapshot;
+                                      is_reported = source.ends_snapshot;
                                       return SearchSource(source, page, best);
                                     }));
-      return reported ? absl::OkStatus() : Report(page, best);
+      return is_reported ? absl::OkStatus() : ReportBest(page, best);
     });
   }
 
@@ -94,22 +94,22 @@ class PagedSearch {
     task.eligible = source.eligible;
     task.limits = best.limits;
     RETURN_IF_ERROR(task.AllocateResults(queue_));
-    ASSIGN_OR_RETURN(const Attempt attempt, source.searcher.Begin(queue_, source.points, task));
-    if (attempt.algorithm == Algorithm::kKdTree) report_.algorithm = attempt.algorithm;
+    ASSIGN_OR_RETURN(const QueuedSearch queued, source.searcher.Begin(queue_, source.points, task));
+    if (queued.algorithm == Algorithm::kKdTree) report_.algorithm = queued.algorithm;
 
     // Everything that follows the search is queued before the one wait for it.
     const RowNumbering& numbering = source.numbering;
     ASSIGN_OR_RETURN(const Ranking merged, NewRanking(page, source.ends_snapshot));
     RETURN_IF_ERROR(Merge(page, best, task, numbering, merged));
     RETURN_IF_ERROR(preparer_.QueueCheck(queue_));
-    ASSIGN_OR_RETURN(const bool results_changed, attempt.Complete());
+    ASSIGN_OR_RETURN(const bool results_changed, queued.Complete());
     if (results_changed) RETURN_IF_ERROR(Merge(page, best, task, numbering, merged));
     best = merged;
     return preparer_.Check(queue_);
   }
 
   // Fills the outputs from `best`, which may be empty, when the last source has not done so.
-  absl::Status Report(const Page& page, const Ranking& best) {
+  absl::Status ReportBest(const Page& page, const Ranking& best) {
     SearchTask task = page.task;
     task.k = 0;
     ASSIGN_OR_RETURN(const Ranking results, NewRanking(page, /*is_last=*/true));
@@ -149,7 +149,7 @@ class PagedSearch {
   // sources, a page's best so far waits in `parking`.
   absl::Status RunSourceBySource(const Bytes& parking) {
     bool any_parked = false;
-    bool reported = false;
+    bool is_reported = false;
     const auto resume_each_page =
         [&](absl::FunctionRef<absl::Status(const Page&, Ranking&)> go_on) {
           return ForEachPage([&](const Page& page) -> absl::Status {
@@ -161,11 +161,11 @@ class PagedSearch {
               RETURN_IF_ERROR(Unpark(parked, best));
             }
             RETURN_IF_ERROR(go_on(page, best));
-            return reported ? absl::OkStatus() : Park(best, parked);
+            return is_reported ? absl::OkStatus() : Park(best, parked);
           });
         };
     const auto search = [&](const Source& source) {
-      reported = source.ends_snapshot;
+      is_reported = source.ends_snapshot;
       absl::Status status = resume_each_page(
           [&](const Page& page, Ranking& best) { return SearchSource(source, page, best); });
       any_parked = true;
@@ -173,8 +173,9 @@ class PagedSearch {
     };
     RETURN_IF_ERROR(
         ForEachSource(queue_, plan_.placement, scope_, {query_count(), spec_.k}, search));
-    if (std::exchange(reported, true)) return absl::OkStatus();
-    return resume_each_page([&](const Page& page, Ranking& best) { return Report(page, best); });
+    if (std::exchange(is_reported, true)) return absl::OkStatus();
+    return resume_each_page(
+        [&](const Page& page, Ranking& best) { return ReportBest(page, best); });
   }
 
   size_t ParkedBytesPerQuery() const {

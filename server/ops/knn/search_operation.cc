@@ -24,10 +24,10 @@ bool SearchOperation::ClaimRoomForResults(CommandQueue& queue, const Snapshot& s
          queue.TryClaim(this, count * bytes_each);
 }
 
-std::vector<Role> SearchOperation::Roles() const {
-  std::vector<Role> roles = {Role::kIndices};
-  if (spec_.measures != Measures::kSums) roles.push_back(Role::kDistances);
-  if (spec_.measures != Measures::kDistances) roles.push_back(Role::kSums);
+std::vector<OutputRole> SearchOperation::OutputRoles() const {
+  std::vector<OutputRole> roles = {OutputRole::kIndices};
+  if (spec_.measures != Measures::kSums) roles.push_back(OutputRole::kDistances);
+  if (spec_.measures != Measures::kDistances) roles.push_back(OutputRole::kSums);
   return roles;
 }
 

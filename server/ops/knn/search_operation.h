@@ -12,7 +12,7 @@ OperationPtr MakeGraphSearch(const Corpus& corpus, const SearchSpec& spec, bool 
 
 // What an output of a search holds. kCounts are counts or offsets, which add up over shares of
 // rows.
-enum class Role { kIndices, kDistances, kSums, kPositions, kOwnIndices, kCounts };
+enum class OutputRole { kIndices, kDistances, kSums, kPositions, kOwnIndices, kCounts };
 
 class SearchOperation;
 using SearchOperationPtr = std::shared_ptr<const SearchOperation>;
@@ -37,7 +37,7 @@ class SearchOperation : public Operation {
 
   const Corpus& corpus() const { return corpus_; }
   // That of each output.
-  virtual std::vector<Role> Roles() const;
+  virtual std::vector<OutputRole> OutputRoles() const;
   // The same question about a share of the rows, as in spread/division.h. Null if it has no parts.
   // NOLINTNEXTLINE(performance-unnecessary-value-param): the overrides keep the share.
   virtual SearchOperationPtr Part(RowShare /*share*/) const { return nullptr; }

@@ -14,7 +14,7 @@ struct Tree;
 // A search whose commands are queued. Once they have run every query has results, but a few queries
 // may not have the nearest yet. The caller can queue what follows the search before it finds out,
 // which usually saves a wait.
-struct Attempt {
+struct QueuedSearch {
   // Waits for the queue if any query may be unfinished, finishes those, and says whether there were
   // any. If so, what was made of the results must be made again.
   absl::StatusOr<bool> Complete() const { return complete ? complete() : false; }
@@ -34,23 +34,23 @@ class Searcher {
   virtual absl::Status Build(CommandQueue& queue, const Points& points) = 0;
 
   // Queues the search, calling EndTile within long work. The arguments must outlive the attempt.
-  virtual absl::StatusOr<Attempt> Begin(CommandQueue& queue, const Points& points,
-                                        const SearchTask& task) = 0;
+  virtual absl::StatusOr<QueuedSearch> Begin(CommandQueue& queue, const Points& points,
+                                             const SearchTask& task) = 0;
 
   // Begins a search and completes it.
   absl::Status Search(CommandQueue& queue, const Points& points, const SearchTask& task) {
-    ASSIGN_OR_RETURN(const Attempt attempt, Begin(queue, points, task));
-    return attempt.Complete().status();
+    ASSIGN_OR_RETURN(const QueuedSearch queued, Begin(queue, points, task));
+    return queued.Complete().status();
   }
 
   // What should speed up a search whose limits are known in advance: at most one of these.
-  struct Aid {
+  struct TreeOrScreen {
     std::shared_ptr<const Tree> tree = nullptr;
     std::shared_ptr<const Screen> screen = nullptr;
   };
   // Builds it if that pays for `queries`. There is no screen for rows that are not on the device.
-  virtual absl::StatusOr<Aid> AidFor(CommandQueue& queue, const Points& points,
-                                     int64_t queries) = 0;
+  virtual absl::StatusOr<TreeOrScreen> TreeOrScreenFor(CommandQueue& queue, const Points& points,
+                                                       int64_t queries) = 0;
 
   // What it has on the device now.
   virtual size_t HeldBytes() const = 0;

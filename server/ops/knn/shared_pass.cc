@@ -16,7 +16,7 @@ namespace {
 constexpr int64_t kMostSharedNeighbours = 256;
 
 // The queries that have one filter.
-struct Group {
+struct FilterGroup {
   const RowFilter* filter;
   std::vector<int64_t> queries = {};
   Scope scope = {};
@@ -82,9 +82,9 @@ class FilteredSearches final : public IndexSearch {
     Outcome outcome{{Value::OnHost(answers.positions), Value::OnHost(answers.distances)},
                     KnnReport()};
 
-    ASSIGN_OR_RETURN(std::vector<Group> groups, GroupByFilter(queue));
+    ASSIGN_OR_RETURN(std::vector<FilterGroup> groups, GroupByFilter(queue));
     RETURN_IF_ERROR(AnswerFromSharedPass(queue, queries, groups, answers, outcome));
-    for (const Group& group : groups) {
+    for (const FilterGroup& group : groups) {
       if (group.queries.empty()) continue;
       ASSIGN_OR_RETURN(const Found found,
                        Search(queue, group.scope, spec_.k, queries, group.queries, outcome));
@@ -92,18 +92,18 @@ class FilteredSearches final : public IndexSearch {
         answers.Copy(found, i, group.queries[i / spec_.k] * spec_.k + i % spec_.k);
       }
     }
-    RETURN_IF_ERROR(NameRows(queue, outcome));
+    RETURN_IF_ERROR(ReplacePositionsByIndices(queue, outcome));
     return outcome;
   }
 
  private:
-  absl::StatusOr<std::vector<Group>> GroupByFilter(CommandQueue& queue) const {
-    std::vector<Group> groups;
+  absl::StatusOr<std::vector<FilterGroup>> GroupByFilter(CommandQueue& queue) const {
+    std::vector<FilterGroup> groups;
     int64_t query = 0;
     for (const MergedPart& part : parts_) {
       const RowFilter& filter = static_cast<const IndexSearch&>(*part.operation).filter();
       auto group = std::ranges::find_if(
-          groups, [&](const Group& known) { return known.filter->IsSameAs(filter); });
+          groups, [&](const FilterGroup& known) { return known.filter->IsSameAs(filter); });
       if (group == groups.end()) {
         ASSIGN_OR_RETURN(Scope scope, ScopeOf(queue, snapshot(), filter));
         const int64_t needed = NeededNeighbours(scope, spec_.k);
@@ -116,30 +116,30 @@ class FilteredSearches final : public IndexSearch {
 
   // Takes the queries that it has answered out of their groups.
   absl::Status AnswerFromSharedPass(CommandQueue& queue, const Tensor& queries,
-                                    std::span<Group> groups, const Found& answers,
+                                    std::span<FilterGroup> groups, const Found& answers,
                                     Outcome& outcome) const {
-    std::vector<Group*> sharing;
+    std::vector<FilterGroup*> sharing;
     std::vector<int64_t> which;
     int64_t k = 0;
-    double apart = 0;
-    for (Group& group : groups) {
+    double seconds_apart = 0;
+    for (FilterGroup& group : groups) {
       if (group.needed > kMostSharedNeighbours) continue;
       sharing.push_back(&group);
       which.insert(which.end(), group.queries.begin(), group.queries.end());
       k = std::max(k, group.needed);
       // With a gathered copy of its rows, a search takes time in proportion to them.
-      apart +=
+      seconds_apart +=
           SearchSeconds(queue.facts(), segments_, std::ssize(group.queries), spec_.k, spec_.share) *
           std::min(1.0, 2.0 * spec_.k / group.needed);
     }
-    if (sharing.size() < 2 ||
-        SearchSeconds(queue.facts(), segments_, std::ssize(which), k, spec_.share) > apart) {
+    if (sharing.size() < 2 || SearchSeconds(queue.facts(), segments_, std::ssize(which), k,
+                                            spec_.share) > seconds_apart) {
       return absl::OkStatus();
     }
     ASSIGN_OR_RETURN(const Scope live, ScopeOf(queue, snapshot(), RowFilter()));
     ASSIGN_OR_RETURN(const Found found, Search(queue, live, k, queries, which, outcome));
     int64_t next = 0;
-    for (Group* group : sharing) {
+    for (FilterGroup* group : sharing) {
       std::vector<int64_t> unanswered;
       for (const int64_t query : group->queries) {
         if (!TakeMatching(group->scope, found, next++, answers, query)) unanswered.push_back(query);

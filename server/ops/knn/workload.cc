@@ -9,7 +9,7 @@ namespace clserve::knn {
 absl::StatusOr<double> ProbeVisits(CommandQueue& queue, const Tree& tree, const Rows& queries,
                                    const Workload& work, double limit, int64_t budget) {
   ASSIGN_OR_RETURN(const Rows some,
-                   Points(queries).Sample(queue, std::min(work.Probe().m, queries.count)));
+                   Points(queries).Sample(queue, std::min(work.OfProbe().m, queries.count)));
   ASSIGN_OR_RETURN(const auto counts, CountVisits(queue, tree, some, work.k, limit, budget));
   double total = 0;
   // A query that gave up would have gone on for a good while, and now needs brute force.
@@ -22,7 +22,7 @@ absl::StatusOr<MeasuredTree> BuildAndMeasure(CommandQueue& queue, const Rows& po
   ASSIGN_OR_RETURN(Tree tree, BuildTree(queue, points, options));
   const Workload work = {queue.facts(), points.space, points.count, kLargeBatch,
                          std::min(Pruning::kMeasuredK + 1, points.count)};
-  const int64_t budget = to_the_end ? std::numeric_limits<int64_t>::max() : work.Budget();
+  const int64_t budget = to_the_end ? std::numeric_limits<int64_t>::max() : work.VisitBudget();
   ASSIGN_OR_RETURN(
       const double visits,
       ProbeVisits(queue, tree, points, work, std::numeric_limits<double>::infinity(), budget));

@@ -14,25 +14,29 @@ inline constexpr int64_t kLargeBatch = 1 << 16;
 
 // Predicted times for `m` queries among `n` points.
 struct Workload {
-  double BruteForce(bool built) const { return BruteForceSeconds(facts, space, n, m, k, built); }
-  double Build() const { return TreeBuildSeconds(facts, space, n); }
-  double Walk(double visits) const { return WalkSeconds(facts, space, n, m, k, visits); }
-  double Walk(const Pruning& pruning) const { return Walk(pruning.Visits(n, k)); }
+  double BruteForceSeconds(bool built) const {
+    return knn::BruteForceSeconds(facts, space, n, m, k, built);
+  }
+  double BuildSeconds() const { return TreeBuildSeconds(facts, space, n); }
+  double WalkSeconds(double visits) const {
+    return knn::WalkSeconds(facts, space, n, m, k, visits);
+  }
+  double WalkSeconds(const Pruning& pruning) const { return WalkSeconds(pruning.Visits(n, k)); }
 
   // Enough visits that a walk which prunes well is never cut short.
-  int64_t LeastBudget() const { return 4096 + 16 * k; }
+  int64_t LeastVisitBudget() const { return 4096 + 16 * k; }
   // The visits after which a query goes to brute force: those that cost twice as much as that does.
-  int64_t Budget() const {
-    return LeastBudget() +
-           static_cast<int64_t>(2 * BruteForce(false) / VisitSeconds(facts, space, m));
+  int64_t VisitBudget() const {
+    return LeastVisitBudget() +
+           static_cast<int64_t>(2 * BruteForceSeconds(false) / VisitSeconds(facts, space, m));
   }
 
   // The same search with the few queries that measure it.
-  Workload Probe() const {
+  Workload OfProbe() const {
     return {facts, space, n, std::min<int64_t>(n, facts.is_cpu ? 32 : 256), k};
   }
   // The same search among the points of a sample tree.
-  Workload Sample() const {
+  Workload OfSample() const {
     const int64_t size = std::clamp<int64_t>(n / (facts.is_cpu ? 32 : 128), 2048, 1 << 16);
     return {facts, space, std::min(size, n), m, k};
   }

@@ -22,28 +22,28 @@ constexpr int64_t kLeastWidenedRows = 4;
 
 // A slab is [size, inner], and its first axis is reduced. Returns how many of its rows are read
 // side by side, as one wider row.
-int64_t ChooseAbreast(int64_t size, int64_t inner) {
+int64_t RowsSideBySide(int64_t size, int64_t inner) {
   if (inner == 1) {
     if (size >= kLeastWidenedRows * kWideRow) return kWideRow;
     return size >= kLeastWidenedRows * kNarrowRow ? kNarrowRow : 1;
   }
   if (inner >= kWideRow) return 1;
   // The columns are not folded here, so the next pass has to read them all.
-  const int64_t abreast =
+  const int64_t side_by_side =
       std::max<int64_t>(std::bit_ceil<uint64_t>(CeilDiv(kWideRow, inner)), kNarrowRow);
-  return size >= kLeastRows * abreast ? abreast : 1;
+  return size >= kLeastRows * side_by_side ? side_by_side : 1;
 }
 
 // Shortens the middle axis of [slabs, size, inner].
 PlannedPass PlanPass(int64_t slabs, int64_t size, int64_t inner) {
-  const int64_t abreast = ChooseAbreast(size, inner);
+  const int64_t side_by_side = RowsSideBySide(size, inner);
   const bool folds = inner == 1;
   const int64_t rows = std::clamp(slabs * size * inner / kWantedColumns, kLeastRows,
-                                  kMostTerms / (folds ? abreast : 1));
+                                  kMostTerms / (folds ? side_by_side : 1));
   return {.pass = {.length = static_cast<uint64_t>(size * inner),
-                   .width = static_cast<uint64_t>(abreast * inner),
-                   .rows = static_cast<uint64_t>(std::min(rows, CeilDiv(size, abreast))),
-                   .segments_per_slab = static_cast<uint64_t>(CeilDiv(size, rows * abreast)),
+                   .width = static_cast<uint64_t>(side_by_side * inner),
+                   .rows = static_cast<uint64_t>(std::min(rows, CeilDiv(size, side_by_side))),
+                   .segments_per_slab = static_cast<uint64_t>(CeilDiv(size, rows * side_by_side)),
                    .divisor = 1},
           .slabs = slabs,
           .folds = folds};

@@ -128,10 +128,10 @@ TEAM_KERNEL void EncodePoints(global const Point* points, uint is_piece, uint fi
 // `queries` are rounded to the search type. If that changed any, `exact` has each value as a pair
 // of the rounded one and the remainder; otherwise it is null. Both start at row `first`, and have
 // rows of `given_d`, unless `d` is less. Then `queries` are only these, as short rows of `d`, and
-// `turn_error` is that of their axes.
+// `axes_error` is that of their axes.
 TEAM_KERNEL void EncodeQueries(global const REAL* queries, global const double2* exact, uint first,
                                uint count, uint given_d, uint d, uint steps,
-                               global const REAL* centre, Tolerance t, double turn_error,
+                               global const REAL* centre, Tolerance t, double axes_error,
                                global uint* encoded, global Progress* progress) {
   TEAM_TABLE(remainders);
   TEAM_TABLE(given_squares);
@@ -160,8 +160,8 @@ TEAM_KERNEL void EncodeQueries(global const REAL* queries, global const double2*
     squared_remainder += remainder * remainder;
   }
   // The turn moves the query, and each point near it, by a share of the query's length.
-  const double turned = is_short ? 2.01 * turn_error * t.scale * sqrt(square) : 0;
-  const double shift = row.shift + turned + 1.001 * sqrt(TeamSum(squared_remainder, remainders));
+  const double from_axes = is_short ? 2.01 * axes_error * t.scale * sqrt(square) : 0;
+  const double shift = row.shift + from_axes + 1.001 * sqrt(TeamSum(squared_remainder, remainders));
   if (!exists || Member() != 0) return;
   progress[TeamRow()].size = t.inner_product ? scale : sqrt(row.squared_length);
   progress[TeamRow()].shift = shift;

@@ -8,7 +8,7 @@
 #include "server/ops/knn/brute_force/in_pieces.h"
 #include "server/ops/knn/brute_force/run_rounds.h"
 #include "server/ops/knn/brute_force/shortening.h"
-#include "server/ops/knn/search_some.h"
+#include "server/ops/knn/listed_queries.h"
 #include "server/values/device_cache.h"
 
 namespace clserve::knn {
@@ -27,7 +27,7 @@ constexpr int64_t kQueriesPerUnlucky = 256;
 // many queries in batches of this size. A smaller one waits for real queries, since it may well be
 // a segment that is soon merged with others.
 constexpr int64_t kLeastPointsShortenedAtOnce = 1 << 17;
-constexpr int64_t kQueriesOfAnIndex = 1 << 22;
+constexpr int64_t kAssumedLifetimeQueries = 1 << 22;
 constexpr int64_t kUsualBatch = 10240;
 constexpr int64_t kUsualK = 10;
 // Short rows give up their room to full ones that would be this many times faster.
@@ -69,15 +69,16 @@ class BruteForce final : public BruteForceSearcher {
     next_search_is_first_ = true;
     if (!CanScreen({points.space(), points.count(), 1, 1})) return absl::OkStatus();
     if (std::max(points.count(), use_.segment_points) >= kLeastPointsShortenedAtOnce) {
-      RETURN_IF_ERROR(ConsiderShortRows(queue, points, kQueriesOfAnIndex, kUsualK));
+      RETURN_IF_ERROR(ConsiderShortRows(queue, points, kAssumedLifetimeQueries, kUsualK));
     }
     return ScreenOf(queue, points, KnownScreens(queue, points).front().format).status();
   }
 
-  absl::StatusOr<Attempt> Begin(CommandQueue& queue, const Points& points,
-                                const SearchTask& task) override {
+  absl::StatusOr<QueuedSearch> Begin(CommandQueue& queue, const Points& points,
+                                     const SearchTask& task) override {
     const Request search{queue, points, task};
-    RETURN_IF_ERROR(ConsiderShortRows(queue, points, queries_asked_ += task.queries.count, task.k));
+    RETURN_IF_ERROR(
+        ConsiderShortRows(queue, points, queries_so_far_ += task.queries.count, task.k));
     std::vector<ScreenOption> screens = KnownScreens(queue, points);
     // An index's first search shows what the coarsest screen does on its data.
     const bool is_trial =
@@ -91,19 +92,20 @@ class BruteForce final : public BruteForceSearcher {
           std::max(kInflationDecay * screen.inflation,
                    std::min(screen.inflation, UsualInflation(screen.format)));
     }
-    return Follow(search, plan, std::move(screens));
+    return QueuePlan(search, plan, std::move(screens));
   }
 
-  absl::StatusOr<Aid> AidFor(CommandQueue& queue, const Points& points, int64_t queries) override {
-    if (points.stored()) return Aid{};
+  absl::StatusOr<TreeOrScreen> TreeOrScreenFor(CommandQueue& queue, const Points& points,
+                                               int64_t queries) override {
+    if (points.stored()) return TreeOrScreen{};
     RETURN_IF_ERROR(ConsiderShortRows(queue, points, queries, kUsualK));
     const SearchTask task{.queries = Rows(points.space(), queries, {})};
     const Request search{queue, points, task};
     std::vector<ScreenOption> screens = KnownScreens(queue, points);
     const Plan plan = PlanWithRoom(search, ProblemOf(search), screens, /*may_scan=*/true);
-    if (!plan.format) return Aid{};
+    if (!plan.format) return TreeOrScreen{};
     ASSIGN_OR_RETURN(std::shared_ptr<const Screen> screen, ScreenOf(queue, points, *plan.format));
-    return Aid{.screen = std::move(screen)};
+    return TreeOrScreen{.screen = std::move(screen)};
   }
 
   double SecondsWithShortRows(const DeviceFacts& facts, const Space& space, int64_t n, int64_t m,
@@ -124,7 +126,7 @@ class BruteForce final : public BruteForceSearcher {
     const SearchTask& task;
   };
 
-  struct Record {
+  struct ScreenRecord {
     DeviceCache<Screen> screen;
     // As recent searches found it; 0 before the first.
     std::atomic<double> inflation = 0;
@@ -132,7 +134,7 @@ class BruteForce final : public BruteForceSearcher {
 
   enum class ShortRows { kNotConsidered, kUnused, kUsed };
 
-  Record& RecordOf(const ScreenFormat& format) {
+  ScreenRecord& RecordOf(const ScreenFormat& format) {
     if (format.shortened) return short_;
     return format.coarse() ? coarse_ : fine_;
   }
@@ -162,7 +164,7 @@ class BruteForce final : public BruteForceSearcher {
     const std::vector<ScreenOption> screens = KnownScreens(queue, points);
     if (is_built_for_index_) {
       // The choice lasts, so it is made for all the searches to come.
-      queries = kQueriesOfAnIndex;
+      queries = kAssumedLifetimeQueries;
       k = kUsualK;
     }
     const Problem problem = ProblemAmong(queue.facts(), points, std::min(queries, kUsualBatch), k);
@@ -187,7 +189,7 @@ class BruteForce final : public BruteForceSearcher {
                      {shortening_.format, shortening_.inflation, is_built_for_index_});
     }
     for (ScreenOption& screen : screens) {
-      const Record& record = RecordOf(screen.format);
+      const ScreenRecord& record = RecordOf(screen.format);
       if (record.inflation > 0) screen.inflation = record.inflation;
       screen.built = screen.built || record.screen.bytes() > 0;
     }
@@ -195,7 +197,7 @@ class BruteForce final : public BruteForceSearcher {
   }
 
   // Whether a format of full rows is the finer of two.
-  static bool IsSecond(const Request& search, const ScreenFormat& format) {
+  static bool IsSecondScreen(const Request& search, const ScreenFormat& format) {
     return !format.coarse() && ScreenFormat::Coarse(search.queue.facts(), search.points.space());
   }
 
@@ -203,9 +205,9 @@ class BruteForce final : public BruteForceSearcher {
   bool HasRoomFor(const Request& search, const ScreenFormat& format) {
     if (format.shortened) return true;
     const bool is_planned =
-        IsSecond(search, format) ? use_.plans_second_screen : short_rows_ != ShortRows::kUsed;
+        IsSecondScreen(search, format) ? use_.plans_second_screen : short_rows_ != ShortRows::kUsed;
     if (is_planned) return true;
-    Record& record = RecordOf(format);
+    ScreenRecord& record = RecordOf(format);
     const size_t bytes = (search.points.count() + 2 * kScreenBlock) * format.BytesPerPoint();
     return record.screen.bytes() > 0 ? search.queue.TryHold(&record, bytes)
                                      : search.queue.TryClaim(&record, bytes);
@@ -221,9 +223,9 @@ class BruteForce final : public BruteForceSearcher {
     Plan without = PlanWithRoom(search, problem, others, may_scan);
     // Queries that short rows left unfinished are too few to judge them by, unless every row would
     // have to be streamed for them.
-    const bool blames_short_rows =
+    const bool short_rows_may_be_at_fault =
         screens.front().format.shortened || (search.points.stored() && !without.format);
-    if (IsSecond(search, *plan.format) || !blames_short_rows ||
+    if (IsSecondScreen(search, *plan.format) || !short_rows_may_be_at_fault ||
         without.seconds < kWorthReplacing * plan.seconds) {
       screens = std::move(others);
       return without;
@@ -246,36 +248,39 @@ class BruteForce final : public BruteForceSearcher {
   }
 
   // Queues `plan`. `screens` are those that these queries have not yet been through.
-  absl::StatusOr<Attempt> Follow(const Request& search, const Plan& plan,
-                                 std::vector<ScreenOption> screens) {
+  absl::StatusOr<QueuedSearch> QueuePlan(const Request& search, const Plan& plan,
+                                         std::vector<ScreenOption> screens) {
     const auto& [queue, points, task] = search;
     if (!plan.format) {
       const bool in_pieces =
           plan.in_pieces && (points.stored() || points.count() > points.piece_rows());
       RETURN_IF_ERROR(in_pieces ? SearchInPieces(queue, points, task)
                                 : RunRounds(queue, points, nullptr, task, plan).status());
-      return Attempt{};
+      return QueuedSearch{};
     }
     ASSIGN_OR_RETURN(std::shared_ptr<const Screen> screen, ScreenOf(queue, points, *plan.format));
     const std::shared_ptr<const Copies> copies = copies_.Find();
-    const bool has_surplus = copies != nullptr && copies->most >= EnoughCopies(task);
-    if (has_surplus || task.eligible != nullptr) {
-      ASSIGN_OR_RETURN(Screen thinned,
-                       screen->Hiding(queue, task.eligible, has_surplus ? copies.get() : nullptr,
-                                      EnoughCopies(task)));
-      screen = std::make_shared<const Screen>(std::move(thinned));
+    const bool has_surplus_copies = copies != nullptr && copies->most >= EnoughCopies(task);
+    if (has_surplus_copies || task.eligible != nullptr) {
+      ASSIGN_OR_RETURN(
+          Screen with_hidden,
+          screen->Hiding(queue, task.eligible, has_surplus_copies ? copies.get() : nullptr,
+                         EnoughCopies(task)));
+      screen = std::make_shared<const Screen>(std::move(with_hidden));
     }
-    ASSIGN_OR_RETURN(const Leftovers leftovers, RunRounds(queue, points, screen.get(), task, plan));
-    return Attempt{.complete = [=, this, screens = std::move(screens), hid = copies != nullptr] {
-      return Complete(search, plan, screens, leftovers, hid);
-    }};
+    ASSIGN_OR_RETURN(const UnfinishedQueries leftovers,
+                     RunRounds(queue, points, screen.get(), task, plan));
+    return QueuedSearch{
+        .complete = [=, this, screens = std::move(screens), knew_copies = copies != nullptr] {
+          return Complete(search, plan, screens, leftovers, knew_copies);
+        }};
   }
 
   // Learns from the search's tally, and finishes its leftovers. `knew_copies` says whether it ran
   // after copies had been looked for.
   absl::StatusOr<bool> Complete(const Request& search, const Plan& plan,
-                                std::vector<ScreenOption> screens, const Leftovers& leftovers,
-                                bool knew_copies) {
+                                std::vector<ScreenOption> screens,
+                                const UnfinishedQueries& leftovers, bool knew_copies) {
     CommandQueue& queue = search.queue;
     ASSIGN_OR_RETURN(const std::vector<Tally> tallies, queue.Fetch<Tally>(leftovers.tally, 1));
     const auto used = std::ranges::find_if(
@@ -285,10 +290,10 @@ class BruteForce final : public BruteForceSearcher {
     if (plan.guesses && !search.task.is_filtered) {
       // A partition after the first has limits in every search, but max_distance comes and goes.
       const bool always_limited = search.task.limits && std::isinf(search.task.limit);
-      const double met =
+      const double measured =
           std::max(InflationOf(plan, queries, tallies[0]), always_limited ? kLeastInflation : 1);
       RecordOf(used->format).inflation =
-          std::lerp(used->inflation, met, queries / (queries + kRememberedQueries));
+          std::lerp(used->inflation, measured, queries / (queries + kRememberedQueries));
     }
     if (unfinished == 0) return false;
 
@@ -318,7 +323,7 @@ class BruteForce final : public BruteForceSearcher {
       screens.erase(used);
     }
     RETURN_IF_ERROR(
-        SearchSome(queue, search.task, leftovers.which, unfinished, [&](SearchTask& some) {
+        SearchListedQueries(queue, search.task, leftovers.which, unfinished, [&](SearchTask& some) {
           return Retry({queue, search.points, some}, screens, cautious);
         }));
     return true;
@@ -332,16 +337,16 @@ class BruteForce final : public BruteForceSearcher {
                           ? PlanSearch(search.queue.facts(), problem, {&screens.front(), 1}, false)
                           : PlanWithRoom(search, problem, screens, !is_built_for_index_);
     if (!plan.format) *search.task.rescanned += problem.m;
-    ASSIGN_OR_RETURN(const Attempt attempt, Follow(search, plan, std::move(screens)));
-    return attempt.Complete().status();
+    ASSIGN_OR_RETURN(const QueuedSearch queued, QueuePlan(search, plan, std::move(screens)));
+    return queued.Complete().status();
   }
 
   const SearcherUse use_;
-  Record short_;
-  Record coarse_;
-  Record fine_;
+  ScreenRecord short_;
+  ScreenRecord coarse_;
+  ScreenRecord fine_;
   DeviceCache<Copies> copies_;
-  std::atomic<int64_t> queries_asked_ = 0;
+  std::atomic<int64_t> queries_so_far_ = 0;
   std::atomic<ShortRows> short_rows_ = ShortRows::kNotConsidered;
   // Written once, before `short_rows_` says that it is used.
   Shortening shortening_;

@@ -15,7 +15,7 @@ constexpr int kMaxScreenedRounds = 12;
 constexpr double kMaxGrowthUnderLimits = 128;
 // Lists far longer than needed cost nothing until they are used, and let points that the screen
 // cannot tell apart be measured without a scan.
-constexpr int64_t kRoomyCapacity = 32768;
+constexpr int64_t kGenerousCapacity = 32768;
 // A GPU measures this much for each compute unit hardly slower than it measures one row, and no row
 // takes it less time than one of kShortRowBytes.
 constexpr size_t kIdleUnitBytes = 64 * kKiB;
@@ -52,7 +52,7 @@ int64_t PassSize(int64_t queries, int64_t most) {
 class Planner {
  public:
   Planner(const DeviceFacts& facts, const Problem& problem)
-      : facts_(facts), problem_(problem), costs_(facts, problem), run_(LongestRun(facts)) {}
+      : facts_(facts), problem_(problem), costs_(facts, problem), longest_run_(LongestRun(facts)) {}
 
   Plan Scan() const {
     Plan plan = ScanSingly();
@@ -69,7 +69,7 @@ class Planner {
   }
 
   // More rounds cost launches, and fewer cost candidates.
-  Plan Screened(const ScreenOption& screen) const {
+  Plan PlanWithScreen(const ScreenOption& screen) const {
     const double growth = static_cast<double>(problem_.n) / static_cast<double>(SampleSize());
     const int least =
         screen.inflation >= 1
@@ -103,16 +103,18 @@ class Planner {
     Round round{.end = n, .keep = problem_.k, .candidates = static_cast<double>(n)};
     const double each = round.candidates * costs_.CandidateSeconds(costs_.each().cached_byte);
     const bool gpu = HasGpuShape(facts_);
-    const int64_t timely = PassSize(problem_.m, std::max<int64_t>(std::llround(kTileSeconds / each),
-                                                                  gpu ? 1 : kCpuScanQueries));
-    Divide(round, timely);
-    if (!gpu && !round.merges && timely > 1) {
+    const int64_t queries_per_tile =
+        PassSize(problem_.m,
+                 std::max<int64_t>(std::llround(kTileSeconds / each), gpu ? 1 : kCpuScanQueries));
+    ChooseParts(round, queries_per_tile);
+    if (!gpu && !round.merges && queries_per_tile > 1) {
       const int64_t cached = kCpuPartBytes / problem_.space.row_bytes();
       const int64_t length = std::max({cached, 32 * problem_.k, CeilDiv(n, kMaxCpuParts)});
       round = InParts(round, std::max(round.parts, n / length));
     }
     const int64_t fitting = ScratchBytes(facts_) / (ScratchPerQuery(problem_.space, round) + 1);
-    return Timed({.pass = PassSize(problem_.m, std::min(timely, fitting)), .rounds = {round}}, 1);
+    return WithTimes(
+        {.pass = PassSize(problem_.m, std::min(queries_per_tile, fitting)), .rounds = {round}}, 1);
   }
 
   // A pass gives each compute unit the same number of batches.
@@ -123,7 +125,7 @@ class Planner {
     const int64_t waves =
         std::llround(kTileSeconds / (facts_.compute_units * costs_.BatchSeconds(round)));
     const int64_t pass = RoundUp(PassSize(problem_.m, waves * wave), wave);
-    return Timed({.pass = std::min(pass, problem_.m), .rounds = {round}}, 1);
+    return WithTimes({.pass = std::min(pass, problem_.m), .rounds = {round}}, 1);
   }
 
   // A batch and its best must stay in the L2 cache.
@@ -147,7 +149,7 @@ class Planner {
       if (std::exchange(last_end, end) == end) continue;
       Round round =
           RoundTo(end, plan.rounds.empty() ? nullptr : &plan.rounds.back(), safe_inflation);
-      Divide(round, problem_.m, screen.inflation);
+      ChooseParts(round, problem_.m, screen.inflation);
       if (round.capacity == 0 && round.parts == 1 && CanBatch(round.keep)) {
         round.batched =
             costs_.BatchesSeconds(round, problem_.m) < costs_.SelectSeconds(round, problem_.m, 1);
@@ -155,7 +157,7 @@ class Planner {
       plan.rounds.push_back(round);
     }
     ShareOutScratch(plan, safe_inflation / screen.format.typical_inflation());
-    return Timed(std::move(plan), screen.inflation);
+    return WithTimes(std::move(plan), screen.inflation);
   }
 
   // A few queries leave a GPU idle, so a large sample costs them little and saves them rounds.
@@ -176,7 +178,7 @@ class Planner {
   Round RoundTo(int64_t end, const Round* previous, double inflation) const {
     // A k that fits one run is carried from round to round. A larger one is found only by the last,
     // and the others just tighten the bound.
-    const bool carries = problem_.k <= run_;
+    const bool carries = problem_.k <= longest_run_;
     Round round{.end = end, .candidates = static_cast<double>(end)};
     const double fraction = round.candidates / static_cast<double>(problem_.n);
     round.rank = SafeRank(problem_.k, problem_.cautious ? 1 : fraction);
@@ -189,18 +191,19 @@ class Planner {
     const auto rank = static_cast<double>(previous->rank);
     round.candidates = rank * growth;
     const double most = 1.2 * inflation * (rank + 6 * std::sqrt(rank) + 10) * growth;
-    round.capacity = std::llround(std::min(most + (round.keep > run_ ? 2 * run_ : 64), positions));
+    round.capacity = std::llround(
+        std::min(most + (round.keep > longest_run_ ? 2 * longest_run_ : 64), positions));
     round.capacity = std::min(round.capacity, LongestList());
     return round;
   }
 
   // Cuts the candidates into parts: as a large `keep` needs, or to give a few queries the device.
-  void Divide(Round& round, int64_t queries, double inflation = 1) const {
-    if (round.keep > run_) {
+  void ChooseParts(Round& round, int64_t queries, double inflation = 1) const {
+    if (round.keep > longest_run_) {
       const int64_t most = round.capacity > 0 ? round.capacity : round.end;
       round.merges = true;
       // A single part would keep all of `keep` in local memory, however few its candidates.
-      round.parts = std::max<int64_t>(CeilDiv(most, run_), 2);
+      round.parts = std::max<int64_t>(CeilDiv(most, longest_run_), 2);
       round.run_length = CeilDiv(most, round.parts);
       return;
     }
@@ -221,8 +224,8 @@ class Planner {
   }
 
   // Sets the size of a pass, and lengthens the lists into the memory that this leaves.
-  // `awkwardness` is how many times longer than is typical they are known to get.
-  void ShareOutScratch(Plan& plan, double awkwardness) const {
+  // `inflation_over_typical` is how many times longer than is typical they are known to get.
+  void ShareOutScratch(Plan& plan, double inflation_over_typical) const {
     const ScreenFormat& format = *plan.format;
     size_t per_query = 0;
     for (const Round& round : plan.rounds) {
@@ -242,21 +245,21 @@ class Planner {
 
     const size_t share = ScratchBytes(facts_) / plan.pass;
     const auto spare = static_cast<int64_t>((share - std::min(share, per_query)) / 4);
-    int64_t roomy = std::min({kRoomyCapacity, spare, LongestList()});
+    int64_t generous = std::min({kGenerousCapacity, spare, LongestList()});
     if (format.coarse() && !problem_.cautious && problem_.fetched_rows == 0) {
       // Past this many, the fine screen is cheaper than measuring them, unless it does no better.
       const double fine = costs_.PairSeconds(ScreenFormat::Fine(facts_, problem_.space));
-      const double worth = static_cast<double>(problem_.n) * fine /
-                           costs_.CandidateSeconds(costs_.each().uncached_byte);
-      roomy = std::min<int64_t>(roomy, std::llround(worth * awkwardness));
+      const double break_even = static_cast<double>(problem_.n) * fine /
+                                costs_.CandidateSeconds(costs_.each().uncached_byte);
+      generous = std::min<int64_t>(generous, std::llround(break_even * inflation_over_typical));
     }
     for (Round& round : plan.rounds) {
       if (round.capacity == 0 || round.merges) continue;
-      round.capacity = std::max(round.capacity, std::min(roomy, (round.end - round.begin) / 6));
+      round.capacity = std::max(round.capacity, std::min(generous, (round.end - round.begin) / 6));
     }
   }
 
-  Plan Timed(Plan plan, double inflation) const {
+  Plan WithTimes(Plan plan, double inflation) const {
     const auto passes = static_cast<double>(CeilDiv(problem_.m, plan.pass));
     for (Round& round : plan.rounds) {
       round.select_seconds = costs_.SelectSeconds(round, plan.pass, inflation);
@@ -278,7 +281,7 @@ class Planner {
   const DeviceFacts& facts_;
   const Problem& problem_;
   const RoundCosts costs_;
-  const int64_t run_;
+  const int64_t longest_run_;
 };
 
 }  // namespace
@@ -315,7 +318,7 @@ Plan PlanSearch(const DeviceFacts& facts, const Problem& problem,
   if (screens.empty() || !CanScreen(problem)) return planner.Scan();
   Plan best;
   for (const ScreenOption& screen : screens) {
-    Plan plan = planner.Screened(screen);
+    Plan plan = planner.PlanWithScreen(screen);
     if (planner.FitsScratch(plan) && (!best.format || plan.seconds < best.seconds)) {
       best = std::move(plan);
     }
@@ -324,9 +327,10 @@ Plan PlanSearch(const DeviceFacts& facts, const Problem& problem,
   if (!may_scan) return best;
   // Inflation comes from earlier queries, and only a search through the screen can correct it.
   // Fetching is so much slower than measuring that a search cannot afford to find out.
-  const double doubtful = problem.fetched_rows > 0 ? 0 : std::max(best.wasted_seconds, 0.0);
+  const double uncertain_seconds =
+      problem.fetched_rows > 0 ? 0 : std::max(best.wasted_seconds, 0.0);
   Plan scan = planner.Scan();
-  return std::move(scan.seconds < best.seconds - doubtful ? scan : best);
+  return std::move(scan.seconds < best.seconds - uncertain_seconds ? scan : best);
 }
 
 double InflationOf(const Plan& plan, int64_t queries, const Tally& tally) {

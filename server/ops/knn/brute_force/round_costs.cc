@@ -94,10 +94,10 @@ double RoundCosts::MeasureSeconds(const Round& round, int64_t queries, double in
   const double each = MeasuredIn(round, inflation) / parts;
   // Without lists the queries take the same rows, which saves time unless they all wait for them.
   const bool listed = round.capacity > 0;
-  const bool share = !listed && queries * round.parts >= facts_.compute_units;
+  const bool shares_reads = !listed && queries * round.parts >= facts_.compute_units;
   const bool cached =
       listed && facts_.is_cpu && problem_.n * problem_.space.row_bytes() <= kCpuCachedBytes;
-  const double uncached = costs_.uncached_byte / static_cast<double>(share ? queries : 1);
+  const double uncached = costs_.uncached_byte / static_cast<double>(shares_reads ? queries : 1);
   const double byte = std::max(costs_.cached_byte, cached ? 0 : uncached);
   const double measuring = each * (CandidateSeconds(byte) + (listed ? costs_.listed : 0));
   const double seconds =

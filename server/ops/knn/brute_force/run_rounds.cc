@@ -16,7 +16,7 @@ class RoundRunner {
               const SearchTask& task)
       : queue_(queue), points_(points), screen_(screen), task_(task) {}
 
-  absl::StatusOr<Leftovers> Run(const Plan& plan) {
+  absl::StatusOr<UnfinishedQueries> Run(const Plan& plan) {
     RETURN_IF_ERROR(Allocate(plan));
     if (screen_ != nullptr) tolerance_ = screen_->tolerance();
     if (!plan.guesses) tolerance_.first_bound = std::numeric_limits<double>::infinity();
@@ -28,7 +28,7 @@ class RoundRunner {
         RETURN_IF_ERROR(Select(round));
       }
     }
-    return leftovers_;
+    return unfinished_;
   }
 
  private:
@@ -45,14 +45,14 @@ class RoundRunner {
       ASSIGN_OR_RETURN(runs_[i], queue_.Allocate(places[i] * points_.space().neighbour_bytes()));
     }
     if (screen_ == nullptr) return absl::OkStatus();
-    ASSIGN_OR_RETURN(leftovers_.which, queue_.Allocate(task_.queries.count * sizeof(uint32_t)));
-    ASSIGN_OR_RETURN(leftovers_.tally, queue_.Allocate(sizeof(Tally)));
+    ASSIGN_OR_RETURN(unfinished_.which, queue_.Allocate(task_.queries.count * sizeof(uint32_t)));
+    ASSIGN_OR_RETURN(unfinished_.tally, queue_.Allocate(sizeof(Tally)));
     ASSIGN_OR_RETURN(pass_, screen_->AllocatePass(queue_, plan.pass, capacity));
     return absl::OkStatus();
   }
 
   // Called before work of about `seconds` is queued. Ends the queue's tile if that is full.
-  absl::Status Pace(double seconds) {
+  absl::Status EndTileIfFull(double seconds) {
     const bool tile_is_full = tile_seconds_ > 0 && tile_seconds_ + seconds > kTileSeconds;
     tile_seconds_ = tile_is_full ? seconds : tile_seconds_ + seconds;
     return tile_is_full ? queue_.EndTile() : absl::OkStatus();
@@ -63,7 +63,7 @@ class RoundRunner {
     const int64_t length =
         RoundUp(CeilDiv(round.end - round.begin, static_cast<int64_t>(launches)), kScreenBlock);
     for (int64_t begin = round.begin; begin < round.end; begin += length) {
-      RETURN_IF_ERROR(Pace(round.screen_seconds / launches));
+      RETURN_IF_ERROR(EndTileIfFull(round.screen_seconds / launches));
       const int64_t end = std::min(begin + length, round.end);
       RETURN_IF_ERROR(screen_->Sweep(queue_, pass_, begin, end, round.capacity));
     }
@@ -72,7 +72,7 @@ class RoundRunner {
 
   // Ends `round` for the queries of the pass, and sets their thresholds for the next.
   absl::Status Select(const Round& round) {
-    RETURN_IF_ERROR(Pace(round.select_seconds));
+    RETURN_IF_ERROR(EndTileIfFull(round.select_seconds));
     RoundArguments arguments{.tolerance = tolerance_,
                              .limit = task_.limit,
                              .offset = static_cast<uint64_t>(pass_.first * task_.k),
@@ -165,7 +165,7 @@ class RoundRunner {
   absl::Status Launch(const Program& program, const char* kernel, Grid grid,
                       const RoundArguments& round, const auto&... rest) {
     return queue_.Launch(program, kernel, grid, round, task_.limits, pass_.progress, task_.sums,
-                         task_.rows, leftovers_.which, leftovers_.tally, task_.eligible_bits(),
+                         task_.rows, unfinished_.which, unfinished_.tally, task_.eligible_bits(),
                          rest...);
   }
 
@@ -177,14 +177,15 @@ class RoundRunner {
   Pass pass_;
   // The second only for merging.
   std::array<Buffer, 2> runs_;
-  Leftovers leftovers_;
+  UnfinishedQueries unfinished_;
   double tile_seconds_ = 0;
 };
 
 }  // namespace
 
-absl::StatusOr<Leftovers> RunRounds(CommandQueue& queue, const Points& points, const Screen* screen,
-                                    const SearchTask& task, const Plan& plan) {
+absl::StatusOr<UnfinishedQueries> RunRounds(CommandQueue& queue, const Points& points,
+                                            const Screen* screen, const SearchTask& task,
+                                            const Plan& plan) {
   return RoundRunner(queue, points, screen, task).Run(plan);
 }
 

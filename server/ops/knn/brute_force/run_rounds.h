@@ -8,7 +8,7 @@ namespace clserve::knn {
 
 // What a screened search leaves: a Tally, and the uint32 numbers of the queries that are
 // unfinished. These have results, but perhaps not the nearest.
-struct Leftovers {
+struct UnfinishedQueries {
   Buffer tally;
   Buffer which;
 };
@@ -16,8 +16,9 @@ struct Leftovers {
 // `screen` has the plan's format. It is null for a scan, which leaves nothing and needs the
 // points on the device. If they are not there, each round waits for its lists and fetches their
 // rows.
-absl::StatusOr<Leftovers> RunRounds(CommandQueue& queue, const Points& points, const Screen* screen,
-                                    const SearchTask& task, const Plan& plan);
+absl::StatusOr<UnfinishedQueries> RunRounds(CommandQueue& queue, const Points& points,
+                                            const Screen* screen, const SearchTask& task,
+                                            const Plan& plan);
 
 // Measures every point.
 absl::Status RunScan(CommandQueue& queue, const Rows& points, const SearchTask& task);

@@ -64,7 +64,7 @@ bool WorthLookingForAxes(const DeviceFacts& facts, const Problem& problem) {
   const Space& space = problem.space;
   const int64_t sample = AxesSampleSize(facts, space);
   if (problem.n < kLeastShortenedPoints || space.d < 2 * kWidthStep ||
-      space.d > kMaxTurnedCoordinates || sample < PrincipalAxes::kLeastSample ||
+      space.d > kMaxShortenedCoordinates || sample < PrincipalAxes::kLeastSample ||
       !CanScreen(problem)) {
     return false;
   }
@@ -122,7 +122,7 @@ absl::StatusOr<std::optional<Shortening>> ChooseShortening(CommandQueue& queue,
   }
   if (!best) return best;
   best->axes = principal.Leading(best->format.width);
-  return best->axes.error <= kMaxTurnError ? best : std::nullopt;
+  return best->axes.error <= kMaxAxesError ? best : std::nullopt;
 }
 
 }  // namespace clserve::knn

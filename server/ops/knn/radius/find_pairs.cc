@@ -160,16 +160,16 @@ absl::Status FindPairsInPieces(CommandQueue& queue, const Source& source, const 
 
 absl::StatusOr<Algorithm> FindPairs(CommandQueue& queue, const Source& source,
                                     const SearchTask& task, const Demand& demand, Sink sink) {
-  ASSIGN_OR_RETURN(const Searcher::Aid aid,
-                   source.searcher.AidFor(queue, source.points, demand.queries));
-  if (aid.tree != nullptr) {
+  ASSIGN_OR_RETURN(const Searcher::TreeOrScreen built,
+                   source.searcher.TreeOrScreenFor(queue, source.points, demand.queries));
+  if (built.tree != nullptr) {
     sink.log = {};
-    RETURN_IF_ERROR(WalkWithin(queue, source, *aid.tree, task, sink));
+    RETURN_IF_ERROR(WalkWithin(queue, source, *built.tree, task, sink));
     return Algorithm::kKdTree;
   }
   RETURN_IF_ERROR(
       source.points.on_device()
-          ? MeasureWithin(queue, source, *source.points.on_device(), aid.screen.get(), task, sink)
+          ? MeasureWithin(queue, source, *source.points.on_device(), built.screen.get(), task, sink)
           : FindPairsInPieces(queue, source, task, sink));
   return Algorithm::kBruteForce;
 }

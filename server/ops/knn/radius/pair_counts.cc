@@ -126,7 +126,7 @@ class PairCounts final : public PairOperation {
     return {{is_weighted() ? DataType::kFloat64 : DataType::kInt64, {bins() - 1}}};
   }
 
-  std::vector<Role> Roles() const override { return {Role::kCounts}; }
+  std::vector<OutputRole> OutputRoles() const override { return {OutputRole::kCounts}; }
 
   // Weighted totals are rounded as each query is added, so totals of shares would have other bits.
   SearchOperationPtr Part(RowShare share) const override {

@@ -102,7 +102,7 @@ absl::Status PairOperation::PairSearch::Find(int64_t first, int64_t count, Sink 
 absl::Status PairOperation::PairSearch::CheckPoints() const {
   if (operation_.corpus_.is_index()) return absl::OkStatus();
   if (operation_.queries_ == 0) RETURN_IF_ERROR(ReadEveryPoint(queue_, *placement_));
-  return CheckSizes(*snapshot_);
+  return CheckNotAllTiny(*snapshot_);
 }
 
 }  // namespace clserve::knn

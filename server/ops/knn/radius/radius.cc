@@ -59,13 +59,13 @@ class RadiusSearch final : public PairOperation {
     return specs;
   }
 
-  std::vector<Role> Roles() const override {
-    std::vector<Role> roles = {Role::kCounts};
-    if (corpus_.own_positions()) roles.push_back(Role::kOwnIndices);
+  std::vector<OutputRole> OutputRoles() const override {
+    std::vector<OutputRole> roles = {OutputRole::kCounts};
+    if (corpus_.own_positions()) roles.push_back(OutputRole::kOwnIndices);
     if (terms_.counts_only) return roles;
-    roles.push_back(Role::kIndices);
-    if (terms_.with_distances) roles.push_back(SearchOperation::Roles().back());
-    if (terms_.with_positions) roles.push_back(Role::kPositions);
+    roles.push_back(OutputRole::kIndices);
+    if (terms_.with_distances) roles.push_back(SearchOperation::OutputRoles().back());
+    if (terms_.with_positions) roles.push_back(OutputRole::kPositions);
     return roles;
   }
 

@@ -35,7 +35,7 @@ class SegmentSources {
           scope_.is_repeatable
               ? partition.subsets().Find(rows_->matching, partition.first(), partition.count())
               : std::make_shared<Subset>(rows_->matching, partition.first(), partition.count());
-      if (subset->count() == 0 && IsChecked()) return absl::OkStatus();
+      if (subset->count() == 0 && IsOfIndex()) return absl::OkStatus();
     }
     ASSIGN_OR_RETURN(
         const Partition::Hold hold,
@@ -51,8 +51,8 @@ class SegmentSources {
     const int64_t n = partition.count();
     const int64_t count = std::min(subset->count(), rows_->live.CountIn(range.first, n));
     if (count == 0) return absl::OkStatus();
-    const double whole = count == n ? Seconds(n, true) : BitmapSeconds(n, count);
-    const double gathered = GatherSeconds(range, count) + Seconds(count, false);
+    const double whole = count == n ? SearchSecondsOf(n, true) : BitmapSeconds(n, count);
+    const double gathered = GatherSeconds(range, count) + SearchSecondsOf(count, false);
     if (KeepingCopyPays(range, *subset, std::min(whole, gathered)) &&
         queue_.TryClaim(subset.get(), KeptCopyBytes(*subset))) {
       return VisitKeptCopy(range, *subset);
@@ -69,12 +69,13 @@ class SegmentSources {
     const int64_t n = placed_.rows.end() - first;
     if (n == 0) return absl::OkStatus();
     const Points rest(segment_.RowsFrom(first, n), layout().piece_rows, layout().doubling_bytes);
-    if (rows_ != nullptr && IsChecked()) {
+    if (rows_ != nullptr && IsOfIndex()) {
       const Range range{rest, first};
       const double streaming = static_cast<double>(n * rest.stored()->given_row_bytes()) *
                                HostCostsOf(queue_.facts()).streamed_byte;
       const int64_t count = EligibleOfSegment().CountIn(first, n);
-      if (GatherSeconds(range, count) + Seconds(count, false) < streaming + Seconds(n, false)) {
+      if (GatherSeconds(range, count) + SearchSecondsOf(count, false) <
+          streaming + SearchSecondsOf(n, false)) {
         return VisitGathered(range);
       }
     }
@@ -105,7 +106,7 @@ class SegmentSources {
 
   const SegmentLayout& layout() const { return placed_.layout; }
   // An index's rows were checked when they were written. Others must all be read, to be checked.
-  bool IsChecked() const { return spec_.lifetime == Lifetime::kIndex; }
+  bool IsOfIndex() const { return spec_.lifetime == Lifetime::kIndex; }
 
   const RowSet& EligibleOfSegment() {
     if (!eligible_) eligible_ = rows_->matching.And(rows_->live);
@@ -178,7 +179,7 @@ class SegmentSources {
   absl::Status VisitPiece(const Range& range, int64_t first, int64_t end,
                           std::vector<uint32_t> which) const {
     RowNumbering numbering;
-    ASSIGN_OR_RETURN(numbering.ids, queue_.Upload(IndicesOf(first, which)));
+    ASSIGN_OR_RETURN(numbering.ids, queue_.Upload(IndicesOfListed(first, which)));
     std::optional<Points> stored;
     if (range.points.stored()) {
       stored.emplace(segment_.RowsFrom(first, end - first), layout().piece_rows, 0);
@@ -192,7 +193,7 @@ class SegmentSources {
                    placed_.is_last && end == placed_.rows.end()});
   }
 
-  std::vector<int64_t> IndicesOf(int64_t first, std::span<const uint32_t> which) const {
+  std::vector<int64_t> IndicesOfListed(int64_t first, std::span<const uint32_t> which) const {
     std::vector<int64_t> indices;
     indices.reserve(which.size());
     for (const uint32_t row : which) {
@@ -215,16 +216,16 @@ class SegmentSources {
   // `seconds` is what this search would take without the copy.
   bool KeepingCopyPays(const Range& range, Subset& subset, double seconds) const {
     const int64_t count = subset.count();
-    if (!scope_.is_repeatable || !IsChecked() || count == range.points.count()) return false;
+    if (!scope_.is_repeatable || !IsOfIndex() || count == range.points.count()) return false;
     if (range.points.stored() && count > layout().piece_rows) return false;
-    const double saving = seconds - Seconds(count, true);
+    const double saving = seconds - SearchSecondsOf(count, true);
     if (saving < kLeastSaving * seconds) return false;
     const double building = SearcherSeconds(queue_.facts(), spec_.space, spec_.options, count, 0, 1,
                                             /*built=*/false);
     return subset.AddForgoneSeconds(saving) > GatherSeconds(range, count) + building;
   }
 
-  double Seconds(int64_t n, bool built) const {
+  double SearchSecondsOf(int64_t n, bool built) const {
     if (n == 0) return 0;
     return SearcherSeconds(queue_.facts(), spec_.space, spec_.options, n, demand_.queries,
                            std::min(demand_.k, n), built);

@@ -8,7 +8,7 @@ namespace {
 constexpr size_t kRecentSubsets = 128;
 // The gathered copies of a partition may have this many times its rows together. Tenants' rows add
 // up to one time.
-constexpr int64_t kMostCopies = 2;
+constexpr int64_t kMostCopiedRowsPerRow = 2;
 
 }  // namespace
 
@@ -90,7 +90,8 @@ std::shared_ptr<Subset> RecentSubsets::Find(const RowSet& matching, int64_t firs
   if (subsets_.size() > kRecentSubsets) subsets_.pop_back();
   int64_t copied_rows = 0;
   subsets_.remove_if([&](const std::shared_ptr<Subset>& subset) {
-    return subset->is_gathered() && (copied_rows += subset->count()) > kMostCopies * points;
+    return subset->is_gathered() &&
+           (copied_rows += subset->count()) > kMostCopiedRowsPerRow * points;
   });
   return subsets_.front();
 }

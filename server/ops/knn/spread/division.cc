@@ -8,7 +8,7 @@
 namespace clserve {
 namespace {
 
-using knn::Role;
+using knn::OutputRole;
 
 // The outputs of a search that has already run.
 class FinishedSearch final : public Operation {
@@ -42,10 +42,10 @@ class FinishedSearch final : public Operation {
 };
 
 // The member of a PartResult that an output of a part becomes, or null.
-std::optional<Tensor> PartResult::*MemberFor(Role role) {
-  if (role == Role::kCounts) return &PartResult::counts;
-  if (role == Role::kPositions) return &PartResult::numbers;
-  return role == Role::kSums ? &PartResult::sums : nullptr;
+std::optional<Tensor> PartResult::*MemberFor(OutputRole role) {
+  if (role == OutputRole::kCounts) return &PartResult::counts;
+  if (role == OutputRole::kPositions) return &PartResult::numbers;
+  return role == OutputRole::kSums ? &PartResult::sums : nullptr;
 }
 
 absl::StatusOr<Tensor> PositionsOf(const Snapshot& snapshot, const Tensor& numbers,
@@ -100,7 +100,7 @@ std::optional<Division> Division::Of(const OperationPtr& operation) {
 
 Division::Part Division::PartOf(RowShare share) const {
   Part part{whole_->Part(std::move(share)), {}};
-  const std::vector<Role> roles = any_part_->Roles();
+  const std::vector<OutputRole> roles = any_part_->OutputRoles();
   for (int i = 0; i < std::ssize(roles); ++i) {
     if (MemberFor(roles[i]) != nullptr) part.outputs.push_back(i);
   }
@@ -110,7 +110,7 @@ Division::Part Division::PartOf(RowShare share) const {
 PartResult Division::ResultOf(std::vector<Tensor> outputs, const KnnReport& report) const {
   PartResult result{.report = report};
   auto next = outputs.begin();
-  for (const Role role : any_part_->Roles()) {
+  for (const OutputRole role : any_part_->OutputRoles()) {
     if (MemberFor(role) != nullptr) result.*MemberFor(role) = std::move(*next++);
   }
   if (!result.numbers) return result;
@@ -123,7 +123,7 @@ PartResult Division::ResultOf(std::vector<Tensor> outputs, const KnnReport& repo
 }
 
 absl::Status Division::Check(const PartResult& result) const {
-  const std::vector<Role> roles = any_part_->Roles();
+  const std::vector<OutputRole> roles = any_part_->OutputRoles();
   std::vector<TensorSpec> specs = any_part_->OutputSpecs();
   int expected = 0;
   bool suits = true;
@@ -131,7 +131,7 @@ absl::Status Division::Check(const PartResult& result) const {
     if (MemberFor(roles[i]) == nullptr) continue;
     ++expected;
     // Lists follow their offsets, which give their length.
-    if (i > 0 && roles[0] == Role::kCounts) {
+    if (i > 0 && roles[0] == OutputRole::kCounts) {
       const std::span<const int64_t> offsets = result.counts->As<int64_t>();
       suits = offsets.front() == 0 && std::ranges::is_sorted(offsets);
       specs[i].shape = {offsets.back()};
@@ -151,25 +151,25 @@ absl::StatusOr<OperationPtr> Division::Finish(const PartResult& result, Budget& 
   if (result.numbers) {
     ASSIGN_OR_RETURN(positions, PositionsOf(snapshot(), *result.numbers, budget));
   }
-  const auto output_for = [&](Role role) -> absl::StatusOr<Tensor> {
+  const auto output_for = [&](OutputRole role) -> absl::StatusOr<Tensor> {
     switch (role) {
-      case Role::kCounts:
+      case OutputRole::kCounts:
         return CopyOf(*result.counts, budget);
-      case Role::kSums:
+      case OutputRole::kSums:
         return CopyOf(*result.sums, budget);
-      case Role::kDistances:
+      case OutputRole::kDistances:
         return knn::DistancesOf(whole_->corpus().spec().space, *result.sums, budget);
-      case Role::kIndices:
+      case OutputRole::kIndices:
         return IndicesAt(snapshot(), positions, budget);
-      case Role::kOwnIndices:
+      case OutputRole::kOwnIndices:
         return IndicesAt(snapshot(), *whole_->corpus().own_positions(), budget);
-      case Role::kPositions:
+      case OutputRole::kPositions:
         break;
     }
     return positions;
   };
   std::vector<Tensor> outputs;
-  for (const Role role : whole_->Roles()) {
+  for (const OutputRole role : whole_->OutputRoles()) {
     ASSIGN_OR_RETURN(outputs.emplace_back(), output_for(role));
   }
   return std::make_shared<FinishedSearch>(std::move(outputs), result.report);

@@ -7,29 +7,29 @@ namespace {
 
 // The neighbours of one query in a result.
 template <typename Real>
-struct List {
-  List(const PartResult& result, size_t query) {
+struct ListCursor {
+  ListCursor(const PartResult& result, size_t query) {
     const bool has_offsets = result.counts.has_value();
     const int64_t k = has_offsets ? 0 : result.numbers->spec.shape[1];
     const int64_t first = has_offsets ? result.counts->As<int64_t>()[query] : query * k;
-    left = has_offsets ? result.counts->As<int64_t>()[query + 1] - first : k;
+    remaining = has_offsets ? result.counts->As<int64_t>()[query + 1] - first : k;
     numbers = result.numbers->As<int64_t>().data() + first;
     sums = result.sums->As<Real>().data() + first;
   }
 
-  bool Precedes(const List& other) const {
-    if (left == 0 || other.left == 0) return left > 0;
+  bool Precedes(const ListCursor& other) const {
+    if (remaining == 0 || other.remaining == 0) return remaining > 0;
     return *sums != *other.sums ? *sums < *other.sums : *numbers < *other.numbers;
   }
   void Advance() {
     ++numbers;
     ++sums;
-    --left;
+    --remaining;
   }
 
   int64_t* numbers;
   Real* sums;
-  int64_t left;
+  int64_t remaining;
 };
 
 template <typename Real>
@@ -37,12 +37,12 @@ void MergeLists(std::span<const PartResult> parts, const PartResult& merged) {
   const size_t queries =
       merged.counts ? merged.counts->spec.shape[0] - 1 : merged.numbers->spec.shape[0];
   ForEachRun(queries, merged.bytes() * parts.size(), [&](size_t begin, size_t end) {
-    std::vector<List<Real>> lists;
+    std::vector<ListCursor<Real>> lists;
     for (size_t query = begin; query < end; ++query) {
       lists.clear();
       for (const PartResult& part : parts) lists.emplace_back(part, query);
-      for (List<Real> next(merged, query); next.left > 0; next.Advance()) {
-        List<Real>& best = *std::ranges::min_element(lists, &List<Real>::Precedes);
+      for (ListCursor<Real> next(merged, query); next.remaining > 0; next.Advance()) {
+        ListCursor<Real>& best = *std::ranges::min_element(lists, &ListCursor<Real>::Precedes);
         *next.numbers = *best.numbers;
         *next.sums = *best.sums;
         best.Advance();

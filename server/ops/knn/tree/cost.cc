@@ -19,7 +19,7 @@ constexpr size_t kCoreCacheBytes = 512 * kKiB;
 constexpr double kCachedWalkFactor = 0.7;
 
 // A walk that prunes nothing visits the boxes as well as the points.
-double WholeTree(int64_t n) { return 1.07 * n + 64; }
+double VisitsOfWholeTree(int64_t n) { return 1.07 * n + 64; }
 
 }  // namespace
 
@@ -29,13 +29,13 @@ Pruning Pruning::OfNormalData(const DeviceFacts& facts, int64_t d) {
 }
 
 Pruning Pruning::Measured(int64_t n, double visits) {
-  const double root = 1 / std::sqrt(visits) - 1 / std::sqrt(WholeTree(n));
+  const double root = 1 / std::sqrt(visits) - 1 / std::sqrt(VisitsOfWholeTree(n));
   return Pruning(std::pow(std::max(root, 1e-9), -2));
 }
 
 double Pruning::Visits(int64_t n, int64_t k) const {
   const double plateau = plateau_ * std::sqrt(static_cast<double>(k) / kMeasuredK) + 2.0 * k;
-  return std::pow(1 / std::sqrt(plateau) + 1 / std::sqrt(WholeTree(n)), -2);
+  return std::pow(1 / std::sqrt(plateau) + 1 / std::sqrt(VisitsOfWholeTree(n)), -2);
 }
 
 double TreeBuildSeconds(const DeviceFacts& facts, const Space& space, int64_t n) {
@@ -59,7 +59,7 @@ double WalkSeconds(const DeviceFacts& facts, const Space& space, int64_t n, int6
                       (start + visits * costs.visit.Of(space.row_bytes()) + k * costs.neighbour);
   // The search ends with its slowest query, which is slower the more there are.
   const double spread = std::min(1 + std::log2(std::max<int64_t>(m, 1)) / 3, 4.0);
-  const double most_visits = std::min(visits * spread, WholeTree(n));
+  const double most_visits = std::min(visits * spread, VisitsOfWholeTree(n));
   const double keeping =
       k * costs.lone_neighbour * (list_bytes > facts.local_bytes ? kGlobalListFactor : 1);
   const double slowest = most_visits * costs.lone_visit.Of(space.row_bytes()) + keeping;

@@ -108,11 +108,11 @@ class Splitter {
       return CeilDiv<int64_t>(shape_.n, CapacityOf(level));
     };
     ASSIGN_OR_RETURN(Buffer divided, queue_.Allocate(keys_.size()));
-    ASSIGN_OR_RETURN(const Buffer divisions,
-                     queue_.Allocate(nodes_with_points(levels - 1) * sizeof(Division)));
+    ASSIGN_OR_RETURN(const Buffer large_splits,
+                     queue_.Allocate(nodes_with_points(levels - 1) * sizeof(LargeSplit)));
     for (uint32_t level = 0; level < levels; ++level) {
       RETURN_IF_ERROR(queue_.Launch(program_, "ChooseSplits", {size_t{1} << level, kGroup}, shape_,
-                                    data_, keys_, tree_.splits, divisions, level, cyclic_));
+                                    data_, keys_, tree_.splits, large_splits, level, cyclic_));
       const uint32_t shares = CeilDiv(CapacityOf(level), int64_t{KEYS_IN_SHARE});
       const Grid over_shares = {nodes_with_points(level) * shares, kGroup};
       uint32_t passes = 0;
@@ -120,10 +120,10 @@ class Splitter {
         const bool zero_in_every_row = shift < 32 && (shape_.n - 1) >> shift == 0;
         if (zero_in_every_row) continue;
         RETURN_IF_ERROR(queue_.Launch(program_, "CountDigits", over_shares, shape_, data_, keys_,
-                                      tree_.splits, divisions, level, shares, passes++, shift));
+                                      tree_.splits, large_splits, level, shares, passes++, shift));
       }
       RETURN_IF_ERROR(queue_.Launch(program_, "DivideKeys", over_shares, shape_, keys_, divided,
-                                    divisions, level, shares, passes));
+                                    large_splits, level, shares, passes));
       std::swap(keys_, divided);
       RETURN_IF_ERROR(EndLevel());
     }
@@ -191,11 +191,10 @@ size_t TreeKeptBytes(const DeviceFacts& facts, const Space& space, const IndexOp
   return space.row_bytes() + sizeof(uint32_t) + CeilDiv(leaf_bytes, leaf_size);
 }
 
-size_t TreeBytesPerPoint(const DeviceFacts& facts, const Space& space,
-                         const IndexOptions& options) {
-  // A GPU's splits take a second key, and a Division for each large node. Only the keys remain.
+size_t TreeBuildBytes(const DeviceFacts& facts, const Space& space, const IndexOptions& options) {
+  // A GPU's splits take a second key, and a LargeSplit for each large node. Only the keys remain.
   const int64_t large_node = MaxSortedNode(space, LeafSize(facts, space, options));
-  const size_t splitting = sizeof(uint64_t) + CeilDiv(sizeof(Division), large_node);
+  const size_t splitting = sizeof(uint64_t) + CeilDiv(sizeof(LargeSplit), large_node);
   return sizeof(uint64_t) + std::max(TreeKeptBytes(facts, space, options), splitting);
 }
 

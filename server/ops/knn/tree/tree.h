@@ -30,7 +30,7 @@ absl::StatusOr<Tree> BuildTree(CommandQueue& queue, const Rows& given, const Ind
 // What a tree keeps for each point, at most.
 size_t TreeKeptBytes(const DeviceFacts& facts, const Space& space, const IndexOptions& options);
 // What BuildTree needs at its peak, for points in the search type.
-size_t TreeBytesPerPoint(const DeviceFacts& facts, const Space& space, const IndexOptions& options);
+size_t TreeBuildBytes(const DeviceFacts& facts, const Space& space, const IndexOptions& options);
 
 // The kernels' LANES.
 inline int64_t LanesOf(const DeviceFacts& facts) { return HasGpuShape(facts) ? 32 : 16; }

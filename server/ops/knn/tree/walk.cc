@@ -34,7 +34,7 @@ constexpr size_t kRunsPerCore = 16;
 // PlaceBuffers takes 16 nodes at a time.
 constexpr uint32_t kMinSortLevel = 4;
 
-bool IsMany(const DeviceFacts& facts, int64_t m) {
+bool AreManyQueries(const DeviceFacts& facts, int64_t m) {
   return m >= (facts.is_cpu ? kManyOnCpu : kManyOnGpu);
 }
 
@@ -56,7 +56,7 @@ struct Walker {
     // At most one buffer for every other query.
     const uint32_t level = std::min<uint32_t>(tree.shape.depth, std::bit_width(count / 4));
     const bool cached = !HasGpuShape(facts) && tree.points.size() < kCachedBytes;
-    sorts = sorts && !cached && IsMany(facts, count) && level >= kMinSortLevel;
+    sorts = sorts && !cached && AreManyQueries(facts, count) && level >= kMinSortLevel;
     ASSIGN_OR_RETURN(unfinished, queue.Allocate(count * sizeof(uint32_t)));
     // The buffers leave their first word free, so one command clears both.
     ASSIGN_OR_RETURN(unfinished_count, queue.Allocate(sizeof(uint32_t) << (sorts ? level + 1 : 0)));
@@ -75,7 +75,7 @@ struct Walker {
                         count);
   }
 
-  absl::Status Solo(uint32_t first, uint32_t count) {
+  absl::Status LaunchSolo(uint32_t first, uint32_t count) {
     Program program = tree.space.MakeProgram("knn/tree/solo_walk.cl");
     program.Define("DIMS", tree.space.d)
         .Define("KEPT", *std::ranges::lower_bound(kSoloKept, task.k));
@@ -85,7 +85,7 @@ struct Walker {
                   first, count, LocalBytes{scratch});
   }
 
-  absl::Status Wide(uint32_t first, uint32_t count, const Buffer& visit_counts = {}) {
+  absl::Status LaunchWide(uint32_t first, uint32_t count, const Buffer& visit_counts = {}) {
     const DeviceFacts& facts = queue.facts();
     const Space& space = tree.space;
     const bool as_team = HasGpuShape(facts);
@@ -156,7 +156,7 @@ absl::StatusOr<QueuedWalk> WalkTree(CommandQueue& queue, const Tree& tree, const
   for (int64_t first = 0; first < m; first += tile) {
     if (first > 0) RETURN_IF_ERROR(queue.EndTile());
     const int64_t count = std::min(tile, m - first);
-    RETURN_IF_ERROR(solo ? walker.Solo(first, count) : walker.Wide(first, count));
+    RETURN_IF_ERROR(solo ? walker.LaunchSolo(first, count) : walker.LaunchWide(first, count));
   }
   if (plan.budget >= MostVisits(queue.facts(), tree.shape)) return QueuedWalk{};
   return QueuedWalk{walker.unfinished, walker.unfinished_count};
@@ -182,12 +182,12 @@ absl::StatusOr<std::vector<uint32_t>> CountVisits(CommandQueue& queue, const Tre
   ASSIGN_OR_RETURN(const Buffer visit_counts, queue.Allocate(queries.count * sizeof(uint32_t)));
   Walker walker{queue, tree, task, budget};
   RETURN_IF_ERROR(walker.Start(/*sorts=*/false));
-  RETURN_IF_ERROR(walker.Wide(0, queries.count, visit_counts));
+  RETURN_IF_ERROR(walker.LaunchWide(0, queries.count, visit_counts));
   return queue.Fetch<uint32_t>(visit_counts, queries.count);
 }
 
 bool WalksSolo(const DeviceFacts& facts, const Space& space, int64_t m, int64_t k) {
-  return HasGpuShape(facts) && IsMany(facts, m) && space.d <= kMaxSoloDims &&
+  return HasGpuShape(facts) && AreManyQueries(facts, m) && space.d <= kMaxSoloDims &&
          k * space.real_bytes() <= kMaxSoloBytes;
 }
 

@@ -6,7 +6,7 @@
 
 namespace clserve::knn {
 
-// The queries that gave up, as SearchSome takes them.
+// The queries that gave up, as SearchListedQueries takes them.
 struct GivenUp {
   Buffer which;
   int64_t count = 0;

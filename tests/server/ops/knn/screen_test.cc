@@ -49,15 +49,15 @@ class KnnScreenTest : public testing::TestWithParam<KernelVariant> {
       const bool of_products = metric == Metric::kInnerProduct;
       const Axes axes =
           PrincipalAxes(InFloat64(sample), sample.spec.shape[1], of_products).Leading(width);
-      ASSERT_LE(axes.error, kMaxTurnError);
+      ASSERT_LE(axes.error, kMaxAxesError);
       EXPECT_EQ(CheckScreens(data, metric, 5, of_products ? 0 : gap, &axes), 0) << of_products;
     }
   }
 
   absl::StatusOr<std::vector<double>> Shortened(const Tensor& rows, const Axes& axes) {
     ASSIGN_OR_RETURN(const Rows uploaded, Upload({DataType::kFloat64, rows.spec.shape[1]}, rows));
-    ASSIGN_OR_RETURN(const Turner turner, Turner::Upload(*queue_, axes));
-    ASSIGN_OR_RETURN(const Rows shortened, turner.Shorten(*queue_, uploaded));
+    ASSIGN_OR_RETURN(const RowShortener shortener, RowShortener::Upload(*queue_, axes));
+    ASSIGN_OR_RETURN(const Rows shortened, shortener.Shorten(*queue_, uploaded));
     return queue_->Fetch<double>(shortened.values, shortened.count * axes.width);
   }
 
@@ -79,13 +79,13 @@ class KnnScreenTest : public testing::TestWithParam<KernelVariant> {
     const int64_t places = task.queries.count * task.k;
     RETURN_IF_ERROR(task.AllocateResults(*queue_));
     ASSIGN_OR_RETURN(Frame frame, ChooseFrame(*queue_, points, format, axes));
-    if (format.coarse() && gap > 0) frame.spread.gap = gap;
+    if (format.coarse() && gap > 0) frame.extent.gap = gap;
     ASSIGN_OR_RETURN(const Screen screen, Screen::Build(*queue_, points, format, frame));
     // The inflation makes the lists long enough for every point.
     const Plan plan =
         PlanSearch(queue_->facts(), {space, points.count(), task.queries.count, task.k},
                    std::array{ScreenOption{format, 50}}, /*may_scan=*/false);
-    ASSIGN_OR_RETURN(const Leftovers left, RunRounds(*queue_, points, &screen, task, plan));
+    ASSIGN_OR_RETURN(const UnfinishedQueries left, RunRounds(*queue_, points, &screen, task, plan));
 
     ASSIGN_OR_RETURN(const auto rows, queue_->Fetch<uint32_t>(task.rows, places));
     ASSIGN_OR_RETURN(const auto tally, queue_->Fetch<Tally>(left.tally, 1));
@@ -204,7 +204,7 @@ TEST_P(ScreenKnnKernelTest, ShortRowsAreWithinTheirErrorOfThoseOnOrthogonalAxes)
       }
     }
     const Axes axes = AxesAlong(centre, directions);
-    ASSERT_LE(axes.error, kMaxTurnError);
+    ASSERT_LE(axes.error, kMaxAxesError);
     ASSERT_OK_AND_ASSIGN(const std::vector<double> shortened,
                          Shortened(Tensor::Of({kCount, kD}, rows), axes));
     double worst = 0;

@@ -13,8 +13,8 @@ namespace clserve::knn {
 // The width of a short row is a multiple of this.
 inline constexpr int64_t kWidthStep = 8;
 // The proof in docs/internals/brute-force.md holds up to this many coordinates and this error.
-inline constexpr int64_t kMaxTurnedCoordinates = 1024;
-inline constexpr double kMaxTurnError = 0x1p-10;
+inline constexpr int64_t kMaxShortenedCoordinates = 1024;
+inline constexpr double kMaxAxesError = 0x1p-10;
 
 // For rows of d coordinates. Both arrays are padded with zeros, as if 4 divided d.
 struct Axes {
@@ -34,9 +34,9 @@ struct Axes {
 };
 
 // Axes on a device.
-class Turner {
+class RowShortener {
  public:
-  static absl::StatusOr<Turner> Upload(CommandQueue& queue, const Axes& axes);
+  static absl::StatusOr<RowShortener> Upload(CommandQueue& queue, const Axes& axes);
 
   double error() const { return error_; }
   size_t bytes() const { return centre_.size() + basis_.size(); }

@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kMaxCoarseCoordinates = 4096;
 // Up to this size, float32 holds a coordinate to a fraction of one integer step.
 constexpr double kWidestFolded = 0x1p20;
-// In units of Spread::near_sum: beyond most neighbours, and short of where other clusters fold to.
+// In units of Extent::near_sum: beyond most neighbours, and short of where other clusters fold to.
 constexpr double kNearSums = 6;
 
 // A difference from a query with residuals is rounded up to twice more, and then squared.
@@ -41,17 +41,17 @@ double ScaledPeak(const Space& space, const ScreenFormat& format, double largest
 
 // Fits the data into the range of the codes, or only a neighbourhood if folding takes care of the
 // rest. Any choice gives the right answer.
-void ChooseScale(const Space& space, const ScreenFormat& format, const Spread& spread,
+void ChooseScale(const Space& space, const ScreenFormat& format, const Extent& extent,
                  Tolerance& t) {
-  double scale = ScaledPeak(space, format, t.largest) / spread.peak;
-  if (spread.gap > 0) {
+  double scale = ScaledPeak(space, format, t.largest) / extent.peak;
+  if (extent.gap > 0) {
     // At this size, rounding blurs a gap about as much as folding shortens it.
     const double scaled_gap = format.code == DataType::kInt8 ? 40 : 128;
-    const double folded = std::min(scaled_gap / spread.gap, kWidestFolded / 2 / spread.peak);
+    const double folded = std::min(scaled_gap / extent.gap, kWidestFolded / 2 / extent.peak);
     if (folded > 1.5 * scale) {
       scale = folded;
       t.widest = kWidestFolded;
-      if (spread.near_sum > 0) t.first_bound = kNearSums * spread.near_sum;
+      if (extent.near_sum > 0) t.first_bound = kNearSums * extent.near_sum;
     }
   }
   const bool single = space.type == DataType::kFloat32;
@@ -90,8 +90,8 @@ std::vector<ScreenFormat> ScreenFormat::AllOfWidth(const DeviceFacts& facts, con
 }
 
 // docs/internals/brute-force.md derives each of the bounds.
-Tolerance ToleranceOf(const Space& space, const ScreenFormat& format, const Spread& spread,
-                      double turn_error) {
+Tolerance ToleranceOf(const Space& space, const ScreenFormat& format, const Extent& extent,
+                      double axes_error) {
   const auto d = static_cast<double>(format.width);
   const auto steps = static_cast<double>(format.steps);
   Tolerance t{.scale = 1,
@@ -117,9 +117,9 @@ Tolerance ToleranceOf(const Space& space, const ScreenFormat& format, const Spre
     t.shift = 1.01 * 0x1p-40 * std::sqrt(d);
     t.accumulation = 1.01 * (steps + 2) * 0x1p-24;
   }
-  t.sum_rounding += 2 * turn_error;
+  t.sum_rounding += 2 * axes_error;
   t.widest = t.largest;
-  if (spread.peak > 0) ChooseScale(space, format, spread, t);
+  if (extent.peak > 0) ChooseScale(space, format, extent, t);
   return t;
 }
 

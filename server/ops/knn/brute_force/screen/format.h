@@ -54,7 +54,7 @@ struct ScreenFormat {
 };
 
 // The sizes of some points' coordinates. Each is 0 if it is not known.
-struct Spread {
+struct Extent {
   // Few coordinates are farther than this from the centre.
   double peak = 0;
   // Most points have hundreds of others within this gap in every coordinate, and within this sum.
@@ -63,8 +63,8 @@ struct Spread {
 };
 
 // For distances in integers, `shift` is only typical: it must be raised to the largest that
-// encoding finds. `turn_error` is Axes::error, if the rows are short.
-Tolerance ToleranceOf(const Space& space, const ScreenFormat& format, const Spread& spread,
-                      double turn_error = 0);
+// encoding finds. `axes_error` is Axes::error, if the rows are short.
+Tolerance ToleranceOf(const Space& space, const ScreenFormat& format, const Extent& extent,
+                      double axes_error = 0);
 
 }  // namespace clserve::knn

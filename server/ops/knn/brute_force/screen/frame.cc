@@ -21,8 +21,8 @@ constexpr int64_t kPointsPerProbed = 256;
 template <typename Real>
 absl::StatusOr<std::vector<Real>> ReadAsScreened(CommandQueue& queue, const Frame& frame,
                                                  Rows rows) {
-  if (frame.turner) {
-    ASSIGN_OR_RETURN(rows, frame.turner->Shorten(queue, rows));
+  if (frame.shortener) {
+    ASSIGN_OR_RETURN(rows, frame.shortener->Shorten(queue, rows));
   }
   return queue.Fetch<Real>(rows.values, rows.count * rows.space.d);
 }
@@ -50,7 +50,7 @@ absl::Status MeasureGap(CommandQueue& queue, const Points& points, Frame& frame)
   ASSIGN_OR_RETURN(const std::vector<Real> pairs,
                    queue.Fetch<Real>(packed, 2 * kProbeRows * space.d));
   std::vector<Real> screened = pairs;
-  if (frame.turner) {
+  if (frame.shortener) {
     ASSIGN_OR_RETURN(screened, ReadAsScreened<Real>(queue, frame, {space, 2 * kProbeRows, packed}));
   }
   const int64_t width = std::ssize(screened) / (2 * kProbeRows);
@@ -63,8 +63,8 @@ absl::Status MeasureGap(CommandQueue& queue, const Points& points, Frame& frame)
     sums.push_back(std::inner_product(row, other, other, Real{0}, std::plus(),
                                       [](Real a, Real b) { return (a - b) * (a - b); }));
   }
-  frame.spread.gap = QuantileOf(gaps, 0.6);
-  frame.spread.near_sum = QuantileOf(sums, 0.6);
+  frame.extent.gap = QuantileOf(gaps, 0.6);
+  frame.extent.near_sum = QuantileOf(sums, 0.6);
   return absl::OkStatus();
 }
 
@@ -73,7 +73,7 @@ absl::StatusOr<Frame> ChooseFrameOf(CommandQueue& queue, const Points& points,
                                     const ScreenFormat& format, const Axes* axes) {
   Frame frame;
   if (axes != nullptr) {
-    ASSIGN_OR_RETURN(frame.turner, Turner::Upload(queue, *axes));
+    ASSIGN_OR_RETURN(frame.shortener, RowShortener::Upload(queue, *axes));
   }
   const int64_t d = format.width;
   const bool distances = points.space().rule().screen == ScreenProof::kDistances;
@@ -87,7 +87,7 @@ absl::StatusOr<Frame> ChooseFrameOf(CommandQueue& queue, const Points& points,
   }
   std::erase(peaks, 0);
 
-  if (!peaks.empty()) frame.spread.peak = QuantileOf(peaks, 0.9);
+  if (!peaks.empty()) frame.extent.peak = QuantileOf(peaks, 0.9);
   if (distances && format.coarse()) RETURN_IF_ERROR(MeasureGap<Real>(queue, points, frame));
   ASSIGN_OR_RETURN(frame.centre, queue.Upload(std::move(centre)));
   return frame;

@@ -11,10 +11,10 @@ namespace clserve::knn {
 
 struct Frame {
   // If rows are shortened first. The rest then describes the short rows.
-  std::optional<Turner> turner;
+  std::optional<RowShortener> shortener;
   // A row, which is taken from each point and query.
   Buffer centre;
-  Spread spread;
+  Extent extent;
 };
 
 // `axes` are for a format of short rows, and otherwise null. Waits for the queue.

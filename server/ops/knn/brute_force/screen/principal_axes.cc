@@ -108,20 +108,20 @@ PrincipalAxes::PrincipalAxes(std::vector<double> sample, int64_t d, bool of_prod
   Map<MatrixXf> axes(axes_.data(), d, d);
   // Whether or not it converged, the solver has only rotated the axes.
   axes = solver.eigenvectors().rowwise().reverse();
-  turned_.resize(count * d);
-  Map<MatrixXf>(turned_.data(), count, d).noalias() = rows.transpose() * axes;
+  rotated_.resize(count * d);
+  Map<MatrixXf>(rotated_.data(), count, d).noalias() = rows.transpose() * axes;
 }
 
 std::vector<double> PrincipalAxes::Inflations(std::span<const ShortScreen> screens,
                                               double share) const {
-  const Index count = std::ssize(turned_) / d_;
-  const Map<const ArrayXXf> turned(turned_.data(), count, d_);
+  const Index count = std::ssize(rotated_) / d_;
+  const Map<const ArrayXXf> rotated(rotated_.data(), count, d_);
   const Index points = count - kProbes;
   // The last coordinate of every short row, for each screen.
   ArrayXXf rests(count, std::ssize(screens));
   ArrayXf squares = ArrayXf::Zero(count);
   for (Index s = std::ssize(screens) - 1, j = d_ - 1; s >= 0; --s) {
-    for (; j >= screens[s].width - 1; --j) squares += turned.col(j).square();
+    for (; j >= screens[s].width - 1; --j) squares += rotated.col(j).square();
     rests.col(s) = squares.sqrt();
   }
 
@@ -137,10 +137,10 @@ std::vector<double> PrincipalAxes::Inflations(std::span<const ShortScreen> scree
         AddTerms(of_products_, rests(probe, s), rests.col(s).tail(points), with_rest);
         short_sums.col(s) = with_rest;
       }
-      AddTerms(of_products_, turned(probe, j), turned.col(j).tail(points), sums);
+      AddTerms(of_products_, rotated(probe, j), rotated.col(j).tail(points), sums);
     }
     std::partial_sort(sums.begin(), sums.begin() + kMeasuredRanks[1], sums.end());
-    const float probe_length = turned.row(probe).matrix().norm();
+    const float probe_length = rotated.row(probe).matrix().norm();
     for (const int i : {0, 1}) {
       const float bound = sums[kMeasuredRanks[i] - 1];
       exact[i] += CountWithin(sums, bound);

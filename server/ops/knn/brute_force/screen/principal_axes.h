@@ -51,7 +51,7 @@ class PrincipalAxes {
   // [d, d]: an axis in each row, from the one with the most variance.
   std::vector<float> axes_;
   // [d, rows]: the sample along those axes, in units of `length_`.
-  std::vector<float> turned_;
+  std::vector<float> rotated_;
 };
 
 }  // namespace clserve::knn

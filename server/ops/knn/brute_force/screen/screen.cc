@@ -57,7 +57,7 @@ absl::Status Screen::ShortenAndEncode(CommandQueue& queue, const Rows& rows, int
     if (done > 0) RETURN_IF_ERROR(queue.EndTile());
     ASSIGN_OR_RETURN(
         const Rows shortened,
-        turner_->Shorten(queue, rows, done, std::min(at_once, rows.count - done), room));
+        shortener_->Shorten(queue, rows, done, std::min(at_once, rows.count - done), room));
     RETURN_IF_ERROR(EncodePoints(queue, shortened, first + done, count, largest_shift));
   }
   return absl::OkStatus();
@@ -68,8 +68,8 @@ absl::StatusOr<Screen> Screen::Build(CommandQueue& queue, const Points& points,
   const Space& space = points.space();
   Screen screen(space, format);
   screen.tolerance_ =
-      ToleranceOf(space, format, frame.spread, frame.turner ? frame.turner->error() : 0);
-  screen.turner_ = frame.turner;
+      ToleranceOf(space, format, frame.extent, frame.shortener ? frame.shortener->error() : 0);
+  screen.shortener_ = frame.shortener;
   screen.centre_ = frame.centre;
   // The kernels load ahead, into one more block, what they never use.
   const int64_t rows = RoundUp(points.count(), kScreenBlock);
@@ -115,7 +115,7 @@ absl::StatusOr<Screen> Screen::Hiding(CommandQueue& queue, const Eligible* eligi
 absl::StatusOr<Pass> Screen::AllocatePass(CommandQueue& queue, int64_t count,
                                           int64_t capacity) const {
   Pass pass;
-  if (turner_) {
+  if (shortener_) {
     ASSIGN_OR_RETURN(pass.shortened, queue.Allocate(count * format_.width * space_.real_bytes()));
   }
   ASSIGN_OR_RETURN(pass.encoded,
@@ -128,16 +128,16 @@ absl::StatusOr<Pass> Screen::AllocatePass(CommandQueue& queue, int64_t count,
 absl::Status Screen::EncodeQueries(CommandQueue& queue, const SearchTask& task,
                                    const Pass& pass) const {
   const int64_t rows = RoundUp(pass.count, format_.query_panel);
-  if (turner_) {
+  if (shortener_) {
     RETURN_IF_ERROR(
-        turner_->Shorten(queue, task.queries, pass.first, pass.count, pass.shortened).status());
+        shortener_->Shorten(queue, task.queries, pass.first, pass.count, pass.shortened).status());
   }
   return queue.Launch(EncodeProgram(task.queries), "EncodeQueries", TeamGrid(queue.facts(), rows),
-                      turner_ ? pass.shortened : task.queries.values, task.exact_queries,
+                      shortener_ ? pass.shortened : task.queries.values, task.exact_queries,
                       static_cast<uint32_t>(pass.first), static_cast<uint32_t>(pass.count),
                       static_cast<uint32_t>(space_.d), static_cast<uint32_t>(format_.width),
                       static_cast<uint32_t>(format_.steps), centre_, tolerance_,
-                      turner_ ? turner_->error() : 0.0, pass.encoded, pass.progress);
+                      shortener_ ? shortener_->error() : 0.0, pass.encoded, pass.progress);
 }
 
 absl::Status Screen::Sweep(CommandQueue& queue, const Pass& pass, int64_t begin, int64_t end,

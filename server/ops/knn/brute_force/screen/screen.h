@@ -33,7 +33,7 @@ class Screen {
 
   const Tolerance& tolerance() const { return tolerance_; }
   size_t bytes() const {
-    return encoded_.size() + offsets_.size() + (turner_ ? turner_->bytes() : 0);
+    return encoded_.size() + offsets_.size() + (shortener_ ? shortener_->bytes() : 0);
   }
 
   // The buffers for `count` queries with lists of `capacity`.
@@ -57,7 +57,7 @@ class Screen {
   Space space_;
   ScreenFormat format_;
   Tolerance tolerance_;
-  std::optional<Turner> turner_;
+  std::optional<RowShortener> shortener_;
   Buffer centre_;
   Buffer encoded_;
   Buffer offsets_;

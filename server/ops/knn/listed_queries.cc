@@ -1,4 +1,4 @@
-#include "server/ops/knn/search_some.h"
+#include "server/ops/knn/listed_queries.h"
 
 #include <algorithm>
 
@@ -7,8 +7,9 @@
 
 namespace clserve::knn {
 
-absl::Status SearchSome(CommandQueue& queue, const SearchTask& task, const Buffer& which,
-                        int64_t count, absl::FunctionRef<absl::Status(SearchTask&)> search) {
+absl::Status SearchListedQueries(CommandQueue& queue, const SearchTask& task, const Buffer& which,
+                                 int64_t count,
+                                 absl::FunctionRef<absl::Status(SearchTask&)> search) {
   const Space& space = task.queries.space;
   const size_t exact_bytes = space.d * space.CoordinateBytes(task.residuals);
   const size_t sums_bytes = task.k * space.real_bytes();

@@ -52,9 +52,9 @@ INLINE void Project(global const Point* const* rows, global const double4* centr
 
 // Shortens `count` rows of `points`, from row `first` on, to `width` coordinates each. `centre` and
 // `basis` are as in Axes of server/ops/knn/brute_force/screen/axes.h.
-TEAM_KERNEL void Turn(global const Point* points, uint first, uint count, uint d, uint width,
-                      global const double4* centre, global const Lanes* basis,
-                      global real* short_rows) {
+TEAM_KERNEL void ShortenRows(global const Point* points, uint first, uint count, uint d, uint width,
+                             global const double4* centre, global const Lanes* basis,
+                             global real* short_rows) {
   local double tables[TEAM_ROWS * TEAMS_IN_GROUP * 16];
   const uint top = TeamRow() * TEAM_ROWS;
   global const Point* rows[TEAM_ROWS];
