@@ -51,7 +51,7 @@ INLINE void CombineVectors(const uchar* a, const uchar* b, Rule rule, long count
   }
 }
 
-// Has a loop for each rounding and overflow that can matter.
+// Compiles a separate loop for each rounding and overflow that can matter, and runs the rule's.
 INLINE void CombineBlock(const uchar* a, const uchar* b, Rule rule, long count, bool streams,
                          Results* results) {
 #pragma unroll

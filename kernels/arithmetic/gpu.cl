@@ -19,7 +19,8 @@ INLINE void Advance(Latest* latest, global const uchar* data, int bytes, const G
   latest->good_until = RepeatsUntil(view, position);
 }
 
-// Unless the packets after number `first` repeat it, each would wait for memory in its turn.
+// Prefetches the packets after number `first`, unless they repeat it. Otherwise each would wait for
+// memory in turn.
 INLINE void PrefetchLater(global const uchar* data, int bytes, const GpuView* view,
                           const GpuTile* tile, int first) {
   if (view->repeat.period > tile->spacing.period) return;

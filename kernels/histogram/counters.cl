@@ -64,7 +64,8 @@ INLINE uint CopiesOf(const Counters* counters) {
   return STORAGE == kAllEntries ? counters->partition->copies : 1;
 }
 
-// Any number picks a copy.
+// The number of an entry's counter in one of the copies. `copy` may be any number, since it wraps
+// around.
 INLINE uint CounterOf(const Counters* counters, uint entry, uint copy) {
   const uint copies = CopiesOf(counters);
   copy &= copies - 1;

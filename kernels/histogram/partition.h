@@ -72,7 +72,7 @@ SHARED_STRUCT(Partition) {
 SHARED_STRUCT(Clearing) {
   // 0 if the outputs are clear already.
   uint32_t needed;
-  // Of one histogram.
+  // The number of slots in one histogram.
   Divisor slots;
   // A number that no signal has ever held.
   uint64_t token;

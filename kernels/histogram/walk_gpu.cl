@@ -7,8 +7,8 @@
 #define LANES (16 / T_BYTES)
 #define VECTORS_IN_FLIGHT 4
 
-// Nothing reads it again, so it need not take room in the first-level cache. NVIDIA's older GPUs
-// lack the hint.
+// Loads a vector that nothing reads again, so that it need not take room in the first-level cache.
+// NVIDIA's older GPUs lack the hint.
 INLINE uint4 LoadOnce(global const uint4* vector) {
 #ifdef NVIDIA_SM80
   uint x, y, z, w;

@@ -4,8 +4,8 @@
 #include "knn/given.cl"
 #include "primitives/elements.cl"
 
-// `source` has `count` rows of finite values, which float64 holds. The `lengths` of the axes are
-// `stride` apart, or null without a periodic box.
+// `source` has `count` rows of finite values, which float64 holds exactly. `lengths` has the
+// periodic box's length along each axis, `stride` apart, and is null if there is no box.
 kernel void AddParameters(global const SOURCE* restrict source, uint count, uint d,
                           global const double* lengths, uint stride, double p,
                           global Coordinate* restrict coordinates) {

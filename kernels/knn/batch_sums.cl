@@ -41,7 +41,8 @@ INLINE void SumQuarters(global const Coordinate* query, global const Point* poin
   }
 }
 
-// ExactSum of the point at each work-item's `place`. Those without one come last, and pass NO_ROW.
+// Returns the ExactSum of the point at this work-item's `place`. The whole group must call it.
+// Work-items that have no point pass NO_ROW, and come after all that have one.
 INLINE real SumOfBatch(global const Coordinate* query, global const Point* points, uint d,
                        uint place, local uint* batch, local real* quarters) {
   const uint me = get_local_id(0);

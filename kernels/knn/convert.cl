@@ -37,13 +37,15 @@ INLINE double RemainderOf(Given value, REAL rounded) {
 // Whether REAL cannot hold every value of SOURCE.
 #define MAY_ROUND (SOURCE_IS_FLOAT ? SOURCE_BYTES > REAL_BYTES : SOURCE_BYTES >= REAL_BYTES)
 
-// `target` is null when the source is used as it is. A lone work-group clears `findings` itself.
+// `target` is null if the values are only to be checked. `findings` must be cleared beforehand,
+// unless there is a single work-group, which does so itself.
 kernel void Convert(global const SOURCE* restrict source, ulong count, uint d, double largest,
                     double sizeable, uint must_be_exact, global REAL* restrict target,
                     global Findings* findings) {
   if (get_num_groups(0) == 1 && get_local_id(0) == 0) *findings = (Findings){0};
   barrier(CLK_GLOBAL_MEM_FENCE);
-  // This loop has no branch on the data, so that its turns overlap.
+  // This loop has no branch on the data, so that its iterations overlap. A second loop finds the
+  // row and the kind of a fault, if there is one.
   uint any_bad = 0, any_nonzero = 0, any_sizeable = 0, any_rounded = 0;
   FOR_EACH_ELEMENT(i, count) {
     const Given given = LOAD_GIVEN(source, i);
@@ -72,7 +74,8 @@ kernel void Convert(global const SOURCE* restrict source, ulong count, uint d, d
   }
 }
 
-// Makes each value, which has been checked, a Coordinate of distance.cl with its remainder.
+// Splits each value, which has been checked, into its nearest REAL and the remainder: the
+// Coordinate that difference.cl has with RESIDUALS.
 kernel void SplitValues(global const SOURCE* restrict source, ulong count,
                         global double2* restrict pairs) {
   FOR_EACH_ELEMENT(i, count) {

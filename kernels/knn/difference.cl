@@ -20,8 +20,9 @@ typedef CONCAT(REAL, 16) real16;
 #define TO_REALS(width, values) CONCAT(convert_, CONCAT(REAL, width))(values)
 
 #if HAS_PARAMETERS
-// The numbers of a request are never compiled in. Each value of a query carries those of its axis,
-// so they reach every kernel that reads queries. add_parameters.cl makes these.
+// A metric's parameters, the periodic box and p, are never compiled in, since clients could then
+// force any number of builds. Instead each value of a query carries those of its axis, so they
+// reach every kernel that reads queries. add_parameters.cl makes these Coordinates.
 #if RESIDUALS
 #define WIDE double
 #else

@@ -1,8 +1,8 @@
 #include "primitives/elements.cl"
 
-// Turns the [queries, k + 1] neighbours of rows that are their own queries into [queries, k],
-// without the row itself at `own`. If that is not among them, because of many equal rows, the last
-// is dropped.
+// Turns the [queries, k + 1] neighbours of rows that are their own queries into [queries, k], by
+// dropping each row's own position, which `own` gives. If that is not among them, as happens with
+// many equal rows, the last neighbour is dropped.
 kernel void DropOwn(global const long* positions, global const REAL* distances,
                     global const uint* own, uint queries, uint k, global long* kept_positions,
                     global REAL* kept_distances) {

@@ -4,10 +4,10 @@
 
 BEGIN_SHARED(clserve::knn)
 
-// What preparing rows has found. It starts as zeros.
+// What the kernels that prepare rows have found out about their values. It starts as zeros.
 SHARED_STRUCT(Findings) {
-  // For each fault, the complement of the first row that has it, so that an atomic maximum keeps
-  // the first.
+  // For each kind of fault, the bitwise complement of the first row that has it, or 0 if none has.
+  // With the complement, an atomic maximum keeps the first row.
   uint32_t not_finite;
   uint32_t too_large;
   uint32_t inexact;

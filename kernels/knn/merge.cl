@@ -42,7 +42,7 @@ INLINE void Put(MergeArguments merge, uint place, Neighbour neighbour, global RE
   indices[merge.indices_offset + place] = neighbour.index;
 }
 
-// For k new neighbours and no earlier ones.
+// A faster Merge for a search of a single source: k new neighbours, and no earlier ones.
 kernel void ReportAlone(MergeArguments merge, global const REAL* sums, global const uint* rows,
                         global const uint* origins, global const long* ids, global REAL* values,
                         global INDEX* indices) {
@@ -66,8 +66,8 @@ kernel void ReportAlone(MergeArguments merge, global const REAL* sums, global co
   }
 }
 
-// `best_sums` and `limits` may be null. `limits` gets each query's limit for the points to
-// come.
+// `best_sums` is null before the first points. `limits`, unless null, gets each query's limit for
+// the points to come.
 kernel void Merge(MergeArguments merge, global const REAL* sums, global const uint* rows,
                   global const uint* origins, global const long* ids, global REAL* values,
                   global INDEX* indices, global const REAL* best_sums,

@@ -17,7 +17,7 @@ SHARED_STRUCT(MergeArguments) {
   uint32_t k;
   // How many new neighbours each query has.
   uint32_t new_k;
-  // The Report of the result's values.
+  // The Report that turns sums into the result's values.
   uint32_t report;
 };
 

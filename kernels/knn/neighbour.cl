@@ -24,7 +24,7 @@ INLINE int FlipIfNegative(int bits) {
 }
 
 INLINE Neighbour MakeNeighbour(real sum, uint row) {
-  // Adding 0 makes -0 equal to it.
+  // Adding 0 turns -0 into 0, so that the two compare as equal.
   return upsample((uint)FlipIfNegative(as_int(SIGNED_NEIGHBOURS ? sum + 0 : sum)), row);
 }
 INLINE real SumOf(Neighbour neighbour) { return as_float(FlipIfNegative(neighbour >> 32)); }
@@ -55,7 +55,8 @@ INLINE Neighbour Choose(bool first, Neighbour a, Neighbour b) {
 INLINE Neighbour Earlier(Neighbour a, Neighbour b) { return Choose(Precedes(a, b), a, b); }
 INLINE Neighbour Later(Neighbour a, Neighbour b) { return Choose(Precedes(a, b), b, a); }
 
-// The sum that a result shows.
+// The sum to write to the results. A place that no point has filled holds the query's limit, which
+// becomes INFINITY.
 INLINE real ReportedSum(Neighbour neighbour) {
   return RowOf(neighbour) == NO_ROW ? INFINITY : SumOf(neighbour);
 }

@@ -1,4 +1,5 @@
-// The best k of the neighbours that one work-item of a CPU is offered, no row twice.
+// Keeps the best k of the neighbours that one work-item of a CPU is offered. No row may be offered
+// twice.
 //
 // Whether one neighbour precedes another is too random to branch on, so the loops here select
 // instead. A short list is always sorted. A long one takes candidates at its end, and is cut to the

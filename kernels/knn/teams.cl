@@ -12,7 +12,8 @@
 INLINE uint TeamRow(void) { return get_group_id(0) * TEAMS_IN_GROUP + get_local_id(0) / TEAM; }
 INLINE uint Member(void) { return TEAM == 1 ? 0 : get_local_id(0) % TEAM; }
 
-// Declares `name`, where a team puts up to 16 doubles. A table serves once.
+// Declares `name`, a table in local memory where a team puts up to 16 doubles. Each table may be
+// used only once, since no barrier follows its reading.
 #define TEAM_TABLE(name)                        \
   local double name##_all[TEAMS_IN_GROUP * 16]; \
   local double* name = name##_all + get_local_id(0) / TEAM * 16

@@ -33,7 +33,8 @@ kernel void PlaceOnSphere(global const SOURCE* restrict source, uint count, uint
   }
 }
 
-// Makes rows of `bytes` into rows of `d` words, filled up with zeros. There are `count` words.
+// Packs rows of `bytes` bytes into rows of `d` words, padded with zeros. There are `count` words in
+// all.
 kernel void PackBits(global const uchar* restrict source, uint bytes, uint d, ulong count,
                      global uint* restrict target) {
   FOR_EACH_ELEMENT(i, count) {

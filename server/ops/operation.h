@@ -1,3 +1,4 @@
+// The interface between the scheduler and every operation that it runs.
 #pragma once
 
 #include <any>
@@ -11,9 +12,10 @@
 
 namespace clserve {
 
+// What one run of an operation produces.
 struct Outcome {
   std::vector<ValuePtr> outputs;
-  // What else the operation reports; its header names the type.
+  // Anything else that the operation reports, such as a KnnReport. Its header names the type.
   std::any details;
 };
 
@@ -45,7 +47,7 @@ absl::Status CheckFitsOneBuffer(const TensorSpec& spec, const DeviceFacts& facts
 
 class Operation;
 
-// One of the calls whose rows are run together, in this order.
+// One of several waiting calls whose rows the scheduler stacks, in order, into a single run.
 struct MergedPart {
   std::shared_ptr<const Operation> operation;
   int64_t rows = 0;
@@ -66,8 +68,8 @@ class Operation {
   virtual absl::StatusOr<Outcome> Run(CommandQueue& queue,
                                       std::span<const ValuePtr> inputs) const = 0;
 
-  // Device time, to within a few times, beyond that of reading the inputs and writing the outputs
-  // once. It sorts short calls from long ones.
+  // Predicts the device time beyond that of reading the inputs and writing the outputs once. It may
+  // be off by a factor of a few, since it only tells short calls from long ones.
   virtual double ExtraSeconds(const DeviceFacts& /*facts*/) const { return 0; }
 
   // The most memory that one Run holds, which the scheduler reserves before it starts the job.
@@ -85,13 +87,13 @@ class Operation {
   // there is no other input, merges waiting calls with equal keys into one run.
   virtual std::string RowwiseKey() const { return {}; }
 
-  // The operation that runs the rows of all `parts` at once, which have this one's key and of which
-  // this is the first. Null if that is this one itself.
+  // Returns an operation that runs the stacked rows of all `parts`, or null if this one can do so
+  // itself. All the parts have this operation's RowwiseKey, and it is the first of them.
   virtual std::shared_ptr<const Operation> Merged(std::span<const MergedPart> /*parts*/) const {
     return nullptr;
   }
 
-  // The details of a run whose rows were split, from those of two of its parts.
+  // Combines the Outcome::details of two parts of a run whose rows were split.
   virtual std::any JoinDetails(const std::any& one, const std::any& /*other*/) const { return one; }
 };
 

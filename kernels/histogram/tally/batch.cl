@@ -11,7 +11,7 @@
 #define LOOP_LANES 16
 
 #include "primitives/wide_loops.cl"
-// That file must come before this one.
+// wide_loops.cl must come before rule.cl, whose FOR_EACH uses it.
 #include "histogram/rule.cl"
 #include "kernels/histogram/tally/tally.h"
 

@@ -34,7 +34,7 @@ INLINE uint16 SumOfBytes(uint16 words) {
   return (halves & 0xFFFFu) + (halves >> 16);
 }
 
-// The two bits of the sum of three.
+// A full adder on each bit position: LowBit and Carry are the two bits of a + b + c.
 #ifdef __AVX512F__
 #define OF_THREE(a, b, c, table) \
   as_uint16(__builtin_ia32_pternlogd512_mask(as_int16(a), as_int16(b), as_int16(c), table, 0xFFFF))
@@ -49,7 +49,7 @@ INLINE uint16 Differing(local const Reals* batch, PointReals point, size_t j) {
   return as_uint16(batch[j]) ^ ((global const uint*)point)[j];
 }
 
-// By byte, over eight words from `first` on.
+// Counts the differing bits in the eight words from `first` on, with a separate total in each byte.
 INLINE uint16 CountEightWords(local const Reals* batch, PointReals point, size_t first) {
   uint16 x[8];
 #pragma unroll

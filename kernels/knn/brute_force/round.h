@@ -5,7 +5,8 @@
 
 BEGIN_SHARED(clserve::knn)
 
-// One launch of selection.cl.
+// The arguments of one launch of the kernels that include selection.cl. Round in
+// server/ops/knn/brute_force/plan.h explains the fields that it has too.
 SHARED_STRUCT(RoundArguments) {
   Tolerance tolerance;
   double limit;
@@ -36,7 +37,10 @@ SHARED_STRUCT(RoundArguments) {
 
 // What the last round leaves for the host.
 SHARED_STRUCT(Tally) {
+  // How many points the finished queries listed in all, from which the host works out the
+  // inflation.
   uint64_t candidates;
+  // How many queries must be searched again.
   uint32_t unfinished;
 };
 

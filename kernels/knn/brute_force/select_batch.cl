@@ -19,7 +19,7 @@
 typedef CONCAT(REAL, BATCH) Reals;
 typedef CONCAT(INTEGER, BATCH) Integers;
 
-// Comes after every row, also as a signed number.
+// The row of a place that no point has filled. It is above every real row, also as a signed number.
 #define VACANT INT_MAX
 #define FOR_EACH_POINT(p) _Pragma("unroll") for (uint p = 0; p < POINTS; ++p)
 
@@ -108,7 +108,8 @@ INLINE bool AnyLane(Integers mask) {
   return (four.x | four.y | four.z | four.w) != 0;
 }
 
-// Sorts `candidate` into the best of each query. A place that it precedes hands its neighbour on.
+// Inserts `candidate` into each query's sorted best. Every neighbour that it precedes moves down
+// one place.
 INLINE void OfferToBatch(local Place* best, uint keep, Place candidate) {
   if (!AnyLane(candidate.orders <= best[keep - 1].orders)) return;
   Place handed = candidate;

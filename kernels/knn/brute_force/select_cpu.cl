@@ -5,7 +5,7 @@
 #include "knn/exact_sum.cl"
 #include "knn/shortlist.cl"
 
-// Listed rows are all over memory, so each is asked for this many candidates early.
+// Listed rows are scattered over memory, so each is prefetched this many candidates ahead.
 #define LOOKAHEAD 2
 #define PREFETCHED_BYTES 1024
 #define CACHE_LINE 64

@@ -6,7 +6,7 @@
 #include "knn/brute_force/selection.cl"
 #include "knn/group_sort.cl"
 
-// `list` has `room` places, more than those kept and a batch.
+// `list` has `room` places, which is more than the neighbours that are kept plus one batch.
 kernel void Select(ROUND_PARAMETERS, global const Coordinate* queries, global const Point* points,
                    global const uint* lists, global Neighbour* runs, uint room,
                    local Neighbour* list, local uint* batch, local real* quarters) {

@@ -14,7 +14,7 @@
 #include "knn/eligible.cl"
 #include "knn/neighbour.cl"
 
-// The kernels' first parameters, and the same as one value.
+// The first parameters of every kernel of the selection. RESULTS gathers them into a Results.
 #define ROUND_PARAMETERS                                                                         \
   RoundArguments round, global const real *limits, global Progress *progress, global real *sums, \
       global uint *rows, global uint *unfinished, global Tally *tally, global const uint *eligible
@@ -115,6 +115,8 @@ INLINE Part PartOfGroup(RoundArguments round, Results results, global Neighbour*
   return part;
 }
 
+// The row of a query's candidate. A scan takes the rows in order, a first round takes the screen's
+// positions in order, and later rounds take them from the query's list.
 INLINE uint CandidateRow(RoundArguments round, global const uint* lists, uint query,
                          uint candidate) {
   if (round.rank == 0) return candidate;
@@ -128,8 +130,8 @@ INLINE uint PlaceOfCandidate(RoundArguments round, uint first_fetched, uint cand
   return round.fetched ? first_fetched + candidate : row;
 }
 
-// Entries count through the first of every run, then the second, and so on. So once `parts` entries
-// in a row are too far, all later ones are.
+// Numbers the entries of a query's runs by rank: the first of every run, then the second of every
+// run, and so on. So once `parts` consecutive entries are too far, all later ones are.
 INLINE Neighbour EntryOfRuns(RoundArguments round, Part part, uint entry) {
   return part.run[entry % round.parts * round.run_length + entry / round.parts];
 }

@@ -11,6 +11,8 @@
 
 BEGIN_SHARED(clserve::knn)
 
+// How a sum becomes a distance: as it is, as its root, halved for the cosine, negated for the inner
+// product, or as the angle of a chord.
 enum Report {
   kReportSum,
   kReportRoot,

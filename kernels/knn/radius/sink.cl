@@ -60,7 +60,8 @@ INLINE global ulong* TallyOf(const Sink* sink, uint query, uint bin) {
   return sink->tallies + (row * sink->numbers.bins + bin) * sink->numbers.limbs;
 }
 
-// Returns the tally as it was. `alone` says that no other work-item has this query.
+// Returns the tally as it was before. `alone` says that no other work-item has this query, so that
+// no atomic is needed.
 INLINE ulong AddToTally(global ulong* tally, ulong amount, bool alone) {
   return alone ? (*tally += amount) - amount : atom_add(tally, amount);
 }
@@ -88,7 +89,7 @@ INLINE void TakePair(Sink* sink, uint query, uint row, real sum, bool alone) {
   if (slot < sink->numbers.log_capacity) {
     sink->log[slot] = (LoggedPair){sum, sink->numbers.first_logged_query + query, position};
   } else {
-    // All work-items wait their turn at the one counter, so each leaves it alone from now on.
+    // The log is full. All work-items contend for its one counter, so this one stops using it.
     sink->log = 0;
   }
 }

@@ -15,7 +15,8 @@ enum { kMeasuringGroup = 64 };
 SHARED_STRUCT(SinkArguments) {
   // A power of two that brings every weight below 2^LIMB_BITS.
   double weight_scale;
-  // The tally that stands for the start of `entries`.
+  // While lists are filled, a query's tally is a place in the whole result. This is the place of
+  // the first of `entries`.
   uint64_t first_entry;
   // The `first_row` of the points' RowNumbering, which gives positions.
   uint32_t first_position;
@@ -26,7 +27,7 @@ SHARED_STRUCT(SinkArguments) {
   uint32_t ignored_query_bits;
   uint32_t entry_capacity;
   uint32_t log_capacity;
-  // The number that the log has for the first of the page's queries.
+  // The log numbers queries over the whole call. This is the number of the page's first query.
   uint32_t first_logged_query;
 };
 

@@ -16,7 +16,8 @@ kernel void PlacePoints(TreeShape shape, global const real* data, global const u
   }
 }
 
-// An item is one axis of one leaf.
+// Fits the boxes of the leaves, and finds their least rows. A work-item takes one axis of one leaf
+// at a time.
 kernel void FitLeaves(TreeShape shape, global const real* points, global const uint* rows,
                       global real2* boxes, global uint* first_rows) {
   const uint leaves = 1u << shape.depth;

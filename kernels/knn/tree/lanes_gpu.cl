@@ -148,7 +148,7 @@ INLINE void Thin(Shortlist* best) {
   } while (start < size);
 }
 
-// Leaves at least k entries, and room for some blocks more.
+// Shortens the list, so that it keeps at least k entries and has room for more blocks.
 INLINE void Cut(Shortlist* best) {
   best->full = best->room - LANES;
 #if !SHORT_LIST

@@ -7,11 +7,12 @@
 #define SPLIT_GROUP 256
 #define KEYS_PER_ITEM 8
 #define KEYS_IN_SHARE (SPLIT_GROUP * KEYS_PER_ITEM)
-// One for each byte of a key.
+// Finding the key that divides a large node takes at most one pass for each byte of a key.
 #define MAX_PASSES 8
 
 BEGIN_SHARED(clserve::knn)
 
+// A tree of `n` points with `d` coordinates, whose leaves are `depth` levels below the root.
 SHARED_STRUCT(TreeShape) {
   uint32_t n;
   uint32_t d;

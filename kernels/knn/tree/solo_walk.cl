@@ -18,7 +18,7 @@ typedef struct {
   local real* stack;
 } Path;
 
-// `bits` followed by one that says whether `sum` is above `most`.
+// Shifts `bits` left, and sets the lowest bit if `sum` is above `most`.
 INLINE uint AppendIsBeyond(uint bits, real sum, real most) {
 #if defined(NVIDIA_PTX)
   // Shifting in the sign of the difference is cheaper than comparing.
@@ -102,7 +102,8 @@ INLINE Neighbour ChooseIf(uint changes, uint first, Neighbour a, Neighbour b, Ne
 #endif
 }
 
-// `best` has the worst first, and the k neighbours are followed by entries that nothing precedes.
+// Inserts `candidate` if it is among the best. `best` has the worst first, and its k neighbours are
+// followed by entries that nothing precedes.
 INLINE void Insert(Neighbour* best, Neighbour candidate) {
   bool displaces = Precedes(candidate, best[0]);
 #pragma unroll

@@ -38,8 +38,9 @@ INLINE real MeasureSide(TreeShape shape, global const real* data, global const u
   return high - low;
 }
 
-// The best score among the axes that fall to one of several `workers`. The best of all goes to the
-// longest side, or if `cyclic` to the next in turn that has any length.
+// Scores the axes that fall to one of several `workers`, and returns the highest score, from which
+// SplitOfScore recovers the axis. The longest side scores highest or, if `cyclic`, the next in turn
+// that has any length.
 INLINE ulong ScoreAxes(TreeShape shape, global const real* data, global const ulong* keys,
                        uint node, uint cyclic, uint worker, uint workers) {
   const Range range = PositionsOf(shape, node);

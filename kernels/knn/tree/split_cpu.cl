@@ -32,7 +32,7 @@ INLINE void SelectLeast(global ulong* keys, Range range, uint middle) {
   }
 }
 
-// PoCL compiles what a kernel inlines three times.
+// It is not inlined, since PoCL compiles a kernel's body three times.
 static __attribute__((noinline)) Split SplitNode(TreeShape shape, global const real* data,
                                                  global ulong* keys, uint node, uint cyclic) {
   const ulong score = ScoreAxes(shape, data, keys, node, cyclic, 0, 1);

@@ -56,8 +56,8 @@ INLINE Share ShareOfGroup(TreeShape shape, uint level, uint shares) {
   return (Share){index, (1u << level) + index, {begin, min(begin + KEYS_IN_SHARE, whole.end)}};
 }
 
-// The search with the byte that `pass` counted. Each work-group finds it for itself, which costs
-// less than a launch. `counts` has room for GROUP + GROUP / 16.
+// Advances the search by the byte that `pass` counted. Each work-group works that out for itself,
+// which costs less than another launch. `counts` has room for GROUP + GROUP / 16.
 INLINE KeySearch SearchAfter(global const LargeSplit* large_split, uint pass, local uint* counts,
                              local KeySearch* found) {
   const uint digit = get_local_id(0);

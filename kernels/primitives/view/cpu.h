@@ -37,7 +37,7 @@ SHARED_STRUCT(CpuView) {
   int64_t row_bytes;
   // From a window to one that is worth prefetching.
   int64_t lookahead;
-  // One of the three ways above.
+  // kPickedRows, kLongRuns or kSparseRows.
   int64_t rows;
   // Between two multiples of this many positions, every block has the same elements.
   int64_t repeat_length;

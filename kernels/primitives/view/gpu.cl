@@ -53,7 +53,8 @@ INLINE Packet ReadPacket(global const uchar* data, int bytes, Index position) {
   if (LANES * bytes == 4) words.x = *(global const uint*)source;
   if (LANES * bytes == 8) words.xy = *(global const uint2*)source;
   if (LANES * bytes == 16) words = *(global const uint4*)source;
-  // Left out, the zeros would become a loop that Oclgrind cannot run.
+  // If the zeros were left implicit, the compiler would make a loop of them that Oclgrind cannot
+  // run.
   return (Packet){{words.x, words.y, words.z, words.w, 0, 0, 0, 0}};
 }
 

@@ -8,7 +8,7 @@ BEGIN_SHARED(clserve)
 // One less than the most axes of a tensor, and the most that a work-item reads as one packet.
 enum { kMaxCarries = 7, kMaxPacketBytes = 32 };
 
-// The moment when an axis runs out, and the next one out moves on.
+// A carry happens where an axis runs out and the next outer one advances, as in counting.
 SHARED_STRUCT(Carry) {
   // The number of positions between carries: at least 2.
   uint64_t period;

@@ -63,8 +63,9 @@ Packing ChoosePacking(const Operand& a, const Operand& b, DataType output) {
   if (a.is_dense || b.is_dense) {
     return {lanes, kPacketsBesideBroadcast, FindRepetitions(a.is_dense ? b.view : a.view)};
   }
-  // Only one input can be read once for many packets. The quicker to read again is one that is
-  // stretched along the last axis, or else the one with longer rows.
+  // Both inputs are broadcast, and only one of them can be read once for many packets. The other
+  // should be the one that is quicker to read again: one that is stretched along the last axis, or
+  // else the one with longer rows.
   const auto ease = [](const View& view) {
     return std::pair(view.axes.back().stride == 0, view.axes.back().size);
   };

@@ -10,8 +10,9 @@
 namespace clserve::arithmetic {
 namespace {
 
-// Of an integer type: how many values it has, and the farthest that one lies from `zero`.
+// How many values an integer type has.
 double Span(DataType type) { return std::ldexp(1.0, 8 * static_cast<int>(SizeOf(type))); }
+// The farthest that a value of an integer type lies from `zero`.
 double Magnitude(DataType type, double zero) {
   const double lowest = IsSigned(type) ? -Span(type) / 2 : 0;
   return std::max(zero - lowest, lowest + Span(type) - 1 - zero);
@@ -95,7 +96,8 @@ class IntegerPlanner {
     return !scale_.is_fraction() && scale_bits <= (relevant_product_ <= 0x1p58 ? 24 : 22);
   }
 
-  // Puts a number of type Real in the scale's place, if that provably changes no result.
+  // Tries to replace the scale by a number of type Real. Returns true, having filled in the rule,
+  // if that provably changes no result.
   template <typename Real>
   bool TryScaleIn() {
     auto substitute = static_cast<Real>(scale_.value);
@@ -145,6 +147,7 @@ class IntegerPlanner {
     return true;
   }
 
+  // Writes the scale in base 2^32, for the long multiplication of BY_LONG.
   void WriteDigits() {
     rule_.product_limit = static_cast<uint64_t>(relevant_product_);
     if (scale_.is_fraction()) {

@@ -8,8 +8,8 @@
 
 namespace clserve::arithmetic {
 
-// For a call that ResultType accepts, with `a` the lesser type. Adds to `program` the macros that
-// kernels/arithmetic/rule.cl needs.
+// Makes the rule for a call that ResultType accepts, and adds the macros of
+// kernels/arithmetic/rule.cl to `program`. `a` must not come after `b` in the order of DataType.
 Rule DefineRule(DataType a, DataType b, const TensorSpec& output, const Formula& formula,
                 Program& program);
 

@@ -14,7 +14,8 @@ struct Scale {
   bool is_fraction() const { return denominator != 0; }
 
   Scale OverPowerOfTwo(int exponent) const;
-  // Both take a whole number of at most 2^32.
+  // The scale capped at `limit`, and its remainder by `modulus`. Each argument is a whole number of
+  // at most 2^32.
   Scale AtMost(double limit) const;
   Scale Modulo(double modulus) const;
 
@@ -25,8 +26,8 @@ struct Scale {
   int64_t denominator = 0;
 };
 
-// The least denominator of any fraction from `a` to `b`, or the other way. Both are from 2^-64 to
-// 2^32, and within a factor of two of each other.
+// The least denominator of any fraction between `a` and `b`, which may come in either order. Both
+// are from 2^-64 to 2^32, and within a factor of two of each other.
 double LeastDenominatorBetween(double a, double b);
 
 }  // namespace clserve::arithmetic

@@ -11,7 +11,7 @@ namespace clserve::histogram {
 
 struct Bins {
   Rule rule{};
-  // For kTreeRule.
+  // The SearchTree of the edges. Null unless the rule is kTreeRule.
   Buffer tree;
   // The output kHistogramEdges.
   Tensor real_edges;
@@ -19,14 +19,15 @@ struct Bins {
   bool cover_input = false;
 };
 
-// For elements of `type`. `find_extremes` is called only if real bins leave out a bound.
+// Prepares the bins for elements of `type`. `find_extremes` is called only if real bins leave out a
+// bound.
 absl::StatusOr<Bins> MakeBins(CommandQueue& queue, const Binning& binning, DataType type,
                               absl::FunctionRef<absl::StatusOr<Extremes>()> find_extremes);
 
 // The most that `Bins::tree` takes.
 size_t MostTreeBytes(const Binning& binning);
 
-// Of `Bins::real_edges`.
+// The type and shape of `Bins::real_edges`.
 TensorSpec EdgesSpec(const Binning& binning, DataType type);
 
 }  // namespace clserve::histogram

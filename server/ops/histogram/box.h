@@ -20,7 +20,8 @@ struct Axis {
 
 // Consecutive elements of the input, as a row-major array.
 struct Box {
-  // All of a tensor that has elements. `per_axis` holds distinct axes, none negative.
+  // The box that covers a whole tensor, which must not be empty. `per_axis` holds distinct axes,
+  // none negative.
   static Box Of(const Shape& shape, const std::vector<int>& per_axis);
 
   int64_t elements() const;

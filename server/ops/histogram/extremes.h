@@ -18,8 +18,8 @@ class ExtremesFinder {
  public:
   ExtremesFinder(CommandQueue& queue, DataType type) : queue_(queue), type_(type) {}
 
-  // For 1 to 2^30 values, less those that a mask leaves out. Without a mask, `values.first` is a
-  // multiple of 16. Waits for the queue.
+  // Takes in `count` values, from 1 to 2^30, except those that a mask leaves out. Without a mask,
+  // `values.first` must be a multiple of 16. Waits for the queue.
   absl::Status Include(const Elements& values, int64_t count, const Elements& mask = {});
 
   // 0 and 1 if no finite element was included.

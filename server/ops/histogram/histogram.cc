@@ -17,13 +17,15 @@ namespace clserve {
 namespace histogram {
 namespace {
 
-// Up to here, zeros that are known beforehand are made on the host.
+// If no element can miss the bins, the uncounted slots are all zeros. For up to this many
+// histograms, those are made on the host.
 constexpr int64_t kMaxHistogramsOnHost = 4096;
-// For one compute unit, within a few times for any bins.
+// The time on one compute unit, to within a factor of a few for any bins.
 constexpr double kCpuSecondsPerElement = 1e-9;
 constexpr double kGpuSecondsPerElement = 2e-10;
 
-// Never the same twice. The start is random, so that no client can leave one in a buffer.
+// A token for kernels/histogram/clearing.cl, which is never the same twice. The first is random, so
+// that no client can plant a later one in a buffer.
 uint64_t NewToken() {
   static std::atomic<uint64_t> next = [] {
     std::random_device entropy;
@@ -49,7 +51,8 @@ class HistogramOperation final : public Operation {
 
   absl::StatusOr<Outcome> Run(CommandQueue& queue,
                               std::span<const ValuePtr> inputs) const override {
-    // The counts come first: until the reader holds the input, that can move to the host for them.
+    // The counts are allocated first. Until the reader holds the input, that can still be evicted
+    // to make room for them.
     ASSIGN_OR_RETURN(const Buffer counts, queue.Allocate(counts_.bytes()));
     ASSIGN_OR_RETURN(const BoxReader reader, BoxReader::Create(queue, inputs[0], counts.size()));
     ASSIGN_OR_RETURN(Bins bins, MakeBins(queue, binning_, input_.dtype,
@@ -78,7 +81,8 @@ class HistogramOperation final : public Operation {
                                     MostScratchBytes(facts, input_, bins, histograms_)};
     need.device_bytes += MostTreeBytes(binning_);
     BoxReader::PlanMemory(facts, inputs[0], counts_.bytes(), need);
-    // Only the counts are certain to be needed, so the other bounds are no reason to refuse.
+    // Only the counts are certain to be needed. The rest are upper bounds, so they are capped at
+    // the budget and never cause a refusal.
     const size_t total = need.TotalDeviceBytes();
     need.device_bytes -= total - std::min(total, facts.budget_bytes);
     return need;

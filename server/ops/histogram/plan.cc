@@ -32,21 +32,21 @@ constexpr Tuning kLargeGpuTuning = {.group_size = 1024,
                                     .min_share_bytes = 65536,
                                     .max_copies = 32,
                                     .max_copied_counters = 49500};
-// With few groups on a unit, it idles as they start and end, so they need this many elements at a
-// stretch.
+// With few groups on a compute unit, it idles as they start and end. So wide and large groups are
+// used only if they get this many consecutive elements.
 constexpr int64_t kMinWideStretch = 1 << 23;
 constexpr int64_t kMinLargeStretch = 1 << 18;
-// Several spans are long if each has this many vectors for each work-item.
+// A band of several spans is read with LONG_SPANS if each has this many vectors for each work-item.
 constexpr int64_t kMinLongSpan = 2;
 // The least that a GPU reads from its memory.
 constexpr int64_t kSectorBytes = 32;
-// Shorter runs are put side by side.
+// With runs shorter than this, a band takes several histograms side by side.
 constexpr int64_t kMinLoneRun = 1024;
 // The fewest elements that a band should have in one span, and in all.
 constexpr int64_t kWantedGpuSpan = 128;
 constexpr int64_t kWantedGpuBand = 16384;
-// Reading more than this for each element, once for each window, costs more than the cache's
-// misses.
+// Each window reads the input again. Beyond this many bytes for each element, that costs more than
+// the misses of a kCache.
 constexpr int64_t kMaxBytesInWindows = 36;
 // Those misses are several times slower if their outputs do not stay in the second-level cache.
 constexpr int64_t kMaxCachedWindow = 2200000;
@@ -66,7 +66,7 @@ constexpr int64_t kMinCpuWidth = 16;
 constexpr int64_t kElementsPerExtraCounter = 128;
 // With more counters than this for each element, going through them costs more than they save.
 constexpr int64_t kMaxCountersPerElement = 16;
-// Counters in global memory take at most the budget over this.
+// Counters in global memory take at most the device's budget divided by this.
 constexpr int64_t kGlobalCountersShare = 8;
 
 // Clearing and flushing a counter costs about as much as counting this many elements.
@@ -156,14 +156,15 @@ class Planner {
     return CeilDiv(WantedWidth(keys) * (keys | 1), capacity);
   }
 
-  // With the most local memory that a group can have.
+  // Whether counting `keys` in windows pays, with the most local memory that a group can have.
   bool SuitsWindows(int64_t keys) const {
     const int64_t capacity = may_be_large_ ? kLargeGpuTuning.max_copied_counters : capacity_;
     return gpu_ && per_histogram_ >= keys &&
            WindowsFor(keys, capacity) * SizeOf(type_) <= kMaxBytesInWindows;
   }
 
-  // Counting values is the least work for each element, but takes a counter for every value.
+  // Chooses whether to count values or slots. Counting values is the least work for each element,
+  // but takes a counter for every value.
   void ChooseKeys() {
     const int64_t slots = rule_.bins + kUncountedSlots;
     const int64_t values = SizeOf(type_) == 1 ? 1 << 8 : 1 << 16;
@@ -178,6 +179,7 @@ class Planner {
     keys_ = by_value_ ? values : slots;
   }
 
+  // Chooses among the usual, the wide and the large work-groups of a GPU.
   void ChooseGroups() {
     const int64_t width = WantedWidth(keys_);
     const int64_t stretch = width == 1 ? run_ : width * per_histogram_;
@@ -281,8 +283,8 @@ class Planner {
     partition_.vectors = DivisorOf(CeilDiv(length + lanes - 1, lanes));
   }
 
-  // Best is one wave of groups that nearly fills the device; else several, so that the last is
-  // short.
+  // How many parts to cut each band into. Best is one wave of groups that nearly fills the device.
+  // Otherwise there are several waves, so that little time is lost in the last.
   int64_t WantedParts(int64_t entries) const {
     const int64_t units = facts_.compute_units;
     const int64_t paid =
@@ -327,7 +329,7 @@ class Planner {
   const DeviceFacts& facts_;
   const Tuning* tuning_;
   const bool gpu_;
-  // Counters that fit local memory.
+  // How many counters fit local memory.
   int64_t capacity_;
   const bool may_be_large_;
   const DataType type_;

@@ -11,15 +11,16 @@
 
 namespace clserve::histogram {
 
+// The launch parameters that were measured for one kind of device.
 struct Tuning {
   Grid GridOf(size_t groups) const { return {groups, group_size}; }
 
   size_t group_size;
   int64_t groups_per_unit;
-  // Less is not worth a group of its own.
+  // Less input than this is not worth a work-group of its own.
   int64_t min_share_bytes;
   int64_t max_copies;
-  // Counters are copied only up to this many in all.
+  // Counters get several copies only while there are at most this many in all.
   int64_t max_copied_counters;
   int64_t cache_entries = 0;
 };
@@ -33,7 +34,7 @@ struct Plan {
   Program program;
   Grid grid;
   Partition partition;
-  // The counters are in global memory if they have any bytes there.
+  // The memory for the counters. They are in local memory unless `global_counter_bytes` is above 0.
   LocalBytes local_counters;
   size_t global_counter_bytes;
   // Whether the launch can clear the box's outputs, and how many signals it then needs: see

@@ -19,23 +19,26 @@ namespace {
 
 // With more dimensions than this, a tree is seldom of use.
 constexpr int64_t kMaxPlannedTreeDims = 16;
-// A measurement may take this share of the search that it is made for.
+// Trial walks may take this fraction of the time of the search that they are made for.
 constexpr double kMeasuringShare = 0.05;
+// A search for more neighbours than this makes no trial walks.
 constexpr int64_t kMaxProbedK = 256;
 // Hardly any query makes this many times the mean number of visits.
 constexpr double kWorstOverMean = 16;
+// The assumed chance that a filter leaves out just the points nearest to the queries.
 constexpr double kChanceOfWorstFilter = 0.25;
 
 using TreePtr = std::shared_ptr<const MeasuredTree>;
 
-// As many as take a tile's time, but enough to fill the device several times.
+// As many queries as take a tile's time, but at least enough to fill the device several times.
 int64_t QueriesPerTile(const Workload& work, double visits) {
   const int64_t fills_device = work.facts.compute_units * (work.facts.is_cpu ? 4 : 128);
   return std::max(fills_device,
                   static_cast<int64_t>(work.m * kTileSeconds / work.WalkSeconds(visits)));
 }
 
-// How many points lie within the kth eligible one, if a `share` of them is eligible anywhere.
+// How many points a walk passes to find `k` eligible ones, if an evenly scattered `share` of the
+// points is eligible.
 int64_t PointsToPass(int64_t k, double share) {
   return std::llround(static_cast<double>(k) / share);
 }
@@ -48,7 +51,8 @@ class TreeOrBruteForce : public Searcher {
       : options_(options), segment_points_(use.segment_points), brute_force_(MakeBruteForce(use)) {}
 
   absl::Status Build(CommandQueue& queue, const Points& points) override {
-    // A tree of long rows must beat their short rows, which building brute force finds.
+    // In many dimensions a tree competes with a screen of short rows. Brute force is built first,
+    // since that finds out whether short rows help.
     if (!PlansTree(points.space(), options_)) RETURN_IF_ERROR(brute_force_->Build(queue, points));
     for (const int64_t m : {kLargeBatch, int64_t{1}}) {
       const Workload work{queue.facts(), points.space(), points.count(), m,
@@ -94,7 +98,8 @@ class TreeOrBruteForce : public Searcher {
           return true;
         }};
     if (visits * kWorstOverMean < budget) return queued;
-    // Some query will probably give up, so the caller should not build on the results yet.
+    // Some query will probably give up, and whatever the caller queued behind the walk would have
+    // to be done again. So the search is completed here.
     RETURN_IF_ERROR(queued.Complete().status());
     return QueuedSearch{Algorithm::kKdTree};
   }
@@ -113,24 +118,25 @@ class TreeOrBruteForce : public Searcher {
   size_t HeldBytes() const override { return brute_force_->HeldBytes(); }
 
  protected:
-  // The tree, unless there is none and building one would not pay.
+  // Returns the tree, which it builds if that pays. Null if it does not, or if there is no room.
   virtual absl::StatusOr<TreePtr> TreeFor(CommandQueue& queue, const Points& points,
                                           const Workload& work) = 0;
-  // What brute force would cost this search.
+  // The predicted time of this search by brute force, which a tree must beat.
   virtual double SecondsWithoutTree(const Workload& work) const = 0;
 
   const IndexOptions& options() const { return options_; }
   const BruteForceSearcher& brute_force_searcher() const { return *brute_force_; }
   bool tree_is_forced() const { return options_.algorithm == Algorithm::kKdTree; }
 
-  // Whether a tree would take less than `to_beat`, if that can be told without seeing the points.
-  // Otherwise it depends on how many dimensions they really fill.
+  // Whether a walk would take less than `to_beat` seconds, if the answer is the same for any data.
+  // Empty if it depends on how many dimensions the points really fill.
   static std::optional<bool> TreeBeatsForAnyData(const Workload& work, double to_beat) {
     if (work.WalkSeconds(Pruning::OfNormalData(work.facts, work.space.d)) < to_beat) return true;
     if (work.WalkSeconds(Pruning::OfNormalData(work.facts, 1)) >= to_beat) return false;
     return std::nullopt;
   }
 
+  // Builds a small tree of a sample of the points, and measures how well it prunes.
   static absl::StatusOr<Pruning> PruningOfSample(CommandQueue& queue, const Points& points,
                                                  const Workload& work) {
     ASSIGN_OR_RETURN(const Rows some, points.Sample(queue, work.OfSample().n));
@@ -138,7 +144,7 @@ class TreeOrBruteForce : public Searcher {
     return measured.pruning;
   }
 
-  // The memory that a tree needs beyond the search's plan, or nothing if it may not have that much.
+  // The memory that a tree needs beyond the search's plan. Empty if it may not have that much.
   std::optional<size_t> UnplannedBytes(const Points& points, const Workload& work) const {
     if (PlansTree(work.space, options_)) return 0;
     if (!points.on_device()) return std::nullopt;
@@ -154,8 +160,9 @@ class TreeOrBruteForce : public Searcher {
     return tree_is_forced() || work.WalkSeconds(visits) < SecondsWithoutTree(work);
   }
 
-  // Queries may be unlike the points, or have a limit, so a long search tries some of its own. It
-  // need not if the tree wins by far, and the last search agreed.
+  // Predicts the mean visits of a query. Queries may be unlike the points, or have a limit, so a
+  // long search first walks a few of its own. It skips that if the tree wins by far and few queries
+  // gave up in the last search.
   absl::StatusOr<double> ExpectedVisits(CommandQueue& queue, const MeasuredTree& tree,
                                         const SearchTask& task, const Workload& work) const {
     const double visits = tree.pruning.Visits(work.n, PointsToPass(work.k, task.eligible_share()));
@@ -184,11 +191,12 @@ class TreeOrBruteForce : public Searcher {
   const IndexOptions options_;
   const int64_t segment_points_;
   const std::unique_ptr<BruteForceSearcher> brute_force_;
-  // Whether many queries of the last walk gave up. Before the first, nothing is known.
+  // Whether many queries of the last walk gave up. It starts as true, since nothing is known yet.
   std::atomic<bool> many_gave_up_last_time_ = true;
 };
 
-// For points that many searches use, which repay whatever is built.
+// The choice for points that many searches use, so that the time to build a tree does not count
+// against it. The device may evict the tree between searches.
 class ReusedChoice final : public TreeOrBruteForce {
  public:
   using TreeOrBruteForce::TreeOrBruteForce;
@@ -226,16 +234,19 @@ class ReusedChoice final : public TreeOrBruteForce {
     if (!sampled_) {
       ASSIGN_OR_RETURN(sampled_, PruningOfSample(queue, points, work));
     }
-    // The prediction is rough, and an index can afford to find out.
+    // The prediction is rough, so an index builds a tree even if it looks a little slower.
     return work.WalkSeconds(*sampled_) < 1.5 * to_beat;
   }
 
   DeviceCache<MeasuredTree> tree_;
+  // It is held while a sample's tree is built. That is too short to end a tile, so the holder never
+  // waits for its turn behind a job that waits for this lock.
   Mutex sampling_;
   std::optional<Pruning> sampled_ ABSL_GUARDED_BY(sampling_);
 };
 
-// For points that one search uses, on one queue. Its first task must repay all that is built.
+// The choice for points that one search uses, on one queue. A tree is built only if a single task
+// repays that.
 class OneOffChoice final : public TreeOrBruteForce {
  public:
   using TreeOrBruteForce::TreeOrBruteForce;
@@ -251,9 +262,9 @@ class OneOffChoice final : public TreeOrBruteForce {
     const std::optional<size_t> unplanned = UnplannedBytes(points, work);
     if (!unplanned) return nullptr;
     ASSIGN_OR_RETURN(const bool pays, tree_is_forced() ? true : BuildingPays(queue, points, work));
-    // A search has one such tree at a time, so its queue can stand for them all.
+    // A search has one such tree at a time, so its queue can serve as the key of the claim.
     if (!pays || (*unplanned > 0 && !queue.TryClaim(&queue, *unplanned))) return nullptr;
-    // The guess that called for the tree will do, and nothing need wait for a measurement.
+    // The tree is not measured, which would mean a wait. It keeps the estimate that justified it.
     ASSIGN_OR_RETURN(const Rows rows, points.All(queue));
     ASSIGN_OR_RETURN(Tree tree, BuildTree(queue, rows, options()));
     const Pruning guess = sampled_.value_or(Pruning::OfNormalData(work.facts, work.space.d));

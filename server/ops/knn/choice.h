@@ -1,4 +1,4 @@
-// The choice between the k-d tree and brute force. The rest of k-NN reaches both through these.
+// Chooses between the k-d tree and brute force. The rest of k-NN reaches both through this file.
 #pragma once
 
 #include "server/ops/knn/searcher.h"
@@ -11,15 +11,16 @@ std::unique_ptr<Searcher> MakeSearcher(const Space& space, const IndexOptions& o
 
 // Whether a search may use a tree at all.
 bool AllowsTree(const Space& space, const IndexOptions& options);
-// Whether memory is planned for one. Otherwise a tree is built only in spare room.
+// Whether a search reserves memory for a tree. Otherwise a tree is built only in spare room.
 bool PlansTree(const Space& space, const IndexOptions& options);
 
-// What a tree takes for each point at its peak, if the points are held as `held`.
+// The device memory for each point while a tree is built, from points that the device holds in type
+// `held`.
 size_t TreePeakBytes(const DeviceFacts& facts, const Space& space, const IndexOptions& options,
                      DataType held);
 
-// Device time for `m` queries among `n` points, to within a few times. `built` says that
-// Searcher::Build has run; otherwise building counts too, and `m` may be 0.
+// Predicts, to within a factor of a few, the device time for `m` queries among `n` points. `built`
+// says that Searcher::Build has run. Otherwise building counts too, and `m` may be 0.
 double SearcherSeconds(const DeviceFacts& facts, const Space& space, const IndexOptions& options,
                        int64_t n, int64_t m, int64_t k, bool built);
 

@@ -85,7 +85,7 @@ absl::Status Corpus::ChooseOwnRows(int64_t first, int64_t count, Budget& budget)
   count = std::min(count, own_total_ - std::min(first, own_total_));
   ASSIGN_OR_RETURN(own_positions_, AllocateTensor({DataType::kInt64, {count}}, budget));
   const std::span<int64_t> positions = own_positions_->As<int64_t>();
-  // The place among the chosen rows of the next one that is searched.
+  // Where the next eligible row goes in `positions`. It is negative while rows are still skipped.
   int64_t place = -std::min(first, own_total_);
   int64_t first_position = 0;
   for (const RowSet& rows : searched) {

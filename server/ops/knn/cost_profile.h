@@ -10,8 +10,8 @@ namespace clserve::knn {
 // Seconds for one of each thing, on the whole device.
 struct BruteForceCosts {
   double launch;
-  // In the screen: a pair of a query and a point, one step of their product, a byte read from
-  // memory, and listing a candidate.
+  // In the screen: the fixed cost of a pair of a query and a point, one step of their product,
+  // reading a byte from memory, and listing a candidate.
   double pair;
   double pair_step;
   double byte;
@@ -26,8 +26,8 @@ struct BruteForceCosts {
   double encoded_coordinate;
   // Hiding a point from a screen.
   double hidden;
-  // For a whole batch of queries, on a CPU: taking a point, each of its coordinates, and passing it
-  // by one place of the best so far.
+  // For a whole batch of queries on a CPU: taking a point, each of its coordinates, and comparing
+  // it with one place of the best so far.
   double batch_point = 0;
   double batch_coordinate = 0;
   double batch_place = 0;
@@ -70,7 +70,7 @@ struct HostCosts {
   double listed_row = 2e-9;
 };
 
-// These are for the search type of `space`.
+// The costs on one device. The first two depend on the search type and the metric of `space`.
 BruteForceCosts BruteForceCostsOf(const DeviceFacts& facts, const Space& space);
 TreeCosts TreeCostsOf(const DeviceFacts& facts, const Space& space);
 HostCosts HostCostsOf(const DeviceFacts& facts);

@@ -7,7 +7,8 @@ namespace clserve::knn {
 
 // The points that may be neighbours, when some are deleted or left out by a filter.
 struct Eligible {
-  // For `points` points, of which the first is row `first` of `rows`.
+  // Uploads the bitmap for `points` consecutive points, of which the first is row `first` of
+  // `rows`.
   static absl::StatusOr<Eligible> Upload(CommandQueue& queue, RowSet rows, int64_t first,
                                          int64_t points) {
     ASSIGN_OR_RETURN(Buffer bits, queue.Upload(rows.Words(first, points)));
@@ -24,10 +25,12 @@ struct Eligible {
   double share() const { return static_cast<double>(count) / static_cast<double>(points); }
   size_t bytes() const { return bits.size(); }
 
-  // As in kernels/knn/eligible.cl.
+  // A bit for each point, on the device, as kernels/knn/eligible.cl reads it.
   Buffer bits;
+  // The number of points, and of those that are eligible.
   int64_t points = 0;
   int64_t count = 0;
+  // The same set on the host, in which the first point is row `first`.
   RowSet rows;
   int64_t first = 0;
 };

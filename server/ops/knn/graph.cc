@@ -1,5 +1,5 @@
-// The neighbours of rows that are their own queries: a search for one more than k, from which each
-// row then drops itself.
+// The k-NN graph: the neighbours of rows that are their own queries. It searches for k + 1
+// neighbours, and then drops each row from its own results.
 
 #include "server/opencl/device.h"
 #include "server/ops/knn/memory_budget.h"
@@ -87,13 +87,14 @@ class GraphSearch final : public SearchOperation {
   }
 
  private:
-  // The rows twice while they are fetched, their positions, and two more copies of their results.
+  // The device memory for each query beyond the search's plan: two copies of its row while that is
+  // fetched, its position, and two more copies of its results.
   size_t ExtraBytesPerQuery() const {
     return 2 * spec_.space.given_row_bytes(spec_.query_type) + 2 * sizeof(uint32_t) +
            2 * with_own_row_.k * (sizeof(int64_t) + spec_.space.real_bytes());
   }
 
-  // Half of the room for a page goes to the search itself.
+  // The queries in one page. Their extra memory may take half of a page's room.
   absl::StatusOr<int64_t> PageQueries(const DeviceFacts& facts) const {
     ASSIGN_OR_RETURN(const SearchPlan plan,
                      SearchPlan::Make(facts, segments_, with_own_row_, queries_));
@@ -101,6 +102,8 @@ class GraphSearch final : public SearchOperation {
     return std::max<int64_t>(std::min(plan.page_queries, fitting), 1);
   }
 
+  // Searches for the rows at the positions `own`, which are the queries from number `first` on, and
+  // writes their results. Returns the search's KnnReport.
   absl::StatusOr<std::any> SearchPage(CommandQueue& queue, const Snapshot& snapshot,
                                       const Scope& scope, std::span<const int64_t> own,
                                       int64_t first, const ValueBuilder& positions,
@@ -131,6 +134,7 @@ class GraphSearch final : public SearchOperation {
     return found.details;
   }
 
+  // The same search for one more neighbour.
   SearchSpec with_own_row_;
   const bool with_positions_;
 };

@@ -47,9 +47,10 @@ absl::Status IndexSearch::ReplacePositionsByIndices(CommandQueue& queue, Outcome
   return absl::OkStatus();
 }
 
-// The snapshot fixes d, and no other can have its address while this holds it.
+// The snapshot's address identifies it, since this operation keeps it alive. It also fixes the
+// length of a query.
 std::string IndexSearch::RowwiseKey() const {
-  // A shared pass of filtered searches carries only one measure.
+  // A shared pass of filtered searches returns distances or sums, but not both.
   if (spec_.measures == Measures::kDistancesAndSums && !filter().keeps_all()) return "";
   return absl::StrCat("knn ", std::bit_cast<uintptr_t>(&snapshot()), " ", spec_.k, " ",
                       std::bit_cast<uint64_t>(spec_.limit), " ", NameOf(spec_.query_type), " ",

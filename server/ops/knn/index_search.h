@@ -4,7 +4,7 @@
 
 namespace clserve::knn {
 
-// The operation of MakeKnn for an index and queries that are given.
+// The operation that MakeKnn returns for an index, if the caller gives the queries.
 class IndexSearch : public SearchOperation {
  public:
   IndexSearch(const Corpus& corpus, SearchSpec spec, int64_t queries, bool with_positions)
@@ -23,15 +23,16 @@ class IndexSearch : public SearchOperation {
 
  protected:
   const Snapshot& snapshot() const { return *corpus_.snapshot(); }
-  // Turns the positions that are the first of the outputs into indices, and adds them as the last
-  // if they were asked for.
+  // The first output holds positions. This replaces them by indices, and appends the positions as
+  // the last output if they were asked for.
   absl::Status ReplacePositionsByIndices(CommandQueue& queue, Outcome& outcome) const;
 
  private:
   const bool with_positions_;
 };
 
-// One run for waiting searches that differ only in their filters, none of which keeps all rows.
+// Returns one operation that answers several waiting searches, which differ only in their filters.
+// None of the filters may keep all rows. shared_pass.cc explains the method.
 OperationPtr MergeFilteredSearches(const IndexSearch& first, std::span<const MergedPart> parts);
 
 }  // namespace clserve::knn

@@ -10,9 +10,11 @@ namespace clserve {
 namespace knn {
 namespace {
 
-// Each device that helps with a search of points must load them all, which fewer do not repay.
+// A search of points with fewer queries is not split over devices, since each of them would have to
+// load all the points.
 constexpr int64_t kQueriesWorthSplitting = 4096;
 
+// The operation of MakeIndexLoad and MakeIndexCheck.
 class IndexLoad final : public Operation {
  public:
   IndexLoad(SnapshotPtr snapshot, bool checks_sizes, bool only_checks)
@@ -61,7 +63,7 @@ class IndexLoad final : public Operation {
   const bool only_checks_;
 };
 
-// A search of one segment that each run makes for itself.
+// A search of points that come with the call. Each run makes a temporary segment of them.
 class PointsSearch final : public SearchOperation {
  public:
   using SearchOperation::SearchOperation;

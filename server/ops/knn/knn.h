@@ -26,8 +26,9 @@ struct KnnReport {
 // Inputs: the points, unless the corpus is an index, and the queries, unless they are its own rows.
 // `queries` is then ignored.
 //
-// Outputs: indices; distances; any sums or, for own rows, their indices; and for an index
-// `with_positions`, where each neighbour is for a RowLocator, or -1.
+// Outputs, in order: the neighbours' indices; their distances; their sums, if `options` ask for
+// them; the own rows' indices, if those are the queries; and for an index `with_positions`, the
+// neighbours' positions, as a RowLocator takes them. A missing neighbour is -1.
 absl::StatusOr<OperationPtr> MakeKnn(const knn::Corpus& corpus, const TensorSpec& queries,
                                      const KnnOptions& options, bool with_positions = false);
 
@@ -35,10 +36,10 @@ absl::StatusOr<OperationPtr> MakeKnn(const knn::Corpus& corpus, const TensorSpec
 // has no inputs and no outputs. A search builds for itself what the device lacks, so this is for
 // refusing bad points and for making the first search as fast as the rest.
 //
-// If the rows `start_an_index`, it also refuses them if they are all too small to tell apart. Other
-// rows are never refused for that, since an index must open whatever has been deleted from it.
+// With `start_an_index`, it also refuses rows that are all too small to tell apart. Other rows are
+// never refused for that, since an index must open whatever has been deleted from it.
 OperationPtr MakeIndexLoad(SnapshotPtr snapshot, bool start_an_index);
-// Refuses the same rows, but they only pass through the device, which keeps nothing of them.
+// Refuses what MakeIndexLoad does, but only streams the rows through the device and builds nothing.
 OperationPtr MakeIndexCheck(SnapshotPtr snapshot, bool start_an_index);
 
 }  // namespace clserve

@@ -1,4 +1,4 @@
-// How a search divides a device's budget. docs/internals/resources.md gives the same shares.
+// How a search divides a device's memory budget. docs/internals/resources.md lists the same parts.
 #pragma once
 
 #include <algorithm>
@@ -19,8 +19,9 @@ inline size_t ScratchBytes(const DeviceFacts& facts) {
   return std::min({facts.budget_bytes / 16, facts.max_buffer_bytes, kGiB});
 }
 
-// The same with half as much for each of three more things: rows that are fetched from the host,
-// unfinished queries that are searched again, and those of them that need a third try.
+// All scratch memory: ScratchBytes, and half as much again for each of three things. These are rows
+// that are fetched from the host, unfinished queries that are searched again, and those of them
+// that need a third try.
 inline size_t AllScratchBytes(const DeviceFacts& facts) { return ScratchBytes(facts) / 2 * 5; }
 
 // For points that are streamed through the device, with what is built from each piece.

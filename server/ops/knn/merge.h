@@ -1,5 +1,6 @@
-// The one merge of neighbours from different points: by their sums, of which two may share a
-// rounded distance, and then in the order in which the points come.
+// Merges the neighbours that were found among different sets of points. They are ordered by their
+// sums, since two sums may share a rounded distance, and then by the order in which the points
+// come.
 #pragma once
 
 #include "server/ops/knn/task.h"
@@ -11,19 +12,21 @@ struct Ranking {
   // Sums, or after the last points the distances that a Report makes of them.
   Buffer values = {};
   Buffer indices = {};
-  // Each query's limit for the points to come. Null after the last.
+  // For each query, the largest sum that a later point may have to be among its best. Null after
+  // the last points.
   Buffer limits = {};
   // Where the arrays start in their buffers, in elements.
   size_t values_offset = 0;
   size_t indices_offset = 0;
 };
 
-// What the rows of a task's results stand for.
+// How the row numbers in a task's results become the indices that the caller sees.
 struct RowNumbering {
-  // The index of row 0, unless there are `ids`: an int64 for each row.
+  // Row r has the index `ids[r]`, an int64, or `first_row + r` if `ids` is null.
   int64_t first_row = 0;
   Buffer ids = {};
-  // Unless null, the uint32 that each row is first replaced by.
+  // For a gathered copy: each row's uint32 number in the points that it was gathered from, which is
+  // then the r above. Otherwise null.
   Buffer origins = {};
 };
 
@@ -33,7 +36,7 @@ class Merger {
   Merger(CommandQueue& queue, int64_t k, DataType index_type)
       : queue_(queue), k_(k), index_type_(index_type) {}
 
-  // Gives `ranking` the arrays that it lacks, and its limits unless it `is_last`.
+  // Allocates the arrays of `ranking` that are still null, and its limits unless it `is_last`.
   absl::Status Allocate(const Rows& queries, bool is_last, Ranking& ranking) const;
 
   // Fills `merged` with the best of `earlier` and of the results of `task`. Earlier points win

@@ -1,5 +1,5 @@
-// The table of metrics. A new one takes a row here and, unless it can use those that there are, a
-// term in kernels/knn/metrics/, a Transform and a Report.
+// The table of metrics. A new metric needs a row here. Unless it can reuse existing ones, it also
+// needs a term in kernels/knn/metrics/, a Transform and a Report.
 #pragma once
 
 #include <iterator>
@@ -34,14 +34,14 @@ struct MetricRule {
   // Whether a device holds points as they were given.
   bool keeps_rows() const { return transform == Transform::kNone; }
 
-  // As on the wire.
+  // The metric's name in the wire API, for error messages.
   const char* name;
   Transform transform;
   // What is summed over the coordinates; see kernels/knn/distance.cl.
   int term;
-  // From a sum to its distance.
+  // How a sum becomes the distance that is returned.
   Report report;
-  // Without a proof, brute force measures every point.
+  // The error bound that lets a screen be used. With none, brute force measures every point.
   ScreenProof screen;
 };
 

@@ -11,7 +11,8 @@ absl::StatusOr<Rows> Points::Sample(CommandQueue& queue, int64_t count) const {
     std::vector<uint32_t> rows(count);
     for (uint32_t i = 0; i < count; ++i) rows[i] = ShuffledRow(i % all, all);
     ASSIGN_OR_RETURN(const Buffer given, FetchRows(queue, *stored_->matrix, stored_->first, rows));
-    // The rows may not have been checked yet, and a copy of queries has no bad values.
+    // The rows may not have been checked yet. Preparing them as queries replaces bad values by
+    // zeros.
     return Preparer::ForQueries(space_, stored_->given()).Prepare(queue, given, 0, count);
   }
   ASSIGN_OR_RETURN(Buffer sample, queue.Allocate(count * space_.row_bytes()));
@@ -25,7 +26,7 @@ absl::StatusOr<Rows> Points::Sample(CommandQueue& queue, int64_t count) const {
 
 absl::Status Points::ForEachPiece(CommandQueue& queue, Visit visit) const {
   if (stored_) {
-    // Each piece costs some waits, which larger ones hide behind their copies.
+    // Each piece costs a few waits for the device, so fewer and larger pieces are faster.
     const bool doubles = doubling_bytes_ > 0 && queue.TryHold(this, doubling_bytes_);
     for (PieceReader reader(queue, *stored_, doubles ? 2 * piece_rows_ : piece_rows_);
          !reader.done();) {

@@ -14,14 +14,14 @@ class Points {
  public:
   using Visit = absl::FunctionRef<absl::Status(int64_t first_row, const Rows& piece)>;
 
-  // `piece_rows` is as many as may be streamed at once; by default, all.
+  // For rows that are on the device. ForEachPiece takes `piece_rows` at a time; by default, all.
   explicit Points(Rows rows, std::optional<int64_t> piece_rows = {})
       : space_(rows.space),
         count_(rows.count),
         piece_rows_(piece_rows.value_or(rows.count)),
         on_device_(std::move(rows)) {}
-  // With `doubling_bytes` more memory than was planned, pieces can be twice as large. 0 rules it
-  // out.
+  // For rows that are not on the device. They are streamed `piece_rows` at a time, or twice as many
+  // if the job can get `doubling_bytes` beyond its plan. With 0 it does not try.
   Points(const StoredRows& rows, int64_t piece_rows, size_t doubling_bytes)
       : space_(rows.space),
         count_(rows.count),
@@ -42,11 +42,11 @@ class Points {
     return on_device_ ? *on_device_ : stored_->Load(queue, piece_rows_);
   }
 
-  // A copy in the search type of `count` rows from all over, the same at every call. None comes
-  // twice before all have.
+  // Copies `count` pseudo-random rows into the search type, the same ones at every call. No row is
+  // repeated until all have been taken.
   absl::StatusOr<Rows> Sample(CommandQueue& queue, int64_t count) const;
 
-  // Waits for such a sample.
+  // Brings such a sample to the host. Waits for the queue.
   template <typename Real>
   absl::StatusOr<std::vector<Real>> ReadSample(CommandQueue& queue, int64_t count) const {
     ASSIGN_OR_RETURN(const Rows sample, Sample(queue, count));

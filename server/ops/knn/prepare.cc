@@ -9,7 +9,8 @@
 namespace clserve::knn {
 namespace {
 
-// So few that one work-group, which needs no command before it, is faster.
+// Up to this many values, a single work-group is faster, since it can clear the findings itself and
+// so saves a command.
 constexpr uint64_t kElementsOfLoneGroup = 2048;
 
 // SinCos is accurate up to this size.
@@ -26,7 +27,8 @@ double LargestCoordinate(const Space& space) {
   return (takes_root ? std::sqrt(largest_term) : largest_term) / 2;
 }
 
-// Below this, differences of a hundredth of the data's size have squares that lose bits.
+// If all the values are smaller than this, a difference of a hundredth of their size has a square
+// that loses bits to underflow.
 double SizeableCoordinate(const Space& space) { return 128 * std::sqrt(space.smallest_real()); }
 
 const char* RemedyForRange(const Space& space) {
@@ -39,12 +41,12 @@ double LargestLatitude(const Space& space, DataType given) {
   return given == DataType::kFloat32 ? static_cast<float>(HALF_PI) : HALF_PI;
 }
 
-// From one axis to the next in Space::box.
+// The stride between the axes' lengths in Space::box: 0 if all axes share one.
 uint32_t LengthStride(const Space& space) {
   return space.box != nullptr && space.box->size() > 1 ? 1 : 0;
 }
 
-// Makes the task's `exact_queries` of `source`, which has the values of its queries.
+// Fills the task's `exact_queries` from `source`, which holds its queries as values of `type`.
 absl::Status AddParametersTo(CommandQueue& queue, const Buffer& source, DataType type,
                              SearchTask& task) {
   const Space& space = task.queries.space;
@@ -76,7 +78,7 @@ bool AreBelow(std::span<const T> values, double limit) {
 
 template <typename T>
 bool AreRowsKnownGood(std::span<const T> values, const Space& space) {
-  // Half the limit leaves room for the rounding of either side.
+  // Half the device's limit leaves a margin for rounding, on the host or on the device.
   constexpr double kExactIntegers = 0x1p53;
   const double limit = LargestCoordinate(space) / 2;
   if (!AreBelow(values, std::is_integral_v<T> ? std::min(limit, kExactIntegers) : limit)) {
@@ -194,7 +196,9 @@ absl::Status Preparer::Check(CommandQueue& queue) {
   if (sizes_ != nullptr && found_.any_nonzero != 0) sizes_->any_nonzero = true;
   if (sizes_ != nullptr && found_.any_sizeable != 0) sizes_->any_sizeable = true;
 
-  // The first row has the largest complement. Bad values became zeros, so that fault comes last.
+  // Each finding is the complement of a row's number, so the largest is the first bad row. Bad
+  // values have been replaced by zeros, so "all zeros" is reported only for a row with no other
+  // fault.
   const uint32_t fault = std::max(
       {found_.not_finite, found_.too_large, found_.inexact, found_.all_zeros, found_.bad_latitude});
   if (fault == 0) return absl::OkStatus();

@@ -1,3 +1,5 @@
+// Checks the values of points and queries on a device, and brings them into the form that is
+// measured.
 #pragma once
 
 #include <atomic>
@@ -8,18 +10,19 @@
 
 namespace clserve::knn {
 
-// What checking has seen of the sizes of a segment's values so far.
+// What the checks have found so far about the magnitudes of a segment's values.
 struct ValueSizes {
   std::atomic<bool> any_nonzero = false;
-  // Whether any is large enough to square.
+  // Whether any value is large enough that its square keeps its precision.
   std::atomic<bool> any_sizeable = false;
 };
 
-// Whether sums are of the squares or products of values of the size that was given, which can
+// Whether the metric squares or multiplies values without rescaling them first. Its sums can then
 // overflow or vanish long before the values do.
 bool SquaresGivenValues(const Space& space);
 
-// Gives a task its `exact_queries` if the metric has parameters. Its `queries` must be exact.
+// If the metric has parameters, fills the task's `exact_queries` from its `queries`, which must not
+// have been rounded.
 absl::Status AddParameters(CommandQueue& queue, SearchTask& task);
 
 // The refusal of points that are not all zeros, yet of which none is large enough to square.
@@ -40,22 +43,24 @@ class Preparer {
   absl::StatusOr<Rows> Prepare(CommandQueue& queue, const Buffer& source, int64_t first,
                                int64_t count);
 
-  // Lets Check answer without a wait of its own, after any other.
+  // Queues the reading of what Prepare has found. If the caller then waits for the queue for
+  // another reason, Check adds no wait of its own.
   absl::Status QueueCheck(CommandQueue& queue);
 
-  // Fails if the last rows have a bad one, and names it. Waits for the queue unless it has answered
-  // for these rows before.
+  // Fails if a row of the last Prepare is bad, and names the first. Only the first call for those
+  // rows waits for the queue.
   absl::Status Check(CommandQueue& queue);
 
-  // Gives `task` its `exact_queries`, if it needs any. Its queries are the last that were prepared,
-  // from `source`. If their type can have residuals, this checks them and so waits for the queue.
+  // Fills the task's `exact_queries`, if it needs them. Its queries must be those that were last
+  // prepared, from `source`. If their type can have residuals, this checks them, and so waits for
+  // the queue.
   absl::Status MakeCoordinates(CommandQueue& queue, const Buffer& source, SearchTask& task);
 
  private:
   Preparer(const Space& space, DataType given, ValueSizes* sizes)
       : space_(space), given_(given), sizes_(sizes) {}
 
-  // One that reads the given type and writes the search type.
+  // A program that reads the given type as SOURCE, and writes the search type as REAL.
   Program MakeProgram(std::string file) const;
   // Checks the values and, unless `target` is null, copies them to it in the search type.
   absl::Status Convert(CommandQueue& queue, const Buffer& source, int64_t count,
@@ -67,9 +72,10 @@ class Preparer {
   const DataType given_;
   // Null for queries.
   ValueSizes* const sizes_;
+  // The number that errors give to the first row of the last Prepare.
   int64_t first_ = 0;
-  // The last rows' findings move from the first of these to the second, and when they are checked
-  // to the third.
+  // The findings of the last Prepare. They start on the device in `unread_`, QueueCheck sends them
+  // to `arriving_`, and Check moves them to `found_`.
   Buffer unread_;
   Bytes arriving_;
   Findings found_{};

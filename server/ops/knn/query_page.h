@@ -8,12 +8,12 @@
 
 namespace clserve::knn {
 
-// `count` rows of `queries` from `first` on, as they were given.
+// Brings `count` rows of `queries`, from row `first` on, to the device in their given type.
 absl::StatusOr<Buffer> QueriesOnDevice(CommandQueue& queue, Value& queries, int64_t first,
                                        int64_t count);
 
-// A task that has the `given` queries and their limit, and no results yet. Errors number them from
-// `first`. Unless they may have residuals, they are yet to be checked with `preparer`.
+// Makes a task of the `given` queries and their limit, with no room for results yet. Errors number
+// the queries from `first`. The caller must still call Check on `preparer`.
 absl::StatusOr<SearchTask> PrepareQueries(CommandQueue& queue, Preparer& preparer,
                                           const SearchSpec& spec, Buffer given, int64_t first,
                                           int64_t count);

@@ -33,11 +33,12 @@ struct Rows {
   int64_t count;
   // May be longer than the rows.
   Buffer values;
-  // For queries, the search type. For points, any whose values that holds exactly.
+  // The type of `values`. For queries it is the search type. For points it may be any type that
+  // converts to that exactly.
   DataType type;
 };
 
-// For a TEAM_KERNEL of kernels/knn/teams.cl.
+// The grid of a TEAM_KERNEL of kernels/knn/teams.cl, with a team for each of `rows`.
 inline Grid TeamGrid(const DeviceFacts& facts, size_t rows) {
   return HasGpuShape(facts) ? Grid{CeilDiv(rows, 16), 256} : Grid{rows, 1};
 }

@@ -36,7 +36,8 @@ class PagedSearch {
 
   absl::Status Run() {
     if (plan_.page_queries < query_count() && plan_.placement.streamed_rows() > 0) {
-      // Without room in host memory, each page streams the points for itself.
+      // To stream the points only once, every query's best so far must wait in host memory. Without
+      // room for that, the points are streamed again for each page.
       const absl::StatusOr<Bytes> parking =
           queue_.device().host_budget().Allocate(query_count() * ParkedBytesPerQuery());
       if (parking.ok()) return RunSourceBySource(*parking);
@@ -129,7 +130,8 @@ class PagedSearch {
     return ranking;
   }
 
-  // After the last source, it also reports the sums as distances and fills the outputs.
+  // Merges the results of `task` and `best` into `merged`. If that is the page's last ranking,
+  // which has no limits, it also turns the sums into distances and fills the outputs.
   absl::Status Merge(const Page& page, const Ranking& best, const SearchTask& task,
                      const RowNumbering& numbering, const Ranking& merged) const {
     if (merged.limits) return merger_.Merge(best, task, numbering, merged);
@@ -138,6 +140,7 @@ class PagedSearch {
     return CopyIfOnHost(distances_, page, merged.values);
   }
 
+  // An output on the device already has its `part`, since NewRanking pointed the merge at it.
   absl::Status CopyIfOnHost(const ValueBuilder& output, const Page& page,
                             const Buffer& part) const {
     if (output.buffer()) return absl::OkStatus();

@@ -1,3 +1,4 @@
+// The main loop of a k-NN search, over pages of queries and sources of points.
 #pragma once
 
 #include "server/ops/knn/search_plan.h"
@@ -6,7 +7,8 @@
 
 namespace clserve::knn {
 
-// Device time for `queries`, to within a few times. It includes loading what the device lacks.
+// Predicts the device time for `queries`, to within a factor of a few. It includes loading what the
+// device lacks.
 double SearchSeconds(const DeviceFacts& facts, std::span<const SegmentPtr> segments,
                      int64_t queries, int64_t k, const RowShare& share = {});
 

@@ -17,8 +17,8 @@ absl::StatusOr<MemoryNeed> SearchOperation::PlanMemory(
 bool SearchOperation::ClaimRoomForResults(CommandQueue& queue, const Snapshot& snapshot,
                                           int64_t count, size_t bytes_each) const {
   const DeviceFacts& facts = queue.facts();
-  // Positions become other indices on the host. A search of several sources gives up its claims
-  // after each one.
+  // Results cannot stay on the device if the host has to turn their positions into indices, nor in
+  // a search of several sources, which gives up its claims after each one.
   return PositionsAreIndices(snapshot) && count * sizeof(int64_t) <= facts.max_buffer_bytes &&
          Placement(facts, segments_, ResidentBytes(facts), spec_.share).is_one_source() &&
          queue.TryClaim(this, count * bytes_each);

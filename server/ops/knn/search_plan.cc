@@ -15,7 +15,7 @@ constexpr size_t kEagerResultBytes = 64 * kKiB;
 // A scan for more neighbours than this may have to take the points in pieces.
 constexpr int64_t kMaxUnmergedK = 512;
 
-// One query's neighbours in one source.
+// The memory for one query's neighbours in one source.
 size_t FoundBytes(const SearchSpec& spec, const Placement& placement) {
   return std::min(spec.k, placement.largest_source()) *
          (spec.space.real_bytes() + sizeof(uint32_t));
@@ -39,7 +39,8 @@ size_t BytesPerQuery(const DeviceFacts& facts, const SearchSpec& spec, const Pla
   return given + space.row_bytes() + exact + of_source + best + walk + bookkeeping;
 }
 
-// Scratch memory has its share of the budget, but a small search cannot use all of that.
+// The scratch memory to reserve. It is at most AllScratchBytes, which a small search could never
+// fill, plus what hiding points from a screen takes.
 size_t ScratchNeed(const DeviceFacts& facts, const Space& space, int64_t points, int64_t queries,
                    size_t per_query) {
   // A query's list and its two sets of runs hold each point at most once and twice. Building a
@@ -70,8 +71,9 @@ absl::StatusOr<SearchPlan> SearchPlan::Make(const DeviceFacts& facts,
 
   size_t per_query = BytesPerQuery(facts, spec, plan.placement);
   if (per_query > PageBytes(facts)) {
-    // One query takes room from the points, some or all of which are then streamed. That may add a
-    // copy of its best neighbours, and searching it again needs more than scratch memory has.
+    // A single query is larger than a page, so it takes room from the points, some or all of which
+    // are then streamed. Streaming may add a copy of its best neighbours, and searching it again
+    // needs more than scratch memory has.
     const size_t room = PageBytes(facts) + ResidentBytes(facts);
     plan.placement = Placement(facts, segments, room - std::min(room, 2 * per_query), spec.share);
     per_query = BytesPerQuery(facts, spec, plan.placement) + 2 * FoundBytes(spec, plan.placement);
@@ -84,7 +86,8 @@ absl::StatusOr<SearchPlan> SearchPlan::Make(const DeviceFacts& facts,
       plan.page_queries * per_query +
       ScratchNeed(facts, spec.space, plan.placement.largest_source(), plan.page_queries, per_query);
 
-  // A page has room for its own results.
+  // A page's memory includes its own results, so only a search of several pages needs more for
+  // them.
   const size_t index_bytes = queries * spec.k * sizeof(int64_t);
   const size_t result_bytes = index_bytes + queries * spec.k * spec.space.real_bytes();
   // A search of several pages may be long, and must leave room for another like it meanwhile.

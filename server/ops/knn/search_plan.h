@@ -18,9 +18,9 @@ struct SearchPlan {
   Placement placement;
   // The queries are searched in pages of this many.
   int64_t page_queries = 1;
-  // Otherwise they go to host memory, a page at a time.
+  // Whether the outputs are made on the device. Otherwise they go to host memory, a page at a time.
   bool results_on_device = false;
-  // Beside what the placement needs.
+  // The memory for queries, results and scratch. Need adds the placement's memory for the points.
   size_t device_bytes = 0;
   size_t host_bytes = 0;
 };

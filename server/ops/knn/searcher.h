@@ -11,12 +11,13 @@ namespace clserve::knn {
 class Screen;
 struct Tree;
 
-// A search whose commands are queued. Once they have run every query has results, but a few queries
-// may not have the nearest yet. The caller can queue what follows the search before it finds out,
-// which usually saves a wait.
+// A search whose commands are queued. Once they have run, every query has results, but for a few
+// queries these may not be the nearest yet. The caller can queue whatever uses the results before
+// it calls Complete to find out, which usually saves a wait.
 struct QueuedSearch {
-  // Waits for the queue if any query may be unfinished, finishes those, and says whether there were
-  // any. If so, what was made of the results must be made again.
+  // Finishes the unfinished queries, and returns whether there were any. If so, whatever was
+  // computed from the results must be computed again. Waits for the queue unless the results are
+  // known to be final.
   absl::StatusOr<bool> Complete() const { return complete ? complete() : false; }
 
   Algorithm algorithm = Algorithm::kBruteForce;
@@ -33,7 +34,7 @@ class Searcher {
   // Builds what searches are likely to need, so that the first is as fast as the rest.
   virtual absl::Status Build(CommandQueue& queue, const Points& points) = 0;
 
-  // Queues the search, calling EndTile within long work. The arguments must outlive the attempt.
+  // Queues the search, calling EndTile within long work. The arguments must outlive the result.
   virtual absl::StatusOr<QueuedSearch> Begin(CommandQueue& queue, const Points& points,
                                              const SearchTask& task) = 0;
 
@@ -43,16 +44,18 @@ class Searcher {
     return queued.Complete().status();
   }
 
-  // What should speed up a search whose limits are known in advance: at most one of these.
+  // What speeds up a search whose limits are known in advance, such as a radius search. At most one
+  // is set, and with neither every point is measured.
   struct TreeOrScreen {
     std::shared_ptr<const Tree> tree = nullptr;
     std::shared_ptr<const Screen> screen = nullptr;
   };
-  // Builds it if that pays for `queries`. There is no screen for rows that are not on the device.
+  // Returns whichever is fastest for `queries`, and builds it if need be. There is no screen for
+  // rows that are not on the device.
   virtual absl::StatusOr<TreeOrScreen> TreeOrScreenFor(CommandQueue& queue, const Points& points,
                                                        int64_t queries) = 0;
 
-  // What it has on the device now.
+  // The device memory that its trees and screens take now.
   virtual size_t HeldBytes() const = 0;
 };
 
@@ -60,7 +63,8 @@ class Searcher {
 struct SearcherUse {
   // False if it serves one search on one queue, which must then repay all that is built.
   bool reused = false;
-  // Whether searches have reserved memory for a second screen. If not, it needs spare room.
+  // Whether searches have reserved memory for the fine screen beside the coarse one. If not, it is
+  // built only in spare room.
   bool plans_second_screen = true;
   // How many points the whole segment has, if these are only a partition of it.
   int64_t segment_points = 0;

@@ -1,7 +1,7 @@
 // Searches with different filters can share one pass over the points: a search with no filter, for
-// more neighbours than they want. Its results are in the one order, so the first k that a query's
-// filter keeps are that query's answer. A query for which there are fewer is searched again with
-// its filter, as are those whose filters keep too few rows to gain anything.
+// more neighbours than they want. Filters do not change the order of neighbours, so the first k
+// that a query's filter keeps are that query's answer. A query that finds fewer than k is searched
+// again with its filter. So are those whose filters keep too few rows for the shared pass to help.
 
 #include <cmath>
 
@@ -20,7 +20,7 @@ struct FilterGroup {
   const RowFilter* filter;
   std::vector<int64_t> queries = {};
   Scope scope = {};
-  // How many neighbours of the shared pass nearly always have k that the filter keeps.
+  // Among this many unfiltered neighbours, there are nearly always k that the filter keeps.
   int64_t needed = 0;
 };
 
@@ -42,7 +42,7 @@ std::span<std::byte> RowOf(const Tensor& matrix, int64_t row) {
 
 // The positions and the distances of some queries' neighbours, in host memory.
 struct Found {
-  // Copies the neighbour at `from` of `source` to `to`. Both count over all queries.
+  // Copies neighbour number `from` of `source` to number `to`. Both index the flattened arrays.
   void Copy(const Found& source, int64_t from, int64_t to) const {
     const size_t bytes = SizeOf(distances.spec.dtype);
     positions.As<int64_t>()[to] = source.positions.As<int64_t>()[from];
@@ -114,7 +114,8 @@ class FilteredSearches final : public IndexSearch {
     return groups;
   }
 
-  // Takes the queries that it has answered out of their groups.
+  // Runs the shared pass if that is faster than a search for each group, and removes the queries
+  // that it has answered from their groups.
   absl::Status AnswerFromSharedPass(CommandQueue& queue, const Tensor& queries,
                                     std::span<FilterGroup> groups, const Found& answers,
                                     Outcome& outcome) const {

@@ -54,7 +54,7 @@ bool IsFloat32Length(double length) {
 Metric MetricOfPower(double p) {
   if (p == 1) return Metric::kManhattan;
   if (p == 2) return Metric::kEuclidean;
-  // From here on, the norm of 2^30 equal differences rounds to one of them.
+  // With a p this large, even the norm of 2^30 equal differences rounds to one of them.
   return p >= 0x1p60 ? Metric::kChebyshev : Metric::kMinkowski;
 }
 

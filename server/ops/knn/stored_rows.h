@@ -16,14 +16,15 @@ struct StoredRows {
   size_t given_row_bytes() const { return space.given_row_bytes(given()); }
   bool is_whole() const { return count == matrix->spec().shape[0]; }
 
-  // All of them on the device, checked. Rows that must be scaled go there `piece_rows` at a time,
-  // so that the device never holds them all twice. Waits for the queue.
+  // Copies all the rows to the device, and checks them. Rows that must be transformed go there
+  // `piece_rows` at a time, so that the device never holds them all twice. Waits for the queue.
   absl::StatusOr<Rows> Load(CommandQueue& queue, int64_t piece_rows) const;
 
-  // Checks `source`, which holds all of them as they were given. Waits for the queue.
+  // Checks and prepares the rows, which `source` holds in their given type. Waits for the queue.
   absl::StatusOr<Rows> Check(CommandQueue& queue, const Buffer& source) const;
 
-  // The listed rows on the device. They must have been checked before.
+  // Copies the listed rows, counted from `first`, to the device. They must have been checked
+  // before.
   absl::StatusOr<Rows> Fetch(CommandQueue& queue, std::span<const uint32_t> rows) const;
 
   // The most device memory that Fetch takes for each row.
@@ -56,9 +57,9 @@ class PieceReader {
   const StoredRows rows_;
   const int64_t piece_rows_;
   int64_t next_ = 0;
-  // The first is for the next piece.
+  // The first buffer receives the next piece, while the second holds the current one.
   std::array<Buffer, 2> buffers_;
-  // The copy of the next piece. Destroying it waits for that.
+  // The background copy of the next piece. Destroying the future waits for it to end.
   std::future<absl::Status> copied_;
 };
 

@@ -1,4 +1,4 @@
-// Results as sums, by which those of different points can be merged exactly.
+// Turns sums into distances on the host, for searches that return sums or merge by them.
 #pragma once
 
 #include "common/tensor.h"

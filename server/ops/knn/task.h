@@ -18,8 +18,9 @@ struct SearchTask {
     return absl::OkStatus();
   }
 
-  // The queries as the Coordinates of kernels/knn/difference.cl, and a program that reads them.
+  // The queries as the Coordinates of kernels/knn/difference.cl.
   const Buffer& coordinates() const { return exact_queries ? exact_queries : queries.values; }
+  // Adds the macros that `program` needs to read those.
   Program ReadingQueries(Program program) const {
     if (residuals) program.Define("RESIDUALS");
     return program;
@@ -30,8 +31,8 @@ struct SearchTask {
 
   // Rounded to the search type.
   Rows queries;
-  // Null unless that changed any value, which `residuals` says, or the metric has parameters. Then
-  // each value is here in Space::CoordinateBytes.
+  // The queries without rounding, each value in Space::CoordinateBytes. Null unless rounding
+  // changed a value, which `residuals` then says, or the metric has parameters.
   Buffer exact_queries = {};
   bool residuals = false;
   // At most the number of eligible points.
@@ -43,8 +44,8 @@ struct SearchTask {
   Buffer limits = {};
   // Unless null, only these points are neighbours.
   const Eligible* eligible = nullptr;
-  // Whether a filter chose them. Such a search says little about others, so nothing is learnt from
-  // it.
+  // Whether a filter chose the eligible points, and not deletions alone. Such a search says little
+  // about others, so searchers learn nothing from it.
   bool is_filtered = false;
 
   // The results, each [queries.count, k] and in order of (sum, row): sums of the search type, and

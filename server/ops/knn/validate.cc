@@ -97,7 +97,8 @@ absl::Status CheckMetric(const IndexOptions& options, const TensorSpec& points) 
   return CheckBox(options, points.shape[1]);
 }
 
-// Turns a depth into a leaf size, which says what a tree takes for each point of any partition.
+// Replaces a tree's depth by the equivalent leaf size. Unlike a depth, that gives the same memory
+// for each point in partitions of any size.
 IndexOptions WithLeafSize(IndexOptions options, int64_t n) {
   if (options.tree_depth == 0) return options;
   const int64_t leaves = int64_t{1} << std::exchange(options.tree_depth, 0);

@@ -25,13 +25,14 @@ struct Workload {
 
   // Enough visits that a walk which prunes well is never cut short.
   int64_t LeastVisitBudget() const { return 4096 + 16 * k; }
-  // The visits after which a query goes to brute force: those that cost twice as much as that does.
+  // A query gives up and goes to brute force after this many visits, which cost twice as much as
+  // brute force does.
   int64_t VisitBudget() const {
     return LeastVisitBudget() +
            static_cast<int64_t>(2 * BruteForceSeconds(false) / VisitSeconds(facts, space, m));
   }
 
-  // The same search with the few queries that measure it.
+  // The same search with only the few trial queries that measure a tree.
   Workload OfProbe() const {
     return {facts, space, n, std::min<int64_t>(n, facts.is_cpu ? 32 : 256), k};
   }
@@ -48,7 +49,7 @@ struct Workload {
   int64_t k;
 };
 
-// The mean visits of some of `queries`, which stand for `work`. Waits for the queue.
+// Walks the tree with a sample of `queries`, and returns their mean visits. Waits for the queue.
 absl::StatusOr<double> ProbeVisits(CommandQueue& queue, const Tree& tree, const Rows& queries,
                                    const Workload& work, double limit, int64_t budget);
 
@@ -59,8 +60,8 @@ struct MeasuredTree {
   Pruning pruning;
 };
 
-// Measures by searching for the neighbours of some of the points, each of which also finds itself.
-// Unless `to_the_end`, a walk gives up where a search's would.
+// Builds a tree, and measures its pruning by searching for the neighbours of some of the points,
+// each of which also finds itself. Unless `to_the_end`, these walks give up where a search's would.
 absl::StatusOr<MeasuredTree> BuildAndMeasure(CommandQueue& queue, const Rows& points,
                                              const IndexOptions& options, bool to_the_end);
 

@@ -7,8 +7,8 @@
 namespace clserve {
 namespace {
 
-// Rows that lie all over memory arrive at a few GB/s for each thread, so this much repays starting
-// one. Each has a command queue, and with it a ring of staging memory.
+// One thread fetches scattered rows at a few GB/s, so this many bytes repay starting another. Each
+// thread has a command queue, and with it a ring of staging memory.
 constexpr size_t kBytesPerFetchingThread = kMiB;
 // Consecutive bytes arrive faster.
 constexpr size_t kBytesPerStreamingThread = 4 * kMiB;

@@ -7,7 +7,8 @@
 
 namespace clserve {
 
-// `count` uint32 row numbers, from entry `first` of `which`. They count from `first_row`.
+// A list of rows on a device: `count` uint32 numbers, from entry `first` of `which` on. Each number
+// is relative to row `first_row`.
 struct RowList {
   Buffer which;
   int64_t first = 0;
@@ -28,12 +29,13 @@ absl::Status ScatterRows(CommandQueue& queue, const Buffer& packed, size_t row_b
 absl::StatusOr<Buffer> FetchRows(CommandQueue& queue, Value& matrix, int64_t first_row,
                                  std::span<const uint32_t> rows);
 
-// As Value::CopyTo. The host's cores share the work of staging a large part
-// of a mapped file, which cannot be pinned, and then it has arrived when this returns.
+// Does what Value::CopyTo does, but faster for a large part of a mapped file. Such memory cannot be
+// pinned, so the host's cores share the work of staging it, and the copy is then complete when this
+// returns.
 absl::Status FetchRange(CommandQueue& queue, Value& value, size_t offset, size_t bytes,
                         const Buffer& target, size_t target_offset);
 
-// A new buffer whose column j is column `columns[j]` of `source`, which has `rows` of them all.
+// A new buffer whose column j is column `columns[j]` of `source`. Both are [rows, columns.size()].
 absl::StatusOr<Buffer> GatherColumns(CommandQueue& queue, const Buffer& source, DataType type,
                                      int64_t rows, std::vector<uint32_t> columns);
 

@@ -21,8 +21,8 @@ struct PlannedPass {
 // No total takes in more elements than this in one pass, so an int holds a sum of 16-bit integers.
 inline constexpr int64_t kMostTerms = 32768;
 
-// At least one pass, for a shape that has elements. `reduced` has a flag for each axis. Nothing
-// else decides the passes, so that a sum of floats has the same bits on every device.
+// Plans at least one pass, for a shape that is not empty. `reduced` has a flag for each axis. The
+// plan does not depend on the device, so a sum of floats has the same bits on all.
 std::vector<PlannedPass> PlanPasses(const Shape& shape, const std::vector<bool>& reduced);
 
 }  // namespace clserve::reduce

@@ -19,7 +19,8 @@ constexpr int kPackets = 4;
 // The types in which rows are copied, of 1, 2, 4, 8 and 16 bytes.
 constexpr const char* kUnitTypes[] = {"uchar", "ushort", "uint", "ulong", "ulong2"};
 
-// Lookup::fill. An integer type must hold the number. A float type rounds it, but not to infinity.
+// The bits of Lookup::fill. An integer type must hold the number exactly. A float type may round
+// it, but not to infinity.
 absl::StatusOr<uint64_t> FillBits(ExactNumber fill, DataType type) {
   return VisitDataType(type, [&]<typename T>(T element) -> absl::StatusOr<uint64_t> {
     bool fits = false;

@@ -1,5 +1,5 @@
-// Finds the copies of common points; server/ops/knn/brute_force/screen/copies.h says
-// why. A work-item takes points one at a time.
+// Finds the copies of common points; server/ops/knn/brute_force/screen/copies.h says why. A
+// work-item takes points one at a time.
 
 #include "knn/load.cl"
 #include "primitives/elements.cl"

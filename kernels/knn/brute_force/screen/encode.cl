@@ -23,7 +23,8 @@ INLINE float8 Clamped(float8 y, float size) { return y < -size ? -size : y > siz
 // Adding 1.5 * 2^23 leaves a float no bits for a fraction.
 INLINE float8 NearestIntegers(float8 y) { return (y + 0x1.8p23f) - 0x1.8p23f; }
 
-// Folds the line like a carpenter's rule into [-size, size], which it leaves as it is.
+// Folds values back and forth into [-size, size], like a carpenter's rule. Values within that range
+// stay as they are, and no two values end up farther apart.
 INLINE float8 Folded(float8 y, float size) {
   const float8 phase = fma(NearestIntegers(y * (0.25f / size)), (float8)(-4 * size), y);
   return 2 * Clamped(phase, size) - phase;
@@ -104,7 +105,8 @@ INLINE EncodedRow EncodeRow(global const Point* row, uint d, uint position,
 
 // With `is_piece`, `points` starts at row `first` of all `count`, and the teams take its rows in
 // order. Otherwise it has them all, and the teams take the positions in order, which writes faster.
-// For distances in integers, `largest_shift` gets the bits of the largest beyond the tolerance's.
+// For distances in integers, `largest_shift` gets the bits of the largest shift of any point, if
+// that exceeds the one in `t`.
 TEAM_KERNEL void EncodePoints(global const Point* points, uint is_piece, uint first, uint count,
                               uint d, uint steps, global const REAL* centre, Tolerance t,
                               global uint* encoded, global margin* offsets,
@@ -125,10 +127,12 @@ TEAM_KERNEL void EncodePoints(global const Point* points, uint is_piece, uint fi
 }
 
 #if POINTS_ARE_REALS
-// `queries` are rounded to the search type. If that changed any, `exact` has each value as a pair
-// of the rounded one and the remainder; otherwise it is null. Both start at row `first`, and have
-// rows of `given_d`, unless `d` is less. Then `queries` are only these, as short rows of `d`, and
-// `axes_error` is that of their axes.
+// `queries` are rounded to the search type. If that changed any value, `exact` has each as a pair
+// of the rounded value and the remainder; otherwise it is null. Both have rows of `given_d` values,
+// and this pass starts at their row `first`.
+//
+// If `d` is less than `given_d`, `queries` instead holds only this pass's short rows, of `d` values
+// each, and `axes_error` is the error of their axes.
 TEAM_KERNEL void EncodeQueries(global const REAL* queries, global const double2* exact, uint first,
                                uint count, uint given_d, uint d, uint steps,
                                global const REAL* centre, Tolerance t, double axes_error,
@@ -159,7 +163,8 @@ TEAM_KERNEL void EncodeQueries(global const REAL* queries, global const double2*
     const double remainder = t.scale * exact[(ulong)(first + TeamRow()) * given_d + j].y;
     squared_remainder += remainder * remainder;
   }
-  // The turn moves the query, and each point near it, by a share of the query's length.
+  // The error of the axes moves the query, and each point near it, by a share of the query's
+  // length.
   const double from_axes = is_short ? 2.01 * axes_error * t.scale * sqrt(square) : 0;
   const double shift = row.shift + from_axes + 1.001 * sqrt(TeamSum(squared_remainder, remainders));
   if (!exists || Member() != 0) return;

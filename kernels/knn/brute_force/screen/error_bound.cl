@@ -11,7 +11,7 @@ INLINE double ClosedOffset(Tolerance t) {
   return t.integers ? (double)(OPEN_INTEGER - 1) : -INFINITY;
 }
 
-// From the squared length of the encoded point, and its own shift.
+// A point's offset, from the squared length of its encoded row and its own shift.
 INLINE double OffsetFor(Tolerance t, double squared_length, double shift) {
   if (!t.inner_product) return -0.5 * squared_length;
   const double length = sqrt(squared_length);
@@ -21,6 +21,8 @@ INLINE double OffsetFor(Tolerance t, double squared_length, double shift) {
   return t.integers ? fmin(offset + 1, 2 * HIGHEST_INTEGER) : offset;
 }
 
+// The least score of any point within `bound` of a query that has this encoded `length` and
+// `shift`.
 INLINE double LeastDistanceScore(Tolerance t, double length, double shift, double bound) {
   const double reach = t.scale * sqrt((bound + t.sum_underflow) / (1 - t.sum_rounding));
   const double point_shift = t.rounding * (length + shift + reach) + t.shift;

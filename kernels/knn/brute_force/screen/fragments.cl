@@ -19,7 +19,8 @@ typedef struct {
   uint end;
 } Unit;
 
-// A group's warps lie across some blocks of queries, and over as many slices as that leaves.
+// A group's warps take `across` blocks of queries, and as many slices of the points as there are
+// warps for each block.
 INLINE Unit UnitOfWarp(SweepArguments sweep) {
   const uint warp = get_local_id(0) / WARP;
   const uint group = get_group_id(0);
@@ -46,7 +47,8 @@ INLINE void LoadThresholds(SweepArguments sweep, global const Progress* progress
   }
 }
 
-// This lane's view of the offsets from `position` on, and its four in fragment `f` from there.
+// OffsetsAt points to this lane's first offset from `position` on. From there, LoadOffsets loads
+// the lane's four offsets in fragment `f`.
 INLINE global const margin2* OffsetsAt(global const margin2* offsets, uint position) {
   return offsets + position / 2 + LaneOf() % 4;
 }
@@ -62,8 +64,9 @@ INLINE void StartMargins(margin8* margins, margin4 offset, const margin2* thresh
   }
 }
 
-// A note is a fragment's position, and a bit for each of its 32 margins that is not negative, the
-// first highest.
+// Makes a note if any point of a fragment passed. A note has the fragment's position, and a bit for
+// each of the lane's 32 margins, which is set if that is not negative. The first margin has the
+// highest bit.
 INLINE void NotePassed(const margin8* margins, uint position, uint2* notes, uint* count) {
   const int8 eight =
       as_int8(margins[0]) & as_int8(margins[1]) & as_int8(margins[2]) & as_int8(margins[3]);

@@ -1,4 +1,5 @@
-// Keeps points from passing a screen, by giving them the bits of a `hiding` offset.
+// Keeps points from passing a screen, by replacing their offsets with a very low one, whose bits
+// are `hiding`.
 
 #include "kernels/knn/shuffle.h"
 #include "primitives/elements.cl"

@@ -1,6 +1,7 @@
-// The tensor cores' product of 16 queries by 16 points over one step, and a twin of it that runs
-// anywhere. Lane 4 g + t of a warp holds eight margins: s0123 are those of points 2 t and 2 t + 1
-// with query g, then with query g + 8; s4567 are the same for points 2 t + 8 and 2 t + 9.
+// The tensor cores' product of 16 queries by 16 points over one step, and a portable version that
+// lets any device test the same layout. Lane 4 g + t of a warp holds eight margins: s0123 are those
+// of points 2 t and 2 t + 1 with query g, then with query g + 8; s4567 are the same for points 2 t
+// + 8 and 2 t + 9.
 
 #include "knn/brute_force/screen/layout.cl"
 
@@ -41,7 +42,7 @@ INLINE margin8 AddProducts(margin8 margins, Fragment queries, Fragment points) {
 
 #else
 
-// The twin is long, and would be slow to compile in every copy.
+// The portable version is long, so unrolling loops around it would make builds slow.
 #define UNROLLED_ON_HARDWARE _Pragma("nounroll")
 
 // Lanes cannot see each other's registers, so here a fragment stays where it is.
@@ -49,7 +50,7 @@ typedef global const uint4* Fragment;
 
 INLINE Fragment LoadFragment(global const uint4* lane_part) { return lane_part - LaneOf(); }
 
-// Of two words of a query and the same two of a point.
+// The dot product of two words of a query with the same two words of a point.
 INLINE margin SumOfProducts(uint2 query, uint2 point) {
 #if CODE_IS_HALF
   const float4 four = vload_half4(0, (const half*)&query) * vload_half4(0, (const half*)&point);

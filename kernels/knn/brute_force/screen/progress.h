@@ -17,11 +17,12 @@ SHARED_STRUCT(Progress) {
   uint32_t threshold;
   // Positions offered to the list. It has overflowed if they exceed its capacity.
   uint32_t listed;
-  // The same, in all the rounds that have ended.
+  // The total of `listed` over the rounds that have ended.
   uint32_t measured;
   // If the listed points are fetched from the host, where the first is among the fetched rows.
   uint32_t first_fetched;
-  // Gives each a cache line of 128 bytes, since a GPU takes the atomics on one line in turn.
+  // Gives each Progress its own cache line of 128 bytes, since a GPU runs the atomics on one line
+  // one after another.
   uint32_t padding[23];
 };
 

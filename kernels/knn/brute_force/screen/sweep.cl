@@ -1,4 +1,4 @@
-// What both screens share.
+// What the two screens, panels.cl and fragments.cl, share.
 
 #include "kernels/knn/brute_force/screen/progress.h"
 #include "kernels/knn/brute_force/screen/sweep.h"
@@ -12,7 +12,7 @@ INLINE margin ThresholdOf(SweepArguments sweep, global const Progress* progress,
   return CONCAT(as_, MARGIN)(progress[query].threshold);
 }
 
-// The first of `count` slots in the query's list, which may lie past its end.
+// Reserves `count` slots in the query's list, and returns the first. They may lie past its end.
 INLINE uint TakeSlots(SweepArguments sweep, global Progress* progress, uint query, uint count) {
   if (count == 0 || query >= sweep.queries) return sweep.capacity;
   return atomic_add(&progress[query].listed, count);

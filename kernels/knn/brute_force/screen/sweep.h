@@ -14,8 +14,9 @@ SHARED_STRUCT(SweepArguments) {
   uint32_t across;
   uint32_t begin;
   uint32_t end;
-  // In the product of two rows, each of STEP_WORDS.
+  // The steps in the product of two rows. Each takes STEP_WORDS words of a row.
   uint32_t steps;
+  // The length of each query's list.
   uint32_t capacity;
 };
 

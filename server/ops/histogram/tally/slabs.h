@@ -22,8 +22,8 @@ absl::Status ForEachSlab(CommandQueue& queue, const Shape& shape, int64_t most_e
 
 // An array on the device, which `view` stretches to the shape that is cut into slabs.
 struct Stretched {
-  // Its elements for `slab`: in place if it is dense, and otherwise in a new buffer. Without
-  // `data`, they are null too.
+  // The array's elements for `slab`: in place if it is dense, and otherwise copied to a new buffer.
+  // If `data` is null, so is their buffer.
   absl::StatusOr<Elements> In(CommandQueue& queue, const Slab& slab) const;
 
   TensorSpec spec;

@@ -15,7 +15,8 @@ constexpr size_t kWordBytes = sizeof(uint64_t);
 // 2^84 if they are float64; wider ones may need the input to be read several times.
 constexpr size_t kAmpleTableBytes = 64 * kMiB;
 constexpr int64_t kUsualWords = 6;
-// They take at most the device's budget over this, and the kernels number their words in 32 bits.
+// The tables take at most the device's budget divided by this. They also stay within
+// kLargestTableBytes, since the kernels number their words in 32 bits.
 constexpr size_t kTableShare = 4;
 constexpr size_t kLargestTableBytes = 4 * kGiB;
 
@@ -25,7 +26,7 @@ constexpr size_t kDriverLocalBytes = 512;
 // four channels there.
 constexpr uint32_t kFewLocalKeys = 4 * kUncountedSlots;
 constexpr uint32_t kCopiesOfFewKeys = 4;
-// Less is not worth a group of its own.
+// Fewer elements than this are not worth a work-group of their own.
 constexpr int64_t kLeastShare = 16384;
 // Clearing a word and adding it up costs about as much as counting this many elements.
 constexpr int64_t kElementsPerWord = 4;

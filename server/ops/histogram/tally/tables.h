@@ -27,7 +27,7 @@ size_t MostTableBytes(const DeviceFacts& facts, const TallySize& size);
 absl::Status ChooseWords(CommandQueue& queue, const TensorSpec& spec, const Buffer& weights,
                          Tables& tables);
 
-// Sets the rest, but for `first_key`, so that they hold as many keys as fit.
+// Sets the remaining fields, except `first_key`, so that the tables hold as many keys as fit.
 void ChooseTables(const DeviceFacts& facts, const TallySize& size, Tables& tables);
 
 // The size of a group's copies in local memory. 0 on a CPU.

@@ -18,13 +18,13 @@ namespace {
 // clears and adds up the tables in local memory.
 constexpr size_t kSlabElementsPerCore = size_t{1} << 20;
 constexpr size_t kGpuSlabElements = size_t{1} << 26;
-// The working arrays take at most the device's budget over this.
+// The working arrays take at most the device's budget divided by this.
 constexpr size_t kSlabShare = 8;
 // Two arrays of cells, a stretched mask and stretched weights.
 constexpr size_t kMostBytesPerElement = 2 * sizeof(uint32_t) + 1 + sizeof(double);
 // A GPU writes cells in whole batches, of up to this many.
 constexpr int64_t kLargestBatch = 8;
-// For one compute unit and one coordinate, within a few times.
+// The time for one coordinate on one compute unit, to within a factor of a few.
 constexpr double kCpuSecondsPerValue = 2e-9;
 constexpr double kGpuSecondsPerValue = 1e-9;
 
@@ -38,7 +38,7 @@ struct Request {
   }
 
   std::vector<Coordinate> coordinates;
-  // Theirs, or [1] if they have no axes.
+  // The coordinates' shape, or [1] if they have no axes.
   Shape shape;
   std::vector<int> per_axis;
   WeightingSpecs weighting;

@@ -17,23 +17,25 @@ namespace {
 // An unused screen's measured inflation decays by this factor toward its default with each search,
 // so that the screen is eventually tried again.
 constexpr double kInflationDecay = 0.97;
-// A screen's earlier inflation counts for this many queries, so that a few unlucky ones change it
-// little.
+// In the running average of a screen's inflation, the past weighs as much as this many queries, so
+// that a few unlucky ones change it little.
 constexpr double kRememberedQueries = 8;
 constexpr double kLeastInflation = 0.01;
 // If at most one query in this many is unfinished, the cause is bad luck rather than the data.
 constexpr int64_t kQueriesPerUnlucky = 256;
-// An index of this many points looks for short rows when it is built, as if it had been asked so
-// many queries in batches of this size. A smaller one waits for real queries, since it may well be
-// a segment that is soon merged with others.
+// An index with this many points looks for short rows as soon as it is built. A smaller one waits
+// for real queries, since it may well be a segment that is soon merged with others.
 constexpr int64_t kLeastPointsShortenedAtOnce = 1 << 17;
+// An index chooses its short rows as if it will answer this many queries, in batches of this size
+// and for this many neighbours.
 constexpr int64_t kAssumedLifetimeQueries = 1 << 22;
 constexpr int64_t kUsualBatch = 10240;
 constexpr int64_t kUsualK = 10;
-// Short rows give up their room to full ones that would be this many times faster.
+// If there is room for only one screen, one of full rows replaces that of short rows when it would
+// be this many times faster.
 constexpr double kWorthReplacing = 1.5;
 
-// The screens that a device has for a space, coarse first, before any has met the data.
+// The screens of full rows that the device offers, coarse first, each with its default inflation.
 std::vector<ScreenOption> UntriedScreens(const DeviceFacts& facts, const Space& space, bool built) {
   std::vector<ScreenOption> screens;
   if (!CanScreen({space, 2 * kScreenBlock, 1, 1})) return screens;
@@ -53,7 +55,8 @@ Problem ProblemAmong(const DeviceFacts& facts, const Points& points, int64_t m, 
   return problem;
 }
 
-// A point with this many earlier copies has k that are eligible, so it is no neighbour.
+// A point with this many earlier copies has at least k eligible ones, which all win the tie. So it
+// is never a neighbour.
 int64_t EnoughCopies(const SearchTask& task) {
   return task.k + (task.eligible != nullptr ? task.eligible->excluded() : 0);
 }
@@ -80,7 +83,8 @@ class BruteForce final : public BruteForceSearcher {
     RETURN_IF_ERROR(
         ConsiderShortRows(queue, points, queries_so_far_ += task.queries.count, task.k));
     std::vector<ScreenOption> screens = KnownScreens(queue, points);
-    // An index's first search shows what the coarsest screen does on its data.
+    // An index's first search always uses the coarsest screen, to measure its inflation on this
+    // data.
     const bool is_trial =
         !task.is_filtered && next_search_is_first_.exchange(false) && !screens.empty();
     const Plan plan =
@@ -128,7 +132,7 @@ class BruteForce final : public BruteForceSearcher {
 
   struct ScreenRecord {
     DeviceCache<Screen> screen;
-    // As recent searches found it; 0 before the first.
+    // The inflation that recent searches have measured, or 0 before the first.
     std::atomic<double> inflation = 0;
   };
 
@@ -151,8 +155,8 @@ class BruteForce final : public BruteForceSearcher {
     return problem;
   }
 
-  // Looks for short rows once, when `queries` in all have become enough to repay that. Their screen
-  // takes the room that was planned for the first screen of full rows.
+  // Decides once whether to use short rows, when the total of `queries` has become enough to repay
+  // the looking. Their screen takes the room that was planned for the first screen of full rows.
   absl::Status ConsiderShortRows(CommandQueue& queue, const Points& points, int64_t queries,
                                  int64_t k) {
     ShortRows state = short_rows_;
@@ -181,7 +185,7 @@ class BruteForce final : public BruteForceSearcher {
 
   // The screens, with what searches have learnt of them.
   std::vector<ScreenOption> KnownScreens(CommandQueue& queue, const Points& points) {
-    // An index pays for what it builds over many searches.
+    // An index repays a screen over many searches, so its screens count as built already.
     std::vector<ScreenOption> screens =
         UntriedScreens(queue.facts(), points.space(), is_built_for_index_);
     if (short_rows_ == ShortRows::kUsed) {
@@ -213,7 +217,9 @@ class BruteForce final : public BruteForceSearcher {
                                      : search.queue.TryClaim(&record, bytes);
   }
 
-  // Leaves a screen out of `screens` if it would be the fastest and there is no room for it.
+  // Plans the fastest search that there is room for. A screen that would be faster but does not fit
+  // is removed from `screens`, unless it is worth dropping the screen of short rows to make room
+  // for it.
   Plan PlanWithRoom(const Request& search, const Problem& problem,
                     std::vector<ScreenOption>& screens, bool may_scan) {
     Plan plan = PlanSearch(search.queue.facts(), problem, screens, may_scan);
@@ -221,8 +227,9 @@ class BruteForce final : public BruteForceSearcher {
     std::vector<ScreenOption> others = screens;
     std::erase_if(others, [&](const ScreenOption& screen) { return screen.format == plan.format; });
     Plan without = PlanWithRoom(search, problem, others, may_scan);
-    // Queries that short rows left unfinished are too few to judge them by, unless every row would
-    // have to be streamed for them.
+    // If short rows are no longer among the screens, these are only the queries that they left
+    // unfinished. Those are too few to judge short rows by, unless every row would have to be
+    // streamed for them.
     const bool short_rows_may_be_at_fault =
         screens.front().format.shortened || (search.points.stored() && !without.format);
     if (IsSecondScreen(search, *plan.format) || !short_rows_may_be_at_fault ||
@@ -276,8 +283,8 @@ class BruteForce final : public BruteForceSearcher {
         }};
   }
 
-  // Learns from the search's tally, and finishes its leftovers. `knew_copies` says whether it ran
-  // after copies had been looked for.
+  // Updates the screen's inflation from the search's tally, and searches again for the unfinished
+  // queries. `knew_copies` says whether common rows had been looked for before the search ran.
   absl::StatusOr<bool> Complete(const Request& search, const Plan& plan,
                                 std::vector<ScreenOption> screens,
                                 const UnfinishedQueries& leftovers, bool knew_copies) {
@@ -288,7 +295,9 @@ class BruteForce final : public BruteForceSearcher {
     const int64_t queries = search.task.queries.count;
     const int64_t unfinished = tallies[0].unfinished;
     if (plan.guesses && !search.task.is_filtered) {
-      // A partition after the first has limits in every search, but max_distance comes and goes.
+      // Limits can bring the inflation below 1. That is remembered only if they come from earlier
+      // partitions, as they then do in every search, and not from a max_distance, which the next
+      // search may lack.
       const bool always_limited = search.task.limits && std::isinf(search.task.limit);
       const double measured =
           std::max(InflationOf(plan, queries, tallies[0]), always_limited ? kLeastInflation : 1);
@@ -305,7 +314,9 @@ class BruteForce final : public BruteForceSearcher {
       ASSIGN_OR_RETURN(copies,
                        copies_.GetOrBuild(queue, [&] { return FindCopies(queue, search.points); }));
     }
-    // A few unlucky queries are no reason to build another screen, nor to stream every row.
+    // The next try uses the same screen with surplus copies hidden, if there are any. Otherwise it
+    // is the same screen without guesses, since a few unlucky queries are no reason to build
+    // another screen or to stream every row. Failing that, it is one of the other screens.
     const bool other_is_built = std::ranges::any_of(screens, [&](const ScreenOption& screen) {
       return &screen != &*used && RecordOf(screen.format).screen.bytes() > 0;
     });
@@ -329,7 +340,8 @@ class BruteForce final : public BruteForceSearcher {
     return true;
   }
 
-  // Searches for leftover queries. If `cautious`, it starts with the first of `screens` again.
+  // Searches again for unfinished queries. If `cautious`, it uses the first of `screens`, without
+  // guesses.
   absl::Status Retry(const Request& search, std::vector<ScreenOption> screens, bool cautious) {
     Problem problem = ProblemOf(search);
     problem.cautious = cautious;
@@ -350,6 +362,7 @@ class BruteForce final : public BruteForceSearcher {
   std::atomic<ShortRows> short_rows_ = ShortRows::kNotConsidered;
   // Written once, before `short_rows_` says that it is used.
   Shortening shortening_;
+  // Whether Build has run, so that many searches are expected.
   std::atomic<bool> is_built_for_index_ = false;
   std::atomic<bool> next_search_is_first_ = false;
 };

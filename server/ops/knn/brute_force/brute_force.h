@@ -1,3 +1,4 @@
+// Exact search without a tree. docs/internals/brute-force.md explains the screens and the rounds.
 #pragma once
 
 #include "server/ops/knn/searcher.h"
@@ -7,8 +8,8 @@ namespace clserve::knn {
 // Compares every query with every point. Making one costs nothing until it is used.
 class BruteForceSearcher : public Searcher {
  public:
-  // What BruteForceSeconds would say of these points if it knew of their short rows. Infinite
-  // unless the searcher has some.
+  // Predicts the time of a search through this searcher's screen of short rows, which
+  // BruteForceSeconds cannot know of. Infinite if it has no such screen.
   virtual double SecondsWithShortRows(const DeviceFacts& facts, const Space& space, int64_t n,
                                       int64_t m, int64_t k) const = 0;
 };
@@ -24,7 +25,8 @@ struct ScreenBytes {
 
 ScreenBytes ScreenBytesPerPoint(const DeviceFacts& facts, const Space& space);
 
-// Device time for `m` queries among `n` points. `built` leaves out what only a first search does.
+// Predicts the device time for `m` queries among `n` points. Unless `built`, that includes building
+// a screen.
 double BruteForceSeconds(const DeviceFacts& facts, const Space& space, int64_t n, int64_t m,
                          int64_t k, bool built);
 

@@ -6,12 +6,13 @@
 namespace clserve::knn {
 namespace {
 
-// The host takes about a tile's time over this much, and the list of it needs little host memory.
+// Fetching this many bytes takes about a tile's time, and a list of this many rows needs little
+// host memory.
 constexpr size_t kMaxFetchedBytes = 256 * kMiB;
 constexpr int64_t kMaxFetchedRows = 1 << 19;
 
-// The rows that the lists of consecutive queries name. `starts` says where each query's begin among
-// them, and ends with their number.
+// Fetches the candidates in the lists of consecutive queries, end to end. `starts` says where each
+// query's candidates begin among them, and ends with their total.
 absl::StatusOr<Rows> FetchListed(CommandQueue& queue, const StoredRows& points, const Pass& pass,
                                  const Round& round, int64_t skipped,
                                  std::vector<uint32_t> starts) {

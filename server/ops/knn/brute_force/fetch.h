@@ -6,11 +6,11 @@
 
 namespace clserve::knn {
 
-// How many rows of `points` are on the device at once.
+// The most rows of `points` that are fetched to the device at once.
 int64_t MostFetchedRows(const DeviceFacts& facts, const StoredRows& points);
 
-// Measures the candidates of `count` queries of the pass, after the first `skipped`. They are in
-// `rows` as PlaceOfCandidate of selection.cl says.
+// Measures the candidates of `count` queries of the pass, after the first `skipped`. `rows` holds
+// the candidates, at the places that PlaceOfCandidate of selection.cl gives.
 using MeasureFetched =
     absl::FunctionRef<absl::Status(int64_t skipped, int64_t count, const Rows& rows)>;
 

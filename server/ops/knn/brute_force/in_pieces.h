@@ -10,8 +10,8 @@ namespace clserve::knn {
 // Searches each piece of the points by itself, and merges their neighbours.
 absl::Status SearchInPieces(CommandQueue& queue, const Points& points, const SearchTask& task);
 
-// For SearchInPieces, when the rows are not on the device. A piece's copy overlaps the last's
-// search.
+// Predicts the time of SearchInPieces for rows that are not on the device. On a GPU, the copy of
+// one piece overlaps the search of the one before.
 double StreamingSeconds(const DeviceFacts& facts, const Problem& problem, int64_t piece_rows);
 
 }  // namespace clserve::knn

@@ -10,24 +10,26 @@ namespace clserve::knn {
 namespace {
 
 constexpr int kMaxScreenedRounds = 12;
-// Limits from earlier points allow few rounds, but are no help if the rows are sorted toward the
-// queries. This growth from one round to the next bounds what that costs.
+// With tight limits from earlier points, few rounds seem enough. But those limits are no help if
+// later rows are nearer to the queries, so no round is more than this many times larger than the
+// last.
 constexpr double kMaxGrowthUnderLimits = 128;
 // Lists far longer than needed cost nothing until they are used, and let points that the screen
 // cannot tell apart be measured without a scan.
 constexpr int64_t kGenerousCapacity = 32768;
-// A GPU measures this much for each compute unit hardly slower than it measures one row, and no row
-// takes it less time than one of kShortRowBytes.
+// A GPU measures this many bytes on each compute unit in hardly more time than a single row. Rows
+// shorter than kShortRowBytes take as long as rows of that size.
 constexpr size_t kIdleUnitBytes = 64 * kKiB;
 constexpr size_t kShortRowBytes = 512;
 // Fetching a first sample larger than this takes longer than the round that it would save.
 constexpr int64_t kMaxFetchedSample = 512;
+// Candidates are not cut into parts of fewer than this many.
 constexpr int64_t kShortestPart = 64;
 // On a CPU, a scan takes at least this many queries over a part that stays in the L2 cache.
 constexpr int64_t kCpuScanQueries = 16;
 constexpr int64_t kMaxCpuParts = 4096;
 
-// The most that one work-group can keep in local memory.
+// The most neighbours that one work-group can keep in local memory.
 int64_t LongestRun(const DeviceFacts& facts) {
   if (!HasGpuShape(facts)) return 2048;
   return facts.local_bytes >= 44 * kKiB ? 1024 : 512;
@@ -44,7 +46,7 @@ size_t ScratchPerQuery(const Space& space, const Round& round) {
   return round.capacity * sizeof(uint32_t) + 2 * round.run_places() * space.neighbour_bytes();
 }
 
-// Equal passes of at most `most` queries.
+// The size of a pass, if `queries` are divided into equal passes of at most `most`.
 int64_t PassSize(int64_t queries, int64_t most) {
   return CeilDiv(queries, CeilDiv(queries, std::max<int64_t>(most, 1)));
 }
@@ -68,7 +70,8 @@ class Planner {
     return std::ranges::all_of(plan.rounds, [&](const Round& round) { return FitsScratch(round); });
   }
 
-  // More rounds cost launches, and fewer cost candidates.
+  // Finds the best number of rounds. More rounds take more launches, and fewer let more candidates
+  // through.
   Plan PlanWithScreen(const ScreenOption& screen) const {
     const double growth = static_cast<double>(problem_.n) / static_cast<double>(SampleSize());
     const int least =
@@ -77,7 +80,7 @@ class Planner {
             : 1 + static_cast<int>(std::log(growth) / std::log(kMaxGrowthUnderLimits));
     Plan best = InRounds(screen, least);
     for (int count = least + 1; count <= kMaxScreenedRounds; ++count) {
-      // Each has two launches.
+      // Each round takes two launches, so this many cannot beat the best plan.
       if (best.seconds < (2 * count + 1) * costs_.each().launch) break;
       Plan plan = InRounds(screen, count);
       if (plan.seconds >= best.seconds) break;
@@ -98,6 +101,7 @@ class Planner {
     return problem_.fetched_rows > 0 ? problem_.fetched_rows : problem_.n;
   }
 
+  // A scan that measures each query by itself, and not in a batch.
   Plan ScanSingly() const {
     const int64_t n = problem_.n;
     Round round{.end = n, .keep = problem_.k, .candidates = static_cast<double>(n)};
@@ -136,7 +140,8 @@ class Planner {
            bytes <= std::min(kCpuPartBytes, facts_.local_bytes);
   }
 
-  // Rounds that grow by equal factors from the sample to all the points.
+  // Plans the sample and then `count` screened rounds, which grow by equal factors up to all the
+  // points.
   Plan InRounds(const ScreenOption& screen, int count) const {
     const auto n = static_cast<double>(problem_.n);
     const double growth = std::pow(n / static_cast<double>(SampleSize()), 1.0 / count);
@@ -174,7 +179,8 @@ class Planner {
     return std::max(kScreenBlock, size);
   }
 
-  // With the shortest lists that are safe at `inflation`.
+  // The round that ends at position `end`, with the shortest lists that are safe at `inflation`.
+  // `previous` is null for the first.
   Round RoundTo(int64_t end, const Round* previous, double inflation) const {
     // A k that fits one run is carried from round to round. A larger one is found only by the last,
     // and the others just tighten the bound.
@@ -197,7 +203,8 @@ class Planner {
     return round;
   }
 
-  // Cuts the candidates into parts: as a large `keep` needs, or to give a few queries the device.
+  // Cuts each query's candidates into parts, if `keep` is too many for one work-group, or if there
+  // are too few queries to fill the device.
   void ChooseParts(Round& round, int64_t queries, double inflation = 1) const {
     if (round.keep > longest_run_) {
       const int64_t most = round.capacity > 0 ? round.capacity : round.end;
@@ -223,8 +230,8 @@ class Planner {
     return round;
   }
 
-  // Sets the size of a pass, and lengthens the lists into the memory that this leaves.
-  // `inflation_over_typical` is how many times longer than is typical they are known to get.
+  // Sets the size of a pass, and lengthens the lists into the memory that this leaves. The lists of
+  // this data are known to get `inflation_over_typical` times as long as is typical.
   void ShareOutScratch(Plan& plan, double inflation_over_typical) const {
     const ScreenFormat& format = *plan.format;
     size_t per_query = 0;
@@ -259,6 +266,7 @@ class Planner {
     }
   }
 
+  // Fills in the predicted times of `plan` and of its rounds.
   Plan WithTimes(Plan plan, double inflation) const {
     const auto passes = static_cast<double>(CeilDiv(problem_.m, plan.pass));
     for (Round& round : plan.rounds) {
@@ -325,8 +333,9 @@ Plan PlanSearch(const DeviceFacts& facts, const Problem& problem,
   }
   if (!best.format) return planner.Scan();
   if (!may_scan) return best;
-  // Inflation comes from earlier queries, and only a search through the screen can correct it.
-  // Fetching is so much slower than measuring that a search cannot afford to find out.
+  // The inflation was measured on earlier queries, and only another search through the screen can
+  // correct it. So a scan must beat the screen even without the time that inflation wastes. That
+  // does not go for rows that must be fetched, where finding out would be too slow.
   const double uncertain_seconds =
       problem.fetched_rows > 0 ? 0 : std::max(best.wasted_seconds, 0.0);
   Plan scan = planner.Scan();

@@ -18,13 +18,15 @@ inline constexpr double kTileSeconds = 0.015;
 // queries pass over them.
 inline constexpr size_t kCpuPartBytes = 256 * kKiB;
 
-// One coordinate of all the queries of a batch, as in kernels/knn/brute_force/select_batch.cl.
+// A CPU can measure a "batch" of queries at once, one in each lane of its vectors; see
+// kernels/knn/brute_force/select_batch.cl. This is the size of one coordinate of a whole batch.
 inline constexpr size_t kBatchBytes = 64;
 // How many points a batch is measured against at once.
 inline constexpr size_t kBatchPoints = 4;
 inline int64_t BatchSize(const Space& space) { return kBatchBytes / space.real_bytes(); }
 
-// `m` >= 1 queries, for their `k` nearest among `n` points.
+// What is to be planned: a search for the `k` nearest among `n` points, for each of `m` >= 1
+// queries.
 struct Problem {
   Space space;
   int64_t n = 0;
@@ -33,7 +35,7 @@ struct Problem {
   // If the points' rows are not on the device: how many can be fetched at once, and their size.
   int64_t fetched_rows = 0;
   size_t fetched_row_bytes = 0;
-  // Then also the time that it would take to stream them all and search each piece.
+  // For such rows, the time that it would take to stream them all and search each piece.
   double streaming_seconds = 0;
   // Whether the queries have residuals, which a batch cannot take.
   bool residuals = false;
@@ -46,18 +48,20 @@ struct Problem {
 
 // Finds each query's best `keep` among the positions below `end`.
 struct Round {
-  // The most places that a query's runs fill at once.
+  // The most neighbours that one query's runs hold at once.
   int64_t run_places() const;
 
-  // The positions from here on are looked at. Above 0, the round starts from the best of the last.
+  // The round looks at the positions from `begin` to `end`. If `begin` is above 0, it starts from
+  // the best of the round before.
   int64_t begin = 0;
   int64_t end = 0;
   int64_t keep = 0;
   // The sum at this rank, from 1, bounds the next round. 0 in a scan.
   int64_t rank = 0;
-  // Of each query's list. 0 means that there is no screen, and every position is a candidate.
+  // The length of each query's list. 0 means that there is no screen, and every position is a
+  // candidate.
   int64_t capacity = 0;
-  // What a query would measure if the screen were exact.
+  // How many points each query would measure if the screen were exact.
   double candidates = 0;
 
   // The candidates are measured in this many parts, each of which leaves a sorted run.
@@ -68,7 +72,7 @@ struct Round {
   // Whether a CPU takes the queries in batches. Only in one part, and without lists.
   bool batched = false;
 
-  // For one pass.
+  // Predicted times for one pass.
   double screen_seconds = 0;
   double select_seconds = 0;
 };
@@ -77,15 +81,15 @@ struct Round {
 // a scan: one round that measures every point, in order of their rows.
 struct Plan {
   std::optional<ScreenFormat> format;
-  // Queries that go through the rounds together.
+  // How many queries go through the rounds together.
   int64_t pass = 0;
   std::vector<Round> rounds;
   // Whether it is a scan that must take the points a piece at a time: they are not on the device,
   // or one query's runs would not fit.
   bool in_pieces = false;
-  // Whether bounds may be guesses.
+  // Whether a round's bound may be a guess, which is checked at the end; see Problem::cautious.
   bool guesses = true;
-  // For all the passes, and the part of that which an exact screen would save.
+  // The predicted time of all the passes, and the part of it that an exact screen would save.
   double seconds = 0;
   double wasted_seconds = 0;
 };
@@ -99,16 +103,18 @@ struct ScreenOption {
   bool built = false;
 };
 
+// Whether the metric has an error bound, and the sizes leave a screen something to rule out.
 bool CanScreen(const Problem& problem);
 double ScreenBuildSeconds(const DeviceFacts& facts, const Space& space, int64_t n,
                           const ScreenFormat& format);
 
-// Through the fastest of `screens`, counting the time to build it. A scan if none can be used, or
-// if `may_scan` and that is faster.
+// Plans a search through the fastest of `screens`, counting the time to build it. It plans a scan
+// if none can be used, or if `may_scan` and that is faster.
 Plan PlanSearch(const DeviceFacts& facts, const Problem& problem,
                 std::span<const ScreenOption> screens, bool may_scan = true);
 
-// The inflation that `queries` met. Unfinished ones count as much as they cost.
+// The inflation that a search of `queries` has measured. An unfinished query counts as twice a full
+// list, for the cost of searching it again.
 double InflationOf(const Plan& plan, int64_t queries, const Tally& tally);
 
 }  // namespace clserve::knn

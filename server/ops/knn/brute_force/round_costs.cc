@@ -13,6 +13,7 @@ namespace {
 // Up to this size, a CPU finds listed points in a cache.
 constexpr size_t kCpuCachedBytes = 2 * kMiB;
 
+// The depth of a binary tree with `count` leaves.
 double Levels(int64_t count) { return static_cast<double>(std::bit_width<uint64_t>(count - 1)); }
 
 }  // namespace
@@ -49,7 +50,8 @@ double RoundCosts::ShorteningSeconds(const ScreenFormat& format, int64_t queries
                              TurnSeconds(facts_, problem_.space, format.width);
 }
 
-// To pick the best `kept` of `count`, of which ever fewer are worth sorting.
+// The time to pick the best `kept` of `count`. As the best improve, ever fewer candidates need
+// sorting in.
 double RoundCosts::SortSeconds(double count, int64_t kept) const {
   return std::min(count, 3.0 * static_cast<double>(kept)) * Levels(kept + 1) * costs_.sorted;
 }
@@ -92,7 +94,8 @@ double RoundCosts::MeasureSeconds(const Round& round, int64_t queries, double in
   if (round.batched) return BatchesSeconds(round, queries);
   const auto parts = static_cast<double>(round.parts);
   const double each = MeasuredIn(round, inflation) / parts;
-  // Without lists the queries take the same rows, which saves time unless they all wait for them.
+  // Without lists all queries read the same rows, so a cache serves most of them. That saves no
+  // time if there are so few work-groups that all wait for the same read.
   const bool listed = round.capacity > 0;
   const bool shares_reads = !listed && queries * round.parts >= facts_.compute_units;
   const bool cached =

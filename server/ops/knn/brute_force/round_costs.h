@@ -16,12 +16,18 @@ class RoundCosts {
       : facts_(facts), problem_(problem), costs_(BruteForceCostsOf(facts, problem.space)) {}
 
   const BruteForceCosts& each() const { return costs_; }
+  // Measuring one candidate, whose row is read at `byte_seconds` for each byte.
   double CandidateSeconds(double byte_seconds) const;
+  // Screening one pair of a query and a point.
   double PairSeconds(const ScreenFormat& format) const;
+  // Screening the positions of a round for `queries`.
   double ScreenSeconds(const ScreenFormat& format, const Round& round, int64_t queries) const;
+  // Making the short rows of `queries`.
   double ShorteningSeconds(const ScreenFormat& format, int64_t queries) const;
+  // Measuring a round for one batch on a CPU, and for `queries` in batches.
   double BatchSeconds(const Round& round) const;
   double BatchesSeconds(const Round& round, int64_t queries) const;
+  // Fetching a round's candidates if need be, measuring them, and keeping the best.
   double SelectSeconds(const Round& round, int64_t queries, double inflation) const;
 
  private:

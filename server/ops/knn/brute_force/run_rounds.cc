@@ -109,7 +109,8 @@ class RoundRunner {
     return LaunchSelect(arguments, *measured, pass_.count, round.keep);
   }
 
-  // Leaves the round's results, or with several parts their runs.
+  // Measures the candidates. That gives the round's results, or with several parts a sorted run for
+  // each.
   absl::Status Measure(const Round& round, const RoundArguments& arguments, const Rows& rows) {
     if (round.batched) return LaunchBatches(arguments, rows);
     return LaunchSelect(arguments, rows, arguments.queries * round.parts,
@@ -161,7 +162,7 @@ class RoundRunner {
     return absl::OkStatus();
   }
 
-  // Of a kernel that starts with ROUND_PARAMETERS.
+  // Launches a kernel whose first parameters are ROUND_PARAMETERS.
   absl::Status Launch(const Program& program, const char* kernel, Grid grid,
                       const RoundArguments& round, const auto&... rest) {
     return queue_.Launch(program, kernel, grid, round, task_.limits, pass_.progress, task_.sums,
@@ -175,7 +176,7 @@ class RoundRunner {
   const SearchTask& task_;
   Tolerance tolerance_{};
   Pass pass_;
-  // The second only for merging.
+  // The sorted runs. The second buffer is needed only where they are merged in pairs.
   std::array<Buffer, 2> runs_;
   UnfinishedQueries unfinished_;
   double tile_seconds_ = 0;

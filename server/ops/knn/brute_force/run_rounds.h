@@ -6,16 +6,16 @@
 
 namespace clserve::knn {
 
-// What a screened search leaves: a Tally, and the uint32 numbers of the queries that are
-// unfinished. These have results, but perhaps not the nearest.
+// What a screened search leaves on the device: a Tally, and the uint32 numbers of its unfinished
+// queries. These have results, but perhaps not the nearest.
 struct UnfinishedQueries {
   Buffer tally;
   Buffer which;
 };
 
-// `screen` has the plan's format. It is null for a scan, which leaves nothing and needs the
-// points on the device. If they are not there, each round waits for its lists and fetches their
-// rows.
+// Queues `plan`. `screen` has the plan's format, or is null for a scan. A scan leaves no query
+// unfinished, and needs the points on the device. With a screen they need not be there: each round
+// then waits for its lists and fetches their rows.
 absl::StatusOr<UnfinishedQueries> RunRounds(CommandQueue& queue, const Points& points,
                                             const Screen* screen, const SearchTask& task,
                                             const Plan& plan);

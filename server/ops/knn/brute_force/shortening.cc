@@ -14,13 +14,15 @@ namespace {
 constexpr int64_t kLeastShortenedPoints = 1 << 14;
 // Looking for axes may find none, so it may take only this share of the searches' time.
 constexpr double kLookingShare = 0.1;
-// A glance at this many rows stops the look, unless they fill at most this share of the directions.
+// A quick test on this many rows comes first. If they fill more than this share of the dimensions,
+// short rows would not help.
 constexpr int64_t kGlancedRows = 64;
 constexpr double kMostDirectionsFilled = 0.6;
 constexpr int64_t kAxesSample = 4096;
 // Short rows must be predicted to take at most this share of the time, since the sample is small.
 constexpr double kClearlyFaster = 0.9;
-// A query's bound, in the rounds that matter, holds about this many more points than it needs.
+// In the rounds that take most of the time, about this many more than k points lie within a query's
+// bound.
 constexpr double kSurplusWithinBound = 60;
 
 int64_t AxesSampleSize(const DeviceFacts& facts, const Space& space) {
@@ -51,7 +53,7 @@ std::vector<ScreenFormat> ShortFormats(const DeviceFacts& facts, const Problem& 
   return formats;
 }
 
-// Roughly, ShortScreen::blur for rows of `length`.
+// Estimates ShortScreen::blur for rows whose typical length is `length`.
 double BlurOf(const Space& space, const ScreenFormat& format, double length) {
   const double peak = length * std::min(1.0, 3 / std::sqrt(static_cast<double>(format.width)));
   const Tolerance t = ToleranceOf(space, format, {.peak = peak});

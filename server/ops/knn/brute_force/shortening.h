@@ -9,19 +9,20 @@
 
 namespace clserve::knn {
 
+// The short rows that were chosen for some points.
 struct Shortening {
   ScreenFormat format;
   Axes axes;
-  // As the sample predicts it.
+  // The screen's inflation, as the sample predicts it.
   double inflation = 1;
 };
 
 // Whether screening full rows for `problem` takes so long that it is worth looking for short ones.
 bool WorthLookingForAxes(const DeviceFacts& facts, const Problem& problem);
 
-// The short rows that would be fastest for `queries` in searches like `problem`, with the time to
-// build their screen, if they clearly beat `screens`. That screen takes no more memory than the
-// first of those. Waits for the queue.
+// Chooses the short rows that would be fastest for a total of `queries`, in searches like
+// `problem`, counting the time to build their screen. Empty unless they clearly beat `screens`.
+// Their screen takes no more memory than the first of those. Waits for the queue.
 absl::StatusOr<std::optional<Shortening>> ChooseShortening(CommandQueue& queue,
                                                            const Points& points,
                                                            const Problem& problem,

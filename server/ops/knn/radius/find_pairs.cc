@@ -56,6 +56,7 @@ class TileSizer {
   Clock::time_point start_ = Clock::now();
 };
 
+// Finds the pairs by walking a tree.
 absl::Status WalkWithin(CommandQueue& queue, const Source& source, const Tree& tree,
                         const SearchTask& task, const Sink& sink) {
   const DeviceFacts& facts = queue.facts();
@@ -75,7 +76,7 @@ absl::Status WalkWithin(CommandQueue& queue, const Source& source, const Tree& t
   return absl::OkStatus();
 }
 
-// Queries that go through the points together.
+// How many queries go through the points together.
 int64_t PassQueries(const DeviceFacts& facts, const Space& space, int64_t queries) {
   const auto fitting = static_cast<int64_t>(
       ScratchBytes(facts) / 2 /
@@ -90,7 +91,7 @@ int64_t LongestSweep(const DeviceFacts& facts, int64_t points, int64_t pass) {
   return std::clamp(room / kScreenBlock, int64_t{1}, CeilDiv(points, kScreenBlock)) * kScreenBlock;
 }
 
-// `screen` may be null.
+// Finds the pairs by brute force: through `screen`, or by measuring every point if that is null.
 absl::Status MeasureWithin(CommandQueue& queue, const Source& source, const Rows& rows,
                            const Screen* screen, const SearchTask& task, const Sink& sink) {
   const DeviceFacts& facts = queue.facts();
@@ -140,7 +141,7 @@ absl::Status MeasureWithin(CommandQueue& queue, const Source& source, const Rows
   return absl::OkStatus();
 }
 
-// For points whose rows are not on the device.
+// Streams points whose rows are not on the device, and finds the pairs in each piece.
 absl::Status FindPairsInPieces(CommandQueue& queue, const Source& source, const SearchTask& task,
                                const Sink& sink) {
   return source.points.ForEachPiece(queue, [&](int64_t first, const Rows& rows) {

@@ -15,7 +15,8 @@ namespace clserve::knn {
 namespace {
 
 constexpr size_t kMaxEdges = 65537;
-// What a weight has below 2^-120 of the largest is dropped.
+// A weight is cut into at most this many integers of LIMB_BITS, so its bits below 2^-120 of the
+// largest weight are dropped.
 constexpr int kMaxLimbs = 4;
 // The tallies of a page, which the host reads, take at most this.
 constexpr size_t kMaxTallyBytes = 16 * kMiB;
@@ -182,7 +183,8 @@ class PairCounts final : public PairOperation {
   }
 
  private:
-  // The device has one for each edge, since its first takes the pairs that are before all edges.
+  // The device has a bin for each edge. Its first takes the pairs that are nearer than every edge,
+  // and is not returned.
   int64_t bins() const { return std::ssize(terms_.edges); }
   bool is_weighted() const {
     return terms_.point_weights.is_given() || terms_.query_weights.is_given();
@@ -191,6 +193,7 @@ class PairCounts final : public PairOperation {
     return bins() * (terms_.point_weights.is_given() ? kMaxLimbs : 1) * sizeof(int64_t);
   }
 
+  // The largest sum in each bin, in ascending order.
   std::vector<double> BinLimits() const {
     const Space& space = spec_.space;
     std::vector<double> limits;

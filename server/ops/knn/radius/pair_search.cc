@@ -9,7 +9,8 @@
 namespace clserve::knn {
 namespace {
 
-// Nobody knows how many points a radius holds, so times are predicted as for this many neighbours.
+// The number of points within a radius is not known in advance, so times are predicted as for this
+// many neighbours.
 constexpr int64_t kTypicalNeighbours = 32;
 
 }  // namespace

@@ -9,7 +9,7 @@ namespace clserve::knn {
 
 // The largest sum that is within a radius, which is not NaN. -INFINITY if none is.
 double LimitOfRadius(const Space& space, double radius);
-// `limits` in the search type, which holds them.
+// Uploads `limits` in the search type, which must hold them exactly.
 absl::StatusOr<Buffer> UploadLimits(CommandQueue& queue, const Space& space,
                                     std::vector<double> limits);
 
@@ -40,7 +40,8 @@ class PairOperation : public SearchOperation {
 
     // Gives `sink` the pairs of `count` queries from `first` on, which are at most a page.
     absl::Status Find(int64_t first, int64_t count, Sink sink);
-    // Fails if points that are no index have bad values. Call it after the last Find.
+    // For a search of points, fails if they have bad values. An index's rows were checked when they
+    // were written. Call it after the last Find.
     absl::Status CheckPoints() const;
 
    private:

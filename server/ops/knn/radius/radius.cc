@@ -122,13 +122,15 @@ class RadiusSearch final : public PairOperation {
   }
 
  private:
+  // What the stages of one run share.
   struct State {
     CommandQueue& queue;
     PairSearch& search;
     // 0, and then where each query's list ends or, if there are to be no lists, its count.
     Bytes offset_bytes;
     std::span<int64_t> offsets;
-    // It has the limit if all queries share one, and the log while that may hold every pair.
+    // What the sinks of all pages start from. It has the limit if all queries share one, and the
+    // log for as long as that may hold every pair.
     Sink sink = {};
     // Each query's limit as float64, unless they share one.
     std::optional<Tensor> limits = {};
@@ -143,7 +145,7 @@ class RadiusSearch final : public PairOperation {
   size_t EntryBytes() const {
     return spec_.space.neighbour_bytes() + sizeof(int64_t) + spec_.space.real_bytes();
   }
-  // What it takes in the reply.
+  // What one entry takes in the reply.
   size_t ResultBytes() const {
     return sizeof(int64_t) + (terms_.with_distances ? spec_.space.real_bytes() : 0);
   }
@@ -191,7 +193,7 @@ class RadiusSearch final : public PairOperation {
     return sink;
   }
 
-  // Fills in the offsets.
+  // Counts each query's pairs into the offsets, and refuses a result that is too large.
   absl::Status Count(State& state) const {
     CommandQueue& queue = state.queue;
     if (const int64_t capacity = LogCapacity(queue.facts()); capacity > 0) {
@@ -229,7 +231,8 @@ class RadiusSearch final : public PairOperation {
     return absl::OkStatus();
   }
 
-  // `pairs` are those of the first `queries`.
+  // Refuses lists that are too large. The first `queries` have `pairs` in all, and the `longest`
+  // list must fit a page.
   absl::Status CheckSize(const DeviceFacts& facts, int64_t pairs, int64_t queries,
                          int64_t longest) const {
     if (longest > PageEntries(facts)) {
@@ -309,7 +312,8 @@ class RadiusSearch final : public PairOperation {
     return page;
   }
 
-  // A client may have changed its shared memory since the pairs were counted.
+  // Fails unless the second search found as many pairs as the first counted. A client may have
+  // changed its shared memory in between.
   absl::Status CheckEnds(CommandQueue& queue, const ListPage& page, const Buffer& ends) const {
     ASSIGN_OR_RETURN(const Buffer flag, queue.Upload(std::vector<uint32_t>{0}));
     RETURN_IF_ERROR(queue.Launch(ListsProgram(), "CompareEnds",

@@ -9,8 +9,9 @@
 
 namespace clserve {
 
+// The options of a radius search.
 struct RadiusTerms {
-  // Without one, a float32 or float64 [m] input has a radius for each query.
+  // The radius of all queries. If it is empty, a float32 or float64 [m] input has one for each.
   std::optional<double> radius;
   std::vector<std::string> query_columns = {};
   bool counts_only = false;
@@ -18,7 +19,7 @@ struct RadiusTerms {
   bool with_distances = true;
   // As in MakeKnn.
   bool with_positions = false;
-  // Lists that take more than this together are refused.
+  // The search is refused if all its lists together would take more than this.
   size_t max_list_bytes = SIZE_MAX;
 };
 
@@ -29,7 +30,8 @@ struct RadiusTerms {
 absl::StatusOr<OperationPtr> MakeRadius(const knn::Corpus& corpus, const TensorSpec& queries,
                                         const std::optional<TensorSpec>& radii, RadiusTerms terms);
 
-// One side's weights: an input of this spec, an attribute's name, or neither.
+// The weights of the points or of the queries: an input of this spec, an attribute's name, or
+// neither.
 struct WeightsTerms {
   bool is_given() const { return values || attribute; }
 
@@ -40,7 +42,7 @@ struct WeightsTerms {
 struct PairCountsTerms {
   std::vector<double> edges;
   std::vector<std::string> query_columns = {};
-  // Those that are inputs come in this order.
+  // Where both are inputs, the points' weights come first.
   WeightsTerms point_weights = {};
   WeightsTerms query_weights = {};
 };

@@ -13,7 +13,7 @@ constexpr int64_t kWarpItems = 32;
 constexpr int64_t kWideGroupItems = 256;
 // The work-items that a compute unit runs at once.
 constexpr int64_t kResidentItems = 2048;
-// A group may always keep a list that has this many entries for each of its work-items.
+// A list with up to this many entries for each work-item is always sorted by a single group.
 constexpr int64_t kEntriesPerItem = 64;
 // A longer list gets one group for every so many entries.
 constexpr int64_t kEntriesPerShare = kWarpItems * kEntriesPerItem;

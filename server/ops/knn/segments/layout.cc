@@ -12,9 +12,9 @@ namespace {
 constexpr int64_t kMaxPartitionRows = int64_t{1} << 30;
 // Screens are padded by at most this many rows, and trees by half as many.
 constexpr int64_t kPaddingRows = 192;
-// A search holds one partition at a time, so the size of one is what it keeps from other jobs. Each
-// takes about this fraction of the room for indexes. Smaller ones would cost a search more launches
-// and waits.
+// The room for indexes is meant to hold about this many partitions. A search holds one at a time,
+// so larger ones would keep more memory from other jobs. Smaller ones would cost a search more
+// launches and waits.
 constexpr size_t kPartitionsThatFit = 6;
 // Rows stay off the device only if lists of this many can be fetched.
 constexpr size_t kLeastFetchedRows = 256;

@@ -6,10 +6,10 @@
 
 namespace clserve::knn {
 
-// How long a segment is searched for.
+// How long a segment will be searched, which decides what is worth building for it.
 enum class Lifetime {
   kIndex,
-  // One search, of one page of queries or of several.
+  // The segment lasts for one search, whose queries make one page or several.
   kOnePage,
   kSeveralPages,
 };
@@ -17,10 +17,11 @@ enum class Lifetime {
 // All that is known of a segment without its data.
 struct SegmentSpec {
   Space space;
+  // The type in which the rows were given and are stored.
   DataType given = DataType::kFloat32;
   int64_t count = 0;
   bool has_ids = false;
-  // They have a leaf size rather than a depth, which says what a tree takes for each point.
+  // These give a tree's leaf size and never its depth, so that its memory for each point is known.
   IndexOptions options;
   Lifetime lifetime = Lifetime::kIndex;
 };
@@ -33,20 +34,20 @@ struct SegmentLayout {
   // The layout of a run of the segment's rows, which has equal partitions of its own.
   SegmentLayout OfRun(int64_t rows) const;
 
-  // What a search must reserve while it uses a partition of `rows`, and what the partition needs to
-  // keep on the device between searches. Neither counts optional rows.
+  // What a search must reserve while it uses a partition of `rows`. It does not count optional
+  // rows.
   size_t PlannedBytes(int64_t rows) const;
+  // What such a partition keeps on the device between searches, also without optional rows.
   size_t KeptBytes(int64_t rows) const;
   // What it takes to stream `rows`.
   size_t StreamBytes(int64_t rows) const;
 
-  // 0 if not even one row fits a buffer.
+  // The rows in each partition but the last. 0 if not even one row fits a buffer.
   int64_t partition_rows = 0;
   // How many rows are streamed at once, and the memory that each takes meanwhile.
   int64_t piece_rows = 0;
   size_t streamed_bytes = 0;
-  // The memory for streaming once more if pieces of twice as many rows would work too, and
-  // otherwise 0.
+  // The extra memory that lets pieces be twice as large. 0 if such pieces would not work.
   size_t doubling_bytes = 0;
   // Whether the segment is small enough to be one piece, so that it never needs streaming's memory
   // beside its own.
@@ -55,8 +56,9 @@ struct SegmentLayout {
   // Whether the full rows can stay off the device, so that they take only spare room. That is not
   // worth the trouble for a small segment, nor for one with a tree if everything fits.
   bool rows_are_optional = false;
+  // As in SearcherUse.
   bool plans_second_screen = false;
-  // For each point: its full row, and its parts of the two sizes above.
+  // For each point: the size of its full row, and what it adds to PlannedBytes and to KeptBytes.
   size_t row_bytes = 0;
   size_t planned_bytes = 0;
   size_t kept_bytes = 0;

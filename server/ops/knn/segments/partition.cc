@@ -6,8 +6,8 @@
 namespace clserve::knn {
 namespace {
 
-// Optional rows displace what has been unused for this long. They try no more often than this, so
-// indexes that are all in use do not spend their time displacing each other.
+// To make room for its optional rows, a partition evicts what has been unused for this long. It
+// tries no more often than that, so indexes that are all in use do not keep evicting each other.
 constexpr std::chrono::seconds kStaleAfter(10);
 
 }  // namespace

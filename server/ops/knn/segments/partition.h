@@ -17,11 +17,12 @@ absl::StatusOr<Buffer> IdsOnDevice(CommandQueue& queue, Value& ids, int64_t firs
 // that between searches, and it is made again when it is next needed. Thread-safe.
 class Partition {
  public:
-  // What a search needs, which stays on the device while this lives.
+  // Keeps what a search needs from being evicted for as long as it lives.
   struct Hold {
     Points points;
     // Null without ids.
     Buffer ids;
+    // The cache entries of the ids and of the rows.
     std::array<std::shared_ptr<const void>, 2> cached;
   };
 
@@ -34,11 +35,13 @@ class Partition {
   Searcher& searcher() const { return *searcher_; }
   RecentSubsets& subsets() { return subsets_; }
 
-  // `may_hold_rows` says whether optional rows may go to the device. Rows that do are checked, and
-  // others are checked when a screen or a tree is built of them.
+  // Brings the ids and the rows to the device, if they are not there. Optional rows go there only
+  // if `may_hold_rows` and there is spare room. Rows are checked when they are loaded, or else when
+  // a screen or a tree is built of them.
   absl::StatusOr<Hold> Acquire(CommandQueue& queue, bool may_hold_rows);
-  // The first call that succeeds builds what loading an index would have. A search alone builds
-  // only what it repays itself, so that searches of a few queries would stream the rows for ever.
+  // Builds what loading an index would have, unless an earlier call has done so. A search by itself
+  // builds only what it repays, so without this, searches of a few queries would stream the rows
+  // for ever.
   absl::Status BuildOnce(CommandQueue& queue, const Points& points);
 
   // What the device has now.
@@ -55,7 +58,8 @@ class Partition {
   // Whether the segment's own value is what the device searches, so that no copy is made of it.
   bool SearchesValueItself() const;
   size_t row_bytes() const { return count() * layout_.row_bytes; }
-  // Adds optional rows to the search's reservation, if they are on the device or should go there.
+  // Tries to add optional rows to the search's reservation, if they are on the device or should go
+  // there. Returns whether it did.
   bool ClaimRows(CommandQueue& queue);
   absl::StatusOr<Rows> LoadRows(CommandQueue& queue, std::shared_ptr<const void>& cached);
 

@@ -36,7 +36,7 @@ class Placement {
     bool is_of_share = false;
     // The first partitions, with this many rows in all, stay on the device.
     int64_t resident_rows = 0;
-    // Of those, this many may have their full rows there.
+    // Of the resident rows, this many may be on the device in full, beside their screen or tree.
     int64_t full_rows = 0;
   };
 
@@ -51,11 +51,13 @@ class Placement {
 
   // What is left of the room if every optional row that may be on the device is there.
   size_t spare_bytes() const { return spare_bytes_; }
-  // How many rows are streamed, and whether all the others are a single source.
+  // How many rows are streamed for each search.
   int64_t streamed_rows() const;
+  // Whether a search has at most one partition or piece to visit.
   bool is_one_source() const;
-  // The most rows in one source, and whether a source may have rows that are not on the device.
+  // The most rows in one source.
   int64_t largest_source() const;
+  // Whether a resident partition's full rows may be missing from the device.
   bool has_optional_rows() const;
 
   std::span<const Placed> placed() const { return placed_; }

@@ -24,13 +24,14 @@ struct RowRun {
 // arranged its segments. A server's devices then divide each run of rows that is left.
 struct RowShare {
   bool is_all() const { return range_width == 0 && from == 0 && to == 1; }
-  // Its rows of a segment, in order. No run is empty or lies in more than one range, so a run stays
-  // the same when other ranges come and go.
+  // The rows of `segment` that are in this share, in order. No run is empty or lies in more than
+  // one range, so a run stays the same when other ranges come and go.
   absl::InlinedVector<RowRun, 1> RunsOf(const RowLabels& segment) const;
   // Equal only for equal shares.
   std::string Key() const;
 
-  // Unless this is 0, only the rows whose number, divided by it, is one of `ranges`, which rise.
+  // Range i has the rows whose numbers are from i * range_width up to (i + 1) * range_width. The
+  // share has only `ranges`, which are in ascending order. A width of 0 stands for all rows.
   int64_t range_width = 0;
   std::vector<int64_t> ranges = {};
   // Of each run, only the rows between these two fractions of its length.

@@ -7,7 +7,7 @@ namespace clserve::knn {
 Segment::Segment(const SegmentSpec& spec, ValuePtr points, LabelsPtr labels)
     : spec_(spec), points_(std::move(points)), labels_(std::move(labels)) {
   if (const Series* indices = labels_->ReturnedIndices()) {
-    // The labels answer for this memory.
+    // The labels own this memory, and it is counted as theirs.
     ids_ = Value::Mapped({{DataType::kInt64, {spec.count}}, indices->values});
   }
 }

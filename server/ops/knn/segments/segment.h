@@ -22,7 +22,7 @@ class Segment {
 
   const SegmentSpec& spec() const { return spec_; }
   const Labels& labels() const { return *labels_; }
-  // Labels::ReturnedIndices as a value.
+  // Labels::ReturnedIndices as a value, or null if the rows' indices are consecutive numbers.
   Value* ids() const { return ids_.get(); }
   StoredRows RowsFrom(int64_t first, int64_t count) {
     return {spec_.space, points_.get(), &sizes_, first, count};
@@ -30,11 +30,12 @@ class Segment {
   // Complete once every row has been checked.
   const ValueSizes& sizes() const { return sizes_; }
 
-  // All those of `run`, in order of their rows. `layout` is that run's on that device.
+  // The partitions of `run` on `device`, in order of their rows. The first call makes them, by
+  // `layout`. They last as long as the segment.
   std::deque<Partition>& PartitionsOn(const Device& device, const RowRun& run,
                                       const SegmentLayout& layout);
 
-  // How many rows that device has something to search with now.
+  // How many rows that device can search now without loading or building anything.
   int64_t SearchableRowsOn(const DeviceFacts& facts) const;
   // Adds what the host and the devices hold of the segment now.
   void AddResidences(IndexInfo& info) const;

@@ -25,7 +25,7 @@ absl::Status CheckIndexSpec(const TensorSpec& points, const std::optional<Tensor
 // A segment as one generation has it.
 struct LiveSegment {
   SegmentPtr segment;
-  // The segment's own.
+  // The same rows and labels as `segment` has, for code that does not include segment.h.
   ValuePtr points;
   LabelsPtr labels;
   // Its rows that have not been deleted or replaced. This alone differs between generations.

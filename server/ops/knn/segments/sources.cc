@@ -28,6 +28,7 @@ class SegmentSources {
     if (rows_ != nullptr && rows_->matching.is_all() && rows_->live.is_all()) rows_ = nullptr;
   }
 
+  // Visits a resident partition, in whichever of the three ways should be fastest.
   absl::Status VisitPartition(Partition& partition) {
     std::shared_ptr<Subset> subset;
     if (rows_ != nullptr) {
@@ -63,7 +64,8 @@ class SegmentSources {
     return VisitEligible(SourceOf(range, partition.searcher()), *eligible);
   }
 
-  // The rows that do not stay on the device.
+  // Visits the rows that do not stay on the device: all of them a piece at a time, or only the
+  // eligible ones if gathering those is faster.
   absl::Status VisitStreamed() {
     const int64_t first = placed_.rows.first + placed_.resident_rows;
     const int64_t n = placed_.rows.end() - first;
@@ -105,7 +107,8 @@ class SegmentSources {
   };
 
   const SegmentLayout& layout() const { return placed_.layout; }
-  // An index's rows were checked when they were written. Others must all be read, to be checked.
+  // An index's rows were checked when they were written, so ineligible ones can be skipped. Other
+  // points must all be read, to be checked.
   bool IsOfIndex() const { return spec_.lifetime == Lifetime::kIndex; }
 
   const RowSet& EligibleOfSegment() {
@@ -121,7 +124,7 @@ class SegmentSources {
     return {range.points, nullptr, numbering, searcher, false, ends};
   }
 
-  // `range` as the rows of it that are in `points`.
+  // The source for `points`, which are a gathered copy of some rows of `range`.
   Source GatheredSourceOf(const Range& range, const Points& points, const Gathered& gathered,
                           Searcher& searcher) const {
     const Source whole = SourceOf(range, searcher);
@@ -175,7 +178,8 @@ class SegmentSources {
     return absl::OkStatus();
   }
 
-  // `which` counts from `first`, and has the eligible rows up to `end`.
+  // Gathers and visits the eligible rows from `first` to `end`. `which` lists them, counted from
+  // `first`.
   absl::Status VisitPiece(const Range& range, int64_t first, int64_t end,
                           std::vector<uint32_t> which) const {
     RowNumbering numbering;
@@ -213,7 +217,8 @@ class SegmentSources {
     return layout().PlannedBytes(subset.count()) + subset.count() * fetched;
   }
 
-  // `seconds` is what this search would take without the copy.
+  // Adds what a kept copy would have saved this search, which takes `seconds` without one, to the
+  // subset's total. Returns whether that total now exceeds the cost of making the copy.
   bool KeepingCopyPays(const Range& range, Subset& subset, double seconds) const {
     const int64_t count = subset.count();
     if (!scope_.is_repeatable || !IsOfIndex() || count == range.points.count()) return false;

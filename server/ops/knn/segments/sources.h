@@ -16,19 +16,20 @@ namespace clserve::knn {
 // Points that are ready to search. All their rows were written after those of earlier sources.
 struct Source {
   const Points& points;
-  // Null if all the points are. Otherwise at least one is.
+  // Null if all the points are eligible. Otherwise at least one is.
   const Eligible* eligible = nullptr;
   RowNumbering numbering;
   Searcher& searcher;
   // Whether the searcher lasts only as long as this source.
   bool is_temporary = false;
-  // If this is set, no source follows. The last may also be without it.
+  // If this is set, no source follows. The last source may lack it, if the rows after it are all
+  // left out.
   bool ends_snapshot = false;
 
   int64_t eligible_count() const { return eligible != nullptr ? eligible->count : points.count(); }
 };
 
-// Which rows a search covers, and what it calls them.
+// Which rows a search covers, and how its results name them.
 struct Scope {
   struct Rows {
     // Those that the filter keeps, and those that are not deleted.
@@ -36,8 +37,9 @@ struct Scope {
     RowSet live;
   };
 
-  // For each segment. Empty stands for all rows.
+  // One entry for each segment. Empty if every row is eligible.
   std::vector<Rows> segments = {};
+  // Whether a filter leaves rows out, and not deletions alone.
   bool is_filtered = false;
   // Whether later searches with the same filter will have the same `matching` sets.
   bool is_repeatable = true;
@@ -56,7 +58,7 @@ struct Demand {
 absl::Status ForEachSource(CommandQueue& queue, const Placement& placement, const Scope& scope,
                            const Demand& demand,
                            absl::FunctionRef<absl::Status(const Source&)> visit);
-// Fails on a bad point. Such points are refused even if nothing is asked of them.
+// Checks every point without searching. A call with no queries must still refuse bad points.
 inline absl::Status ReadEveryPoint(CommandQueue& queue, const Placement& placement) {
   return ForEachSource(queue, placement, {}, {}, [](const Source&) { return absl::OkStatus(); });
 }

@@ -6,8 +6,8 @@ namespace clserve::knn {
 namespace {
 
 constexpr size_t kRecentSubsets = 128;
-// The gathered copies of a partition may have this many times its rows together. Tenants' rows add
-// up to one time.
+// All the gathered copies of a partition together may have this many times its rows. That leaves
+// room for filters that divide the rows among them, as those of tenants do, and for as much again.
 constexpr int64_t kMostCopiedRowsPerRow = 2;
 
 }  // namespace

@@ -10,7 +10,7 @@
 
 namespace clserve::knn {
 
-// Some rows of a larger set of points, side by side.
+// A dense copy of some rows of a larger set of points.
 struct Gathered {
   // `which` is in order and not empty.
   static absl::StatusOr<Gathered> From(CommandQueue& queue, const Points& points,

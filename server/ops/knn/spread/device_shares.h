@@ -9,11 +9,12 @@
 
 namespace clserve::knn {
 
-// Over what the searches of an index are divided.
+// What the searches of an index are divided over: nothing, the devices of this server, or the
+// servers of a group.
 enum class Reach { kOneDevice, kDevices, kGroup };
 
-// No farther than it takes for all `rows` of the index to stay on devices, unless the index asks to
-// be spread. Only a named index can reach a group.
+// The smallest reach at which all `rows` of the index stay on devices, or the largest there is if
+// the index asks to be spread. Only a named index can reach a group.
 Reach ReachOf(const IndexInfo& index, int64_t rows, std::span<const Device* const> devices,
               bool is_in_group);
 

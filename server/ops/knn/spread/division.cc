@@ -48,6 +48,7 @@ std::optional<Tensor> PartResult::*MemberFor(OutputRole role) {
   return role == OutputRole::kSums ? &PartResult::sums : nullptr;
 }
 
+// Turns rows' numbers into their positions. INTERNAL if one is not that of a live row.
 absl::StatusOr<Tensor> PositionsOf(const Snapshot& snapshot, const Tensor& numbers,
                                    Budget& budget) {
   std::vector<int64_t> last_numbers;

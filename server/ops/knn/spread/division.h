@@ -10,7 +10,7 @@
 
 namespace clserve {
 
-// Thread-safe.
+// Makes the parts of one search, and the search's outputs from their merged results. Thread-safe.
 class Division {
  public:
   // Empty unless `operation` is a search of an index that can be divided.
@@ -18,18 +18,20 @@ class Division {
 
   const Snapshot& snapshot() const { return *whole_->corpus().snapshot(); }
 
-  // An operation with the inputs of the whole, and those of its outputs that ResultOf needs.
+  // An operation that takes the same inputs as the whole search, and the numbers of those of its
+  // outputs that ResultOf needs.
   struct Part {
     OperationPtr operation;
     std::vector<int> outputs;
   };
   Part PartOf(RowShare share) const;
-  // It takes over the memory of `outputs`.
+  // Makes a result of a part's `outputs`. It turns their positions into rows' numbers in place.
   PartResult ResultOf(std::vector<Tensor> outputs, const KnnReport& report) const;
 
-  // INTERNAL unless a result from elsewhere has the types and shapes of a part's.
+  // INTERNAL unless a result from another server has the types and shapes of a part's.
   absl::Status Check(const PartResult& result) const;
-  // An operation with no inputs, which gives the whole's outputs. `result` is that of all the rows.
+  // Returns an operation with no inputs that gives the outputs of the whole search. `result` is the
+  // merge of all the parts.
   absl::StatusOr<OperationPtr> Finish(const PartResult& result, Budget& budget) const;
 
  private:

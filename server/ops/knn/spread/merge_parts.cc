@@ -5,7 +5,7 @@
 namespace clserve {
 namespace {
 
-// The neighbours of one query in a result.
+// Steps through the neighbours of one query in a result.
 template <typename Real>
 struct ListCursor {
   ListCursor(const PartResult& result, size_t query) {

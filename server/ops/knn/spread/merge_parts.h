@@ -24,8 +24,8 @@ struct PartResult {
   KnnReport report = {};
 };
 
-// The result of the rows of all `parts`, which have one form and no row in common. Counts add up,
-// and neighbours merge by their sums and then their numbers.
+// Merges `parts`, which have the same form and no row in common. Counts add up, and neighbours are
+// ordered by their sums and then their numbers.
 absl::StatusOr<PartResult> MergeParts(std::span<const PartResult> parts, Budget& budget);
 
 }  // namespace clserve

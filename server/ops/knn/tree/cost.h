@@ -15,12 +15,12 @@ class Pruning {
   // The k of every measurement.
   static constexpr int64_t kMeasuredK = 10;
 
-  // Of points that fill `d` dimensions. Real data does no worse.
+  // For normally distributed points in `d` dimensions. Real data prunes at least as well.
   static Pruning OfNormalData(const DeviceFacts& facts, int64_t d);
-  // Of `n` points among which a query made `visits`.
+  // From the mean `visits` that queries made among `n` points.
   static Pruning Measured(int64_t n, double visits);
 
-  // The mean for one query.
+  // The mean visits of a query for its `k` nearest among `n` points.
   double Visits(int64_t n, int64_t k) const;
 
  private:
@@ -32,7 +32,7 @@ class Pruning {
 
 double TreeBuildSeconds(const DeviceFacts& facts, const Space& space, int64_t n);
 
-// For `m` queries among `n` points that make `visits` on average.
+// The time for `m` queries among `n` points, if they make `visits` on average.
 double WalkSeconds(const DeviceFacts& facts, const Space& space, int64_t n, int64_t m, int64_t k,
                    double visits);
 

@@ -29,10 +29,10 @@ absl::StatusOr<Tree> BuildTree(CommandQueue& queue, const Rows& given, const Ind
 
 // What a tree keeps for each point, at most.
 size_t TreeKeptBytes(const DeviceFacts& facts, const Space& space, const IndexOptions& options);
-// What BuildTree needs at its peak, for points in the search type.
+// What BuildTree needs for each point at its peak, if the points are in the search type.
 size_t TreeBuildBytes(const DeviceFacts& facts, const Space& space, const IndexOptions& options);
 
-// The kernels' LANES.
+// How many points or boxes make a block: LANES in kernels/knn/tree/layout.cl.
 inline int64_t LanesOf(const DeviceFacts& facts) { return HasGpuShape(facts) ? 32 : 16; }
 
 }  // namespace clserve::knn

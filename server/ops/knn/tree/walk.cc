@@ -49,7 +49,9 @@ bool HasGlobalLists(const DeviceFacts& facts, const Space& space, int64_t k) {
 
 // The launches of one search. The fields are the kernels' parameters of the same names.
 struct Walker {
-  // If `sorts` and it pays, sets `order` so that queries that fall in one leaf are side by side.
+  // Allocates the list of unfinished queries. If `sorts` and it pays, it also sets `order`, so that
+  // queries that fall in one leaf are side by side. The sort gives each node of one level a
+  // "buffer" of queries; see arrange.cl.
   absl::Status Start(bool sorts) {
     const DeviceFacts& facts = queue.facts();
     const uint32_t count = task.queries.count;
@@ -58,7 +60,8 @@ struct Walker {
     const bool cached = !HasGpuShape(facts) && tree.points.size() < kCachedBytes;
     sorts = sorts && !cached && AreManyQueries(facts, count) && level >= kMinSortLevel;
     ASSIGN_OR_RETURN(unfinished, queue.Allocate(count * sizeof(uint32_t)));
-    // The buffers leave their first word free, so one command clears both.
+    // The buffers' counters leave their first word unused, so the count of unfinished queries lives
+    // there, and one command clears both.
     ASSIGN_OR_RETURN(unfinished_count, queue.Allocate(sizeof(uint32_t) << (sorts ? level + 1 : 0)));
     const Buffer& buffers = unfinished_count;
     RETURN_IF_ERROR(queue.Fill(buffers, 0));

@@ -43,10 +43,11 @@ absl::StatusOr<std::vector<uint32_t>> CountVisits(CommandQueue& queue, const Tre
                                                   const Rows& queries, int64_t k, double limit,
                                                   int64_t budget);
 
-// Whether such a search gives each query a work-item of a GPU, rather than a wide walk.
+// Whether such a search is a "solo" walk, with one work-item of a GPU for each query. Otherwise it
+// is a "wide" walk, which compares a query with a whole block of points at once.
 bool WalksSolo(const DeviceFacts& facts, const Space& space, int64_t m, int64_t k);
 
-// The list in which a wide walk keeps one query's neighbours.
+// The size of the list in which a wide walk keeps one query's neighbours.
 size_t ListBytes(const DeviceFacts& facts, const Space& space, int64_t k);
 
 // What WalkTree needs beside the results.

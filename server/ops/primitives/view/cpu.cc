@@ -19,7 +19,7 @@ constexpr int64_t kCpuItemsPerUnit = 16;
 // A larger output would leave the cache before anything read it.
 constexpr int64_t kMostCachedBytes = 8 * kMiB;
 
-// For pieces of consecutive bytes.
+// Chooses how rows are copied, if the bytes of each piece are consecutive in the input.
 int64_t ChooseRows(const CpuView& view) {
   if (view.piece_stride == view.piece_bytes && view.row_bytes >= kLongRunBytes) return kLongRuns;
   const bool is_word = 8 % view.piece_bytes == 0;
@@ -57,7 +57,8 @@ CpuView CutPieces(std::vector<Axis>& axes) {
   }
 }
 
-// Goes along the innermost axis that is long enough for most prefetches to stay on it.
+// Chooses how far ahead to prefetch. It goes along the innermost axis that is long enough for most
+// prefetches to stay on it.
 int64_t ChooseLookahead(const CpuView& view) {
   CpuAxis axis = {CeilDiv(view.row_bytes, view.piece_bytes), view.piece_stride};
   int64_t steps = kPiecesAhead;

@@ -11,8 +11,8 @@ struct Packing {
   // The elements in a packet, and the packets that a work-item has in flight.
   int lanes;
   int packets;
-  // Those of a broadcast input. If there are any, a work-item's packets may be spaced to share its
-  // elements, and the kernel must go on to the tile's depth.
+  // The repetitions of a broadcast input. If there are any, a work-item's packets may be spaced so
+  // that they share that input's elements, and the kernel must then loop up to the tile's depth.
   std::vector<Repetition> repetitions;
 };
 

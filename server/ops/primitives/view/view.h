@@ -1,5 +1,5 @@
-// What operations share that fill a dense output, element by element, from strided views of their
-// inputs. cpu.h and gpu.h beside this are the host side of the two files in
+// For operations that fill a dense output, element by element, from strided views of their inputs.
+// cpu.h and gpu.h in this folder are the host's side of cpu.cl and gpu.cl in
 // kernels/primitives/view/.
 #pragma once
 
@@ -29,7 +29,7 @@ struct View {
   // The same in units of a byte, for elements of `bytes`. It is collapsed.
   View OfBytes(int bytes) const;
 
-  // The offset of the first, if there are any.
+  // The offset in the input of the output's first element.
   int64_t origin = 0;
   // Outermost first.
   std::vector<Axis> axes;
@@ -44,7 +44,8 @@ struct Repetition {
 // Outermost first.
 std::vector<Repetition> FindRepetitions(const View& view);
 
-// Between two multiples of this, positions `spacing` apart have the same element. At least 2.
+// The length of the stretches of the output within which positions `spacing` apart have the same
+// element. Stretches start at its multiples. It is at least 2.
 int64_t RepeatLength(const View& view, int64_t spacing);
 
 // Calls `launch` with the begin and end of each tile of `positions`. A position is as much work as

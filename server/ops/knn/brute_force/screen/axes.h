@@ -22,9 +22,9 @@ struct Axes {
     return RoundUp(d, 4) * (width + 1) * sizeof(double);
   }
 
-  // That of a short row: one more than the number of axes.
+  // The number of coordinates in a short row: one more than the number of axes.
   int64_t width = 0;
-  // [d]: what is taken from each row first. Zeros for inner products.
+  // [d]: what is subtracted from each row first. Zeros for inner products.
   std::vector<double> centre;
   // [d, width]: an axis in each column but the last, which is zeros.
   std::vector<double> basis;
@@ -33,7 +33,7 @@ struct Axes {
   double error = 0;
 };
 
-// Axes on a device.
+// Holds Axes on a device, and makes short rows with them.
 class RowShortener {
  public:
   static absl::StatusOr<RowShortener> Upload(CommandQueue& queue, const Axes& axes);

@@ -7,7 +7,8 @@
 namespace clserve::knn {
 namespace {
 
-// These find a row that makes up more than about a hundredth of the points.
+// A row is common if it occurs kCommonSightings times in the sample. That finds the rows that make
+// up more than about a hundredth of the points.
 constexpr int64_t kMaxSample = 512;
 constexpr int kCommonSightings = 4;
 
@@ -46,7 +47,7 @@ absl::StatusOr<Copies> FindCopiesOf(CommandQueue& queue, const Points& points) {
   RETURN_IF_ERROR(points.on_device() ? label_rows(0, *points.on_device())
                                      : points.ForEachPiece(queue, label_rows));
 
-  // Each label gives way to the number of times that it has come before.
+  // Replaces each row's label by the number of earlier rows that have the same one.
   ASSIGN_OR_RETURN(std::vector<uint32_t> labels,
                    queue.Fetch<uint32_t>(found.earlier, points.count()));
   std::vector<uint32_t> seen(common_count);

@@ -13,7 +13,7 @@ struct Copies {
   // A uint32 for each row: how many earlier rows equal it, or 0 if the row is not a common one.
   // Null if no row is.
   Buffer earlier;
-  // The largest of those.
+  // The largest number in `earlier`.
   int64_t most = 0;
 };
 

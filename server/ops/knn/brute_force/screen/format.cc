@@ -12,7 +12,8 @@ namespace {
 constexpr int64_t kMaxCoarseCoordinates = 4096;
 // Up to this size, float32 holds a coordinate to a fraction of one integer step.
 constexpr double kWidestFolded = 0x1p20;
-// In units of Extent::near_sum: beyond most neighbours, and short of where other clusters fold to.
+// With folding, a query's first bound is this many times Extent::near_sum. That is beyond most
+// neighbours, and short of where other clusters fold to.
 constexpr double kNearSums = 6;
 
 // A difference from a query with residuals is rounded up to twice more, and then squared.
@@ -31,7 +32,8 @@ ScreenFormat FormatOf(const DeviceFacts& facts, const Space& space, DataType cod
   return {code, true, steps, steps * 8 * sizeof(uint32_t), kScreenBlock, kScreenBlock, space.d};
 }
 
-// What the peak should become. Int8 has no bits to spare, unless clamping would spoil a product.
+// The size that Extent::peak is scaled to, where `largest` is the largest code. Int8 has no bits to
+// spare for outliers, unless clamping them would spoil a product.
 double ScaledPeak(const Space& space, const ScreenFormat& format, double largest) {
   if (format.code == DataType::kInt8) return OfProducts(space) ? largest / 1.3 : largest;
   if (format.code == DataType::kInt16) return largest / 2.5;

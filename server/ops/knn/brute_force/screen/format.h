@@ -24,8 +24,8 @@ struct ScreenFormat {
   // all. But it is twice as fast, except on a GPU without tensor cores, and it alone can tell apart
   // the points of a tight cluster. Empty for very long rows, or if it would take as many steps.
   static std::optional<ScreenFormat> Coarse(const DeviceFacts& facts, const Space& space);
-  // Those two, coarse first, for rows of `width`. Below `space.d`, these are the short rows of
-  // axes.h.
+  // The coarse format, if there is one, and the fine one, for rows of `width` coordinates. A width
+  // below `space.d` means the short rows of axes.h.
   static std::vector<ScreenFormat> AllOfWidth(const DeviceFacts& facts, const Space& space,
                                               int64_t width);
 
@@ -36,16 +36,18 @@ struct ScreenFormat {
   // hundred coordinates.
   double typical_inflation() const { return code == DataType::kInt8 ? 3 : 1; }
 
-  // With its offset.
+  // A point takes its encoded row and its offset.
   size_t BytesPerPoint() const { return row_bytes + sizeof(uint32_t); }
 
+  // The type that each coordinate is stored in.
   DataType code = DataType::kFloat32;
   // Whether it is for tensor cores.
   bool fragments = false;
-  // Steps in one product, and the bytes of a row.
+  // The steps in the product of two rows, and the bytes of an encoded row. A step takes one word of
+  // each row, or eight on tensor cores.
   int64_t steps = 0;
   size_t row_bytes = 0;
-  // Queries that are scored together, and that encoded queries are padded to.
+  // How many queries are scored together, and the multiple that encoded queries are padded to.
   int64_t query_group = 0;
   int64_t query_panel = 0;
   // The coordinates of a row, and whether it is a short one.
@@ -53,7 +55,8 @@ struct ScreenFormat {
   bool shortened = false;
 };
 
-// The sizes of some points' coordinates. Each is 0 if it is not known.
+// How widely some points are scattered, and how near their neighbours are. Each field is 0 if it is
+// not known.
 struct Extent {
   // Few coordinates are farther than this from the centre.
   double peak = 0;
@@ -62,8 +65,9 @@ struct Extent {
   double near_sum = 0;
 };
 
-// For distances in integers, `shift` is only typical: it must be raised to the largest that
-// encoding finds. `axes_error` is Axes::error, if the rows are short.
+// The scale and the error terms of a screen. For distances in integers, `shift` is only a typical
+// value, which the caller must raise to the largest that encoding finds. `axes_error` is
+// Axes::error, if the rows are short.
 Tolerance ToleranceOf(const Space& space, const ScreenFormat& format, const Extent& extent,
                       double axes_error = 0);
 

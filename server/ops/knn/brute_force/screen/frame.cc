@@ -12,12 +12,14 @@ namespace clserve::knn {
 namespace {
 
 constexpr int64_t kSampleRows = 63;
-// The gap is measured from this many rows, each to the nearest of one point in so many. A cluster
-// much smaller than that is cheap to measure whole.
+// The gap between neighbours is measured from kProbeRows rows, each to its nearest in a sample of
+// one point in kPointsPerProbed. That misses much smaller clusters, but those are cheap to measure
+// whole.
 constexpr int64_t kProbeRows = 31;
 constexpr int64_t kPointsPerProbed = 256;
 
-// Waits for `rows`, which are in the search type, as the frame's screen will take them.
+// Brings `rows`, which are in the search type, to the host, shortened if the frame says so. Waits
+// for the queue.
 template <typename Real>
 absl::StatusOr<std::vector<Real>> ReadAsScreened(CommandQueue& queue, const Frame& frame,
                                                  Rows rows) {
@@ -34,6 +36,7 @@ Real LargestDifference(const Real* row, const Real* other, int64_t d) {
   return largest;
 }
 
+// Sets the `gap` and the `near_sum` of the frame's extent, unless there are too few points.
 template <typename Real>
 absl::Status MeasureGap(CommandQueue& queue, const Points& points, Frame& frame) {
   const Space& space = points.space();

@@ -1,4 +1,5 @@
-// Where some points lie, by a sample. A screen is right in any frame, and tight in a good one.
+// The centre and the extent that a screen encodes points by, estimated from a sample. A screen
+// loses no neighbour in any frame, and a good frame lets fewer other points pass.
 #pragma once
 
 #include <optional>
@@ -10,9 +11,10 @@
 namespace clserve::knn {
 
 struct Frame {
-  // If rows are shortened first. The rest then describes the short rows.
+  // Set if rows are shortened before they are encoded. The other fields then describe the short
+  // rows.
   std::optional<RowShortener> shortener;
-  // A row, which is taken from each point and query.
+  // The row that is subtracted from each point and query.
   Buffer centre;
   Extent extent;
 };

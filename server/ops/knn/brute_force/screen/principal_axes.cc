@@ -35,6 +35,7 @@ MatrixXd CosineTransform(Index size) {
   });
 }
 
+// How far the columns of `axes` are from orthonormal: zeros if they are so exactly.
 MatrixXd Skew(const MatrixXd& axes) {
   return axes.transpose() * axes - MatrixXd::Identity(axes.cols(), axes.cols());
 }
@@ -49,7 +50,7 @@ void AddTerms(bool of_products, float of_row, const Eigen::Ref<const ArrayXf>& o
   }
 }
 
-// Counts in a float, since Eigen then uses vectors.
+// The number of sums that are at most `bound`. It counts in floats, which Eigen vectorises.
 double CountWithin(const ArrayXf& sums, float bound) {
   return (bound - sums).sign().min(0.0F).sum() + static_cast<double>(sums.size());
 }
@@ -125,7 +126,8 @@ std::vector<double> PrincipalAxes::Inflations(std::span<const ShortScreen> scree
     rests.col(s) = squares.sqrt();
   }
 
-  // How many points pass at each of the ranks: an exact screen, and each of these.
+  // At each of kMeasuredRanks, how many points pass an exact screen, and how many pass each of
+  // `screens`.
   std::array<double, 2> exact = {};
   std::vector<std::array<double, 2>> passed(screens.size());
   ArrayXXf short_sums(points, std::ssize(screens));

@@ -12,14 +12,15 @@ namespace clserve::knn {
 // About how many directions the rows spread in: `d` for normal data. Some dozens of rows will do.
 double DirectionsFilled(const std::vector<double>& sample, int64_t d);
 
-// `directions` are rows of the length of `centre`, one fewer than a multiple of kWidthStep. This
-// measures how far they are from orthonormal.
+// Makes Axes of `directions`, and measures how far those are from orthonormal. Each is a row as
+// long as `centre`, and their number is one less than a multiple of kWidthStep.
 Axes AxesAlong(std::vector<double> centre, const std::vector<double>& directions);
 
-// A screen of short rows, as far as its pass rate goes.
+// What decides the pass rate of a screen of short rows.
 struct ShortScreen {
   int64_t width = 0;
-  // How much farther than a query's bound its error bound reaches, over PrincipalAxes::length().
+  // How far its error bound reaches beyond a query's bound, as a fraction of
+  // PrincipalAxes::length().
   double blur = 0;
 };
 
@@ -27,10 +28,10 @@ class PrincipalAxes {
  public:
   // The fewest rows that a sample may have.
   static constexpr int64_t kLeastSample = 512;
-  // So many rows of the sample have no say in the axes, and stand for queries.
+  // This many rows of the sample are left out when the axes are found, and serve as trial queries.
   static constexpr int64_t kProbes = 64;
 
-  // For inner products, or else for distances.
+  // `of_products` says whether the screen is for inner products or for distances.
   PrincipalAxes(std::vector<double> sample, int64_t d, bool of_products);
 
   // Few rows are farther than this from the centre. It is 0 if nearly all are at the centre.

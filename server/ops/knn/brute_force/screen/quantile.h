@@ -5,7 +5,8 @@
 
 namespace clserve::knn {
 
-// Quantiles are the same whatever the outliers. This reorders `values`, which must not be empty.
+// The value that `fraction` of `values` lie below. Unlike a mean, it is not moved by outliers. This
+// reorders `values`, which must not be empty.
 template <typename Real>
 Real QuantileOf(std::vector<Real>& values, double fraction) {
   const auto place = values.begin() + static_cast<size_t>(fraction * (values.size() - 1));

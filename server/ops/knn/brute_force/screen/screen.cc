@@ -17,7 +17,8 @@ constexpr int64_t kMaxWarpSlice = 2048;
 // Tuned on a Zen 3: a slice of points stays in the L2 cache while the queries pass over it.
 constexpr size_t kCpuSliceBytes = 128 * kKiB;
 
-// Positions for each unit of work: short enough to give about `wanted_units`, within `longest`.
+// The positions in one unit of work: few enough to give about `wanted_units` units, and at most
+// about `longest`.
 int64_t SliceLength(int64_t positions, int64_t query_groups, int64_t wanted_units,
                     int64_t longest) {
   const int64_t slices = CeilDiv(wanted_units, query_groups);
@@ -47,7 +48,8 @@ absl::Status Screen::ShortenAndEncode(CommandQueue& queue, const Rows& rows, int
                                       int64_t count, const Buffer& largest_shift) const {
   const size_t row_bytes = format_.width * space_.real_bytes();
   const double row_seconds = TurnSeconds(queue.facts(), space_, format_.width);
-  // Plans allow for samples of an eighth of the points, which are gone by now.
+  // The short rows reuse the memory that plans reserve for samples of up to an eighth of the
+  // points, which have been freed by now.
   const int64_t most =
       std::min<int64_t>({std::llround(kTileSeconds / row_seconds), count / 8,
                          static_cast<int64_t>(ScratchBytes(queue.facts()) / 2 / row_bytes)});
@@ -71,7 +73,7 @@ absl::StatusOr<Screen> Screen::Build(CommandQueue& queue, const Points& points,
       ToleranceOf(space, format, frame.extent, frame.shortener ? frame.shortener->error() : 0);
   screen.shortener_ = frame.shortener;
   screen.centre_ = frame.centre;
-  // The kernels load ahead, into one more block, what they never use.
+  // The kernels load one block beyond the end, though they never use it.
   const int64_t rows = RoundUp(points.count(), kScreenBlock);
   ASSIGN_OR_RETURN(screen.encoded_, queue.Allocate((rows + kScreenBlock) * format.row_bytes));
   ASSIGN_OR_RETURN(screen.offsets_, queue.Allocate((rows + kScreenBlock) * sizeof(float)));

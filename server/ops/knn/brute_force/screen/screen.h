@@ -26,8 +26,9 @@ class Screen {
   static absl::StatusOr<Screen> Build(CommandQueue& queue, const Points& points,
                                       const ScreenFormat& format, const Frame& frame);
 
-  // This screen, changed to rule out as well nearly all the points that are not `eligible`, and the
-  // points that have at least `enough` earlier `copies`. Either may be null.
+  // A copy of this screen that also rules out the points that have at least `enough` earlier
+  // `copies`, and nearly all that are not `eligible`. Either may be null. It shares the encoded
+  // rows.
   absl::StatusOr<Screen> Hiding(CommandQueue& queue, const Eligible* eligible, const Copies* copies,
                                 int64_t enough) const;
 
@@ -47,7 +48,8 @@ class Screen {
  private:
   Screen(const Space& space, const ScreenFormat& format) : space_(space), format_(format) {}
   Program EncodeProgram(const Rows& rows) const;
-  // Encodes `rows`: all `count` points, or with `first` a piece of them that starts at that row.
+  // Encodes `rows`. Without `first` they are all `count` points, and with it a piece of them that
+  // starts at that row.
   absl::Status EncodePoints(CommandQueue& queue, const Rows& rows, std::optional<int64_t> first,
                             int64_t count, const Buffer& largest_shift) const;
   // The same for rows that must be shortened first, some at a time.
