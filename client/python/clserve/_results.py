@@ -161,13 +161,18 @@ class RadiusResult(Generic[ArrayT]):
 
 
 class OwnCounts(np.ndarray[Any, Any]):
-    """The counts of rows that were their own queries. The two fields are as in KnnResult.
+    """What `radius_counts` returns when the rows were their own queries.
 
-    Arrays that are made from this one have None in both.
+    `query_indices` and `query_ids` say whose each count is, as in KnnResult. They survive pickling.
+    Slices and other arrays that are derived from this one have None in both.
     """
 
     query_indices: HostArray | None = None
     query_ids: HostArray | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """NumPy's own pickle has the elements, and leaves out the attributes of a subclass."""
+        return own_counts, (np.asarray(self), self.query_indices, self.query_ids)
 
     def __array_wrap__(
         self, array: Any, context: Any = None, return_scalar: bool = False, /
@@ -177,6 +182,15 @@ class OwnCounts(np.ndarray[Any, Any]):
 
     def __repr__(self) -> str:
         return repr(np.asarray(self))
+
+
+def own_counts(
+    counts: HostArray, query_indices: HostArray | None, query_ids: HostArray | None
+) -> OwnCounts:
+    """Returns a view of `counts` that also says whose each count is."""
+    view = counts.view(OwnCounts)
+    view.query_indices, view.query_ids = query_indices, query_ids
+    return view
 
 
 @dataclass(eq=False)

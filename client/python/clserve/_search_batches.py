@@ -25,7 +25,7 @@ from ._errors import (
 from ._options import decode_index_options
 from ._progress import Progress
 from ._records import Execution
-from ._results import KnnResult, OwnCounts, RadiusResult
+from ._results import KnnResult, RadiusResult, own_counts
 from ._steps import Step
 from ._values import DeviceArray, Index, Operand
 from ._wire import HostArray, HostTensor, Message, Spec, pb
@@ -166,10 +166,7 @@ class _Batches:
             if entry_bytes and not first and self._total >= _policy.FEWEST_SAMPLED_QUERIES:
                 self._check_a_sample(step, entry_bytes)
         counts = joined.arrays.pop("counts")
-        if joined.arrays:
-            counts = counts.view(OwnCounts)
-            vars(counts).update(joined.arrays)
-        return counts
+        return own_counts(counts, **joined.arrays) if joined.arrays else counts
 
     def _check_a_sample(self, step: Step, entry_bytes: int) -> None:
         """Spares a hopeless search the counting of more pairs than this host could hold."""

@@ -15,7 +15,7 @@ from ._exact import cast_exactly
 from ._indexes import is_unnamed
 from ._options import IndexOptions, encode_index_options
 from ._records import Execution
-from ._results import KnnResult, OwnCounts, RadiusResult
+from ._results import KnnResult, RadiusResult, own_counts
 from ._selection import Selection
 from ._series import decode_series
 from ._steps import Columns, Step, columns_of, only_output
@@ -259,7 +259,8 @@ def counts_of(lists: Step) -> Step:
 def _counts(outputs: list[Any], response: Message, _execution: Execution) -> Any:
     counts, own = outputs[0], _own_rows(outputs, response)
     if own and isinstance(counts, np.ndarray):
-        counts = counts.view(OwnCounts)
+        return own_counts(counts, **own)
+    # Counts that are kept on the server are a DeviceArray, which gets the same two attributes.
     for name, value in own.items():
         setattr(counts, name, value)
     return counts

@@ -1,5 +1,7 @@
 """Radius searches, pair counts, and rows that are their own queries."""
 
+import pickle
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -127,6 +129,10 @@ def test_own_rows_are_the_live_ones_that_match(client):
     counts = client.radius_counts(index, None, 2, deny_ids=["e"])
     assert dict(zip(counts.query_ids, counts, strict=True)) == {"c": 1, "d": 2, "a": 1}
     assert type(counts.sum()) is np.int64 and counts[1:].query_ids is None
+    for protocol in range(pickle.HIGHEST_PROTOCOL + 1):
+        loaded = pickle.loads(pickle.dumps(counts, protocol))
+        assert dict(zip(loaded.query_ids, loaded, strict=True)) == {"c": 1, "d": 2, "a": 1}
+        assert loaded.query_indices.tolist() == [2, 3, 5]
     pairs = client.pair_counts(index, None, [0, 1, 2, 9], allow_ids=["a", "c", "d"], weights="w")
     assert pairs.tolist() == [2 * 4 * 0.5, 2 * 3 * 4, 2 * 3 * 0.5]
 
