@@ -66,11 +66,13 @@ Measurement Generator::Measure(const Load& load, Seconds warm_up, Seconds durati
 }
 
 Measurement Generator::RunPhase(const Load& load, Seconds duration, bool warming_up) {
-  // The threads are made first, or the first requests would be late by that.
-  std::promise<Schedule*> promise;
-  const std::shared_future<Schedule*> ready = promise.get_future().share();
+  // The schedule starts only once every thread exists, or the first requests would count as late.
   std::optional<Schedule> schedule;
   std::vector<std::future<void>> threads;
+  // If a thread cannot be started, the promise must be destroyed before `threads`. That wakes the
+  // threads which wait for it, and which the destructor of `threads` then waits for.
+  std::promise<Schedule*> promise;
+  const std::shared_future<Schedule*> ready = promise.get_future().share();
   threads.reserve(workers_.size());
   for (size_t worker = 0; worker < workers_.size(); ++worker) {
     threads.push_back(

@@ -105,6 +105,16 @@ def test_choices_are_spelled_as_for_clserve(server, algorithm):
     assert (done.returncode, done.stderr) == (0, "")
 
 
+def test_it_fails_at_once_if_only_some_of_its_threads_can_start(server):
+    if b"__asan_init" in (BIN / "clserve-load").read_bytes():
+        pytest.skip("AddressSanitizer cannot start in a limited address space")
+    # Each thread's stack takes 1 GiB of address space, so only about 500 of them fit.
+    limits = ["prlimit", f"--stack={1 << 30}", f"--as={512 << 30}"]
+    words = [*limits, *command(server, "--op", "upload", "--concurrency", 4096)]
+    done = subprocess.run(words, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 2 and "Resource temporarily unavailable" in done.stderr
+
+
 def test_a_report_is_whole_or_absent(server, tmp_path):
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
