@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ._arrays import real_number, whole_number
-from ._factors import Bound, factors
-from ._labels import common_columns
+from ._column_names import common_columns
+from ._operand_types import Bound, typed_operands
 from ._options import Overflow, Rounding
 from ._steps import Step, only_output
 from ._values import Input
@@ -57,7 +57,7 @@ def _step(
     overflow: Overflow | None,
 ) -> Step:
     """Completes `request` with what the three operations share. `field` names the result."""
-    a, b = factors(*sides, bound)
+    a, b = typed_operands(*sides, bound)
     request.overflow = OVERFLOW.number(overflow)
     if dtype is not None:
         request.output_dtype = dtype_number(dtype, "dtype")

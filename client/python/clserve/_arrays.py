@@ -16,10 +16,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ._column_names import column_names, common_columns
 from ._containers import Labelled, Lists, Missing, Table, Zoned, labels_as_a_row, open_container
 from ._errors import ConversionError
-from ._exact import FLOAT64_INTEGERS, cast_to_common_type, cast_to_first_exact, widest_types
-from ._labels import column_names, common_columns
+from ._exact import (
+    FLOAT64_INTEGERS,
+    cast_exactly,
+    cast_to_common_type,
+    cast_to_first_exact,
+    widest_types,
+)
 from ._wire import SENT_AS, HostArray
 
 _MAX_AXES = 8
@@ -27,7 +33,7 @@ _BUFFERS = (str, bytes, bytearray, memoryview, stdlib_array.array)
 _TIMES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
 _MISSING_TYPES = ("NoneType", "NAType", "NaTType")
 _ROUND = "To accept rounding, convert it to float64 first"
-# By the kind of a NumPy type that the server lacks.
+# What an error advises for each kind of NumPy type that the server does not take.
 _CURES = {
     "c": "pass its real or imaginary part, or its abs()",
     "f": "to accept rounding, pass its astype(float)",
@@ -52,7 +58,7 @@ def convert(value: object, name: str, *, times: bool = False, mixed: bool = Fals
     """`value` as booleans or numbers of a type in SENT_AS. `name` is the argument's, for errors.
 
     With `times`, datetime64 and timedelta64 may come out too. With `mixed`, numbers that no one
-    type holds come out as an array of Python's own.
+    NumPy type holds exactly are not refused, but come out as an object array of Python numbers.
     """
     if type(value) is np.ndarray and value.dtype in SENT_AS and value.dtype.kind != "b":
         return Converted(value)
@@ -79,6 +85,14 @@ def real_number(value: object, name: str) -> float:
     if casts is None:
         raise ConversionError(f"{name} is {value}, which float64 cannot hold. {_ROUND}")
     return float(casts[0])
+
+
+def exact_reals(values: object, name: str) -> HostArray:
+    """`values` as a float64 array. Integers that this would round are refused."""
+    reals = cast_exactly(convert(values, name).array, "<f8")
+    if reals is None:
+        raise ConversionError(f"{name} has integers that float64 cannot hold. {_ROUND}")
+    return reals
 
 
 def whole_number(value: object, name: str, limits: range = range(-(2**63), 2**63)) -> int:

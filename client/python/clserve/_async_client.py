@@ -131,7 +131,7 @@ class AsyncClient:
 
     def _begin(self, keywords: dict[str, Any]) -> float | None:
         """The timeout of a call with these keywords. Raises if no call can be made."""
-        # After a fork, the workers' threads are gone and would never say so.
+        # After a fork the workers' threads are gone, so a call would hang if it were not refused.
         self.blocking._session.connection.check_usable()
         timeout: float | None = keywords.get("timeout", self.blocking._defaults.get("timeout"))
         return timeout
@@ -140,7 +140,8 @@ class AsyncClient:
         """Awaits any function that makes calls through `blocking`."""
         cancellation, timeout, workers = Cancellation(), self._begin(kwargs), self._workers
         if any(isinstance(value, AsyncIterator) for value in (*args, *kwargs.values())):
-            # The source may await this client. If calls like this one had every thread, none could.
+            # The iterator may itself await this client. If calls like this one held all the shared
+            # threads, that would never finish, so this call gets a thread of its own.
             workers = Workers(1)
 
         def readable(value: Any) -> Any:

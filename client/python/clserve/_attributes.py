@@ -14,7 +14,7 @@ from ._errors import ConversionError
 from ._series import Series, decode_series, read_series, utf8
 from ._wire import Message
 
-# At most: what a message takes for an attribute, beside its name and its values.
+# The most bytes that a message takes for an attribute, apart from its name and its values.
 _ATTRIBUTE_BYTES = 48
 
 
@@ -22,7 +22,7 @@ _ATTRIBUTE_BYTES = 48
 class RowLabels:
     """What some rows have beside their coordinates and integer ids."""
 
-    # None if nothing here says how many there are.
+    # The number of rows, or None if the caller's table does not show it.
     rows: int | None = None
     attributes: dict[str, Series] = field(default_factory=dict)
     string_ids: Series | None = None
@@ -116,5 +116,5 @@ def read_attributes(table: object, name: str) -> RowLabels:
 
 
 def decode_attributes(messages: Message, rows: int) -> dict[str, NDArray[np.object_]]:
-    """By name, in order."""
+    """Each attribute's values as an object array, in the order of the names."""
     return {name: decode_series(messages[name], rows) for name in sorted(messages)}

@@ -66,7 +66,10 @@ def _real_edges(values: Sequence[float], remainders: Sequence[float]) -> HostArr
 
 
 def _split(edge: Any, name: str, is_last: bool) -> tuple[float, float]:
-    """A float64 and a remainder, whose sum divides all values exactly as `edge` does."""
+    """Writes an edge as the wire has it: a float64, and a remainder for integers beyond 2^53.
+
+    Every value falls on the same side of their sum as of `edge`.
+    """
     if type(edge) is float:
         return edge, 0
     if abs(edge) > sys.float_info.max:
@@ -113,7 +116,10 @@ def _in_ticks(values: Converted, limits: list[Converted], name: str) -> list[Hos
 
 
 def _without_infinite_ends(bins: Bins) -> tuple[Bins, list[int], list[int]]:
-    """Edges for dates or durations, and the ticks that stand for a first -inf and a last inf."""
+    """Takes a first -inf and a last inf off the edges for dates, which have no infinities.
+
+    Returns the other edges, and for each end a list with the tick to put there, or an empty one.
+    """
     holds_objects = str(getattr(bins, "dtype", "")) == "object" and getattr(bins, "ndim", 0) == 1
     if type(bins) not in (list, tuple) and not holds_objects:
         return bins, [], []

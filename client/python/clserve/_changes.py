@@ -16,37 +16,37 @@ from contextlib import suppress
 import numpy as np
 
 from . import _policy, _transfer
-from ._batches import Batch, NewRows
 from ._connection import Connection
 from ._errors import ResourceExhaustedError
 from ._exchange import Exchange
+from ._new_rows import Batch, NewRows
 from ._options import Call
 from ._replicas import server_id_of
 from ._session import Session
 from ._values import ArrayOwner, Operand, host_tensor
-from ._wire import HostTensor, Message, Parts, embed, pb
+from ._wire import HostTensor, Message, Parts, copy_of, embed, pb
 
 
 class _Change:
-    """One request id for all tries of a request."""
+    """Gives every try of a change the same request id, so that the server applies it only once."""
 
     def __init__(self, session: Session, request: Message) -> None:
         self._session = session
         self._request = request
         self._id = uuid.uuid4().hex
         self._first_try = time.time()
-        self._generation_before = session.generations.least(request.name)
+        self._generation_before = session.generations.min_generation(request.name)
 
     def next_try(self) -> Message:
         """A copy of the request, with the id and the time since the first try."""
-        request = type(self._request)()
-        request.CopyFrom(self._request)
+        request = copy_of(self._request)
         request.change.request_id = self._id
         # The wall clock, unlike the monotonic one, counts the time that a machine was suspended.
         request.change.age_seconds = max(time.time() - self._first_try, 0)
         return request
 
-    def made(self, generation: int) -> None:
+    def record_generation(self, generation: int) -> None:
+        """Notes the generation that the change made, so that the client's later reads see it."""
         if self._request.name:
             self._session.generations.note(self._request.name, generation, self._generation_before)
 
@@ -73,9 +73,10 @@ def _encode_batches(batches: Iterable[Batch], chunk_bytes: int) -> Iterator[byte
 
 
 class _Replay:
-    """The messages of batches, whose source gives each only once. The first few are kept.
+    """Encodes batches as messages, and keeps the first few so that they can be sent again.
 
-    So an upload that fails early, as one that the server refuses does, can start again.
+    The caller's iterator gives each batch only once. Without the copies, not even an upload that a
+    busy server refuses at its start could be retried.
     """
 
     def __init__(self, batches: Iterator[Batch], call: Call) -> None:
@@ -89,7 +90,7 @@ class _Replay:
         self._source = self._source or _encode_batches(self._batches, chunk_bytes)
         yield from self._kept
         while True:
-            # A source that raises cannot go on.
+            # If the caller's iterator raises, this stays False: it cannot be asked again.
             self._call.repeatable = False
             message = next(self._source, None)
             self._bytes += len(message or b"")
@@ -123,7 +124,7 @@ class _RowWriter:
         exchange = Exchange(
             self._owner, self._session, self._call, operands, not self._name, self._name
         )
-        if not exchange.make_room(labels.nbytes):
+        if not exchange.reserve_for_labels(labels.nbytes):
             keys = None if ids is None else _on_host(ids, "ids")
             return self.try_batches(Batch(_on_host(points, "points"), keys, labels), None)
         sent = self.change.next_try()
@@ -160,10 +161,11 @@ class _RowWriter:
         chunk_bytes = _transfer.Transfer(session, replica, call).chunk_bytes
         spec = first.points.spec._replace(shape=(0, *first.points.spec.shape[1:]))
         start = _transfer.announce(
-            spec, call, open_ended=True, **self._ending(self.change.next_try())
+            spec, call, open_ended=True, **self._header_field(self.change.next_try())
         )
-        # A row's labels go in one message, and those of later batches are not known yet.
-        limit = replica.facilities(call).max_message_bytes - _transfer.FRAMING_BYTES
+        # The call must announce its largest message. One row's labels are never split between
+        # messages, and later batches have not been read yet, so a generous size is set aside.
+        limit = replica.capabilities(call).max_message_bytes - _transfer.FRAMING_BYTES
         unseen = min(_policy.LABEL_MESSAGE_BYTES, limit) if replay else 0
         largest = max(start.ByteSize(), chunk_bytes, first.labels.longest_row_bytes, unseen)
         rest = replay.from_start(chunk_bytes) if replay else _encode_batches([first], chunk_bytes)
@@ -175,22 +177,22 @@ class _RowWriter:
         return self._uploaded(response, connection)
 
     def _place_points(self, exchange: Exchange, points: Operand) -> Parts | HostTensor:
-        """The points as a Value, or as they are if they must go in a stream with the request."""
+        """Encodes the points as a Value, or returns them unchanged if they must be streamed."""
         if not isinstance(points, HostTensor) or self._call.transport == "shared":
             return exchange.encode(points)
         if not exchange.needs_one_stream(points):
-            # If no memory of the server's can hold them, that stream still takes them to its disk.
+            # If the server has no memory for them, a stream can still take them to its disk.
             with suppress(ResourceExhaustedError):
                 return exchange.encode(points)
         return points
 
     def _stream(self, exchange: Exchange, sent: Message, points: HostTensor) -> Message:
-        start = _transfer.announce(points.spec, self._call, **self._ending(sent))
+        start = _transfer.announce(points.spec, self._call, **self._header_field(sent))
         transfer = exchange.transfer(points.array.nbytes)
         response = transfer.stream(start, points.array, exchange.connection)
         return self._uploaded(response, exchange.connection)
 
-    def _ending(self, sent: Message) -> dict[str, Message]:
+    def _header_field(self, sent: Message) -> dict[str, Message]:
         """The field of an upload's header that says what becomes of its rows."""
         return {"create_index" if self._creates else "upsert": sent}
 
@@ -202,7 +204,7 @@ class _RowWriter:
     def _note_owner(self, response: Message, via: Connection) -> Message:
         """Lets the lease of an unnamed index find the replica that has it."""
         if server_id := server_id_of(response.index.name):
-            self._session.replicas.meet(server_id, via)
+            self._session.replicas.register(server_id, via)
         return response
 
 
@@ -230,7 +232,7 @@ def write_rows(
         first = next(rows)
         replay = _Replay(itertools.chain([first], rows), call)
         response = session.retry(call, writer.try_batches, first, replay)
-    writer.change.made(response.index.generation)
+    writer.change.record_generation(response.index.generation)
     return response
 
 
@@ -245,7 +247,7 @@ def delete_rows(
         return exchange.ask("DeleteRows", change.next_try(), inputs)
 
     response = session.retry(call, attempt)
-    change.made(response.index.generation)
+    change.record_generation(response.index.generation)
     return response
 
 
@@ -257,4 +259,4 @@ def delete_index(session: Session, call: Call, request: Message) -> None:
         connection = session.connection_for(request.name, call)
         return connection.unary("DeleteIndex", change.next_try(), call)
 
-    change.made(session.retry(call, attempt).generation)
+    change.record_generation(session.retry(call, attempt).generation)

@@ -21,11 +21,7 @@ from ._credentials import Credentials, PemFile, load_credentials
 from ._errors import ResourceExhaustedError
 from ._exchange import Exchange
 from ._index_calls import IndexCalls
-from ._options import (
-    Call,
-    CallOptions,
-    check_keywords,
-)
+from ._options import Call, CallOptions, check_keywords
 from ._pipeline import Pipeline, check_outputs_belong
 from ._records import Device, Execution, ServerInfo, from_message
 from ._results import HistogramddResult, HistogramResult, KnnResult, RadiusResult
@@ -86,6 +82,7 @@ class Client(
         if retries < 0 or stripes < 1:
             raise ValueError(f"retries is {retries} and stripes {stripes}; the least are 0 and 1")
         check_keywords("Client", defaults)
+        # This only checks the values, so that a bad default fails here and not in a later call.
         Call(**defaults)
         self.target = target or os.environ.get("CLSERVE_SERVER") or _DEFAULT_TARGET
         credentials = self._load_credentials(
@@ -183,11 +180,8 @@ class Client(
 
     def upload(self, values: Input, **call: Unpack[CallOptions]) -> DeviceArray:
         """Copies an array to the server, where it stays for as long as the result lives."""
-        tensor, session, options = (
-            host_tensor(values, "values"),
-            self._session,
-            self._start("upload", call),
-        )
+        tensor = host_tensor(values, "values")
+        session, options = self._session, self._start("upload", call)
         lease = session.retry(options, _transfer.upload, session, tensor, options)
         return DeviceArray(self, lease, tensor.spec)
 

@@ -46,7 +46,7 @@ def _channel_options(keepalive: float) -> dict[str, int | str]:
         "grpc.max_receive_message_length": -1,
         # Channels with equal settings would otherwise share one connection.
         "grpc.use_local_subchannel_pool": 1,
-        # Retries are made above, where they can take in a call's transfers.
+        # Session.retry makes the retries, since they must repeat a call's transfers too.
         "grpc.enable_retries": 0,
         # A download is read by the thread that asks for it.
         "SingleThreadedUnaryStream": 1,
@@ -95,7 +95,11 @@ class Connection:
             raise RuntimeError("a Client cannot cross a fork; make a new one in each process")
 
     def unary(self, method: str, request: Message | bytes, call: Call) -> Message:
-        """Also for a stream of one message, which grpcio would otherwise give a thread."""
+        """Sends one message and waits for one.
+
+        A streaming method with only one message goes this way too, since grpcio would start a
+        thread for a stream.
+        """
         encoded = request if isinstance(request, bytes) else request.SerializeToString()
         if call.cancellation:
             # No other thread can cancel a blocking request, and a future would cost a thread.

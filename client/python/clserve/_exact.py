@@ -15,7 +15,10 @@ FLOAT64_INTEGERS = 2**53
 
 
 def surely_holds(dtype: np.dtype[Any], array: HostArray) -> bool:
-    """A quick test, which most casts pass. NumPy also calls some casts safe that are not."""
+    """A quick test that `dtype` holds every value of `array`. False means only that it may not.
+
+    `numpy.can_cast` is not enough, since it allows int64 to float64.
+    """
     if array.dtype.kind not in "biuf" or not np.can_cast(array.dtype, dtype):
         return False
     if array.dtype.kind == "f" or dtype.kind != "f" or array.itemsize < 8:
@@ -24,7 +27,11 @@ def surely_holds(dtype: np.dtype[Any], array: HostArray) -> bool:
 
 
 def _beyond(floats: HostArray, integer_type: np.dtype[Any]) -> bool:
-    """A processor may saturate such floats, so a round trip does not show that they changed."""
+    """Whether a float is too large for the integer type.
+
+    A cast may saturate such a float, and the cast back may then round to it again, so a round trip
+    does not show that it changed.
+    """
     return float(floats.max(initial=0)) > np.iinfo(integer_type).max
 
 

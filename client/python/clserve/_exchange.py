@@ -18,7 +18,7 @@ from ._shared_memory import Loan, loan_of
 from ._steps import Step
 from ._transfer import Transfer
 from ._values import ArrayOwner, DeviceArray, Operand, StepOutput
-from ._wire import DTYPES, HostArray, HostTensor, Message, Parts, Spec, embed, pb
+from ._wire import DTYPES, HostArray, HostTensor, Message, Parts, Spec, embed, is_handle, pb
 
 # The server starts each result in shared memory at a multiple of this.
 _RESULT_ALIGNMENT = 64
@@ -27,7 +27,11 @@ _MESSAGE_SHARE = 0.9
 
 
 class Exchange:
-    """Holds the call's temporary handles and regions until it is dropped.
+    """One request and its response.
+
+    A small array travels inside the message. A large one goes through shared memory, or is
+    uploaded to a temporary handle, and the call must then reach the replica that has it. Those
+    handles and regions live until the Exchange is dropped.
 
     `operands` are all the inputs, `keep` says that the call leaves the caller with handles, and
     `index` is the name or handle of an index that it uses.
@@ -47,7 +51,7 @@ class Exchange:
         self._call = call
         self._operands = operands
         self._keep = keep
-        # Balanced, until the call names a handle or a region, or makes one.
+        # Any replica may get the call, unless it uses or makes a handle or a region.
         self.connection = session.connection
         # None while no replica has been chosen.
         self._transfer: Transfer | None = None
@@ -61,9 +65,9 @@ class Exchange:
         for operand in operands:
             if isinstance(operand, DeviceArray):
                 index = operand.handle
-        self._has_callers_handle = index.startswith("@")
+        self._has_callers_handle = is_handle(index)
         if self._has_callers_handle:
-            self._go_to(session.replicas.search(server_id_of(index), call))
+            self._go_to(session.replicas.discover(server_id_of(index), call))
         elif keep:
             self._go_to(session.home(call))
 
@@ -80,7 +84,7 @@ class Exchange:
         return cls(owner, session, call, operands, keep, index)
 
     def transfer(self, size: int) -> Transfer:
-        """To the call's replica, which is chosen now if need be, for a tensor of `size` bytes."""
+        """The Transfer to the call's replica. If there is none yet, `size` helps to choose one."""
         if self._transfer is None:
             call = self._call
             fits_a_message = call.transport == "auto" and size < _policy.MIN_STREAM_BYTES
@@ -89,7 +93,7 @@ class Exchange:
         return self._transfer
 
     def _replica_sharing(self) -> Replica | None:
-        """The one in whose shared memory an input lies, unless it may be the one that failed."""
+        """The replica in whose shared memory an input lies. After a failure, it may be gone."""
         for operand in () if self._call.has_failed_over else self._operands:
             if isinstance(operand, HostTensor) and (loan := loan_of(operand.array)):
                 return self._session.replicas.find(loan.pool.server_id)
@@ -106,24 +110,24 @@ class Exchange:
         if not self._has_callers_handle:
             self._call.relies_on = transfer.replica.id
 
-    def _surely_inline(self, size: int) -> bool:
-        """Whether `size` bytes go in the message, with nothing known of the server."""
+    def _is_always_inline(self, size: int) -> bool:
+        """Whether `size` bytes go in the message on any server, so that none need be asked."""
         transport = self._call.transport
         return transport == "inline" or (transport == "auto" and size < _policy.MIN_SHARED_BYTES)
 
     def _fits_inline(self, transfer: Transfer, size: int, others: int) -> bool:
-        """Whether a tensor that shared memory has not taken goes in a message beside `others`."""
+        """Whether `size` bytes should go in a message that already has `others`, or be streamed."""
         call = self._call
-        limit = transfer.replica.facilities(call).max_message_bytes
+        limit = transfer.replica.capabilities(call).max_message_bytes
         if not call.direct:
             return size + others <= limit * _MESSAGE_SHARE
         is_small = call.transport == "auto" and size < _policy.MIN_STREAM_BYTES
         return is_small and size + others <= limit // 2
 
-    def make_room(self, size: int) -> bool:
-        """Sets aside `size` bytes of the message for labels, unless they need a stream."""
+    def reserve_for_labels(self, size: int) -> bool:
+        """Sets aside `size` bytes of the message for ids and attributes. False if too many."""
         if size >= _policy.MIN_SHARED_BYTES:
-            limit = self.transfer(size).replica.facilities(self._call).max_message_bytes
+            limit = self.transfer(size).replica.capabilities(self._call).max_message_bytes
             if size > min(_policy.LABEL_MESSAGE_BYTES, limit // 4):
                 return False
         self._inline_bytes += size
@@ -137,7 +141,7 @@ class Exchange:
     def encode_step(self, step: Step) -> Parts:
         request = step.request
         if name := getattr(request, "index", ""):
-            request = self._session.generations.fresh_enough(request, name)
+            request = self._session.generations.including_own_changes(request, name)
         return self._with_inputs(request, step.inputs)
 
     def ask(self, method: str, request: Message, inputs: Mapping[str, Operand]) -> Message:
@@ -152,7 +156,7 @@ class Exchange:
         return parts
 
     def encode(self, source: Operand) -> Parts:
-        """As a Value. An array that is not to be in the message is moved now."""
+        """Encodes an input as a Value. An array that travels outside the message is moved now."""
         if isinstance(source, HostTensor):
             return self._place(source)
         if isinstance(source, StepOutput):
@@ -165,7 +169,7 @@ class Exchange:
         array = tensor.array
         if self._placed and (earlier := self._placed.get((id(array), tensor.spec))):
             return earlier[0]
-        if not self._surely_inline(self._inline_bytes + array.nbytes):
+        if not self._is_always_inline(self._inline_bytes + array.nbytes):
             placed = self._place_outside(tensor)
             if placed:
                 self._placed[id(array), tensor.spec] = placed
@@ -174,7 +178,10 @@ class Exchange:
         return tensor.encode()
 
     def _place_outside(self, tensor: HostTensor) -> tuple[Parts, object] | None:
-        """The Value and what keeps its data on the server, or None if a message suits it best."""
+        """Shares or uploads a tensor. Returns its Value and the object that keeps its data alive.
+
+        Returns None, and moves nothing, if the tensor is better sent inside the message.
+        """
         size = tensor.array.nbytes
         transfer = self.transfer(size)
         if shared := transfer.share(tensor):
@@ -206,7 +213,7 @@ class Exchange:
         if None in specs and self._call.direct:
             self._expect_any_size(request, size, len(specs))
             return
-        if self._surely_inline(size):
+        if self._is_always_inline(size):
             return
         transfer = self.transfer(size)
         self._results = transfer.borrow_for_results(size)
@@ -220,10 +227,10 @@ class Exchange:
     def _expect_any_size(self, request: Message, known_size: int, outputs: int) -> None:
         """Small results come in the message, and others as handles, which are then fetched."""
         transfer, call = self.transfer(known_size), self._call
-        facilities = transfer.replica.facilities(call)
-        is_local = facilities.regions and not facilities.regions.out_of_reach
+        capabilities = transfer.replica.capabilities(call)
+        is_local = capabilities.regions and not capabilities.regions.out_of_reach
         limit = _policy.MIN_SHARED_BYTES if is_local else _policy.MIN_STREAM_BYTES
-        limit = min(limit, facilities.max_message_bytes // 2 // outputs)
+        limit = min(limit, capabilities.max_message_bytes // 2 // outputs)
         request.delivery.keep_above_bytes = limit if call.transport == "auto" else 0
         self._is_size_open = True
         self._rely_on(transfer)

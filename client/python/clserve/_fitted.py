@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ._arrays import real_number
 from ._client import Client
 from ._errors import Error, FailedPreconditionError, NotFoundError, UnavailableError
 from ._options import CallOptions, IndexOptions
@@ -19,19 +20,22 @@ T = TypeVar("T")
 
 
 def minkowski(p: float) -> dict[str, Any]:
-    """The fields of IndexOptions for this power."""
+    """The fields of IndexOptions for the Minkowski distance with the power `p`."""
+    power = real_number(p, "p")
+    if not power >= 1:
+        raise ValueError(f"p is {p}; it must be from 1 to infinity")
     named = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
-    return {"metric": named[p]} if p in named else {"metric": "minkowski", "p": p}
+    return {"metric": named[power]} if power in named else {"metric": "minkowski", "p": power}
 
 
-def owners(offsets: HostArray) -> HostArray:
-    """The number of the list that each entry is in."""
+def list_numbers(offsets: HostArray) -> HostArray:
+    """For lists that lie end to end at `offsets`, the number of the list that each entry is in."""
     return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
 
 
 def order_by_index(found: RadiusResult[HostArray], rows: int) -> None:
     """Sorts each list by its indices, which are below `rows`."""
-    starts = owners(found.offsets) * rows
+    starts = list_numbers(found.offsets) * rows
     keys = starts + found.indices
     if found.distances is None:
         keys.sort()
@@ -42,7 +46,7 @@ def order_by_index(found: RadiusResult[HostArray], rows: int) -> None:
 
 
 def split(entries: Any, offsets: HostArray) -> HostArray:
-    """An array of objects, each of which is one list's part of an array or a list of entries."""
+    """Cuts `entries`, an array or a list, at `offsets`. Returns the slices as an object array."""
     bounds = offsets.tolist()
     parts = map(entries.__getitem__, map(slice, bounds, bounds[1:]))
     return np.fromiter(parts, object, len(bounds) - 1)

@@ -10,11 +10,11 @@ import numpy as np
 
 from ._arrays import Converted, convert
 from ._binning import Binning, Bins, Range, ask_for_bins
-from ._factors import check_labels
+from ._operand_types import check_labels
 from ._options import IntegerBins
 from ._records import Execution
 from ._results import HistogramddResult, HistogramResult
-from ._steps import Axes, Step, as_foreseen, axis_numbers
+from ._steps import Axes, Step, as_predicted, axis_numbers
 from ._values import DeviceArray, FixedPoint, Input, Operand, StepOutput, operand, tensor_of
 from ._wire import HostTensor, Message, Spec, pb
 
@@ -82,7 +82,7 @@ def histogram(
 
     def finish(outputs: list[Any], response: Message, execution: Execution) -> Any:
         edges = functools.partial(binning.edges, response.edges, response.edge_remainders)
-        return HistogramResult(as_foreseen(outputs[0], read_as), response, edges, execution)
+        return HistogramResult(as_predicted(outputs[0], read_as), response, edges, execution)
 
     return Step("Histogram", request, inputs, {"counts": counts}, finish)
 
@@ -147,7 +147,7 @@ def histogramdd(*arguments: Any) -> Step:
             for binning, sent in zip(binnings, response.edges, strict=True)
         ]
         return HistogramddResult(
-            as_foreseen(outputs[0], counts), edges, response.outside, execution
+            as_predicted(outputs[0], counts), edges, response.outside, execution
         )
 
     return Step("Histogramdd", request, inputs, {"counts": counts}, finish)

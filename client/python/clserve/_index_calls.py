@@ -6,9 +6,9 @@ import abc
 import dataclasses
 from typing import TYPE_CHECKING, Any, cast
 
-from . import _batches, _changes, _rows
+from . import _changes, _new_rows, _rows
 from ._ids import host_ids, id_set
-from ._indexes import condition, is_unnamed, name_of, read_index
+from ._index_messages import condition, name_of, read_index
 from ._options import Call, CallOptions, IndexOptions, encode_index_options
 from ._records import Execution
 from ._results import Rows
@@ -17,7 +17,7 @@ from ._session import Session
 from ._steps import Columns
 from ._values import ArrayOwner, Index, Input
 from ._where import Where, encode_where
-from ._wire import Message, pb
+from ._wire import Message, is_handle, pb
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -26,7 +26,7 @@ _INDEXES_PER_PAGE = 1000
 
 
 def _described(index: Message, asked: str | Index, **outcome: Any) -> Index:
-    """It keeps an unnamed index alive if the object that the caller asked about did."""
+    """Decodes `index`. If `asked` holds the lease of an unnamed index, the result shares it."""
     if isinstance(asked, Index):
         outcome |= {"_lease": asked._lease, "_client": asked._client}
     return dataclasses.replace(read_index(index), **outcome)
@@ -82,11 +82,11 @@ class IndexCalls(abc.ABC):
             replace=replace,
             change=condition(if_generation),
         )
-        rows, request.columns[:] = _batches.read(points, ids, attributes, columns)
+        rows, request.columns[:] = _new_rows.read(points, ids, attributes, columns)
         response = _changes.write_rows(self._owner, self._session, settings, request, rows)
         execution = self._record(response) if response.HasField("execution") else None
         index = dataclasses.replace(read_index(response.index), execution=execution)
-        if not is_unnamed(index.name):
+        if not is_handle(index.name):
             return index
         lease = self._session.leases.hold(index.name, response.index.lease_seconds)
         return dataclasses.replace(index, _lease=lease, _client=self)
@@ -110,7 +110,7 @@ class IndexCalls(abc.ABC):
         request = pb.UpsertRequest(name=name_of(name), change=condition(if_generation))
         if not request.name:
             raise ValueError("the index's name is empty")
-        rows, request.columns[:] = _batches.read(points, ids, attributes, columns)
+        rows, request.columns[:] = _new_rows.read(points, ids, attributes, columns)
         done = _changes.write_rows(self._owner, self._session, settings, request, rows)
         return _described(
             done.index, name, replaced_rows=done.replaced_rows, first_number=done.first_number
@@ -189,7 +189,7 @@ class IndexCalls(abc.ABC):
         request = pb.GetIndexRequest(
             name=name_of(name), freshness=freshness(min_generation, at_generation)
         )
-        request = self._session.generations.fresh_enough(request, request.name)
+        request = self._session.generations.including_own_changes(request, request.name)
         return _described(
             self._session.ask("GetIndex", request, settings, request.name).index, name
         )

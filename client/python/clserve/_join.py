@@ -81,7 +81,10 @@ def search_shard(
 
 
 def merge(earlier: Neighbours, later: Neighbours) -> Neighbours:
-    """By sums, two of which may share a rounded distance, and then in the order of the rows."""
+    """Keeps the best k of both. Ties go to `earlier`, whose points come first.
+
+    It compares sums and not distances, since two different sums may round to one distance.
+    """
     if earlier.sums.dtype != later.sums.dtype:
         raise ConversionError("the points' vectors are not all of one type; cast them first")
     m, k = earlier.sums.shape

@@ -7,20 +7,20 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ._arrays import real_number, whole_number
+from ._arrays import exact_reals, real_number, whole_number
 from ._client import Client
 from ._errors import ConversionError
-from ._fitted import FittedPoints, minkowski, order_by_index, owners, split
+from ._fitted import FittedPoints, list_numbers, minkowski, order_by_index, split
 from ._options import IndexOptions
 from ._results import RadiusResult
-from ._searches import exact_reals
 from ._steps import coordinate_names
 from ._values import Input, host_tensor
 from ._wire import HostArray
 
-# Of one call of pair_counts.
+# The most bins that the server takes in one call of pair_counts.
 _MOST_BINS = 65536
-# A positive `eps` widens a radius by at most this share, which forgives rounding and no more.
+# In SciPy, a positive `eps` allows an approximate answer. Here it widens the radius by at most this
+# fraction, which is just enough to take in points that rounding has put outside.
 _ROUNDING = 2.0**-40
 _PAIR = np.dtype([("i", np.intp), ("j", np.intp), ("v", np.float64)], align=True)
 _SPARSE_TYPES = ("dok_matrix", "coo_matrix", "dok_array", "coo_array")
@@ -34,7 +34,7 @@ class _Queries(NamedTuple):
     shape: tuple[int, ...]
 
 
-def _read(values: Input, name: str, meets_names: bool) -> tuple[HostArray, tuple[str, ...]]:
+def _read(values: Input, name: str, other_has_names: bool) -> tuple[HostArray, tuple[str, ...]]:
     """As float64, with any names of its columns."""
     try:
         tensor = host_tensor(values, name)
@@ -45,7 +45,7 @@ def _read(values: Input, name: str, meets_names: bool) -> tuple[HostArray, tuple
     array = exact_reals(tensor.array, name)
     if not np.isfinite(array).all():
         raise ValueError(f"{name} must be finite, and has NaN or infinity")
-    return array, coordinate_names(tensor, name, meets_names)
+    return array, coordinate_names(tensor, name, other_has_names)
 
 
 def _box(boxsize: Input, data: HostArray) -> HostArray:
@@ -104,7 +104,7 @@ class KDTree:
         target: str | Client | None = None,
         device: str | None = None,
     ) -> None:
-        given, columns = _read(data, "data", meets_names=False)
+        given, columns = _read(data, "data", other_has_names=False)
         if given.ndim != 2:
             raise ValueError(f"data has shape {given.shape}; it must be [points, dimensions]")
         self.leafsize = whole_number(leafsize, "leafsize", range(1, 2**63))
@@ -199,7 +199,7 @@ class KDTree:
         found = self._fitted.ask(
             Client.radius, self._options(p), None, _widened(r, eps), sort=False, distances=False
         )
-        first = owners(found.offsets)
+        first = list_numbers(found.offsets)
         is_forward = first < found.indices
         first, second = first[is_forward], found.indices[is_forward]
         if output_type == "set":
@@ -263,7 +263,7 @@ class KDTree:
         if output_type not in (accepted := ("dict", "ndarray", *_SPARSE_TYPES)):
             raise ValueError(f"output_type is {output_type!r}; it must be one of {accepted}")
         found = self._pairs_with(other, max_distance, p, distances=True)
-        i, j, v = owners(found.offsets), found.indices, np.asarray(found.distances)
+        i, j, v = list_numbers(found.offsets), found.indices, np.asarray(found.distances)
         if output_type == "dict":
             return dict(zip(zip(i.tolist(), j.tolist(), strict=True), v.tolist(), strict=True))
         if output_type == "ndarray":
@@ -276,15 +276,12 @@ class KDTree:
         return getattr(sparse, f"coo_{kind}")((v, (i, j)), (self.n, other.n)).asformat(layout)
 
     def _options(self, p: float) -> IndexOptions:
-        power = real_number(p, "p")
-        if not power >= 1:
-            raise ValueError(f"p is {p}; it must be from 1 to infinity")
         if self.boxsize is None or not self.boxsize.any():
-            return IndexOptions(**minkowski(power))
-        return IndexOptions(**minkowski(power), box=tuple(self.boxsize.tolist()))
+            return IndexOptions(**minkowski(p))
+        return IndexOptions(**minkowski(p), box=tuple(self.boxsize.tolist()))
 
     def _queries(self, x: Input) -> _Queries:
-        array, columns = _read(x, "x", meets_names=bool(self._fitted.columns))
+        array, columns = _read(x, "x", other_has_names=bool(self._fitted.columns))
         # As in SciPy, a bare number is a point on a line.
         array = np.atleast_1d(array)
         if array.shape[-1] != self.m:
@@ -302,7 +299,7 @@ class KDTree:
     def _pairs_with(
         self, other: KDTree, r: Input, p: float, distances: bool
     ) -> RadiusResult[HostArray]:
-        """As in SciPy, this tree's box applies."""
+        """Lists the other tree's points near each of this one's, in this tree's periodic box."""
         found: RadiusResult[HostArray] = self._points_of(other).ask(
             Client.radius,
             self._options(p),

@@ -167,7 +167,7 @@ class LeaseKeeper:
                     request = getattr(pb, f"{method}Request")(handles=batch)
                     # The server acts on every live handle even if a dead one fails the call.
                     with suppress(NotFoundError, FailedPreconditionError):
-                        connection.unary(method, request, Call(_policy.UPKEEP_SECONDS))
+                        connection.unary(method, request, Call(_policy.LEASE_CALL_SECONDS))
             except Error:
                 unreached.add(replica)
         return unreached

@@ -7,12 +7,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ._arrays import whole_number
+from ._arrays import exact_reals, whole_number
 from ._client import Client
 from ._fitted import FittedPoints, order_by_index, split
 from ._options import IndexOptions, Splitting
 from ._results import RadiusResult
-from ._searches import exact_reals
 from ._sklearn_rules import (
     ALGORITHMS,
     choose,
@@ -145,7 +144,8 @@ class NearestNeighbors:
             Client.knn, queries, k + follows_brute_force, query_columns=columns
         )
         if follows_brute_force:
-            # Where over k copies precede a point, scikit-learn's brute force skips the first.
+            # scikit-learn's brute force finds k + 1 neighbours and removes the point itself. If
+            # more than k equal points precede it, it is not among them, and the first is removed.
             ties = (distances[:, 0] == 0) & (distances[:, k] == 0)
             skips = ties & (indices[:, k] < np.arange(len(indices)))
             indices = np.where(skips[:, None], indices[:, 1:], indices[:, :k])
@@ -285,7 +285,8 @@ class NearestNeighbors:
         queries, columns = self._queries(X)
         r = exact_reals(self.radius if radius is None else radius, "radius")
         if self._options.metric == "hamming":
-            # The most bits whose share is within it. The server refuses what is not 0 or more.
+            # scikit-learn's radius is a fraction of the coordinates, and the server's a number of
+            # bits. A negative or NaN radius is passed on as it is, for the server to refuse.
             shares = self._reported(np.arange(self.n_features_in_ + 1))
             r = np.where(r >= 0, shares.searchsorted(r, "right") - 1, r)
         found: RadiusResult[HostArray] = self._ask(

@@ -138,15 +138,16 @@ class Call:
 
     # The most connections for one transfer.
     stripes = 1
-    # How many of its requests have failed. The server may still be using their regions.
+    # How many of its requests have failed. The server may still be using the regions of those, so a
+    # region is not reused if this has changed while it was on loan.
     failures = 0
-    # The id of the server that this try chose itself and must reach again, if there is one.
+    # The id of the server that has this try's temporary handles or regions, or is about to.
     relies_on = ""
     # Whether an earlier try found a server gone, or another in its place.
     has_failed_over = False
     # Cleared by a try that has used up input which it cannot send again.
     repeatable = True
-    # What another thread can end it with, if it is awaited.
+    # Set for a call of an AsyncClient, which the event loop's thread can cancel through this.
     cancellation: Cancellation | None = None
 
     def __init__(
@@ -171,7 +172,7 @@ class Call:
         self.direct = transport != "inline"
 
     def join(self, cancellation: Cancellation) -> None:
-        """Makes it a part of some awaited work, whose clock started earlier."""
+        """Makes the call cancellable, and counts its timeout from when it was first awaited."""
         self.cancellation = cancellation
         if self._deadline is not None:
             self._deadline -= time.monotonic() - cancellation.since

@@ -99,7 +99,11 @@ def _make_again(make: Callable[[], Step], outputs: object) -> Step:
 
 
 def _needs_reading_again(value: Input, step: Step) -> bool:
-    """Whether `step` may hold only a copy of `value`, or a check of it, that a refill outdates."""
+    """Whether `step` must be made anew for each run, in order to see a refill of `value`.
+
+    It need not be if it refers to the array's own memory. It must if it holds a converted copy, or
+    if making it checked the values.
+    """
     if isinstance(value, FixedPoint):
         return _needs_reading_again(value.array, step)
     if type(value) is np.ndarray:

@@ -10,32 +10,34 @@ MAX_TRIES_ELSEWHERE = 16
 FIRST_RECONNECT_SECONDS = 0.1
 LONGEST_RECONNECT_SECONDS = 1.0
 
-# Missing the chosen replica once may be a restart, which a new choice mends. Twice is a proxy.
-MISSES_BEFORE_INLINE = 2
-# For how long automatic calls then go inline from the start.
-INLINE_SECONDS = 60.0
+# A try misses if another server answers in place of the one that it chose. One miss may mean a
+# restart, so the next try chooses anew. Two mean that a proxy hides the servers.
+MISSES_THAT_MEAN_PROXY = 2
+# For this long afterwards, calls with the transport "auto" send everything inline from the start.
+PRESUME_PROXY_SECONDS = 60.0
 
 # Asking the balancer costs a round trip, so its answer is used again for this long, unless it has
 # named several replicas lately.
 REUSE_PICK_SECONDS = 1.0
 SEVERAL_REPLICAS_SECONDS = 10.0
 # How often the balancer is asked in the search for the replica of a handle.
-SEARCH_TRIES = 32
+DISCOVERY_TRIES = 32
 # After this, a replica that nothing uses is forgotten, with its connections.
 FORGET_REPLICA_SECONDS = 60.0
 
 # Two renewals in a row may fail before a lease runs out.
 RENEWALS_PER_LEASE = 4
 # The timeout of each renewal and release.
-UPKEEP_SECONDS = 2.0
+LEASE_CALL_SECONDS = 2.0
 
 # The socket for shared memory may belong to another program, which need never speak.
 GREETING_SECONDS = 5.0
 # A server has this long to make a region, and more at this rate for a large one.
 REGION_SECONDS = 20.0
 REGION_BYTES_PER_SECOND = 128 << 20
-# For how long automatic calls avoid a socket that has never led to its server, or has gone silent.
-DISTANT_SECONDS = 30.0
+# If that socket has never led to its server, or has gone silent, the transport "auto" does without
+# shared memory for this long.
+AVOID_SOCKET_SECONDS = 30.0
 
 # From this size on, shared memory beats a message.
 MIN_SHARED_BYTES = 64 << 10
@@ -51,7 +53,8 @@ REPLAY_BYTES = 16 << 20
 # While that source is busy, an empty message goes this often, so that the server keeps waiting.
 HEARTBEAT_SECONDS = 0.25
 
-# For how long reads ask for the generation of the client's own change. Replicas need a second.
+# For this long after a change, the client's reads ask for at least its generation. Other replicas
+# normally see a change within a second.
 OWN_CHANGE_SECONDS = 60.0
 # Rows are got by id in batches: first this many, and then as many as make a reply of this size.
 FIRST_GET_ROWS = 1024
@@ -61,10 +64,10 @@ GET_BYTES = 8 << 20
 FIRST_SEARCH_QUERIES = 1024
 SEARCH_BATCH_GROWTH = 4
 SEARCH_BATCH_BYTES = 256 << 20
-# With this many queries, the size of a radius search's result is first judged by the median count
-# of a few, and taken to be at least this many times less than that suggests.
+# A radius search of at least this many queries first counts the neighbours of a few. It gives up if
+# their median suggests a result that exceeds the host's memory by more than the margin, a factor.
 FEWEST_SAMPLED_QUERIES = 8192
 SAMPLED_QUERIES = 15
 SAMPLE_MARGIN = 4
 # How often a read or a search in batches starts again because its generation has been collected.
-GET_RESTARTS = 3
+GENERATION_RESTARTS = 3

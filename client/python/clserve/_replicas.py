@@ -1,4 +1,9 @@
-"""The servers behind a target, for calls that must reach one in particular."""
+"""The servers behind a target, for calls that must reach one in particular.
+
+Handles and shared memory belong to one server, while gRPC spreads calls over all of a target's
+addresses. "The balancer" below is that spreading, or a proxy that does the same. The client learns
+which replica it picks by sending GetServerInfo through it, and then connects to that one directly.
+"""
 
 from __future__ import annotations
 
@@ -17,42 +22,44 @@ from ._errors import Error, FailedPreconditionError, UnavailableError
 from ._options import Call
 from ._shared_memory import RegionPool
 from ._target import addresses_of
-from ._wire import Message, pb
+from ._wire import Message, is_handle, pb
 
 
 def server_id_of(handle: str) -> str:
     """The id in a handle or a region, "@ID:RANDOM". Empty for any other text."""
-    return handle[1:].partition(":")[0] if handle.startswith("@") else ""
+    return handle[1:].partition(":")[0] if is_handle(handle) else ""
 
 
 def ask_server_info(connection: Connection, call: Call) -> Message:
     return connection.unary("GetServerInfo", pb.GetServerInfoRequest(), call)
 
 
-class Facilities(NamedTuple):
+class Capabilities(NamedTuple):
+    """What a server offers for large transfers."""
+
     max_message_bytes: int
     regions: RegionPool
 
 
 class Replica:
-    """One run of one server. Thread-safe."""
+    """One server process. After a restart a server has a new id, and is another. Thread-safe."""
 
     def __init__(self, server_id: str, connection: Connection) -> None:
         self.id = server_id
-        # Direct. Further ones for stripes follow it in `connections`.
+        # It bypasses the balancer. Further connections, for stripes, follow it in `connections`.
         self.connection = connection
         self.connections = [connection]
         self._lock = threading.Lock()
-        self._facilities: Facilities | None = None
+        self._capabilities: Capabilities | None = None
         # For each further connection that has been tried, whether it leads to this server.
         self.leads_here: dict[Connection, bool] = {}
 
     @property
     def regions(self) -> RegionPool | None:
-        """None until the facilities are known."""
-        return self._facilities.regions if self._facilities else None
+        """None until the capabilities are known."""
+        return self._capabilities.regions if self._capabilities else None
 
-    def confirm(self, call: Call) -> Facilities:
+    def confirm(self, call: Call) -> Capabilities:
         """Raises FailedPreconditionError if another server answers at the address."""
         info = ask_server_info(self.connection, call)
         if info.server_id != self.id:
@@ -62,15 +69,15 @@ class Replica:
             )
         return self.learn(info)
 
-    def facilities(self, call: Call) -> Facilities:
-        return self._facilities or self.confirm(call)
+    def capabilities(self, call: Call) -> Capabilities:
+        return self._capabilities or self.confirm(call)
 
-    def learn(self, info: Message) -> Facilities:
+    def learn(self, info: Message) -> Capabilities:
         with self._lock:
-            if self._facilities is None:
+            if self._capabilities is None:
                 regions = RegionPool(info.shm_socket, self.id, info.host_budget_bytes)
-                self._facilities = Facilities(info.max_message_bytes, regions)
-            return self._facilities
+                self._capabilities = Capabilities(info.max_message_bytes, regions)
+            return self._capabilities
 
     def further_connections(self, count: int) -> list[Connection]:
         with self._lock:
@@ -80,7 +87,7 @@ class Replica:
 
 
 class Replicas:
-    """The replicas that a client has met. Thread-safe."""
+    """The replicas that have answered this client. Thread-safe."""
 
     def __init__(self, balanced: Connection) -> None:
         self._balanced = balanced
@@ -90,7 +97,7 @@ class Replicas:
         self._last_met: dict[Replica, float] = {}
         # The connections of replicas that are known no more. The garbage collector fills this.
         self._to_close: deque[list[Connection]] = deque()
-        # Replicas that the balancer reaches and this client has found no direct way to.
+        # For the id of each server that only the balancer can reach, the replica used in its place.
         self._hidden: dict[str, Replica] = {}
         self._home: Replica | None = None
         self._home_in_doubt = False
@@ -100,10 +107,10 @@ class Replicas:
         self._several_until = 0.0
 
     def pick(self, call: Call, fits_a_message: bool = False) -> Replica:
-        """The one that the balancer chooses.
+        """The replica that the balancer chooses. A recent choice may be reused.
 
-        A call that `fits_a_message` goes through the balancer unless it finds shared memory. So
-        for such a call, a last pick that has none is as good as a new one.
+        A call that `fits_a_message` needs a replica only for its shared memory. If the last pick
+        had none within reach, the call will go through the balancer anyway, so none is asked.
         """
         last = self._last_pick
         if last and not self._last_pick_in_doubt:
@@ -121,7 +128,7 @@ class Replicas:
         return replica
 
     def home(self, call: Call) -> Replica:
-        """The one that holds all the caller's handles, so that any of them can meet in a call."""
+        """The replica that gets all the caller's handles, so that one call can use any of them."""
         home = self._home
         if home and (not self._home_in_doubt or self._still_serves(home, call)):
             self._home_in_doubt = False
@@ -132,13 +139,13 @@ class Replicas:
                 self._home, self._home_in_doubt = replica, False
             return self._home
 
-    def doubt(self, server_id: str) -> None:
-        """After a failed try, which may have relied on this server, `pick` and `home` ask anew."""
+    def note_failure(self, server_id: str) -> None:
+        """Makes `pick` ask anew after a failed try, and `home` too if `server_id` is the home's."""
         self._last_pick_in_doubt = True
         if replica := self._known.get(server_id):
             replica.leads_here.clear()
             self._home_in_doubt |= replica is self._home
-            # Its own address was not found, and may be the next time that it is met.
+            # No direct address was found for it. Forgetting it lets the search be made again.
             if replica.connection.address == self._balanced.target:
                 with self._lock:
                     self._known.pop(server_id, None)
@@ -146,16 +153,19 @@ class Replicas:
     def find(self, server_id: str) -> Replica | None:
         return self._known.get(server_id)
 
-    def search(self, server_id: str, call: Call) -> Replica:
-        """Also looks among those not yet met. Failing that, another can say what is wrong."""
-        for _ in range(_policy.SEARCH_TRIES):
+    def discover(self, server_id: str, call: Call) -> Replica:
+        """Like `find`, but asks the balancer repeatedly until the replica turns up.
+
+        If it never does, any other replica is returned, whose error will say what is wrong.
+        """
+        for _ in range(_policy.DISCOVERY_TRIES):
             if replica := self._known.get(server_id):
                 return replica
             self._ask_balancer(call)
         return self._known.get(server_id) or self.pick(call)
 
-    def meet(self, server_id: str, via: Connection) -> Replica:
-        """The one with this id, which has just answered through `via`."""
+    def register(self, server_id: str, via: Connection) -> Replica:
+        """Returns the replica that has just answered through `via`, and adds it if it is new."""
         replica = self._known.get(server_id) or self._add(server_id, self._balanced.to(via.address))
         # If the home has restarted, its successor now holds the caller's handles.
         if self._home and self._home.connection is via:
@@ -251,6 +261,6 @@ class Replicas:
             self._to_close.append(list(asked.values()))
         if found is None:
             call.seconds_left()
-            found = self.meet(wanted.server_id, self._balanced)
+            found = self.register(wanted.server_id, self._balanced)
             found.learn(wanted)
         return found

@@ -24,13 +24,14 @@ class Retries:
     def __init__(
         self, call: Call, allowed: int, replicas: Replicas, releasing: LeaseKeeper | None
     ) -> None:
-        """`releasing` is the keeper, if it had releases to send when the call began."""
+        """`releasing` is the LeaseKeeper if it had releases to send when the call began."""
         self._call = call
         self._replicas = replicas
         self._releasing = releasing
         self._retries_left = allowed
         self._tries_elsewhere_left = _policy.MAX_TRIES_ELSEWHERE if allowed else 0
         self._pause = _policy.FIRST_PAUSE_SECONDS
+        # How many tries have found another server in place of the one that they had chosen.
         self._misses = 0
         # Why the next try must wait, if it must.
         self._refusal: UnavailableError | None = None
@@ -38,14 +39,14 @@ class Retries:
 
     @property
     def found_proxy(self) -> bool:
-        return self._misses >= _policy.MISSES_BEFORE_INLINE
+        return self._misses >= _policy.MISSES_THAT_MEAN_PROXY
 
     def allow_another(self, failure: Error) -> bool:
         """Whether to try again. If so, it sets up the call for that try."""
         call = self._call
         relied_on, call.relies_on = call.relies_on, ""
         if isinstance(failure, (FailedPreconditionError, UnavailableError)):
-            self._replicas.doubt(relied_on)
+            self._replicas.note_failure(relied_on)
             call.has_failed_over = True
         if not call.repeatable:
             return False
@@ -88,11 +89,12 @@ class Retries:
 
     def _may_find_room(self) -> bool:
         if self._presumes_proxy:
-            # The call may be too large for a message, and the proxy is only presumed.
+            # The call went inline only because an earlier one met a proxy. It may be too large for
+            # a message, so streams and shared memory get a try.
             self._presumes_proxy, self._call.direct = False, True
             return True
         keeper, self._releasing = self._releasing, None
         if keeper:
-            # The call may have overtaken the release of what the caller dropped before it.
+            # Arrays that the caller dropped before this call may still have been taking up room.
             keeper.await_releases(self._call)
         return keeper is not None

@@ -8,8 +8,9 @@ import numpy as np
 
 from . import _policy
 from ._attributes import decode_attributes
-from ._errors import AbortedError, ResourceExhaustedError
+from ._errors import ResourceExhaustedError
 from ._exchange import Exchange
+from ._generations import restart_if_collected
 from ._ids import HostIds, ids_field
 from ._options import Call
 from ._results import Rows
@@ -55,7 +56,7 @@ def _get_once(
     owner: ArrayOwner, session: Session, call: Call, request: Message, ids: HostIds
 ) -> Rows:
     sent = pb.GetRowsRequest(ids={})
-    sent.MergeFrom(session.generations.fresh_enough(request, request.name))
+    sent.MergeFrom(session.generations.including_own_changes(request, request.name))
     found, points, tables = [], [], []
     for response in _get_in_batches(owner, session, call, sent, ids):
         found.append(np.array(response.found[:], np.bool_))
@@ -74,13 +75,7 @@ def _get_once(
 def get_rows(
     owner: ArrayOwner, session: Session, call: Call, request: Message, ids: HostIds
 ) -> Rows:
-    """Starts again if the generation of its first batch is collected before its last."""
-    for _ in range(0 if request.freshness.at_generation else _policy.GET_RESTARTS):
-        try:
-            return _get_once(owner, session, call, request, ids)
-        except AbortedError:
-            continue
-    return _get_once(owner, session, call, request, ids)
+    return restart_if_collected(request, lambda: _get_once(owner, session, call, request, ids))
 
 
 class Scan(Iterator[Rows]):
@@ -90,14 +85,15 @@ class Scan(Iterator[Rows]):
     """
 
     def __init__(self, held: object, session: Session, call: Call, request: Message) -> None:
-        """`held` is the Client and the Index, which end when nothing refers to them."""
+        """`held` refers to the Client and the Index, so that they live as long as the scan."""
         self._held = held
         self._session = session
         self._call = call
-        self._request = session.generations.fresh_enough(request, request.name)
+        self._request = session.generations.including_own_changes(request, request.name)
         self._stream: Generator[bytes, None, None] | None = None
         self._index: Message = None
-        # The rows that the caller has had, and those of the present stream so far.
+        # How many rows the caller has had, and how many the present stream has brought. A new
+        # stream starts from the first row again, and those that the caller has had are skipped.
         self._given = self._received = 0
         # The first is read now, so that the call itself fails or fixes the generation.
         self._first: Rows | None = session.retry(call, self._try_next) or self._no_rows()

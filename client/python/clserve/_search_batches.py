@@ -17,18 +17,18 @@ import numpy as np
 
 from . import _policy, _searches, _slice
 from ._errors import (
-    AbortedError,
     FailedPreconditionError,
     InvalidArgumentError,
     ResourceExhaustedError,
 )
+from ._generations import restart_if_collected
 from ._options import decode_index_options
 from ._progress import Progress
 from ._records import Execution
 from ._results import KnnResult, RadiusResult, own_counts
 from ._steps import Step
 from ._values import DeviceArray, Index, Operand
-from ._wire import HostArray, HostTensor, Message, Spec, pb
+from ._wire import HostArray, HostTensor, Message, Spec, copy_of, pb
 
 # Runs a step in one call, and keeps its results on the server or not.
 RunStep: TypeAlias = Callable[[Step, bool], Any]
@@ -45,7 +45,11 @@ _NEIGHBOUR_BYTES = 16
 
 
 def can_divide(step: Step) -> bool:
-    """Sums of weights are rounded once, so those of several batches would not have their bits."""
+    """Whether batches give the result of one call, bit for bit.
+
+    Weighted pair counts do not, since each batch's sums would be rounded. Nor are pair counts
+    divided if the rows are their own queries, as their response does not say how many there are.
+    """
     if step.method != "PairCounts":
         return True
     counts = step.outputs["counts"]
@@ -53,25 +57,21 @@ def can_divide(step: Step) -> bool:
 
 
 def search(step: Step, run: RunStep, make_index: MakeIndex | None) -> tuple[Any, Execution]:
-    """`make_index` is None if handles do not work."""
-    # An index spares each batch the transfer of the points and the building of their tree. It needs
-    # room, and a way back to its server, which a proxy does not give.
+    """Runs a search in batches. `make_index` is None if the call may not make handles."""
+    # With a temporary index, the points are sent and prepared once and not for each batch. If the
+    # server has no room for one, or a proxy hides the server that has it, the search does without.
     if make_index and "points" in step.inputs and (indexed := _with_index(step, make_index)):
         with suppress(FailedPreconditionError):
             result, execution = _Batches(run).search(indexed)
             if hasattr(result, "generation"):
                 result.generation = 0
             return result, execution
-    # It starts again if the generation of its first batch is collected before its last.
-    for _ in range(0 if step.request.freshness.at_generation else _policy.GET_RESTARTS):
-        with suppress(AbortedError):
-            return _Batches(run).search(step)
-    return _Batches(run).search(step)
+    return restart_if_collected(step.request, lambda: _Batches(run).search(step))
 
 
 def _with_index(step: Step, make_index: MakeIndex) -> Step | None:
-    """A search of an array of points, as one of their index. None if there is no room for that."""
-    request, inputs = _copy(step.request), dict(step.inputs)
+    """Indexes the step's points, and returns a step that searches the index. None if no room."""
+    request, inputs = copy_of(step.request), dict(step.inputs)
     points = inputs.pop("points")
     try:
         index = make_index(
@@ -87,14 +87,8 @@ def _with_index(step: Step, make_index: MakeIndex) -> Step | None:
     return dataclasses.replace(step, request=request, inputs=inputs, leased_index=index)
 
 
-def _copy(request: Message) -> Message:
-    copy = type(request)()
-    copy.CopyFrom(request)
-    return copy
-
-
 def _check_fits_this_host(size: float, finding: str) -> None:
-    """`finding` is the start of a sentence, which the size ends."""
+    """Refuses a result of `size` bytes. `finding` starts the message, as in "the results take"."""
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if size > memory:
         raise ResourceExhaustedError(
@@ -155,7 +149,11 @@ class _Batches:
         return result
 
     def _counts(self, step: Step, entry_bytes: int = 0) -> HostArray:
-        """Gives up as soon as lists of this many bytes for each entry could not be held."""
+        """Counts each query's neighbours.
+
+        If their lists are to follow, `entry_bytes` is the size of one neighbour. The count then
+        stops with an error as soon as it shows that the lists would not fit this host.
+        """
         joined, pairs = _Joined(), 0
         for first, batch in self._each(step, self._even_cost(step, 1)):
             own = _fields(batch, "query_indices", "query_ids")
@@ -169,7 +167,7 @@ class _Batches:
         return own_counts(counts, **joined.arrays) if joined.arrays else counts
 
     def _check_a_sample(self, step: Step, entry_bytes: int) -> None:
-        """Spares a hopeless search the counting of more pairs than this host could hold."""
+        """Counts for a few queries first, and gives up early if the lists are far too large."""
         places = np.linspace(0, self._total - 1, _policy.SAMPLED_QUERIES, dtype=np.int64)
         median = np.median([self._call(step, int(place), 1)[0] for place in places])
         least = median * self._total * entry_bytes / _policy.SAMPLE_MARGIN
@@ -206,8 +204,8 @@ class _Batches:
         return lambda end: end * (row_bytes + neighbours * _NEIGHBOUR_BYTES)
 
     def _each(self, step: Step, cost: _Cost) -> Iterator[tuple[int, Any]]:
-        """The number of each batch's first query, and its result. There is one at least."""
-        # What the server refuses of a single query, no division mends.
+        """Yields the number of each batch's first query, and its result, for one batch or more."""
+        # The first query goes alone. If the server refuses even that, smaller batches cannot help.
         yield 0, self._call(step, 0, 1)
         done, limit = 1, min(cost(self._total) // 2, _policy.SEARCH_BATCH_BYTES)
         is_counting = step.method == "PairCounts" or getattr(step.request, "counts_only", False)
@@ -231,7 +229,7 @@ class _Batches:
                 done += count
 
     def _call(self, step: Step, first: int, count: int) -> Any:
-        request, inputs = _copy(step.request), dict(step.inputs)
+        request, inputs = copy_of(step.request), dict(step.inputs)
         if self._generation:
             request.freshness.CopyFrom(pb.Freshness(at_generation=self._generation))
         if request.HasField("own_rows"):
@@ -277,6 +275,6 @@ class _Batches:
 
 
 def _resized(name: str, spec: Spec | None, queries: int) -> Spec | None:
-    """An output of a search, for this many queries."""
+    """The predicted output `name` of a search, changed to suit a batch of this many queries."""
     rows = queries + 1 if name == "offsets" else queries
     return spec and spec._replace(shape=(rows, *spec.shape[1:]))

@@ -9,10 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ._arrays import convert, real_number, whole_number
-from ._errors import ConversionError
-from ._exact import cast_exactly
-from ._indexes import is_unnamed
+from ._arrays import exact_reals, real_number, whole_number
 from ._options import IndexOptions, encode_index_options
 from ._records import Execution
 from ._results import KnnResult, RadiusResult, own_counts
@@ -20,7 +17,7 @@ from ._selection import Selection
 from ._series import decode_series
 from ._steps import Columns, Step, columns_of, only_output
 from ._values import DeviceArray, Index, Input, Operand, StepOutput, host_tensor, operand
-from ._wire import ALGORITHM, HostArray, Message, Spec, pb
+from ._wire import ALGORITHM, Message, Spec, copy_of, is_handle, pb
 
 # An Index, its name, or an array.
 Points: TypeAlias = Index | str | Input
@@ -32,7 +29,7 @@ _OWN_INDICES = "own_rows.indices"
 
 
 class Layout(NamedTuple):
-    """How a search reads its arrays."""
+    """The arguments of a search that say how to measure its arrays, and what their columns are."""
 
     options: IndexOptions | None
     query_columns: Columns
@@ -51,7 +48,7 @@ class _Search:
     distance_type: np.dtype[Any]
 
     def spec(self, dtype: np.dtype[Any], *row_shape: int) -> Spec | None:
-        """Of an output that has a row for each query."""
+        """Predicts an output that has a row for each query. None if their number is unknown."""
         return None if self.count is None else Spec(dtype, (self.count, *row_shape))
 
     def own_output(self) -> dict[str, Spec | None]:
@@ -62,7 +59,7 @@ class _Search:
 
 
 def _distance_type(points: np.dtype[Any] | None, options: IndexOptions | None) -> np.dtype[Any]:
-    """Unless the points' type settles it, the wider type, whose room holds either."""
+    """Predicts the type of the distances, in order to make room for them. In doubt, float64."""
     if options and (options.metric == "haversine" or options.box is not None):
         return _FLOAT64
     is_narrow = points is not None and (points.itemsize <= 2 or points == _FLOAT32)
@@ -87,14 +84,16 @@ def _search(
             raise ValueError("point_columns is for an array of points; an index has its own names")
         point_type = points.dtype if isinstance(points, Index) else None
         options = points.options if isinstance(points, Index) else None
-        leased_index = points if is_unnamed(request.index) else None
+        leased_index = points if is_handle(request.index) else None
         point_names = points.columns if isinstance(points, Index) else ()
     else:
         inputs["points"] = source = operand(points, "points")
         point_spec = source.spec
         point_type = point_spec.dtype if point_spec else None
-        meets_names = queries is None or query_columns is not None or bool(spec and spec.columns)
-        point_names = columns_of(source, "points", point_columns, "point_columns", meets_names)
+        other_has_names = (
+            queries is None or query_columns is not None or bool(spec and spec.columns)
+        )
+        point_names = columns_of(source, "points", point_columns, "point_columns", other_has_names)
         request.point_columns.extend(point_names)
     inputs |= selection.write(request)
 
@@ -113,16 +112,6 @@ def _search(
     return _Search(request, inputs, leased_index, count, _distance_type(point_type, options))
 
 
-def exact_reals(values: Input, name: str) -> HostArray:
-    reals = cast_exactly(convert(values, name).array, _FLOAT64)
-    if reals is None:
-        raise ConversionError(
-            f"{name} has integers that float64 cannot hold. "
-            "To accept rounding, convert it to float64 first"
-        )
-    return reals
-
-
 def _reals(values: Input, name: str) -> Operand:
     """As float64. An array that is on the server with that type stays there."""
     if isinstance(values, StepOutput) or (
@@ -133,7 +122,10 @@ def _reals(values: Input, name: str) -> Operand:
 
 
 def _own_rows(outputs: list[Any], response: Message) -> dict[str, Any]:
-    """The fields of a result that say whose each row is. Their output is the last."""
+    """`query_indices` and `query_ids`, if the rows were their own queries, and otherwise nothing.
+
+    The queries' indices are always the last of a search's outputs.
+    """
     if not response.HasField("own_rows"):
         return {}
     indices = ids = outputs[-1]
@@ -182,7 +174,7 @@ def _knn_result(
         *selection.read(response, indices.shape),
         **_own_rows(outputs, response),
         sums=outputs[2] if response.HasField("sums") else None,
-        parts=response.parts or 1,
+        parts=response.parts,
     )
 
 
@@ -245,8 +237,7 @@ def radius_counts(
 
 def counts_of(lists: Step) -> Step:
     """The step that gives the length of each list of a radius search."""
-    request = pb.RadiusRequest()
-    request.CopyFrom(lists.request)
+    request = copy_of(lists.request)
     for field in "fetch", "fetch_all", "unsorted", "omit_distances":
         request.ClearField(field)
     request.counts_only = True
@@ -291,7 +282,7 @@ def pair_counts(
 
 
 def weights_by_side(weights: object, has_queries: bool) -> tuple[Weights, Weights]:
-    """Those of the points and those of the queries."""
+    """Splits the `weights` of `pair_counts` into those of the points and those of the queries."""
     if isinstance(weights, tuple) and len(weights) == 2 and not _is_number(weights[0]):
         return weights[0], weights[1]
     if has_queries and weights is not None:

@@ -48,9 +48,10 @@ def _names(fetch: Fetch) -> list[str]:
 
 
 class Selection:
-    """For any request with the fields `filter`, `fetch`, `fetch_all` and `freshness`.
+    """Writes the fields `filter`, `fetch`, `fetch_all` and `freshness` of a search's request.
 
-    It keeps the values that its arguments have now, except that it reads arrays of ids at each use.
+    Its arguments are copied when it is made. Only arrays of ids are read again at each use, so that
+    they can be refilled between the runs of a Pipeline.
     """
 
     def __init__(

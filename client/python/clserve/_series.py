@@ -23,9 +23,9 @@ from ._wire import Enum, HostArray, Message, embed, pb
 AttributeType: TypeAlias = Literal["int64", "float64", "bool", "string", "string_list"]
 
 SERIES_TYPE = Enum("SeriesType", "SERIES_TYPE")
-# Their packed encoding is the array's own bytes.
+# The field of a Series message for each type of number. Its encoding is the array's own bytes.
 _FIELDS = {"int64": "integers", "float64": "reals", "bool": "booleans"}
-# At most: a string's tag and length, or the length of a list.
+# The most bytes that a string's tag and length take, or the length of a list.
 _FRAMING_BYTES = 5
 
 
@@ -104,7 +104,7 @@ def items_of(column: Any) -> list[Any] | None:
 
 
 def read_series(column: object, name: str) -> tuple[int, Series | None]:
-    """The number of rows, and their values unless no row has one, which leaves the type open."""
+    """Returns the number of rows and their Series. With no value at all, the Series is None."""
     items = list(column) if isinstance(column, (list, tuple)) else None
     if items is None:
         if isinstance(column, str):
@@ -211,7 +211,10 @@ def _spread(series: Series, present: NDArray[np.bool_]) -> Series:
 
 
 def as_type(series: Series, wanted: AttributeType, name: str) -> Series:
-    """For a later batch. pandas makes a column of integers floats wherever it has a gap."""
+    """Converts a later batch's attribute to the type that it had in an earlier one.
+
+    This is needed because pandas reads integers as floats in any batch that has a missing value.
+    """
     if series.type == wanted:
         return series
     if {series.type, wanted} == {"int64", "float64"}:

@@ -26,7 +26,11 @@ _MAX_THREADS = 64
 
 
 class Session:
-    """Thread-safe. It ends with `leases`, and has no reference that would keep its Client alive."""
+    """The connections, replicas and handles of one Client, and its loop of retries. Thread-safe.
+
+    It must not refer to the Client, so that a Client that is dropped can be collected. Stopping
+    `leases` ends the session: that thread releases the handles, and then disconnects.
+    """
 
     def __init__(self, connection: Connection, retries: int, stripes: int) -> None:
         # Balanced over every address of the target.
@@ -35,7 +39,7 @@ class Session:
         self.generations = Generations()
         self._retries = retries
         self._stripes = stripes
-        # Until then, automatic calls take it that a proxy is in the way.
+        # Until this time, calls with the transport "auto" presume a proxy and send all inline.
         self._inline_until = 0.0
         self._threads = ThreadPoolExecutor(_MAX_THREADS, "clserve-transfer")
         self.leases = LeaseKeeper(connection, self.replicas, self._disconnect)
@@ -59,7 +63,7 @@ class Session:
                 traceback.clear_frames(failure.__traceback__)
             else:
                 if retries and retries.found_proxy:
-                    self._inline_until = time.monotonic() + _policy.INLINE_SECONDS
+                    self._inline_until = time.monotonic() + _policy.PRESUME_PROXY_SECONDS
                 return result
             retries.wait()
 
@@ -72,11 +76,11 @@ class Session:
     def connection_for(self, name: str, call: Call) -> Connection:
         """To the replica of an index if `name` is its handle, and otherwise to any."""
         server_id = server_id_of(name)
-        return self.replicas.search(server_id, call).connection if server_id else self.connection
+        return self.replicas.discover(server_id, call).connection if server_id else self.connection
 
     def adopt(self, handle: str, lease_seconds: float, via: Connection) -> Lease:
         """Takes charge of a handle that has just come through `via`."""
-        self.replicas.meet(server_id_of(handle), via)
+        self.replicas.register(server_id_of(handle), via)
         return self.leases.hold(handle, lease_seconds)
 
     def ask(self, method: str, request: Message, call: Call, about: str = "") -> Message:
@@ -89,7 +93,7 @@ class Session:
         )
 
     def ask_usage(self, method: str, call: Call) -> Message:
-        """Makes a call with no arguments, whose figures leave out what this client has dropped."""
+        """Asks what is in use, after waiting for the release of what this client has dropped."""
         self.leases.await_releases(call)
         return self.ask(method, getattr(pb, f"{method}Request")(), call)
 

@@ -60,7 +60,10 @@ def _read_line(connection: socket.socket, descriptors: list[int]) -> str:
 
 
 class Region:
-    """The server keeps a region until `close`; its bytes stay mapped while an array uses them."""
+    """Memory that a server has handed over through its Unix socket, mapped into this process.
+
+    The server keeps its side until `close`. This side stays mapped while any array uses it.
+    """
 
     def __init__(self, path: str, server_id: str, size: int, call: Call) -> None:
         self._cleanup = ExitStack()
@@ -84,7 +87,8 @@ class Region:
                 raise ConnectionError("no memory came with its answer")
             self._descriptor = descriptors.pop()
             self._cleanup.callback(os.close, self._descriptor)
-            # This picks the addresses, and unmaps whatever lies at them when it dies.
+            # An anonymous mapping reserves addresses, aligned for huge pages, and the region is
+            # mapped over them. Python unmaps them when the last array on `room` is gone.
             room = np.frombuffer(mmap.mmap(-1, size + _HUGE_PAGE_BYTES, mmap.MAP_PRIVATE), np.uint8)
             self.raw: HostArray = room[-room.ctypes.data % _HUGE_PAGE_BYTES :][:size]
             # Mapping every page at once is several times cheaper than a fault for each.
@@ -112,7 +116,10 @@ class Region:
 
 
 class _Forks:
-    """Makes results behave as ordinary arrays across a fork, at no cost until there is one."""
+    """Makes results in shared memory copy-on-write just before a fork, as ordinary arrays are.
+
+    Otherwise the parent and the child would see each other's writes to them.
+    """
 
     def __init__(self) -> None:
         # A child may use a region for as long as it likes, so one that was on loan during a fork
@@ -142,7 +149,7 @@ _forks = _Forks()
 
 
 class Loan:
-    """The base of every array in a region. When the last one dies, the region is free again."""
+    """A region in use. Every array in it has this as its `base`, and the last one returns it."""
 
     def __init__(self, pool: RegionPool, region: Region, call: Call) -> None:
         self.pool = pool
@@ -184,7 +191,7 @@ class RegionPool:
         self.server_id = server_id
         self._max_bytes = host_budget_bytes * _BUDGET_SHARE
         self._reached = False
-        # Why the socket led nowhere, and until when that is believed.
+        # Why the socket could not be used, and until when it is not tried again.
         self._obstacle, self._obstacle_until = "", 0.0
         if sys.platform != "linux":
             self._obstacle, self._obstacle_until = "shared memory needs Linux", math.inf
@@ -266,7 +273,7 @@ class RegionPool:
             was_silent = time.monotonic() - asked >= _policy.GREETING_SECONDS
             if was_silent or not self._reached:
                 self._obstacle = str(error)
-                self._obstacle_until = time.monotonic() + _policy.DISTANT_SECONDS
+                self._obstacle_until = time.monotonic() + _policy.AVOID_SOCKET_SECONDS
             raise
         except ResourceExhaustedError:
             self.trim(0)

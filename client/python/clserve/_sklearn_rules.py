@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import real_number
 from ._errors import ConversionError
 from ._fitted import minkowski
 from ._options import Algorithm
@@ -79,11 +78,7 @@ def metric_options(
     p = params.pop("p", p)
     if params:
         raise ValueError(f"metric_params has {list(params)}; the only one supported is 'p'")
-    if name != "minkowski":
-        return {"metric": name}
-    if not (power := real_number(p, "p")) >= 1:
-        raise ValueError(f"p is {p}; it must be from 1 to infinity")
-    return minkowski(power)
+    return minkowski(p) if name == "minkowski" else {"metric": name}
 
 
 def read_samples(X: Input) -> HostTensor:

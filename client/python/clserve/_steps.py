@@ -1,6 +1,7 @@
 """Operations as steps, which run alone or in a pipeline.
 
-The server alone judges a step. Its outputs are foreseen here only to choose how they travel.
+Only the server decides whether a step is valid. The client predicts the types and shapes of its
+outputs in order to choose how they travel.
 """
 
 from __future__ import annotations
@@ -13,13 +14,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ._arrays import convert, whole_number
-from ._labels import check_no_row_labels, check_order, column_names
+from ._column_names import check_no_row_labels, check_not_shuffled, column_names
 from ._records import Execution
-from ._values import (
-    DeviceArray,
-    Index,
-    Operand,
-)
+from ._values import DeviceArray, Index, Operand
 from ._wire import Message, Spec
 
 Axes: TypeAlias = int | Sequence[int]
@@ -27,24 +24,25 @@ Axes: TypeAlias = int | Sequence[int]
 Columns: TypeAlias = Iterable[object] | None
 
 _INT64, _UINT8 = map(np.dtype, ("<i8", "u1"))
-# The server has counts as uint64, whose differences would wrap, and booleans as uint8.
+# Pairs of the server's type and the one in which callers see it. Counts are uint64 there, whose
+# differences would wrap around, and booleans are uint8.
 _READ_AS = {(np.dtype("<u8"), _INT64), (_UINT8, np.dtype(np.bool_))}
 _AXES = range(-(2**31), 2**31)
 
 
-def as_foreseen(output: Any, foreseen: Spec | None) -> Any:
+def as_predicted(output: Any, predicted: Spec | None) -> Any:
     """Restores what only the client knows of an output: its column names, and how to read it."""
-    if foreseen is None:
+    if predicted is None:
         return output
-    dtype = foreseen.dtype if (output.dtype, foreseen.dtype) in _READ_AS else output.dtype
+    dtype = predicted.dtype if (output.dtype, predicted.dtype) in _READ_AS else output.dtype
     if isinstance(output, DeviceArray):
-        output.spec = output.spec._replace(dtype=dtype, columns=foreseen.columns)
+        output.spec = output.spec._replace(dtype=dtype, columns=predicted.columns)
         return output
     return output if dtype is output.dtype else output.view(dtype)
 
 
-def only_output(foreseen: Spec | None, outputs: list[Any], *_: object) -> Any:
-    return as_foreseen(outputs[0], foreseen)
+def only_output(predicted: Spec | None, outputs: list[Any], *_: object) -> Any:
+    return as_predicted(outputs[0], predicted)
 
 
 def axis_numbers(axes: Axes, name: str) -> list[int]:
@@ -55,9 +53,11 @@ def axis_numbers(axes: Axes, name: str) -> list[int]:
 
 @dataclass(slots=True)
 class Step:
-    """`request` lacks its inputs. Those and `outputs` are keyed by the paths of their fields.
+    """One operation with its arguments, ready to be sent.
 
-    An output is None if its shape cannot be foreseen.
+    `request` lacks the inputs, since how they travel is chosen for each try. `inputs` and `outputs`
+    are keyed by the paths of their fields, such as "filter.allow_ids.integers". An output is None
+    if its shape cannot be predicted. `finish` makes the caller's result from the outputs' arrays.
     """
 
     method: str
@@ -74,22 +74,22 @@ class Step:
         return re.sub("(?<=.)([A-Z])", r"_\1", self.method).lower()
 
 
-def coordinate_names(source: Operand, owner: str, meets_names: bool = False) -> tuple[str, ...]:
-    """An array's own names. `meets_names` says that the other side of the search has some too."""
+def coordinate_names(source: Operand, owner: str, other_has_names: bool = False) -> tuple[str, ...]:
+    """An array's column names, checked. `other_has_names` is about the search's other side."""
     names = source.spec.columns if source.spec else ()
     if names:
         check_no_row_labels(names, owner)
-        if not meets_names:
-            check_order(names, owner)
+        if not other_has_names:
+            check_not_shuffled(names, owner)
     return names
 
 
 def columns_of(
-    source: Operand, owner: str, given: Columns, name: str, meets_names: bool = False
+    source: Operand, owner: str, given: Columns, name: str, other_has_names: bool = False
 ) -> tuple[str, ...]:
     """The names given by hand as the argument `name`, or else those of the array `owner`."""
     if given is None:
-        return coordinate_names(source, owner, meets_names)
+        return coordinate_names(source, owner, other_has_names)
     if isinstance(given, (str, set, frozenset)):
         raise TypeError(f"{name} is {given!r}; it must be a list, with a name for each coordinate")
     return column_names(given)

@@ -31,13 +31,14 @@ from ._session import Session
 from ._shared_memory import Loan, RegionPool
 from ._wire import HostArray, HostTensor, Message, Spec, decode_chunk, encode_upload, pb
 
-# On a host of 16 Xeon cores, a region for the whole tensor is no slower than pieces, which take a
-# call each. This bounds the memory that it costs.
+# Up to this size a tensor gets one region. That is no slower than pieces, which take a call each,
+# as measured on 16 Xeon cores. But it doubles the tensor's memory, so larger ones go in pieces.
 _WHOLE_BYTES = 256 << 20
 _PIECE_BYTES = 16 << 20
 _MIN_STRIPE_BYTES = 4 << 20
-# What the server sends.
+# The data in each message that the server sends.
 _DOWNLOAD_CHUNK_BYTES = 2 << 20
+# The most that the tags and lengths around a chunk take.
 FRAMING_BYTES = 16
 # One thread copies at a quarter of the speed that the memory allows.
 _COPY_THREADS = min(8, os.cpu_count() or 1)
@@ -83,10 +84,15 @@ class Transfer:
     @property
     def chunk_bytes(self) -> int:
         """How much data each message of an upload carries."""
-        return min(_policy.CHUNK_BYTES, self.replica.facilities(self._call).max_message_bytes // 2)
+        return min(
+            _policy.CHUNK_BYTES, self.replica.capabilities(self._call).max_message_bytes // 2
+        )
 
     def share(self, tensor: HostTensor) -> tuple[str, int, object] | None:
-        """Finds or puts a whole tensor in shared memory: its region, offset and their keeper."""
+        """Finds or puts a whole tensor in shared memory, or returns None if it goes another way.
+
+        Returns the region's id, the offset, and an object that keeps the region in use.
+        """
         spec, array = tensor.spec, tensor.array
         regions = self._regions_for(array.nbytes)
         if regions and array.dtype == spec.dtype and (place := regions.locate(array)):
@@ -130,7 +136,7 @@ class Transfer:
         return self._send_header(announce(tensor.spec, self._call, shared=source))
 
     def upload_unshared(self, tensor: HostTensor) -> Lease:
-        """For a tensor that `share` has passed over."""
+        """Uploads in one stream or in pieces, for a tensor for which `share` returned None."""
         if self._takes_pieces(tensor.array):
             return self._upload_in_stripes(tensor)
         start = announce(tensor.spec, self._call)
@@ -170,7 +176,7 @@ class Transfer:
         call = self._call
         automatic = size >= _policy.MIN_SHARED_BYTES and call.transport == "auto" and call.direct
         if automatic or call.transport == "shared":
-            return self.replica.facilities(call).regions
+            return self.replica.capabilities(call).regions
         return None
 
     def _borrow(self, size: int) -> Loan | None:
@@ -263,5 +269,5 @@ def upload(session: Session, tensor: HostTensor, call: Call) -> Lease:
 
 def download(session: Session, handle: str, spec: Spec, call: Call) -> HostArray:
     """One try at fetching the tensor of a handle."""
-    replica = session.replicas.search(server_id_of(handle), call)
+    replica = session.replicas.discover(server_id_of(handle), call)
     return Transfer(session, replica, call).download(handle, spec)

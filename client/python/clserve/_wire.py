@@ -80,6 +80,17 @@ def dtype_number(dtype: DTypeLike, name: str) -> int:
     return _DTYPE_NUMBERS[SENT_AS[given]]
 
 
+def copy_of(message: Message) -> Message:
+    copy = type(message)()
+    copy.CopyFrom(message)
+    return copy
+
+
+def is_handle(name: str) -> bool:
+    """Whether the name of an index is a handle, as that of every unnamed index is."""
+    return name.startswith("@")
+
+
 class Spec(NamedTuple):
     """The type and shape of a tensor. The type is little-endian, as on the wire."""
 
@@ -115,12 +126,13 @@ class HostTensor(NamedTuple):
     array: HostArray
 
     def encode(self) -> Parts:
-        """As a Value that carries it."""
+        """Encodes it as a Value message with the data inline."""
         raw = np.ascontiguousarray(self.array, self.spec.dtype).ravel().view(np.uint8)
         return [_start_of_inline_value(self.spec), raw]
 
 
-# Fields that hold arrays are framed here, because protobuf would copy each three times.
+# The functions below encode the fields that hold arrays by hand, because protobuf would copy each
+# array three times. They rely on this: encoded fields that lie end to end are a valid message.
 
 
 def _varint(number: int) -> bytes:
@@ -141,7 +153,7 @@ def _start_of_inline_value(spec: Spec) -> bytes:
 
 
 def embed(kind: Any, field: str, parts: Parts) -> Parts:
-    """Makes a message a field of one of class `kind`, to stand beside its other encoded fields.
+    """Encodes `parts` as the field `field` of a message of class `kind`.
 
     `field` may be a path, such as "filter.allow_ids".
     """

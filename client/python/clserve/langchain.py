@@ -180,9 +180,8 @@ class ClserveVectorStore(VectorStore):
             return [], 0
         present = found.indices != -1
         documents = self._documents(found.ids, found.attributes, present)
-        return list(
-            zip(documents, found.distances[present].tolist(), strict=True)
-        ), found.generation
+        distances = found.distances[present].tolist()
+        return list(zip(documents, distances, strict=True)), found.generation
 
     def similarity_search_with_score_by_vector(
         self, embedding: list[float], k: int = 4, **kwargs: Any

@@ -81,7 +81,7 @@ def _task(function: Any, **options: Any) -> Any:
 def _search_shard(
     search: _Search, shard: list[_Rows], batch: list[_Rows]
 ) -> tuple[_join.Neighbours, None]:
-    """The second result tells of success or failure without the transfer of the first."""
+    """The caller fetches only the second result, None, to learn that the task has succeeded."""
     flags = search.flags
     # Ray hides the GPUs of other tasks from the driver, but none from a task that has no GPU. A
     # task whose GPU is out of OpenCL's reach should fail, and not take hours on the CPU.

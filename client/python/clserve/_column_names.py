@@ -49,7 +49,10 @@ def have_labels_moved(ours: Any, theirs: Any) -> bool:
 
 
 def common_columns(names: Iterable[tuple[str, ...]], owners: str) -> tuple[str, ...]:
-    """The names for arrays that are combined by position: none, if those that have any differ."""
+    """The column names that arrays agree on, or none if they differ.
+
+    The arrays are combined by position, so a name that is in different places is an error.
+    """
     first, *others = list(dict.fromkeys(filter(None, names))) or [()]
     for other in others:
         if _have_moved(first, other):
@@ -60,8 +63,8 @@ def common_columns(names: Iterable[tuple[str, ...]], owners: str) -> tuple[str, 
     return () if others else first
 
 
-def check_order(names: tuple[str, ...], owner: str) -> None:
-    """For a table that will meet one which may have no names."""
+def check_not_shuffled(names: tuple[str, ...], owner: str) -> None:
+    """Refuses shuffled default labels, in a table to be combined with one that has no names."""
     if are_shuffled_defaults(names):
         raise ConversionError(
             f"{owner} has default column labels in another order, {list(names)}; sort its "

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ._attributes import RowLabels, read_attributes
+from ._column_names import check_not_shuffled, have_labels_moved
 from ._containers import pandas_axes
 from ._errors import ConversionError
 from ._exact import cast_exactly
 from ._ids import any_ids, host_ids
-from ._labels import check_order, have_labels_moved
 from ._results import Rows
 from ._series import AttributeType, Series, as_type
 from ._steps import Columns, columns_of
@@ -48,7 +48,7 @@ def _check_row_order(given: Mapping[str, object]) -> None:
 
 
 def _unpack(points: object, ids: object, attributes: object) -> tuple[object, object, object]:
-    """Rows bring their own ids and attributes."""
+    """Returns the points, ids and attributes. If `points` is Rows, all three come from there."""
     if not isinstance(points, Rows):
         columns = attributes.items() if isinstance(attributes, Mapping) else ()
         named = {f"column {label!r} of attributes": column for label, column in columns}
@@ -69,7 +69,7 @@ def _points_of(value: object, points: Any) -> Any:
 
 
 def _labelled(points: Operand, ids: Any, labels: RowLabels, name: str) -> tuple[Any, RowLabels]:
-    """The integer ids and the labels of `points`."""
+    """Checks that every point has its labels. String ids move from `ids` into the labels."""
     if isinstance(ids, Series):
         ids, labels = None, dataclasses.replace(labels, string_ids=ids)
     elif ids is not None:
@@ -103,7 +103,7 @@ def _like_first(batch: HostTensor, first: Spec, name: str) -> HostTensor:
     """A later batch, with the first one's order of columns and its type."""
     array, names, expected = batch.array, batch.spec.columns, first.columns
     if not expected:
-        check_order(names, name)
+        check_not_shuffled(names, name)
     if names and expected and names != expected:
         if sorted(names) != sorted(expected):
             raise ConversionError(
@@ -124,8 +124,11 @@ def _like_first(batch: HostTensor, first: Spec, name: str) -> HostTensor:
     return HostTensor(batch.spec._replace(dtype=cast.dtype, columns=expected), cast)
 
 
-class _Companion:
-    """The ids or the attributes of batches: none, an iterator with a part for each, or all."""
+class _LabelSource:
+    """Deals out the `ids` or the `attributes` that go with an iterator of batches of points.
+
+    The caller may give None, an iterator with a part for each batch, or those of all rows at once.
+    """
 
     def __init__(self, given: object, name: str, read: Callable[[object, str], Any]) -> None:
         self._name = name
@@ -137,7 +140,7 @@ class _Companion:
         self._taken = 0
 
     def next_part(self, number: int) -> object:
-        """From the iterator, as the caller gave it. None if there is no iterator."""
+        """The iterator's next part, not yet converted. None if the caller gave no iterator."""
         if self._parts is None:
             return None
         if (part := next(self._parts, None)) is None:
@@ -145,7 +148,7 @@ class _Companion:
         return part
 
     def next_rows(self, count: int) -> Any:
-        """From all of them, already converted. None if they were not given all at once."""
+        """The next `count` rows, converted. None unless the caller gave all rows at once."""
         if self._rows is None or self._all is None:
             return None
         start, self._taken = self._taken, self._taken + count
@@ -162,8 +165,8 @@ class _Companion:
 
 def _read_batches(values: Iterator[object], ids: object, attributes: object) -> Iterator[Batch]:
     """Converts each batch as it is asked for, and keeps none."""
-    all_ids = _Companion(ids, "ids", host_ids)
-    all_attributes = _Companion(attributes, "attributes", read_attributes)
+    all_ids = _LabelSource(ids, "ids", host_ids)
+    all_attributes = _LabelSource(attributes, "attributes", read_attributes)
     first: Spec | None = None
     kinds_of_ids = set()
     types: dict[str, AttributeType] = {}

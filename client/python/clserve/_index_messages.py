@@ -17,11 +17,6 @@ def name_of(index: str | Index) -> str:
     return name
 
 
-def is_unnamed(name: str) -> bool:
-    """An unnamed index goes by its handle."""
-    return name.startswith("@")
-
-
 def condition(if_generation: int | None) -> Message:
     """The `change` field of a request, or None if the change is unconditional."""
     if if_generation is None:
