@@ -11,13 +11,15 @@ foreach(library IN ITEMS client wire messages common)
 endforeach()
 
 # The headers go under clserve/, so that they cannot clash with a caller's own common/.
-foreach(header IN ITEMS client/cpp/client.h common/array_options.h
+foreach(header IN ITEMS client/cpp/arguments.h client/cpp/client.h client/cpp/pipeline.h
+        client/cpp/results.h common/array_options.h
         common/bytes.h common/data_type.h common/exact_number.h
         common/execution.h common/index_info.h common/index_rows.h common/npy.h common/options.h common/series.h
         common/tensor.h)
   cmake_path(GET header FILENAME name)
   file(READ ${header} text)
   string(REPLACE "#include \"common/" "#include \"clserve/" text "${text}")
+  string(REPLACE "#include \"client/cpp/" "#include \"clserve/" text "${text}")
   file(GENERATE OUTPUT include/clserve/${name} CONTENT "${text}")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
   install(FILES ${PROJECT_BINARY_DIR}/include/clserve/${name}
