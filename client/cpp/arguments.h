@@ -35,7 +35,7 @@ struct RemoteTensor {
 struct StepOutput {
   int index = 0;
   int output = 0;
-  // Set by the Pipeline, so that another one refuses this and does not take it for its own step.
+  // Unique in the process, so that another Pipeline can tell that this is not one of its steps.
   uint64_t step_id = 0;
 };
 
@@ -122,9 +122,9 @@ struct PairCountsOptions {
 };
 
 enum class Transport {
-  // By size and by reach.
+  // Chosen for each tensor, by its size and by whether the server is on this host.
   kAuto,
-  // In the messages: the only way that is sure to pass through a load balancer.
+  // Inside the call's messages. Only this is sure to pass through a load balancer.
   kInline,
   kStream,
   kShared,
@@ -135,8 +135,9 @@ struct CallOptions {
   std::optional<Seconds> timeout;
   // A device selector.
   std::string device;
+  // Leaves the results on the server, as RemoteTensors.
   bool keep = false;
-  // Of the handles that the call makes. 0 is the server's default.
+  // How long the call's handles outlive a client that stops renewing them. 0 is the default.
   Seconds lease{0};
   Transport transport = Transport::kAuto;
   // Told how many bytes have moved, out of how many, during streams. The total is 0 if it is not

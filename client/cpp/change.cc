@@ -10,7 +10,7 @@ Change::Change(Session& session, std::string name, std::optional<uint64_t> if_ge
     : session_(session),
       name_(std::move(name)),
       if_generation_(if_generation),
-      generation_before_(session.generations().Least(name_)) {
+      generation_before_(session.generations().MinGeneration(name_)) {
   std::random_device entropy;
   for (int word = 0; word < 4; ++word) {
     absl::StrAppend(&request_id_, absl::Hex(entropy(), absl::kZeroPad8));

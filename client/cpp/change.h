@@ -22,7 +22,7 @@ class Change {
   }
 
   // Lets the client's later reads see the change.
-  void Made(uint64_t generation) const {
+  void RecordGeneration(uint64_t generation) const {
     session_.generations().Note(name_, generation, generation_before_);
   }
 

@@ -1,4 +1,5 @@
-// The calls of Client other than those in operations.cc and indexes.cc.
+// The calls of Client that move tensors or ask about the server. The operations are in steps/, and
+// the calls on indexes in indexes.cc, rows.cc and write_rows.cc.
 #include "client/cpp/client.h"
 
 #include "client/cpp/methods.h"
@@ -44,8 +45,8 @@ absl::StatusOr<Tensor> Client::AllocateShared(TensorSpec spec) const {
         // An idle region may be that of a server which has since restarted.
         RETURN_IF_ERROR(replica->Confirm(attempt.deadline));
         attempt.relies_on = nullptr;
-        ASSIGN_OR_RETURN(const auto facilities, replica->GetFacilities(attempt.deadline));
-        return facilities.regions->Allocate(spec.bytes(), attempt.deadline);
+        ASSIGN_OR_RETURN(const auto capabilities, replica->GetCapabilities(attempt.deadline));
+        return capabilities.regions->Allocate(spec.bytes(), attempt.deadline);
       }));
   return Tensor{std::move(spec), std::move(data)};
 }
@@ -53,7 +54,7 @@ absl::StatusOr<Tensor> Client::AllocateShared(TensorSpec spec) const {
 absl::StatusOr<std::vector<DeviceInfo>> Client::ListDevices(const CallOptions& call) const {
   v1::ListDevicesResponse response;
   RETURN_IF_ERROR(session_->Retry(call, [&](Attempt& attempt) {
-    // The figures then leave out what this client has dropped.
+    // The memory in use should not count tensors that this client has already dropped.
     session_->leases().AwaitReleases(attempt.deadline);
     return session_->balanced().Call(kListDevicesMethod, v1::ListDevicesRequest(), response,
                                      attempt.deadline);

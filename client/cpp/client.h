@@ -112,7 +112,9 @@ class Client {
   absl::StatusOr<std::vector<IndexInfo>> ListIndexesWithPrefix(const std::string& prefix,
                                                                const CallOptions& call = {}) const;
 
-  // Each change is atomic and applied once. `name` may be the handle of an unnamed index.
+  // In the calls on rows below, `name` may be the handle of an unnamed index. Each change is
+  // atomic, and is applied once however often it is retried.
+
   // Adds rows, in place of all that have their ids.
   absl::StatusOr<ChangeResult> Upsert(const std::string& name, const Input& points,
                                       const UpsertOptions& options = {},

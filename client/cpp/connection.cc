@@ -108,7 +108,7 @@ void Connection::Open(const std::string& target) {
   arguments.SetLoadBalancingPolicyName("round_robin");
   arguments.SetMaxReceiveMessageSize(-1);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
-  // Retries are made above, where they can take in a call's transfers.
+  // Session::Retry makes the retries, since they must repeat a call's transfers too.
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
   const auto set_time = [&](const char* key, std::chrono::milliseconds time) {

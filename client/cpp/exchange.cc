@@ -75,7 +75,7 @@ absl::Status Exchange::Call(const char* method, const Message& request, Message&
 absl::Status Exchange::ChooseReplica() {
   Replicas& replicas = attempt_.session.replicas();
   if (!server_id_.empty()) {
-    ASSIGN_OR_RETURN(replica_, replicas.Search(server_id_, attempt_.deadline));
+    ASSIGN_OR_RETURN(replica_, replicas.Discover(server_id_, attempt_.deadline));
     return absl::OkStatus();
   }
   if (keeps_) {
@@ -147,15 +147,15 @@ absl::Status Exchange::Place(const InputSlot& input) {
 absl::StatusOr<bool> Exchange::ShouldStream(size_t bytes) {
   if (attempt_.transport == Transport::kStream || bytes >= kMinStreamBytes) return true;
   if (inline_bytes_ + bytes < kMinSharedBytes) return false;
-  ASSIGN_OR_RETURN(const auto facilities, replica_->GetFacilities(attempt_.deadline));
-  return inline_bytes_ + bytes > facilities.max_message_bytes / 2;
+  ASSIGN_OR_RETURN(const auto capabilities, replica_->GetCapabilities(attempt_.deadline));
+  return inline_bytes_ + bytes > capabilities.max_message_bytes / 2;
 }
 
 absl::Status Exchange::ArrangeDelivery(v1::Delivery& delivery) {
   size_t message_bytes = kDefaultMessageBytes;
   if (replica_) {
-    ASSIGN_OR_RETURN(const auto facilities, replica_->GetFacilities(attempt_.deadline));
-    message_bytes = facilities.max_message_bytes;
+    ASSIGN_OR_RETURN(const auto capabilities, replica_->GetCapabilities(attempt_.deadline));
+    message_bytes = capabilities.max_message_bytes;
     ASSIGN_OR_RETURN(shared_results_,
                      TryAllocateShared(attempt_, *replica_, expected_result_bytes_));
   }

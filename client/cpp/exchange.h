@@ -11,8 +11,11 @@
 
 namespace clserve::client_internal {
 
-// One request and its response, with the way each value travels and the server that gets it.
-// Add the values, Call, add the outputs, Collect. All arguments must outlive the exchange.
+// One request and its response. It chooses the server that gets the request, and how each tensor
+// travels: inside the message, through shared memory, or by way of a temporary handle.
+//
+// Use it in this order: AddInput for each input, Call, AddOutput for each result, Collect. It keeps
+// pointers to the arguments of those, which must outlive it.
 class Exchange {
  public:
   // `keeps` says that the call leaves the caller with handles.
@@ -25,7 +28,7 @@ class Exchange {
   }
   // The request has this many bytes beside its values.
   void CountInline(size_t bytes) { inline_bytes_ += bytes; }
-  // The request names this handle, so it must go to the handle's server. Index names pass.
+  // Sends the request to the server that has this handle. The name of an index is ignored.
   void AddHandle(const std::string& handle);
 
   // The response will have the results of this many steps; by default, of one.
@@ -42,7 +45,7 @@ class Exchange {
   absl::Status Collect();
 
   // Makes the next Call or Collect fail, if `status` is an error.
-  void Require(absl::Status status) { failure_.Update(std::move(status)); }
+  void FailIfError(absl::Status status) { failure_.Update(std::move(status)); }
   Session& session() const { return attempt_.session; }
 
  private:
@@ -70,14 +73,15 @@ class Exchange {
   std::forward_list<Input> own_inputs_;
   std::vector<InputSlot> inputs_;
   std::vector<OutputSlot> outputs_;
-  // Of the caller's handles; empty if there are none.
+  // The server that has the caller's handles. Empty if the request names none.
   std::string server_id_;
   // Null if any server will do.
   std::shared_ptr<Replica> replica_;
   std::string peer_;
 
-  // A hash of the method and the inputs' specs. Calls that share it tend to have results of one
-  // size, so the next can offer shared memory that fits with no rule for each operation.
+  // A hash of the method and the inputs' specs. Calls with one signature tend to have results of
+  // one size. So a call offers as much shared memory as the last such call needed, and the client
+  // needs no rule for the size of each operation's results.
   size_t signature_ = 0;
   size_t expected_result_bytes_ = 0;
 

@@ -8,7 +8,8 @@
 namespace clserve::client_internal {
 namespace {
 
-// Reading these is cheaper than the system call of getpid, which every small call would pay.
+// `ancestors` grows only in a child, and `forks` just before any fork. Reading them is cheaper than
+// the system call of getpid, which every small call would otherwise pay.
 std::atomic<uint64_t> ancestors = 0;
 std::atomic<uint64_t> forks = 0;
 

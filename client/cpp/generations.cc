@@ -5,14 +5,14 @@
 
 namespace clserve::client_internal {
 
-uint64_t Generations::Least(const std::string& name) const {
+uint64_t Generations::MinGeneration(const std::string& name) const {
   const std::lock_guard lock(mutex_);
   const auto found = latest_.find(name);
-  return found == latest_.end() ? 0 : found->second.LeastAt(Clock::now());
+  return found == latest_.end() ? 0 : found->second.MinGenerationAt(Clock::now());
 }
 
 void Generations::Note(const std::string& name, uint64_t generation, uint64_t before) {
-  // An unnamed index has only one replica.
+  // An unnamed index lives on one server, so no read of it can lag.
   if (name.empty() || !ServerIdOf(name).empty()) return;
   const std::lock_guard lock(mutex_);
   const Clock::time_point now = Clock::now();
@@ -21,7 +21,7 @@ void Generations::Note(const std::string& name, uint64_t generation, uint64_t be
     next_sweep_ = now + kOwnChangeTime;
   }
   Entry& entry = latest_[name];
-  const uint64_t known = entry.LeastAt(now);
+  const uint64_t known = entry.MinGenerationAt(now);
   entry = {known == before ? generation : std::max(generation, known), now + kOwnChangeTime};
 }
 

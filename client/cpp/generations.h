@@ -14,12 +14,12 @@ namespace clserve::client_internal {
 // through any replica. Each is kept only until every replica has long since seen it. Thread-safe.
 class Generations {
  public:
-  // What a read must ask for, or 0.
-  uint64_t Least(const std::string& name) const;
+  // The oldest generation that a read of `name` may see, or 0 if any will do.
+  uint64_t MinGeneration(const std::string& name) const;
 
-  // Records a change. `before` is what Least gave before that change was sent. Another thread's
-  // change since then may be the later one. Without such a change this one is, even if a restored
-  // backup has taken the name's generations back.
+  // Records a change. `before` is what MinGeneration gave before the change was sent. If another
+  // thread has recorded a change since then, the higher generation is kept. Otherwise this one is,
+  // even if it is lower: restoring a backup takes an index's generations back.
   void Note(const std::string& name, uint64_t generation, uint64_t before);
 
   // Sets the `freshness` of a request that reads the index `name`, unless any generation will do.
@@ -28,7 +28,7 @@ class Generations {
     if (wanted.at_generation != 0) {
       request.mutable_freshness()->set_at_generation(wanted.at_generation);
     } else {
-      wanted.min_generation = std::max(wanted.min_generation, Least(name));
+      wanted.min_generation = std::max(wanted.min_generation, MinGeneration(name));
     }
     if (wanted.min_generation != 0) {
       request.mutable_freshness()->set_min_generation(wanted.min_generation);
@@ -42,7 +42,7 @@ class Generations {
     uint64_t generation = 0;
     Clock::time_point expiry;
 
-    uint64_t LeastAt(Clock::time_point now) const { return now < expiry ? generation : 0; }
+    uint64_t MinGenerationAt(Clock::time_point now) const { return now < expiry ? generation : 0; }
   };
 
   mutable std::mutex mutex_;

@@ -8,8 +8,8 @@
 
 namespace clserve::client_internal {
 
-// Writes empty messages to a call while its own thread is busy elsewhere, so that the server does
-// not take the silence for a stalled client. The call must outlive this.
+// Writes empty messages to a call while the call's thread is busy with other work, so that the
+// server does not take the silence for a stalled client. The call must outlive this.
 class Heartbeat {
  public:
   explicit Heartbeat(StreamingCall& call);
@@ -28,6 +28,7 @@ class Heartbeat {
   void SetBeating(bool beating);
   void BeatUntilStopped(StreamingCall& call, const std::stop_token& stop);
 
+  // Guards `beating_`, and is held during each write, so that only one thread uses the call.
   std::mutex mutex_;
   bool beating_ = false;
   std::jthread thread_;

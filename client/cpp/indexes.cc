@@ -45,7 +45,7 @@ absl::Status Client::DeleteIndexIf(const std::string& name, std::optional<uint64
     change.Encode(request);
     return CallAboutIndex(attempt, kDeleteIndexMethod, name, request, response);
   }));
-  change.Made(response.generation());
+  change.RecordGeneration(response.generation());
   return absl::OkStatus();
 }
 

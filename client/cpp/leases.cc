@@ -11,7 +11,7 @@ namespace {
 
 constexpr Seconds kShortestPeriod{0.01};
 constexpr Seconds kLongestPeriod{3600};
-constexpr int kUpkeepRetries = 3;
+constexpr int kLeaseCallRetries = 3;
 constexpr size_t kHandlesPerCall = 512;
 
 using Handles = std::span<const std::string>;
@@ -22,19 +22,19 @@ absl::Status CallWithHandles(const char* method, Replica& replica, Handles handl
   Request request;
   request.mutable_handles()->Add(handles.begin(), handles.end());
   const Connection& connection = replica.connection();
-  const Deadline deadline = DeadlineAfter(kUpkeepTimeout);
+  const Deadline deadline = DeadlineAfter(kLeaseCallTimeout);
   for (int retry = 0;; ++retry) {
     Response response;
     absl::Status status = connection.Call(method, request, response, deadline);
-    if (!absl::IsUnavailable(status) || retry == kUpkeepRetries ||
+    if (!absl::IsUnavailable(status) || retry == kLeaseCallRetries ||
         (retry > 0 && !connection.connected()) || !connection.BackOff(retry, deadline)) {
       return status;
     }
   }
 }
 
-// A server acts on every live handle even if another fails the call. There is nobody to tell of a
-// failure: the handle's next use will, or its lease runs out.
+// Failures are ignored. The server acts on every live handle even if a dead one fails the call. A
+// handle that was not renewed fails its next use, and one that was not released expires.
 template <typename Request, typename Response>
 void SendBatches(const char* method, const auto& batches) {
   for (const auto& [replica, handles] : batches) {

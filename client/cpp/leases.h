@@ -37,9 +37,11 @@ class LeaseKeeper {
     Clock::time_point due;
   };
 
+  // Needs `mutex_` held.
   Batches TakeDueRenewals();
   void KeepUntilStopped();
 
+  // Guards all below. Only `releasing` reads the two counters without it.
   std::mutex mutex_;
   std::condition_variable changed_;
   std::map<std::string, Held> held_;

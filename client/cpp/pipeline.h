@@ -44,6 +44,7 @@ class Pipeline {
   friend class Client;
 
   StepOutput Append(client_internal::Step step);
+  // These return their argument, and record an error if it has an output of another pipeline.
   Input Checked(Input input);
   Weighting Checked(Weighting weighting);
   std::optional<Input> CheckedIfAny(std::optional<Input> input);
@@ -56,7 +57,7 @@ class Pipeline {
   std::vector<uint64_t> step_ids_;
   std::vector<int> returned_;
   // The methods that add steps cannot fail, so Client::Run reports the first mistake in them.
-  absl::Status mistake_;
+  absl::Status first_error_;
 };
 
 }  // namespace clserve

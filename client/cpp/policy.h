@@ -18,32 +18,34 @@ inline constexpr int kMaxTriesElsewhere = 16;
 inline constexpr std::chrono::milliseconds kFirstReconnectPause{100};
 inline constexpr std::chrono::milliseconds kLongestReconnectPause{1000};
 
-// Missing the chosen replica once may be a restart, which a new choice mends. Twice is a proxy.
-inline constexpr int kMissesBeforeInline = 2;
-// For how long automatic calls then go inline from the start.
-inline constexpr std::chrono::seconds kInlineTime{60};
+// A try misses if another server answers in place of the one that it chose. One miss may mean a
+// restart, so the next try chooses anew. Two mean that a proxy hides the servers.
+inline constexpr int kMissesThatMeanProxy = 2;
+// For this long afterwards, calls with Transport::kAuto send everything inline from the start.
+inline constexpr std::chrono::seconds kPresumeProxyTime{60};
 
 // Asking the balancer costs a round trip, so its answer is used again for this long, unless it has
 // named several replicas lately.
 inline constexpr std::chrono::seconds kReusePickTime{1};
 inline constexpr std::chrono::seconds kSeveralReplicasTime{10};
 // How often the balancer is asked in the search for the replica of a handle.
-inline constexpr int kSearchTries = 32;
+inline constexpr int kDiscoveryTries = 32;
 // After this, a replica that nothing uses is forgotten, with its connections.
 inline constexpr std::chrono::seconds kForgetReplicaTime{60};
 
 // Two renewals in a row may fail before a lease runs out.
 inline constexpr int kRenewalsPerLease = 4;
 // The timeout of each renewal and release.
-inline constexpr std::chrono::seconds kUpkeepTimeout{2};
+inline constexpr std::chrono::seconds kLeaseCallTimeout{2};
 
 // The socket for shared memory may belong to another program, which need never speak.
 inline constexpr std::chrono::seconds kGreetingTimeout{5};
 // A server has this long to make a region, and more at this rate for a large one.
 inline constexpr std::chrono::seconds kRegionTimeout{20};
 inline constexpr size_t kRegionBytesPerSecond = 128 * kMiB;
-// For how long automatic calls avoid a socket that has never led to its server, or has gone silent.
-inline constexpr std::chrono::seconds kDistantTime{30};
+// If that socket has never led to its server, or has gone silent, Transport::kAuto does without
+// shared memory for this long.
+inline constexpr std::chrono::seconds kAvoidSocketTime{30};
 
 // From this size on, shared memory beats a message.
 inline constexpr size_t kMinSharedBytes = 64 * kKiB;
@@ -59,7 +61,8 @@ inline constexpr size_t kReplayBytes = 16 * kMiB;
 // While that source is busy, an empty message goes this often, so that the server keeps waiting.
 inline constexpr std::chrono::milliseconds kHeartbeatTime{250};
 
-// For how long reads ask for the generation of the client's own change. Replicas need a second.
+// For this long after a change, the client's reads ask for at least its generation. Other replicas
+// normally see a change within a second.
 inline constexpr std::chrono::seconds kOwnChangeTime{60};
 // Rows are got by id in batches: first this many, and then as many as make a reply of this size.
 inline constexpr int64_t kFirstGetRows = 1024;
@@ -72,12 +75,12 @@ inline constexpr size_t kSearchBatchBytes = 256 * kMiB;
 // With `on_batch`, a Knn of this many queries goes in batches of about this time.
 inline constexpr int64_t kFewestWatchedQueries = 8192;
 inline constexpr std::chrono::duration<double> kWatchedBatchTime{1};
-// With this many queries, the size of a radius search's result is first judged by the median count
-// of a few, and taken to be at least this many times less than that suggests.
+// A radius search of at least this many queries first counts the neighbours of a few. It gives up
+// if their median suggests a result of over kSampleMargin times the host's memory.
 inline constexpr int64_t kFewestSampledQueries = 8192;
 inline constexpr int kSampledQueries = 15;
 inline constexpr int kSampleMargin = 4;
 // How often a read or a search in batches starts again because its generation has been collected.
-inline constexpr int kGetRestarts = 3;
+inline constexpr int kGenerationRestarts = 3;
 
 }  // namespace clserve::client_internal

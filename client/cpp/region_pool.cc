@@ -24,10 +24,10 @@ size_t RegionSizeFor(size_t size) {
 // The deleter of lent memory, through which Locate and Retire find its region.
 struct RegionPool::Loan {
   void operator()(const void* /*data*/) {
-    if (const auto lender = made.in_child() ? nullptr : pool.lock()) {
+    if (const auto lender = fork_watch.in_child() ? nullptr : pool.lock()) {
       --lender->lent_;
       // A child may go on reading the region for as long as it likes.
-      if (!retired && !made.saw_fork()) lender->GiveBack(std::move(region));
+      if (!retired && !fork_watch.saw_fork()) lender->GiveBack(std::move(region));
     }
     region.reset();
   }
@@ -35,7 +35,7 @@ struct RegionPool::Loan {
   std::weak_ptr<RegionPool> pool;
   std::unique_ptr<Region> region;
   bool retired = false;
-  ForkWatch made;
+  ForkWatch fork_watch;
 };
 
 absl::StatusOr<Bytes> RegionPool::Allocate(size_t size, Deadline deadline) {
@@ -57,7 +57,10 @@ std::optional<SharedLocation> RegionPool::Locate(const Bytes& bytes) {
 }
 
 void RegionPool::Retire(const Bytes& bytes) {
-  if (Loan* loan = std::get_deleter<Loan>(bytes.owner())) loan->retired = true;
+  // Calls on several threads may share an input, and fail together.
+  if (Loan* loan = std::get_deleter<Loan>(bytes.owner())) {
+    std::atomic_ref<bool>(loan->retired).store(true);
+  }
 }
 
 bool RegionPool::out_of_reach() {
@@ -97,7 +100,7 @@ absl::StatusOr<std::unique_ptr<Region>> RegionPool::CreateRegion(size_t size, De
     out_of_reach_until_ = {};
   } else if (was_silent || (led_nowhere && !reached_)) {
     out_of_reach_ = region.status();
-    out_of_reach_until_ = Clock::now() + kDistantTime;
+    out_of_reach_until_ = Clock::now() + kAvoidSocketTime;
   }
   return region;
 }

@@ -61,11 +61,12 @@ class RegionPool : public std::enable_shared_from_this<RegionPool> {
   std::atomic<bool> reached_ = false;
   std::atomic<int> lent_ = 0;
 
+  // Guards all below.
   std::mutex mutex_;
   std::condition_variable_any given_back_;
   // Oldest first.
   std::list<Idle> idle_;
-  // Why the socket led nowhere, and until when that is believed.
+  // Why the socket could not be used, and until when it is not tried again.
   absl::Status out_of_reach_;
   Clock::time_point out_of_reach_until_;
   bool sweeper_waits_for_regions_ = false;

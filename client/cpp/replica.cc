@@ -43,31 +43,31 @@ absl::Status Replica::Confirm(Deadline deadline) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Replica::Facilities> Replica::GetFacilities(Deadline deadline) {
-  if (const std::lock_guard lock(mutex_); facilities_) return *facilities_;
+absl::StatusOr<Replica::Capabilities> Replica::GetCapabilities(Deadline deadline) {
+  if (const std::lock_guard lock(mutex_); capabilities_) return *capabilities_;
   RETURN_IF_ERROR(Confirm(deadline));
-  return GetFacilities(deadline);
+  return GetCapabilities(deadline);
 }
 
 void Replica::Learn(const ServerInfo& info) {
   const std::lock_guard lock(mutex_);
-  if (facilities_) return;
-  facilities_ = {info.max_message_bytes, std::make_shared<RegionPool>(info.shm_socket, id_)};
+  if (capabilities_) return;
+  capabilities_ = {info.max_message_bytes, std::make_shared<RegionPool>(info.shm_socket, id_)};
 }
 
 bool Replica::is_local() {
   const std::lock_guard lock(mutex_);
-  return facilities_ && facilities_->regions->reached();
+  return capabilities_ && capabilities_->regions->reached();
 }
 
-bool Replica::is_distant() {
+bool Replica::is_out_of_reach() {
   const std::lock_guard lock(mutex_);
-  return facilities_ && facilities_->regions->out_of_reach();
+  return capabilities_ && capabilities_->regions->out_of_reach();
 }
 
 absl::StatusOr<std::shared_ptr<Replica>> Replicas::Pick(Deadline deadline, bool fits_a_message) {
   if (const std::lock_guard lock(mutex_); last_pick_ && !last_pick_in_doubt_) {
-    if (Clock::now() < reuse_pick_until_ || (fits_a_message && last_pick_->is_distant())) {
+    if (Clock::now() < reuse_pick_until_ || (fits_a_message && last_pick_->is_out_of_reach())) {
       return last_pick_;
     }
   }
@@ -87,7 +87,7 @@ absl::StatusOr<std::shared_ptr<Replica>> Replicas::Home(Deadline deadline) {
   const std::shared_ptr<Replica> old_home = home_;
   if (old_home && !home_in_doubt_) return old_home;
   lock.unlock();
-  // One lost call is no reason to move, and to part the handles to come from those that exist.
+  // The home moves only if it has really gone, since new handles could not be used with old ones.
   std::shared_ptr<Replica> replica = old_home;
   const absl::Status confirmed = old_home ? old_home->Confirm(deadline) : absl::OkStatus();
   if (!old_home || (!confirmed.ok() && !confirmed.GetPayload(kBusyMark))) {
@@ -101,7 +101,7 @@ absl::StatusOr<std::shared_ptr<Replica>> Replicas::Home(Deadline deadline) {
   return home_;
 }
 
-void Replicas::Doubt(const Replica* relied_on) {
+void Replicas::NoteFailure(const Replica* relied_on) {
   const std::lock_guard lock(mutex_);
   last_pick_in_doubt_ = true;
   if (relied_on != nullptr && relied_on == home_.get()) home_in_doubt_ = true;
@@ -113,17 +113,17 @@ std::shared_ptr<Replica> Replicas::Find(const std::string& id) {
   return found == known_.end() ? nullptr : found->second.replica;
 }
 
-absl::StatusOr<std::shared_ptr<Replica>> Replicas::Search(const std::string& id,
-                                                          Deadline deadline) {
+absl::StatusOr<std::shared_ptr<Replica>> Replicas::Discover(const std::string& id,
+                                                            Deadline deadline) {
   if (id.empty()) return nullptr;
-  for (int tries = 0; tries < kSearchTries; ++tries) {
+  for (int tries = 0; tries < kDiscoveryTries; ++tries) {
     if (std::shared_ptr<Replica> replica = Find(id)) return replica;
     RETURN_IF_ERROR(AskBalancer(deadline).status());
   }
   return Find(id);
 }
 
-std::shared_ptr<Replica> Replicas::Meet(const std::string& id, const std::string& address) {
+std::shared_ptr<Replica> Replicas::Register(const std::string& id, const std::string& address) {
   const std::lock_guard lock(mutex_);
   const Clock::time_point now = Clock::now();
   if (!known_.contains(id)) {
@@ -143,7 +143,7 @@ std::shared_ptr<Replica> Replicas::Meet(const std::string& id, const std::string
 absl::StatusOr<std::shared_ptr<Replica>> Replicas::AskBalancer(Deadline deadline) {
   std::string address;
   ASSIGN_OR_RETURN(const ServerInfo info, AskServerInfo(balanced_, deadline, &address));
-  std::shared_ptr<Replica> replica = Meet(info.server_id, address);
+  std::shared_ptr<Replica> replica = Register(info.server_id, address);
   replica->Learn(info);
   return replica;
 }

@@ -1,4 +1,8 @@
 // The servers behind a target, for calls that must reach one in particular.
+//
+// Handles and shared memory belong to one server, while gRPC spreads calls over all of a target's
+// addresses. "The balancer" below is that spreading, or a proxy that does the same. The client asks
+// GetServerInfo through it to learn which replica it picks, and then connects to that one directly.
 #pragma once
 
 #include <deque>
@@ -19,11 +23,11 @@ std::string ServerIdOf(const std::string& handle);
 absl::StatusOr<ServerInfo> AskServerInfo(const Connection& connection, Deadline deadline,
                                          std::string* peer = nullptr);
 
-// One run of one server. Thread-safe.
+// One server process. After a restart a server has a new id, and is another replica. Thread-safe.
 class Replica {
  public:
   // What the server offers for large transfers.
-  struct Facilities {
+  struct Capabilities {
     size_t max_message_bytes = 0;
     std::shared_ptr<RegionPool> regions;
   };
@@ -33,18 +37,18 @@ class Replica {
 
   const std::string& id() const { return id_; }
   const std::string& address() const { return address_; }
-  // Direct, and a different one for each stripe.
+  // A connection that bypasses the balancer. Each stripe has its own.
   const Connection& connection(size_t stripe = 0);
 
   // FAILED_PRECONDITION if another server answers at the address.
   absl::Status Confirm(Deadline deadline);
   // Asks the server the first time, unless Learn has been told its answer.
-  absl::StatusOr<Facilities> GetFacilities(Deadline deadline);
+  absl::StatusOr<Capabilities> GetCapabilities(Deadline deadline);
   void Learn(const ServerInfo& info);
   // Whether it has given this client shared memory.
   bool is_local();
   // Whether it was asked for shared memory lately, and could not be reached for that.
-  bool is_distant();
+  bool is_out_of_reach();
 
  private:
   const Connection balanced_;
@@ -53,29 +57,30 @@ class Replica {
 
   std::mutex mutex_;
   std::deque<Connection> connections_;
-  std::optional<Facilities> facilities_;
+  std::optional<Capabilities> capabilities_;
 };
 
-// The replicas that a client has met. Thread-safe.
+// The replicas that have answered this client. Thread-safe.
 class Replicas {
  public:
   explicit Replicas(Connection balanced) : balanced_(std::move(balanced)) {}
 
-  // The one that the balancer chooses. A call that `fits_a_message` goes through the balancer
-  // unless it finds shared memory, so for such a call a distant last pick is as good as a new one.
+  // The replica that the balancer chooses. A recent choice may be reused. A call that
+  // `fits_a_message` needs a replica only for its shared memory. If the last pick had none within
+  // reach, the call will go through the balancer anyway, so none is asked.
   absl::StatusOr<std::shared_ptr<Replica>> Pick(Deadline deadline, bool fits_a_message = false);
 
-  // The one that holds all the caller's handles and shared memory, so that any can meet in a call.
+  // The replica that gets all the caller's handles and shared memory, so that one call can use any.
   absl::StatusOr<std::shared_ptr<Replica>> Home(Deadline deadline);
-  // After a failed try, which may have relied on a replica, makes Pick and Home ask anew.
-  void Doubt(const Replica* relied_on);
+  // Makes Pick ask anew after a failed try, and Home too if the try relied on the home.
+  void NoteFailure(const Replica* relied_on);
 
-  // Null if it has not been met.
+  // Null if it has not answered this client.
   std::shared_ptr<Replica> Find(const std::string& id);
-  // Also looks among those not yet met.
-  absl::StatusOr<std::shared_ptr<Replica>> Search(const std::string& id, Deadline deadline);
-  // The one with this id, which has just answered from `address`.
-  std::shared_ptr<Replica> Meet(const std::string& id, const std::string& address);
+  // Like Find, but asks the balancer repeatedly until it turns up. Null if it never does.
+  absl::StatusOr<std::shared_ptr<Replica>> Discover(const std::string& id, Deadline deadline);
+  // Returns the replica that has just answered from `address`, and adds it if it is new.
+  std::shared_ptr<Replica> Register(const std::string& id, const std::string& address);
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -88,6 +93,7 @@ class Replicas {
 
   const Connection balanced_;
 
+  // Guards all below. A Replica's mutex may be taken while this is held, and never the reverse.
   std::mutex mutex_;
   std::map<std::string, Known> known_;
   std::shared_ptr<Replica> home_;

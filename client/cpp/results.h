@@ -10,7 +10,7 @@
 
 namespace clserve {
 
-// A result: here, or on the server after CallOptions::keep.
+// A result. It is a Tensor, or a RemoteTensor if the call had CallOptions::keep.
 struct Output {
   const Tensor& tensor() const { return std::get<Tensor>(value); }
   const RemoteTensor& remote() const { return std::get<RemoteTensor>(value); }
@@ -25,7 +25,7 @@ struct HistogramResult {
   }
 
   Output counts;
-  // Of real bins, as in Edges.
+  // Set only for RealBins. Edge i is the sum of both entries i; the remainders may be empty.
   std::vector<double> edges;
   std::vector<double> edge_remainders;
   std::vector<uint64_t> below;
@@ -44,13 +44,13 @@ struct HistogramddResult {
   Execution execution;
 };
 
-// Of an operation that makes one tensor.
+// The result of an operation that makes one tensor.
 struct TensorResult {
   Output output;
   Execution execution;
 };
 
-// Whose results those of kOwnRows are.
+// For a search with kOwnRows, which row each query was.
 struct OwnRows {
   // int64 [total]: each query's index, as it would be returned for a neighbour.
   Output indices;

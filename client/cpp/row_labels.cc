@@ -8,11 +8,11 @@
 namespace clserve::client_internal {
 namespace {
 
-// At most: what a message takes for a series, beside its name and its rows.
+// The most bytes that a message takes for a series, apart from its name and its rows.
 constexpr size_t kSeriesBytes = 48;
-// At most: for a row, its entry of `present` and a number or a list's length; for a string, its tag
-// and length.
+// The most that a row takes for its entry of `present`, and its number or its list's length.
 constexpr size_t kRowBytes = 9;
+// The most that a string takes for its tag and its length.
 constexpr size_t kStringBytes = 5;
 
 size_t SeriesBytes(const Series& series, int64_t first, int64_t count) {
@@ -35,6 +35,10 @@ absl::Status CheckSeries(const Series& series, int64_t rows, absl::string_view f
   }
   if (series.rows == rows) return absl::OkStatus();
   return Invalid(field, " has ", series.rows, " values; it must have ", rows, ", one for each row");
+}
+
+void AppendRows(const Series& batch, SeriesBuilder& whole) {
+  for (int64_t row = 0; row < batch.rows; ++row) whole.AddRowOf(batch, row);
 }
 
 }  // namespace
@@ -83,6 +87,24 @@ int64_t RowLabels::RowsWithin(int64_t first, size_t limit) const {
     (MessageBytes(first, count) <= limit ? fitting : too_many) = count;
   }
   return fitting;
+}
+
+void JoinedLabels::Add(const std::optional<Series>& ids, const Attributes& attributes) {
+  if (ids) AppendRows(*ids, ids_ ? *ids_ : ids_.emplace(ids->type));
+  for (const auto& [name, series] : attributes) {
+    AppendRows(series, attributes_.try_emplace(name, series.type).first->second);
+  }
+}
+
+std::optional<Series> JoinedLabels::TakeIds() {
+  if (!ids_) return std::nullopt;
+  return std::move(*ids_).Build();
+}
+
+Attributes JoinedLabels::TakeAttributes() {
+  Attributes attributes;
+  for (auto& [name, series] : attributes_) attributes[name] = std::move(series).Build();
+  return attributes;
 }
 
 }  // namespace clserve::client_internal

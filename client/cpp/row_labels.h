@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "client/cpp/client.h"
 #include "proto/wire_series.h"
 
@@ -8,11 +10,11 @@ namespace clserve::client_internal {
 // What some rows have beside their coordinates and integer ids. Copies share the data.
 struct RowLabels {
   bool empty() const { return !string_ids && attributes.empty(); }
-  // Of any one of its series.
+  // The length of its series, or 0 if it has none.
   int64_t rows() const;
 
-  // INVALID_ARGUMENT unless each series is whole and has `rows` rows. The other calls rely on that.
-  // `owner` starts the fields' names in messages.
+  // INVALID_ARGUMENT unless each series is well-formed and has `rows` rows. The methods below rely
+  // on that. In an error, `owner` stands before the field's name.
   absl::Status Check(int64_t rows, absl::string_view owner) const;
 
   // The most that a message takes for `count` rows from `first` on.
@@ -36,7 +38,19 @@ struct RowLabels {
   Attributes attributes;
 };
 
-// INVALID_ARGUMENT unless `ids` is whole, and has an integer or a string in every row.
+// Joins the ids and the attributes of one batch of results after another.
+class JoinedLabels {
+ public:
+  void Add(const std::optional<Series>& ids, const Attributes& attributes = {});
+  std::optional<Series> TakeIds();
+  Attributes TakeAttributes();
+
+ private:
+  std::optional<SeriesBuilder> ids_;
+  std::map<std::string, SeriesBuilder> attributes_;
+};
+
+// INVALID_ARGUMENT unless `ids` is well-formed, and has an integer or a string in every row.
 absl::Status CheckIds(const Series& ids, absl::string_view field);
 
 }  // namespace clserve::client_internal

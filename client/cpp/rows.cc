@@ -31,7 +31,7 @@ absl::StatusOr<ChangeResult> Delete(Session& session, const std::string& name,
     select(request, exchange);
     return exchange.Call(kDeleteRowsMethod, request, response, nullptr);
   }));
-  change.Made(response.index().generation());
+  change.RecordGeneration(response.index().generation());
   ASSIGN_OR_RETURN(IndexInfo index, DecodeIndexInfo(response.index()));
   return ChangeResult{std::move(index), response.deleted_rows()};
 }
@@ -83,17 +83,14 @@ class RowGetter {
     result_.rows.points.data = Bytes::Own(std::move(points_));
     RETURN_IF_ERROR(CheckTensor(result_.rows.points, "the result"));
     result_.rows.SetIds(ids);
-    for (auto& [name, builder] : attributes_) {
-      result_.rows.attributes.emplace(name, std::move(builder).Build());
-    }
+    result_.rows.attributes = labels_.TakeAttributes();
     return std::move(result_);
   }
 
  private:
   absl::StatusOr<v1::GetRowsResponse> Ask(const IdList& ids) {
-    if (call_.timeout) call_.timeout = deadline_ - Deadline::clock::now();
     v1::GetRowsResponse response;
-    RETURN_IF_ERROR(session_.Retry(call_, [&](Attempt& attempt) {
+    RETURN_IF_ERROR(session_.Retry(WithDeadline(deadline_, call_), [&](Attempt& attempt) {
       Exchange exchange(attempt, /*keeps=*/false);
       exchange.AddHandle(name_);
       v1::GetRowsRequest request;
@@ -111,22 +108,19 @@ class RowGetter {
     result_.generation = response.generation();
     result_.rows.points.spec = rows.points.spec;
     absl::StrAppend(&points_, rows.points.data.view());
-    for (const auto& [name, series] : rows.attributes) {
-      SeriesBuilder& builder = attributes_.try_emplace(name, series.type).first->second;
-      for (int64_t row = 0; row < series.rows; ++row) builder.AddRowOf(series, row);
-    }
+    labels_.Add(/*ids=*/std::nullopt, rows.attributes);
     return absl::OkStatus();
   }
 
   Session& session_;
   const std::string& name_;
   Freshness freshness_;
-  CallOptions call_;
-  // Of all the batches together.
+  const CallOptions call_;
+  // All the batches share this.
   const Deadline deadline_;
   FoundRows result_;
   std::string points_;
-  std::map<std::string, SeriesBuilder> attributes_;
+  JoinedLabels labels_;
 };
 
 // The tries of one ScanRows call. A stream that breaks off is taken up where it was.
@@ -145,7 +139,7 @@ class Scan {
         request);
     std::shared_ptr<Replica> replica;
     if (const std::string server_id = ServerIdOf(name_); !server_id.empty()) {
-      ASSIGN_OR_RETURN(replica, session.replicas().Search(server_id, attempt.deadline));
+      ASSIGN_OR_RETURN(replica, session.replicas().Discover(server_id, attempt.deadline));
     }
     received_ = 0;
     const Connection& connection = replica ? replica->connection() : session.balanced();
@@ -181,7 +175,8 @@ class Scan {
   const ScanOptions& options_;
   const RowSink& sink_;
   std::optional<IndexInfo> index_;
-  // The rows that the sink has had, and those of the present stream so far.
+  // How many rows the sink has had, and how many the present stream has brought. A new stream
+  // starts from the first row again, and those that the sink has had are skipped.
   int64_t given_ = 0;
   int64_t received_ = 0;
 };
@@ -209,7 +204,7 @@ absl::StatusOr<FoundRows> Client::GetRows(const std::string& name, const Series&
   RETURN_IF_ERROR(CheckIds(ids, "ids"));
   const Deadline deadline = DeadlineAfter(call.timeout);
   // The generation of the first batch may be collected before the last.
-  for (int restarts = freshness.at_generation != 0 ? 0 : kGetRestarts;; --restarts) {
+  for (int restarts = freshness.at_generation != 0 ? 0 : kGenerationRestarts;; --restarts) {
     auto rows = RowGetter(*session_, name, freshness, call, deadline).Get(ids);
     if (!absl::IsAborted(rows.status()) || restarts == 0) return rows;
   }

@@ -17,16 +17,7 @@ TensorSpec SpecOf(const Input& input) {
   return {};
 }
 
-void Append(const Series& batch, SeriesBuilder& whole) {
-  for (int64_t row = 0; row < batch.rows; ++row) whole.AddRowOf(batch, row);
-}
-
-CallOptions Until(Deadline deadline, CallOptions call) {
-  if (call.timeout) call.timeout = deadline - Deadline::clock::now();
-  return call;
-}
-
-// An index spares each batch the transfer of the points and the building of their tree.
+// Makes a temporary index of the points, so that they are sent and prepared only once.
 absl::StatusOr<Search> WithIndex(const Client& client, Search search, const CallOptions& call) {
   const CreateIndexOptions creation{.options = search.searched.options,
                                     .columns = std::exchange(search.point_columns, {})};
@@ -63,24 +54,6 @@ void PlaceRows(const Output& batch, int64_t first, int64_t total, Output& whole)
               rows.data.size());
 }
 
-void JoinedLabels::Add(const std::optional<Series>& ids, const Attributes& attributes) {
-  if (ids) Append(*ids, ids_ ? *ids_ : ids_.emplace(ids->type));
-  for (const auto& [name, series] : attributes) {
-    Append(series, attributes_.try_emplace(name, series.type).first->second);
-  }
-}
-
-std::optional<Series> JoinedLabels::TakeIds() {
-  if (!ids_) return std::nullopt;
-  return std::move(*ids_).Build();
-}
-
-Attributes JoinedLabels::TakeAttributes() {
-  Attributes attributes;
-  for (auto& [name, series] : attributes_) attributes[name] = std::move(series).Build();
-  return attributes;
-}
-
 SearchBatches::SearchBatches(const Client& client, Session& session, Search search,
                              CallOptions call, Deadline deadline)
     : client_(client),
@@ -96,7 +69,7 @@ SearchBatches::SearchBatches(const Client& client, Session& session, Search sear
 void SearchBatches::StartPass(Cost cost) {
   cost_ = std::move(cost);
   done_ = 0;
-  // What the server refuses of a single query, no division mends.
+  // The first query goes alone. If the server refuses even that, smaller batches cannot help.
   most_queries_ = 1;
   ++passes_;
   if (call_.on_batch && search_.queries) call_.on_batch(0, total_);
@@ -133,20 +106,20 @@ absl::StatusOr<Search> SearchBatches::BatchAt(int64_t first, int64_t count) cons
 }
 
 absl::StatusOr<Input> SearchBatches::PartOf(const Input& rows, int64_t first, int64_t count) const {
-  // The server says what is wrong with it.
+  // An input with too few rows is sent whole, so that the server says what is wrong with it.
   if (SpecOf(rows).rank() == 0 || RowCount(rows) < first + count) return rows;
   if (const auto* tensor = std::get_if<Tensor>(&rows)) {
     RETURN_IF_ERROR(CheckTensor(*tensor, "queries"));
     return RowsOf(*tensor, first, count);
   }
-  CallOptions call = CallInTime();
+  CallOptions call = CallWithTimeLeft();
   call.keep = true;
   const SliceOptions range{.begin = {first}, .end = {first + count}, .strides = {1}};
   ASSIGN_OR_RETURN(const TensorResult sliced, client_.Slice(rows, range, call));
   return sliced.output.remote();
 }
 
-CallOptions SearchBatches::CallInTime() const { return Until(deadline_, call_); }
+CallOptions SearchBatches::CallWithTimeLeft() const { return WithDeadline(deadline_, call_); }
 
 absl::Status SearchBatches::ShrinkAfter(const absl::Status& failure) {
   if (absl::IsInvalidArgument(failure) && done_ > 0) {
@@ -197,16 +170,16 @@ absl::Status TryInBatches(const Client& client, Session& session, const Search& 
     return in_batches(batches);
   };
   if (search.searched.points && call.transport != Transport::kInline) {
-    const absl::StatusOr<Search> indexed = WithIndex(client, search, Until(deadline, call));
+    const absl::StatusOr<Search> indexed = WithIndex(client, search, WithDeadline(deadline, call));
     absl::Status status = indexed.ok() ? try_once(*indexed) : indexed.status();
-    // An index needs room, and a way back to its server, which a proxy does not give.
+    // If there is no room for the index, or a proxy hides its server, the search does without one.
     const bool lacks_room = absl::IsResourceExhausted(indexed.status());
     if (!lacks_room && !absl::IsFailedPrecondition(status)) return status;
   }
   const bool may_restart = search.searched.selection.freshness.at_generation == 0;
   for (int restarts = 0;; ++restarts) {
     absl::Status status = try_once(search);
-    if (!absl::IsAborted(status) || !may_restart || restarts == kGetRestarts) return status;
+    if (!absl::IsAborted(status) || !may_restart || restarts == kGenerationRestarts) return status;
   }
 }
 

@@ -3,6 +3,7 @@
 // policy, which the Python client shares.
 #pragma once
 
+#include "client/cpp/row_labels.h"
 #include "client/cpp/steps/search.h"
 
 namespace clserve::client_internal {
@@ -10,24 +11,12 @@ namespace clserve::client_internal {
 // An index and a distance, at their widest.
 inline constexpr double kNeighbourBytes = 16;
 
-// RESOURCE_EXHAUSTED if this process could not hold `bytes`. `finding` is the start of a sentence,
-// which the size ends.
+// RESOURCE_EXHAUSTED if this process could not hold `bytes`. `finding` starts the message, as in
+// "the results take".
 absl::Status CheckFitsThisHost(double bytes, absl::string_view finding);
 
 // Copies `batch` to its place among `total` rows. The first batch allocates `whole`.
 void PlaceRows(const Output& batch, int64_t first, int64_t total, Output& whole);
-
-// The ids and attributes of the neighbours of one batch after another.
-class JoinedLabels {
- public:
-  void Add(const std::optional<Series>& ids, const Attributes& attributes = {});
-  std::optional<Series> TakeIds();
-  Attributes TakeAttributes();
-
- private:
-  std::optional<SeriesBuilder> ids_;
-  std::map<std::string, SeriesBuilder> attributes_;
-};
 
 // One try at a whole search. Its first call fixes the generation of all the others.
 class SearchBatches {
@@ -45,7 +34,7 @@ class SearchBatches {
     StartPass(std::move(cost));
     do {
       ASSIGN_OR_RETURN(step.search, NextBatch());
-      const auto result = Compute(session_, step, CallInTime());
+      const auto result = Compute(session_, step, CallWithTimeLeft());
       if (!result.ok()) {
         RETURN_IF_ERROR(ShrinkAfter(result.status()));
         continue;
@@ -62,7 +51,7 @@ class SearchBatches {
   template <typename Step>
   absl::StatusOr<typename Step::Result> Sample(Step step, int64_t query) {
     ASSIGN_OR_RETURN(step.search, BatchAt(query, 1));
-    return Compute(session_, step, CallInTime());
+    return Compute(session_, step, CallWithTimeLeft());
   }
 
   // How many queries there are. It is known from the first result on.
@@ -85,11 +74,13 @@ class SearchBatches {
   absl::StatusOr<Search> NextBatch();
   absl::StatusOr<Search> BatchAt(int64_t first, int64_t count) const;
   absl::StatusOr<Input> PartOf(const Input& rows, int64_t first, int64_t count) const;
-  CallOptions CallInTime() const;
+  CallOptions CallWithTimeLeft() const;
+  // Halves the batches if the last was refused as too large. Any other failure is returned.
   absl::Status ShrinkAfter(const absl::Status& failure);
+  // Records a batch that has succeeded, and sizes the next.
   absl::Status Advance(uint64_t generation, const Execution& execution,
                        const std::optional<OwnRows>& own_rows);
-  // Of the queries from `done_` on, with their results.
+  // The bytes that the next `count` queries take, with their results.
   double BytesOf(int64_t count) const;
 
   const Client& client_;
@@ -98,12 +89,12 @@ class SearchBatches {
   CallOptions call_;
   const Deadline deadline_;
   int64_t total_ = 0;
-  // All but its counts.
+  // Gathers the fields that Describe gives. Its `counts` is not used.
   CountsResult whole_;
   JoinedLabels own_ids_;
   int passes_ = 0;
 
-  // Of the present pass.
+  // The state of the present pass. `done_` queries are finished, and the batch has `count_`.
   Cost cost_;
   int64_t done_ = 0;
   int64_t count_ = 0;
@@ -112,13 +103,13 @@ class SearchBatches {
   Clock::time_point started_;
 };
 
-// Calls `in_batches` until one try at it has seen one generation to its end.
+// Calls `in_batches`, and starts again a few times if the server drops the generation meanwhile.
 absl::Status TryInBatches(const Client& client, Session& session, const Search& search,
                           const CallOptions& call, Deadline deadline,
                           const std::function<absl::Status(SearchBatches&)>& in_batches);
 
 // Runs `step` in one call or, if that is refused as too large, as `in_batches(batches, result)`.
-// With `watched` it tries batches first.
+// `watched` says that the caller wants to see progress, so the search goes in batches at once.
 template <typename Step, typename InBatches, typename Result = typename Step::Result>
 absl::StatusOr<Result> RunSearch(const Client& client, Session& session, const Step& step,
                                  const CallOptions& call, InBatches in_batches,
@@ -136,7 +127,7 @@ absl::StatusOr<Result> RunSearch(const Client& client, Session& session, const S
         batches.Describe(whole);
         return absl::OkStatus();
       });
-  // One call names a bad query by its place among them all.
+  // A batch's error would number a bad query within that batch. One call gives its true number.
   if (watched && absl::IsInvalidArgument(status)) {
     return RunSearch(client, session, step, call, in_batches);
   }

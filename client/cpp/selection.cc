@@ -12,7 +12,7 @@ void EncodeIds(const IdList& ids, v1::Ids& message, const char* field, Exchange&
     return exchange.AddInput(std::get<Input>(ids), *message.mutable_integers(), field);
   }
   if (absl::Status status = CheckIds(*series, field); !status.ok()) {
-    return exchange.Require(std::move(status));
+    return exchange.FailIfError(std::move(status));
   }
   // An empty list suits ids of either kind.
   if (series->rows == 0) return;

@@ -27,7 +27,7 @@ absl::Status CheckTimeout(const CallOptions& call) {
 
 absl::Status Session::RetryStatus(const CallOptions& call,
                                   const std::function<absl::Status(Attempt&)>& attempt) {
-  if (made_.in_child()) {
+  if (fork_watch_.in_child()) {
     return absl::FailedPreconditionError(
         "a Client cannot cross a fork; fork first, and make one in each process");
   }
@@ -35,44 +35,45 @@ absl::Status Session::RetryStatus(const CallOptions& call,
   const Deadline deadline = DeadlineAfter(call.timeout);
   const bool automatic = call.transport == Transport::kAuto;
   bool presumes_proxy = automatic && Clock::now() < inline_until_.load();
-  bool room_is_coming = leases_->releasing();
+  bool has_pending_releases = leases_->releasing();
   bool has_failed_over = false;
   size_t stripes = stripes_;
   int misses = 0;
   int retry = 0;
   int tries_elsewhere = 0;
   while (true) {
-    const bool found_proxy = misses == kMissesBeforeInline;
+    const bool found_proxy = misses == kMissesThatMeanProxy;
     const Transport transport = presumes_proxy || found_proxy ? Transport::kInline : call.transport;
     Attempt next{*this, call, deadline, transport, stripes, has_failed_over};
     absl::Status status = attempt(next);
     if (status.ok()) {
-      if (found_proxy) inline_until_ = Clock::now() + kInlineTime;
+      if (found_proxy) inline_until_ = Clock::now() + kPresumeProxyTime;
       return status;
     }
     status.ErasePayload(kBusyMark);
     const bool not_serving = status.ErasePayload(kNotServingMark);
     if (absl::IsUnavailable(status) || absl::IsFailedPrecondition(status)) {
-      replicas_.Doubt(next.relies_on.get());
+      replicas_.NoteFailure(next.relies_on.get());
       has_failed_over = true;
     }
 
     if (!next.repeatable) return status;
     if (MissedChosenReplica(next, status)) {
-      if (++misses == kMissesBeforeInline && !automatic) return status;
+      if (++misses == kMissesThatMeanProxy && !automatic) return status;
     } else if (absl::IsResourceExhausted(status) && presumes_proxy) {
-      // The call may be too large for a message, and the proxy is only presumed.
+      // The call went inline only because an earlier one met a proxy. It may be too large for a
+      // message, so streams and shared memory get a try.
       presumes_proxy = false;
-    } else if (absl::IsResourceExhausted(status) && std::exchange(room_is_coming, false)) {
-      // The call may have overtaken the release of what the caller dropped before it.
+    } else if (absl::IsResourceExhausted(status) && std::exchange(has_pending_releases, false)) {
+      // Tensors that the caller dropped before this call may still have been taking up room.
       leases_->AwaitReleases(deadline);
     } else if (!absl::IsUnavailable(status) || retry == retries_) {
       return status;
     } else if (!not_serving || ++tries_elsewhere > kMaxTriesElsewhere) {
       // One refused stripe fails a transfer, so the server is asked for fewer calls at once.
       stripes = std::max<size_t>(stripes / 2, 1);
-      // While no server can be reached, pauses stand in for all tries but the first and the last.
-      // gRPC would hold each for as long as it takes to give up connecting to a frozen server.
+      // While there is no connection, only the first and the last retry are really made, and the
+      // others just count as pauses. Each try at a frozen server would block until gRPC gave up.
       do {
         if (!balanced_.BackOff(retry++, deadline)) {
           return absl::DeadlineExceededError(absl::StrCat(
@@ -85,8 +86,8 @@ absl::Status Session::RetryStatus(const CallOptions& call,
 
 std::shared_ptr<HandleLease> Session::Adopt(const std::string& handle, double lease_seconds,
                                             const std::string& address) {
-  return MakeSharedInThisProcess<HandleLease>(leases_, replicas_.Meet(ServerIdOf(handle), address),
-                                              handle, Seconds(lease_seconds));
+  return MakeSharedInThisProcess<HandleLease>(
+      leases_, replicas_.Register(ServerIdOf(handle), address), handle, Seconds(lease_seconds));
 }
 
 size_t Session::ExpectedResultBytes(size_t signature) {

@@ -20,18 +20,25 @@ struct Attempt {
   Session& session;
   const CallOptions& call;
   Deadline deadline;
-  // The caller's, or kInline in place of a kAuto that has found no direct way to a server.
+  // The caller's choice, except that kAuto becomes kInline if a proxy hides the servers.
   Transport transport;
   // The most connections for one transfer.
   size_t stripes;
   // Whether an earlier try found a server gone, or another in its place.
   bool has_failed_over = false;
-  // Set while the try needs to reach again a server that it chose itself, for a handle or a region
-  // that the caller knows nothing of.
+  // The replica that has this try's temporary handles or regions, or is about to. If the try fails
+  // to reach it, the next one can start afresh on another.
   std::shared_ptr<Replica> relies_on;
   // Cleared by a try that has used up input which it cannot send again.
   bool repeatable = true;
 };
+
+// Returns `call` with its timeout cut to the time that is left, for one of several calls that
+// share a deadline.
+inline CallOptions WithDeadline(Deadline deadline, CallOptions call) {
+  if (call.timeout) call.timeout = deadline - Deadline::clock::now();
+  return call;
+}
 
 // What the copies of a Client share. Thread-safe.
 class Session {
@@ -63,7 +70,8 @@ class Session {
   std::shared_ptr<HandleLease> Adopt(const std::string& handle, double lease_seconds,
                                      const std::string& address);
 
-  // The size of the results of the last call with this signature, if they were large; else 0.
+  // The size of the results of the last call with this signature, or 0 if they were small. Exchange
+  // says what a signature is.
   size_t ExpectedResultBytes(size_t signature);
   void ExpectResultBytes(size_t signature, size_t bytes);
 
@@ -78,14 +86,14 @@ class Session {
   absl::Status RetryStatus(const CallOptions& call,
                            const std::function<absl::Status(Attempt&)>& attempt);
 
-  const ForkWatch made_;
+  const ForkWatch fork_watch_;
   const int retries_;
   const size_t stripes_;
   const Connection balanced_;
   Replicas replicas_;
   Generations generations_;
   const std::shared_ptr<LeaseKeeper> leases_ = std::make_shared<LeaseKeeper>();
-  // Until then, automatic calls take it that a proxy is in the way.
+  // Until this time, calls with Transport::kAuto presume a proxy and send everything inline.
   std::atomic<Clock::time_point> inline_until_{};
 
   std::mutex mutex_;

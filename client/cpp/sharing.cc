@@ -44,11 +44,12 @@ bool WantsShared(const Attempt& attempt, size_t size) {
 absl::StatusOr<std::optional<Bytes>> TryAllocateShared(const Attempt& attempt, Replica& replica,
                                                        size_t size) {
   if (!WantsShared(attempt, size)) return std::nullopt;
-  ASSIGN_OR_RETURN(const Replica::Facilities facilities, replica.GetFacilities(attempt.deadline));
-  if (attempt.transport == Transport::kAuto && facilities.regions->out_of_reach()) {
+  ASSIGN_OR_RETURN(const Replica::Capabilities capabilities,
+                   replica.GetCapabilities(attempt.deadline));
+  if (attempt.transport == Transport::kAuto && capabilities.regions->out_of_reach()) {
     return std::nullopt;
   }
-  absl::StatusOr<Bytes> shared = facilities.regions->Allocate(size, attempt.deadline);
+  absl::StatusOr<Bytes> shared = capabilities.regions->Allocate(size, attempt.deadline);
   if (shared.ok()) return *std::move(shared);
   if (attempt.transport == Transport::kShared) return shared.status();
   return std::nullopt;
@@ -75,8 +76,9 @@ void EncodeRange(const Bytes& shared, v1::SharedRange& range) {
 
 absl::StatusOr<Bytes> KeepShared(const Attempt& attempt, Replica& replica, const Bytes& result,
                                  size_t region_bytes) {
-  ASSIGN_OR_RETURN(const Replica::Facilities facilities, replica.GetFacilities(attempt.deadline));
-  if (result.size() >= region_bytes / 4 && facilities.regions->lent() <= kMaxKeptRegions) {
+  ASSIGN_OR_RETURN(const Replica::Capabilities capabilities,
+                   replica.GetCapabilities(attempt.deadline));
+  if (result.size() >= region_bytes / 4 && capabilities.regions->lent() <= kMaxKeptRegions) {
     return result;
   }
   ASSIGN_OR_RETURN(Bytes copy, AllocateResult(result.size()));

@@ -19,18 +19,18 @@ std::shared_ptr<Replica> ReplicaSharing(const Attempt& attempt, const Bytes& dat
 // Whether the attempt's transport would have `size` bytes pass through shared memory.
 bool WantsShared(const Attempt& attempt, size_t size);
 
-// Shared memory of `replica` if that is wanted and can be had. Only kShared makes its lack an
-// error.
+// Allocates shared memory of `replica`, or returns nothing if it is not wanted or cannot be had.
+// With Transport::kShared, the latter is an error.
 absl::StatusOr<std::optional<Bytes>> TryAllocateShared(const Attempt& attempt, Replica& replica,
                                                        size_t size);
-// Likewise, holding all of `data`: that itself if it lies there already.
+// The same, filled with a copy of `data`. Returns `data` itself if it lies there already.
 absl::StatusOr<std::optional<Bytes>> TryShare(const Attempt& attempt, Replica& replica,
                                               const Bytes& data);
 
 void EncodeRange(const Bytes& shared, v1::SharedRange& range);
 
-// `result`, which the server wrote to a region of `replica`, fit for the caller to keep: a copy if
-// it would hold far more memory, or one socket too many.
+// Returns a result that the server wrote to a region of `replica`, for the caller to keep. It is
+// copied out if it fills only a small part of the region, or if too many regions are in use.
 absl::StatusOr<Bytes> KeepShared(const Attempt& attempt, Replica& replica, const Bytes& result,
                                  size_t region_bytes);
 

@@ -208,8 +208,8 @@ v1::UploadRequest AnnounceTensor(const Attempt& attempt, const TensorSpec& spec)
 }
 
 absl::StatusOr<size_t> ChunkBytesFor(const Attempt& attempt, Replica& replica) {
-  ASSIGN_OR_RETURN(const auto facilities, replica.GetFacilities(attempt.deadline));
-  return std::clamp(facilities.max_message_bytes / 2, kKiB, kChunkBytes);
+  ASSIGN_OR_RETURN(const auto capabilities, replica.GetCapabilities(attempt.deadline));
+  return std::clamp(capabilities.max_message_bytes / 2, kKiB, kChunkBytes);
 }
 
 void EncodeTensor(const Tensor& tensor, v1::Tensor& message) {
@@ -261,15 +261,17 @@ absl::StatusOr<RemoteTensor> UploadTensor(Attempt& attempt, const Tensor& tensor
 absl::StatusOr<Tensor> DownloadTensor(const Attempt& attempt, const RemoteTensor& tensor) {
   Replicas& replicas = attempt.session.replicas();
   const std::string server_id = ServerIdOf(tensor.handle);
-  ASSIGN_OR_RETURN(std::shared_ptr<Replica> replica, replicas.Search(server_id, attempt.deadline));
+  ASSIGN_OR_RETURN(std::shared_ptr<Replica> replica,
+                   replicas.Discover(server_id, attempt.deadline));
   Tensor result{tensor.spec};
-  // A handle from elsewhere comes with no spec to trust. If it is no good, a server says why.
+  // If this client did not make the handle, `spec` may be unset, so the server is asked for it. If
+  // the handle's server was not found, any other gives the error that explains why.
   if (!replica || !tensor.lease) {
     std::string peer;
     ASSIGN_OR_RETURN(result.spec,
                      AskSpec(attempt, replica ? replica->connection() : attempt.session.balanced(),
                              tensor.handle, peer));
-    replica = replicas.Meet(server_id, peer);
+    replica = replicas.Register(server_id, peer);
   }
   const size_t bytes = result.spec.bytes();
   ASSIGN_OR_RETURN(const std::optional<Bytes> shared, TryAllocateShared(attempt, *replica, bytes));

@@ -20,7 +20,8 @@ absl::StatusOr<size_t> ChunkBytesFor(const Attempt& attempt, Replica& replica);
 absl::StatusOr<v1::UploadResponse> StreamWhole(const Attempt& attempt, const Connection& connection,
                                                const v1::UploadRequest& start, const Bytes& data,
                                                size_t chunk_bytes, std::string& peer);
-// Sends a tensor in as many stripes as pay; on the server's host they may use shared memory.
+// Uploads a tensor in several stripes at once, if it is large enough for that to be faster. On the
+// server's host, the stripes may pass through shared memory.
 absl::StatusOr<RemoteTensor> StreamTo(const Attempt& attempt, Replica& replica,
                                       const Tensor& tensor);
 

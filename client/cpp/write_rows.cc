@@ -1,5 +1,5 @@
 // The calls of Client that send rows: to make an index of them, or to add them to one.
-#include "client/cpp/batches.h"
+#include "client/cpp/batch_messages.h"
 #include "client/cpp/change.h"
 #include "client/cpp/client.h"
 #include "client/cpp/exchange.h"
@@ -13,7 +13,8 @@ using namespace client_internal;
 
 namespace {
 
-// What differs between making an index and adding to one: a pair of each of these functions.
+// Each of these three functions has one overload for CreateIndex and one for Upsert. RowWriter is
+// otherwise the same for both.
 
 v1::CreateIndexRequest NewRequest(const CreateIndexOptions& options, const CallOptions& call) {
   v1::CreateIndexRequest request;
@@ -27,11 +28,11 @@ v1::UpsertRequest NewRequest(const UpsertOptions& /*options*/, const CallOptions
   return {};
 }
 
-void EndWith(const v1::CreateIndexRequest& request, v1::UploadHeader& header) {
+void PutInHeader(const v1::CreateIndexRequest& request, v1::UploadHeader& header) {
   *header.mutable_create_index() = request;
 }
 
-void EndWith(const v1::UpsertRequest& request, v1::UploadHeader& header) {
+void PutInHeader(const v1::UpsertRequest& request, v1::UploadHeader& header) {
   *header.mutable_upsert() = request;
 }
 
@@ -98,7 +99,7 @@ class RowWriter {
 
   absl::Status Write(const std::function<absl::Status(Attempt&)>& attempt) {
     RETURN_IF_ERROR(session_.Retry(call_, attempt));
-    change_.Made(response_.index().generation());
+    change_.RecordGeneration(response_.index().generation());
     return absl::OkStatus();
   }
 
@@ -120,7 +121,7 @@ class RowWriter {
       ASSIGN_OR_RETURN(replica, replicas.Home(attempt.deadline));
       attempt.relies_on = replica;
     } else if (!server_id.empty()) {
-      ASSIGN_OR_RETURN(replica, replicas.Search(server_id, attempt.deadline));
+      ASSIGN_OR_RETURN(replica, replicas.Discover(server_id, attempt.deadline));
     }
     const Connection connection = replica ? replica->connection() : session_.balanced();
     // Replicas have the same limits, so any can say what a message may hold.
@@ -128,8 +129,8 @@ class RowWriter {
       ASSIGN_OR_RETURN(replica, replicas.Pick(attempt.deadline));
     }
     ASSIGN_OR_RETURN(const size_t chunk_bytes, ChunkBytesFor(attempt, *replica));
-    ASSIGN_OR_RETURN(const auto facilities, replica->GetFacilities(attempt.deadline));
-    return Destination{connection, chunk_bytes, facilities.max_message_bytes};
+    ASSIGN_OR_RETURN(const auto capabilities, replica->GetCapabilities(attempt.deadline));
+    return Destination{connection, chunk_bytes, capabilities.max_message_bytes};
   }
 
   absl::StatusOr<bool> LabelsFitRequest(Attempt& attempt, size_t bytes) const {
@@ -159,8 +160,8 @@ class RowWriter {
     if (options_.ids) exchange.AddInput(*options_.ids, *request.mutable_ids(), "ids");
     absl::Status status = exchange.Call(method_, request, response_, nullptr);
     peer_ = exchange.peer();
-    // If no memory of the server's can hold the points, or their temporary handle took the room
-    // that the rest of the index needs, the stream still takes them to its disk.
+    // The server may have no memory for the points' temporary handle, or none beside it for the
+    // rest of the index. A stream needs no such handle, and can take them to its disk.
     if (absl::IsResourceExhausted(status) && may_stream &&
         attempt.transport != Transport::kShared && !request.points().has_tensor() &&
         !request.points().has_shared()) {
@@ -171,7 +172,7 @@ class RowWriter {
     return status;
   }
 
-  // One stream that ends with the change passes through any load balancer, at any size.
+  // Sends the request and the points as one Upload, which passes any load balancer at any size.
   absl::Status Stream(Attempt& attempt, const Tensor& points, auto& request) {
     RETURN_IF_ERROR(CheckTensor(points, "points"));
     if (options_.ids) {
@@ -179,7 +180,7 @@ class RowWriter {
     }
     ASSIGN_OR_RETURN(const Destination to, DestinationOf(attempt));
     v1::UploadRequest start = AnnounceTensor(attempt, points.spec);
-    EndWith(request, *start.mutable_header());
+    PutInHeader(request, *start.mutable_header());
     ASSIGN_OR_RETURN(v1::UploadResponse upload, StreamWhole(attempt, to.connection, start,
                                                             points.data, to.chunk_bytes, peer_));
     TakeOutcome(upload, response_);
@@ -201,7 +202,7 @@ class RowWriter {
   absl::Status Upload(Attempt& attempt, BatchMessages& batches) {
     ASSIGN_OR_RETURN(const Destination to, DestinationOf(attempt));
     v1::UploadRequest start = AnnounceTensor(attempt, batches.spec());
-    EndWith(Request(), *start.mutable_header());
+    PutInHeader(Request(), *start.mutable_header());
     start.mutable_header()->set_open_ended(true);
     batches.Restart();
     size_t sent = 0;
@@ -212,7 +213,8 @@ class RowWriter {
       }
       return message;
     };
-    // A row's labels go in one message, and those of later batches are not known yet.
+    // The call must announce its largest message. One row's labels are never split between
+    // messages, and later batches have not been read yet, so a generous size is set aside.
     const size_t largest = std::max(std::min(kLabelMessageBytes, to.max_message_bytes - kKiB),
                                     batches.longest_row_of_first_batch());
     v1::UploadResponse upload;
@@ -234,14 +236,14 @@ class RowWriter {
   std::string peer_;
 };
 
-using Creation = RowWriter<CreateIndexOptions, v1::CreateIndexResponse>;
-using Upsertion = RowWriter<UpsertOptions, v1::UpsertResponse>;
+using CreateIndexWriter = RowWriter<CreateIndexOptions, v1::CreateIndexResponse>;
+using UpsertWriter = RowWriter<UpsertOptions, v1::UpsertResponse>;
 
-absl::StatusOr<Index> AdoptIndex(Session& session, const Creation& creation) {
-  const v1::Index& message = creation.response().index();
-  Index index{.execution = DecodeExecution(creation.response().execution())};
+absl::StatusOr<Index> AdoptIndex(Session& session, const CreateIndexWriter& writer) {
+  const v1::Index& message = writer.response().index();
+  Index index{.execution = DecodeExecution(writer.response().execution())};
   if (!ServerIdOf(message.name()).empty()) {
-    index.lease = session.Adopt(message.name(), message.lease_seconds(), creation.peer());
+    index.lease = session.Adopt(message.name(), message.lease_seconds(), writer.peer());
   }
   ASSIGN_OR_RETURN(index.info, DecodeIndexInfo(message));
   return index;
@@ -256,34 +258,34 @@ absl::StatusOr<ChangeResult> ResultOf(const v1::UpsertResponse& response) {
 
 absl::StatusOr<Index> Client::CreateIndex(const Input& points, const CreateIndexOptions& options,
                                           const CallOptions& call) const {
-  Creation creation(*session_, kCreateIndexMethod, options.name, options, call);
-  RETURN_IF_ERROR(creation.WriteWhole(points));
-  return AdoptIndex(*session_, creation);
+  CreateIndexWriter writer(*session_, kCreateIndexMethod, options.name, options, call);
+  RETURN_IF_ERROR(writer.WriteWhole(points));
+  return AdoptIndex(*session_, writer);
 }
 
 absl::StatusOr<Index> Client::CreateIndexFromBatches(const BatchSource& source,
                                                      const CreateIndexOptions& options,
                                                      const CallOptions& call) const {
-  Creation creation(*session_, kCreateIndexMethod, options.name, options, call);
-  RETURN_IF_ERROR(creation.WriteBatches(source));
-  return AdoptIndex(*session_, creation);
+  CreateIndexWriter writer(*session_, kCreateIndexMethod, options.name, options, call);
+  RETURN_IF_ERROR(writer.WriteBatches(source));
+  return AdoptIndex(*session_, writer);
 }
 
 absl::StatusOr<ChangeResult> Client::Upsert(const std::string& name, const Input& points,
                                             const UpsertOptions& options,
                                             const CallOptions& call) const {
-  Upsertion upsertion(*session_, kUpsertMethod, name, options, call);
-  RETURN_IF_ERROR(upsertion.WriteWhole(points));
-  return ResultOf(upsertion.response());
+  UpsertWriter writer(*session_, kUpsertMethod, name, options, call);
+  RETURN_IF_ERROR(writer.WriteWhole(points));
+  return ResultOf(writer.response());
 }
 
 absl::StatusOr<ChangeResult> Client::UpsertFromBatches(const std::string& name,
                                                        const BatchSource& source,
                                                        const UpsertOptions& options,
                                                        const CallOptions& call) const {
-  Upsertion upsertion(*session_, kUpsertMethod, name, options, call);
-  RETURN_IF_ERROR(upsertion.WriteBatches(source));
-  return ResultOf(upsertion.response());
+  UpsertWriter writer(*session_, kUpsertMethod, name, options, call);
+  RETURN_IF_ERROR(writer.WriteBatches(source));
+  return ResultOf(writer.response());
 }
 
 }  // namespace clserve

@@ -97,10 +97,7 @@ struct HistogramddStep {
 using namespace client_internal;
 
 Weighting Pipeline::Checked(Weighting weighting) {
-  for (std::optional<Input>* input : {&weighting.mask, &weighting.weights}) {
-    if (*input) *input = Checked(std::move(**input));
-  }
-  return weighting;
+  return {CheckedIfAny(std::move(weighting.mask)), CheckedIfAny(std::move(weighting.weights))};
 }
 
 StepOutput Pipeline::Histogram(Input input, HistogramOptions options) {
@@ -116,7 +113,7 @@ StepOutput Pipeline::Histogramdd(std::vector<Input> inputs, HistogramddOptions o
                                  Weighting weighting) {
   for (Input& input : inputs) input = Checked(std::move(input));
   HistogramddStep step{std::move(inputs), Checked(std::move(weighting)), std::move(options)};
-  mistake_.Update(step.Check());
+  first_error_.Update(step.Check());
   return Append(Step::Of(std::move(step)));
 }
 

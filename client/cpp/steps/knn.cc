@@ -25,11 +25,10 @@ struct KnnStep {
     exchange.AddOutput(*response.mutable_indices(), result.indices);
     exchange.AddOutput(*response.mutable_distances(), result.distances);
     if (response.has_sums()) exchange.AddOutput(*response.mutable_sums(), result.sums.emplace());
-    // Version 0.1.0 does not say.
-    result.parts = std::max(response.parts(), 1);
+    result.parts = response.parts();
     DecodeSearch(response, result, exchange);
     result.rescanned_queries = response.rescanned_queries();
-    exchange.Require(DecodeFetched(response, ElementsOf(response.indices()), result));
+    exchange.FailIfError(DecodeFetched(response, ElementsOf(response.indices()), result));
   }
 
   Search search;
@@ -61,7 +60,7 @@ absl::Status KnnInBatches(const KnnStep& step, SearchBatches& batches, KnnResult
 
 absl::StatusOr<KnnResult> RunKnn(const Client& client, Session& session, const KnnStep& step,
                                  const CallOptions& call) {
-  // An index may have any number of own rows.
+  // If an index's rows are their own queries, their number is not known, and may be large.
   const Queries& rows = step.search.queries ? step.search.queries : step.search.searched.points;
   const bool is_long = !rows || RowCount(*rows) >= kFewestWatchedQueries;
   return RunSearch(client, session, step, call, std::bind_front(KnnInBatches, std::cref(step)),

@@ -24,6 +24,7 @@ absl::Status ForeignOutput() {
   return Invalid("a step's output can only be used with the pipeline that has the step");
 }
 
+// A whole pipeline as one operation, in the form that Compute takes.
 struct AllSteps {
   using Request = v1::RunRequest;
   using Response = v1::RunResponse;
@@ -74,7 +75,7 @@ bool Pipeline::Owns(const StepOutput& output) const {
 
 Input Pipeline::Checked(Input input) {
   const auto* output = std::get_if<StepOutput>(&input);
-  if (output != nullptr && !Owns(*output)) mistake_.Update(ForeignOutput());
+  if (output != nullptr && !Owns(*output)) first_error_.Update(ForeignOutput());
   return input;
 }
 
@@ -92,12 +93,12 @@ Searched Pipeline::CheckedSearched(Searched searched) {
 }
 
 void Pipeline::Return(StepOutput step) {
-  if (!Owns(step)) mistake_.Update(ForeignOutput());
+  if (!Owns(step)) first_error_.Update(ForeignOutput());
   returned_.push_back(step.index);
 }
 
 absl::StatusOr<RunResult> Client::Run(const Pipeline& pipeline, const CallOptions& call) const {
-  RETURN_IF_ERROR(pipeline.mistake_);
+  RETURN_IF_ERROR(pipeline.first_error_);
   return Compute(*session_, AllSteps{pipeline.steps_, pipeline.returned_}, call);
 }
 

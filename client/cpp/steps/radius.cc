@@ -48,7 +48,7 @@ struct ListsStep : Within {
     exchange.AddOutput(*response.mutable_indices(), result.indices);
     if (distances) exchange.AddOutput(*response.mutable_distances(), result.distances.emplace());
     DecodeSearch(response, result, exchange);
-    exchange.Require(DecodeFetched(response, ElementsOf(response.indices()), result));
+    exchange.FailIfError(DecodeFetched(response, ElementsOf(response.indices()), result));
   }
 
   bool sort;
@@ -106,7 +106,7 @@ struct PairCountsStep {
 
 double CostOfCounts(int64_t end) { return kNeighbourBytes * end; }
 
-// Spares a hopeless search the counting of more pairs than this host could hold.
+// Counts for a few queries first, and gives up early if the lists are far too large for this host.
 absl::Status CheckASample(const CountsStep& step, double entry_bytes, SearchBatches& batches) {
   std::vector<double> counts;
   for (int i = 0; i < kSampledQueries; ++i) {
@@ -120,7 +120,8 @@ absl::Status CheckASample(const CountsStep& step, double entry_bytes, SearchBatc
                            "going by a sample of the queries, the lists take over");
 }
 
-// Gives up as soon as lists of `entry_bytes` for each entry could not be held.
+// Counts each query's neighbours. If their lists are to follow, `entry_bytes` is the size of one
+// neighbour, and the count fails as soon as it shows that the lists would not fit this host.
 absl::Status CountInBatches(const CountsStep& step, double entry_bytes, SearchBatches& batches,
                             CountsResult& whole) {
   double pairs = 0;
@@ -225,7 +226,8 @@ absl::StatusOr<CountsResult> Client::PairCounts(Searched searched, Queries queri
                                                 const PairCountsOptions& options,
                                                 const CallOptions& call) const {
   const PairCountsStep step{SearchOf(std::move(searched), std::move(queries), options), options};
-  // Sums of weights are rounded once, so those of several batches would not have their bits.
+  // Weighted counts are never divided, since each batch's sums would be rounded. Nor are those of
+  // rows that are their own queries, as the response does not say how many there are.
   if (!step.search.queries || options.point_weights || options.query_weights) {
     return Compute(*session_, step, call);
   }

@@ -7,6 +7,7 @@
 
 namespace clserve::client_internal {
 
+// The arguments that every kind of search has.
 struct Search {
   template <typename Request>
   void Encode(Request& request, Exchange& exchange) const {
@@ -58,7 +59,7 @@ void DecodeSearch(Response& response, Result& result, Exchange& exchange) {
     exchange.AddOutput(*message.mutable_indices(), own.indices);
     if (!message.has_ids()) return;
     auto ids = DecodeSeries(message.ids(), ElementsOf(message.indices()), "the queries' ids");
-    exchange.Require(ids.status());
+    exchange.FailIfError(ids.status());
     if (ids.ok()) own.ids = *std::move(ids);
   }
 }

@@ -65,7 +65,7 @@ FIRST_SEARCH_QUERIES = 1024
 SEARCH_BATCH_GROWTH = 4
 SEARCH_BATCH_BYTES = 256 << 20
 # A radius search of at least this many queries first counts the neighbours of a few. It gives up if
-# their median suggests a result that exceeds the host's memory by more than the margin, a factor.
+# their median suggests a result of over SAMPLE_MARGIN times the host's memory.
 FEWEST_SAMPLED_QUERIES = 8192
 SAMPLED_QUERIES = 15
 SAMPLE_MARGIN = 4

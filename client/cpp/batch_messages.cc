@@ -1,4 +1,4 @@
-#include "client/cpp/batches.h"
+#include "client/cpp/batch_messages.h"
 
 #include "client/cpp/policy.h"
 #include "client/cpp/transfer.h"
