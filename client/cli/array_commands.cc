@@ -17,15 +17,16 @@ namespace {
 
 // Whether two tables are equally wide, and a name of one is in another place in the other.
 bool HaveMovedColumns(const Array& a, const Array& b) {
-  if (!a.is_table || !b.is_table || a.labels.size() != b.labels.size()) return false;
+  if (!a.is_table || !b.is_table || a.names.size() != b.names.size()) return false;
   std::set<std::string> names;
-  for (const std::string& name : a.labels) names.insert(absl::AsciiStrToLower(name));
-  return !std::ranges::equal(a.labels, b.labels, [&](const auto& ours, const auto& theirs) {
+  for (const std::string& name : a.names) names.insert(absl::AsciiStrToLower(name));
+  return !std::ranges::equal(a.names, b.names, [&](const auto& ours, const auto& theirs) {
     return absl::EqualsIgnoreCase(ours, theirs) || !names.contains(absl::AsciiStrToLower(theirs));
   });
 }
 
-// The two operands, read side by side. Two tables with the same names are matched by them.
+// Parses the two operands in parallel. If both are tables with the same names in different orders,
+// the columns of b are put in the order of a's.
 absl::StatusOr<std::pair<Array, Array>> ReadOperands(const ArithmeticArguments& arguments,
                                                      TableOptions table) {
   ASSIGN_OR_RETURN(const auto files, OpenInputs({arguments.a, arguments.b}, table));
@@ -36,11 +37,11 @@ absl::StatusOr<std::pair<Array, Array>> ReadOperands(const ArithmeticArguments& 
   }
   ASSIGN_OR_RETURN(Array a, std::move(parsed[0]));
   ASSIGN_OR_RETURN(Array b, std::move(parsed[1]));
-  table.expected_columns = HaveMovedColumns(a, b) ? a.labels : NamesMovedInComments(a, b);
+  table.expected_columns = HaveMovedColumns(a, b) ? a.names : NamesMovedInComments(a, b);
   if (table.columns.empty() && !table.expected_columns.empty()) {
-    a.labels = table.expected_columns;
+    a.names = table.expected_columns;
     ASSIGN_OR_RETURN(b, files[1].Parse(table));
-    if (b.labels != a.labels) {
+    if (b.names != a.names) {
       return Invalid(arguments.a, " and ", arguments.b, " share only some names, in other places; ",
                      "pass --columns with names, or --columns 1- to go by position");
     }
@@ -92,26 +93,27 @@ void DropRowsOutside(SliceOptions& slice, Tensor& input) {
 // The names of a table's columns, in the order in which a slice of ranges takes them. The list goes
 // on past the slice's end.
 std::vector<std::string> NamesAlong(const SliceOptions& slice, const Array& table) {
-  if (!table.is_table || table.labels.empty() || slice.new_axis_mask != 0) return {};
+  if (!table.is_table || table.names.empty() || slice.new_axis_mask != 0) return {};
   std::vector<int> ranges;
   for (int i = 0; i < std::ssize(slice.begin); ++i) {
     if ((slice.ellipsis_mask >> i & 1) == 0) ranges.push_back(i);
   }
   // The entry for the columns follows that for the rows, or an ellipsis.
-  if (ranges.empty() || ranges.back() == 0) return table.labels;
+  if (ranges.empty() || ranges.back() == 0) return table.names;
   const int entry = ranges.back();
-  const int64_t last = std::ssize(table.labels) - 1;
+  const int64_t last = std::ssize(table.names) - 1;
   const int64_t step = std::clamp(slice.strides[entry], -last - 1, last + 1);
   int64_t at = slice.begin[entry] < 0 ? slice.begin[entry] + last + 1 : slice.begin[entry];
   if ((slice.begin_mask >> entry & 1) != 0) at = step < 0 ? last : 0;
   std::vector<std::string> names;
   for (at = std::clamp<int64_t>(at, 0, last); step != 0 && at >= 0 && at <= last; at += step) {
-    names.push_back(table.labels[at]);
+    names.push_back(table.names[at]);
   }
   return names;
 }
 
-// A result that is a matrix takes the first of `columns` as its names.
+// Runs `calls`, which gives one tensor, and saves and reports that. If it is a matrix, its columns
+// are named from the start of `columns`.
 template <typename Calls>
 absl::Status RunForValues(const Workspace& workspace, std::string activity,
                           const std::string& field, const std::string& output,
@@ -146,7 +148,7 @@ absl::Status RunArithmetic(const Workspace& workspace, const ArithmeticArguments
   a.tensor.spec.fraction_bits = b.tensor.spec.fraction_bits = arguments.fraction_bits;
   std::vector<std::string> columns;
   for (const Array* operand : {&a, &b}) {
-    if (operand->is_table && operand->labels.size() > columns.size()) columns = operand->labels;
+    if (operand->is_table && operand->names.size() > columns.size()) columns = operand->names;
   }
   return RunForValues(workspace, activity, field, arguments.output, columns,
                       [&](const CallOptions& call) { return combine(a.tensor, b.tensor, call); });
@@ -192,7 +194,7 @@ absl::Status RunTake(const Workspace& workspace, const TakeArguments& arguments)
   const bool takes_rows = table.is_table && table.tensor.spec.rank() == 2;
   return RunForValues(
       workspace, "Looking up", "output", arguments.output,
-      takes_rows ? table.labels : std::vector<std::string>(), [&](const CallOptions& call) {
+      takes_rows ? table.names : std::vector<std::string>(), [&](const CallOptions& call) {
         return workspace.client.Take(table.tensor, indices.tensor, arguments.options, call);
       });
 }

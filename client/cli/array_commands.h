@@ -5,8 +5,9 @@
 
 namespace clserve::cli {
 
-// An array that goes with a histogram's input: a file, a column of that file, or of the input.
-struct CompanionArguments {
+// Where a histogram's mask or weights are: in a file, in a column of that file, or, if only
+// `column` is set, in a column of the input.
+struct MaskOrWeightsArguments {
   bool given() const { return !file.empty() || !column.empty(); }
 
   std::string file;
@@ -14,8 +15,8 @@ struct CompanionArguments {
 };
 
 struct WeightingArguments {
-  CompanionArguments mask;
-  CompanionArguments weights;
+  MaskOrWeightsArguments mask;
+  MaskOrWeightsArguments weights;
 };
 
 struct HistogramArguments {

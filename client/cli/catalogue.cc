@@ -77,7 +77,7 @@ class ColumnFinder {
     return *column;
   }
 
-  // Its name if that picks it, and otherwise its number.
+  // How to ask for a column: by its name if that is unambiguous, and otherwise by its number.
   std::string NameOf(size_t column) const {
     if (layout_.names.empty()) return absl::StrCat(column + 1);
     const std::string& name = layout_.names[column];
@@ -141,9 +141,9 @@ class CatalogueReader {
       ASSIGN_OR_RETURN(const TableLabels labels, file_.ParseLabels(wanted, table_));
       catalogue_.ids = IntegersIfExact(labels.ids.value());
     }
-    RETURN_IF_ERROR(file_.Blamed(TakePositions()));
+    RETURN_IF_ERROR(file_.WithPath(TakePositions()));
     const std::optional<AngleName> angle = ParseAngleName(table_.columns[0]);
-    if (angle) catalogue_.of_sky = angle->of_sky;
+    if (angle) catalogue_.is_celestial = angle->of_sky;
     values_.notes.push_back(
         absl::StrCat("matching on ", Quoted(table_.columns[1]), " and ", Quoted(table_.columns[0]),
                      catalogue_.is_numbered ? ", with rows numbered from 0"
@@ -178,8 +178,8 @@ class CatalogueReader {
   absl::Status FindAndReadColumns(const CatalogueArguments& arguments) {
     if (!file_.is_table()) {
       ASSIGN_OR_RETURN(values_, file_.Parse({}));
-      ASSIGN_OR_RETURN(TableLayout layout, file_.Blamed(LayoutOfMatrix(values_.tensor.spec)));
-      RETURN_IF_ERROR(file_.Blamed(FindColumnsIn(std::move(layout), arguments)));
+      ASSIGN_OR_RETURN(TableLayout layout, file_.WithPath(LayoutOfMatrix(values_.tensor.spec)));
+      RETURN_IF_ERROR(file_.WithPath(FindColumnsIn(std::move(layout), arguments)));
       if (id_name_.empty()) return absl::OkStatus();
       return Invalid("--", arguments.side, "-id is for a table, and ", file_.path, " is not one");
     }
@@ -187,7 +187,7 @@ class CatalogueReader {
       if (!given.empty()) table_.columns.push_back(given);
     }
     ASSIGN_OR_RETURN(TableLayout layout, file_.FindLayout(table_));
-    RETURN_IF_ERROR(file_.Blamed(FindColumnsIn(std::move(layout), arguments)));
+    RETURN_IF_ERROR(file_.WithPath(FindColumnsIn(std::move(layout), arguments)));
     if (!id_name_.empty()) table_.label_columns = {id_name_};
     const Progress progress("Reading " + file_.path);
     ASSIGN_OR_RETURN(values_, file_.Parse(table_));
@@ -243,7 +243,7 @@ class CatalogueReader {
 
   const InputFile& file_;
   const CatalogueRules& rules_;
-  // Its `columns` come to be the latitude and the longitude.
+  // FindColumnsIn sets its `columns` to the latitude and the longitude, in that order.
   TableOptions table_;
   // Empty if rows are named by their numbers.
   std::string id_name_;

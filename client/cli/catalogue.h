@@ -35,8 +35,8 @@ struct Catalogue {
   Tensor positions;
   // The row of each position.
   std::vector<int64_t> rows;
-  // Whether the columns' names say that they are of the sky or of a map, if they say either.
-  std::optional<bool> of_sky;
+  // True for columns named like "ra" and "dec", false for "lon" and "lat", and otherwise unset.
+  std::optional<bool> is_celestial;
   // For the user: the columns that were used, and what was left out.
   std::vector<std::string> notes;
 };

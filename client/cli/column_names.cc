@@ -12,8 +12,8 @@ namespace clserve::cli {
 namespace {
 
 std::vector<std::vector<std::string>> NameLists(const Array& array) {
-  if (array.is_table && !array.labels.empty()) return {array.labels};
-  return array.possible_labels;
+  if (array.is_table && !array.names.empty()) return {array.names};
+  return array.possible_names;
 }
 
 std::vector<std::string> Lowered(std::vector<std::string> names) {
@@ -24,7 +24,7 @@ std::vector<std::string> Lowered(std::vector<std::string> names) {
 }  // namespace
 
 std::vector<std::string> NamesMovedInComments(const Array& a, const Array& b) {
-  if (!a.labels.empty() && !b.labels.empty()) return {};
+  if (!a.names.empty() && !b.names.empty()) return {};
   // Each of b's lists, under its sorted names.
   std::map<std::vector<std::string>, std::vector<std::string>> orders;
   for (const std::vector<std::string>& names : NameLists(b)) {
@@ -44,7 +44,7 @@ std::vector<std::string> ColumnNames(const Array& array) {
   std::vector<std::string> names;
   if (!array.is_table) return names;
   std::map<std::string, int> uses;
-  for (std::string name : array.labels) {
+  for (std::string name : array.names) {
     if (name.empty()) name = absl::StrCat("Unnamed: ", names.size());
     if (!IsUtf8(name)) {
       name = absl::CHexEscape(name);

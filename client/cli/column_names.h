@@ -8,8 +8,9 @@ namespace clserve::cli {
 // pandas, a blank name becomes "Unnamed: 2" and a second "x" becomes "x.1". None without a header.
 std::vector<std::string> ColumnNames(const Array& array);
 
-// Two tables that have the same words in other orders show that those are names, even if they stand
-// in a comment. Returns them in the order of `a`. Empty if there are none, or both have a header.
+// A comment above a table may or may not name its columns. But if two tables have the same words in
+// different orders, those are surely names. Returns them in the order of `a`. The result is empty
+// if there are no such words, or if both tables have a header.
 std::vector<std::string> NamesMovedInComments(const Array& a, const Array& b);
 
 }  // namespace clserve::cli

@@ -22,10 +22,11 @@ class CommandBuilder {
   }
 
   void AddJsonFlag(CLI::App& app) {
-    app.add_flag("--json", asked_.json, "Print one JSON object, with every value exact");
+    app.add_flag("--json", invocation_.json, "Print one JSON object, with every value exact");
   }
 
-  // If it is chosen, `run` gets what the parse leaves in `arguments`.
+  // Declares a command. If the user picks it, it runs as `run(workspace, arguments...)`, with the
+  // values that its flags have put in `arguments`.
   template <typename Run, typename... Arguments>
   CLI::App& AddCommand(CLI::App& parent, const std::string& name, const std::string& summary,
                        const std::string& examples, Run run, const Arguments&... arguments) {
@@ -33,7 +34,9 @@ class CommandBuilder {
     AddJsonFlag(app);
     app.footer("Examples:" + examples + "\n\nFor --server and credentials, see `clserve --help`.");
     app.callback([this, run, &arguments...] {
-      asked_.command = [=](const Workspace& workspace) { return run(workspace, arguments...); };
+      invocation_.command = [=](const Workspace& workspace) {
+        return run(workspace, arguments...);
+      };
     });
     return app;
   }
@@ -52,41 +55,42 @@ class CommandBuilder {
 
   void AddTableFlags(CLI::App& app) {
     for (CLI::Option* option : {
-             AddParsed(app, "--columns", "LIST", asked_.table.columns, ParseColumns,
+             AddParsed(app, "--columns", "LIST", invocation_.table.columns, ParseColumns,
                        "Names, numbers from 1 or ranges, such as x,y or 2-"),
-             AddParsed(app, "--dtype", "TYPE", asked_.table.dtype, ParseDataType,
+             AddParsed(app, "--dtype", "TYPE", invocation_.table.dtype, ParseDataType,
                        "Read as this type, such as float32, in place of float64"),
-             AddParsed(app, "--missing", "NUMBER", asked_.table.missing, ParseMissing,
+             AddParsed(app, "--missing", "NUMBER", invocation_.table.missing, ParseMissing,
                        "What a blank or n/a cell stands for, such as nan"),
-             AddParsed(app, "--delimiter", "CHAR", asked_.table.delimiter, ParseDelimiter,
+             AddParsed(app, "--delimiter", "CHAR", invocation_.table.delimiter, ParseDelimiter,
                        "A character, tab or space"),
-             AddParsed(app, "--decimal", "CHAR", asked_.table.decimal_mark, ParseDecimalMark,
+             AddParsed(app, "--decimal", "CHAR", invocation_.table.decimal_mark, ParseDecimalMark,
                        "The decimal mark: . or ,"),
-             AddParsed(app, "--skip", "N", asked_.table.skip, ParseNumber<uint32_t>,
+             AddParsed(app, "--skip", "N", invocation_.table.skip, ParseNumber<uint32_t>,
                        "Drop this many lines from the top"),
-             AddSwitch(app, "--header", asked_.table.header, true,
+             AddSwitch(app, "--header", invocation_.table.header, true,
                        "The first line names the columns"),
-             AddSwitch(app, "--no-header", asked_.table.header, false, "The first line is data"),
-             AddSwitch(app, "--comment-header", asked_.table.comment_header, true,
+             AddSwitch(app, "--no-header", invocation_.table.header, false,
+                       "The first line is data"),
+             AddSwitch(app, "--comment-header", invocation_.table.comment_header, true,
                        "The first comment with a word for each column names them"),
-             AddSwitch(app, "--no-comment-header", asked_.table.comment_header, false,
+             AddSwitch(app, "--no-comment-header", invocation_.table.comment_header, false,
                        "No comment names the columns"),
-             app.add_flag("--units", asked_.table.has_units,
+             app.add_flag("--units", invocation_.table.has_units,
                           "Leave out lines of words between the header and the numbers"),
-             AddSwitch(app, "--comments", asked_.table.comments, true,
+             AddSwitch(app, "--comments", invocation_.table.comments, true,
                        "Lines that start with # are comments"),
-             AddSwitch(app, "--no-comments", asked_.table.comments, false,
+             AddSwitch(app, "--no-comments", invocation_.table.comments, false,
                        "Lines that start with # are data"),
              app.add_flag(
-                 "--skip-blank-rows", asked_.table.skip_blank_rows,
+                 "--skip-blank-rows", invocation_.table.skip_blank_rows,
                  "Leave out rows whose cells are all blank, and empty lines in one column"),
          }) {
       option->group("Tables");
     }
     for (CLI::Option* option : {
-             app.add_option("--hdu", asked_.table.hdu,
+             app.add_option("--hdu", invocation_.table.hdu,
                             "The HDU of a FITS file, or its number from 0"),
-             app.add_option("--dataset", asked_.table.dataset,
+             app.add_option("--dataset", invocation_.table.dataset,
                             "The dataset of an HDF5 file, or a group of columns"),
          }) {
       option->type_name("NAME")->group("Parts of files; FILE:NAME picks one for that file alone");
@@ -95,7 +99,7 @@ class CommandBuilder {
 
  protected:
   CLI::App app_;
-  Invocation asked_;
+  Invocation invocation_;
 
  private:
   std::vector<std::shared_ptr<void>> arguments_;

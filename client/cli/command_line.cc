@@ -4,10 +4,10 @@
 
 #include "client/cli/array_flags.h"
 #include "client/cli/command_builder.h"
-#include "client/cli/commands.h"
 #include "client/cli/formats/arguments.h"
 #include "client/cli/index_flags.h"
 #include "client/cli/search_flags.h"
+#include "client/cli/server_commands.h"
 #include "client/program/flags.h"
 #include "common/status_macros.h"
 
@@ -38,19 +38,20 @@ class CommandLine : public CommandBuilder {
   CommandLine() {
     app_.name("clserve")->description(
         "Runs exact k-NN, histograms and arithmetic on arrays on a clserve server.");
-    asked_.call.lease = kLease;
+    invocation_.call.lease = kLease;
     app_.fallthrough()->require_subcommand(0, 1);
     app_.formatter(std::make_shared<HelpFormatter>())->get_formatter()->column_width(32);
     app_.set_version_flag("--version", "clserve " CLSERVE_VERSION);
     AddJsonFlag(app_);
-    AddClientFlags(app_, asked_.client);
-    app_.add_option("--device", asked_.call.device, "Run on a device that matches, such as gpu:0")
+    AddClientFlags(app_, invocation_.client);
+    app_.add_option("--device", invocation_.call.device,
+                    "Run on a device that matches, such as gpu:0")
         ->type_name("SELECTOR")
         ->group("Connection");
-    AddParsed(app_, "--timeout", "SECONDS", asked_.call.timeout, ParseTimeout,
+    AddParsed(app_, "--timeout", "SECONDS", invocation_.call.timeout, ParseTimeout,
               "The longest that a call may take")
         ->group("Connection");
-    AddChoice(app_, "--transport", asked_.call.transport)->group("Connection");
+    AddChoice(app_, "--transport", invocation_.call.transport)->group("Connection");
     app_.footer(R"(Examples:
   clserve histogram photo.png
   clserve multiply photo.png vignette.png --scale 1/255 -o shaded.png
@@ -81,7 +82,7 @@ Writes .npy, .png, .jpg, .tiff, .csv and .tsv. Each command has a --help of its 
       }
       return Invalid(error.what(), "; see `", command, " --help`");
     }
-    if (asked_.command) return asked_;
+    if (invocation_.command) return invocation_;
     std::fputs(app_.help().c_str(), stderr);
     return Invalid("name a command");
   }
@@ -91,17 +92,17 @@ Writes .npy, .png, .jpg, .tiff, .csv and .tsv. Each command has a --help of its 
     AddCommand(app_, "devices", "List the server's devices", "\n  clserve devices", RunDevices);
     CLI::App& health = AddCommand(app_, "health", "Exit with 0 only if the server is serving",
                                   "\n  clserve health\n  clserve health liveness --timeout 2",
-                                  RunHealth, asked_.client.server, name_);
-    health.add_option("service,--service", name_, "liveness also passes during start and drain");
+                                  RunHealth, invocation_.client.server, health_service_);
+    health.add_option("service,--service", health_service_,
+                      "liveness also passes during start and drain");
     // A probe wants a prompt answer. Flags and variables are applied after this.
     health.preparse_callback([this](size_t /*arguments*/) {
-      asked_.client.retries = 0;
-      asked_.call.timeout = kHealthTimeout;
+      invocation_.client.retries = 0;
+      invocation_.call.timeout = kHealthTimeout;
     });
   }
 
-  // The service whose health is checked.
-  std::string name_;
+  std::string health_service_;
 };
 
 }  // namespace

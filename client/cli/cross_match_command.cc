@@ -7,17 +7,19 @@
 namespace clserve::cli {
 namespace {
 
-// Refuses what the columns' names show to be a mistake.
+// Refuses a radius in metres on the sky, and a match of the sky with a map, going by the names of
+// the columns.
 absl::Status CheckSpheres(const Catalogue& left, const Catalogue& right,
                           const CrossMatchArguments& arguments) {
   const SeparationUnit& unit = arguments.radius.unit;
-  if (unit.is_length && (left.of_sky == true || right.of_sky == true)) {
+  if (unit.is_length && (left.is_celestial == true || right.is_celestial == true)) {
     return Invalid("a radius in ", unit.name,
                    " is for a map, and these coordinates are of the sky; ",
                    "give an angle, such as 1arcsec or 1arcmin");
   }
-  if (!left.of_sky || !right.of_sky || left.of_sky == right.of_sky) return absl::OkStatus();
-  const CatalogueArguments& map = *left.of_sky ? arguments.right : arguments.left;
+  if (!left.is_celestial || !right.is_celestial || left.is_celestial == right.is_celestial)
+    return absl::OkStatus();
+  const CatalogueArguments& map = *left.is_celestial ? arguments.right : arguments.left;
   if (!map.longitude.empty() && !map.latitude.empty()) return absl::OkStatus();
   return Invalid(map.path, " has a longitude and a latitude, and the other file a right ascension ",
                  "and a declination; if both are in one frame, name the columns with --", map.side,
@@ -68,7 +70,7 @@ MatchReport ListMatches(const Catalogue& left, const Catalogue& right,
     for (int64_t place = first; place < end; ++place) {
       left_ids.AddRowOf(left.ids, row);
       right_ids.AddRowOf(right.ids, right.rows[found->indices.tensor.As<int64_t>()[place]]);
-      // The change of unit must not round a match on the rim to beyond it.
+      // Converting the unit could round a distance that equals the radius to just above it.
       distances.AddFloat64(
           std::min(found->distances.tensor.At(place) * radius.unit.per_degree, radius.amount));
     }

@@ -51,7 +51,7 @@ std::string ColumnFlag(const std::vector<std::string>& names, size_t at, SeriesT
   return absl::StrCat(by_name ? name : absl::StrCat(at + 1, "-", at + 1), ":", TypeWord(type));
 }
 
-// With these, `index create` guesses nothing about the file.
+// The flags with which `index create` reads the file back as the same index, guessing nothing.
 std::vector<std::string> CreateFlags(const IndexInfo& index, char delimiter, bool needs_ids) {
   const std::vector<std::string> names = HeaderNames(index);
   const int64_t dimensions = index.points.shape[1];

@@ -32,7 +32,7 @@ HistogramOptions ChooseBins(const HistogramArguments& arguments, const Array& in
   return options;
 }
 
-// For options that the server has accepted.
+// The edges of the bins. The server must have accepted `options`, which bounds the arithmetic.
 std::vector<ExactNumber> EdgesOf(const HistogramArguments& arguments,
                                  const HistogramOptions& options, const HistogramResult& result) {
   std::vector<ExactNumber> edges = arguments.edges;
@@ -52,8 +52,9 @@ bool HasOtherFiles(const WeightingArguments& arguments) {
 }
 
 // `flag` is the one that names its file. `table` is how the input was read.
-absl::StatusOr<Array> ReadCompanion(const std::string& flag, const CompanionArguments& arguments,
-                                    const InputFile& input, TableOptions table) {
+absl::StatusOr<Array> ReadMaskOrWeights(const std::string& flag,
+                                        const MaskOrWeightsArguments& arguments,
+                                        const InputFile& input, TableOptions table) {
   const bool is_in_input = arguments.file.empty();
   if (is_in_input && table.columns.empty()) {
     return Invalid(flag, "-column needs --columns, or that column would be counted too");
@@ -69,17 +70,18 @@ absl::StatusOr<Array> ReadCompanion(const std::string& flag, const CompanionArgu
   return is_in_input ? file.Parse(table) : file.Read(table);
 }
 
-// Gives a companion the axes that pair it with values of `shape`. With `has_columns`, their last
-// axis is an image's channels or a table's columns, and one entry may serve them all.
-Tensor Paired(Array companion, const Shape& shape, bool has_columns) {
-  Shape& own = companion.tensor.spec.shape;
-  if (companion.is_table && own[1] == 1) own.pop_back();
+// Reshapes a mask or weights so that they broadcast to values of `shape`. A table of one column
+// becomes a list. `has_columns` says that the values' last axis is an image's channels or a table's
+// columns, so that one entry may serve a whole pixel or row.
+Tensor AlignedWithValues(Array array, const Shape& shape, bool has_columns) {
+  Shape& own = array.tensor.spec.shape;
+  if (array.is_table && own[1] == 1) own.pop_back();
   const bool is_one_for_each_row = has_columns && own == Shape(shape.begin(), shape.end() - 1);
   if (is_one_for_each_row) own.push_back(1);
-  return std::move(companion.tensor);
+  return std::move(array.tensor);
 }
 
-// A mask of any type as bytes that are 0 where it is.
+// The server takes a mask of bytes. Any other type becomes 1 where it is not 0.
 Tensor AsMask(const Tensor& tensor) {
   if (SizeOf(tensor.spec.dtype) == 1) return tensor;
   Tensor mask = Tensor::Allocate({DataType::kUint8, tensor.spec.shape});
@@ -93,17 +95,18 @@ absl::StatusOr<Weighting> ReadWeighting(const WeightingArguments& arguments, con
                                         bool has_columns) {
   Weighting weighting;
   if (arguments.mask.given()) {
-    ASSIGN_OR_RETURN(Array mask, ReadCompanion("--mask", arguments.mask, input, table));
-    weighting.mask = AsMask(Paired(std::move(mask), shape, has_columns));
+    ASSIGN_OR_RETURN(Array mask, ReadMaskOrWeights("--mask", arguments.mask, input, table));
+    weighting.mask = AsMask(AlignedWithValues(std::move(mask), shape, has_columns));
   }
   if (arguments.weights.given()) {
-    ASSIGN_OR_RETURN(Array weights, ReadCompanion("--weights", arguments.weights, input, table));
-    weighting.weights = Paired(std::move(weights), shape, has_columns);
+    ASSIGN_OR_RETURN(Array weights,
+                     ReadMaskOrWeights("--weights", arguments.weights, input, table));
+    weighting.weights = AlignedWithValues(std::move(weights), shape, has_columns);
   }
   return weighting;
 }
 
-// The coordinates of a histogram of several, which all have `shape`.
+// The 2 or 3 inputs of histogramdd, which all have `shape`.
 struct Coordinates {
   std::vector<Input> inputs;
   Shape shape;
@@ -116,7 +119,7 @@ absl::StatusOr<Coordinates> ReadCoordinates(const std::vector<InputFile>& files,
   if (files.size() > 1) {
     for (const InputFile& file : files) {
       ASSIGN_OR_RETURN(Array array, file.Read(table));
-      const Tensor tensor = Paired(std::move(array), {}, false);
+      const Tensor tensor = AlignedWithValues(std::move(array), {}, false);
       coordinates.shape = tensor.spec.shape;
       coordinates.inputs.emplace_back(tensor);
     }
@@ -189,7 +192,7 @@ absl::Status RunHistogram(const Workspace& workspace, const HistogramArguments& 
                                .counts = {result.counts.tensor(), arguments.output},
                                .edges = EdgesOf(arguments, options, result),
                                .integer_bins = std::holds_alternative<IntegerBins>(options.binning),
-                               .labels = per_last_axis ? input.labels : std::vector<std::string>(),
+                               .labels = per_last_axis ? input.names : std::vector<std::string>(),
                                .below = result.below,
                                .above = result.above,
                                .nan = result.nan,

@@ -74,8 +74,8 @@ void AddRowFlags(CommandBuilder& builder, CLI::App& app, RowArguments& rows) {
 }
 
 // The flags that pick rows, of which one must be given.
-void AddPicking(CommandBuilder& builder, CLI::App& app, PickedRowsArguments& picked,
-                std::vector<CLI::Option*> ways, const char* choices) {
+void AddRowPickingFlags(CommandBuilder& builder, CLI::App& app, PickedRowsArguments& picked,
+                        std::vector<CLI::Option*> ways, const char* choices) {
   AddName(app, picked.name);
   // With extra arguments, CLI11 would take the id "[a,b]" for two.
   ways.push_back(app.add_option("--id", picked.ids, "An id; repeat the flag for more")
@@ -137,11 +137,12 @@ void AddRowCommands(CommandBuilder& builder, CLI::App& index) {
   clserve index remove docs --id 'a#1' --id 'a#2'
   clserve index remove docs --where '{"tenant": "x"}')",
                                         RunRemoveRows, picked);
-  AddPicking(builder, remove, picked, {AddWhere(remove, picked.where)}, "--id, --ids and --where");
+  AddRowPickingFlags(builder, remove, picked, {AddWhere(remove, picked.where)},
+                     "--id, --ids and --where");
   AddIfGeneration(remove, picked.if_generation);
   CLI::App& get = builder.AddCommand(index, "get", "Print the rows that have some ids",
                                      "\n  clserve index get docs --id 'a#1'", RunGetRows, picked);
-  AddPicking(builder, get, picked, {}, "--id and --ids");
+  AddRowPickingFlags(builder, get, picked, {}, "--id and --ids");
   AddFreshness(get, picked.freshness);
 
   auto& exported = builder.NewArguments<ExportArguments>();

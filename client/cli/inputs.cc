@@ -45,10 +45,11 @@ absl::StatusOr<StoredPart::Opener> LoadReader(const ContainerFormat& format) {
                  "from the folder of this program (", dlerror(), ")");
 }
 
-// A text table's flags, for reading its names or its labels.
-absl::StatusOr<TableOptions> ForText(const InputFile& file, TableOptions table) {
+// Does for the names and labels of a text table what ParseFile does for its numbers: it notes a
+// name that ends in .tsv, and refuses a file that is in some other format.
+absl::StatusOr<TableOptions> OptionsForTextTable(const InputFile& file, TableOptions table) {
   table.named_tsv = DelimiterInName(file.path) == '\t';
-  if (table.skip == 0) RETURN_IF_ERROR(file.Blamed(RefuseForeignFormat(file.content.view())));
+  if (table.skip == 0) RETURN_IF_ERROR(file.WithPath(RefuseForeignFormat(file.content.view())));
   return table;
 }
 
@@ -61,37 +62,38 @@ absl::StatusOr<InputFile> InputFile::Open(const std::string& path, const TableOp
   ASSIGN_OR_RETURN(file.content, ReadFile(file_path));
   if (IsGzip(file.content.view()) && !IsMatrixAsNamed(file.content, path)) {
     // The array that is parsed from it needs room too.
-    ASSIGN_OR_RETURN(file.content, file.Blamed(Gunzip(file.content.view(), HostMemoryLimit() / 4)));
+    ASSIGN_OR_RETURN(file.content,
+                     file.WithPath(Gunzip(file.content.view(), HostMemoryLimit() / 4)));
   }
   const ContainerFormat* const format = ContainerFormatOf(file.content.view());
   if (format == nullptr) {
     if (part_name.empty()) return file;
     return Invalid(path, ": only FITS and HDF5 files have parts, and ", file_path, " is neither");
   }
-  ASSIGN_OR_RETURN(const StoredPart::Opener open, file.Blamed(LoadReader(*format)));
+  ASSIGN_OR_RETURN(const StoredPart::Opener open, file.WithPath(LoadReader(*format)));
   const std::string& name = part_name.empty() ? table.*format->chosen_part : part_name;
-  ASSIGN_OR_RETURN(file.part, file.Blamed(StoredPart::Open(file.content, *format, open, name,
-                                                           HostMemoryLimit())));
+  ASSIGN_OR_RETURN(file.part, file.WithPath(StoredPart::Open(file.content, *format, open, name,
+                                                             HostMemoryLimit())));
   return file;
 }
 
-absl::Status InputFile::Blame(const absl::Status& failure) const {
+absl::Status InputFile::ErrorWithPath(const absl::Status& failure) const {
   return Invalid(path == "-" ? "standard input" : path, ": ", failure.message());
 }
 
 absl::StatusOr<TableLayout> InputFile::FindLayout(TableOptions table) const {
   if (part) return part->Layout();
-  ASSIGN_OR_RETURN(table, ForText(*this, table));
+  ASSIGN_OR_RETURN(table, OptionsForTextTable(*this, table));
   std::string converted;
   ASSIGN_OR_RETURN(const absl::string_view text,
-                   Blamed(TableText(content.view(), table, converted)));
-  ASSIGN_OR_RETURN(const TableLayout whole, Blamed(FindTableLayout(text, table)));
+                   WithPath(TableText(content.view(), table, converted)));
+  ASSIGN_OR_RETURN(const TableLayout whole, WithPath(FindTableLayout(text, table)));
   return TableLayout{
       .width = whole.width, .names = whole.names, .possible_names = whole.possible_names};
 }
 
 absl::StatusOr<Array> InputFile::Parse(const TableOptions& table) const {
-  return Blamed(part ? part->Read(table) : ParseFile(content, path, {table, HostMemoryLimit()}));
+  return WithPath(part ? part->Read(table) : ParseFile(content, path, {table, HostMemoryLimit()}));
 }
 
 void InputFile::PrintNotes(const std::vector<std::string>& notes) const {
@@ -112,9 +114,9 @@ absl::StatusOr<Array> InputFile::Read(const TableOptions& table) const {
 absl::StatusOr<TableLabels> InputFile::ParseLabels(const LabelOptions& wanted,
                                                    TableOptions table) const {
   const Progress progress("Reading " + path);
-  if (part) return Blamed(part->ReadLabels(wanted, table));
-  ASSIGN_OR_RETURN(table, ForText(*this, table));
-  return Blamed(cli::ParseLabels(content.view(), wanted, table));
+  if (part) return WithPath(part->ReadLabels(wanted, table));
+  ASSIGN_OR_RETURN(table, OptionsForTextTable(*this, table));
+  return WithPath(cli::ParseLabels(content.view(), wanted, table));
 }
 
 absl::StatusOr<std::optional<StoredRows>> InputFile::LargeRows() const {
@@ -123,7 +125,7 @@ absl::StatusOr<std::optional<StoredRows>> InputFile::LargeRows() const {
     return rows && rows->spec.bytes() > kLargestInOnePiece ? rows : std::nullopt;
   }
   if (content.size() <= kLargestInOnePiece) return std::nullopt;
-  return Blamed(FindStoredRows(content, path));
+  return WithPath(FindStoredRows(content, path));
 }
 
 BatchSource InputFile::InBatches(const StoredRows& rows, const RowBatch& labels) const {
@@ -136,7 +138,7 @@ BatchSource InputFile::InBatches(const StoredRows& rows, const RowBatch& labels)
     const size_t row_bytes = rows.spec.bytes() / total;
     const int64_t count = std::min<int64_t>(kBatchBytes / row_bytes + 1, total - first);
     if (count == 0) return std::nullopt;
-    ASSIGN_OR_RETURN(Tensor points, Blamed(rows.read(first, count)));
+    ASSIGN_OR_RETURN(Tensor points, WithPath(rows.read(first, count)));
     return labels.WithLabelsOf(std::move(points), std::exchange(first, first + count));
   };
 }

@@ -15,15 +15,15 @@ struct InputFile {
 
   // `result`, with the path before its message if it is a failure.
   template <typename Result>
-  Result Blamed(Result result) const {
+  Result WithPath(Result result) const {
     if (result.ok()) return result;
     if constexpr (std::is_same_v<Result, absl::Status>) {
-      return Blame(result);
+      return ErrorWithPath(result);
     } else {
-      return Blame(result.status());
+      return ErrorWithPath(result.status());
     }
   }
-  absl::Status Blame(const absl::Status& failure) const;
+  absl::Status ErrorWithPath(const absl::Status& failure) const;
 
   bool is_table() const { return part ? part->is_table() : IsTable(content, path); }
   // The names and the width of a table, and nothing that points into its text.

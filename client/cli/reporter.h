@@ -62,7 +62,7 @@ struct SearchReport {
   std::optional<OwnRows> own_rows;
 };
 
-// Of knn or radius. Places count through the queries' neighbours, as the elements of `indices` do.
+// The results of knn or radius. A "place" is a position in `indices` taken as one flat list.
 struct NeighboursReport : SearchReport {
   int64_t queries() const {
     return offsets ? offsets->tensor.spec.shape[0] - 1 : indices.tensor.spec.shape[0];
@@ -98,11 +98,11 @@ struct NeighboursReport : SearchReport {
 
 struct CountsReport : SearchReport {
   Saved counts;
-  // Of the bins of pairs. Without them there is a count for each query.
+  // The edges of the bins of pair-counts. If empty, there is a count for each query instead.
   std::vector<double> edges;
 };
 
-// Of a cross-match.
+// The results of a cross-match.
 struct MatchReport {
   int64_t lines() const { return columns[0].rows; }
 

@@ -9,9 +9,9 @@ namespace clserve::cli {
 // Where the rows of `index create` and `index upsert` are.
 struct RowArguments {
   std::string points;
-  // The table with the columns below, if that is not the points'.
+  // The file of --labels: a table with the ids and attributes, if they are not beside the points.
   std::string labels;
-  // The same, where the file surely has ids, even if no column is named.
+  // The file of --ids. It is like `labels`, but has ids even if `ids_column` is not given.
   std::string ids;
   std::optional<TypedColumns> ids_column;
   std::vector<TypedColumns> attributes;
@@ -48,7 +48,7 @@ struct FileRows {
   std::vector<std::string> columns;
 };
 
-// The kind of ids that an index has, unless it is empty and has never been given any.
+// The type of an index's ids. Unset for an index with no rows, unless it has had string ids.
 std::optional<SeriesType> KindOfIds(const IndexInfo& index);
 
 // The ids in a .npy or vecs file, or in a table's `column`, which may be left empty for its only

@@ -1,6 +1,7 @@
 #include "client/cli/search_commands.h"
 
 #include "client/cli/formats/table/cells.h"
+#include "client/cli/neighbour_table.h"
 #include "client/cli/timed_search.h"
 #include "common/status_macros.h"
 
@@ -45,7 +46,7 @@ absl::StatusOr<std::optional<char>> DelimiterForLabels(const SearchInputs& searc
   return delimiter;
 }
 
-// As TimedSearch, and a failure names the flag that mends it.
+// Like TimedSearch, but an error about the columns' names also says which flag to use.
 template <typename Ask>
 auto Search(const Workspace& workspace, const SearchInputs& search, SearchReport& report, Ask ask) {
   auto result = TimedSearch(workspace, report, ask);
@@ -112,7 +113,7 @@ absl::Status RunKnn(const Workspace& workspace, const KnnArguments& arguments) {
   NeighboursReport report;
   const auto ask = [&](const CallOptions& call) {
     const auto& [index, points, index_options, selection] = search.searched;
-    const KnnOptions options = search.Named(arguments.options);
+    const KnnOptions options = search.WithColumnNames(arguments.options);
     return points ? workspace.client.Knn(*points, index_options, selection, search.queries, options,
                                          call)
                   : workspace.client.Knn(index, selection, search.queries, options, call);
@@ -129,7 +130,7 @@ absl::Status RunRadius(const Workspace& workspace, const RadiusArguments& argume
   const SearchOutputs& files = arguments.files;
   if (!arguments.radius && arguments.radii.empty()) return Invalid("give --radius or --radii");
   ASSIGN_OR_RETURN(const SearchInputs search, Prepare(workspace, arguments.search, files));
-  RadiusOptions options = search.Named(RadiusOptions{.radius = arguments.radius});
+  RadiusOptions options = search.WithColumnNames(RadiusOptions{.radius = arguments.radius});
   ASSIGN_OR_RETURN(options.radii, ReadNumberForEachRow(arguments.radii));
   if (arguments.counts) return CountWithinRadius(workspace, search, options, files);
 
@@ -155,7 +156,7 @@ absl::Status RunPairCounts(const Workspace& workspace, const PairCountsArguments
   RETURN_IF_ERROR(CheckOutput(arguments.output));
   ASSIGN_OR_RETURN(const SearchInputs search,
                    ReadSearch(workspace, arguments.search, /*writes_ids=*/false));
-  PairCountsOptions options = search.Named(PairCountsOptions{.edges = arguments.edges});
+  PairCountsOptions options = search.WithColumnNames(PairCountsOptions{.edges = arguments.edges});
   ASSIGN_OR_RETURN(options.point_weights, ReadNumberForEachRow(arguments.weights));
   ASSIGN_OR_RETURN(options.query_weights, ReadNumberForEachRow(arguments.query_weights));
   if (!arguments.weight_attribute.empty()) options.point_weights = arguments.weight_attribute;

@@ -4,7 +4,7 @@
 
 namespace clserve::cli {
 
-// Declares the commands of search_commands.h, with their flags.
+// Declares the commands of search_commands.h and cross_match_command.h, with their flags.
 void AddSearchCommands(CommandBuilder& builder);
 
 }  // namespace clserve::cli

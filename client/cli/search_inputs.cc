@@ -36,7 +36,7 @@ absl::Status ReadQueries(const InputFile& file, const SearchArguments& arguments
   }
   search.queries = queries.tensor;
   if (by_name) search.query_columns = ColumnNames(queries);
-  if (points_have_names && !queries.labels.empty() &&
+  if (points_have_names && !queries.names.empty() &&
       search.query_columns != table.expected_columns) {
     search.misnamed_file = arguments.queries;
   }

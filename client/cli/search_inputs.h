@@ -21,13 +21,13 @@ struct SearchArguments {
 struct SearchInputs {
   // `options`, of any search, with the names of the columns.
   template <typename Options>
-  Options Named(Options options) const {
+  Options WithColumnNames(Options options) const {
     options.query_columns = query_columns;
     options.point_columns = point_columns;
     return options;
   }
 
-  // A search's failure, with the flag that mends it if the columns' names are its cause.
+  // Returns `failure`, with advice on --query-columns if the columns' names may have caused it.
   absl::Status Explain(const absl::Status& failure) const;
 
   Searched searched;

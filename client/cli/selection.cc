@@ -1,7 +1,5 @@
 #include "client/cli/selection.h"
 
-#include "client/cli/formats/numbers.h"
-#include "client/cli/formats/table/cells.h"
 #include "client/cli/row_files.h"
 #include "common/status_macros.h"
 
@@ -20,40 +18,6 @@ absl::StatusOr<Selection> ReadSelection(const SelectionArguments& arguments,
     ASSIGN_OR_RETURN(selection.deny_ids, ReadIdList(*arguments.deny_ids, column, {}));
   }
   return selection;
-}
-
-void AddMissingAttributes(const Selection& selection, NeighboursReport& report) {
-  for (const std::string& name : selection.fetch) {
-    if (report.attributes.contains(name)) continue;
-    SeriesBuilder none(SeriesType::kBool);
-    while (none.rows() < report.indices.tensor.spec.elements()) none.AddMissing();
-    report.attributes[name] = std::move(none).Build();
-  }
-}
-
-absl::Status WriteNeighbourLines(const NeighboursReport& report, char delimiter,
-                                 const Append& append) {
-  std::vector<std::string> names = {"query", "rank", "id", "distance"};
-  for (const auto& [name, series] : report.attributes) names.push_back(name);
-  std::string text = HeaderLine(names, delimiter);
-  const Tensor& distances = report.distances.tensor;
-  for (int64_t query = 0; query < report.queries(); ++query) {
-    const auto [first, end] = report.PlacesOf(query);
-    for (int64_t place = first; place < end; ++place) {
-      AppendCell(text, report.QueryAt(query));
-      AppendNumber(text += delimiter, place - first + 1);
-      AppendCell(text += delimiter, report.IdAt(place));
-      VisitDataType(distances.spec.dtype, [&]<typename T>(T /*zero*/) {
-        AppendNumber(text += delimiter, distances.As<T>()[place]);
-      });
-      for (const auto& [name, series] : report.attributes) {
-        AppendCell(text += delimiter, series.At(place));
-      }
-      text += '\n';
-      if (text.size() >= kMiB) RETURN_IF_ERROR(append(std::exchange(text, {})));
-    }
-  }
-  return append(text);
 }
 
 }  // namespace clserve::cli

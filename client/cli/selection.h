@@ -1,14 +1,13 @@
-// What every command that searches has: which rows it looks at, and its table of neighbours.
+// The flags of every search that say which rows it looks at, and which attributes it returns.
 #pragma once
 
 #include "client/cli/formats/table/labels.h"
-#include "client/cli/reporter.h"
-#include "client/program/disk.h"
+#include "client/cpp/client.h"
 
 namespace clserve::cli {
 
 struct SelectionArguments {
-  // Lacks the lists of ids, which are in these files.
+  // All but the lists of ids, which ReadSelection reads from the two files below.
   Selection selection;
   std::optional<std::string> allow_ids;
   std::optional<std::string> deny_ids;
@@ -18,12 +17,5 @@ struct SelectionArguments {
 // `index` is what is searched, or null for points.
 absl::StatusOr<Selection> ReadSelection(const SelectionArguments& arguments,
                                         const IndexInfo* index);
-
-// A name that was fetched and that the index does not have is missing in every row.
-void AddMissingAttributes(const Selection& selection, NeighboursReport& report);
-
-// A header, and a line for each neighbour with its query, rank, id, distance and attributes.
-absl::Status WriteNeighbourLines(const NeighboursReport& report, char delimiter,
-                                 const Append& append);
 
 }  // namespace clserve::cli

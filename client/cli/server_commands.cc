@@ -1,4 +1,5 @@
-#include "client/cli/commands.h"
+#include "client/cli/server_commands.h"
+
 #include "common/status_macros.h"
 
 namespace clserve::cli {

@@ -25,7 +25,8 @@ std::filesystem::path RealPath(const std::string& path) {
   return std::filesystem::weakly_canonical(std::filesystem::absolute(path));
 }
 
-// While it lives, the signals that end the program only take note, so that a writer can tidy up.
+// While it lives, signals that would end the program only set a flag, so that a writer can remove
+// its partial files. The destructor then raises the signal again.
 class DeferredSignals {
  public:
   DeferredSignals() {

@@ -80,7 +80,7 @@ void FuzzStoredPart(absl::string_view bytes) {
     const Tensor& tensor = array->tensor;
     Require(tensor.spec.Validate("array").ok() && tensor.data.size() == tensor.spec.bytes(),
             "the data has the size of its shape");
-    Require(array->labels.empty() || std::ssize(array->labels) == tensor.spec.shape.back(),
+    Require(array->names.empty() || std::ssize(array->names) == tensor.spec.shape.back(),
             "there is a label for each column, or none");
   }
   if (!part->is_table()) return;

@@ -46,7 +46,7 @@ std::optional<Tensor> TensorIn(absl::string_view file, const std::string& name,
   const Tensor& tensor = array->tensor;
   Require(tensor.spec.Validate("array").ok() && tensor.data.size() == tensor.spec.bytes(),
           "the data has the size of its shape");
-  Require(array->labels.empty() || std::ssize(array->labels) == tensor.spec.shape.back(),
+  Require(array->names.empty() || std::ssize(array->names) == tensor.spec.shape.back(),
           "there is a label for each column, or none");
   return tensor;
 }

@@ -14,11 +14,11 @@ namespace clserve::cli {
 struct Array {
   Tensor tensor;
   // The names along the last axis: a table's header, or an image's channels. Often empty.
-  std::vector<std::string> labels;
+  std::vector<std::string> names;
   // The unit of each column, if a table states any.
   std::vector<std::string> units;
-  // For a table without labels, the words of each comment that may be its header or a remark.
-  std::vector<std::vector<std::string>> possible_labels;
+  // For a table without names, the words of each comment that may be either its header or a remark.
+  std::vector<std::vector<std::string>> possible_names;
   bool is_table = false;
   // An image whose last axis is its channels.
   bool has_channels = false;

@@ -92,8 +92,8 @@ std::optional<Id> OpenObject(hid_t parent, const std::string& path) {
   return Id(H5Dopen2(parent, path.c_str(), *access));
 }
 
-// What a dataset is, if that keeps it from being read, and otherwise nothing.
-std::string ObstacleIn(hid_t dataset) {
+// Describes a dataset that cannot be read, for Field::description. Empty for any other.
+std::string WhyUnreadable(hid_t dataset) {
   const Id creation(H5Dget_create_plist(dataset));
   if (H5Pget_layout(*creation) == H5D_VIRTUAL || H5Pget_external_count(*creation) != 0) {
     return "data that lies in other files; copy it into one with h5py";
@@ -291,7 +291,7 @@ class Hdf5File final : public Container {
  private:
   // Adds a field for a dataset, or one for each member of a compound.
   void AddDataset(hid_t dataset, const std::string& name) {
-    Field field{.name = name, .description = ObstacleIn(dataset)};
+    Field field{.name = name, .description = WhyUnreadable(dataset)};
     // To tell its shape, a virtual dataset may open the files that it stands for.
     if (field.description.empty()) {
       const Id space(H5Dget_space(dataset));

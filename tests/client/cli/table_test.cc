@@ -241,10 +241,10 @@ TEST(Table, FindsTheNamesAmongTitlesUnitsAndComments) {
        {"Survey\nx,y\n1,2\n", "x,y\n(m),(s)\n1,2\n", "at,at\nx,y\n1,2\n", "# x,y\n# by hand\n1,2\n",
         "# my data\n# Columns: x y\n1 2\n", "\"x\" \"y\"\n\"1\" 1 2\n"}) {
     ASSERT_OK_AND_ASSIGN(const Array table, ParseTable(text));
-    EXPECT_THAT(table.labels, ElementsAre("x", "y")) << text;
+    EXPECT_THAT(table.names, ElementsAre("x", "y")) << text;
   }
-  EXPECT_THAT(ParseTable("# sample points\n1 2\n")->labels, ElementsAre());
-  EXPECT_THAT(ParseTable("# x y\n# m s\n1 2\n", {.comment_header = true})->labels,
+  EXPECT_THAT(ParseTable("# sample points\n1 2\n")->names, ElementsAre());
+  EXPECT_THAT(ParseTable("# x y\n# m s\n1 2\n", {.comment_header = true})->names,
               ElementsAre("x", "y"));
 }
 
@@ -280,7 +280,7 @@ TEST(Table, PicksColumns) {
   EXPECT_TRUE(ReadsAs(text, Doubles(2, {3, 1, 6, 4}), {.columns = {"z", "x"}}));
   EXPECT_TRUE(ReadsAs(text, Doubles(3, {1, 2, 3, 4, 5, 6}), {.columns = {"2-"}}));
   EXPECT_TRUE(ReadsAs(text, Doubles(3, {3, 1, 2, 6, 4, 5}), {.columns = {"4", "2-3"}}));
-  EXPECT_THAT(ParseTable(text, {.columns = {"3-"}})->labels, ElementsAre("y", "z"));
+  EXPECT_THAT(ParseTable(text, {.columns = {"3-"}})->names, ElementsAre("y", "z"));
   for (const char* column : {"w", "0", "5", "3-2", ""}) {
     EXPECT_TRUE(FailsWith(ParseTable(text, {.columns = {column}}),
                           absl::StatusCode::kInvalidArgument, "1 to 4 or a name: name, X, y, z"));
@@ -393,7 +393,7 @@ TEST(Table, TakesTheExpectedColumnsIfAllAreThere) {
   ASSERT_OK_AND_ASSIGN(const Array table,
                        ParseTable("name,Y,x\nVega,2,1\n", {.expected_columns = {"x", "y"}}));
   EXPECT_TRUE(SameTensor(table.tensor, Doubles(2, {1, 2})));
-  EXPECT_THAT(table.labels, ElementsAre("x", "y"));
+  EXPECT_THAT(table.names, ElementsAre("x", "y"));
   const std::string text = "z,y,x\n3,2,1\n";
   EXPECT_TRUE(ReadsAs(text, Doubles(3, {3, 2, 1}), {.expected_columns = {"x", "w"}}));
   EXPECT_TRUE(

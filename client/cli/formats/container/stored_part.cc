@@ -74,7 +74,7 @@ void NameColumns(std::span<const Field* const> columns, const std::vector<std::s
   for (size_t i = 0; i < columns.size(); ++i) {
     const int64_t width = WidthOf(*columns[i]);
     for (int64_t k = 0; k < width; ++k) {
-      table.labels.push_back(width == 1 ? names[i] : absl::StrCat(names[i], "[", k, "]"));
+      table.names.push_back(width == 1 ? names[i] : absl::StrCat(names[i], "[", k, "]"));
       table.units.push_back(columns[i]->unit);
     }
   }

@@ -45,7 +45,7 @@ class StoredPart {
   TableLayout Layout() const;
 
   absl::StatusOr<Array> Read(const TableOptions& options) const;
-  // Of a table.
+  // The part must be a table.
   absl::StatusOr<TableLabels> ReadLabels(const LabelOptions& wanted,
                                          const TableOptions& options) const;
   // Nothing unless it is a matrix with some elements.
@@ -76,7 +76,7 @@ class StoredPart {
   static absl::Status Place(const Field& field, const Numbers& given, std::optional<double> missing,
                             bool may_round, const Tensor& matrix, int64_t column);
 
-  // The container points into the file, and so must go first.
+  // The container points into the file, so it is declared later and destroyed first.
   Bytes file_;
   std::shared_ptr<Container> container_;
   Part part_;

@@ -26,9 +26,9 @@ absl::StatusOr<Array> AllocateImage(const ImageShape& shape, size_t max_bytes) {
                    "; at most ", FormatBytes(max_bytes), " can be held");
   }
   Array image{.tensor = Tensor::Allocate(std::move(spec)), .has_channels = shape.channels > 1};
-  if (shape.channels == 2) image.labels = {"grey", "alpha"};
-  if (shape.channels == 3) image.labels = {"red", "green", "blue"};
-  if (shape.channels == 4) image.labels = {"red", "green", "blue", "alpha"};
+  if (shape.channels == 2) image.names = {"grey", "alpha"};
+  if (shape.channels == 3) image.names = {"red", "green", "blue"};
+  if (shape.channels == 4) image.names = {"red", "green", "blue", "alpha"};
   return image;
 }
 
@@ -40,7 +40,8 @@ void TurnUpright(int orientation, Array& image) {
   const int64_t width = stored.spec.shape[height_axis + 1];
   const size_t pixel_bytes =
       SizeOf(stored.spec.dtype) * (image.has_channels ? stored.spec.shape.back() : 1);
-  // The stored rows are taken from the last, the stored columns are, and the two change places.
+  // Each orientation is a combination of three things: reversing the stored rows, reversing the
+  // stored columns, and transposing.
   const bool rows_reversed =
       orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
   const bool columns_reversed = orientation == 2 || orientation == 3 || orientation >= 7;

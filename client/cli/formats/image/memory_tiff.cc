@@ -9,8 +9,8 @@
 namespace clserve::cli {
 namespace {
 
-int KeepComplaint(TIFF* /*tiff*/, void* message, const char* /*module*/, const char* format,
-                  va_list arguments) {
+int KeepMessage(TIFF* /*tiff*/, void* message, const char* /*module*/, const char* format,
+                va_list arguments) {
   char text[256];
   std::vsnprintf(text, sizeof(text), format, arguments);
   *static_cast<std::string*>(message) = text;
@@ -33,8 +33,8 @@ void MemoryTiff::Open(const char* mode, size_t max_bytes) {
   const std::unique_ptr<TIFFOpenOptions, decltype(&TIFFOpenOptionsFree)> options(
       TIFFOpenOptionsAlloc(), TIFFOpenOptionsFree);
   TIFFOpenOptionsSetMaxSingleMemAlloc(options.get(), static_cast<tmsize_t>(max_bytes));
-  TIFFOpenOptionsSetErrorHandlerExtR(options.get(), KeepComplaint, &error_);
-  TIFFOpenOptionsSetWarningHandlerExtR(options.get(), KeepComplaint, &warning_);
+  TIFFOpenOptionsSetErrorHandlerExtR(options.get(), KeepMessage, &error_);
+  TIFFOpenOptionsSetWarningHandlerExtR(options.get(), KeepMessage, &warning_);
   tiff_.reset(TIFFClientOpenExt(
       "TIFF", mode, this, Read, Write, Seek, [](void* /*self*/) { return 0; },
       [](void* self) -> toff_t { return static_cast<MemoryTiff*>(self)->file_.size(); }, nullptr,

@@ -55,7 +55,7 @@ absl::Status ReadRawStack(const MemoryTiff& tiff, const Tensor& stack) {
   return absl::OkStatus();
 }
 
-// Every writer would take such channels for ordinary grey, RGB or RGBA.
+// Refuses CMYK and Lab, since their channels would be written out as if they were RGB or RGBA.
 absl::Status CheckColours(const MemoryTiff& tiff) {
   switch (PhotometricOf(tiff)) {
     case PHOTOMETRIC_SEPARATED:
@@ -274,7 +274,7 @@ absl::Status ReadPages(absl::string_view file, const Pages& pages, size_t max_by
     outcomes[thread] = ForEachPage(file, max_bytes, [&](const MemoryTiff& tiff, size_t number) {
       if (done == count || number != pages.numbers[done]) return absl::OkStatus();
       std::byte* const out = pixels.data() + done * (pixels.size() / count);
-      // The parts go round, as a page may be all one block.
+      // A thread takes another part of each page, so all have work even if a page is one block.
       const size_t part = (thread + done++) % threads;
       if (!IsYCbCr(tiff)) return ReadPage(tiff, pages.shape, max_bytes, part, threads, out);
       return part == 0 ? ReadYCbCrPage(tiff, pages.shape, out) : absl::OkStatus();
@@ -325,7 +325,7 @@ absl::StatusOr<Array> ParseTiff(absl::string_view file, size_t max_bytes) {
   if (!is_raw_stack && described != count) shape.stack = count > 1 ? Shape{count} : Shape();
 
   ASSIGN_OR_RETURN(Array image, AllocateImage(shape, max_bytes));
-  if (!pages.is_rgb) image.labels.clear();
+  if (!pages.is_rgb) image.names.clear();
   if (!is_raw_stack && described > count) {
     image.notes.push_back(
         absl::StrCat("read only ", count, " of the ", described,

@@ -14,7 +14,8 @@ namespace {
 // In the order of SeriesType.
 constexpr absl::string_view kTypeWords[] = {"int64", "float64", "bool", "string", "string_list"};
 
-// Text that only apostrophes part from a formula is guarded too, so that a guard can be undone.
+// Whether a spreadsheet would run the text as a formula, unless an apostrophe guards it. Text that
+// is a formula after its own apostrophes gets one more, so that a reader can always remove one.
 bool NeedsFormulaGuard(absl::string_view text) {
   text.remove_prefix(std::min(text.find_first_not_of('\''), text.size()));
   if (absl::StartsWith(text, "\t") || absl::StartsWith(text, "\r")) return true;

@@ -63,7 +63,7 @@ Dialect FindDialect(absl::string_view text, const TableOptions& options) {
   return {best.second, has_comments};
 }
 
-// The first number that can be read in one way only, such as 0,5 or 1,234.5, speaks for all.
+// The first number that can be read in only one way, such as 0,5 or 1,234.5, decides for the table.
 absl::Status FindDecimalMark(const TableOptions& options, TableLayout& layout) {
   layout.decimal_mark = options.decimal_mark.value_or('.');
   if (options.decimal_mark) return {};

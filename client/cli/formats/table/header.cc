@@ -19,7 +19,7 @@ bool IsYear(absl::string_view cell) { return cell.size() == 4 && cell >= "1800" 
 bool HasLeadingZero(absl::string_view cell) { return cell.size() > 1 && cell[0] == '0'; }
 
 // Whether each cell is one more than the one before it, as in "1,2" above "3,4".
-bool CountsOn(Lines rows, int64_t next) {
+bool CountsUpFrom(Lines rows, int64_t next) {
   for (const Record& row : rows) {
     for (const absl::string_view cell : row.cells) {
       int64_t value = 0;
@@ -68,7 +68,7 @@ bool MayBeNumberedHeader(Lines rows) {
     }
   }
   const int count = std::ssize(names);
-  if (count == 0 || CountsOn(rows, names[0])) return false;
+  if (count == 0 || CountsUpFrom(rows, names[0])) return false;
   const auto has_same_cells = [&](const Record& row) {
     return std::set(row.cells.begin(), row.cells.end()) == std::set(cells.begin(), cells.end());
   };

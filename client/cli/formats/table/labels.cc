@@ -42,7 +42,8 @@ char DelimiterOfText(absl::string_view text, const TableOptions& options) {
                   [&](char a, char b) { return count_cells(a) < count_cells(b); });
 }
 
-// Words cannot show by their form that they are a header, so something else must say so.
+// In a table of text, a header looks like any row. It is one if the flags need names, or if it has
+// the cell "id" and taking it for a row would not give the expected number of rows.
 bool StartsWithHeader(const Record& first, int64_t lines, const LabelOptions& wanted) {
   const auto is_name = [](const TypedColumns& given) {
     return given.columns.find_first_not_of("0123456789-") != std::string::npos;
@@ -94,7 +95,7 @@ absl::StatusOr<LaidOutRows> FindRows(absl::string_view text, const LabelOptions&
                                      TableOptions options) {
   if (wanted.has_points) {
     ASSIGN_OR_RETURN(LaidOutRows table, FindRowsOfNumbers(text, options));
-    // The coordinates have a say in which decimal mark the table has.
+    // FindDecimalMark must see the coordinates too, to agree with the mark that they were read by.
     RETURN_IF_ERROR(ChooseColumns(options, table.layout));
     return table;
   }
@@ -104,7 +105,8 @@ absl::StatusOr<LaidOutRows> FindRows(absl::string_view text, const LabelOptions&
   options.expected_columns.clear();
   options.columns.clear();
   if (wanted.ids && !wanted.ids->columns.empty()) options.columns.push_back(wanted.ids->columns);
-  // That reading passes over lines of words, so the count of rows or the ids' type must vouch.
+  // A table of numbers skips lines of words as titles, which would lose string ids. So it is read
+  // that way only if the number of rows comes out right, or else the ids are known to be integers.
   absl::StatusOr<LaidOutRows> table = FindRowsOfNumbers(text, options);
   if (table.ok() && (wanted.rows ? std::ssize(table->rows) == wanted.rows
                                  : wanted.ids && wanted.ids->type == SeriesType::kInt64)) {
@@ -120,7 +122,7 @@ Record AsWritten(absl::string_view line, Dialect dialect) {
   return record;
 }
 
-// The layout's names have lost any spaces within their quotes.
+// The layout's names are stripped of spaces, even within quotes. An attribute's name keeps those.
 absl::StatusOr<std::string> AttributeName(const TableLayout& layout, size_t column) {
   if (layout.names.empty() || layout.names[column].empty()) {
     return Invalid("column ", column + 1, " has no name in a header, which an attribute needs");

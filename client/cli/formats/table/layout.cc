@@ -16,8 +16,9 @@
 namespace clserve::cli {
 namespace {
 
-// Whether a line of words is likely a faulty row like `row`. Above each number it has one with a
-// unit, such as "1.5kg", or else, if it is below a header, a blank or a phrase such as "about 3".
+// Whether a line of words above `row` is probably a mistyped row, and not a header or units. That
+// is so if each of its cells above a number starts like one, as "1.5kg" does. Below a header, a
+// blank cell or a phrase such as "about 3" counts too.
 bool IsFaultyRow(const Record& line, const Record& row, bool is_below_header) {
   if (absl::c_none_of(row.cells, [](auto cell) { return IsNumber(cell); })) return false;
   return absl::c_equal(line.cells, row.cells, [&](absl::string_view cell, absl::string_view below) {
@@ -33,7 +34,7 @@ bool IsPlaceholder(absl::string_view cell) {
   return absl::c_all_of(cell, absl::ascii_ispunct) || (cell.front() == '<' && cell.back() != '>');
 }
 
-// Whether a cell is surely none of a row: a unit such as "(m)" or "[s]", or a header's underline.
+// Whether a cell is blank, a unit such as "(m)" or "[s]", or part of a header's underline.
 bool IsUnitOrUnderline(absl::string_view cell, char delimiter) {
   if (cell.empty()) return true;
   if (cell.find_first_not_of("-=") == cell.npos) {
@@ -123,7 +124,8 @@ class LayoutFinder {
     layout_.starts_with_text = !IsMissing(row.cells[0]) && !IsNumber(row.cells[0]);
   }
 
-  // "1,5" is two numbers, unless something speaks for one: a name of one word, or "1,05".
+  // Rows such as "1,5" are read as two numbers. They are refused as ambiguous if there is a sign of
+  // a decimal comma: a header of one cell, a name that ends in .tsv, or a row such as "1,05".
   absl::Status CheckCommasAreDelimiters() const {
     if (layout_.dialect.delimiter != ',' || options_.delimiter || options_.decimal_mark) return {};
     bool may_be_one = options_.named_tsv || (!above_.empty() && above_.back().cells.size() == 1);
@@ -145,8 +147,8 @@ class LayoutFinder {
         });
   }
 
-  // 0 unless the line is as wide as the rows. It is then more like a header for each name that was
-  // asked for, and if it repeats no cell, as lines of units and of groups do.
+  // How much a line looks like the header: 0 unless it is as wide as the rows. It scores for each
+  // name that was asked for, and for having no cell twice, since lines of units often repeat one.
   size_t HeaderScore(const Record& line) const {
     const size_t widest = rows_.empty() ? layout_.width : rows_[0].cells.size();
     if (line.FilledWidth() < layout_.width || line.FilledWidth() > widest) return 0;
@@ -160,7 +162,7 @@ class LayoutFinder {
         header_ == nullptr && !scores.empty() && *best > 0) {
       header_ = &above_[best - scores.begin()];
     }
-    if (header_ == nullptr && !above_.empty()) RETURN_IF_ERROR(JudgeUnevenLine(above_.back()));
+    if (header_ == nullptr && !above_.empty()) RETURN_IF_ERROR(ClassifyUnevenLine(above_.back()));
     if (header_ == nullptr) return {};
     if (header_->cells.size() + 1 == layout_.width) layout_.names.emplace_back();
     for (size_t i = 0; i < header_->FilledWidth(); ++i) {
@@ -171,7 +173,7 @@ class LayoutFinder {
     return {};
   }
 
-  // They stand in the line below the header, or in the comments at the top of an ECSV file.
+  // Units stand in the line below the header, or in the comments at the top of an ECSV file.
   void FindUnits() {
     if (header_ != &above_.back()) {
       for (const absl::string_view unit : header_[1].cells) layout_.units.emplace_back(unit);
@@ -201,7 +203,7 @@ class LayoutFinder {
 
   // A line that is not as wide as the rows below it is a title, or the header of ragged rows, which
   // are then refused. Or it is R's header, which has no name for the quoted label of each row.
-  absl::Status JudgeUnevenLine(const Record& line) {
+  absl::Status ClassifyUnevenLine(const Record& line) {
     const Record& row = rows_[0];
     const bool is_spaced = layout_.dialect.delimiter == ' ';
     if (line.cells.size() + 1 != layout_.width) {

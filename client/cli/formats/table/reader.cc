@@ -15,7 +15,7 @@ namespace {
 // Pieces of whole lines, one for each thread.
 std::vector<absl::string_view> CutForThreads(absl::string_view body) {
   std::vector<absl::string_view> pieces;
-  for (size_t left = ThreadsFor(body.size(), kTextShare); left > 0; --left) {
+  for (size_t left = ThreadsFor(body.size(), kMinTextBytesPerThread); left > 0; --left) {
     pieces.push_back(
         body.substr(0, std::min(body.find('\n', body.size() / left), body.size()) + 1));
     body.remove_prefix(pieces.back().size());
@@ -41,14 +41,16 @@ class BodyReader {
  private:
   absl::StatusOr<Tensor> ReadAs(DataType type) const {
     absl::StatusOr<Tensor> tensor = ReadPieces(CutForThreads(layout_.body), type);
-    // A cut inside a quoted cell leaves a quote open, so it cannot pass unnoticed.
+    // A cut inside a quoted cell leaves a quote open, which is an error. Only then is the table
+    // read again in one piece.
     if (tensor.ok() || !absl::StrContains(layout_.body, '"')) return tensor;
     return ReadPieces({layout_.body}, type);
   }
 
   absl::StatusOr<Tensor> ReadPieces(const std::vector<absl::string_view>& pieces,
                                     DataType type) const {
-    // Each piece fills a stretch with a row for each line; those that come out short then close up.
+    // Each piece gets room for a row on each line. Comments and blank lines leave gaps, which are
+    // closed afterwards.
     std::vector<size_t> starts(pieces.size() + 1);
     InParallel(pieces.size(), [&](size_t i) {
       const size_t lines = CountLineEnds(pieces[i]) + (absl::EndsWith(pieces[i], "\n") ? 0 : 1);
@@ -150,10 +152,10 @@ absl::StatusOr<Array> ParseTable(absl::string_view file, const TableOptions& opt
   RETURN_IF_ERROR(FindDecimalMark(options, layout));
   Array table{.is_table = true, .notes = layout.notes};
   ASSIGN_OR_RETURN(table.tensor, BodyReader(layout, options).Read());
-  if (options.columns.empty()) table.possible_labels = layout.possible_names;
+  if (options.columns.empty()) table.possible_names = layout.possible_names;
   if (layout.names.empty()) return table;
   for (const size_t column : layout.columns) {
-    table.labels.push_back(layout.names[column]);
+    table.names.push_back(layout.names[column]);
     if (!layout.units.empty()) table.units.push_back(layout.units[column]);
   }
   return table;

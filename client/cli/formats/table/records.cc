@@ -86,7 +86,7 @@ bool TakeRecord(absl::string_view& text, Dialect dialect, Record& record) {
 
 absl::string_view TakeLine(absl::string_view& text) {
   const absl::string_view line = TakeUnquoted(text, '\n');
-  // Python's csv module ends a line so on Windows, unless told otherwise.
+  // On Windows, Python's csv module ends lines with "\r\r\n" unless it is told otherwise.
   if (absl::ConsumePrefix(&text, "\r\r\n")) return line;
   absl::ConsumePrefix(&text, "\r");
   absl::ConsumePrefix(&text, "\n");

@@ -6,7 +6,7 @@
 namespace clserve::cli {
 
 // The least text that is worth a thread.
-inline constexpr size_t kTextShare = 256 * kKiB;
+inline constexpr size_t kMinTextBytesPerThread = 256 * kKiB;
 
 // What is left unset is taken from the file. A file with two likely readings is refused, with the
 // flag that settles it.

@@ -16,9 +16,10 @@ bool StartsLikeHeader(const Encoded& rows, char delimiter) {
   return MayBeNumberedHeader(Sample(top, {delimiter}));
 }
 
-// Between tabs, the point of 1.234 may separate thousands. If all points are of that kind, this
-// settles them by writing the first as 1.2340.
-void SettleDecimalPoint(Encoded& rows) {
+// In a table with tabs, the reader refuses 1.234 if nothing shows whether its point marks decimals
+// or thousands. If every number with a point is ambiguous like that, this writes the first
+// as 1.2340.
+void DisambiguateDecimalPoint(Encoded& rows) {
   auto doubtful = rows.end();
   size_t doubtful_end = 0;
   for (auto piece = rows.begin(); piece != rows.end(); ++piece) {
@@ -68,7 +69,7 @@ absl::StatusOr<Encoded> EncodeTable(const Tensor& tensor, char delimiter,
   const size_t elements = spec.elements();
   // About the most that a number and its delimiter take.
   const size_t cell_bytes = 3 * SizeOf(spec.dtype) + 2;
-  Encoded pieces(ThreadsFor(elements * cell_bytes, kTextShare));
+  Encoded pieces(ThreadsFor(elements * cell_bytes, kMinTextBytesPerThread));
   InParallel(pieces.size(), [&](size_t piece) {
     const size_t begin = elements * piece / pieces.size();
     const size_t end = elements * (piece + 1) / pieces.size();
@@ -82,7 +83,7 @@ absl::StatusOr<Encoded> EncodeTable(const Tensor& tensor, char delimiter,
     });
     pieces[piece] = Bytes::Own(std::move(text));
   });
-  if (delimiter == '\t' && columns > 1) SettleDecimalPoint(pieces);
+  if (delimiter == '\t' && columns > 1) DisambiguateDecimalPoint(pieces);
   // Other names would read back as a row.
   const bool are_words = IsWords({.cells = {names.begin(), names.end()}});
   std::string start = are_words ? HeaderLine(names, delimiter) : "";

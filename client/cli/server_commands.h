@@ -1,4 +1,4 @@
-// One function for each command on the server.
+// The commands that ask about the server itself.
 #pragma once
 
 #include "client/cli/workspace.h"
