@@ -37,10 +37,10 @@ int FirstStepReaching(double value) {
 
 Tick TickAt(double value) { return {value, absl::StrFormat("%.10g", value)}; }
 
-std::vector<Tick> LatencyTicks(const std::vector<Series>& series) {
+std::vector<Tick> LatencyTicks(const std::vector<ChartLine>& series) {
   double lowest = std::numeric_limits<double>::infinity();
   double highest = kLeastMilliseconds;
-  for (const Series& line : series) {
+  for (const ChartLine& line : series) {
     for (const Point& point : line.points) {
       lowest = std::min(lowest, point.milliseconds);
       highest = std::max(highest, point.milliseconds);
@@ -79,7 +79,7 @@ std::vector<Tick> TicksFromZero(double highest) {
   return ticks;
 }
 
-std::string DrawLatencyChart(const std::vector<Series>& series, const std::vector<Tick>& x_ticks,
+std::string DrawLatencyChart(const std::vector<ChartLine>& series, const std::vector<Tick>& x_ticks,
                              const std::string& x_title) {
   const std::vector<Tick> y_ticks = LatencyTicks(series);
   const auto x_of = [&](double x) {

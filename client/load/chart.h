@@ -15,7 +15,7 @@ struct Point {
   double milliseconds = 0;
 };
 
-struct Series {
+struct ChartLine {
   std::string name;
   std::vector<Point> points;
 };
@@ -25,7 +25,7 @@ std::vector<Tick> TicksFromZero(double highest);
 
 // An SVG line chart of up to three series of latencies, on a logarithmic scale. The x axis spans
 // `x_ticks`. All text must be fit for markup as it is.
-std::string DrawLatencyChart(const std::vector<Series>& series, const std::vector<Tick>& x_ticks,
+std::string DrawLatencyChart(const std::vector<ChartLine>& series, const std::vector<Tick>& x_ticks,
                              const std::string& x_title);
 
 }  // namespace clserve::load

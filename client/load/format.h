@@ -14,8 +14,8 @@ std::string FormatNumber(double value);
 // Such as "8 workers" or "500/s, Poisson, 64 workers".
 std::string FormatLoad(const Load& load);
 
-// A row for each run, and in a mix for each
-// operation too. The first table is what the client saw, and the second the server's own split.
+// Each has a row for each run, and in a mix one for each operation too. The first table is what the
+// client saw, and the second is where the server says that the time went.
 Table ClientTable(const Report& report);
 Table ServerTable(const Report& report);
 // The errors by code, the rate found and the failures, a line each.

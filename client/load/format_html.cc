@@ -59,9 +59,9 @@ std::string ThroughputChart(const Report& report) {
     return std::pair(run->load.concurrency,
                      run->load.rate.value_or(std::numeric_limits<double>::infinity()));
   });
-  std::vector<Series> series;
+  std::vector<ChartLine> series;
   for (const double percent : {50.0, 99.0, 99.9}) {
-    Series& line = series.emplace_back(Series{absl::StrCat("p", percent)});
+    ChartLine& line = series.emplace_back(ChartLine{absl::StrCat("p", percent)});
     for (const Measurement* run : runs) {
       line.points.push_back({run->Throughput(), run->total.latency.Percentile(percent)});
     }
@@ -69,10 +69,10 @@ std::string ThroughputChart(const Report& report) {
   return DrawLatencyChart(series, TicksFromZero(highest), "answers a second");
 }
 
-// Each further nine takes the same width.
+// The x axis is logarithmic in the tail: 90, 99 and 99.9 are equally far apart.
 std::string PercentileChart(const Measurement& run) {
   const auto nines = [](double percent) { return 2 - std::log10(100 - percent); };
-  Series line{FormatLoad(run.load)};
+  ChartLine line{FormatLoad(run.load)};
   for (const double percent : {0., 25., 50., 75., 90., 95., 98., 99., 99.5, 99.8, 99.9, 99.99}) {
     const bool enough_samples = run.total.latency.count() * (100 - percent) >= 99.99;
     if (enough_samples)

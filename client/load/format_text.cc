@@ -10,12 +10,12 @@
 namespace clserve::load {
 namespace {
 
-using Row = std::vector<std::string>;
+using Cells = std::vector<std::string>;
 
-Table Tabulate(const Report& report, Row headings,
-               const std::function<Row(const Measurement&, const Tally&)>& cells) {
+Table Tabulate(const Report& report, Cells headings,
+               const std::function<Cells(const Measurement&, const Tally&)>& cells) {
   Table table = {std::move(headings)};
-  const auto add = [&](std::string label, Row row) {
+  const auto add = [&](std::string label, Cells row) {
     row.insert(row.begin(), std::move(label));
     table.push_back(std::move(row));
   };
@@ -46,10 +46,10 @@ Table ClientTable(const Report& report) {
                   {"load", "requests", "errors", "wrong", "answers/s", "GB/s", "p50 ms", "p90 ms",
                    "p99 ms", "p99.9 ms", "max ms"},
                   [](const Measurement& run, const Tally& tally) {
-                    Row row = {absl::StrCat(tally.requests()), absl::StrCat(tally.errors),
-                               absl::StrCat(tally.wrong, " of ", tally.checked),
-                               FormatNumber(run.PerSecond(tally.answers)),
-                               FormatNumber(run.PerSecond(tally.bytes) / 1e9)};
+                    Cells row = {absl::StrCat(tally.requests()), absl::StrCat(tally.errors),
+                                 absl::StrCat(tally.wrong, " of ", tally.checked),
+                                 FormatNumber(run.PerSecond(tally.answers)),
+                                 FormatNumber(run.PerSecond(tally.bytes) / 1e9)};
                     for (const double percent : {50.0, 90.0, 99.0, 99.9, 100.0}) {
                       row.push_back(FormatNumber(tally.latency.Percentile(percent)));
                     }
@@ -60,7 +60,7 @@ Table ClientTable(const Report& report) {
 Table ServerTable(const Report& report) {
   return Tabulate(report, {"mean ms", "whole call", "queue", "copy in", "compute", "copy out"},
                   [](const Measurement& /*run*/, const Tally& tally) {
-                    Row row = {FormatNumber(tally.latency.Mean())};
+                    Cells row = {FormatNumber(tally.latency.Mean())};
                     for (const auto part : {&Tally::queue_seconds, &Tally::copy_in_seconds,
                                             &Tally::compute_seconds, &Tally::copy_out_seconds}) {
                       row.push_back(FormatNumber(tally.MeanMilliseconds(part)));

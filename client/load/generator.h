@@ -27,7 +27,7 @@ class Generator {
   Generator(const Workload& workload, const Observer& observer)
       : workload_(workload), observer_(observer) {}
 
-  // Of the warm-up, only the checks count.
+  // The result leaves out the warm-up, except for its checked and wrong answers.
   Measurement Measure(const Load& load, Seconds warm_up, Seconds duration);
 
  private:

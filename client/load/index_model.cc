@@ -14,7 +14,7 @@ constexpr Seconds kStaleness{30};
 
 IndexModel::IndexModel(const WorkloadOptions& options, Random& random)
     : rows_per_call_(options.rows),
-      memory_(2 * options.timeout + kStaleness),
+      retention_(2 * options.timeout + kStaleness),
       points_(RandomTensor(options.points, random)),
       lots_(options.points.shape[0]),
       random_(random()) {
@@ -70,7 +70,7 @@ std::optional<int64_t> IndexModel::End(const Write& write,
     }
     std::vector<Version>& history = histories_[id];
     were_live += history.empty() || history.back().row.point.size() > 0;
-    while (history.size() > 1 && now - history[1].recorded > memory_) {
+    while (history.size() > 1 && now - history[1].recorded > retention_) {
       history.erase(history.begin());
     }
     Row row{.id = id};

@@ -61,7 +61,8 @@ class IndexModel {
   // Records the outcome. Returns how many rows the change should have removed, if that is known.
   std::optional<int64_t> End(const Write& write, const absl::StatusOr<ChangeResult>& result);
 
-  // Of a generation that has just answered. It waits for the changes that may be part of it.
+  // The rows of a generation that has just answered. It first waits for the changes in flight,
+  // since that generation may include them.
   State At(uint64_t generation) const;
 
  private:
@@ -74,8 +75,8 @@ class IndexModel {
   };
 
   const int64_t rows_per_call_;
-  // After this, no answer that is still to be checked can have a row that was replaced.
-  const Seconds memory_;
+  // How long a replaced row is remembered. No answer that is still to be checked is older.
+  const Seconds retention_;
   const Tensor points_;
   std::vector<int64_t> lots_;
 

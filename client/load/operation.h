@@ -23,7 +23,7 @@ struct Answer {
   Execution execution;
   // What the call moved beside its case's inputs and `outputs`.
   size_t further_bytes = 0;
-  // It may refer to the operation.
+  // It may refer to the Operation, which must outlive it.
   MistakeFinder find_mistake;
 };
 
@@ -35,8 +35,8 @@ struct Request {
   const CallOptions& call;
 };
 
-// A kind of call, with a few sets of random inputs, so that one caller's answer is wrong for
-// another. The const methods are thread-safe.
+// A kind of call. It has a few "cases", or sets of random inputs, so that a check notices if the
+// server gives one caller another's answer. The const methods are thread-safe.
 class Operation {
  public:
   virtual ~Operation() = default;
@@ -47,7 +47,8 @@ class Operation {
 
   virtual absl::StatusOr<Answer> Call(const Request& request) const = 0;
 
-  // Works out the right answers. The references need a request that a server has accepted.
+  // Works out the right answers. Call it only after a server has accepted the request, since the
+  // reference implementations do not validate their arguments.
   virtual void Solve() {}
 
  protected:
@@ -61,7 +62,7 @@ class Operation {
 // Where the bits of two tensors first differ; empty if nowhere.
 std::string FindDifference(const Tensor& actual, const Tensor& expected);
 
-// `name` must be one of kOperationNames.
+// `name` must be one of kOperationNames, other than those that need MakeRowOperation.
 std::unique_ptr<Operation> MakeOperation(const std::string& name, const WorkloadOptions& options,
                                          Random& random);
 

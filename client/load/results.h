@@ -12,7 +12,7 @@ namespace clserve::load {
 
 struct ErrorCount {
   int64_t count = 0;
-  // Of one of them.
+  // The message of one of these errors.
   std::string message;
 };
 
@@ -33,7 +33,7 @@ struct Tally {
   int64_t wrong = 0;
   // How one of the wrong answers differed.
   std::string mistake;
-  // Of answers and of requests that timed out. Quick refusals would flatter it.
+  // It counts answers and timeouts. Other errors are left out, as quick refusals would lower it.
   LatencyHistogram latency;
 
   // Sums over the answers.

@@ -106,7 +106,7 @@ class Search final : public RowOperation {
     const auto query = static_cast<int64_t>(random() % queries.spec.shape[0]);
     const IndexModel::State state = model_.At(generation);
     const reference::Neighbours expected = Scan(state, RowsOf(queries, query, 1));
-    // Without its uncertain rows, the answer is the start of the one that never had them.
+    // The scan leaves out the uncertain rows. With those skipped, the answer must match its start.
     for (int64_t place = 0, rank = 0; place < options_.k; ++place) {
       const int64_t id = found.indices.As<int64_t>()[query * options_.k + place];
       if (state.uncertain.contains(id)) continue;
