@@ -21,7 +21,7 @@ absl::Status UnnamedIndex::ChargeFor(const IndexState& state) {
   charge_.ShrinkTo(bytes <= before ? bytes : 0);
   if (bytes <= before) return absl::OkStatus();
   absl::StatusOr<Budget::Lease> larger = account_->value_bytes.Reserve(bytes);
-  const absl::Status status = larger.status();
+  absl::Status status = larger.status();
   charge_ = larger.ok() ? *std::move(larger)
                         : account_->value_bytes.TryReserve(before).value_or(Budget::Lease());
   return status;
@@ -54,6 +54,18 @@ Task<absl::StatusOr<std::optional<RowOutcome>>> UnnamedIndex::FindOutcome(RowCha
 }
 
 absl::Status UnnamedIndex::Commit(const Batch& batch) {
+  absl::Status status = CommitTogether(batch);
+  if (!absl::IsResourceExhausted(status)) return status;
+  // An upsert that exceeds the token's share must not fail the changes that wait with it.
+  for (const std::shared_ptr<PendingChange>& pending : batch) {
+    if (pending->result) continue;
+    if (batch.size() > 1) status = CommitTogether({pending});
+    if (!status.ok()) pending->result = status;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status UnnamedIndex::CommitTogether(const Batch& batch) {
   const MutexLock changing(change_mutex_);
   if (is_closed_) return absl::NotFoundError("the index has been deleted");
   for (const std::shared_ptr<PendingChange>& pending : batch) {

@@ -32,6 +32,8 @@ class UnnamedIndex final : public ServedIndex {
                                const IndexInfo& info) override;
   absl::Status Install(const Merged& merged, uint64_t origin) override;
 
+  // Commits all the changes that are not refused, or none of them.
+  absl::Status CommitTogether(const Batch& batch);
   std::string OutcomeKey(const RowChange& change) const { return key_ + change.terms.request_id; }
   absl::StatusOr<std::optional<RowOutcome>> EarlierOutcome(const RowChange& change) const;
   // Makes the account's charge that of the live rows of `state`. It fails if that is over its

@@ -1,6 +1,8 @@
 """One token of several cannot take the whole of any limit."""
 
+import itertools
 import queue
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -48,6 +50,27 @@ def test_memory(shared, hold):
     assert array_of(other.Knn(points=points, queries=inline(POINTS[5:6]), k=1).indices) == [[5]]
     greedy.Release(handles=held[:1])
     assert hold(greedy)
+
+
+def test_upserts_beyond_the_share_do_not_fail_deletions_beside_them(shared):
+    _, greedy, _ = shared("--host-memory=96MiB", "--device-memory=32MiB")
+    name = greedy.CreateIndex(points=inline(POINTS)).index.name
+    for rows in (POINTS, POINTS[:512]):
+        with refused("RESOURCE_EXHAUSTED", "--token-share"):
+            for _ in range(96):
+                greedy.upload(rows)
+
+    def upsert():
+        with refused("RESOURCE_EXHAUSTED", "--token-share"):
+            greedy.Upsert(name=name, points=inline(POINTS[:1024]))
+
+    def delete(row):
+        assert greedy.DeleteRows(name=name, ids={"integers": inline(np.int64([row]))}).deleted_rows
+
+    with ThreadPoolExecutor(16) as pool:
+        calls = [(pool.submit(upsert), pool.submit(delete, row)) for row in range(300)]
+    for call in itertools.chain(*calls):
+        call.result()
 
 
 def test_a_released_value_counts_while_a_call_holds_it(shared):
