@@ -56,7 +56,7 @@ std::vector<SegmentRun> PlanRecentMerges(std::span<const HeldSegment> segments) 
   for (int64_t i = FirstOfNewest(segments); i < std::ssize(segments); ++i) {
     runs.push_back(RunOf(segments, i));
     // One that has grown too large waits for compaction, and later ones merge among themselves.
-    if (runs.back().bytes > kMaxRecentMergeBytes / 2) runs.clear();
+    if (2 * runs.back().bytes > kMaxRecentMergeBytes) runs.clear();
   }
   JoinDownTo(kMaxRecentSegments, runs);
   std::vector<SegmentRun> merges;

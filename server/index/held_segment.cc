@@ -76,9 +76,9 @@ size_t HeldSegment::LiveBytes() const {
   return static_cast<size_t>(static_cast<double>(bytes) / live.size() * live.count());
 }
 
-absl::StatusOr<HeldSegment> SegmentOfValue(ValuePtr points, RowLabels labels,
+absl::StatusOr<HeldSegment> SegmentOfValue(const ValuePtr& points, RowLabels labels,
                                            const IndexOptions& options) {
-  ASSIGN_OR_RETURN(LiveSegment segment, MakeSegment(std::move(points), std::move(labels), options));
+  ASSIGN_OR_RETURN(LiveSegment segment, MakeSegment(points, std::move(labels), options));
   return HeldSegment{std::move(segment)};
 }
 

@@ -54,7 +54,7 @@ struct HeldSegment : LiveSegment {
 
 // The next three functions make a segment in which every row is live. There must be at least one
 // row. They do no work on a device. `points` must be a kept value (see Value::Keep).
-absl::StatusOr<HeldSegment> SegmentOfValue(ValuePtr points, RowLabels labels,
+absl::StatusOr<HeldSegment> SegmentOfValue(const ValuePtr& points, RowLabels labels,
                                            const IndexOptions& options);
 absl::StatusOr<HeldSegment> SegmentOfFile(MappedRows rows, const IndexOptions& options,
                                           uint64_t checksum, SegmentFilePtr source = nullptr);

@@ -60,14 +60,14 @@ void History::Record(const IndexState& before, std::span<const DeltaPtr> deltas,
 
 std::optional<History::Recipe> History::FindRecipe(uint64_t generation) const {
   // The newest stretch that has it needs the fewest changes.
-  for (auto stretch = stretches_.rbegin(); stretch != stretches_.rend(); ++stretch) {
+  const auto stretch = std::find_if(stretches_.rbegin(), stretches_.rend(), [&](const Stretch& s) {
     // Within an index, each change adds one to the generation.
-    const uint64_t steps = generation - stretch->start.info.generation;
-    if (generation >= stretch->start.info.generation && steps <= stretch->deltas.size()) {
-      return Recipe{stretch->start, {stretch->deltas.begin(), stretch->deltas.begin() + steps}};
-    }
-  }
-  return std::nullopt;
+    const uint64_t first = s.start.info.generation;
+    return generation >= first && generation - first <= s.deltas.size();
+  });
+  if (stretch == stretches_.rend()) return std::nullopt;
+  const uint64_t steps = generation - stretch->start.info.generation;
+  return Recipe{stretch->start, {stretch->deltas.begin(), stretch->deltas.begin() + steps}};
 }
 
 void History::Pin(LoadedSnapshotPtr snapshot) {

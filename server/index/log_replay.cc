@@ -139,7 +139,8 @@ absl::StatusOr<HeldSegment> LogReplay::LoadFile(const stored::SegmentFile& liste
       FitSegment(std::move(segment), listed.first_number(), index.attribute_types, index.options));
 }
 
-absl::StatusOr<HeldSegment> LogReplay::DecodeRows(stored::Rows rows, const stored::LogEntry& entry,
+absl::StatusOr<HeldSegment> LogReplay::DecodeRows(const stored::Rows& rows,
+                                                  const stored::LogEntry& entry,
                                                   const IndexState& state) const {
   if (!IsRowNumber(rows.first_number()) || rows.first_number() < state.next_number) {
     return Inconsistent();
@@ -169,25 +170,26 @@ absl::StatusOr<HeldSegment> LogReplay::DecodeRows(stored::Rows rows, const store
   return segment;
 }
 
-absl::StatusOr<Delta> LogReplay::DecodeChange(stored::Change change, const stored::LogEntry& entry,
+absl::StatusOr<Delta> LogReplay::DecodeChange(const stored::Change& change,
+                                              const stored::LogEntry& entry,
                                               const IndexState& state) const {
   Delta delta{.generation = state.info.generation + 1};
   if (change.added_size() > 1) return Inconsistent();
   if (change.added_size() == 1) {
-    ASSIGN_OR_RETURN(delta.added, DecodeRows(std::move(*change.mutable_added(0)), entry, state));
+    ASSIGN_OR_RETURN(delta.added, DecodeRows(change.added(0), entry, state));
   }
   ASSIGN_OR_RETURN(delta.removed, DecodeRanges(change));
   return delta;
 }
 
-absl::StatusOr<IndexState> LogReplay::DecodeCheckpoint(stored::LogBody body,
+absl::StatusOr<IndexState> LogReplay::DecodeCheckpoint(const stored::LogBody& body,
                                                        const stored::LogEntry& entry) const {
   if (!IsChanged(entry) || !body.has_checkpoint()) return Inconsistent();
   IndexState state = IndexState::Whole(InfoOf(name_, entry), std::nullopt);
   state.info.disk_bytes = 0;
   state.origin = entry.index().origin();
-  for (stored::Rows& rows : *body.mutable_checkpoint()->mutable_added()) {
-    ASSIGN_OR_RETURN(HeldSegment segment, DecodeRows(std::move(rows), entry, state));
+  for (const stored::Rows& rows : body.checkpoint().added()) {
+    ASSIGN_OR_RETURN(HeldSegment segment, DecodeRows(rows, entry, state));
     state.Add(std::move(segment));
   }
   ASSIGN_OR_RETURN(const std::vector<NumberRange> dead, DecodeRanges(body.checkpoint()));
@@ -213,9 +215,9 @@ absl::StatusOr<std::vector<DeltaPtr>> LogReplay::Advance(uint64_t number, uint64
         entry.generation() != state.info.generation + body.changes_size()) {
       return Inconsistent();
     }
-    for (stored::Change& change : *body.mutable_changes()) {
+    for (const stored::Change& change : body.changes()) {
       if (state.info.generation == generation) break;
-      ASSIGN_OR_RETURN(Delta delta, DecodeChange(std::move(change), entry, state));
+      ASSIGN_OR_RETURN(Delta delta, DecodeChange(change, entry, state));
       state.Apply(delta);
       RETURN_IF_ERROR(state.MergeNewestIfMany(budget_));
       deltas.push_back(std::make_shared<const Delta>(std::move(delta)));
@@ -238,7 +240,7 @@ absl::StatusOr<IndexState> LogReplay::LoadEarlier(const IndexLog::Head& head,
       continue;
     }
     RETURN_IF_ERROR(log_.ReadEntry(number, &body).status());
-    ASSIGN_OR_RETURN(IndexState state, DecodeCheckpoint(std::move(body), checkpoint));
+    ASSIGN_OR_RETURN(IndexState state, DecodeCheckpoint(body, checkpoint));
     RETURN_IF_ERROR(Advance(number, generation, state).status());
     return state;
   }

@@ -33,16 +33,16 @@ class LogReplay {
   absl::StatusOr<HeldSegment> LoadFile(const stored::SegmentFile& listed,
                                        const IndexInfo& index) const;
   // Decodes the change that follows `state`. DATA_LOSS if it cannot be applied to that.
-  absl::StatusOr<Delta> DecodeChange(stored::Change change, const stored::LogEntry& entry,
+  absl::StatusOr<Delta> DecodeChange(const stored::Change& change, const stored::LogEntry& entry,
                                      const IndexState& state) const;
-  absl::StatusOr<IndexState> DecodeCheckpoint(stored::LogBody body,
+  absl::StatusOr<IndexState> DecodeCheckpoint(const stored::LogBody& body,
                                               const stored::LogEntry& entry) const;
 
  private:
   std::optional<HeldSegment> FindKnown(uint64_t checksum,
                                        std::optional<int64_t> first_number) const;
   absl::StatusOr<IndexState> LoadWhole(const StoredIndex& stored) const;
-  absl::StatusOr<HeldSegment> DecodeRows(stored::Rows rows, const stored::LogEntry& entry,
+  absl::StatusOr<HeldSegment> DecodeRows(const stored::Rows& rows, const stored::LogEntry& entry,
                                          const IndexState& state) const;
 
   const IndexLog log_;

@@ -89,13 +89,15 @@ bool NamedIndex::Compare(std::vector<Reader>& readers, Loading loading) {
   MutexLock lock(mutex_);
   const bool is_ready = !snapshot.ok() || is_on_device_;
   lock.Unlock();
-  const auto searches = std::ranges::partition(
-      readers, [&](const Reader& reader) { return is_ready || reader.use == Use::kRows; });
+  const auto first_search =
+      std::partition(readers.begin(), readers.end(),
+                     [&](const Reader& reader) { return is_ready || reader.use == Use::kRows; });
+  const std::span<Reader> searches(first_search, readers.end());
   if (!searches.empty() && loading == Loading::kNotAllowed) return false;
-  Answer({readers.begin(), searches.begin()}, snapshot);
+  Answer({readers.begin(), first_search}, snapshot);
   if (searches.empty()) return true;
   const absl::Status prepared = CatchExceptions([&] { return PrepareOnDevice(*snapshot); });
-  Answer({searches.begin(), searches.end()}, prepared.ok() ? snapshot : prepared);
+  Answer(searches, prepared.ok() ? snapshot : prepared);
   return true;
 }
 
@@ -230,6 +232,8 @@ absl::StatusOr<LoadedSnapshotPtr> NamedIndex::FollowOrUnload() {
 absl::StatusOr<LoadedSnapshotPtr> NamedIndex::Recover(uint64_t generation) {
   const absl::StatusOr<IndexLog::Head> head = log_.ReadHead(last_number_);
   RETURN_IF_ERROR(AboutIndex(name_, head.status()));
+  // If the index has been replaced meanwhile, the files of that generation may be gone.
+  if (head->entry.index().origin() > generation) return nullptr;
   absl::StatusOr<IndexState> state =
       ReplaySharing(loaded(), UntilStopping()).LoadEarlier(*head, generation);
   if (absl::IsNotFound(state.status())) return nullptr;

@@ -14,8 +14,12 @@ using Kind = Condition::Kind;
 template <typename Matches>
 RowSet RowsOf(const Series& series, const Matches& matches) {
   if (series.present.size() == 0) return RowSet::Where(series.rows, series.bytes(), matches);
-  return RowSet::Where(series.rows, series.bytes(),
-                       [&](int64_t row) { return series.Has(row) & matches(row); });
+  return RowSet::Where(series.rows, series.bytes(), [&](int64_t row) {
+    // Both are worked out for every row, since a branch on either would often be mispredicted.
+    const bool has_value = series.Has(row);
+    const bool is_match = matches(row);
+    return has_value & is_match;
+  });
 }
 
 // A comparison as a range of a type, with both ends in it. It is empty if `low` is above `high`.

@@ -127,11 +127,12 @@ class TestParser {
       return In(operand);
     }
     if (name == "$exists") {
-      if (operand != true && operand != false && operand != 1 && operand != 0) {
+      const bool is_true = operand.is_boolean() ? operand.get<bool>() : operand == 1;
+      if (!is_true && !operand.is_boolean() && operand != 0) {
         return Refuse("has $exists with ", Shown(operand), "; it takes true or false");
       }
       ASSIGN_OR_RETURN(Condition exists, NewTest(Kind::kExists));
-      return operand == true || operand == 1 ? exists : Not(exists);
+      return is_true ? exists : Not(exists);
     }
     if (name == "$lt" || name == "$lte" || name == "$gt" || name == "$gte") {
       return Compare(name, operand);

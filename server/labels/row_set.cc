@@ -43,7 +43,8 @@ RowSet::CountedPage RowSet::Counted(std::shared_ptr<const Page> bits) {
   int64_t count = 0;
   for (const uint64_t word : *bits) count += std::popcount(word);
   if (count == 0) return {};
-  return {count == kPageRows ? FullPage() : std::move(bits), count};
+  if (count == kPageRows) return {FullPage(), count};
+  return {std::move(bits), count};
 }
 
 RowSet RowSet::All(int64_t size) {

@@ -14,6 +14,7 @@ BEGIN_SHARED(clserve::knn)
 
 // A series is unrolled so that its coefficients become constants.
 #ifdef __cplusplus
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `n` is the name of the loop's variable.
 #define FOR_EACH_TERM(n, terms) _Pragma("GCC unroll 32") for (int n = (terms); n > 0; --n)
 using std::fma, std::rint, std::sqrt;
 inline uint64_t BitsOfDouble(double x) { return std::bit_cast<uint64_t>(x); }

@@ -126,7 +126,7 @@ HostCosts HostCostsOf(const DeviceFacts& facts) {
   return {.fetch = 80e-6, .fetched_row = {10e-9, 0.03e-9}, .streamed_byte = 0.03e-9};
 }
 
-double TurnSeconds(const DeviceFacts& facts, const Space& space, int64_t width) {
+double ShorteningSecondsPerRow(const DeviceFacts& facts, const Space& space, int64_t width) {
   const auto products = static_cast<double>(space.d * width);
   if (facts.is_cpu) return products * 0.1e-9 / facts.compute_units;
   // Not measured: the kernel is taken to reach a fifth of the device's rate of float64.

@@ -76,7 +76,7 @@ TreeCosts TreeCostsOf(const DeviceFacts& facts, const Space& space);
 HostCosts HostCostsOf(const DeviceFacts& facts);
 
 // Seconds for a busy device to make one short row of `width`.
-double TurnSeconds(const DeviceFacts& facts, const Space& space, int64_t width);
+double ShorteningSecondsPerRow(const DeviceFacts& facts, const Space& space, int64_t width);
 // Seconds for the host to find the principal axes of `rows` of `d` coordinates, and to try them.
 double AxesSeconds(int64_t rows, int64_t d);
 

@@ -35,7 +35,7 @@ absl::Status CheckReplacing(const IndexInfo& old, bool replace, const IndexOptio
 
 class IndexCreation final : public RowIntake {
  public:
-  IndexCreation(std::shared_ptr<const v1::CreateIndexRequest> request, Call& call,
+  IndexCreation(const std::shared_ptr<const v1::CreateIndexRequest>& request, Call& call,
                 Services& services)
       : RowIntake(request, call, services), request_(*request), handles_(call, services) {}
 
@@ -118,8 +118,7 @@ class IndexCreation final : public RowIntake {
     CO_ASSIGN_OR_RETURN(const PackedRows packed, Pack(nullptr, is_kept));
     CO_ASSIGN_OR_RETURN(RowLabels labels, UnpackLabels(packed.labels, packed.rows, packed.data));
     labels.host_bytes = packed.counted_bytes;
-    CO_ASSIGN_OR_RETURN(HeldSegment rows,
-                        SegmentOfValue(std::move(points), std::move(labels), info_.options));
+    CO_ASSIGN_OR_RETURN(HeldSegment rows, SegmentOfValue(points, std::move(labels), info_.options));
     CO_RETURN_IF_ERROR(co_await LoadWhole(rows));
     co_return rows;
   }

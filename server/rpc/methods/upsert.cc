@@ -19,7 +19,7 @@ constexpr size_t kPackInPlaceBytes = 32 * kKiB;
 class RowUpsert final : public RowIntake {
  public:
   // `compared` is as for ServedIndex::CurrentToChange.
-  RowUpsert(std::shared_ptr<const v1::UpsertRequest> request, bool compared, Call& call,
+  RowUpsert(const std::shared_ptr<const v1::UpsertRequest>& request, bool compared, Call& call,
             Services& services)
       : RowIntake(request, call, services), request_(*request), compared_(compared) {}
 

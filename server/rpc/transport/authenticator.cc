@@ -35,7 +35,7 @@ absl::Status Permissions::CheckRead(absl::string_view index_name) const {
 absl::Status Permissions::CheckWrite(absl::string_view index_name) const {
   if (may_write) return CheckRead(index_name);
   return absl::PermissionDeniedError(
-      "this token may only read; creating or deleting a named index needs a write token");
+      "this token may only read; making, changing or deleting a named index needs a write token");
 }
 
 absl::StatusOr<Authenticator> Authenticator::Parse(absl::string_view text) {

@@ -315,9 +315,10 @@ bool CanScreen(const Problem& problem) {
 double ScreenBuildSeconds(const DeviceFacts& facts, const Space& space, int64_t n,
                           const ScreenFormat& format) {
   const BruteForceCosts costs = BruteForceCostsOf(facts, space);
-  const double turning = format.shortened ? TurnSeconds(facts, space, format.width) : 0;
+  const double shortening =
+      format.shortened ? ShorteningSecondsPerRow(facts, space, format.width) : 0;
   const double encoding = static_cast<double>(space.d + 16) * costs.encoded_coordinate;
-  return 25 * costs.launch + static_cast<double>(n) * (turning + encoding);
+  return 25 * costs.launch + static_cast<double>(n) * (shortening + encoding);
 }
 
 Plan PlanSearch(const DeviceFacts& facts, const Problem& problem,

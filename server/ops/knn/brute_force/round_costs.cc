@@ -47,7 +47,7 @@ double RoundCosts::ShorteningSeconds(const ScreenFormat& format, int64_t queries
   // Fewer queries take as long as one work-group on every compute unit.
   const int64_t filling = facts_.compute_units * (HasGpuShape(facts_) ? 64 : 4);
   return costs_.launch + static_cast<double>(std::max(queries, filling)) *
-                             TurnSeconds(facts_, problem_.space, format.width);
+                             ShorteningSecondsPerRow(facts_, problem_.space, format.width);
 }
 
 // The time to pick the best `kept` of `count`. As the best improve, ever fewer candidates need

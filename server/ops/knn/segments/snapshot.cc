@@ -11,7 +11,7 @@ absl::Status CheckIndexSpec(const TensorSpec& points, const std::optional<Tensor
   return knn::CheckColumns("columns", columns, spec.space);
 }
 
-absl::StatusOr<LiveSegment> MakeSegment(ValuePtr points, RowLabels labels,
+absl::StatusOr<LiveSegment> MakeSegment(const ValuePtr& points, RowLabels labels,
                                         const IndexOptions& options) {
   ASSIGN_OR_RETURN(knn::SegmentSpec spec, knn::CheckPoints(points->spec(), std::nullopt, options));
   spec.has_ids = labels.ReturnedIndices() != nullptr;

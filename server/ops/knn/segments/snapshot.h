@@ -34,7 +34,7 @@ struct LiveSegment {
 
 // A new segment, with all its rows live. `points` must be kept or mapped, with at least one row.
 // This does no work on a device and reads no data.
-absl::StatusOr<LiveSegment> MakeSegment(ValuePtr points, RowLabels labels,
+absl::StatusOr<LiveSegment> MakeSegment(const ValuePtr& points, RowLabels labels,
                                         const IndexOptions& options);
 
 // One generation of an index. A search holds its snapshot to the end, so it sees no later change.

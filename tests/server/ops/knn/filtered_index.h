@@ -92,8 +92,10 @@ class FilteredIndexTest : public testing::TestWithParam<KernelVariant> {
     std::vector<PlannedInput> planned;
     std::vector<ValuePtr> inputs;
     std::vector<PlannedOutput> outputs;
-    for (const Tensor& input : given)
-      planned.push_back({inputs.emplace_back(Value::Borrowing(input))->spec()});
+    for (const Tensor& input : given) {
+      inputs.push_back(Value::Borrowing(input));
+      planned.push_back({inputs.back()->spec()});
+    }
     for (const TensorSpec& spec : operation.OutputSpecs()) outputs.push_back({spec});
     ASSIGN_OR_RETURN(const MemoryNeed need, operation.PlanMemory(queue.device(), planned, outputs));
     const std::unique_ptr<Reservation> reservation = queue.device().reservations().TryReserve(need);

@@ -256,7 +256,7 @@ TEST_P(KnnScreenTest, ShortRowsThatRoundingMovesPastTheirNeighbours) {
   const Axes axes =
       PrincipalAxes(InFloat64(FlatRows<double>(random_, 512, 44, flat)), 44, true).Leading(24);
   const auto far_rows = [&](int64_t count) {
-    const Tensor rows = FlatRows<double>(random_, count, 44, flat);
+    Tensor rows = FlatRows<double>(random_, count, 44, flat);
     for (int64_t i = 0; i < count * 44; ++i)
       rows.As<double>()[i] += 1e10 * axes.basis[i % 44 * axes.width];
     return rows;

@@ -47,7 +47,7 @@ absl::Status Screen::EncodePoints(CommandQueue& queue, const Rows& rows,
 absl::Status Screen::ShortenAndEncode(CommandQueue& queue, const Rows& rows, int64_t first,
                                       int64_t count, const Buffer& largest_shift) const {
   const size_t row_bytes = format_.width * space_.real_bytes();
-  const double row_seconds = TurnSeconds(queue.facts(), space_, format_.width);
+  const double row_seconds = ShorteningSecondsPerRow(queue.facts(), space_, format_.width);
   // The short rows reuse the memory that plans reserve for samples of up to an eighth of the
   // points, which have been freed by now.
   const int64_t most =
