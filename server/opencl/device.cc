@@ -37,6 +37,7 @@ DeviceFacts FactsOf(const FoundDevice& found, const cl::Device& device, size_t b
                     const DeviceOptions& options) {
   DeviceFacts facts{.id = found.id, .name = found.name};
   facts.is_cpu = found.kind.type == "cpu";
+  facts.has_vnni = facts.is_cpu && HostHasVnni();
   facts.shape = options.shape.value_or(facts.is_cpu ? LaunchShape::kCpu : LaunchShape::kGpu);
   facts.has_ptx = found.kind.backend == "nvidia" && !options.shape;
   if (options.emulate_tensor_cores) {
@@ -71,7 +72,7 @@ std::string BuildOptions(const FoundDevice& found, const cl::Device& device,
                                      " -DCPU_SHAPE=", gpu_shape ? 0 : 1);
   if (facts.has_ptx) options += " -DNVIDIA_PTX";
   if (facts.tensor_cores == TensorCores::kNative) options += " -DNVIDIA_SM80";
-  if (facts.is_cpu && HostHasVnni()) options += " -DHOST_HAS_VNNI";
+  if (facts.has_vnni) options += " -DHOST_HAS_VNNI";
   if ((device.getInfo<CL_DEVICE_SINGLE_FP_CONFIG>() & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0) {
     options += " -cl-fp32-correctly-rounded-divide-sqrt";
   }

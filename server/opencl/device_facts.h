@@ -38,6 +38,8 @@ struct DeviceFacts {
   TensorCores tensor_cores = TensorCores::kNone;
   // Whether the hardware is a CPU, whatever `shape` says. It decides how long a tile may be.
   bool is_cpu = true;
+  // Whether it is a CPU with AVX-512's integer dot products.
+  bool has_vnni = false;
   // Kernels are compiled with NVIDIA_PTX defined and may use inline PTX.
   bool has_ptx = false;
   int compute_units = 1;

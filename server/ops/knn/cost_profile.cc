@@ -57,9 +57,11 @@ BruteForceCosts BruteForceCostsOf(const DeviceFacts& facts, const Space& space) 
     const double ns = 1e-9 / facts.compute_units;
     // For a lone query, a CPU has too few chains to fill its vectors.
     const double idle_lanes = space.d <= MAX_ONE_CHAIN ? 16 : 4;
+    // The figure with VNNI is from a Zen 5.
+    const double panel_step = facts.has_vnni ? 0.008 : 0.021;
     return {.launch = 20e-6,
             .pair = 0.08 * ns,
-            .pair_step = (facts.tensor_cores == TensorCores::kNone ? 0.021 : 10) * ns,
+            .pair_step = (facts.tensor_cores == TensorCores::kNone ? panel_step : 10) * ns,
             .byte = 0.1 * ns,
             .listed = 20 * ns,
             .part = 150 * ns,
