@@ -20,21 +20,25 @@ class BusyServer:
 
     def __init__(self, start_server, flags, stack):
         self.metrics, self.stack, self.searches = free_address(), stack, []
-        self.server = start_server("--metrics-listen", self.metrics, *flags)
+        # With two threads, the searches are as long on a machine with many cores.
+        two_threads = {"POCL_MAX_PTHREAD_COUNT": "2"}
+        self.server = start_server("--metrics-listen", self.metrics, *flags, env=two_threads)
         self.stub = RawStub(self.server.address)
         self.index = self.stub.CreateIndex(points=inline(POINTS)).index.name
-        self.queries = self.stub.upload(np.resize(POINTS, (1_500_000, 64)))
+        # No query equals a point, since the server finds such a match very quickly.
+        self.queries = self.stub.upload(np.resize(POINTS[:, ::-1], (1_500_000, 64)))
 
     def metric(self, name):
         lines = fetch(self.metrics, "/metrics").splitlines()
         return next(float(line.split()[-1]) for line in lines if line.startswith(f"clserve_{name}"))
 
     def start_long_search(self):
-        calls = self.metric("calls_in_progress")
+        # A call that has been answered is counted for a moment longer.
+        eventually(lambda: self.metric("calls_in_progress") == len(self.searches))
         request = {"index": self.index, "queries": {"handle": self.queries}, "k": 1, "keep": True}
         self.searches.append(self.stub.method("Knn").future(request))
         self.stack.callback(self.searches[-1].cancel)
-        eventually(lambda: self.metric("calls_in_progress") > calls)
+        eventually(lambda: self.metric("calls_in_progress") == len(self.searches))
         # Whatever arrived before this call has been admitted by the time it is answered.
         self.expect_own_rows(self.index, 1)
 
