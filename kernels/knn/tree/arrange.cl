@@ -1,6 +1,7 @@
 // Lays out a tree whose points have been divided, and puts queries in the tree's order. The kernels
 // serve both launch shapes.
 
+#include "knn/eligible.cl"
 #include "knn/tree/layout.cl"
 
 // `keys` are those of split.cl. Zeros fill the last block, up to `positions`.
@@ -16,31 +17,30 @@ kernel void PlacePoints(TreeShape shape, global const real* data, global const u
   }
 }
 
-// Fits the boxes of the leaves, and finds their least rows. A work-item takes one axis of one leaf
-// at a time.
+// Fits the boxes of the leaves around their eligible points, and finds the least of those rows. A
+// work-item takes one axis of one leaf at a time.
 kernel void FitLeaves(TreeShape shape, global const real* points, global const uint* rows,
-                      global real2* boxes, global uint* first_rows) {
+                      global const uint* eligible, global real2* boxes, global uint* first_rows) {
   const uint leaves = 1u << shape.depth;
   FOR_EACH_ELEMENT(i, (size_t)shape.d * leaves) {
     const uint leaf = leaves + i / shape.d;
     const uint axis = i % shape.d;
     const Range range = PositionsOf(shape, leaf);
     real2 side = (real2)(INFINITY, -INFINITY);
-    for (uint position = range.begin; position < range.end; ++position) {
-      const real x = points[SlotOf(position, axis, shape.d)];
-      side = (real2)(min(side.x, x), max(side.y, x));
-    }
-    boxes[SlotOf(leaf, axis, shape.d)] = side;
-    if (axis != 0) continue;
     uint first = NO_ROW;
     for (uint position = range.begin; position < range.end; ++position) {
+      if (!IsEligible(eligible, rows[position])) continue;
+      const real x = points[SlotOf(position, axis, shape.d)];
+      side = (real2)(min(side.x, x), max(side.y, x));
       first = min(first, rows[position]);
     }
-    first_rows[leaf] = first;
+    boxes[SlotOf(leaf, axis, shape.d)] = side;
+    if (axis == 0) first_rows[leaf] = first;
   }
 }
 
 // A work-group takes one node of `level` and its descendants, `levels` deep, from the bottom up.
+// Unless `splits` is null, they get their values.
 kernel void FitParents(TreeShape shape, global real2* boxes, global uint* first_rows,
                        global Split* splits, uint level, uint levels) {
   const uint root = (1u << level) + get_group_id(0);
@@ -51,9 +51,8 @@ kernel void FitParents(TreeShape shape, global real2* boxes, global uint* first_
       const real2 left = boxes[SlotOf(2 * node, axis, shape.d)];
       const real2 right = boxes[SlotOf(2 * node + 1, axis, shape.d)];
       boxes[SlotOf(node, axis, shape.d)] = (real2)(min(left.x, right.x), max(left.y, right.y));
-      if (axis != splits[node].axis) continue;
-      splits[node].value = left.y;
-      first_rows[node] = min(first_rows[2 * node], first_rows[2 * node + 1]);
+      if (axis == 0) first_rows[node] = min(first_rows[2 * node], first_rows[2 * node + 1]);
+      if (splits && axis == splits[node].axis) splits[node].value = left.y;
     }
     barrier(CLK_GLOBAL_MEM_FENCE);
   }

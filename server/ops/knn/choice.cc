@@ -43,6 +43,47 @@ int64_t PointsToPass(int64_t k, double share) {
   return std::llround(static_cast<double>(k) / share);
 }
 
+// The visits after which a query counts as far harder than the rest, which make `visits` on
+// average.
+int64_t EarlyBudget(const Workload& work, double visits) {
+  return work.LeastVisitBudget() + static_cast<int64_t>(kWorstOverMean * visits);
+}
+
+// A query in a region that a bitmap has emptied visits all the points there. It stops after these
+// visits, when queries like it have lost as much time as refitting the tree takes.
+int64_t BudgetBeforeRefit(const Workload& work, double visits) {
+  const double lost = work.RefitSeconds() / VisitSeconds(work.facts, work.space, work.m);
+  return std::max(EarlyBudget(work, visits), static_cast<int64_t>(lost));
+}
+
+// The visits after which a query's first walk stops. If that is before its whole budget is spent,
+// the query goes on with WalkAgain.
+int64_t FirstBudget(const Workload& work, const SearchTask& task, double visits) {
+  const int64_t budget = work.VisitBudget();
+  // Tiles are sized for the expected visits, so far harder queries could hold the device for long.
+  if (work.WalkSeconds(budget) > kWorstOverMean * kTileSeconds) {
+    return std::min(budget, EarlyBudget(work, visits));
+  }
+  return task.eligible != nullptr ? std::min(budget, BudgetBeforeRefit(work, visits)) : budget;
+}
+
+// Walks the queries that `stopped` early again, with their whole budget and in smaller tiles. The
+// tree is refitted first if visiting the points that are left out could take them longer than that.
+absl::StatusOr<GivenUp> WalkAgain(CommandQueue& queue, Tree tree, const SearchTask& task,
+                                  const Workload& work, const GivenUp& stopped) {
+  if (task.eligible != nullptr) {
+    const double at_worst = static_cast<double>(task.eligible->excluded()) *
+                            VisitSeconds(work.facts, work.space, stopped.count);
+    if (at_worst > work.RefitSeconds() && queue.TryClaim(&task, tree.fitted_bytes())) {
+      ASSIGN_OR_RETURN(tree, Refit(queue, tree, task.eligible->bits));
+    }
+  }
+  const int64_t budget = work.VisitBudget();
+  ASSIGN_OR_RETURN(const QueuedWalk walk,
+                   WalkTree(queue, tree, task, {budget, QueriesPerTile(work, budget), stopped}));
+  return walk.Wait(queue);
+}
+
 // Searches with a tree if the options say so or it is predicted to be faster, else by brute force.
 // The two kinds below differ in when they build a tree, and where they keep it.
 class TreeOrBruteForce : public Searcher {
@@ -73,26 +114,17 @@ class TreeOrBruteForce : public Searcher {
     ASSIGN_OR_RETURN(const double visits, ExpectedVisits(queue, *tree, task, work));
     if (!PrefersTree(work, visits)) return brute_force_->Begin(queue, points, task);
 
-    // Tiles are sized for the expected visits. Where queries far harder than that could hold the
-    // device for long, they stop early and walk again in smaller tiles.
     const int64_t budget = work.VisitBudget();
-    const auto early_budget =
-        work.LeastVisitBudget() + static_cast<int64_t>(kWorstOverMean * visits);
-    const bool stops_early =
-        work.WalkSeconds(budget) > kWorstOverMean * kTileSeconds && early_budget < budget;
-    ASSIGN_OR_RETURN(const QueuedWalk walk,
-                     WalkTree(queue, tree->tree, task,
-                              {stops_early ? early_budget : budget, QueriesPerTile(work, visits)}));
+    const int64_t first_budget = FirstBudget(work, task, visits);
+    ASSIGN_OR_RETURN(const QueuedWalk walk, WalkTree(queue, tree->tree, task,
+                                                     {first_budget, QueriesPerTile(work, visits)}));
     const QueuedSearch queued{
         Algorithm::kKdTree, [=, this, &queue, &points, &task]() -> absl::StatusOr<bool> {
           ASSIGN_OR_RETURN(GivenUp given_up, walk.Wait(queue));
           if (!task.is_filtered) many_gave_up_last_time_ = given_up.count > work.m / kWorstOverMean;
           if (given_up.count == 0) return false;
-          if (stops_early) {
-            ASSIGN_OR_RETURN(const QueuedWalk again,
-                             WalkTree(queue, tree->tree, task,
-                                      {budget, QueriesPerTile(work, budget), given_up}));
-            ASSIGN_OR_RETURN(given_up, again.Wait(queue));
+          if (first_budget < budget) {
+            ASSIGN_OR_RETURN(given_up, WalkAgain(queue, tree->tree, task, work, given_up));
           }
           RETURN_IF_ERROR(FinishByBruteForce(queue, points, task, given_up));
           return true;
@@ -331,8 +363,11 @@ double SecondsWithBitmap(const DeviceFacts& facts, const Space& space, const Ind
   if (!PlansTree(space, options)) return brute_force;
   const double share = static_cast<double>(eligible) / static_cast<double>(n);
   const double visits = Pruning::OfNormalData(facts, space.d).Visits(n, PointsToPass(k, share));
-  // A filter may well leave out the points nearest to the queries, and a walk then visits them all.
-  const double at_worst = std::min(brute_force, work.WalkSeconds(visits + excluded));
+  // A filter may well leave out the points nearest to the queries, and a walk then visits them all,
+  // or stops for the tree to be refitted.
+  const double refitted =
+      work.WalkSeconds(BudgetBeforeRefit(work, visits) + visits) + work.RefitSeconds();
+  const double at_worst = std::min({brute_force, work.WalkSeconds(visits + excluded), refitted});
   return std::max(std::min(brute_force, work.WalkSeconds(visits)),
                   is_filtered ? kChanceOfWorstFilter * at_worst : 0);
 }

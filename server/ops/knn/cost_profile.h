@@ -57,6 +57,8 @@ struct TreeCosts {
   // Dividing a point at one level, and all else that a build does with it.
   double key;
   RowCost placing;
+  // Testing a point against a bitmap, and fitting a box around it.
+  RowCost refitting;
 };
 
 // Seconds to bring rows that are not on the device to it.

@@ -18,6 +18,7 @@ struct Workload {
     return knn::BruteForceSeconds(facts, space, n, m, k, built);
   }
   double BuildSeconds() const { return TreeBuildSeconds(facts, space, n); }
+  double RefitSeconds() const { return knn::RefitSeconds(facts, space, n); }
   double WalkSeconds(double visits) const {
     return knn::WalkSeconds(facts, space, n, m, k, visits);
   }

@@ -47,6 +47,11 @@ double TreeBuildSeconds(const DeviceFacts& facts, const Space& space, int64_t n)
          n * (levels * costs.key + costs.placing.Of(space.row_bytes())) / facts.compute_units;
 }
 
+double RefitSeconds(const DeviceFacts& facts, const Space& space, int64_t n) {
+  const TreeCosts costs = TreeCostsOf(facts, space);
+  return costs.search_launches + n * costs.refitting.Of(space.row_bytes()) / facts.compute_units;
+}
+
 double WalkSeconds(const DeviceFacts& facts, const Space& space, int64_t n, int64_t m, int64_t k,
                    double visits) {
   const TreeCosts costs = TreeCostsOf(facts, space);

@@ -31,6 +31,7 @@ class Pruning {
 };
 
 double TreeBuildSeconds(const DeviceFacts& facts, const Space& space, int64_t n);
+double RefitSeconds(const DeviceFacts& facts, const Space& space, int64_t n);
 
 // The time for `m` queries among `n` points, if they make `visits` on average.
 double WalkSeconds(const DeviceFacts& facts, const Space& space, int64_t n, int64_t m, int64_t k,

@@ -150,20 +150,23 @@ absl::Status PlacePoints(CommandQueue& queue, const Rows& points, const Buffer& 
                       tree.points, tree.rows, positions);
 }
 
-absl::Status FitBoxes(CommandQueue& queue, Tree& tree) {
+// Gives the tree new boxes and first rows, for the `eligible` points, or for all if that is null.
+// Only a fit around all the points sets the splits' values, since copies of a tree share those.
+absl::Status FitBoxes(CommandQueue& queue, Tree& tree, const Buffer& eligible) {
   const size_t nodes = std::max(int64_t{2} << tree.shape.depth, LanesOf(queue.facts()));
   ASSIGN_OR_RETURN(tree.boxes, queue.Allocate(nodes * 2 * tree.space.row_bytes()));
   ASSIGN_OR_RETURN(tree.first_rows, queue.Allocate(nodes * sizeof(uint32_t)));
   const Program program = tree.space.MakeProgramOfAnyMetric("knn/tree/arrange.cl");
-  RETURN_IF_ERROR(queue.Launch(program, "FitLeaves",
-                               ElementGrid(queue.facts(), tree.space.d << tree.shape.depth),
-                               tree.shape, tree.points, tree.rows, tree.boxes, tree.first_rows));
+  RETURN_IF_ERROR(queue.Launch(
+      program, "FitLeaves", ElementGrid(queue.facts(), tree.space.d << tree.shape.depth),
+      tree.shape, tree.points, tree.rows, eligible, tree.boxes, tree.first_rows));
   for (uint32_t level = tree.shape.depth; level > 0;) {
     const uint32_t levels = std::min(level, kFittedLevels);
     level -= levels;
     const Grid subtrees = {size_t{1} << level, HasGpuShape(queue.facts()) ? kGroup : 1};
     RETURN_IF_ERROR(queue.Launch(program, "FitParents", subtrees, tree.shape, tree.boxes,
-                                 tree.first_rows, tree.splits, level, levels));
+                                 tree.first_rows, eligible ? Buffer() : tree.splits, level,
+                                 levels));
   }
   return absl::OkStatus();
 }
@@ -179,7 +182,12 @@ absl::StatusOr<Tree> BuildTree(CommandQueue& queue, const Rows& given,
   ASSIGN_OR_RETURN(tree.splits, queue.Allocate(2 * tree.space.real_bytes() << tree.shape.depth));
   ASSIGN_OR_RETURN(const Buffer keys, Splitter(queue, points, tree, options.splitting).Run());
   RETURN_IF_ERROR(PlacePoints(queue, points, keys, tree));
-  RETURN_IF_ERROR(FitBoxes(queue, tree));
+  RETURN_IF_ERROR(FitBoxes(queue, tree, /*eligible=*/{}));
+  return tree;
+}
+
+absl::StatusOr<Tree> Refit(CommandQueue& queue, Tree tree, const Buffer& eligible) {
+  RETURN_IF_ERROR(FitBoxes(queue, tree, eligible));
   return tree;
 }
 

@@ -10,9 +10,9 @@
 namespace clserve::knn {
 
 struct Tree {
-  size_t bytes() const {
-    return points.size() + rows.size() + boxes.size() + first_rows.size() + splits.size();
-  }
+  size_t bytes() const { return points.size() + rows.size() + fitted_bytes() + splits.size(); }
+  // The part that Refit allocates anew.
+  size_t fitted_bytes() const { return boxes.size() + first_rows.size(); }
 
   Space space;
   TreeShape shape{};
@@ -26,6 +26,10 @@ struct Tree {
 // Queues the build. The tree has its own copy of the points, in the search type. `options` give no
 // depth, only a leaf size.
 absl::StatusOr<Tree> BuildTree(CommandQueue& queue, const Rows& given, const IndexOptions& options);
+
+// The same tree with its boxes fitted around the points of a bitmap alone, so that a walk with that
+// bitmap skips the regions that hold none of them.
+absl::StatusOr<Tree> Refit(CommandQueue& queue, Tree tree, const Buffer& eligible);
 
 // What a tree keeps for each point, at most.
 size_t TreeKeptBytes(const DeviceFacts& facts, const Space& space, const IndexOptions& options);

@@ -91,6 +91,23 @@ TEST_P(EligibleTest, TheTree) {
   ExpectEveryFilterExact(10);
 }
 
+TEST_P(EligibleTest, TheTreeWhenTheRegionAroundTheQueriesIsEmptied) {
+  Open(256 * kMiB);
+  constexpr int64_t kCount = 60000;
+  constexpr int64_t kEmptied = 25000;
+  for (const std::vector<double>& box : {std::vector<double>{}, {40, 40, 40}}) {
+    // The first rows lie around the queries, and the others to one side of them.
+    KnnData data = MakeKnnData(random_, DataKind::kNormal, DataType::kFloat32, kCount, 60, 3);
+    for (int64_t row = kEmptied; row < kCount; ++row) data.points.As<float>()[3 * row] += 12;
+    MakeIndex(std::move(data), {kCount}, {.algorithm = Algorithm::kKdTree, .box = box});
+    ExpectExact(From(kEmptied), 10);
+    // The index's own boxes still hold every point.
+    ExpectExact({}, 10);
+    KeepLive([](int64_t row) { return row >= kEmptied; });
+    ExpectExact({}, 10);
+  }
+}
+
 TEST_P(EligibleTest, TheTreeWithAWorkItemForEachQuery) {
   Open(256 * kMiB);
   MakeIndex(MakeKnnData(random_, DataKind::kLattice, DataType::kFloat32, 700, 600, 3), {700},
