@@ -22,7 +22,11 @@ absl::StatusOr<MeasuredTree> BuildAndMeasure(CommandQueue& queue, const Rows& po
   ASSIGN_OR_RETURN(Tree tree, BuildTree(queue, points, options));
   const Workload work = {queue.facts(), points.space, points.count, kLargeBatch,
                          std::min(Pruning::kMeasuredK + 1, points.count)};
-  const int64_t budget = to_the_end ? std::numeric_limits<int64_t>::max() : work.VisitBudget();
+  // The measure serves searches of every size. A walk that stopped at a batch's budget could make
+  // a useless tree look cheap for a lone query, whose budget is often far larger.
+  const Workload lone = {work.facts, work.space, work.n, 1, work.k};
+  const int64_t budget = to_the_end ? std::numeric_limits<int64_t>::max()
+                                    : std::max(work.VisitBudget(), lone.VisitBudget());
   ASSIGN_OR_RETURN(
       const double visits,
       ProbeVisits(queue, tree, points, work, std::numeric_limits<double>::infinity(), budget));

@@ -62,7 +62,7 @@ struct MeasuredTree {
 };
 
 // Builds a tree, and measures its pruning by searching for the neighbours of some of the points,
-// each of which also finds itself. Unless `to_the_end`, these walks give up where a search's would.
+// each of which also finds itself. Unless `to_the_end`, these walks give up where all searches do.
 absl::StatusOr<MeasuredTree> BuildAndMeasure(CommandQueue& queue, const Rows& points,
                                              const IndexOptions& options, bool to_the_end);
 
