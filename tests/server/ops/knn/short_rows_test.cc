@@ -109,10 +109,10 @@ TEST_P(ShortRowsTest, FetchedRowsAndQueriesThatShortRowsDoNotSuit) {
   // There is room for the screens of full rows, and little more.
   const size_t budget = (GetParam().device.emulate_tensor_cores ? 20 : 36) * kMiB;
   Start(budget);
-  Create(FlatRows<float>(random_, kCount, kD, {.noise = 0.1}));
+  Create(FlatRows<float>(random_, kCount, kD, {.noise = 0.05}));
   EXPECT_EQ(Held().searchable_rows, kCount);
   EXPECT_LT(Held().full_rows, kCount);
-  EXPECT_EQ(ExpectExact(FlatRows<float>(random_, 5, kD, {.noise = 0.1})), 0);
+  EXPECT_EQ(ExpectExact(FlatRows<float>(random_, 5, kD, {.noise = 0.05})), 0);
   EXPECT_TRUE(HasOnlyShortRows());
   // This leaves no spare room. Many short rows pass for the next queries, so rather than stream the
   // points for them, the index replaces its short rows with full ones.
@@ -127,7 +127,7 @@ TEST_P(ShortRowsOfManyQueriesTest, SmallIndexesAndStreamedPointsGetThemWhenTheyP
   constexpr int64_t kDistinct = 8;
   const Tensor distinct = FlatRows<float>(random_, kDistinct, kD);
   std::vector<float> repeated;
-  for (int i = 0; i < 3000; ++i) std::ranges::copy(distinct.As<float>(), back_inserter(repeated));
+  for (int i = 0; i < 5000; ++i) std::ranges::copy(distinct.As<float>(), back_inserter(repeated));
   const Tensor queries = Tensor::Of({std::ssize(repeated) / kD, kD}, repeated);
 
   Start(144 * kMiB);
