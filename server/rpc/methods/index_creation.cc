@@ -193,9 +193,9 @@ Task<> CreateIndex(Call& call, Services& services) {
   co_return co_await creation.ReplyToRequest();
 }
 
-std::unique_ptr<RowIntake> MakeIndexCreation(std::shared_ptr<const v1::CreateIndexRequest> request,
-                                             Call& call, Services& services) {
-  return std::make_unique<IndexCreation>(std::move(request), call, services);
+std::unique_ptr<RowIntake> MakeIndexCreation(
+    const std::shared_ptr<const v1::CreateIndexRequest>& request, Call& call, Services& services) {
+  return std::make_unique<IndexCreation>(request, call, services);
 }
 
 }  // namespace clserve

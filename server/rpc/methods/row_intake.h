@@ -114,12 +114,12 @@ class RowIntake {
 
 // Makes the index of a CreateIndexRequest.
 Task<> CreateIndex(Call& call, Services& services);
-std::unique_ptr<RowIntake> MakeIndexCreation(std::shared_ptr<const v1::CreateIndexRequest> request,
-                                             Call& call, Services& services);
+std::unique_ptr<RowIntake> MakeIndexCreation(
+    const std::shared_ptr<const v1::CreateIndexRequest>& request, Call& call, Services& services);
 
 // Adds the rows of an UpsertRequest to their index.
 Task<> Upsert(Call& call, Services& services);
-std::unique_ptr<RowIntake> MakeUpsert(std::shared_ptr<const v1::UpsertRequest> request, Call& call,
-                                      Services& services);
+std::unique_ptr<RowIntake> MakeUpsert(const std::shared_ptr<const v1::UpsertRequest>& request,
+                                      Call& call, Services& services);
 
 }  // namespace clserve

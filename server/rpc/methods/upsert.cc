@@ -191,9 +191,9 @@ Task<> Upsert(Call& call, Services& services) {
   co_return co_await call.Reply(response);
 }
 
-std::unique_ptr<RowIntake> MakeUpsert(std::shared_ptr<const v1::UpsertRequest> request, Call& call,
-                                      Services& services) {
-  return std::make_unique<RowUpsert>(std::move(request), /*compared=*/true, call, services);
+std::unique_ptr<RowIntake> MakeUpsert(const std::shared_ptr<const v1::UpsertRequest>& request,
+                                      Call& call, Services& services) {
+  return std::make_unique<RowUpsert>(request, /*compared=*/true, call, services);
 }
 
 }  // namespace clserve
