@@ -32,6 +32,9 @@ endif()
 if(CLSERVE_SANITIZE)
   # Unoptimised, so that no faulty access is optimised away and the build stays quick.
   add_compile_options(-fsanitize=${CLSERVE_SANITIZE} -fno-sanitize-recover=all -g1 -O0)
+  # Clang 14 cannot compile a template's coroutine with UBSan's check of function pointers:
+  # https://github.com/llvm/llvm-project/issues/49689.
+  add_compile_options($<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=${CLSERVE_SANITIZE})
 endif()
