@@ -28,6 +28,11 @@ def needs(*programs):
     return pytest.mark.skipif(bool(missing), reason=f"not installed: {', '.join(missing)}")
 
 
+def skip_if_sanitized(reason):
+    if b"__asan_init" in (BIN / "clserved").read_bytes():
+        pytest.skip(reason)
+
+
 def attempt(*command, env=None, **options):
     """Runs a command to its end, and returns the CompletedProcess."""
     words = [str(word) for word in command]

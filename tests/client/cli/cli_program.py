@@ -16,6 +16,7 @@ class Program:
     def __init__(self, address, folder):
         self.folder = shutil.copytree(ROOT / "examples", folder, dirs_exist_ok=True)
         self.env = {"CLSERVE_SERVER": address, "TERM": "xterm"}
+        self.env |= {k: v for k, v in os.environ.items() if k.endswith("SAN_OPTIONS")}
 
     def start(self, *words, **popen):
         command = [BIN / "clserve", *map(str, words)]

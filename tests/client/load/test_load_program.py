@@ -4,7 +4,6 @@ import csv
 import json
 import os
 import pty
-import resource
 import signal
 import subprocess
 from html.parser import HTMLParser
@@ -12,6 +11,7 @@ from html.parser import HTMLParser
 import pytest
 
 from launcher import BIN
+from programs import skip_if_sanitized
 
 
 def command(server, *flags):
@@ -106,8 +106,7 @@ def test_choices_are_spelled_as_for_clserve(server, algorithm):
 
 
 def test_it_fails_at_once_if_only_some_of_its_threads_can_start(server):
-    if b"__asan_init" in (BIN / "clserve-load").read_bytes():
-        pytest.skip("AddressSanitizer cannot start in a limited address space")
+    skip_if_sanitized("AddressSanitizer cannot start in a limited address space")
     # Each thread's stack takes 1 GiB of address space, so only about 500 of them fit.
     limits = ["prlimit", f"--stack={1 << 30}", f"--as={512 << 30}"]
     words = [*limits, *command(server, "--op", "upload", "--concurrency", 4096)]
@@ -116,13 +115,10 @@ def test_it_fails_at_once_if_only_some_of_its_threads_can_start(server):
 
 
 def test_a_report_is_whole_or_absent(server, tmp_path):
-    def limit_file_size():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
-
     report = tmp_path / "a.html"
     report.write_text("old")
     words = command(server, "--duration", "10ms", "--html", report)
-    done = subprocess.run(words, capture_output=True, preexec_fn=limit_file_size, timeout=300)
-    assert done.returncode == -signal.SIGXFSZ
+    done = subprocess.run(["prlimit", "--fsize=100", *words], capture_output=True, timeout=300)
+    assert done.returncode == -signal.SIGXFSZ, done.stderr
     assert list(tmp_path.iterdir()) == [report]
     assert report.read_text() == "old"

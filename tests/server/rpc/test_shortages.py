@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from launcher import BIN, Process
-from programs import environment, eventually, make_certificate
+from programs import environment, eventually, make_certificate, skip_if_sanitized
 from raw_http2 import RawConnection
 from raw_stub import RawStub, inline, refused
 
@@ -47,6 +47,9 @@ def test_loaded_indexes_take_at_most_a_quarter_of_the_descriptors(tmp_path):
 
 
 def test_it_accepts_again_after_having_no_descriptor_at_all(start_server):
+    skip_if_sanitized(
+        "UBSan opens a pipe to check an object's type, and reports a fault without one"
+    )
     server = start_server()
     limits = resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE)
     resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
