@@ -168,7 +168,7 @@ absl::StatusOr<Device::QueueLoan> Device::BorrowQueue() {
 }
 
 absl::StatusOr<Bytes> Device::Pin(const Bytes& memory) {
-  if (!CopiesOverBus()) return memory;
+  if (!CopiesOverBus() || !options().driver_is_thread_safe) return memory;
   return driver_->Pin(memory);
 }
 
@@ -195,6 +195,7 @@ absl::Status Device::Health(Duration timeout) {
 }
 
 void Device::TrimBuffers(Duration age) {
+  if (!options().driver_is_thread_safe) return;
   driver_->buffers().Trim(Clock::now() - std::chrono::duration_cast<Clock::duration>(age));
 }
 

@@ -29,6 +29,9 @@ struct DeviceOptions {
   bool enforce_plans = false;
   // A CPU device copies as a GPU does: through pinned memory, and ahead on a second queue.
   bool copy_as_gpu = false;
+  // False for Oclgrind, which can crash if one thread releases a buffer while another uses the
+  // driver. Background threads unpin memory and trim free buffers, so nothing is pinned or trimmed.
+  bool driver_is_thread_safe = true;
   // Runs before each such call, and can fail it or block it. Called from any thread.
   std::function<absl::Status(DriverCall)> inject_fault;
 };

@@ -70,8 +70,9 @@ std::string TestServer::address() const { return server_->address(); }
 std::vector<KernelVariant> KernelVariants(bool with_tensor_cores) {
   const FoundDevice device = OrAbort(SelectDevices(DevicesFromEnvironment())).front();
   const bool is_cpu = device.kind.type == "cpu";
+  const bool is_oclgrind = absl::StrContains(device.name, "Oclgrind");
   std::vector<KernelVariant> variants;
-  if (!absl::StrContains(device.name, "Oclgrind")) {
+  if (!is_oclgrind) {
     variants.push_back(
         {is_cpu ? "cpu" : "native", {.poison_buffers = true, .enforce_plans = true}});
   }
@@ -87,6 +88,7 @@ std::vector<KernelVariant> KernelVariants(bool with_tensor_cores) {
                          .poison_buffers = true,
                          .enforce_plans = true}});
   }
+  for (KernelVariant& variant : variants) variant.device.driver_is_thread_safe = !is_oclgrind;
   return variants;
 }
 
