@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import shutil
 import signal
 import socket
@@ -14,6 +15,10 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from launcher import BIN
+
+# Linux hands out ports from 32768 on, so another program could be given one of those before a test
+# binds it. These lie below, in an order that differs between test processes.
+_ports = iter(random.SystemRandom().sample(range(20000, 30000), 10000))
 
 
 def environment(extra=None):
@@ -68,8 +73,10 @@ def background(*command, env=None):
 
 
 def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return f"127.0.0.1:{probe.getsockname()[1]}"
+    for port in _ports:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return f"127.0.0.1:{port}"
+    raise RuntimeError("no port is free")
 
 
 def fetch(address, path):
