@@ -7,6 +7,8 @@ import select
 import shutil
 import subprocess
 
+import numpy as np
+
 from launcher import BIN, ROOT
 
 TIMEOUT = 300
@@ -59,3 +61,8 @@ class Program:
         os.close(theirs)
         assert process.returncode == 0, shown
         return shown.decode(), other.read_text()
+
+
+def assert_reads(cli, name, expected):
+    cli.run("slice", name, "...", "-o", "read.npy")
+    np.testing.assert_array_equal(np.load(cli.folder / "read.npy"), expected, strict=True)
