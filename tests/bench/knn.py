@@ -51,6 +51,8 @@ class Case:
     algorithm: str | None = "brute_force"
     # Queries a second.
     target: float | None = None
+    # Milliseconds in the server, for queries and results that stay on the device.
+    resident_target: float | None = None
     # A ratio to the best peer.
     speedup: float | None = None
 
@@ -99,14 +101,19 @@ def cases_for(bench):
         ]
     base = Case(1_000_000, 128, 10_240)
     return [
-        replace(base, target=1.1e6),
+        replace(base, target=4e6),
+        replace(base, m=64, resident_target=0.24),
         replace(base, k=100, target=0.75e6),
         *sweeps(
             base, n=[10_000, 100_000], d=[1, 17, 100], k=[1, 1000, 100_000], m=[1, 16, 100, 1000]
         ),
-        replace(base, d=768, target=200e3),
+        replace(base, n=10_000_000, d=96, target=700e3),
+        replace(base, d=768, target=800e3),
         replace(base, d=768, metric="cosine", target=200e3),
         *(Case(100_003, 1536, m) for m in [1, 10_007]),
+        # As in k-means.
+        Case(4096, 128, 1_000_000, k=1, resident_target=2.5),
+        Case(256, 32, 1_000_000, k=1, resident_target=0.4),
         *odd,
     ]
 
@@ -203,13 +210,14 @@ def time_case(bench, name, case, points, uploaded, queries, more_peers=None):
     if index is not None:
         note += f", index built in {index.execution.compute_seconds * 1e3:,.2f} ms"
     report(name, seconds, resident=False, target=case.target, speedup=case.speedup, note=note)
-    if case.m * case.n <= SHORT_PAIRS and (bench.gpu or case.m == 1):
+    if case.resident_target or (case.m * case.n <= SHORT_PAIRS and (bench.gpu or case.m == 1)):
         on_device = bench.client.upload(queries)
         kept = partial(ours, on_device, keep=True)
         report(
             f"{name}, resident",
             bench.compute(kept),
             resident=True,
+            target=case.resident_target,
             whole_call=lambda: 1e3 * bench.wall(kept),
         )
     if index is not None:
