@@ -7,13 +7,15 @@ against a scan in NumPy. The peer is Faiss's flat index with an id selector, on 
 """
 
 import itertools
-import threading
+import os
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 import clserve
+from batch_writer import BatchWriter
 from knn_check import BLOCK_ROWS, ROUNDING
 
 SERVER_FLAGS = ["--warm-up=false"]
@@ -28,27 +30,49 @@ ALGORITHMS = {"brute_force": (128, 1), "kd_tree": (3, 10)}
 # Times the plain search's speed: for any filter or change, and for a filter that keeps few rows.
 TARGET, FEW_ROWS, FEW_ROWS_TARGET = 0.8, 0.01, 4
 ROWS_IN_WRITE = 100
+# How many clients replace rows while nothing is timed.
+WRITERS = 4
 # With a selector Faiss takes each query alone, so more would take longer at the same rate.
 FAISS_QUERIES = 64
+
+
+def for_each_block(rows, work):
+    """What `work` returns for each slice of the rows. The cores share them."""
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(
+            pool.map(work, (np.s_[at : at + BLOCK_ROWS] for at in range(0, rows, BLOCK_ROWS)))
+        )
 
 
 class Data:
     def __init__(self, bench, algorithm):
         self.algorithm = algorithm
         self.rows = 10_000 if bench.quick else 10_000_000 if bench.gpu else 500_000
+        self.rows = bench.real_rows or self.rows
         self.d, spread = ALGORITHMS[algorithm]
-        self._rng = np.random.default_rng(0)
-        centres = spread * self._rng.standard_normal((CLUSTERS, self.d), np.float32)
+        rng = np.random.default_rng(0)
+        centres = spread * rng.standard_normal((CLUSTERS, self.d), np.float32)
         self._centres = centres[np.argsort(np.linalg.norm(centres - centres[0], axis=1))]
-        self.points = self.draw(np.arange(self.rows))
-        self.lots = self._rng.permutation(self.rows)
-        self.queries = self.draw(np.zeros(batch_sizes(bench)[-1], int))
+        self.points = self.draw(np.arange(self.rows), seed=1)
+        self.lots = rng.permutation(self.rows)
+        self.queries = self.draw(np.zeros(batch_sizes(bench)[-1], int), seed=2)
+        self._distances = None
 
-    def draw(self, ids):
+    def draw(self, ids, seed):
         """New points in the clusters of these rows."""
-        points = self._rng.standard_normal((len(ids), self.d), np.float32)
-        points += self._centres[ids * CLUSTERS // self.rows]
+        points = np.empty((len(ids), self.d), np.float32)
+
+        def fill(block):
+            rng = np.random.default_rng([seed, block.start])
+            rng.standard_normal(dtype=np.float32, out=points[block])
+            points[block] += self._centres[ids[block] * CLUSTERS // self.rows]
+
+        for_each_block(len(ids), fill)
         return points
+
+    def replace(self, ids, points):
+        self.points[ids] = points
+        self._distances = None
 
     def create(self, client, name):
         ids = np.arange(self.rows)
@@ -68,20 +92,23 @@ class Data:
         where = {"lot" if layout == "scattered" else "place": {"$gte": first, "$lt": first + count}}
         return where, (values >= first) & (values < first + count)
 
+    def distances(self):
+        """From each query that is checked to every row."""
+
+        def measure(block):
+            offsets = (self.points[block] - query for query in self.queries[:CHECKED_QUERIES])
+            return np.sqrt([np.einsum("ij,ij->i", rows, rows) for rows in offsets])
+
+        if self._distances is None:
+            self._distances = np.hstack(for_each_block(self.rows, measure))
+        return self._distances
+
     def check(self, case, found, kept):
         """The neighbours are among the rows that are kept, and as near as the nearest of those."""
-        queries = self.queries[: min(len(found.indices), CHECKED_QUERIES)].astype(np.float64)
-        least = np.full((len(queries), K), np.inf)
-        for first in range(0, self.rows, BLOCK_ROWS):
-            rows = slice(first, first + BLOCK_ROWS)
-            block = self.points[rows][kept[rows]].astype(np.float64)
-            sums = np.einsum("ij,ij->i", block, block) - 2 * queries @ block.T
-            least = np.partition(np.hstack([least, sums]), K - 1)[:, :K]
-        expected = np.sqrt(np.sort(least) + np.einsum("ij,ij->i", queries, queries)[:, None])
-        ids = found.indices[: len(queries)]
-        measured = np.linalg.norm(self.points[ids] - queries[:, None], axis=2)
-        measured[(ids < 0) | ~kept[ids]] = np.inf
-        np.testing.assert_allclose(measured, expected, rtol=ROUNDING, err_msg=case)
+        for ids, distances in zip(found.indices, self.distances(), strict=False):
+            nearest = np.partition(np.append(distances[kept], [np.inf] * K), K - 1)[:K]
+            measured = np.where((ids >= 0) & kept[ids], distances[ids], np.inf)
+            np.testing.assert_allclose(measured, np.sort(nearest), rtol=ROUNDING, err_msg=case)
 
 
 def batch_sizes(bench):
@@ -142,18 +169,21 @@ def run_filters(bench, data):
         )
 
 
-def replace_a_tenth(bench, data, may_stop):
-    """Replaces those rows once, and then again and again until `may_stop`. Gives rows a second."""
-    tenth = np.flatnonzero(data.lots < data.rows // 10)
-    batches = np.random.default_rng(1).permutation(tenth).reshape(-1, ROWS_IN_WRITE)
-    with clserve.Client(bench.server.address) as client:
-        start = time.perf_counter()
-        for done, ids in enumerate(itertools.cycle(batches), 1):
-            data.points[ids] = data.draw(ids)
-            client.upsert(data.index, data.points[ids], ids, {"lot": data.lots[ids], "place": ids})
-            if done >= len(batches) and may_stop.is_set():
-                break
-        return done * ROWS_IN_WRITE / (time.perf_counter() - start)
+def replace_a_tenth(bench, data, measure):
+    """Returns what `measure()` gives half way through, and the seconds of a write meanwhile."""
+    ids = np.random.default_rng(1).permutation(np.flatnonzero(data.lots < data.rows // 10))
+    points = data.draw(ids, seed=3)
+    data.replace(ids, points)
+    rows = {"points": points, "ids": ids, "lot": data.lots[ids], "place": ids}
+    arrays = {name: of.reshape(-1, ROWS_IN_WRITE, *of.shape[1:]) for name, of in rows.items()}
+    first_half, second_half = np.array_split(np.arange(len(arrays["ids"])), 2)
+    with tempfile.TemporaryDirectory() as folder:
+        writer = BatchWriter(bench.server.address, NAME, folder, arrays)
+        writer.write(first_half, WRITERS)
+        with writer.writing(second_half):
+            figures = measure()
+        writer.write(second_half[writer.written :], WRITERS)
+    return figures, writer.seconds
 
 
 def change_cases(bench, algorithm):
@@ -164,19 +194,15 @@ def change_cases(bench, algorithm):
 
 def run_changes(bench, data, cases):
     batches = [data.queries[:count] for count in batch_sizes(bench)]
-    may_stop = threading.Event()
-    with ThreadPoolExecutor(1) as pool:
-        writer = pool.submit(replace_a_tenth, bench, data, may_stop)
-        try:
-            during = [rate(bench, data.index, queries) for queries in batches]
-        finally:
-            may_stop.set()
-    # The other client's last write is sure to be seen only after a second.
+    during, write_seconds = replace_a_tenth(
+        bench, data, lambda: [rate(bench, data.index, queries) for queries in batches]
+    )
+    # Another client's last write is sure to be seen only after a second.
     time.sleep(1)
     after = [rate(bench, data.index, queries) for queries in batches]
     state = bench.client.get_index(data.index)
     notes = (
-        f"{writer.result():,.0f} rows written a second",
+        f"a write takes {1e3 * write_seconds:.2f} ms",
         f"{state.segments} segments, {state.dead_rows:,} deleted rows",
     )
     data.check(

@@ -44,7 +44,7 @@ def parse_arguments():
     )
     add("--quick", action="store_true", help="tiny inputs, to see that the benchmarks work")
     add("--seconds", type=float, default=0.3, help="the least time spent on each figure")
-    add("--rows", type=int, metavar="N", help="the points of each set of knn_real")
+    add("--rows", type=int, metavar="N", help="the points of each set of knn_real and knn_filter")
     add(
         "--data-folder",
         type=Path,

@@ -92,7 +92,14 @@ def test_only_a_named_index_that_is_too_large_for_one_server_is_spread(group, cl
     ours = group.clients[0]
     assert ours.knn(ours.create_index(POINTS, "small"), QUERIES, 1).parts == 1
     assert ours.knn(ours.create_index(POINTS, options=SPREAD), QUERIES, 1).parts == 1
-    points = np.random.default_rng(0).random((40_000, 128), np.float32)
+    # How many rows one server holds depends on the screens of its device.
+    points = np.random.default_rng(0).random((150_000, 128), np.float32)
+    unnamed = ours.create_index(points)
+    assert ours.knn(unnamed, points[:1], 1).parts == 1
+    most_held = rows_held(ours, unnamed)
+    unnamed.release()
+    assert 0 < most_held < len(points)
+    points = points[: most_held * 3 // 2]
     found = ours.knn(ours.create_index(points, "large"), points[::3000], 5)
     assert_same(found, client.knn(points, points[::3000], 5))
     assert found.parts == 3
@@ -111,6 +118,8 @@ def test_the_share_of_a_server_that_is_frozen_or_killed_goes_to_the_others(group
         assert_same(found, expected)
         assert found.parts >= 2
         await_parts(ours, "plain", 3 if harm == signal.SIGSTOP else 2)
+    # A process that has used a GPU takes a while to die, and keeps its port until then.
+    victim.wait()
     group.start(2)
     for each in ours, group.clients[1]:
         await_parts(each, "plain", 3)
