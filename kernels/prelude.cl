@@ -3,7 +3,8 @@
 //
 // Every program is compiled with GPU_SHAPE and CPU_SHAPE, one as 1 and the other as 0; with
 // NVIDIA_PTX where inline PTX works; with NVIDIA_SM80 where it has Ampere's instructions; and with
-// HOST_HAS_VNNI on a CPU that has AVX-512's integer dot products.
+// HOST_HAS_VNNI and HOST_HAS_VECTOR_POPCOUNT on a CPU that has AVX-512's integer dot products and
+// its counts of bits.
 
 // The same bits on every device: nothing is fused unless it says fma.
 #pragma OPENCL FP_CONTRACT OFF

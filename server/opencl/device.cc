@@ -33,6 +33,14 @@ bool HostHasVnni() {
 #endif
 }
 
+bool HostHasVectorPopcount() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx512vpopcntdq");
+#else
+  return false;
+#endif
+}
+
 DeviceFacts FactsOf(const FoundDevice& found, const cl::Device& device, size_t budget_bytes,
                     const DeviceOptions& options) {
   DeviceFacts facts{.id = found.id, .name = found.name};
@@ -73,6 +81,7 @@ std::string BuildOptions(const FoundDevice& found, const cl::Device& device,
   if (facts.has_ptx) options += " -DNVIDIA_PTX";
   if (facts.tensor_cores == TensorCores::kNative) options += " -DNVIDIA_SM80";
   if (facts.has_vnni) options += " -DHOST_HAS_VNNI";
+  if (facts.is_cpu && HostHasVectorPopcount()) options += " -DHOST_HAS_VECTOR_POPCOUNT";
   if ((device.getInfo<CL_DEVICE_SINGLE_FP_CONFIG>() & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0) {
     options += " -cl-fp32-correctly-rounded-divide-sqrt";
   }

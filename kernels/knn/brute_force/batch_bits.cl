@@ -1,6 +1,32 @@
-// The Hamming distances of a batch of 16 queries from some points, for select_batch.cl. Few CPUs
-// count the bits of a vector in one step, so this counts as seldom as it can: it first adds eight
-// words bit by bit, as the full adders of a circuit would, and then counts the four that remain.
+// The Hamming distances of a batch of 16 queries from some points, for select_batch.cl.
+
+INLINE uint16 Differing(local const Reals* batch, PointReals point, size_t j) {
+  return as_uint16(batch[j]) ^ ((global const uint*)point)[j];
+}
+
+#if defined(__AVX512F__) && defined(HOST_HAS_VECTOR_POPCOUNT)
+
+INLINE uint16 BitsInEachWord(uint16 words) {
+  // A driver that does not know the processor will not use this instruction by itself.
+  __asm__("vpopcntd %0, %0" : "+v"(words));
+  return words;
+}
+
+INLINE void SumBatch(local const Reals* batch, global const Coordinate* query, PointReals* points,
+                     uint d, Reals* sums) {
+  uint16 totals[POINTS] = {0};
+#pragma unroll 4
+  for (size_t j = 0; j < d; ++j) {
+    FOR_EACH_POINT(p) totals[p] += BitsInEachWord(Differing(batch, points[p], j));
+  }
+  FOR_EACH_POINT(p) sums[p] = convert_float16(as_int16(totals[p]));
+}
+
+#else
+
+// Other CPUs take many steps to count the bits of a vector, so they count as seldom as they can.
+// They first add eight words bit by bit, as the full adders of a circuit would, and then count the
+// four that remain.
 
 // The count in a byte grows by at most 8 for each word, and must stay below 256.
 #define WORDS_PER_FLUSH 24
@@ -45,10 +71,6 @@ INLINE uint16 LowBit(uint16 a, uint16 b, uint16 c) { return a ^ b ^ c; }
 INLINE uint16 Carry(uint16 a, uint16 b, uint16 c) { return (a & b) | ((a ^ b) & c); }
 #endif
 
-INLINE uint16 Differing(local const Reals* batch, PointReals point, size_t j) {
-  return as_uint16(batch[j]) ^ ((global const uint*)point)[j];
-}
-
 // Counts the differing bits in the eight words from `first` on, with a separate total in each byte.
 INLINE uint16 CountEightWords(local const Reals* batch, PointReals point, size_t first) {
   uint16 x[8];
@@ -77,3 +99,5 @@ INLINE void SumBatch(local const Reals* batch, global const Coordinate* query, P
   }
   FOR_EACH_POINT(p) sums[p] = convert_float16(as_int16(totals[p]));
 }
+
+#endif
