@@ -85,10 +85,41 @@ static void SortPlaces(LIST_SPACE Neighbour* list, uint size, uint first, uint l
   }
 }
 
+#if REAL_BYTES == 8
+// Comparing neighbours of two words takes many steps, so a vector takes four of them at once.
+typedef long8 __attribute__((aligned(16))) FourNeighbours;
+
+// Precedes, as all ones or zero in both words of each neighbour.
+INLINE long8 FourPrecede(long8 a, long8 b) {
+  return (a.s00224466 < b.s00224466) | ((a.s00224466 == b.s00224466) & (a.s11335577 < b.s11335577));
+}
+
+// Inserts `candidate` into a sorted list of `k`, which has room up to the next multiple of four.
+INLINE void InsertByFours(LIST_SPACE FourNeighbours* list, uint k, Neighbour candidate) {
+  const long8 inserted = ((long2)(candidate.order, candidate.row)).s01010101;
+  long8 last = LONG_MIN;
+#pragma clang loop unroll(disable)
+  for (size_t i = 0; 4 * i < k; ++i) {
+    const long8 held = list[i];
+    const long8 before = (long8)(last.s67, held.lo, held.s45);
+    const long8 handed = FourPrecede(inserted, before) ? before : inserted;
+    list[i] = FourPrecede(inserted, held) ? handed : held;
+    last = held;
+  }
+}
+#endif
+
 // Keeps `candidate` if it may be among the best.
 INLINE void Consider(Shortlist* best, Neighbour candidate) {
   LIST_SPACE Neighbour* list = best->list;
   const uint k = best->k;
+#if REAL_BYTES == 8
+  if (k <= MAX_SHORT_K && k + 3 <= best->room) {
+    InsertByFours((LIST_SPACE FourNeighbours*)list, k, candidate);
+    best->worst = list[k - 1];
+    return;
+  }
+#endif
   if (k <= MAX_SHORT_K) {
     Neighbour placed = Earlier(list[0], candidate);
 #pragma clang loop vectorize(disable) unroll(disable)
