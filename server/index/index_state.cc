@@ -31,17 +31,26 @@ RowSet StillLive(const HeldSegment& merged, std::span<const HeldSegment> segment
   return std::move(live).Build();
 }
 
-}  // namespace
-
-void AppendNumbers(const RowLabels& labels, const RowSet& rows, std::vector<NumberRange>& ranges) {
-  if (rows.count() == 0) return;
-  int64_t next_row = -1;
-  rows.ForEach([&](int64_t row) {
+// A function that takes rising rows one by one, and adds their numbers to `ranges`.
+std::function<void(int64_t)> NumberAppender(const RowLabels& labels,
+                                            std::vector<NumberRange>& ranges) {
+  return [&labels, &ranges, next_row = int64_t{-1}](int64_t row) mutable {
     // Consecutive rows share a range even if their numbers have a gap, since the rows in that gap
     // are gone already.
     if (std::exchange(next_row, row + 1) != row) ranges.push_back({labels.NumberAt(row)});
     ranges.back().end = labels.NumberAt(row) + 1;
-  });
+  };
+}
+
+}  // namespace
+
+void AppendNumbers(const RowLabels& labels, const RowSet& rows, std::vector<NumberRange>& ranges) {
+  rows.ForEach(NumberAppender(labels, ranges));
+}
+
+void AppendNumbers(const RowLabels& labels, std::span<const int64_t> rows,
+                   std::vector<NumberRange>& ranges) {
+  std::ranges::for_each(rows, NumberAppender(labels, ranges));
 }
 
 IndexState IndexState::Whole(IndexInfo info, std::optional<HeldSegment> segment) {
@@ -75,14 +84,13 @@ void IndexState::Remove(std::span<const NumberRange> numbers) {
     while (!numbers.empty() && numbers[0].end <= segment.first_number())
       numbers = numbers.subspan(1);
     if (numbers.empty() || numbers[0].first >= segment.end_number()) continue;
-    RowSet::Builder dead(segment.live.size());
+    std::vector<std::pair<int64_t, int64_t>> dead;
     for (const NumberRange& range : numbers) {
       if (range.first >= segment.end_number()) break;
-      const int64_t end = segment.RowsBefore(range.end);
-      for (int64_t row = segment.RowsBefore(range.first); row < end; ++row) dead.Add(row);
+      dead.emplace_back(segment.RowsBefore(range.first), segment.RowsBefore(range.end));
     }
     const int64_t before = segment.live.count();
-    segment.live = segment.live.Without(std::move(dead).Build());
+    segment.live = segment.live.WithoutRuns(dead);
     info.points.shape[0] -= before - segment.live.count();
   }
   std::erase_if(segments, [](const HeldSegment& segment) { return segment.live.count() == 0; });

@@ -12,6 +12,9 @@ struct NumberRange {
 
 // Appends the numbers of some of a segment's rows, which must follow all that are in `ranges`.
 void AppendNumbers(const RowLabels& labels, const RowSet& rows, std::vector<NumberRange>& ranges);
+// The same for rows that are listed in order.
+void AppendNumbers(const RowLabels& labels, std::span<const int64_t> rows,
+                   std::vector<NumberRange>& ranges);
 
 // What one change did. It names rows by their numbers, which no compaction alters, so it means the
 // same on every server however that has arranged its segments.

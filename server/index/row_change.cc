@@ -1,5 +1,7 @@
 #include "server/index/row_change.h"
 
+#include <algorithm>
+
 #include "server/index/label_rules.h"
 #include "server/labels/row_filter.h"
 
@@ -8,8 +10,14 @@ namespace {
 
 void RemoveRowsWithIds(const Series& ids, const IndexState& state, Budget& budget, Delta& delta) {
   for (const HeldSegment& segment : state.segments) {
-    const RowSet found = segment.labels->RowsWithIds(ids, budget);
-    if (found.count() > 0) AppendNumbers(*segment.labels, found.And(segment.live), delta.removed);
+    // A list costs time in proportion to the ids, and a set in proportion to the segment.
+    std::vector<int64_t> rows;
+    segment.labels->ForEachRowWithIds(ids, budget, [&](int64_t row) {
+      if (segment.live.Contains(row)) rows.push_back(row);
+    });
+    std::ranges::sort(rows);
+    rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
+    AppendNumbers(*segment.labels, rows, delta.removed);
   }
 }
 

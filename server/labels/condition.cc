@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
+#include "server/labels/comparison.h"
 
 namespace clserve {
 namespace {
@@ -22,37 +24,9 @@ RowSet RowsOf(const Series& series, const Matches& matches) {
   });
 }
 
-// A comparison as a range of a type, with both ends in it. It is empty if `low` is above `high`.
-template <typename T>
-struct Range {
-  bool Contains(T value) const { return (low <= value) & (value <= high); }
-
-  T low;
-  T high;
-};
-
-Range<int64_t> IntegerRange(const Condition& test) {
-  const ExactNumber x = test.number;
-  const ExactNumber low = test.below ? INT64_MIN : test.equal ? std::ceil(x) : std::floor(x) + 1;
-  const ExactNumber high = test.above ? INT64_MAX : test.equal ? std::floor(x) : std::ceil(x) - 1;
-  if (std::isnan(x) || low > INT64_MAX || high < INT64_MIN) return {1, 0};
-  return {static_cast<int64_t>(std::max<ExactNumber>(low, INT64_MIN)),
-          static_cast<int64_t>(std::min<ExactNumber>(high, INT64_MAX))};
-}
-
-Range<double> RealRange(const Condition& test) {
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  const double outward = test.below ? -kInfinity : kInfinity;
-  if (test.number == outward && !test.equal) return {1, 0};
-  auto end = static_cast<double>(test.number);
-  const bool end_matches = end == test.number ? test.equal : (end < test.number) == test.below;
-  if (!end_matches) end = std::nextafter(end, outward);
-  return test.below ? Range<double>{outward, end} : Range<double>{end, outward};
-}
-
 RowSet RowsThatCompare(const Condition& test, const Series& series) {
   if (series.type == SeriesType::kInt64 || series.type == SeriesType::kBool) {
-    const Range<int64_t> range = IntegerRange(test);
+    const ValueRange<int64_t> range = IntegerRange(test);
     if (series.type == SeriesType::kBool) {
       return RowsOf(series, [&](int64_t row) { return range.Contains(series.BoolAt(row)); });
     }
@@ -64,7 +38,7 @@ RowSet RowsThatCompare(const Condition& test, const Series& series) {
       return RowsOf(series,
                     [&](int64_t row) { return test.equal && std::isnan(series.Float64At(row)); });
     }
-    const Range<double> range = RealRange(test);
+    const ValueRange<double> range = RealRange(test);
     return RowsOf(series, [&](int64_t row) { return range.Contains(series.Float64At(row)); });
   }
   const absl::string_view operand = test.values.StringAt(0);
@@ -114,15 +88,29 @@ RowSet RowsThatPass(const Condition& test, const Labels& labels, Budget& budget)
   return RowsOf(series, [](int64_t) { return true; });
 }
 
+// Equal only for conditions that are written alike.
+void AppendFingerprint(const Condition& condition, std::string& text) {
+  const auto append = [&](absl::string_view part) {
+    absl::StrAppend(&text, part.size(), ":", part);
+  };
+  absl::StrAppend(&text, static_cast<int>(condition.kind), condition.below, condition.equal,
+                  condition.above, " ",
+                  std::bit_cast<uint64_t>(static_cast<double>(condition.number)), " ",
+                  RemainderOf(condition.number), " ");
+  append(condition.attribute);
+  append(condition.values.values.view());
+  append(condition.values.string_ends.view());
+  for (const Condition& part : condition.parts) AppendFingerprint(part, text);
+  text += ')';
+}
+
 }  // namespace
 
 absl::StatusOr<RowSet> RowsMeeting(const Condition& condition, const Labels& labels, Budget& budget,
                                    absl::FunctionRef<absl::Status()> interrupt) {
   RETURN_IF_ERROR(interrupt());
+  if (condition.is_test()) return RowsThatPass(condition, labels, budget);
   const bool needs_all = condition.kind == Kind::kAll;
-  if (!needs_all && condition.kind != Kind::kAny && condition.kind != Kind::kNone) {
-    return RowsThatPass(condition, labels, budget);
-  }
   RowSet rows = needs_all ? RowSet::All(labels.rows) : RowSet::None(labels.rows);
   for (const Condition& part : condition.parts) {
     if (needs_all ? rows.count() == 0 : rows.is_all()) break;
@@ -130,6 +118,25 @@ absl::StatusOr<RowSet> RowsMeeting(const Condition& condition, const Labels& lab
     rows = needs_all ? rows.And(of_part) : of_part.Or(rows);
   }
   return condition.kind == Kind::kNone ? rows.Complement() : rows;
+}
+
+absl::StatusOr<RowSet> RememberedRowsMeeting(const Condition& condition, const Labels& labels,
+                                             Budget& budget,
+                                             absl::FunctionRef<absl::Status()> interrupt) {
+  // An attribute keeps its type, so a condition always means the same for these rows.
+  std::string fingerprint;
+  AppendFingerprint(condition, fingerprint);
+  if (std::optional<RowSet> rows = labels.Recall(fingerprint)) return *std::move(rows);
+  ASSIGN_OR_RETURN(RowSet rows, RowsMeeting(condition, labels, budget, interrupt));
+  labels.Remember(std::move(fingerprint), rows, budget);
+  return rows;
+}
+
+std::set<absl::string_view> AttributesOf(const Condition& condition) {
+  if (condition.is_test()) return {condition.attribute};
+  std::set<absl::string_view> names;
+  for (const Condition& part : condition.parts) names.merge(AttributesOf(part));
+  return names;
 }
 
 }  // namespace clserve

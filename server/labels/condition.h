@@ -2,6 +2,7 @@
 // its rules.
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,8 @@ struct Condition {
     kEqualList,
   };
 
+  bool is_test() const { return kind >= Kind::kExists; }
+
   Kind kind = Kind::kAll;
   std::vector<Condition> parts = {};
   std::string attribute = {};
@@ -57,5 +60,12 @@ bool IsEmpty(const Condition& condition);
 // `interrupt`, if there is one.
 absl::StatusOr<RowSet> RowsMeeting(const Condition& condition, const Labels& labels, Budget& budget,
                                    absl::FunctionRef<absl::Status()> interrupt);
+// The same, but a condition that is used again usually gets the same set at no cost.
+absl::StatusOr<RowSet> RememberedRowsMeeting(const Condition& condition, const Labels& labels,
+                                             Budget& budget,
+                                             absl::FunctionRef<absl::Status()> interrupt);
+
+// The names of the attributes that it tests.
+std::set<absl::string_view> AttributesOf(const Condition& condition);
 
 }  // namespace clserve

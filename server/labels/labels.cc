@@ -58,13 +58,18 @@ int64_t Labels::RowOfRisingId(int64_t id) const {
 }
 
 RowSet Labels::RowsWithIds(const Series& wanted, Budget& budget) const {
-  if (!CanMatch(wanted)) return RowSet::None(rows);
-  if (!IdsRise()) return RowsWithValues(*ids, wanted, budget);
   RowSet::Builder found(rows);
-  for (int64_t i = 0; i < wanted.rows; ++i) {
-    if (const int64_t row = RowOfRisingId(wanted.Int64At(i)); row >= 0) found.Add(row);
-  }
+  ForEachRowWithIds(wanted, budget, [&](int64_t row) { found.Add(row); });
   return std::move(found).Build();
+}
+
+void Labels::ForEachRowWithIds(const Series& wanted, Budget& budget,
+                               absl::FunctionRef<void(int64_t)> visit) const {
+  if (!CanMatch(wanted)) return;
+  if (!IdsRise()) return ForEachRowWithValues(*ids, TableOf(*ids, budget), wanted, visit);
+  for (int64_t i = 0; i < wanted.rows; ++i) {
+    if (const int64_t row = RowOfRisingId(wanted.Int64At(i)); row >= 0) visit(row);
+  }
 }
 
 std::vector<int64_t> Labels::LastRowOfEachId(const Series& wanted, const RowSet& among,

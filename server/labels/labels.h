@@ -51,6 +51,9 @@ class Labels : public RowLabels {
 
   // The rows, live or not, whose id is one of `wanted`. Ids of another type match nothing.
   RowSet RowsWithIds(const Series& wanted, Budget& budget) const;
+  // Visits the same rows in any order, some perhaps more than once.
+  void ForEachRowWithIds(const Series& wanted, Budget& budget,
+                         absl::FunctionRef<void(int64_t)> visit) const;
   // For each id, the last row in `among` that has it, or else -1.
   std::vector<int64_t> LastRowOfEachId(const Series& wanted, const RowSet& among,
                                        Budget& budget) const;

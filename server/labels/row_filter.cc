@@ -28,15 +28,25 @@ absl::StatusOr<RowFilter> RowFilter::Make(FilterTerms terms, const IndexInfo& in
 
 absl::StatusOr<RowSet> RowFilter::RowsOf(const Labels& labels, Budget& budget,
                                          absl::FunctionRef<absl::Status()> interrupt) const {
-  // An attribute keeps its type, so the text of a condition always means the same for these rows.
-  std::optional<RowSet> rows = condition_ ? labels.Recall(terms_.where) : RowSet::All(labels.rows);
-  if (!rows) {
-    ASSIGN_OR_RETURN(rows, RowsMeeting(*condition_, labels, budget, interrupt));
-    labels.Remember(terms_.where, *rows, budget);
+  ASSIGN_OR_RETURN(RowSet rows, condition_
+                                    ? RememberedRowsMeeting(*condition_, labels, budget, interrupt)
+                                    : RowSet::All(labels.rows));
+  if (terms_.allow_ids) rows = rows.And(labels.RowsWithIds(*terms_.allow_ids, budget));
+  if (terms_.deny_ids) rows = rows.Without(labels.RowsWithIds(*terms_.deny_ids, budget));
+  return rows;
+}
+
+absl::StatusOr<RowSet> RowFilter::AmongListed(const Labels& labels, std::span<const int64_t> rows,
+                                              Budget& budget) const {
+  RowLabels listed{.rows = std::ssize(rows)};
+  for (const absl::string_view name : AttributesOf(*condition_)) {
+    const auto found = labels.attributes.find(name);
+    if (found == labels.attributes.end()) continue;
+    SeriesBuilder values(found->second.type);
+    for (const int64_t row : rows) values.AddRowOf(found->second, row);
+    listed.attributes.emplace(name, std::move(values).Build());
   }
-  if (terms_.allow_ids) rows = rows->And(labels.RowsWithIds(*terms_.allow_ids, budget));
-  if (terms_.deny_ids) rows = rows->Without(labels.RowsWithIds(*terms_.deny_ids, budget));
-  return *rows;
+  return RowsMeeting(*condition_, Labels(std::move(listed)), budget, absl::OkStatus);
 }
 
 }  // namespace clserve

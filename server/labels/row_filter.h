@@ -28,6 +28,8 @@ class RowFilter {
 
   bool keeps_all() const { return !condition_ && !has_ids(); }
   bool has_ids() const { return terms_.allow_ids || terms_.deny_ids; }
+  const std::string& where() const { return terms_.where; }
+  const std::optional<Condition>& condition() const { return condition_; }
   // True only if both keep the same rows. Lists of ids are not compared.
   bool IsSameAs(const RowFilter& other) const {
     return this == &other || (!has_ids() && !other.has_ids() && terms_.where == other.terms_.where);
@@ -37,6 +39,9 @@ class RowFilter {
   // set of the same identity. `interrupt` is as in RowsMeeting.
   absl::StatusOr<RowSet> RowsOf(const Labels& labels, Budget& budget,
                                 absl::FunctionRef<absl::Status()> interrupt) const;
+  // The places in `rows` of those that the condition keeps. There must be one, and ids are ignored.
+  absl::StatusOr<RowSet> AmongListed(const Labels& labels, std::span<const int64_t> rows,
+                                     Budget& budget) const;
 
  private:
   FilterTerms terms_;

@@ -20,6 +20,21 @@ const std::shared_ptr<const RowSet::Page>& FullPage() {
   return *page;
 }
 
+// The baseline of x86-64 has no instruction for this, so std::popcount calls a function for each
+// word. The same arithmetic in a plain loop is vectorised.
+int64_t CountBits(const RowSet::Page& page) {
+  uint64_t count = 0;
+  for (uint64_t word : page) {
+    word -= word >> 1 & 0x5555555555555555;
+    word = (word & 0x3333333333333333) + (word >> 2 & 0x3333333333333333);
+    word = (word + (word >> 4)) & 0x0f0f0f0f0f0f0f0f;
+    word += word >> 8;
+    word += word >> 16;
+    count += (word + (word >> 32)) & 0x7f;
+  }
+  return static_cast<int64_t>(count);
+}
+
 }  // namespace
 
 RowSet::Builder::Builder(int64_t size) : size_(size), pages_(CeilDiv(size, kPageRows)) {}
@@ -27,7 +42,7 @@ RowSet::Builder::Builder(int64_t size) : size_(size), pages_(CeilDiv(size, kPage
 RowSet RowSet::Builder::Build() && {
   std::vector<CountedPage> pages;
   pages.reserve(pages_.size());
-  for (std::shared_ptr<Page>& page : pages_) pages.push_back(Counted(std::move(page)));
+  for (auto& [bits, count] : pages_) pages.push_back(WithCount(std::move(bits), count));
   return {size_, std::move(pages)};
 }
 
@@ -39,9 +54,11 @@ RowSet::RowSet(int64_t size, std::vector<CountedPage> pages) {
 }
 
 RowSet::CountedPage RowSet::Counted(std::shared_ptr<const Page> bits) {
-  if (bits == nullptr) return {};
-  int64_t count = 0;
-  for (const uint64_t word : *bits) count += std::popcount(word);
+  const int64_t count = CountBits(*bits);
+  return WithCount(std::move(bits), count);
+}
+
+RowSet::CountedPage RowSet::WithCount(std::shared_ptr<const Page> bits, int64_t count) {
   if (count == 0) return {};
   if (count == kPageRows) return {FullPage(), count};
   return {std::move(bits), count};
@@ -91,9 +108,54 @@ int64_t RowSet::CountIn(int64_t first, int64_t count) const {
 
 std::vector<uint64_t> RowSet::Words(int64_t first, int64_t count) const {
   std::vector<uint64_t> words(CeilDiv(count, 64));
-  for (int64_t i = 0; i < std::ssize(words); ++i)
+  const int64_t copied_rows = first % 64 == 0 ? count - count % 64 : 0;
+  ForEachPageIn(first, copied_rows, [&](int64_t number, int64_t begin, int64_t end) {
+    if (const Page* page = content_->pages[number].bits.get()) {
+      std::copy(page->data() + begin / 64, page->data() + end / 64,
+                &words[(number * kPageRows + begin - first) / 64]);
+    }
+  });
+  for (int64_t i = copied_rows / 64; i < std::ssize(words); ++i) {
     words[i] = BitsFrom(first + 64 * i, first + count);
+  }
   return words;
+}
+
+RowSet RowSet::WithoutRuns(std::span<const std::pair<int64_t, int64_t>> runs) const {
+  std::vector<CountedPage> pages = content_->pages;
+  std::vector<std::shared_ptr<Page>> copies(pages.size());
+  bool changed = false;
+  for (const auto& [first, end] : runs) {
+    ForEach(first, end - first, [&](int64_t row) {
+      const int64_t number = row / kPageRows;
+      if (copies[number] == nullptr) copies[number] = std::make_shared<Page>(*pages[number].bits);
+      (*copies[number])[row % kPageRows / 64] &= ~(uint64_t{1} << (row % 64));
+      --pages[number].count;
+      changed = true;
+    });
+  }
+  for (size_t i = 0; i < pages.size(); ++i) {
+    if (copies[i] != nullptr) pages[i] = WithCount(std::move(copies[i]), pages[i].count);
+  }
+  return changed ? RowSet(size(), std::move(pages)) : *this;
+}
+
+std::optional<std::vector<uint32_t>> RowSet::Differences(const RowSet& other, int64_t first,
+                                                         int64_t count, int64_t limit) const {
+  static constexpr Page kEmpty = {};
+  std::vector<uint32_t> rows;
+  ForEachPageIn(first, count, [&](int64_t number, int64_t begin, int64_t end) {
+    const Page* ours = content_->pages[number].bits.get();
+    const Page* theirs = other.content_->pages[number].bits.get();
+    if (ours == theirs || std::ssize(rows) > limit) return;
+    const Page& a = ours != nullptr ? *ours : kEmpty;
+    const Page& b = theirs != nullptr ? *theirs : kEmpty;
+    ForEachBit(
+        number, begin, end, [&](int64_t word) { return a[word] ^ b[word]; },
+        [&](int64_t row) { rows.push_back(row - first); });
+  });
+  if (std::ssize(rows) > limit) return std::nullopt;
+  return rows;
 }
 
 template <typename Combine>

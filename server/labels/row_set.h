@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -26,18 +28,20 @@ class RowSet {
 
     // False if the row was there already.
     bool Add(int64_t row) {
-      std::shared_ptr<Page>& page = pages_[row / kPageRows];
-      if (page == nullptr) page = std::make_shared<Page>();
-      uint64_t& word = (*page)[row % kPageRows / 64];
-      const uint64_t before = word;
+      auto& [bits, count] = pages_[row / kPageRows];
+      if (bits == nullptr) bits = std::make_shared<Page>();
+      uint64_t& word = (*bits)[row % kPageRows / 64];
+      const bool is_new = (word >> (row % 64) & 1) == 0;
       word |= uint64_t{1} << (row % 64);
-      return word != before;
+      count += is_new;
+      return is_new;
     }
     RowSet Build() &&;
 
    private:
     int64_t size_;
-    std::vector<std::shared_ptr<Page>> pages_;
+    // Each page, and how many rows it has.
+    std::vector<std::pair<std::shared_ptr<Page>, int64_t>> pages_;
   };
 
   RowSet() : RowSet(0, {}) {}
@@ -73,6 +77,13 @@ class RowSet {
   RowSet And(const RowSet& other) const;
   RowSet Or(const RowSet& other) const;
   RowSet Without(const RowSet& other) const;
+  // Leaves out the rows from each run's first number to just before its second. The runs must
+  // not overlap. This reads only the pages that they touch.
+  RowSet WithoutRuns(std::span<const std::pair<int64_t, int64_t>> runs) const;
+  // The rows among the `count` from `first` on that are in one of the sets and not in the other,
+  // counted from `first`. Empty if there are more than `limit`. Pages that both share cost nothing.
+  std::optional<std::vector<uint32_t>> Differences(const RowSet& other, int64_t first,
+                                                   int64_t count, int64_t limit) const;
   RowSet Complement() const { return All(size()).Without(*this); }
 
  private:
@@ -91,10 +102,34 @@ class RowSet {
 
   RowSet(int64_t size, std::vector<CountedPage> pages);
   static CountedPage Counted(std::shared_ptr<const Page> bits);
+  static CountedPage WithCount(std::shared_ptr<const Page> bits, int64_t count);
   static RowSet FromPages(int64_t size, size_t bytes,
                           absl::FunctionRef<void(int64_t first, int64_t count, Page&)> fill);
   template <typename Combine>
   RowSet Combined(const RowSet& other, Combine combine) const;
+
+  // Calls `visit(number, begin, end)` for each page that has some of the `count` rows from `first`
+  // on. Those are its rows from `begin` to `end`.
+  template <typename Visit>
+  static void ForEachPageIn(int64_t first, int64_t count, const Visit& visit) {
+    for (int64_t row = first; row < first + count;) {
+      const int64_t begin = row % kPageRows;
+      const int64_t length = std::min(kPageRows - begin, first + count - row);
+      visit(row / kPageRows, begin, begin + length);
+      row += length;
+    }
+  }
+  // Visits the rows of page `number`, from its row `begin` to `end`, whose bits `word_at` has set.
+  template <typename ReadWord, typename Visit>
+  static void ForEachBit(int64_t number, int64_t begin, int64_t end, const ReadWord& word_at,
+                         const Visit& visit) {
+    for (int64_t word = begin / 64; 64 * word < end; ++word) {
+      for (uint64_t bits = word_at(word); bits != 0; bits &= bits - 1) {
+        const int64_t row = 64 * word + std::countr_zero(bits);
+        if (row >= begin && row < end) visit(number * kPageRows + row);
+      }
+    }
+  }
 
   uint64_t WordAt(int64_t index) const {
     constexpr auto kWords = static_cast<int64_t>(std::tuple_size_v<Page>);
@@ -127,16 +162,12 @@ RowSet RowSet::Where(int64_t size, size_t bytes, const Matches& matches) {
 
 template <typename Visit>
 void RowSet::ForEach(int64_t first, int64_t count, const Visit& visit) const {
-  for (int64_t start = first; start < first + count; start += 64) {
-    // An empty page is skipped whole.
-    if (content_->pages[start / kPageRows].count == 0) {
-      start += kPageRows - start % kPageRows - 64;
-      continue;
+  ForEachPageIn(first, count, [&](int64_t number, int64_t begin, int64_t end) {
+    if (const Page* page = content_->pages[number].bits.get()) {
+      ForEachBit(
+          number, begin, end, [&](int64_t word) { return (*page)[word]; }, visit);
     }
-    for (uint64_t bits = BitsFrom(start, first + count); bits != 0; bits &= bits - 1) {
-      visit(start + std::countr_zero(bits));
-    }
-  }
+  });
 }
 
 }  // namespace clserve

@@ -75,26 +75,35 @@ std::span<const uint32_t> ValueTable::Candidates(const Series& wanted, int64_t r
 }
 
 RowSet RowsWithValues(const Series& series, const ValueTable* table, const Series& wanted) {
+  if (table != nullptr) {
+    RowSet::Builder found(series.rows);
+    ForEachRowWithValues(series, table, wanted, [&](int64_t row) { found.Add(row); });
+    return std::move(found).Build();
+  }
   return WithKeys(series, wanted, [&](const auto& key_at, const auto& any_key) {
     absl::flat_hash_set<decltype(key_at(0))> keys;
-    if (table == nullptr) {
-      for (int64_t i = 0; i < wanted.rows; ++i) keys.insert(key_at(i));
-      return RowSet::Where(series.rows, series.bytes(), [&](int64_t row) {
-        return any_key(row, [&](const auto& key) { return keys.contains(key); });
-      });
-    }
+    for (int64_t i = 0; i < wanted.rows; ++i) keys.insert(key_at(i));
+    return RowSet::Where(series.rows, series.bytes(), [&](int64_t row) {
+      return any_key(row, [&](const auto& key) { return keys.contains(key); });
+    });
+  });
+}
+
+void ForEachRowWithValues(const Series& series, const ValueTable* table, const Series& wanted,
+                          absl::FunctionRef<void(int64_t)> visit) {
+  if (table == nullptr) return RowsWithValues(series, nullptr, wanted).ForEach(visit);
+  WithKeys(series, wanted, [&](const auto& key_at, const auto& any_key) {
     // A value with many rows is looked up once, however often it is wanted.
     constexpr size_t kManyRows = 16;
-    RowSet::Builder found(series.rows);
+    absl::flat_hash_set<decltype(key_at(0))> common;
     for (int64_t i = 0; i < wanted.rows; ++i) {
       const std::span<const uint32_t> candidates = table->Candidates(wanted, i);
       const auto sought = key_at(i);
-      if (candidates.size() > kManyRows && !keys.insert(sought).second) continue;
+      if (candidates.size() > kManyRows && !common.insert(sought).second) continue;
       for (const uint32_t row : candidates) {
-        if (any_key(row, [&](const auto& key) { return key == sought; })) found.Add(row);
+        if (any_key(row, [&](const auto& key) { return key == sought; })) visit(row);
       }
     }
-    return std::move(found).Build();
   });
 }
 

@@ -38,6 +38,9 @@ class ValueTable {
 // integers if `series` has, and otherwise strings, and none of its values is missing. Without a
 // `table`, every row is read.
 RowSet RowsWithValues(const Series& series, const ValueTable* table, const Series& wanted);
+// Visits the same rows in any order, some perhaps more than once.
+void ForEachRowWithValues(const Series& series, const ValueTable* table, const Series& wanted,
+                          absl::FunctionRef<void(int64_t)> visit);
 
 // For each of `wanted`, the last row in `among` that has it, or else -1. `series` has no lists.
 std::vector<int64_t> LastRowOfEach(const Series& series, const ValueTable* table,

@@ -1,8 +1,6 @@
 #include "server/ops/knn/corpus.h"
 
-#include "server/base/clock.h"
 #include "server/opencl/device.h"
-#include "server/ops/knn/brute_force/plan.h"
 #include "server/ops/knn/segments/positions.h"
 #include "server/ops/knn/segments/segment.h"
 #include "server/ops/knn/validate.h"
@@ -11,12 +9,24 @@
 namespace clserve::knn {
 namespace {
 
+// The host tests fewer rows than this sooner than a device can report on them.
+constexpr int64_t kLeastRowsFilteredOnDevice = 1 << 14;
+// Each partition remembers the texts of many such filters.
+constexpr size_t kMostPendingWhereBytes = 16 * kKiB;
+
 absl::StatusOr<Scope> EvaluateScope(const Snapshot& snapshot, const RowFilter& filter,
-                                    Budget& budget, absl::FunctionRef<absl::Status()> interrupt) {
+                                    bool leaves_pending, Budget& budget,
+                                    absl::FunctionRef<absl::Status()> interrupt) {
   Scope scope{.is_filtered = !filter.keeps_all(), .is_repeatable = !filter.has_ids()};
   const auto is_whole = [](const LiveSegment& part) { return part.live.is_all(); };
   if (filter.keeps_all() && std::ranges::all_of(snapshot.segments, is_whole)) return scope;
+  const bool may_leave = leaves_pending && filter.condition() && !filter.has_ids() &&
+                         filter.where().size() <= kMostPendingWhereBytes;
   for (const LiveSegment& part : snapshot.segments) {
+    if (may_leave && part.live.size() >= kLeastRowsFilteredOnDevice) {
+      scope.segments.push_back({RowSet::All(part.live.size()), part.live, &filter});
+      continue;
+    }
     ASSIGN_OR_RETURN(RowSet matching, filter.RowsOf(*part.labels, budget, interrupt));
     scope.segments.push_back({std::move(matching), part.live});
   }
@@ -41,13 +51,8 @@ std::vector<SegmentPtr> SegmentsOf(const Snapshot& snapshot) {
 
 absl::StatusOr<Scope> ScopeOf(CommandQueue& queue, const Snapshot& snapshot,
                               const RowFilter& filter) {
-  Clock::time_point tile_start = Clock::now();
-  return EvaluateScope(snapshot, filter, queue.device().host_budget(), [&] {
-    if (SecondsSince(tile_start) < kTileSeconds) return absl::OkStatus();
-    absl::Status status = queue.EndTile();
-    tile_start = Clock::now();
-    return status;
-  });
+  return EvaluateScope(snapshot, filter, /*leaves_pending=*/true, queue.device().host_budget(),
+                       EndingTiles(queue));
 }
 
 absl::StatusOr<Corpus> Corpus::OfIndex(SnapshotPtr snapshot, FilterTerms filter) {
@@ -74,7 +79,8 @@ absl::Status Corpus::ChooseOwnRows(int64_t first, int64_t count, Budget& budget)
   if (first < 0 || count < 0) {
     return Invalid("own_rows has first ", first, " and count ", count, "; both must be 0 or more");
   }
-  ASSIGN_OR_RETURN(scope_, EvaluateScope(*snapshot_, *filter_, budget, absl::OkStatus));
+  ASSIGN_OR_RETURN(scope_, EvaluateScope(*snapshot_, *filter_, /*leaves_pending=*/false, budget,
+                                         absl::OkStatus));
   std::vector<RowSet> searched;
   for (const LiveSegment& part : snapshot_->segments) {
     const bool is_whole = scope_->segments.empty();

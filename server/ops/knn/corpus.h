@@ -9,8 +9,9 @@ namespace clserve::knn {
 
 std::vector<SegmentPtr> SegmentsOf(const Snapshot& snapshot);
 
-// Finds the live rows of `snapshot` that `filter` keeps. A slow filter ends tiles as it goes, so
-// that other jobs run and cancellation is noticed.
+// Finds the live rows of `snapshot` that `filter` keeps. For large segments it leaves the filter
+// pending, if the device can apply it. A slow filter ends tiles as it goes, so that other jobs run
+// and cancellation is noticed.
 absl::StatusOr<Scope> ScopeOf(CommandQueue& queue, const Snapshot& snapshot,
                               const RowFilter& filter);
 

@@ -50,9 +50,9 @@ size_t ScratchNeed(const DeviceFacts& facts, const Space& space, int64_t points,
   const double sample = std::min<double>(points, 2048 + points / 32.0);
   const double bound = (queries + 1.0) * (lists + 4.0 * per_query + sizeof(double) * 16) +
                        (1024 + 4 * sample) * (space.row_bytes() + 64.0);
-  // Hiding points from a screen takes two words and a bit for each.
+  // Hiding points from a screen takes two words for each, and a filter some bits.
   return static_cast<size_t>(std::min<double>(bound, AllScratchBytes(facts))) +
-         2 * sizeof(uint32_t) * points + 2 * (points / 8 + sizeof(uint64_t));
+         2 * sizeof(uint32_t) * points + 4 * (points / 8 + sizeof(uint64_t));
 }
 
 }  // namespace

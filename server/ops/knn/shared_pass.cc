@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "kernels/knn/shuffle.h"
 #include "server/opencl/device.h"
 #include "server/ops/knn/index_search.h"
 #include "server/ops/primitives/host_tensor.h"
@@ -14,6 +15,8 @@ namespace {
 
 // Beyond this many neighbours, keeping them costs more than the pass saves.
 constexpr int64_t kMostSharedNeighbours = 256;
+// How many rows of a segment are tested to estimate the share that a pending filter keeps.
+constexpr int64_t kSampledRows = 512;
 
 // The queries that have one filter.
 struct FilterGroup {
@@ -24,12 +27,36 @@ struct FilterGroup {
   int64_t needed = 0;
 };
 
-int64_t NeededNeighbours(const Scope& scope, int64_t k) {
+// The places in `rows` of those that the filter keeps.
+absl::StatusOr<RowSet> MatchingAmong(const Scope::Rows& scope, const Labels& labels,
+                                     std::span<const int64_t> rows, Budget& budget) {
+  if (scope.pending != nullptr) return scope.pending->AmongListed(labels, rows, budget);
+  return RowSet::Where(std::ssize(rows), 0,
+                       [&](int64_t place) { return scope.matching.Contains(rows[place]); });
+}
+
+absl::StatusOr<double> EstimateMatching(const Scope::Rows& scope, const Labels& labels,
+                                        Budget& budget) {
+  if (scope.pending == nullptr) return static_cast<double>(scope.matching.count());
+  const int64_t step = labels.rows / kSampledRows;
+  std::vector<int64_t> sample;
+  // Each lies somewhere within its step, since attributes are often periodic.
+  for (int64_t i = 0; i < kSampledRows; ++i) {
+    sample.push_back(i * step + ShuffledRow(i, INT32_MAX) % step);
+  }
+  ASSIGN_OR_RETURN(const RowSet matching, MatchingAmong(scope, labels, sample, budget));
+  return static_cast<double>(matching.count() * step);
+}
+
+absl::StatusOr<int64_t> NeededNeighbours(const Scope& scope, const Snapshot& snapshot, int64_t k,
+                                         Budget& budget) {
   double matching = 0;
   double all = 0;
-  for (const Scope::Rows& rows : scope.segments) {
-    matching += static_cast<double>(rows.matching.count());
-    all += static_cast<double>(rows.matching.size());
+  for (size_t i = 0; i < scope.segments.size(); ++i) {
+    const Labels& labels = *snapshot.segments[i].labels;
+    ASSIGN_OR_RETURN(const double here, EstimateMatching(scope.segments[i], labels, budget));
+    matching += here;
+    all += static_cast<double>(labels.rows);
   }
   const double with_margin = static_cast<double>(k) + 3 * std::sqrt(static_cast<double>(k)) + 3;
   return std::llround(std::min(with_margin * (all + 1) / (matching + 1), 1e9));
@@ -106,7 +133,8 @@ class FilteredSearches final : public IndexSearch {
           groups, [&](const FilterGroup& known) { return known.filter->IsSameAs(filter); });
       if (group == groups.end()) {
         ASSIGN_OR_RETURN(Scope scope, ScopeOf(queue, snapshot(), filter));
-        const int64_t needed = NeededNeighbours(scope, spec_.k);
+        ASSIGN_OR_RETURN(const int64_t needed, NeededNeighbours(scope, snapshot(), spec_.k,
+                                                                queue.device().host_budget()));
         group = groups.insert(group, {&filter, {}, std::move(scope), needed});
       }
       for (int64_t i = 0; i < part.rows; ++i) group->queries.push_back(query++);
@@ -143,26 +171,51 @@ class FilteredSearches final : public IndexSearch {
     for (FilterGroup* group : sharing) {
       std::vector<int64_t> unanswered;
       for (const int64_t query : group->queries) {
-        if (!TakeMatching(group->scope, found, next++, answers, query)) unanswered.push_back(query);
+        ASSIGN_OR_RETURN(const bool is_answered, TakeMatching(group->scope, found, next++, answers,
+                                                              query, queue.device().host_budget()));
+        if (!is_answered) unanswered.push_back(query);
       }
       group->queries = std::move(unanswered);
     }
     return absl::OkStatus();
   }
 
+  // Which of `positions` the filter of `scope` keeps. It keeps no negative one.
+  absl::StatusOr<std::vector<bool>> KeptAmong(const Scope& scope,
+                                              std::span<const int64_t> positions,
+                                              Budget& budget) const {
+    std::vector<bool> is_kept(positions.size());
+    int64_t first = 0;
+    for (size_t i = 0; i < scope.segments.size(); ++i) {
+      const Labels& labels = *snapshot().segments[i].labels;
+      std::vector<int64_t> rows;
+      std::vector<size_t> places;
+      for (size_t place = 0; place < positions.size(); ++place) {
+        if (positions[place] < first || positions[place] >= first + labels.rows) continue;
+        rows.push_back(positions[place] - first);
+        places.push_back(place);
+      }
+      first += labels.rows;
+      if (rows.empty()) continue;
+      ASSIGN_OR_RETURN(const RowSet kept, MatchingAmong(scope.segments[i], labels, rows, budget));
+      kept.ForEach([&](int64_t listed) { is_kept[places[listed]] = true; });
+    }
+    return is_kept;
+  }
+
   // Answers `query` from row `row` of `found`, if that has enough neighbours within `scope`.
-  bool TakeMatching(const Scope& scope, const Found& found, int64_t row, const Found& answers,
-                    int64_t query) const {
-    const RowLocator locator(snapshot());
+  absl::StatusOr<bool> TakeMatching(const Scope& scope, const Found& found, int64_t row,
+                                    const Found& answers, int64_t query, Budget& budget) const {
     const int64_t length = found.positions.spec.shape[1];
+    const auto positions = found.positions.As<int64_t>().subspan(row * length, length);
+    ASSIGN_OR_RETURN(const std::vector<bool> is_kept, KeptAmong(scope, positions, budget));
     int64_t taken = 0;
-    for (int64_t from = row * length; from < (row + 1) * length && taken < spec_.k; ++from) {
-      const int64_t position = found.positions.As<int64_t>()[from];
-      if (position < 0) {
+    for (int64_t place = 0; place < length && taken < spec_.k; ++place) {
+      const int64_t from = row * length + place;
+      if (positions[place] < 0) {
         // There are no more neighbours at all.
         while (taken < spec_.k) answers.Copy(found, from, query * spec_.k + taken++);
-      } else if (const RowLocator::Row at = locator.Find(position);
-                 scope.segments[at.segment].matching.Contains(at.row)) {
+      } else if (is_kept[place]) {
         answers.Copy(found, from, query * spec_.k + taken++);
       }
     }

@@ -50,11 +50,29 @@ TEST(RowSetTest, CombinesAsPlainBitsDo) {
     ExpectRows(of_a.Or(of_b), [&](int64_t row) { return a[row] || b[row]; });
     ExpectRows(of_a.Without(of_b), [&](int64_t row) { return a[row] && !b[row]; });
     ExpectRows(of_b.Complement(), [&](int64_t row) { return !b[row]; });
+    const std::vector<std::pair<int64_t, int64_t>> runs = {
+        {3, 3}, {70, 140'000}, {kSize - 9, kSize}};
+    ExpectRows(of_b.WithoutRuns(runs), [&](int64_t row) {
+      return b[row] && (row < 70 || (row >= 140'000 && row < kSize - 9));
+    });
     for (const int64_t first : {int64_t{1}, RowSet::kPageRows - 5, 2 * RowSet::kPageRows + 64}) {
       ExpectRows(
           of_b, [&](int64_t row) { return b[row]; }, first, RowSet::kPageRows + 77);
     }
   }
+}
+
+TEST(RowSetTest, ListsItsDifferencesFromAnotherSetUpToALimit) {
+  std::mt19937 random(2);
+  const RowSet before = SetOf(Pattern(1, random));
+  RowSet::Builder added(kSize);
+  added.Add(2 * RowSet::kPageRows + 5);
+  const std::vector<std::pair<int64_t, int64_t>> runs = {{8, 11}, {kSize - 1, kSize}};
+  const RowSet after = before.WithoutRuns(runs).Or(std::move(added).Build());
+  const std::vector<uint32_t> expected = {0, 1, 2 * RowSet::kPageRows - 4};
+  EXPECT_EQ(after.Differences(before, 9, kSize - 10, 3), expected);
+  EXPECT_EQ(before.Differences(after, 9, kSize - 10, 3), expected);
+  EXPECT_EQ(after.Differences(before, 9, kSize - 10, 2), std::nullopt);
 }
 
 TEST(RowSetTest, TakingOutOneRowCopiesOnePageAndChangesTheIdentity) {

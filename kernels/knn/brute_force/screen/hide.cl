@@ -2,6 +2,7 @@
 // are `hiding`.
 
 #include "kernels/knn/shuffle.h"
+#include "knn/eligible.cl"
 #include "primitives/elements.cl"
 
 // Hides each point that has at least `enough` earlier copies.
@@ -20,5 +21,16 @@ kernel void HideIneligible(global const uint* eligible, uint count, uint hiding,
       const uint row = (uint)word * 32 + 31 - clz(bits & -bits);
       if (row < count) offsets[PositionOfRow(row, count)] = hiding;
     }
+  }
+}
+
+// Copies `original`, which has `padded_count` offsets, and hides the points whose bit is clear.
+// This tests every point, but it writes in order, so it is faster when many are hidden.
+kernel void CopyEligible(global const uint* eligible, global const uint* original, uint count,
+                         uint padded_count, uint hiding, global uint* offsets) {
+  FOR_EACH_ELEMENT(position, padded_count) {
+    const uint offset = original[position];
+    const bool is_hidden = position < count && !IsEligible(eligible, ShuffledRow(position, count));
+    offsets[position] = is_hidden ? hiding : offset;
   }
 }

@@ -16,7 +16,7 @@ absl::Status SearchInPieces(CommandQueue& queue, const Points& points, const Sea
     part.rescanned = &counted_already;
     std::optional<Eligible> eligible;
     if (task.eligible != nullptr) {
-      ASSIGN_OR_RETURN(eligible, task.eligible->UploadPiece(queue, first, piece.count));
+      ASSIGN_OR_RETURN(eligible, task.eligible->Piece(queue, first, piece.count));
       part.eligible = &*eligible;
       part.k = std::min(task.k, eligible->count);
     }

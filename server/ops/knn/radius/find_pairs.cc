@@ -150,7 +150,7 @@ absl::Status FindPairsInPieces(CommandQueue& queue, const Source& source, const 
     Source piece{points, nullptr, {source.numbering.first_row + first}, *searcher};
     std::optional<Eligible> eligible;
     if (source.eligible != nullptr) {
-      ASSIGN_OR_RETURN(eligible, source.eligible->UploadPiece(queue, first, rows.count));
+      ASSIGN_OR_RETURN(eligible, source.eligible->Piece(queue, first, rows.count));
       piece.eligible = &*eligible;
     }
     return FindPairs(queue, piece, task, {task.queries.count}, sink).status();

@@ -8,6 +8,7 @@
 #include "server/opencl/device.h"
 #include "server/ops/knn/radius/pair_search.h"
 #include "server/ops/knn/radius/radius.h"
+#include "server/ops/knn/segments/key_columns.h"
 #include "server/ops/primitives/grids.h"
 #include "server/ops/primitives/host_tensor.h"
 
@@ -65,7 +66,8 @@ absl::Status CheckFinite(std::span<const double> weights, absl::string_view fiel
 // an attribute, `values` has one for each live row.
 absl::StatusOr<Tensor> WeightsByPosition(const Snapshot& snapshot, const Scope& scope,
                                          const WeightsTerms& terms, std::span<const double> values,
-                                         absl::string_view field, Budget& budget) {
+                                         absl::string_view field, CommandQueue& queue) {
+  Budget& budget = queue.device().host_budget();
   const int64_t positions = PositionCount(snapshot);
   ASSIGN_OR_RETURN(const Tensor weights, AllocateTensor({DataType::kFloat64, {positions}}, budget));
   std::span<double> rest = weights.As<double>();
@@ -76,9 +78,14 @@ absl::StatusOr<Tensor> WeightsByPosition(const Snapshot& snapshot, const Scope& 
     const LiveSegment& part = snapshot.segments[i];
     const Attributes& attributes = part.labels->attributes;
     const auto series = terms.attribute ? attributes.find(*terms.attribute) : attributes.end();
+    RowSet matching = part.live;
+    if (!scope.segments.empty()) {
+      ASSIGN_OR_RETURN(matching,
+                       scope.segments[i].MatchingOnHost(*part.labels, budget, EndingTiles(queue)));
+    }
     part.live.ForEach([&](int64_t row) {
       const size_t number = next_value++;
-      if (!scope.segments.empty() && !scope.segments[i].matching.Contains(row)) return;
+      if (!matching.Contains(row)) return;
       if (!terms.attribute) {
         rest[row] = values[number];
       } else if (series == attributes.end() || !series->second.Has(row)) {
@@ -217,7 +224,7 @@ class PairCounts final : public PairOperation {
     }
     if (by_position) {
       return WeightsByPosition(search.snapshot(), search.scope(), terms, values.As<double>(), field,
-                               queue.device().host_budget());
+                               queue);
     }
     RETURN_IF_ERROR(CheckFinite(values.As<double>(), field));
     return values;

@@ -21,8 +21,8 @@ absl::StatusOr<Buffer> IdsOnDevice(CommandQueue& queue, Value& ids, int64_t firs
   return copy;
 }
 
-Partition::Partition(const StoredRows& rows, Value* ids, const SegmentSpec& spec,
-                     const SegmentLayout& layout)
+Partition::Partition(const StoredRows& rows, const Labels& labels, Value* ids,
+                     const SegmentSpec& spec, const SegmentLayout& layout)
     : stored_(rows),
       stored_ids_(ids),
       layout_(layout),
@@ -30,7 +30,10 @@ Partition::Partition(const StoredRows& rows, Value* ids, const SegmentSpec& spec
                              {.reused = spec.lifetime != Lifetime::kOnePage,
                               .plans_second_screen = layout.plans_second_screen,
                               .segment_points = spec.count})),
-      rows_(layout.rows_are_optional ? EvictionRank::kOptional : EvictionRank::kOrdinary) {}
+      rows_(layout.rows_are_optional ? EvictionRank::kOptional : EvictionRank::kOrdinary),
+      key_columns_(labels, rows.first, rows.count),
+      live_(rows.first, rows.count),
+      subsets_(rows.count) {}
 
 absl::StatusOr<Partition::Hold> Partition::Acquire(CommandQueue& queue, bool may_hold_rows) {
   Hold hold{Points(stored_, layout_.piece_rows, layout_.doubling_bytes)};
@@ -97,7 +100,7 @@ bool Partition::HasRowsOn(const Device& device) const {
 
 size_t Partition::HeldBytesOn(const Device& device) const {
   return (HasRowsOn(device) ? row_bytes() : 0) + ids_.bytes() + searcher_->HeldBytes() +
-         subsets_.HeldBytes();
+         key_columns_.HeldBytes() + live_.HeldBytes() + subsets_.HeldBytes();
 }
 
 }  // namespace clserve::knn

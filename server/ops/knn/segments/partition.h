@@ -4,7 +4,9 @@
 
 #include "server/base/clock.h"
 #include "server/ops/knn/searcher.h"
+#include "server/ops/knn/segments/key_columns.h"
 #include "server/ops/knn/segments/layout.h"
+#include "server/ops/knn/segments/live_bitmap.h"
 #include "server/ops/knn/segments/subset.h"
 #include "server/values/device_cache.h"
 
@@ -26,13 +28,15 @@ class Partition {
     std::array<std::shared_ptr<const void>, 2> cached;
   };
 
-  // `ids` may be null.
-  Partition(const StoredRows& rows, Value* ids, const SegmentSpec& spec,
+  // `labels` and `ids` are those of the whole segment. `ids` may be null.
+  Partition(const StoredRows& rows, const Labels& labels, Value* ids, const SegmentSpec& spec,
             const SegmentLayout& layout);
 
   int64_t first() const { return stored_.first; }
   int64_t count() const { return stored_.count; }
   Searcher& searcher() const { return *searcher_; }
+  KeyColumns& key_columns() { return key_columns_; }
+  LiveBitmap& live() { return live_; }
   RecentSubsets& subsets() { return subsets_; }
 
   // Brings the ids and the rows to the device, if they are not there. Optional rows go there only
@@ -43,6 +47,10 @@ class Partition {
   // builds only what it repays, so without this, searches of a few queries would stream the rows
   // for ever.
   absl::Status BuildOnce(CommandQueue& queue, const Points& points);
+
+  // Notes that a search took `seconds` longer than it would have with a tree, and returns the
+  // total.
+  double AddSecondsWithoutTree(double seconds) { return seconds_without_tree_ += seconds; }
 
   // What the device has now.
   bool HasRowsOn(const Device& device) const;
@@ -69,9 +77,12 @@ class Partition {
   const std::unique_ptr<Searcher> searcher_;
   DeviceCache<Rows> rows_;
   DeviceCache<Ids> ids_;
+  KeyColumns key_columns_;
+  LiveBitmap live_;
   RecentSubsets subsets_;
   std::atomic<bool> value_is_checked_ = false;
   std::atomic<bool> is_built_ = false;
+  std::atomic<double> seconds_without_tree_ = 0;
   // When a search last looked for room for optional rows. Empty before the first.
   std::atomic<Clock::time_point> sought_room_ = Clock::time_point();
 };

@@ -24,7 +24,7 @@ std::deque<Partition>& Segment::PartitionsOn(const Device& device, const RowRun&
   std::deque<Partition> partitions;
   for (int64_t first = run.first; first < run.end(); first += layout.partition_rows) {
     const int64_t count = std::min(layout.partition_rows, run.end() - first);
-    partitions.emplace_back(RowsFrom(first, count), ids(), spec_, layout);
+    partitions.emplace_back(RowsFrom(first, count), labels(), ids(), spec_, layout);
   }
   return known->runs.emplace(run, std::move(partitions)).first->second;
 }

@@ -1,8 +1,11 @@
 #include "server/ops/knn/segments/sources.h"
 
+#include "server/opencl/device.h"
+#include "server/ops/knn/brute_force/brute_force.h"
 #include "server/ops/knn/choice.h"
 #include "server/ops/knn/cost_profile.h"
 #include "server/ops/knn/segments/segment.h"
+#include "server/ops/knn/segments/selection.h"
 
 namespace clserve::knn {
 namespace {
@@ -25,43 +28,45 @@ class SegmentSources {
         rows_(scope.segments.empty() ? nullptr : &scope.segments[placed.number]),
         demand_(demand),
         visit_(visit) {
-    if (rows_ != nullptr && rows_->matching.is_all() && rows_->live.is_all()) rows_ = nullptr;
+    if (rows_ != nullptr && rows_->is_all()) rows_ = nullptr;
   }
 
   // Visits a resident partition, in whichever of the three ways should be fastest.
   absl::Status VisitPartition(Partition& partition) {
-    std::shared_ptr<Subset> subset;
+    std::optional<Selection> selection;
+    int64_t matching = partition.count();
     if (rows_ != nullptr) {
-      subset =
-          scope_.is_repeatable
-              ? partition.subsets().Find(rows_->matching, partition.first(), partition.count())
-              : std::make_shared<Subset>(rows_->matching, partition.first(), partition.count());
-      if (subset->count() == 0 && IsOfIndex()) return absl::OkStatus();
+      selection.emplace(queue_, partition, *rows_, scope_.is_repeatable);
+      ASSIGN_OR_RETURN(matching, selection->CountMatching());
+      if (matching == 0 && IsOfIndex()) return absl::OkStatus();
     }
     ASSIGN_OR_RETURN(
         const Partition::Hold hold,
         partition.Acquire(queue_, partition.first() < placed_.rows.first + placed_.full_rows));
     if (placed_.is_of_share) RETURN_IF_ERROR(partition.BuildOnce(queue_, hold.points));
     const Range range{hold.points, partition.first(), hold.ids};
-    if (subset == nullptr) return visit_(SourceOf(range, partition.searcher()));
-    if (subset->count() == 0) return absl::OkStatus();
-    if (subset->is_gathered() && queue_.TryHold(subset.get(), KeptCopyBytes(*subset))) {
-      return VisitKeptCopy(range, *subset);
+    const std::unique_ptr<Searcher> stand_in =
+        TreeCanWait(partition) ? MakeBruteForce({}) : nullptr;
+    Source whole = SourceOf(range, stand_in != nullptr ? *stand_in : partition.searcher());
+    whole.is_temporary = stand_in != nullptr;
+    if (!selection) return visit_(whole);
+    if (matching == 0) return absl::OkStatus();
+    Subset& subset = selection->subset();
+    if (subset.is_gathered() && queue_.TryHold(&subset, KeptCopyBytes(subset))) {
+      return VisitKeptCopy(range, *selection);
     }
 
-    const int64_t n = partition.count();
-    const int64_t count = std::min(subset->count(), rows_->live.CountIn(range.first, n));
-    if (count == 0) return absl::OkStatus();
-    const double whole = count == n ? SearchSecondsOf(n, true) : BitmapSeconds(n, count);
-    const double gathered = GatherSeconds(range, count) + SearchSecondsOf(count, false);
-    if (KeepingCopyPays(range, *subset, std::min(whole, gathered)) &&
-        queue_.TryClaim(subset.get(), KeptCopyBytes(*subset))) {
-      return VisitKeptCopy(range, *subset);
+    ASSIGN_OR_RETURN(const EligiblePtr eligible, selection->EligibleRows());
+    if (eligible == nullptr || eligible->count == 0) return VisitEligible(whole, eligible.get());
+    const double with_bitmap = BitmapSeconds(eligible->points, eligible->count);
+    const double gathered = GatheredSearchSeconds(range, eligible->count);
+    if (KeepingCopyPays(range, subset, std::min(with_bitmap, gathered)) &&
+        queue_.TryClaim(&subset, KeptCopyBytes(subset))) {
+      return VisitKeptCopy(range, *selection);
     }
-    if (gathered < whole && HasRoomToGather(count)) return VisitGathered(range);
-    ASSIGN_OR_RETURN(const std::shared_ptr<const Eligible> eligible,
-                     subset->EligibleRows(queue_, rows_->live, /*gathered=*/false));
-    return VisitEligible(SourceOf(range, partition.searcher()), *eligible);
+    return gathered < with_bitmap && HasRoomToGather(eligible->count)
+               ? VisitGathered(range, *eligible)
+               : VisitEligible(whole, eligible.get());
   }
 
   // Visits the rows that do not stay on the device: all of them a piece at a time, or only the
@@ -71,14 +76,17 @@ class SegmentSources {
     const int64_t n = placed_.rows.end() - first;
     if (n == 0) return absl::OkStatus();
     const Points rest(segment_.RowsFrom(first, n), layout().piece_rows, layout().doubling_bytes);
-    if (rows_ != nullptr && IsOfIndex()) {
+    std::optional<RowSet> eligible_rows;
+    if (rows_ != nullptr) {
+      ASSIGN_OR_RETURN(eligible_rows, EligibleOnHost());
+    }
+    if (eligible_rows && IsOfIndex()) {
       const Range range{rest, first};
       const double streaming = static_cast<double>(n * rest.stored()->given_row_bytes()) *
                                HostCostsOf(queue_.facts()).streamed_byte;
-      const int64_t count = EligibleOfSegment().CountIn(first, n);
-      if (GatherSeconds(range, count) + SearchSecondsOf(count, false) <
+      if (GatheredSearchSeconds(range, eligible_rows->CountIn(first, n)) <
           streaming + SearchSecondsOf(n, false)) {
-        return VisitGathered(range);
+        return VisitFetched(range, *eligible_rows);
       }
     }
     return rest.ForEachPiece(queue_, [&](int64_t skipped, const Rows& rows) {
@@ -90,10 +98,10 @@ class SegmentSources {
       const std::unique_ptr<Searcher> searcher = MakeSearcher(spec_.space, spec_.options, {});
       Source source = SourceOf(range, *searcher);
       source.is_temporary = true;
-      if (rows_ == nullptr) return visit_(source);
+      if (!eligible_rows) return visit_(source);
       ASSIGN_OR_RETURN(const Eligible eligible,
-                       Eligible::Upload(queue_, EligibleOfSegment(), range.first, rows.count));
-      return VisitEligible(source, eligible);
+                       Eligible::OfRows(queue_, *eligible_rows, range.first, rows.count));
+      return VisitEligible(source, &eligible);
     });
   }
 
@@ -111,9 +119,24 @@ class SegmentSources {
   // points must all be read, to be checked.
   bool IsOfIndex() const { return spec_.lifetime == Lifetime::kIndex; }
 
-  const RowSet& EligibleOfSegment() {
-    if (!eligible_) eligible_ = rows_->matching.And(rows_->live);
-    return *eligible_;
+  // The rows of a small change are soon merged with others. They get their tree only once searches
+  // have lost as much time without it as it takes to build.
+  bool TreeCanWait(Partition& partition) const {
+    if (placed_.number == 0 || demand_.queries == 0 || !layout().is_one_piece ||
+        !PlansTree(spec_.space, spec_.options) || partition.searcher().HeldBytes() > 0) {
+      return false;
+    }
+    const int64_t n = partition.count();
+    const double scan = BruteForceSeconds(queue_.facts(), spec_.space, n, demand_.queries,
+                                          std::min(demand_.k, n), /*built=*/false);
+    return partition.AddSecondsWithoutTree(scan - SearchSecondsOf(n, true)) < BuildingSeconds(n);
+  }
+
+  absl::StatusOr<RowSet> EligibleOnHost() const {
+    ASSIGN_OR_RETURN(const RowSet matching,
+                     rows_->MatchingOnHost(segment_.labels(), queue_.device().host_budget(),
+                                           EndingTiles(queue_)));
+    return matching.And(rows_->live);
   }
 
   Source SourceOf(const Range& range, Searcher& searcher) const {
@@ -133,32 +156,58 @@ class SegmentSources {
     return source;
   }
 
-  absl::Status VisitEligible(Source source, const Eligible& eligible) const {
-    if (eligible.count == 0) return absl::OkStatus();
-    if (eligible.excluded() > 0) source.eligible = &eligible;
+  // `eligible` is null if all the points are.
+  absl::Status VisitEligible(Source source, const Eligible* eligible) const {
+    if (eligible != nullptr && eligible->count == 0) return absl::OkStatus();
+    if (eligible != nullptr && eligible->excluded() > 0) source.eligible = eligible;
     return visit_(source);
   }
 
-  absl::Status VisitKeptCopy(const Range& range, Subset& subset) const {
+  absl::Status VisitKeptCopy(const Range& range, Selection& selection) const {
+    Subset& subset = selection.subset();
     const bool is_new = !subset.is_gathered();
-    ASSIGN_OR_RETURN(const std::shared_ptr<const Gathered> copy,
-                     subset.Gather(queue_, range.points));
+    ASSIGN_OR_RETURN(const auto copy, subset.Copy(queue_, [&]() -> absl::StatusOr<Gathered> {
+      ASSIGN_OR_RETURN(const EligiblePtr matching, selection.Matching());
+      ASSIGN_OR_RETURN(Buffer origins, matching->List(queue_, matching->count));
+      return Gathered::From(queue_, range.points, std::move(origins));
+    }));
     const Points points(copy->rows, layout().piece_rows);
     Searcher& searcher = subset.searcher([&] {
       return MakeSearcher(spec_.space, spec_.options,
                           {.reused = true, .plans_second_screen = layout().plans_second_screen});
     });
     if (is_new) RETURN_IF_ERROR(searcher.Build(queue_, points));
-    const Source source = GatheredSourceOf(range, points, *copy, searcher);
-    if (rows_->live.is_all()) return visit_(source);
-    ASSIGN_OR_RETURN(const std::shared_ptr<const Eligible> eligible,
-                     subset.EligibleRows(queue_, rows_->live, /*gathered=*/true));
-    return VisitEligible(source, *eligible);
+    ASSIGN_OR_RETURN(const EligiblePtr eligible, selection.EligibleRowsOf(*copy));
+    return VisitEligible(GatheredSourceOf(range, points, *copy, searcher), eligible.get());
   }
 
-  // Gathers the eligible rows of `range`, as many at a time as may be streamed.
-  absl::Status VisitGathered(const Range& range) {
-    const RowSet& eligible = EligibleOfSegment();
+  // Gathers the eligible rows of a partition, in equal pieces no larger than may be streamed.
+  absl::Status VisitGathered(const Range& range, const Eligible& eligible) const {
+    ASSIGN_OR_RETURN(const Buffer listed, eligible.List(queue_, eligible.count));
+    const int64_t piece_rows = GatheredPieceRows(eligible.count);
+    for (int64_t done = 0; done < eligible.count; done += piece_rows) {
+      if (done > 0) RETURN_IF_ERROR(queue_.EndTile());
+      const size_t bytes = std::min(piece_rows, eligible.count - done) * sizeof(uint32_t);
+      Buffer origins = listed;
+      if (bytes < listed.size()) {
+        ASSIGN_OR_RETURN(origins, queue_.Allocate(bytes));
+        RETURN_IF_ERROR(queue_.Copy(listed, done * sizeof(uint32_t), origins, 0, bytes));
+      }
+      ASSIGN_OR_RETURN(const Gathered piece,
+                       Gathered::From(queue_, range.points, std::move(origins)));
+      const Points points(piece.rows);
+      const std::unique_ptr<Searcher> searcher = MakeSearcher(spec_.space, spec_.options, {});
+      Source source = GatheredSourceOf(range, points, piece, *searcher);
+      source.is_temporary = true;
+      source.ends_snapshot &= done + piece_rows >= eligible.count;
+      RETURN_IF_ERROR(visit_(source));
+    }
+    return absl::OkStatus();
+  }
+
+  // Fetches the `eligible` ones of rows that do not stay on the device, as many at a time as may be
+  // streamed.
+  absl::Status VisitFetched(const Range& range, const RowSet& eligible) const {
     const int64_t end = range.first + range.points.count();
     std::vector<uint32_t> which;
     for (int64_t first = range.first, next = first; next < end;) {
@@ -171,29 +220,21 @@ class SegmentSources {
       if (!is_full && next < end) continue;
       if (first > range.first) RETURN_IF_ERROR(queue_.EndTile());
       if (!which.empty()) {
-        RETURN_IF_ERROR(VisitPiece(range, first, next, std::exchange(which, {})));
+        RETURN_IF_ERROR(VisitPiece(first, next, std::exchange(which, {})));
       }
       first = next;
     }
     return absl::OkStatus();
   }
 
-  // Gathers and visits the eligible rows from `first` to `end`. `which` lists them, counted from
+  // Fetches and visits the eligible rows from `first` to `end`. `which` lists them, counted from
   // `first`.
-  absl::Status VisitPiece(const Range& range, int64_t first, int64_t end,
-                          std::vector<uint32_t> which) const {
+  absl::Status VisitPiece(int64_t first, int64_t end, std::span<const uint32_t> which) const {
     RowNumbering numbering;
     ASSIGN_OR_RETURN(numbering.ids, queue_.Upload(IndicesOfListed(first, which)));
-    std::optional<Points> stored;
-    if (range.points.stored()) {
-      stored.emplace(segment_.RowsFrom(first, end - first), layout().piece_rows, 0);
-    } else {
-      for (uint32_t& row : which) row += first - range.first;
-    }
-    ASSIGN_OR_RETURN(const Gathered gathered,
-                     Gathered::From(queue_, stored ? *stored : range.points, std::move(which)));
+    ASSIGN_OR_RETURN(const Rows rows, segment_.RowsFrom(first, end - first).Fetch(queue_, which));
     const std::unique_ptr<Searcher> searcher = MakeSearcher(spec_.space, spec_.options, {});
-    return visit_({Points(gathered.rows), nullptr, numbering, *searcher, true,
+    return visit_({Points(rows), nullptr, numbering, *searcher, true,
                    placed_.is_last && end == placed_.rows.end()});
   }
 
@@ -225,9 +266,13 @@ class SegmentSources {
     if (range.points.stored() && count > layout().piece_rows) return false;
     const double saving = seconds - SearchSecondsOf(count, true);
     if (saving < kLeastSaving * seconds) return false;
-    const double building = SearcherSeconds(queue_.facts(), spec_.space, spec_.options, count, 0, 1,
-                                            /*built=*/false);
-    return subset.AddForgoneSeconds(saving) > GatherSeconds(range, count) + building;
+    return subset.AddForgoneSeconds(saving) >
+               GatherSeconds(range, count) + BuildingSeconds(count) &&
+           subset.is_reused();
+  }
+
+  double BuildingSeconds(int64_t n) const {
+    return SearcherSeconds(queue_.facts(), spec_.space, spec_.options, n, 0, 1, /*built=*/false);
   }
 
   double SearchSecondsOf(int64_t n, bool built) const {
@@ -241,13 +286,26 @@ class SegmentSources {
                              demand_.queries, std::min(demand_.k, eligible), scope_.is_filtered);
   }
 
+  int64_t GatheredPieceRows(int64_t count) const {
+    return CeilDiv(count, CeilDiv(count, layout().piece_rows));
+  }
+
+  // For gathering `count` rows of `range`, and searching them once.
+  double GatheredSearchSeconds(const Range& range, int64_t count) const {
+    if (count == 0) return 0;
+    const int64_t rows = GatheredPieceRows(count);
+    return static_cast<double>(CeilDiv(count, rows)) *
+           (GatherSeconds(range, rows) + SearchSecondsOf(rows, false));
+  }
+
   double GatherSeconds(const Range& range, int64_t count) const {
     const HostCosts host = HostCostsOf(queue_.facts());
     const BruteForceCosts device = BruteForceCostsOf(queue_.facts(), spec_.space);
-    const double row = range.points.stored()
-                           ? host.fetched_row.Of(range.points.stored()->given_row_bytes())
-                           : 2 * device.uncached_byte * static_cast<double>(layout().row_bytes);
-    return 3 * device.launch + static_cast<double>(count) * (host.listed_row + row);
+    const double row =
+        range.points.stored()
+            ? host.listed_row + host.fetched_row.Of(range.points.stored()->given_row_bytes())
+            : device.hidden + 2 * device.uncached_byte * static_cast<double>(layout().row_bytes);
+    return 3 * device.launch + static_cast<double>(count) * row;
   }
 
   CommandQueue& queue_;
@@ -259,7 +317,6 @@ class SegmentSources {
   const Scope::Rows* rows_;
   const Demand demand_;
   const Visit visit_;
-  std::optional<RowSet> eligible_;
 };
 
 }  // namespace

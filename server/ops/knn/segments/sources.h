@@ -10,6 +10,7 @@
 #include "server/ops/knn/merge.h"
 #include "server/ops/knn/searcher.h"
 #include "server/ops/knn/segments/placement.h"
+#include "server/ops/knn/segments/scope.h"
 
 namespace clserve::knn {
 
@@ -27,25 +28,6 @@ struct Source {
   bool ends_snapshot = false;
 
   int64_t eligible_count() const { return eligible != nullptr ? eligible->count : points.count(); }
-};
-
-// Which rows a search covers, and how its results name them.
-struct Scope {
-  struct Rows {
-    // Those that the filter keeps, and those that are not deleted.
-    RowSet matching;
-    RowSet live;
-  };
-
-  // One entry for each segment. Empty if every row is eligible.
-  std::vector<Rows> segments = {};
-  // Whether a filter leaves rows out, and not deletions alone.
-  bool is_filtered = false;
-  // Whether later searches with the same filter will have the same `matching` sets.
-  bool is_repeatable = true;
-  // Whether rows are named by their positions: their numbers from 0 over all the segments, deleted
-  // rows included. Otherwise they have the indices that a search returns.
-  bool by_position = false;
 };
 
 // What will be asked of each source, from which the times of the three ways are predicted.

@@ -54,6 +54,8 @@ TEST_P(EligibleKnnKernelTest, HidesAndTestsRows) {
             {.algorithm = Algorithm::kBruteForce});
   KeepLive([](int64_t row) { return row % 50 != 0; });
   ExpectExact({}, 3);
+  KeepLive([](int64_t row) { return row % 3 == 0; });
+  ExpectExact({}, 3);
 }
 
 TEST_P(EligibleTest, BruteForceOverSeveralSegments) {
@@ -126,6 +128,36 @@ TEST_P(EligibleTest, RowsThatAreFetchedOrStreamed) {
     KeepLive([](int64_t row) { return row % 11 != 0 && (row < 9000 || row > 12000); });
     ExpectEveryFilterExact(10);
   }
+}
+
+TEST_P(EligibleTest, SegmentsThatAreLargeEnoughForTheDeviceToApplyTheFilter) {
+  // With the smaller budgets, rows are gathered in pieces, fetched or streamed.
+  for (const size_t budget : {kMiB, 4 * kMiB, 16 * kMiB}) {
+    Open(budget);
+    MakeIndex(MakeKnnData(random_, DataKind::kNormal, DataType::kFloat32, 41000, 9, 33),
+              {40001, 41000}, {.algorithm = Algorithm::kBruteForce});
+    ExpectExact(Scattered(100), 10, 3);
+    KeepLive([](int64_t row) { return row % 11 != 0 && (row < 9000 || row > 12000); });
+    ExpectEveryFilterExact(10);
+  }
+}
+
+TEST_P(EligibleTest, TheRowsOfASmallChangeGetATreeOnlyWhenThatPays) {
+  Open(64 * kMiB);
+  KnnData data = MakeKnnData(random_, DataKind::kNormal, DataType::kFloat32, 9000, 40, 3);
+  const IndexOptions options{.algorithm = Algorithm::kKdTree};
+  MakeIndex(data, {4000, 9000}, options);
+  const size_t with_both_trees = HeldBytes();
+  Snapshot changed = *snapshot_;
+  LiveSegment& last = changed.segments.back();
+  last = MakeSegment(last.points, *last.labels, options).value();
+  snapshot_ = std::make_shared<const Snapshot>(std::move(changed));
+  data_.queries = RowsOf(data.queries, 0, 1);
+  ExpectExact({}, 10);
+  EXPECT_LT(HeldBytes(), with_both_trees);
+  data_.queries = MakeKnnData(random_, DataKind::kNormal, DataType::kFloat32, 1, 2000, 3).queries;
+  ExpectExact({}, 10, 4);
+  EXPECT_EQ(HeldBytes(), with_both_trees);
 }
 
 TEST_P(EligibleTest, OnlyTheLastOfManyEqualRowsMatchOrAreLive) {

@@ -99,14 +99,20 @@ absl::StatusOr<Screen> Screen::Hiding(CommandQueue& queue, const Eligible* eligi
                                            : std::bit_cast<uint32_t>(-INFINITY);
   Screen screen = *this;
   ASSIGN_OR_RETURN(screen.offsets_, queue.Allocate(offsets_.size()));
-  RETURN_IF_ERROR(queue.Copy(offsets_, 0, screen.offsets_, 0, offsets_.size()));
   const auto hide = [&](const char* kernel, size_t count, const auto&... which) {
     return queue.Launch(Program("knn/brute_force/screen/hide.cl"), kernel,
                         ElementGrid(queue.facts(), count), which..., static_cast<uint32_t>(count),
                         hiding, screen.offsets_);
   };
-  if (eligible != nullptr)
-    RETURN_IF_ERROR(hide("HideIneligible", eligible->points, eligible->bits));
+  // A GPU suffers more from scattered writes than a CPU does.
+  if (eligible != nullptr && eligible->share() < (queue.facts().is_cpu ? 0.4 : 0.85)) {
+    RETURN_IF_ERROR(hide("CopyEligible", offsets_.size() / sizeof(uint32_t), eligible->bits,
+                         offsets_, static_cast<uint32_t>(eligible->points)));
+  } else {
+    RETURN_IF_ERROR(queue.Copy(offsets_, 0, screen.offsets_, 0, offsets_.size()));
+    if (eligible != nullptr)
+      RETURN_IF_ERROR(hide("HideIneligible", eligible->points, eligible->bits));
+  }
   if (copies != nullptr) {
     RETURN_IF_ERROR(hide("HideCopies", copies->earlier.size() / sizeof(uint32_t), copies->earlier,
                          static_cast<uint32_t>(enough)));

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "server/ops/knn/eligible.h"
+#include "server/values/device_cache.h"
+
+namespace clserve::knn {
+
+// The rows of a partition that are live, on the device. It keeps the bitmap of the generation that
+// was searched last, and makes the next from that one and the few rows that differ. Thread-safe.
+class LiveBitmap {
+ public:
+  // The partition has `points` rows of the segment, from `first` on.
+  LiveBitmap(int64_t first, int64_t points) : first_(first), points_(points) {}
+
+  absl::StatusOr<EligiblePtr> Of(CommandQueue& queue, const RowSet& live);
+
+  size_t HeldBytes() const;
+
+ private:
+  struct Generation {
+    RowSet live;
+    DeviceCache<Eligible> bitmap{EvictionRank::kOptional};
+  };
+
+  // `earlier` may be null.
+  absl::StatusOr<Eligible> Make(CommandQueue& queue, const RowSet& live,
+                                const Generation* earlier) const;
+
+  const int64_t first_;
+  const int64_t points_;
+  mutable Mutex mutex_;
+  std::shared_ptr<Generation> last_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace clserve::knn

@@ -1,0 +1,68 @@
+#include "server/ops/knn/segments/selection.h"
+
+namespace clserve::knn {
+namespace {
+
+Subset::Name NameOfMatching(const Scope::Rows& rows) {
+  return {rows.matching.is_all() ? 0 : rows.matching.identity(),
+          rows.pending != nullptr ? rows.pending->where() : ""};
+}
+
+}  // namespace
+
+Selection::Selection(CommandQueue& queue, Partition& partition, const Scope::Rows& rows,
+                     bool is_repeatable)
+    : queue_(queue),
+      partition_(partition),
+      rows_(rows),
+      subset_(is_repeatable ? partition.subsets().Find(NameOfMatching(rows))
+                            : std::make_shared<Subset>(Subset::Name())) {}
+
+absl::StatusOr<int64_t> Selection::CountMatching() {
+  if (subset_->count() != Subset::kUnknownCount) return subset_->count();
+  if (rows_.pending == nullptr) {
+    subset_->set_count(rows_.matching.CountIn(partition_.first(), partition_.count()));
+  } else {
+    ASSIGN_OR_RETURN(const EligiblePtr matching, Matching());
+    subset_->set_count(matching->count);
+  }
+  return subset_->count();
+}
+
+absl::StatusOr<EligiblePtr> Selection::Matching() {
+  return subset_->matching().GetOrBuild(queue_, [&] {
+    if (rows_.pending == nullptr) {
+      return Eligible::OfRows(queue_, rows_.matching, partition_.first(), partition_.count());
+    }
+    return Eligible::Counting(
+        queue_, partition_.key_columns().RowsMeeting(queue_, *rows_.pending->condition()));
+  });
+}
+
+absl::StatusOr<EligiblePtr> Selection::EligibleRows() {
+  ASSIGN_OR_RETURN(const int64_t matching_count, CountMatching());
+  const bool all_match = matching_count == partition_.count();
+  if (AllAreLive()) return all_match ? nullptr : Matching();
+  if (all_match) return partition_.live().Of(queue_, rows_.live);
+  return subset_->EligibleAmong(rows_.live, /*gathered=*/false)
+      ->GetOrBuild(queue_, [&]() -> absl::StatusOr<Eligible> {
+        ASSIGN_OR_RETURN(const EligiblePtr matching, Matching());
+        ASSIGN_OR_RETURN(const EligiblePtr live, partition_.live().Of(queue_, rows_.live));
+        return Eligible::Counting(queue_, matching->And(queue_, *live));
+      });
+}
+
+absl::StatusOr<EligiblePtr> Selection::EligibleRowsOf(const Gathered& copy) {
+  if (AllAreLive()) return nullptr;
+  return subset_->EligibleAmong(rows_.live, /*gathered=*/true)
+      ->GetOrBuild(queue_, [&]() -> absl::StatusOr<Eligible> {
+        ASSIGN_OR_RETURN(const EligiblePtr live, partition_.live().Of(queue_, rows_.live));
+        return Eligible::Counting(queue_, live->Picked(queue_, copy.origins, 0, copy.rows.count));
+      });
+}
+
+bool Selection::AllAreLive() const {
+  return rows_.live.CountIn(partition_.first(), partition_.count()) == partition_.count();
+}
+
+}  // namespace clserve::knn
