@@ -22,12 +22,18 @@ INLINE void SortingStep(LIST_SPACE Neighbour* list, uint size, uint sorted, uint
 }
 
 // The list must be complete at a barrier before the call. The group may split into equal sets of
-// `workers`, each with its own list of the same size.
-INLINE void SortNearestFirst(LIST_SPACE Neighbour* list, uint size, uint worker, uint workers) {
-  for (uint sorted = 1, gap = 1; sorted < size;) {
+// `workers`, each with its own list of at most `largest` entries.
+INLINE void SortEachNearestFirst(LIST_SPACE Neighbour* list, uint size, uint largest, uint worker,
+                                 uint workers) {
+  for (uint sorted = 1, gap = 1; sorted < largest;) {
     SortingStep(list, size, sorted, gap, worker, workers);
     barrier(LIST_FENCE);
     sorted = gap == 1 ? 2 * sorted : sorted;
     gap = gap == 1 ? sorted : gap / 2;
   }
+}
+
+// The same for one list, or for lists of one size.
+INLINE void SortNearestFirst(LIST_SPACE Neighbour* list, uint size, uint worker, uint workers) {
+  SortEachNearestFirst(list, size, size, worker, workers);
 }

@@ -4,13 +4,22 @@
 #include "knn/eligible.cl"
 #include "knn/tree/layout.cl"
 
-// `keys` are those of split.cl. Zeros fill the last block, up to `positions`.
-kernel void PlacePoints(TreeShape shape, global const real* data, global const ulong* keys,
-                        global real* points, global uint* rows, uint positions) {
+// What the splits of each shape leave at a position. Its low 32 bits are the row.
+#if GPU_SHAPE
+typedef uint Entry;
+#else
+typedef ulong Entry;
+#endif
+
+// Lays out `data`, [n, d], in the order of `entries`, or as it is if that is null. Zeros fill the
+// last block, up to `positions`. If `points` is null, only the rows are written.
+kernel void PlacePoints(TreeShape shape, global const real* restrict data,
+                        global const Entry* entries, global real* restrict points,
+                        global uint* rows, uint positions) {
   FOR_EACH_ELEMENT(position, positions) {
-    const uint row = position < shape.n ? (uint)keys[position] : NO_ROW;
+    const uint row = position >= shape.n ? NO_ROW : entries ? entries[position] : position;
     rows[position] = row;
-    for (uint axis = 0; axis < shape.d; ++axis) {
+    for (uint axis = 0; points && axis < shape.d; ++axis) {
       points[SlotOf(position, axis, shape.d)] =
           row != NO_ROW ? data[(size_t)row * shape.d + axis] : 0;
     }

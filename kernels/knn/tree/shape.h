@@ -3,12 +3,12 @@
 
 #include "kernels/shared.h"
 
-// A work-group of split_gpu.cl, and how many keys of a large node it takes.
+// A work-group of split_gpu.cl, and how many points it takes.
 #define SPLIT_GROUP 256
-#define KEYS_PER_ITEM 8
-#define KEYS_IN_SHARE (SPLIT_GROUP * KEYS_PER_ITEM)
-// Finding the key that divides a large node takes at most one pass for each byte of a key.
-#define MAX_PASSES 8
+#define POINTS_PER_ITEM 8
+#define POINTS_IN_SHARE (SPLIT_GROUP * POINTS_PER_ITEM)
+// The most passes that count the keys of a large node.
+#define MAX_PASSES 2
 
 BEGIN_SHARED(clserve::knn)
 
@@ -25,23 +25,24 @@ SHARED_FUNCTION uint32_t CapacityAt(TreeShape shape, uint32_t level) {
   return shape.leaf_size << (shape.depth - level);
 }
 
-// A search, a byte at a time, for the key that divides a large node.
-SHARED_STRUCT(KeySearch) {
-  // The bytes found so far, then zeros. Smaller keys go left.
-  uint64_t threshold;
-  // How many of the keys that start with those bytes go left too. At 0 the search is over.
-  uint32_t wanted;
-  // Where the next byte is.
-  uint32_t shift;
+// The keys from `first` to `last`, among which a large node's left child ends.
+SHARED_STRUCT(Bracket) {
+  uint64_t first;
+  uint64_t last;
+  // How many of the node's keys are below these, and how many are among them.
+  uint32_t below;
+  uint32_t within;
 };
 
 // The state of dividing one large node.
 SHARED_STRUCT(LargeSplit) {
-  // How each pass began, and how often it saw each value of its byte.
-  KeySearch searches[MAX_PASSES];
+  // The first key of each bin of the first pass.
+  uint64_t edges[SPLIT_GROUP];
+  // The bracket that each pass began with, and how many keys it saw in each bin.
+  Bracket brackets[MAX_PASSES];
   uint32_t counts[MAX_PASSES][SPLIT_GROUP];
-  // How many keys each child has been given.
-  uint32_t given[2];
+  // How many points have been moved, of those below, within and above the last bracket.
+  uint32_t moved[3];
 };
 
 END_SHARED

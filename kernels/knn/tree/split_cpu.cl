@@ -1,14 +1,28 @@
 // The splits of split.cl in the CPU shape: a work-item takes a node and selects in place.
 
+#include "knn/tree/layout.cl"
+
+typedef struct {
+  TreeShape shape;
+  // The points as they came, [n, d].
+  global const real* data;
+  // The key of the point at each position.
+  global ulong* keys;
+} Arrangement;
+
+INLINE real CoordinateAt(Arrangement points, uint position, uint axis) {
+  return points.data[(size_t)(uint)points.keys[position] * points.shape.d + axis];
+}
+
 #include "knn/tree/split.cl"
 
 // Selection takes about three passes. Data made to defeat its pivots gets a worse tree instead of a
 // quadratic build.
-#define MAX_PASSES 24
+#define MAX_SELECTING_PASSES 24
 
 // Reorders `range` so that its least keys come before position `middle`.
 INLINE void SelectLeast(global ulong* keys, Range range, uint middle) {
-  long allowance = (long)MAX_PASSES * (range.end - range.begin);
+  long allowance = (long)MAX_SELECTING_PASSES * (range.end - range.begin);
   while (range.begin < middle && middle < range.end && allowance > 0) {
     const uint size = range.end - range.begin;
     const ulong a = keys[range.begin + size / 2];
@@ -35,12 +49,18 @@ INLINE void SelectLeast(global ulong* keys, Range range, uint middle) {
 // It is not inlined, since PoCL compiles a kernel's body three times.
 static __attribute__((noinline)) Split SplitNode(TreeShape shape, global const real* data,
                                                  global ulong* keys, uint node, uint cyclic) {
-  const ulong score = ScoreAxes(shape, data, keys, node, cyclic, 0, 1);
-  const Split split = SplitOfScore(shape, data, keys, node, score);
+  const Arrangement points = {shape, data, keys};
+  const Split split = SplitAlong(points, node, BestAxis(points, node, cyclic, 0, 1).axis);
   const Range range = PositionsOf(shape, node);
-  for (uint i = range.begin; i < range.end; ++i) keys[i] = KeyOf(shape, data, keys[i], split);
+  for (uint i = range.begin; i < range.end; ++i) {
+    keys[i] = KeyOf(CoordinateAt(points, i, split.axis), keys[i], split);
+  }
   SelectLeast(keys, range, PositionsOf(shape, 2 * node).end);
   return split;
+}
+
+kernel void NumberRows(TreeShape shape, global ulong* keys) {
+  FOR_EACH_ELEMENT(position, shape.n) keys[position] = position;
 }
 
 // Splits each node of `level` and its descendants, `levels` deep.

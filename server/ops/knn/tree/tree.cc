@@ -11,8 +11,10 @@ namespace clserve::knn {
 namespace {
 
 constexpr size_t kGroup = SPLIT_GROUP;
-// In the GPU shape one work-group finishes a node that it can sort in this much local memory.
-constexpr size_t kSortedBytes = 16 * kKiB;
+// In the GPU shape, points of up to this size move at every level, which takes a second copy.
+constexpr size_t kMaxMovedBytes = 32;
+// One pass brackets about a hundredth of a node. Up to this size, that is a sliver of a leaf.
+constexpr int64_t kMaxOnePassNode = 16384;
 // One launch fits the boxes of this many levels.
 constexpr uint32_t kFittedLevels = 8;
 
@@ -39,9 +41,19 @@ TreeShape ShapeOf(const DeviceFacts& facts, const Rows& points, const IndexOptio
 }
 
 // The most points in a node that SplitSubtrees finishes in the GPU shape.
-int64_t MaxSortedNode(const Space& space, int64_t leaf_size) {
-  return std::min<int64_t>(kSortedBytes / space.neighbour_bytes(), 2 * kGroup * leaf_size);
+int64_t MaxSmallNode(int64_t leaf_size) {
+  return std::min<int64_t>(POINTS_IN_SHARE, 2 * kGroup * leaf_size);
 }
+
+bool MovesPoints(const DeviceFacts& facts, const Space& space) {
+  return HasGpuShape(facts) && space.row_bytes() <= kMaxMovedBytes;
+}
+
+// Points in some order, laid out as those of a Tree. `points` is null if only the rows are kept.
+struct Arrangement {
+  Buffer rows;
+  Buffer points;
+};
 
 // Divides the points among the nodes, as kernels/knn/tree/split.cl describes.
 class Splitter {
@@ -52,22 +64,45 @@ class Splitter {
         tree_(tree),
         shape_(tree.shape),
         on_gpu_(HasGpuShape(queue.facts())),
+        positions_(RoundUp(points.count, LanesOf(queue.facts()))),
         program_(tree.space.MakeProgramOfAnyMetric(on_gpu_ ? "knn/tree/split_gpu.cl"
                                                            : "knn/tree/split_cpu.cl")),
         cyclic_(splitting == Splitting::kCyclic ? 1 : 0) {}
 
-  // Returns the key at each position.
-  absl::StatusOr<Buffer> Run() {
-    ASSIGN_OR_RETURN(keys_, queue_.Allocate(shape_.n * sizeof(uint64_t)));
-    RETURN_IF_ERROR(queue_.Launch(program_, "NumberRows", ElementGrid(queue_.facts(), shape_.n),
-                                  shape_, keys_));
-    if (shape_.depth == 0) return keys_;
-    RETURN_IF_ERROR(on_gpu_ ? SplitOnGpu() : SplitOnCpu());
-    return keys_;
+  // Returns the points in the tree's order.
+  absl::StatusOr<Arrangement> Run() {
+    if (shape_.depth == 0) return Place(/*entries=*/{}, /*with_points=*/true);
+    if (!on_gpu_) {
+      ASSIGN_OR_RETURN(const Buffer keys, SplitOnCpu());
+      return Place(keys, /*with_points=*/true);
+    }
+    ASSIGN_OR_RETURN(const Arrangement divided, SplitOnGpu());
+    return divided.points ? divided : Place(divided.rows, /*with_points=*/true);
   }
 
  private:
   int64_t CapacityOf(uint32_t level) const { return CapacityAt(shape_, level); }
+  size_t NodesWithPoints(uint32_t level) const {
+    return CeilDiv<int64_t>(shape_.n, CapacityOf(level));
+  }
+
+  absl::StatusOr<Arrangement> Allocate(bool with_points) {
+    Arrangement room;
+    ASSIGN_OR_RETURN(room.rows, queue_.Allocate(positions_ * sizeof(uint32_t)));
+    if (with_points) {
+      ASSIGN_OR_RETURN(room.points, queue_.Allocate(positions_ * tree_.space.row_bytes()));
+    }
+    return room;
+  }
+
+  // The points in the order of the `entries` of PlacePoints.
+  absl::StatusOr<Arrangement> Place(const Buffer& entries, bool with_points) {
+    ASSIGN_OR_RETURN(const Arrangement placed, Allocate(with_points));
+    RETURN_IF_ERROR(queue_.Launch(tree_.space.MakeProgramOfAnyMetric("knn/tree/arrange.cl"),
+                                  "PlacePoints", ElementGrid(queue_.facts(), positions_), shape_,
+                                  data_, entries, placed.points, placed.rows, positions_));
+    return placed;
+  }
 
   absl::Status EndLevel() {
     keys_in_tile_ += shape_.n;
@@ -78,56 +113,79 @@ class Splitter {
     return queue_.EndTile();
   }
 
-  absl::Status SplitOnCpu() {
+  // Returns the key at each position.
+  absl::StatusOr<Buffer> SplitOnCpu() {
+    ASSIGN_OR_RETURN(const Buffer keys, queue_.Allocate(shape_.n * sizeof(uint64_t)));
+    RETURN_IF_ERROR(
+        queue_.Launch(program_, "NumberRows", ElementGrid(queue_.facts(), shape_.n), shape_, keys));
     for (uint32_t level = 0; level < shape_.depth;) {
       const uint32_t levels = CapacityOf(level) <= kMaxCachedNode ? shape_.depth - level : 1;
       RETURN_IF_ERROR(queue_.Launch(program_, "SplitSubtrees", {.groups = size_t{1} << level},
-                                    shape_, data_, keys_, tree_.splits, level, levels, cyclic_));
+                                    shape_, data_, keys, tree_.splits, level, levels, cyclic_));
       RETURN_IF_ERROR(EndLevel());
       level += levels;
     }
-    return absl::OkStatus();
+    return keys;
   }
 
-  absl::Status SplitOnGpu() {
-    const int64_t max_sorted = MaxSortedNode(tree_.space, shape_.leaf_size);
-    uint32_t sorted_level = 0;
-    while (sorted_level < shape_.depth && CapacityOf(sorted_level) > max_sorted) {
-      ++sorted_level;
+  absl::StatusOr<Arrangement> SplitOnGpu() {
+    const bool with_points = MovesPoints(queue_.facts(), tree_.space);
+    ASSIGN_OR_RETURN(Arrangement from, Place(/*entries=*/{}, with_points));
+    ASSIGN_OR_RETURN(Arrangement to, Allocate(with_points));
+    if (with_points && positions_ > shape_.n) {
+      RETURN_IF_ERROR(CopyLastBlock(from.rows, to.rows));
+      RETURN_IF_ERROR(CopyLastBlock(from.points, to.points));
     }
-    if (sorted_level > 0) RETURN_IF_ERROR(SplitLargeNodes(sorted_level));
-    if (sorted_level == shape_.depth) return absl::OkStatus();
-    const size_t list_bytes = CapacityOf(sorted_level) * tree_.space.neighbour_bytes();
-    return queue_.Launch(program_, "SplitSubtrees", {size_t{1} << sorted_level, kGroup}, shape_,
-                         data_, keys_, tree_.splits, sorted_level, cyclic_, LocalBytes{list_bytes});
-  }
-
-  // Splits the first `levels`.
-  absl::Status SplitLargeNodes(uint32_t levels) {
-    const auto nodes_with_points = [&](uint32_t level) -> size_t {
-      return CeilDiv<int64_t>(shape_.n, CapacityOf(level));
-    };
-    ASSIGN_OR_RETURN(Buffer divided, queue_.Allocate(keys_.size()));
-    ASSIGN_OR_RETURN(const Buffer large_splits,
-                     queue_.Allocate(nodes_with_points(levels - 1) * sizeof(LargeSplit)));
-    for (uint32_t level = 0; level < levels; ++level) {
-      RETURN_IF_ERROR(queue_.Launch(program_, "ChooseSplits", {size_t{1} << level, kGroup}, shape_,
-                                    data_, keys_, tree_.splits, large_splits, level, cyclic_));
-      const uint32_t shares = CeilDiv(CapacityOf(level), int64_t{KEYS_IN_SHARE});
-      const Grid over_shares = {nodes_with_points(level) * shares, kGroup};
-      uint32_t passes = 0;
-      for (const uint32_t shift : {56, 48, 40, 32, 24, 16, 8, 0}) {
-        const bool zero_in_every_row = shift < 32 && (shape_.n - 1) >> shift == 0;
-        if (zero_in_every_row) continue;
-        RETURN_IF_ERROR(queue_.Launch(program_, "CountDigits", over_shares, shape_, data_, keys_,
-                                      tree_.splits, large_splits, level, shares, passes++, shift));
+    uint32_t large_levels = 0;
+    while (large_levels < shape_.depth &&
+           CapacityOf(large_levels) > MaxSmallNode(shape_.leaf_size)) {
+      ++large_levels;
+    }
+    if (large_levels > 0) {
+      ASSIGN_OR_RETURN(const Buffer large_splits,
+                       queue_.Allocate(NodesWithPoints(large_levels - 1) * sizeof(LargeSplit)));
+      for (uint32_t level = 0; level < large_levels; ++level) {
+        RETURN_IF_ERROR(SplitLargeNodes(level, large_splits, from, to));
+        std::swap(from, to);
+        RETURN_IF_ERROR(EndLevel());
       }
-      RETURN_IF_ERROR(queue_.Launch(program_, "DivideKeys", over_shares, shape_, keys_, divided,
-                                    large_splits, level, shares, passes));
-      std::swap(keys_, divided);
-      RETURN_IF_ERROR(EndLevel());
     }
-    return absl::OkStatus();
+    if (large_levels == shape_.depth) return from;
+    RETURN_IF_ERROR(LaunchOnGpu("SplitSubtrees", size_t{1} << large_levels, from, large_levels,
+                                cyclic_, to.rows, to.points));
+    return to;
+  }
+
+  // The splits move only points, so the filling of the last block is copied beforehand.
+  absl::Status CopyLastBlock(const Buffer& from, const Buffer& to) {
+    const size_t bytes = from.size() / positions_ * LanesOf(queue_.facts());
+    return queue_.Copy(from, from.size() - bytes, to, to.size() - bytes, bytes);
+  }
+
+  absl::Status SplitLargeNodes(uint32_t level, const Buffer& large_splits, const Arrangement& from,
+                               const Arrangement& to) {
+    RETURN_IF_ERROR(
+        LaunchOnGpu("ChooseSplits", size_t{1} << level, from, large_splits, level, cyclic_));
+    const uint32_t shares = CeilDiv(CapacityOf(level), int64_t{POINTS_IN_SHARE});
+    // The last node may need fewer shares.
+    const size_t full_nodes = shape_.n / CapacityOf(level);
+    const size_t groups =
+        full_nodes * shares + CeilDiv(shape_.n % CapacityOf(level), int64_t{POINTS_IN_SHARE});
+    const uint32_t passes = CapacityOf(level) <= kMaxOnePassNode ? 1 : MAX_PASSES;
+    for (uint32_t pass = 0; pass < passes; ++pass) {
+      RETURN_IF_ERROR(LaunchOnGpu("CountKeys", groups, from, large_splits, level, shares, pass));
+    }
+    return LaunchOnGpu("DivideShares", groups, from, large_splits, level, shares, passes, to.rows,
+                       to.points);
+  }
+
+  template <typename... Rest>
+  absl::Status LaunchOnGpu(const char* kernel, size_t groups, const Arrangement& from,
+                           const Rest&... rest) {
+    Program program = program_;
+    program.Define("MOVES_POINTS", from.points ? 1 : 0);
+    return queue_.Launch(program, kernel, {groups, kGroup}, shape_, data_, from.rows, from.points,
+                         tree_.splits, rest...);
   }
 
   CommandQueue& queue_;
@@ -135,20 +193,12 @@ class Splitter {
   const Tree& tree_;
   const TreeShape shape_;
   const bool on_gpu_;
+  // The number of points, rounded up to whole blocks.
+  const uint32_t positions_;
   const Program program_;
   const uint32_t cyclic_;
   int64_t keys_in_tile_ = 0;
-  Buffer keys_;
 };
-
-absl::Status PlacePoints(CommandQueue& queue, const Rows& points, const Buffer& keys, Tree& tree) {
-  const uint32_t positions = RoundUp(points.count, LanesOf(queue.facts()));
-  ASSIGN_OR_RETURN(tree.points, queue.Allocate(positions * tree.space.row_bytes()));
-  ASSIGN_OR_RETURN(tree.rows, queue.Allocate(positions * sizeof(uint32_t)));
-  return queue.Launch(tree.space.MakeProgramOfAnyMetric("knn/tree/arrange.cl"), "PlacePoints",
-                      ElementGrid(queue.facts(), positions), tree.shape, points.values, keys,
-                      tree.points, tree.rows, positions);
-}
 
 // Gives the tree new boxes and first rows, for the `eligible` points, or for all if that is null.
 // Only a fit around all the points sets the splits' values, since copies of a tree share those.
@@ -180,8 +230,10 @@ absl::StatusOr<Tree> BuildTree(CommandQueue& queue, const Rows& given,
   tree.space = points.space;
   tree.shape = ShapeOf(queue.facts(), points, options);
   ASSIGN_OR_RETURN(tree.splits, queue.Allocate(2 * tree.space.real_bytes() << tree.shape.depth));
-  ASSIGN_OR_RETURN(const Buffer keys, Splitter(queue, points, tree, options.splitting).Run());
-  RETURN_IF_ERROR(PlacePoints(queue, points, keys, tree));
+  ASSIGN_OR_RETURN(const Arrangement placed,
+                   Splitter(queue, points, tree, options.splitting).Run());
+  tree.rows = placed.rows;
+  tree.points = placed.points;
   RETURN_IF_ERROR(FitBoxes(queue, tree, /*eligible=*/{}));
   return tree;
 }
@@ -200,10 +252,14 @@ size_t TreeKeptBytes(const DeviceFacts& facts, const Space& space, const IndexOp
 }
 
 size_t TreeBuildBytes(const DeviceFacts& facts, const Space& space, const IndexOptions& options) {
-  // A GPU's splits take a second key, and a LargeSplit for each large node. Only the keys remain.
-  const int64_t large_node = MaxSortedNode(space, LeafSize(facts, space, options));
-  const size_t splitting = sizeof(uint64_t) + CeilDiv(sizeof(LargeSplit), large_node);
-  return sizeof(uint64_t) + std::max(TreeKeptBytes(facts, space, options), splitting);
+  const size_t kept = TreeKeptBytes(facts, space, options);
+  if (!HasGpuShape(facts)) return sizeof(uint64_t) + kept;
+  // A GPU's splits take two arrangements, the tree's splits, and a LargeSplit for each large node.
+  const int64_t leaf_size = LeafSize(facts, space, options);
+  const size_t arrangement = sizeof(uint32_t) + (MovesPoints(facts, space) ? space.row_bytes() : 0);
+  const size_t splitting = 2 * arrangement + CeilDiv(4 * space.real_bytes(), leaf_size) +
+                           CeilDiv(sizeof(LargeSplit), MaxSmallNode(leaf_size));
+  return std::max(splitting, sizeof(uint32_t) + kept);
 }
 
 }  // namespace clserve::knn

@@ -80,10 +80,14 @@ TEST_P(TreeKernels, BuildAndWalkWithTies) {
   Walk(Make(DataKind::kNormal, 70, 5), {.k = 40}, {.leaf_size = 7});
   // With leaves this small, a GPU splits the root as a large node.
   Walk(Make(DataKind::kLattice, 520, 2), {.k = 40}, {.leaf_size = 1});
+  // A root this large takes two passes.
+  Walk(Make(DataKind::kLattice, 8301, 1), {.k = 40}, {.leaf_size = 8200});
 }
 
 TEST_P(TreeKernels, WalkInManyDimensions) {
   Walk(Make(DataKind::kNormal, 40, 3, 37, kDouble), {.k = 3}, {.leaf_size = 20});
+  // On a GPU, points this long stay where they are while their rows are divided.
+  Walk(Make(DataKind::kNormal, 520, 1, 6, kDouble), {.k = 3}, {.leaf_size = 1});
 }
 
 TEST_P(TreeTest, MatchesTheScanOnEveryKindOfData) {
@@ -141,6 +145,15 @@ TEST_P(TreeTest, TakesAnyK) {
   Walk(Make(DataKind::kNormal, 1000, 2000), {.k = 100});
 }
 
+// On a GPU, these insert their candidates in batches.
+TEST_P(TreeTest, FindsDozensOfNeighboursForManyQueries) {
+  for (const int64_t k : {17, 64}) {
+    Walk(Make(DataKind::kNormal, 1500, ManyQueries()), {.k = k});
+    Walk(Make(DataKind::kLattice, 700, ManyQueries()), {.k = k}, {.leaf_size = 37});
+    Walk(Make(DataKind::kDuplicated, 700, ManyQueries()), {.k = k, .max_distance = 0.7});
+  }
+}
+
 TEST_P(TreeTest, AppliesEachMetricAndMaxDistance) {
   for (const Metric metric : {Metric::kEuclidean, Metric::kSquaredEuclidean, Metric::kCosine}) {
     for (const int64_t m : {int64_t{20}, ManyQueries()}) {
@@ -172,6 +185,21 @@ TEST_P(TreeTest, PrunesDuplicatesGridsAndLines) {
     Walk({points, queries}, {.k = 10}, {.splitting = Splitting::kLongestBox});
     Walk({points, queries}, {.k = 10}, {.splitting = Splitting::kCyclic});
   }
+}
+
+// Bins of equal width would put nearly all of these points in one.
+TEST_P(TreeTest, PrunesFarClustersAndOutliers) {
+  const auto scattered = [](int64_t row, int64_t axis) {
+    return std::fmod(row * std::sqrt(2.0 + axis * axis + 2 * axis), 1);
+  };
+  const auto clusters = [&](int64_t row, int64_t axis) {
+    return scattered(row, axis) + 1e4 * scattered(row % 7, axis);
+  };
+  const auto outliers = [&](int64_t row, int64_t axis) {
+    return scattered(row, axis) * (row % 1000 == 999 ? 1e12 : 1);
+  };
+  Walk({MakeRows(200000, 3, clusters), MakeRows(300, 3, clusters)}, {.k = 10});
+  Walk({MakeRows(200000, 3, outliers), MakeRows(300, 3, outliers)}, {.k = 10});
 }
 
 // A coordinate of one of `count` points spread over the unit sphere.
