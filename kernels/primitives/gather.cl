@@ -5,13 +5,16 @@
 // Row i of `packed` is row which[first + i] of `full`. `units` counts those of `packed`.
 kernel void MoveRows(global UNIT* full, global UNIT* packed, global const uint* which, uint first,
                      ulong first_row, ulong row_units, ulong units, uint scatters) {
-  FOR_EACH_ELEMENT(i, units) {
-    const ulong at = (first_row + which[first + i / row_units]) * row_units + i % row_units;
-    if (scatters) {
-      full[at] = packed[i];
-    } else {
-      packed[i] = full[at];
-    }
+  // A GPU's work-item takes one unit at a time, and a CPU's a whole row.
+  const ulong length = GPU_SHAPE ? 1 : row_units;
+  FOR_EACH_ELEMENT(i, units / length) {
+    const ulong row = GPU_SHAPE ? i / row_units : i;
+    global UNIT* in_packed = packed + i * length;
+    global UNIT* in_full =
+        full + (first_row + which[first + row]) * row_units + (i * length - row * row_units);
+    global const UNIT* source = scatters ? in_packed : in_full;
+    global UNIT* target = scatters ? in_full : in_packed;
+    for (ulong unit = 0; unit < length; ++unit) target[unit] = source[unit];
   }
 }
 

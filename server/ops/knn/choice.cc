@@ -10,6 +10,7 @@
 #include "server/ops/knn/brute_force/plan.h"
 #include "server/ops/knn/cost_profile.h"
 #include "server/ops/knn/listed_queries.h"
+#include "server/ops/knn/tree/refits.h"
 #include "server/ops/knn/tree/walk.h"
 #include "server/ops/knn/workload.h"
 #include "server/values/device_cache.h"
@@ -27,6 +28,9 @@ constexpr int64_t kMaxProbedK = 256;
 constexpr double kWorstOverMean = 16;
 // The assumed chance that a filter leaves out just the points nearest to the queries.
 constexpr double kChanceOfWorstFilter = 0.25;
+// A GPU's walk for a few queries waits for each point's bit. On an H100 that makes a visit of
+// points that are left out this many times slower.
+constexpr double kSlowdownByBitmap = 5;
 
 using TreePtr = std::shared_ptr<const MeasuredTree>;
 
@@ -52,7 +56,8 @@ int64_t EarlyBudget(const Workload& work, double visits) {
 // A query in a region that a bitmap has emptied visits all the points there. It stops after these
 // visits, when queries like it have lost as much time as refitting the tree takes.
 int64_t BudgetBeforeRefit(const Workload& work, double visits) {
-  const double lost = work.RefitSeconds() / VisitSeconds(work.facts, work.space, work.m);
+  const double visit = VisitSeconds(work.facts, work.space, work.m);
+  const double lost = work.RefitSeconds() / (work.facts.is_cpu ? visit : kSlowdownByBitmap * visit);
   return std::max(EarlyBudget(work, visits), static_cast<int64_t>(lost));
 }
 
@@ -69,18 +74,20 @@ int64_t FirstBudget(const Workload& work, const SearchTask& task, double visits)
 
 // Walks the queries that `stopped` early again, with their whole budget and in smaller tiles. The
 // tree is refitted first if visiting the points that are left out could take them longer than that.
-absl::StatusOr<GivenUp> WalkAgain(CommandQueue& queue, Tree tree, const SearchTask& task,
-                                  const Workload& work, const GivenUp& stopped) {
+absl::StatusOr<GivenUp> WalkAgain(CommandQueue& queue, const TreePtr& whole, Refits& refits,
+                                  const SearchTask& task, const Workload& work,
+                                  const GivenUp& stopped) {
+  SharedTree tree(whole, &whole->tree);
   if (task.eligible != nullptr) {
     const double at_worst = static_cast<double>(task.eligible->excluded()) *
                             VisitSeconds(work.facts, work.space, stopped.count);
-    if (at_worst > work.RefitSeconds() && queue.TryClaim(&task, tree.fitted_bytes())) {
-      ASSIGN_OR_RETURN(tree, Refit(queue, tree, task.eligible->bits));
+    if (at_worst > work.RefitSeconds()) {
+      ASSIGN_OR_RETURN(tree, refits.Make(queue, tree, *task.eligible));
     }
   }
   const int64_t budget = work.VisitBudget();
   ASSIGN_OR_RETURN(const QueuedWalk walk,
-                   WalkTree(queue, tree, task, {budget, QueriesPerTile(work, budget), stopped}));
+                   WalkTree(queue, *tree, task, {budget, QueriesPerTile(work, budget), stopped}));
   return walk.Wait(queue);
 }
 
@@ -116,15 +123,17 @@ class TreeOrBruteForce : public Searcher {
 
     const int64_t budget = work.VisitBudget();
     const int64_t first_budget = FirstBudget(work, task, visits);
-    ASSIGN_OR_RETURN(const QueuedWalk walk, WalkTree(queue, tree->tree, task,
-                                                     {first_budget, QueriesPerTile(work, visits)}));
+    SharedTree fitted(tree, &tree->tree);
+    if (task.eligible != nullptr) fitted = refits_.Find(queue, fitted, *task.eligible);
+    ASSIGN_OR_RETURN(const QueuedWalk walk,
+                     WalkTree(queue, *fitted, task, {first_budget, QueriesPerTile(work, visits)}));
     const QueuedSearch queued{
         Algorithm::kKdTree, [=, this, &queue, &points, &task]() -> absl::StatusOr<bool> {
           ASSIGN_OR_RETURN(GivenUp given_up, walk.Wait(queue));
           if (!task.is_filtered) many_gave_up_last_time_ = given_up.count > work.m / kWorstOverMean;
           if (given_up.count == 0) return false;
           if (first_budget < budget) {
-            ASSIGN_OR_RETURN(given_up, WalkAgain(queue, tree->tree, task, work, given_up));
+            ASSIGN_OR_RETURN(given_up, WalkAgain(queue, tree, refits_, task, work, given_up));
           }
           RETURN_IF_ERROR(FinishByBruteForce(queue, points, task, given_up));
           return true;
@@ -147,7 +156,7 @@ class TreeOrBruteForce : public Searcher {
     return TreeOrScreen{.tree = {tree, &tree->tree}};
   }
 
-  size_t HeldBytes() const override { return brute_force_->HeldBytes(); }
+  size_t HeldBytes() const override { return brute_force_->HeldBytes() + refits_.HeldBytes(); }
 
  protected:
   // Returns the tree, which it builds if that pays. Null if it does not, or if there is no room.
@@ -223,6 +232,7 @@ class TreeOrBruteForce : public Searcher {
   const IndexOptions options_;
   const int64_t segment_points_;
   const std::unique_ptr<BruteForceSearcher> brute_force_;
+  Refits refits_;
   // Whether many queries of the last walk gave up. It starts as true, since nothing is known yet.
   std::atomic<bool> many_gave_up_last_time_ = true;
 };

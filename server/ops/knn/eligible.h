@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "server/ops/knn/bitmap.h"
 
 namespace clserve::knn {
@@ -25,11 +27,18 @@ struct Eligible : Bitmap {
     return length == points ? *this : Counting(queue, Picked(queue, {}, skipped, length));
   }
 
+  static uint64_t NewIdentity() {
+    static std::atomic<uint64_t> next = 0;
+    return next++;
+  }
+
   int64_t excluded() const { return points - count; }
   double share() const { return static_cast<double>(count) / static_cast<double>(points); }
 
   // How many of the points are eligible.
   int64_t count = 0;
+  // Equal only for copies of one set.
+  uint64_t identity = NewIdentity();
 };
 
 using EligiblePtr = std::shared_ptr<const Eligible>;

@@ -15,7 +15,8 @@ constexpr size_t kBytesPerStreamingThread = 4 * kMiB;
 constexpr size_t kMaxFetchingThreads = 12;
 
 Program GatherProgram(size_t unit_bytes) {
-  const char* unit = unit_bytes == 8   ? "ulong"
+  const char* unit = unit_bytes == 16  ? "uint4"
+                     : unit_bytes == 8 ? "ulong"
                      : unit_bytes == 4 ? "uint"
                      : unit_bytes == 2 ? "ushort"
                                        : "uchar";
@@ -24,7 +25,7 @@ Program GatherProgram(size_t unit_bytes) {
 
 absl::Status MoveRows(CommandQueue& queue, const Buffer& full, const Buffer& packed,
                       size_t row_bytes, const RowList& list, bool scatters) {
-  const size_t unit_bytes = row_bytes % 4 == 0 ? 4 : 1;
+  const size_t unit_bytes = row_bytes % 16 == 0 ? 16 : row_bytes % 4 == 0 ? 4 : 1;
   const uint64_t row_units = row_bytes / unit_bytes;
   const uint64_t units = row_units * list.count;
   return queue.Launch(GatherProgram(unit_bytes), "MoveRows", ElementGrid(queue.facts(), units),

@@ -102,7 +102,9 @@ TEST_P(EligibleTest, TheTreeWhenTheRegionAroundTheQueriesIsEmptied) {
     KnnData data = MakeKnnData(random_, DataKind::kNormal, DataType::kFloat32, kCount, 60, 3);
     for (int64_t row = kEmptied; row < kCount; ++row) data.points.As<float>()[3 * row] += 12;
     MakeIndex(std::move(data), {kCount}, {.algorithm = Algorithm::kKdTree, .box = box});
-    ExpectExact(From(kEmptied), 10);
+    // The second search uses the boxes that the first has fitted.
+    ExpectExact(From(kEmptied), 10, 2);
+    ExpectExact(From(kEmptied / 2), 10);
     // The index's own boxes still hold every point.
     ExpectExact({}, 10);
     KeepLive([](int64_t row) { return row >= kEmptied; });
