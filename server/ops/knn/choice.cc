@@ -26,6 +26,8 @@ constexpr double kMeasuringShare = 0.05;
 constexpr int64_t kMaxProbedK = 256;
 // Hardly any query makes this many times the mean number of visits.
 constexpr double kWorstOverMean = 16;
+// Most queries make fewer than this many times the mean.
+constexpr double kHardOverMean = 3;
 // The assumed chance that a filter leaves out just the points nearest to the queries.
 constexpr double kChanceOfWorstFilter = 0.25;
 // A GPU's walk for a few queries waits for each point's bit. On an H100 that makes a visit of
@@ -61,10 +63,22 @@ int64_t BudgetBeforeRefit(const Workload& work, double visits) {
   return std::max(EarlyBudget(work, visits), static_cast<int64_t>(lost));
 }
 
+// Whether a walk goes on to its end however long that takes, so that the search need not wait to
+// hear of queries that gave up. That is for the small segments after an index's first, where such
+// waits would cost more than the walks, if even a walk of every point is short.
+bool WalksToTheEnd(const Workload& work, const SearchTask& task, double visits) {
+  return task.limits && visits * kWorstOverMean < work.VisitBudget() &&
+         work.WalkSeconds(2.0 * work.n) < kTileSeconds &&
+         (task.eligible == nullptr || task.eligible->excluded() < work.LeastVisitBudget());
+}
+
 // The visits after which a query's first walk stops. If that is before its whole budget is spent,
-// the query goes on with WalkAgain.
-int64_t FirstBudget(const Workload& work, const SearchTask& task, double visits) {
+// the query goes on with WalkAgain. `expects_emptied` says that a bitmap has probably emptied the
+// region around the queries.
+int64_t FirstBudget(const Workload& work, const SearchTask& task, double visits,
+                    bool expects_emptied) {
   const int64_t budget = work.VisitBudget();
+  if (expects_emptied) return std::min(budget, static_cast<int64_t>(kHardOverMean * visits));
   // Tiles are sized for the expected visits, so far harder queries could hold the device for long.
   if (work.WalkSeconds(budget) > kWorstOverMean * kTileSeconds) {
     return std::min(budget, EarlyBudget(work, visits));
@@ -121,16 +135,23 @@ class TreeOrBruteForce : public Searcher {
     ASSIGN_OR_RETURN(const double visits, ExpectedVisits(queue, *tree, task, work));
     if (!PrefersTree(work, visits)) return brute_force_->Begin(queue, points, task);
 
-    const int64_t budget = work.VisitBudget();
-    const int64_t first_budget = FirstBudget(work, task, visits);
     SharedTree fitted(tree, &tree->tree);
+    if (WalksToTheEnd(work, task, visits)) {
+      RETURN_IF_ERROR(WalkTree(queue, *fitted, task, {INT64_MAX, work.m}).status());
+      return QueuedSearch{Algorithm::kKdTree};
+    }
     if (task.eligible != nullptr) fitted = refits_.Find(queue, fitted, *task.eligible);
+    const bool may_be_emptied = task.eligible != nullptr && fitted.get() == &tree->tree;
+    const int64_t budget = work.VisitBudget();
+    const int64_t first_budget =
+        FirstBudget(work, task, visits, may_be_emptied && last_bitmap_emptied_region_);
     ASSIGN_OR_RETURN(const QueuedWalk walk,
                      WalkTree(queue, *fitted, task, {first_budget, QueriesPerTile(work, visits)}));
     const QueuedSearch queued{
         Algorithm::kKdTree, [=, this, &queue, &points, &task]() -> absl::StatusOr<bool> {
           ASSIGN_OR_RETURN(GivenUp given_up, walk.Wait(queue));
           if (!task.is_filtered) many_gave_up_last_time_ = given_up.count > work.m / kWorstOverMean;
+          if (may_be_emptied) last_bitmap_emptied_region_ = 2 * given_up.count > work.m;
           if (given_up.count == 0) return false;
           if (first_budget < budget) {
             ASSIGN_OR_RETURN(given_up, WalkAgain(queue, tree, refits_, task, work, given_up));
@@ -235,6 +256,8 @@ class TreeOrBruteForce : public Searcher {
   Refits refits_;
   // Whether many queries of the last walk gave up. It starts as true, since nothing is known yet.
   std::atomic<bool> many_gave_up_last_time_ = true;
+  // Whether most queries stopped in the last walk that had a bitmap, but no boxes to fit it.
+  std::atomic<bool> last_bitmap_emptied_region_ = false;
 };
 
 // The choice for points that many searches use, so that the time to build a tree does not count

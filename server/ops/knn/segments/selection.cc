@@ -42,6 +42,12 @@ absl::StatusOr<EligiblePtr> Selection::Matching() {
 absl::StatusOr<EligiblePtr> Selection::EligibleRows() {
   ASSIGN_OR_RETURN(const int64_t matching_count, CountMatching());
   const bool all_match = matching_count == partition_.count();
+  if (!all_match && rows_.pending == nullptr && !subset_->is_reused()) {
+    // Keeping a bitmap means waiting for it, which a filter that is used once does not repay.
+    ASSIGN_OR_RETURN(Eligible eligible, Eligible::OfRows(queue_, rows_.matching.And(rows_.live),
+                                                         partition_.first(), partition_.count()));
+    return std::make_shared<const Eligible>(std::move(eligible));
+  }
   if (AllAreLive()) return all_match ? nullptr : Matching();
   if (all_match) return partition_.live().Of(queue_, rows_.live);
   return subset_->EligibleAmong(rows_.live, /*gathered=*/false)

@@ -14,6 +14,8 @@ using Visit = absl::FunctionRef<absl::Status(const Source&)>;
 
 // A copy that stays must save this share of a search's time, to be worth its room.
 constexpr double kLeastSaving = 0.25;
+// Sending this many rows takes about as long as the waits for loading them.
+constexpr int64_t kMostRowsSentForOneSearch = 2048;
 
 // The sources of one run of a segment's rows.
 class SegmentSources {
@@ -33,6 +35,7 @@ class SegmentSources {
 
   // Visits a resident partition, in whichever of the three ways should be fastest.
   absl::Status VisitPartition(Partition& partition) {
+    if (MayBeSearchedOnlyOnce(partition)) return VisitWithoutLoading(partition);
     std::optional<Selection> selection;
     int64_t matching = partition.count();
     if (rows_ != nullptr) {
@@ -118,6 +121,24 @@ class SegmentSources {
   // An index's rows were checked when they were written, so ineligible ones can be skipped. Other
   // points must all be read, to be checked.
   bool IsOfIndex() const { return spec_.lifetime == Lifetime::kIndex; }
+
+  // While an index is written to, its newest rows are merged into another segment with each change.
+  bool MayBeSearchedOnlyOnce(Partition& partition) const {
+    return placed_.number > 0 && demand_.queries > 0 &&
+           segment_.spec().count <= std::min(kMostRowsSentForOneSearch, layout().piece_rows) &&
+           !partition.HasRowsOn(queue_.device()) && partition.NoteSearch();
+  }
+
+  absl::Status VisitWithoutLoading(const Partition& partition) const {
+    ASSIGN_OR_RETURN(const RowSet eligible,
+                     rows_ != nullptr ? EligibleOnHost() : RowSet::All(spec_.count));
+    std::vector<uint32_t> which;
+    eligible.ForEach(partition.first(), partition.count(),
+                     [&](int64_t row) { which.push_back(row - partition.first()); });
+    if (which.empty()) return absl::OkStatus();
+    return VisitPiece(partition.first(), partition.first() + partition.count(), which,
+                      *MakeBruteForce({}));
+  }
 
   // The rows of a small change are soon merged with others. They get their tree only once searches
   // have lost as much time without it as it takes to build.
@@ -220,7 +241,8 @@ class SegmentSources {
       if (!is_full && next < end) continue;
       if (first > range.first) RETURN_IF_ERROR(queue_.EndTile());
       if (!which.empty()) {
-        RETURN_IF_ERROR(VisitPiece(first, next, std::exchange(which, {})));
+        RETURN_IF_ERROR(VisitPiece(first, next, std::exchange(which, {}),
+                                   *MakeSearcher(spec_.space, spec_.options, {})));
       }
       first = next;
     }
@@ -229,12 +251,12 @@ class SegmentSources {
 
   // Fetches and visits the eligible rows from `first` to `end`. `which` lists them, counted from
   // `first`.
-  absl::Status VisitPiece(int64_t first, int64_t end, std::span<const uint32_t> which) const {
+  absl::Status VisitPiece(int64_t first, int64_t end, std::span<const uint32_t> which,
+                          Searcher& searcher) const {
     RowNumbering numbering;
     ASSIGN_OR_RETURN(numbering.ids, queue_.Upload(IndicesOfListed(first, which)));
     ASSIGN_OR_RETURN(const Rows rows, segment_.RowsFrom(first, end - first).Fetch(queue_, which));
-    const std::unique_ptr<Searcher> searcher = MakeSearcher(spec_.space, spec_.options, {});
-    return visit_({Points(rows), nullptr, numbering, *searcher, true,
+    return visit_({Points(rows), nullptr, numbering, searcher, true,
                    placed_.is_last && end == placed_.rows.end()});
   }
 

@@ -59,6 +59,8 @@ struct Walker {
     const uint32_t level = std::min<uint32_t>(tree.shape.depth, std::bit_width(count / 4));
     const bool cached = !HasGpuShape(facts) && tree.points.size() < kCachedBytes;
     sorts = sorts && !cached && AreManyQueries(facts, count) && level >= kMinSortLevel;
+    // No query gives up, so there is nothing to count.
+    if (!sorts && budget == std::numeric_limits<int64_t>::max()) return absl::OkStatus();
     ASSIGN_OR_RETURN(unfinished, queue.Allocate(count * sizeof(uint32_t)));
     // The buffers' counters leave their first word unused, so the count of unfinished queries lives
     // there, and one command clears both.

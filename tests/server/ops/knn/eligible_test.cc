@@ -37,6 +37,14 @@ class EligibleTest : public FilteredIndexTest {
     }
   }
 
+  // Makes the last segment anew, as a change does, so that the device has nothing of it.
+  void ForgetLastSegment() {
+    Snapshot changed = *snapshot_;
+    LiveSegment& last = changed.segments.back();
+    last = MakeSegment(last.points, *last.labels, changed.info.options).value();
+    snapshot_ = std::make_shared<const Snapshot>(std::move(changed));
+  }
+
   size_t HeldBytes() const { return DescribeWithResidences(*snapshot_).residences.at(0).bytes; }
 };
 
@@ -147,19 +155,34 @@ TEST_P(EligibleTest, SegmentsThatAreLargeEnoughForTheDeviceToApplyTheFilter) {
 TEST_P(EligibleTest, TheRowsOfASmallChangeGetATreeOnlyWhenThatPays) {
   Open(64 * kMiB);
   KnnData data = MakeKnnData(random_, DataKind::kNormal, DataType::kFloat32, 9000, 40, 3);
-  const IndexOptions options{.algorithm = Algorithm::kKdTree};
-  MakeIndex(data, {4000, 9000}, options);
+  MakeIndex(data, {4000, 9000}, {.algorithm = Algorithm::kKdTree});
   const size_t with_both_trees = HeldBytes();
-  Snapshot changed = *snapshot_;
-  LiveSegment& last = changed.segments.back();
-  last = MakeSegment(last.points, *last.labels, options).value();
-  snapshot_ = std::make_shared<const Snapshot>(std::move(changed));
+  ForgetLastSegment();
   data_.queries = RowsOf(data.queries, 0, 1);
   ExpectExact({}, 10);
   EXPECT_LT(HeldBytes(), with_both_trees);
   data_.queries = MakeKnnData(random_, DataKind::kNormal, DataType::kFloat32, 1, 2000, 3).queries;
   ExpectExact({}, 10, 4);
   EXPECT_EQ(HeldBytes(), with_both_trees);
+  data_.queries = RowsOf(data.queries, 0, 3);
+  KeepLive([](int64_t row) { return row % 9 != 0; });
+  ExpectExact({}, 10);
+}
+
+TEST_P(EligibleTest, TheNewestRowsAreLoadedOnlyByTheirSecondSearch) {
+  Open(64 * kMiB);
+  for (const Metric metric : {Metric::kEuclidean, Metric::kCosine}) {
+    MakeIndex(MakeKnnData(random_, DataKind::kLattice, DataType::kFloat32, 900, 5, 8), {600, 900},
+              {metric});
+    for (const TestFilter& filter : {TestFilter(), Scattered(300), Scattered(0)}) {
+      ForgetLastSegment();
+      KeepLive([](int64_t row) { return row % 7 != 0; });
+      ExpectExact(filter, 10);
+      EXPECT_EQ(DescribeWithResidences(*snapshot_).residences.at(0).full_rows, 600);
+    }
+    ExpectExact({}, 10);
+    EXPECT_EQ(DescribeWithResidences(*snapshot_).residences.at(0).full_rows, 900);
+  }
 }
 
 TEST_P(EligibleTest, OnlyTheLastOfManyEqualRowsMatchOrAreLive) {
