@@ -31,6 +31,10 @@ absl::StatusOr<RowSet> RowFilter::RowsOf(const Labels& labels, Budget& budget,
   ASSIGN_OR_RETURN(RowSet rows, condition_
                                     ? RememberedRowsMeeting(*condition_, labels, budget, interrupt)
                                     : RowSet::All(labels.rows));
+  return ApplyIds(std::move(rows), labels, budget);
+}
+
+RowSet RowFilter::ApplyIds(RowSet rows, const Labels& labels, Budget& budget) const {
   if (terms_.allow_ids) rows = rows.And(labels.RowsWithIds(*terms_.allow_ids, budget));
   if (terms_.deny_ids) rows = rows.Without(labels.RowsWithIds(*terms_.deny_ids, budget));
   return rows;

@@ -39,6 +39,8 @@ class RowFilter {
   // set of the same identity. `interrupt` is as in RowsMeeting.
   absl::StatusOr<RowSet> RowsOf(const Labels& labels, Budget& budget,
                                 absl::FunctionRef<absl::Status()> interrupt) const;
+  // Those of `rows` that the lists of ids keep.
+  RowSet ApplyIds(RowSet rows, const Labels& labels, Budget& budget) const;
   // The places in `rows` of those that the condition keeps. There must be one, and ids are ignored.
   absl::StatusOr<RowSet> AmongListed(const Labels& labels, std::span<const int64_t> rows,
                                      Budget& budget) const;

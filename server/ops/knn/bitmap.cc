@@ -81,6 +81,10 @@ absl::StatusOr<Bitmap> MarkKeys(CommandQueue& queue, const Buffer& keys, DataTyp
 
 absl::StatusOr<Bitmap> Bitmap::Upload(CommandQueue& queue, const RowSet& rows, int64_t first,
                                       int64_t points) {
+  if (rows.size() - rows.count() < MostWorthListing(points)) {
+    ASSIGN_OR_RETURN(const Bitmap others, Upload(queue, rows.Complement(), first, points));
+    return others.Complement(queue);
+  }
   if (rows.count() >= MostWorthListing(points)) {
     ASSIGN_OR_RETURN(Buffer bits, queue.Upload(rows.Words(first, points)));
     return Bitmap{std::move(bits), points};

@@ -20,11 +20,13 @@ absl::StatusOr<Scope> EvaluateScope(const Snapshot& snapshot, const RowFilter& f
   Scope scope{.is_filtered = !filter.keeps_all(), .is_repeatable = !filter.has_ids()};
   const auto is_whole = [](const LiveSegment& part) { return part.live.is_all(); };
   if (filter.keeps_all() && std::ranges::all_of(snapshot.segments, is_whole)) return scope;
-  const bool may_leave = leaves_pending && filter.condition() && !filter.has_ids() &&
-                         filter.where().size() <= kMostPendingWhereBytes;
+  const bool may_leave =
+      leaves_pending && filter.condition() && filter.where().size() <= kMostPendingWhereBytes;
   for (const LiveSegment& part : snapshot.segments) {
     if (may_leave && part.live.size() >= kLeastRowsFilteredOnDevice) {
-      scope.segments.push_back({RowSet::All(part.live.size()), part.live, &filter});
+      scope.segments.push_back(
+          {filter.ApplyIds(RowSet::All(part.live.size()), *part.labels, budget), part.live,
+           &filter});
       continue;
     }
     ASSIGN_OR_RETURN(RowSet matching, filter.RowsOf(*part.labels, budget, interrupt));

@@ -30,9 +30,11 @@ struct FilterGroup {
 // The places in `rows` of those that the filter keeps.
 absl::StatusOr<RowSet> MatchingAmong(const Scope::Rows& scope, const Labels& labels,
                                      std::span<const int64_t> rows, Budget& budget) {
-  if (scope.pending != nullptr) return scope.pending->AmongListed(labels, rows, budget);
-  return RowSet::Where(std::ssize(rows), 0,
-                       [&](int64_t place) { return scope.matching.Contains(rows[place]); });
+  const RowSet kept = RowSet::Where(
+      std::ssize(rows), 0, [&](int64_t place) { return scope.matching.Contains(rows[place]); });
+  if (scope.pending == nullptr) return kept;
+  ASSIGN_OR_RETURN(const RowSet meeting, scope.pending->AmongListed(labels, rows, budget));
+  return kept.And(meeting);
 }
 
 absl::StatusOr<double> EstimateMatching(const Scope::Rows& scope, const Labels& labels,

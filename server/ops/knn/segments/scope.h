@@ -19,8 +19,8 @@ struct Scope {
     // Those that the filter keeps, and those that are not deleted.
     RowSet matching;
     RowSet live;
-    // A filter that is left to the device, which then finds the rows that meet its condition.
-    // `matching` has all rows. The filter has no ids, and outlives the search.
+    // A filter whose condition is left to the device. Only its lists of ids have been applied to
+    // `matching`. It outlives the search.
     const RowFilter* pending = nullptr;
   };
 

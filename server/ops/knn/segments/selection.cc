@@ -30,12 +30,15 @@ absl::StatusOr<int64_t> Selection::CountMatching() {
 }
 
 absl::StatusOr<EligiblePtr> Selection::Matching() {
-  return subset_->matching().GetOrBuild(queue_, [&] {
-    if (rows_.pending == nullptr) {
-      return Eligible::OfRows(queue_, rows_.matching, partition_.first(), partition_.count());
-    }
-    return Eligible::Counting(
-        queue_, partition_.key_columns().RowsMeeting(queue_, *rows_.pending->condition()));
+  const int64_t first = partition_.first();
+  const int64_t n = partition_.count();
+  return subset_->matching().GetOrBuild(queue_, [&]() -> absl::StatusOr<Eligible> {
+    if (rows_.pending == nullptr) return Eligible::OfRows(queue_, rows_.matching, first, n);
+    ASSIGN_OR_RETURN(const Bitmap meeting,
+                     partition_.key_columns().RowsMeeting(queue_, *rows_.pending->condition()));
+    if (rows_.matching.is_all()) return Eligible::Counting(queue_, meeting);
+    ASSIGN_OR_RETURN(const Bitmap by_ids, Bitmap::Upload(queue_, rows_.matching, first, n));
+    return Eligible::Counting(queue_, meeting.And(queue_, by_ids));
   });
 }
 

@@ -147,6 +147,7 @@ TEST_P(EligibleTest, SegmentsThatAreLargeEnoughForTheDeviceToApplyTheFilter) {
     MakeIndex(MakeKnnData(random_, DataKind::kNormal, DataType::kFloat32, 41000, 9, 33),
               {40001, 41000}, {.algorithm = Algorithm::kBruteForce});
     ExpectExact(Scattered(100), 10, 3);
+    ExpectExact(Both(Scattered(100), DenyingEvery(3, 41000)), 10);
     KeepLive([](int64_t row) { return row % 11 != 0 && (row < 9000 || row > 12000); });
     ExpectEveryFilterExact(10);
   }
@@ -219,11 +220,14 @@ TEST_P(EligibleTest, AFilterThatIsUsedOftenGetsACopyThatOutlastsDeletions) {
 TEST_P(EligibleTest, SearchesWithDifferentFiltersRunAsOne) {
   Open(64 * kMiB);
   constexpr int64_t kCount = 20000;
-  MakeIndex(MakeKnnData(random_, DataKind::kSorted, DataType::kFloat32, kCount, 14, 16),
+  MakeIndex(MakeKnnData(random_, DataKind::kSorted, DataType::kFloat32, kCount, 16, 16),
             {19000, kCount}, {.algorithm = Algorithm::kBruteForce});
   KeepLive([](int64_t row) { return row % 7 != 0; });
-  const std::vector filters = {Scattered(900), Scattered(500), From(kCount / 2),       Scattered(2),
-                               Scattered(900), Scattered(0),   DenyingEvery(2, kCount)};
+  const std::vector filters = {
+      Scattered(900),          Scattered(500),
+      From(kCount / 2),        Scattered(2),
+      Scattered(900),          Scattered(0),
+      DenyingEvery(2, kCount), Both(Scattered(900), DenyingEvery(3, kCount))};
   std::vector<MergedPart> parts;
   for (const TestFilter& filter : filters) {
     parts.push_back({MakeKnn(knn::Corpus::OfIndex(snapshot_, filter.terms).value(),

@@ -40,6 +40,15 @@ inline TestFilter DenyingEvery(int64_t step, int64_t n) {
   return {{.deny_ids = Series::Of(ids)}, [=](int64_t row) { return row % step != 0; }};
 }
 
+// The `where` of the first, with the denied ids of the second.
+inline TestFilter Both(TestFilter where, TestFilter denying) {
+  denying.terms.where = where.terms.where;
+  return {std::move(denying.terms),
+          [first = std::move(where.keeps), second = std::move(denying.keeps)](int64_t row) {
+            return first(row) && second(row);
+          }};
+}
+
 class FilteredIndexTest : public testing::TestWithParam<KernelVariant> {
  protected:
   void Open(size_t budget_bytes) {
