@@ -22,19 +22,31 @@ kernel void OpenLists(SINK_PARAMETERS, Tolerance tolerance, global Progress* pro
   }
 }
 
-// A work-group measures one of `parts` of one query's candidates. Those are in its list, of up to
+// Adds the sizes of a pass's lists to `sizes`. A list that has overflowed counts at the size that
+// it would have had.
+kernel void SizeLists(global const Progress* progress, uint count, global ListSizes* sizes) {
+  ulong total = 0;
+  uint longest = 0;
+  FOR_EACH_ELEMENT(i, count) {
+    total += progress[i].listed;
+    longest = max(longest, progress[i].listed);
+  }
+  atom_add(&sizes->total, total);
+  atomic_max(&sizes->longest, longest);
+}
+
+// A work-group measures one `share` of one query's candidates. Those are in its list, of up to
 // `length` positions, or if `lists` is null they are the `length` rows from `first_row` on.
 // Neighbouring work-groups take the same part of different queries, so a scan reads it from a
 // cache.
 kernel void MeasureWithin(SINK_PARAMETERS, global const Coordinate* queries,
                           global const Point* points, uint point_count, uint d, uint first_query,
                           uint query_count, global const Progress* progress,
-                          global const uint* lists, uint first_row, uint length, uint parts) {
+                          global const uint* lists, uint first_row, uint length, uint share) {
   Sink sink = SINK;
   const uint in_pass = (uint)get_group_id(0) % query_count;
   const uint query = first_query + in_pass;
   const uint count = lists ? progress[in_pass].listed : length;
-  const uint share = (count + parts - 1) / parts;
   const uint begin = (uint)get_group_id(0) / query_count * share;
   const real limit = OuterLimit(&sink, query);
   const uint end = min(begin + share, count);
@@ -56,7 +68,7 @@ kernel void MeasureWithin(SINK_PARAMETERS, global const Coordinate* queries,
   for (uint i = begin; i < end; ++i) {
     const uint row = CANDIDATE(i);
     const real sum = ExactSum(coordinates, points + (ulong)row * d, d);
-    if (sum <= limit) TakePair(&sink, query, row, sum, parts == 1);
+    if (sum <= limit) TakePair(&sink, query, row, sum, get_num_groups(0) == query_count);
   }
 #endif
 }

@@ -9,6 +9,7 @@
 //   weights       Unless null, the weight at each position
 //   tallies       [queries, bins, limbs]: each pair adds 1 or its weight
 //   entries       Unless null, gets each pair at the place that its query's tally had reached
+//   positions     Instead of `entries`, if only the pairs' positions are wanted
 //   log           Unless null, gets each pair too, while it has room
 //   logged        The next place in the log. It means nothing once the log is full
 
@@ -20,11 +21,12 @@
   SinkArguments numbers, global const real *bin_limits, global const real *query_limits, \
       global const uint *own, global const uint *eligible, global const uint *origins,   \
       global const long *ids, global const double *weights, global ulong *tallies,       \
-      global Neighbour *entries, global LoggedPair *log, global uint *logged
+      global Neighbour *entries, global long *positions, global LoggedPair *log,         \
+      global uint *logged
 #define SINK                                                                                   \
   {                                                                                            \
     numbers, bin_limits, query_limits, own, eligible, origins, ids, weights, tallies, entries, \
-        log, logged                                                                            \
+        positions, log, logged                                                                 \
   }
 
 typedef struct {
@@ -38,6 +40,7 @@ typedef struct {
   global const double* weights;
   global ulong* tallies;
   global Neighbour* entries;
+  global long* positions;
   global LoggedPair* log;
   global uint* logged;
 } Sink;
@@ -66,12 +69,20 @@ INLINE ulong AddToTally(global ulong* tally, ulong amount, bool alone) {
   return alone ? (*tally += amount) - amount : atom_add(tally, amount);
 }
 
+INLINE uint PositionOf(const Sink* sink, uint row) {
+  if (sink->origins) row = sink->origins[row];
+  return sink->ids ? (uint)sink->ids[row] : sink->numbers.first_position + row;
+}
+
+INLINE bool MayPair(const Sink* sink, uint query, uint row) {
+  return IsEligible(sink->eligible, row) &&
+         !(sink->own && sink->own[query] == PositionOf(sink, row));
+}
+
 // Takes a pair whose sum is within the outer limit.
 INLINE void TakePair(Sink* sink, uint query, uint row, real sum, bool alone) {
-  if (!IsEligible(sink->eligible, row)) return;
-  if (sink->origins) row = sink->origins[row];
-  const uint position = sink->ids ? (uint)sink->ids[row] : sink->numbers.first_position + row;
-  if (sink->own && sink->own[query] == position) return;
+  if (!MayPair(sink, query, row)) return;
+  const uint position = PositionOf(sink, row);
   global ulong* tally = TallyOf(sink, query, BinOf(sink, sum));
   if (sink->weights) {
     double rest = sink->weights[position] * sink->numbers.weight_scale;
@@ -83,7 +94,13 @@ INLINE void TakePair(Sink* sink, uint query, uint row, real sum, bool alone) {
     return;
   }
   const ulong place = AddToTally(tally, 1, alone) - sink->numbers.first_entry;
-  if (place < sink->numbers.entry_capacity) sink->entries[place] = MakeNeighbour(sum, position);
+  if (place < sink->numbers.entry_capacity) {
+    if (sink->positions) {
+      sink->positions[place] = position;
+    } else {
+      sink->entries[place] = MakeNeighbour(sum, position);
+    }
+  }
   if (!sink->log) return;
   const uint slot = atomic_inc(sink->logged);
   if (slot < sink->numbers.log_capacity) {

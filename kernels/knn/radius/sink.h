@@ -6,18 +6,24 @@
 // additions changes nothing.
 #define LIMB_BITS 30
 
+// The size of a block in offsets.cl.
+#define RUNS_IN_BLOCK 128
+
 BEGIN_SHARED(clserve::knn)
 
 // The size of a GPU's work-group in measure.cl.
 enum { kMeasuringGroup = 64 };
+// The size of a work-group of a solo walk, and the slots that each query has in notes.cl.
+enum { kNotingGroup = 32, kNotesPerQuery = 25 };
 
 // The numbers among the SINK_PARAMETERS of sink.cl.
 SHARED_STRUCT(SinkArguments) {
   // A power of two that brings every weight below 2^LIMB_BITS.
   double weight_scale;
   // While lists are filled, a query's tally is a place in the whole result. This is the place of
-  // the first of `entries`.
+  // the first of `entries` or `positions`, which have room for `entry_capacity`.
   uint64_t first_entry;
+  uint64_t entry_capacity;
   // The `first_row` of the points' RowNumbering, which gives positions.
   uint32_t first_position;
   uint32_t bins;
@@ -25,7 +31,6 @@ SHARED_STRUCT(SinkArguments) {
   uint32_t limbs;
   // Queries whose numbers differ only in these bits share their tallies. 0 in the CPU shape.
   uint32_t ignored_query_bits;
-  uint32_t entry_capacity;
   uint32_t log_capacity;
   // The log numbers queries over the whole call. This is the number of the page's first query.
   uint32_t first_logged_query;
@@ -35,6 +40,13 @@ SHARED_STRUCT(LoggedPair) {
   double sum;
   uint32_t query;
   uint32_t position;
+};
+
+// The sizes of some queries' lists.
+SHARED_STRUCT(ListSizes) {
+  uint64_t total;
+  uint32_t longest;
+  uint32_t padding;
 };
 
 // A GPU sorts a long list with several work-groups. This tells one of them what to do.

@@ -36,7 +36,7 @@ INLINE void TakeBlock(Sink* sink, uint query, global const uint* rows, Lanes sum
                       local uint* exchange) {
   // If only the number of pairs matters, the lanes are counted all at once. Those at a sum of 0 are
   // still taken singly, since one of them may be the query itself.
-  const bool only_counts = !sink->entries && !sink->weights && !sink->eligible &&
+  const bool only_counts = sink->numbers.entry_capacity == 0 && !sink->weights && !sink->eligible &&
                            sink->numbers.bins <= MAX_COMPARED_BINS;
   const uint at_zero = LanesAtMost(sums, 0, exchange);
   const uint singly = only_counts ? bits & at_zero : bits;

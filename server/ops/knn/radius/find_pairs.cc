@@ -16,6 +16,11 @@ constexpr size_t kMaxListBytes = 256 * kMiB;
 // The work-groups of a scan that keep one compute unit busy.
 constexpr int64_t kCpuGroupsPerUnit = 8;
 constexpr int64_t kGpuScanGroupsPerUnit = 32;
+// A GPU gives a long list several work-groups, each with at least this many candidates.
+constexpr int64_t kLeastGpuShare = 256;
+constexpr int64_t kMaxGpuShares = 16;
+// A sweep is at most this many times as long as the one that predicts it.
+constexpr double kMaxSweepGrowth = 128;
 
 // Cuts work into tiles. The work of a query depends on its radius and on the data, so nothing
 // predicts it well. Tiles start small enough for the worst case, and grow while they turn out
@@ -56,12 +61,12 @@ class TileSizer {
   Clock::time_point start_ = Clock::now();
 };
 
-// Finds the pairs by walking a tree.
+// Finds the pairs of `some` queries by walking a tree with whole blocks of points at once.
 absl::Status WalkWithin(CommandQueue& queue, const Source& source, const Tree& tree,
-                        const SearchTask& task, const Sink& sink) {
+                        const SearchTask& task, const Sink& sink, const GivenUp& some) {
   const DeviceFacts& facts = queue.facts();
-  const int64_t m = task.queries.count;
-  ASSIGN_OR_RETURN(const Buffer order, OrderByLeaf(queue, tree, task));
+  const int64_t m = some.count;
+  if (m == 0) return absl::OkStatus();
   Program program = task.ReadingQueries(tree.space.MakeProgram("knn/radius/walk.cl"));
   program.Define("MANY_CHAINS", tree.space.d > MAX_ONE_CHAIN ? 1 : 0);
   const double worst = VisitSeconds(facts, tree.space, m) / static_cast<double>(m) * tree.shape.n;
@@ -70,7 +75,7 @@ absl::Status WalkWithin(CommandQueue& queue, const Source& source, const Tree& t
     ASSIGN_OR_RETURN(count, tiles.Take(m - first));
     const Grid grid = GridOfQueries(facts, count);
     RETURN_IF_ERROR(sink.Launch(queue, program, "WalkWithin", grid, source, tree.shape, tree.points,
-                                tree.rows, tree.boxes, task.coordinates(), order,
+                                tree.rows, tree.boxes, task.coordinates(), some.which,
                                 static_cast<uint32_t>(first), static_cast<uint32_t>(count)));
   }
   return absl::OkStatus();
@@ -81,65 +86,137 @@ int64_t PassQueries(const DeviceFacts& facts, const Space& space, int64_t querie
   const auto fitting = static_cast<int64_t>(
       ScratchBytes(facts) / 2 /
       (space.row_bytes() + sizeof(Progress) + kScreenBlock * sizeof(uint32_t)));
-  return std::clamp<int64_t>(std::min<int64_t>(fitting, facts.is_cpu ? 768 : 4096), 1, queries);
+  const int64_t most = std::clamp<int64_t>(fitting, 1, facts.is_cpu ? 768 : 4096);
+  return CeilDiv(queries, CeilDiv(queries, most));
 }
 
-// A sweep takes no more positions than a list has room for, so that none can overflow.
-int64_t LongestSweep(const DeviceFacts& facts, int64_t points, int64_t pass) {
-  const auto room = static_cast<int64_t>(std::min(ScratchBytes(facts) / 2, kMaxListBytes) /
-                                         sizeof(uint32_t) / pass);
-  return std::clamp(room / kScreenBlock, int64_t{1}, CeilDiv(points, kScreenBlock)) * kScreenBlock;
+// The work-groups that keep the device busy with measuring.
+int64_t BusyGroups(const DeviceFacts& facts) {
+  return facts.compute_units * (HasGpuShape(facts) ? kGpuScanGroupsPerUnit : kCpuGroupsPerUnit);
 }
 
-// Finds the pairs by brute force: through `screen`, or by measuring every point if that is null.
-absl::Status MeasureWithin(CommandQueue& queue, const Source& source, const Rows& rows,
-                           const Screen* screen, const SearchTask& task, const Sink& sink) {
-  const DeviceFacts& facts = queue.facts();
-  const Program program = task.ReadingQueries(rows.MakeProgram("knn/radius/measure.cl"));
-  const int64_t pass_size = PassQueries(facts, rows.space, task.queries.count);
-  const int64_t longest = LongestSweep(facts, rows.count, pass_size);
-  Pass pass;
-  if (screen != nullptr) {
-    ASSIGN_OR_RETURN(pass, screen->AllocatePass(queue, pass_size, longest));
-  }
-  const BruteForceCosts costs = BruteForceCostsOf(facts, rows.space);
-  const double worst =
-      static_cast<double>(pass_size * kScreenBlock) *
-      (costs.candidate + costs.cached_byte * static_cast<double>(rows.row_bytes()));
-  TileSizer tiles(queue, worst, 1);
-  const int64_t busy_groups =
-      facts.compute_units * (HasGpuShape(facts) ? kGpuScanGroupsPerUnit : kCpuGroupsPerUnit);
-  const size_t group_size = HasGpuShape(facts) ? kMeasuringGroup : 1;
+// Finds the pairs by brute force, a pass of queries at a time.
+class Measurer {
+ public:
+  Measurer(CommandQueue& queue, const Source& source, const Rows& rows, const SearchTask& task,
+           const Sink& sink)
+      : queue_(queue),
+        source_(source),
+        rows_(rows),
+        task_(task),
+        sink_(sink),
+        program_(task.ReadingQueries(rows.MakeProgram("knn/radius/measure.cl"))),
+        pass_size_(PassQueries(queue.facts(), rows.space, task.queries.count)) {}
 
-  for (; pass.first < task.queries.count; pass.first += pass_size) {
-    pass.count = std::min(pass_size, task.queries.count - pass.first);
-    const auto first_query = static_cast<uint32_t>(pass.first);
-    const auto queries = static_cast<uint32_t>(pass.count);
-    if (screen != nullptr) RETURN_IF_ERROR(screen->EncodeQueries(queue, task, pass));
-    for (int64_t begin = 0, length = 0; begin < rows.count; begin += length) {
-      length = std::min(longest, rows.count - begin);
-      ASSIGN_OR_RETURN(const int64_t blocks, tiles.Take(CeilDiv(length, kScreenBlock)));
-      length = std::min(length, blocks * kScreenBlock);
-      int64_t parts = CeilDiv(busy_groups, pass.count);
-      if (screen != nullptr) {
-        RETURN_IF_ERROR(sink.Launch(queue, program, "OpenLists", ElementGrid(facts, queries),
-                                    source, screen->tolerance(), pass.progress, first_query,
-                                    queries));
-        RETURN_IF_ERROR(screen->Sweep(queue, pass, begin, begin + length, length));
-      } else if (!HasGpuShape(facts)) {
-        parts = std::max<int64_t>(parts, length * rows.row_bytes() / kCpuPartBytes);
+  // Measures every point.
+  absl::Status Scan() {
+    const DeviceFacts& facts = queue_.facts();
+    TileSizer tiles(queue_, static_cast<double>(pass_size_ * kScreenBlock) * CandidateSeconds(), 1);
+    while (NextPass()) {
+      for (int64_t begin = 0, length = 0; begin < rows_.count; begin += length) {
+        ASSIGN_OR_RETURN(const int64_t blocks,
+                         tiles.Take(CeilDiv(rows_.count - begin, kScreenBlock)));
+        length = std::min(rows_.count - begin, blocks * kScreenBlock);
+        const int64_t cached_parts =
+            HasGpuShape(facts) ? 1 : length * rows_.row_bytes() / kCpuPartBytes;
+        RETURN_IF_ERROR(Measure(begin, length, length, cached_parts));
       }
-      parts = std::min(parts, blocks);
-      RETURN_IF_ERROR(sink.Launch(
-          queue, program, "MeasureWithin", {static_cast<size_t>(pass.count * parts), group_size},
-          source, task.coordinates(), rows.values, static_cast<uint32_t>(rows.count),
-          static_cast<uint32_t>(rows.space.d), first_query, queries, pass.progress, pass.lists,
-          static_cast<uint32_t>(begin), static_cast<uint32_t>(length),
-          static_cast<uint32_t>(parts)));
     }
+    return absl::OkStatus();
   }
-  return absl::OkStatus();
-}
+
+  // Measures the points that pass `screen`. The first sweep is short enough for all of them to
+  // pass. The screen's points are shuffled, so each sweep predicts how long the next may be.
+  absl::Status Sweep(const Screen& screen) {
+    const int64_t capacity = ListCapacity();
+    ASSIGN_OR_RETURN(pass_, screen.AllocatePass(queue_, pass_size_, capacity));
+    const double tile_candidates = kTileSeconds / CandidateSeconds();
+    double stride = std::min<double>(capacity, tile_candidates / static_cast<double>(pass_size_));
+    while (NextPass()) {
+      RETURN_IF_ERROR(screen.EncodeQueries(queue_, task_, pass_));
+      for (int64_t begin = 0; begin < rows_.count;) {
+        const int64_t blocks = std::max<int64_t>(static_cast<int64_t>(stride) / kScreenBlock, 1);
+        const int64_t length = std::min(blocks * kScreenBlock, rows_.count - begin);
+        const Clock::time_point start = Clock::now();
+        ASSIGN_OR_RETURN(const ListSizes sizes, List(screen, begin, length, capacity));
+        // How many such sweeps would fill half of a list, or a tile with measuring or sweeping.
+        const double by_list = 0.5 * static_cast<double>(capacity) / (sizes.longest + 1);
+        const double by_measuring = tile_candidates / static_cast<double>(sizes.total + 1);
+        const double by_time = kTileSeconds / SecondsSince(start);
+        stride = static_cast<double>(length) *
+                 std::min({by_list, by_measuring, std::max(by_time, 0.5), kMaxSweepGrowth});
+        RETURN_IF_ERROR(queue_.EndTile());
+        // If these queries are much harder than the last, the sweep is done again in shorter ones.
+        if (sizes.longest > capacity || (by_measuring < 0.25 && length > kScreenBlock)) continue;
+        const int64_t long_list_parts =
+            HasGpuShape(queue_.facts()) ? std::min(sizes.longest / kLeastGpuShare, kMaxGpuShares)
+                                        : 1;
+        RETURN_IF_ERROR(Measure(0, capacity, sizes.longest, long_list_parts));
+        begin += length;
+      }
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  bool NextPass() {
+    pass_.first += pass_.count;
+    pass_.count = std::min(pass_size_, task_.queries.count - pass_.first);
+    return pass_.count > 0;
+  }
+
+  double CandidateSeconds() const {
+    const BruteForceCosts costs = BruteForceCostsOf(queue_.facts(), rows_.space);
+    return costs.candidate + costs.cached_byte * static_cast<double>(rows_.row_bytes());
+  }
+
+  int64_t ListCapacity() const {
+    const auto room = static_cast<int64_t>(
+        std::min(ScratchBytes(queue_.facts()) / 2, kMaxListBytes) / sizeof(uint32_t) / pass_size_);
+    return std::clamp(room / kScreenBlock, int64_t{1}, CeilDiv(rows_.count, kScreenBlock)) *
+           kScreenBlock;
+  }
+
+  // Lists which of `length` positions from `begin` on pass the screen. Waits for the queue.
+  absl::StatusOr<ListSizes> List(const Screen& screen, int64_t begin, int64_t length,
+                                 int64_t capacity) {
+    const auto queries = static_cast<uint32_t>(pass_.count);
+    const Grid grid = ElementGrid(queue_.facts(), queries);
+    ASSIGN_OR_RETURN(const Buffer summary, queue_.Upload(std::vector<ListSizes>(1)));
+    RETURN_IF_ERROR(sink_.Launch(queue_, program_, "OpenLists", grid, source_, screen.tolerance(),
+                                 pass_.progress, static_cast<uint32_t>(pass_.first), queries));
+    RETURN_IF_ERROR(screen.Sweep(queue_, pass_, begin, begin + length, capacity));
+    RETURN_IF_ERROR(queue_.Launch(program_, "SizeLists", grid, pass_.progress, queries, summary));
+    ASSIGN_OR_RETURN(const std::vector<ListSizes> sizes, queue_.Fetch<ListSizes>(summary, 1));
+    return sizes[0];
+  }
+
+  // Measures each query's candidates, of which it has at most `most`, in about `least_parts` or
+  // more. `first_row` and `length` are as in the kernel.
+  absl::Status Measure(int64_t first_row, int64_t length, int64_t most, int64_t least_parts) {
+    if (most == 0) return absl::OkStatus();
+    const DeviceFacts& facts = queue_.facts();
+    const int64_t parts = std::max(CeilDiv(BusyGroups(facts), pass_.count), least_parts);
+    const int64_t share = RoundUp(CeilDiv(most, parts), kScreenBlock);
+    const Grid grid{static_cast<size_t>(pass_.count * CeilDiv(most, share)),
+                    HasGpuShape(facts) ? size_t{kMeasuringGroup} : 1};
+    return sink_.Launch(queue_, program_, "MeasureWithin", grid, source_, task_.coordinates(),
+                        rows_.values, static_cast<uint32_t>(rows_.count),
+                        static_cast<uint32_t>(rows_.space.d), static_cast<uint32_t>(pass_.first),
+                        static_cast<uint32_t>(pass_.count), pass_.progress, pass_.lists,
+                        static_cast<uint32_t>(first_row), static_cast<uint32_t>(length),
+                        static_cast<uint32_t>(share));
+  }
+
+  CommandQueue& queue_;
+  const Source& source_;
+  const Rows& rows_;
+  const SearchTask& task_;
+  const Sink& sink_;
+  const Program program_;
+  const int64_t pass_size_;
+  Pass pass_;
+};
 
 // Streams points whose rows are not on the device, and finds the pairs in each piece.
 absl::Status FindPairsInPieces(CommandQueue& queue, const Source& source, const SearchTask& task,
@@ -153,25 +230,29 @@ absl::Status FindPairsInPieces(CommandQueue& queue, const Source& source, const 
       ASSIGN_OR_RETURN(eligible, source.eligible->Piece(queue, first, rows.count));
       piece.eligible = &*eligible;
     }
-    return FindPairs(queue, piece, task, {task.queries.count}, sink).status();
+    return FindPairs(queue, piece, task, {task.queries.count}, sink, nullptr).status();
   });
 }
 
 }  // namespace
 
 absl::StatusOr<Algorithm> FindPairs(CommandQueue& queue, const Source& source,
-                                    const SearchTask& task, const Demand& demand, Sink sink) {
+                                    const SearchTask& task, const Demand& demand, Sink sink,
+                                    WalkNotes* notes) {
   ASSIGN_OR_RETURN(const Searcher::TreeOrScreen built,
                    source.searcher.TreeOrScreenFor(queue, source.points, demand.queries));
   if (built.tree != nullptr) {
     sink.log = {};
-    RETURN_IF_ERROR(WalkWithin(queue, source, *built.tree, task, sink));
+    ASSIGN_OR_RETURN(const GivenUp rest, WalkSolo(queue, source, built.tree, task, sink, notes));
+    RETURN_IF_ERROR(WalkWithin(queue, source, *built.tree, task, sink, rest));
     return Algorithm::kKdTree;
   }
-  RETURN_IF_ERROR(
-      source.points.on_device()
-          ? MeasureWithin(queue, source, *source.points.on_device(), built.screen.get(), task, sink)
-          : FindPairsInPieces(queue, source, task, sink));
+  if (const std::optional<Rows>& rows = source.points.on_device()) {
+    Measurer measurer(queue, source, *rows, task, sink);
+    RETURN_IF_ERROR(built.screen != nullptr ? measurer.Sweep(*built.screen) : measurer.Scan());
+  } else {
+    RETURN_IF_ERROR(FindPairsInPieces(queue, source, task, sink));
+  }
   return Algorithm::kBruteForce;
 }
 

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 
+#include "common/parallel.h"
 #include "server/base/id_issuer.h"
 #include "server/opencl/device.h"
 #include "server/ops/knn/radius/pair_search.h"
@@ -108,20 +109,47 @@ absl::StatusOr<Tensor> WeightsByPosition(const Snapshot& snapshot, const Scope& 
 
 // Sets the scale of the weights, and as few limbs as hold them all exactly.
 void ChooseLimbs(std::span<const double> weights, SinkArguments& numbers) {
-  constexpr int kDigits = std::numeric_limits<double>::digits;
+  constexpr int kFractionBits = std::numeric_limits<double>::digits - 1;
+  constexpr int kBias = std::numeric_limits<double>::max_exponent - 1;
   // Every weight is below 2^high, and a multiple of 2^low. The least `high` keeps the scale finite.
   int high = -960;
   int low = INT_MAX;
   for (const double weight : weights) {
     if (weight == 0) continue;
-    int exponent = 0;
-    const double fraction = std::frexp(std::abs(weight), &exponent);
-    const auto digits = static_cast<uint64_t>(std::ldexp(fraction, kDigits));
-    high = std::max(high, exponent);
-    low = std::min(low, exponent - kDigits + std::countr_zero(digits));
+    // The weight's size is `digits` times 2^`exponent`. Taking it apart by its bits is many times
+    // faster than std::frexp.
+    const auto bits = std::bit_cast<uint64_t>(std::abs(weight));
+    const int biased = std::max(static_cast<int>(bits >> kFractionBits), 1);
+    const uint64_t digits = bits - (static_cast<uint64_t>(biased - 1) << kFractionBits);
+    const int exponent = biased - kBias - kFractionBits;
+    high = std::max(high, exponent + static_cast<int>(std::bit_width(digits)));
+    low = std::min(low, exponent + std::countr_zero(digits));
   }
   numbers.weight_scale = std::ldexp(1.0, LIMB_BITS - high);
   numbers.limbs = low == INT_MAX ? 1 : std::min(CeilDiv(high - low, LIMB_BITS), kMaxLimbs);
+}
+
+// Adds each row of `tallies`, times its weight, to `totals`, in the order of the rows.
+void AddRows(std::span<const int64_t> tallies, std::span<const double> weights,
+             std::span<ExactNumber> totals) {
+  // A total is slow to load and store, so it takes in several rows at a time.
+  constexpr size_t kRowsAtOnce = 32;
+  const size_t width = totals.size();
+  ForEachRun(width, tallies.size_bytes(), [&](size_t begin, size_t end) {
+    // Threads that wrote to neighbouring totals would fight over their cache lines.
+    std::vector<ExactNumber> own(totals.data() + begin, totals.data() + end);
+    for (size_t first = 0; first < weights.size(); first += kRowsAtOnce) {
+      const size_t last = std::min(first + kRowsAtOnce, weights.size());
+      for (size_t column = begin; column < end; ++column) {
+        ExactNumber total = own[column - begin];
+        for (size_t row = first; row < last; ++row) {
+          total += ExactNumber{weights[row]} * tallies[row * width + column];
+        }
+        own[column - begin] = total;
+      }
+    }
+    std::ranges::copy(own, totals.data() + begin);
+  });
 }
 
 class PairCounts final : public PairOperation {
@@ -196,7 +224,7 @@ class PairCounts final : public PairOperation {
   bool is_weighted() const {
     return terms_.point_weights.is_given() || terms_.query_weights.is_given();
   }
-  size_t OwnBytesPerQuery() const override {
+  size_t OwnBytesPerQuery(const DeviceFacts& /*facts*/) const override {
     return bins() * (terms_.point_weights.is_given() ? kMaxLimbs : 1) * sizeof(int64_t);
   }
 
@@ -245,6 +273,8 @@ class PairCounts final : public PairOperation {
       page = std::min<int64_t>(page, most_rows);
     }
     std::vector<ExactNumber> of_limbs(width);
+    const Tensor on_host = Tensor::Allocate(
+        {DataType::kInt64, {static_cast<int64_t>(std::min<size_t>(page, most_rows) * width)}});
     for (int64_t first = 0; first < queries_; first += page) {
       if (first > 0) RETURN_IF_ERROR(queue.EndTile());
       const int64_t count = std::min(page, queries_ - first);
@@ -253,14 +283,12 @@ class PairCounts final : public PairOperation {
       ASSIGN_OR_RETURN(sink.tallies, queue.Allocate(rows * width * sizeof(int64_t)));
       RETURN_IF_ERROR(queue.Fill(sink.tallies, 0));
       RETURN_IF_ERROR(search.Find(first, count, sink));
-      ASSIGN_OR_RETURN(const std::vector<int64_t> tallies,
-                       queue.Fetch<int64_t>(sink.tallies, rows * width));
-      for (int64_t i = 0; i < rows; ++i) {
-        const ExactNumber weight = query_weights ? WeightOfQuery(*query_weights, first + i) : 1;
-        for (size_t j = 0; j < width; ++j) {
-          if (tallies[i * width + j] != 0) of_limbs[j] += weight * tallies[i * width + j];
-        }
-      }
+      RETURN_IF_ERROR(queue.Read(sink.tallies, 0, on_host.data.Sub(0, sink.tallies.size())));
+      std::vector<double> weights(rows, 1);
+      for (int64_t i = 0; query_weights && i < rows; ++i)
+        weights[i] = WeightOfQuery(*query_weights, first + i);
+      RETURN_IF_ERROR(queue.Finish());
+      AddRows(on_host.As<int64_t>().first(rows * width), weights, of_limbs);
     }
     std::vector<ExactNumber> totals(bins());
     for (size_t j = 0; j < width; ++j) {

@@ -40,16 +40,16 @@ absl::StatusOr<SearchSpec> PairOperation::Check(const Corpus& corpus, const Tens
                      {.k = 1, .query_columns = std::move(query_columns)});
 }
 
-size_t PairOperation::ExtraBytesPerQuery() const {
+size_t PairOperation::ExtraBytesPerQuery(const DeviceFacts& facts) const {
   const size_t own_row = 2 * spec_.space.given_row_bytes(spec_.query_type) + 2 * sizeof(uint32_t);
-  return OwnBytesPerQuery() + (corpus_.own_positions() ? own_row : 0);
+  return OwnBytesPerQuery(facts) + (corpus_.own_positions() ? own_row : 0);
 }
 
 absl::StatusOr<SearchPlan> PairOperation::PlanOn(const DeviceFacts& facts,
                                                  std::span<const SegmentPtr> segments) const {
   // The plan of a search for one neighbour covers the queries and the points. What this operation
   // adds for each query may take half of a page's room.
-  const auto fitting = static_cast<int64_t>(PageBytes(facts) / 2 / ExtraBytesPerQuery());
+  const auto fitting = static_cast<int64_t>(PageBytes(facts) / 2 / ExtraBytesPerQuery(facts));
   return SearchPlan::Make(facts, segments, spec_,
                           std::min(queries_, std::max<int64_t>(fitting, 1)));
 }
@@ -57,7 +57,7 @@ absl::StatusOr<SearchPlan> PairOperation::PlanOn(const DeviceFacts& facts,
 absl::StatusOr<MemoryNeed> PairOperation::PlanPages(const DeviceFacts& facts) const {
   ASSIGN_OR_RETURN(const SearchPlan plan, PlanOn(facts, segments_));
   MemoryNeed need = plan.Need();
-  need.device_bytes += plan.page_queries * ExtraBytesPerQuery();
+  need.device_bytes += plan.page_queries * ExtraBytesPerQuery(facts);
   return need;
 }
 
@@ -76,25 +76,32 @@ absl::StatusOr<PairOperation::PairSearch> PairOperation::PairSearch::Start(
   return search;
 }
 
-absl::Status PairOperation::PairSearch::Find(int64_t first, int64_t count, Sink sink) {
+absl::StatusOr<SearchTask> PairOperation::PairSearch::Prepare(int64_t first, int64_t count) const {
   const SearchSpec& spec = operation_.spec_;
-  Buffer given;
-  if (queries_ != nullptr) {
-    ASSIGN_OR_RETURN(given, QueriesOnDevice(queue_, *queries_, first, count));
-  } else {
-    const auto own = operation_.corpus_.own_positions()->As<int64_t>().subspan(first, count);
-    ASSIGN_OR_RETURN(given, FetchRowsAt(queue_, *snapshot_, own));
-    ASSIGN_OR_RETURN(sink.own, queue_.Upload(std::vector<uint32_t>(own.begin(), own.end())));
-  }
+  ASSIGN_OR_RETURN(Buffer given, queries_ != nullptr
+                                     ? QueriesOnDevice(queue_, *queries_, first, count)
+                                     : FetchRowsAt(queue_, *snapshot_, OwnPositions(first, count)));
   Preparer preparer = Preparer::ForQueries(spec.space, spec.query_type);
-  ASSIGN_OR_RETURN(const SearchTask task,
+  ASSIGN_OR_RETURN(SearchTask task,
                    PrepareQueries(queue_, preparer, spec, std::move(given), first, count));
   // Own rows are checked as points, so that a refusal names them as the caller did.
   if (queries_ != nullptr) RETURN_IF_ERROR(preparer.Check(queue_));
+  return task;
+}
+
+absl::Status PairOperation::PairSearch::Find(int64_t first, int64_t count, Sink sink,
+                                             WalkNotes* notes) {
+  if (queries_ == nullptr) {
+    const std::span<const int64_t> own = OwnPositions(first, count);
+    ASSIGN_OR_RETURN(sink.own, queue_.Upload(std::vector<uint32_t>(own.begin(), own.end())));
+  }
+  ASSIGN_OR_RETURN(const SearchTask task,
+                   notes != nullptr && notes->task ? *notes->task : Prepare(first, count));
   const Demand page{count, kTypicalNeighbours};
   return ForEachSource(queue_, *placement_, scope_, page, [&](const Source& source) {
     const Demand demand = source.is_temporary ? page : Demand{operation_.queries_, page.k};
-    ASSIGN_OR_RETURN(const Algorithm algorithm, FindPairs(queue_, source, task, demand, sink));
+    ASSIGN_OR_RETURN(const Algorithm algorithm, FindPairs(queue_, source, task, demand, sink,
+                                                          source.is_temporary ? nullptr : notes));
     if (algorithm == Algorithm::kKdTree) report_.algorithm = algorithm;
     return absl::OkStatus();
   });

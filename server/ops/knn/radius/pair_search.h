@@ -2,7 +2,7 @@
 #pragma once
 
 #include "server/ops/knn/query_page.h"
-#include "server/ops/knn/radius/sink.h"
+#include "server/ops/knn/radius/solo_walk.h"
 #include "server/ops/knn/search_operation.h"
 
 namespace clserve::knn {
@@ -36,10 +36,12 @@ class PairOperation : public SearchOperation {
     // The operation's inputs after the points and the queries.
     std::span<const ValuePtr> other_inputs() const { return other_inputs_; }
     int64_t page_queries() const { return page_queries_; }
+    bool is_one_source() const { return placement_->is_one_source(); }
     const KnnReport& report() const { return report_; }
 
-    // Gives `sink` the pairs of `count` queries from `first` on, which are at most a page.
-    absl::Status Find(int64_t first, int64_t count, Sink sink);
+    // Gives `sink` the pairs of `count` queries from `first` on, which are at most a page. `notes`
+    // are as in WalkSolo.
+    absl::Status Find(int64_t first, int64_t count, Sink sink, WalkNotes* notes = nullptr);
     // For a search of points, fails if they have bad values. An index's rows were checked when they
     // were written. Call it after the last Find.
     absl::Status CheckPoints() const;
@@ -47,6 +49,12 @@ class PairOperation : public SearchOperation {
    private:
     PairSearch(const PairOperation& operation, CommandQueue& queue, SnapshotPtr snapshot)
         : operation_(operation), queue_(queue), snapshot_(std::move(snapshot)) {}
+
+    std::span<const int64_t> OwnPositions(int64_t first, int64_t count) const {
+      return operation_.corpus_.own_positions()->As<int64_t>().subspan(first, count);
+    }
+    // Brings some queries to the device, and converts and checks them.
+    absl::StatusOr<SearchTask> Prepare(int64_t first, int64_t count) const;
 
     const PairOperation& operation_;
     CommandQueue& queue_;
@@ -64,12 +72,12 @@ class PairOperation : public SearchOperation {
     return {spec_.query_type, {queries_, corpus_.snapshot()->info.points.shape[1]}};
   }
   // What the operation itself holds on the device for each query of a page.
-  virtual size_t OwnBytesPerQuery() const = 0;
+  virtual size_t OwnBytesPerQuery(const DeviceFacts& facts) const = 0;
   // The memory for the points and one page. The operation adds whatever else it holds.
   absl::StatusOr<MemoryNeed> PlanPages(const DeviceFacts& facts) const;
 
  private:
-  size_t ExtraBytesPerQuery() const;
+  size_t ExtraBytesPerQuery(const DeviceFacts& facts) const;
   absl::StatusOr<SearchPlan> PlanOn(const DeviceFacts& facts,
                                     std::span<const SegmentPtr> segments) const;
 };

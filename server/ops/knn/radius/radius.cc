@@ -1,13 +1,13 @@
 // A radius search first counts each query's pairs, so that it knows the size of its result before
 // it makes any of it. Then it fills the lists, a page at a time: from a log that the counting kept,
-// if that has every pair, or else by searching again.
+// if that has every pair, or from the notes of its walks, or else by searching again.
 
 #include "server/ops/knn/radius/radius.h"
 
 #include <cmath>
+#include <deque>
 
 #include "common/parallel.h"
-#include "common/rows.h"
 #include "server/opencl/device.h"
 #include "server/ops/knn/memory_budget.h"
 #include "server/ops/knn/radius/pair_search.h"
@@ -18,10 +18,11 @@
 namespace clserve::knn {
 namespace {
 
-// Counting starts with this many queries and grows by this factor, so that a radius which holds far
-// too much is refused after little work.
+// Counting starts with this many queries and grows by a factor, so that a radius which holds far
+// too much is refused after little work. The larger factor is for a result that promises to fit.
 constexpr int64_t kFirstPageQueries = 1024;
-constexpr int64_t kPageGrowth = 8;
+constexpr int64_t kCautiousGrowth = 8;
+constexpr int64_t kBoldGrowth = 64;
 // The log has room for this many pairs for each query, and some more.
 constexpr int64_t kLoggedPerQuery = 512;
 constexpr int64_t kLeastLogged = 1 << 16;
@@ -41,6 +42,31 @@ absl::StatusOr<Tensor> ReadAsFloat64(CommandQueue& queue, Value& radii) {
   std::ranges::copy(given.As<float>(), wide.As<double>().begin());
   return wide;
 }
+
+// Where kernels write one page of an output: straight into it, if it is on the device.
+struct Destination {
+  static absl::StatusOr<Destination> Of(CommandQueue& queue, const ValueBuilder& output,
+                                        const ListPage& page) {
+    if (output.spec().elements() == 0) return Destination{};
+    if (output.buffer())
+      return Destination{output.buffer(), static_cast<uint64_t>(page.first_entry)};
+    ASSIGN_OR_RETURN(const Buffer part, queue.Allocate(page.length * SizeOf(output.spec().dtype)));
+    return Destination{part};
+  }
+
+  // Copies the page to the output, unless it is there already.
+  absl::Status Deliver(CommandQueue& queue, const ValueBuilder& output,
+                       const ListPage& page) const {
+    if (!buffer || output.buffer()) return absl::OkStatus();
+    const size_t bytes = SizeOf(output.spec().dtype);
+    return output.Write(queue, page.first_entry * bytes, buffer, page.length * bytes);
+  }
+
+  // Null if the output is not wanted.
+  Buffer buffer = {};
+  // The place of the page's first entry in `buffer`.
+  uint64_t first = 0;
+};
 
 class RadiusSearch final : public PairOperation {
  public:
@@ -84,39 +110,35 @@ class RadiusSearch final : public PairOperation {
                                         std::span<const PlannedInput> /*inputs*/,
                                         std::span<const PlannedOutput> /*outputs*/) const override {
     ASSIGN_OR_RETURN(MemoryNeed need, PlanPages(device.facts()));
-    // The offsets, the radii and the own rows' indices. The lists' size is checked once it is
-    // known.
-    need.host_bytes += 3 * (queries_ + 1) * sizeof(int64_t);
+    // The offsets, two copies of a page of them, the radii and the own rows' indices. The lists'
+    // size is checked once it is known.
+    need.host_bytes += 5 * (queries_ + 1) * sizeof(int64_t);
+    need.device_bytes += OffsetBytesOnDevice(device.facts());
     if (terms_.counts_only) return need;
     // The log with its counter, and a page's entries with its last offset and its check.
     const int64_t entries = PageEntries(device.facts());
     need.device_bytes += LogCapacity(device.facts()) * sizeof(LoggedPair) + sizeof(uint32_t) +
-                         entries * EntryBytes() + SortingBytes(entries) + 2 * sizeof(int64_t);
+                         entries * EntryBytes() + SortingBytes(entries) +
+                         AccumulatingBytes(queries_) + 2 * sizeof(int64_t) +
+                         kNotingGroup * NoteBytesPerQuery(device.facts(), spec_.space);
     return need;
   }
 
   absl::StatusOr<Outcome> Run(CommandQueue& queue,
                               std::span<const ValuePtr> inputs) const override {
     ASSIGN_OR_RETURN(PairSearch search, PairSearch::Start(*this, queue, inputs));
-    Budget& budget = queue.device().host_budget();
-    ASSIGN_OR_RETURN(const Tensor offsets,
-                     AllocateTensor({DataType::kInt64, {queries_ + 1}}, budget));
-    State state{queue, search, offsets.data, offsets.As<int64_t>()};
+    State state{queue, search};
     RETURN_IF_ERROR(SetLimits(state));
     RETURN_IF_ERROR(Count(state));
     RETURN_IF_ERROR(search.CheckPoints());
 
-    Outcome outcome{{Value::OnHost(offsets)}};
+    Outcome outcome{{state.offsets}};
     if (corpus_.own_positions()) {
       ASSIGN_OR_RETURN(
           outcome.outputs.emplace_back(),
           IndicesOf(queue, search.snapshot(), Value::OnHost(*corpus_.own_positions())));
     }
-    if (terms_.counts_only) {
-      outcome.outputs[0] = Value::OnHost(RowsOf(offsets, 1, queries_));
-    } else {
-      RETURN_IF_ERROR(MakeLists(state, outcome.outputs));
-    }
+    if (!terms_.counts_only) RETURN_IF_ERROR(MakeLists(state, outcome.outputs));
     outcome.details = search.report();
     return outcome;
   }
@@ -126,9 +148,15 @@ class RadiusSearch final : public PairOperation {
   struct State {
     CommandQueue& queue;
     PairSearch& search;
-    // 0, and then where each query's list ends or, if there are to be no lists, its count.
-    Bytes offset_bytes;
-    std::span<int64_t> offsets;
+    // The first output: the offsets or, if there are to be no lists, the counts.
+    ValuePtr offsets = nullptr;
+    // The pages that have been counted, and their total length.
+    std::vector<ListPage> pages = {};
+    int64_t pairs = 0;
+    // What the pages' `notes` point to.
+    std::deque<WalkNotes> notes = {};
+    // The flag of CompareEnds, once a page has been searched again.
+    Buffer differs = {};
     // What the sinks of all pages start from. It has the limit if all queries share one, and the
     // log for as long as that may hold every pair.
     Sink sink = {};
@@ -136,9 +164,10 @@ class RadiusSearch final : public PairOperation {
     std::optional<Tensor> limits = {};
   };
 
-  // A tally, an offset and a limit.
-  size_t OwnBytesPerQuery() const override {
-    return 2 * sizeof(uint64_t) + spec_.space.real_bytes();
+  // A tally, an offset, a limit and the notes of a walk.
+  size_t OwnBytesPerQuery(const DeviceFacts& facts) const override {
+    return 2 * sizeof(uint64_t) + spec_.space.real_bytes() +
+           (terms_.counts_only ? 0 : NoteBytesPerQuery(facts, spec_.space));
   }
 
   // What one entry of a list takes on the device: a Neighbour, a position and a distance.
@@ -155,6 +184,11 @@ class RadiusSearch final : public PairOperation {
   int64_t PageEntries(const DeviceFacts& facts) const {
     return std::min<int64_t>(
         {static_cast<int64_t>(PageBytes(facts) / EntryBytes()), MostPairs(), INT32_MAX});
+  }
+  // The offsets stay on the device unless they would take much of it.
+  size_t OffsetBytesOnDevice(const DeviceFacts& facts) const {
+    const size_t bytes = (queries_ + 1) * sizeof(int64_t);
+    return bytes <= PageBytes(facts) / 8 ? bytes : 0;
   }
   int64_t LogCapacity(const DeviceFacts& facts) const {
     if (terms_.counts_only || queries_ > UINT32_MAX) return 0;
@@ -201,33 +235,69 @@ class RadiusSearch final : public PairOperation {
       ASSIGN_OR_RETURN(state.sink.log, queue.Allocate(capacity * sizeof(LoggedPair)));
       ASSIGN_OR_RETURN(state.sink.logged, queue.Upload(std::vector<uint32_t>{0}));
     }
-    state.offsets[0] = 0;
-    int64_t total = 0;
-    int64_t page = terms_.counts_only ? queries_ : kFirstPageQueries;
+    ASSIGN_OR_RETURN(
+        const ValueBuilder offsets,
+        ValueBuilder::Create(queue, OutputSpecs()[0], OffsetBytesOnDevice(queue.facts())));
+    const int64_t zeros = terms_.counts_only ? 0 : 1;
+    RETURN_IF_ERROR(offsets.Write(queue, 0, Bytes::Own(std::vector<int64_t>(zeros))));
+    int64_t allowed = terms_.counts_only ? queries_ : kFirstPageQueries;
     for (int64_t first = 0, count = 0; first < queries_; first += count) {
       if (first > 0) RETURN_IF_ERROR(queue.EndTile());
-      page = std::min(page, state.search.page_queries());
-      count = std::min(std::exchange(page, page * kPageGrowth), queries_ - first);
+      // A page takes the rest too, rather than leave a smaller one.
+      const int64_t rest = queries_ - first;
+      count = std::min(rest < 2 * allowed ? rest : allowed, state.search.page_queries());
       ASSIGN_OR_RETURN(Sink sink, SinkOf(state, first, count));
       ASSIGN_OR_RETURN(sink.tallies, queue.Allocate(count * sizeof(int64_t)));
       RETURN_IF_ERROR(queue.Fill(sink.tallies, 0));
-      RETURN_IF_ERROR(state.search.Find(first, count, sink));
-      const std::span<int64_t> counts = state.offsets.subspan(first + 1, count);
-      RETURN_IF_ERROR(
-          queue.Read(sink.tallies, 0,
-                     state.offset_bytes.Sub((first + 1) * sizeof(int64_t), counts.size_bytes())));
-      RETURN_IF_ERROR(queue.Finish());
-      if (terms_.counts_only) continue;
-      int64_t longest = 0;
-      for (int64_t& number : counts) {
-        longest = std::max(longest, number);
-        number = total += number;
-      }
-      RETURN_IF_ERROR(CheckSize(queue.facts(), total, first + count, longest));
-      // A tree does not log its pairs.
-      const bool used_tree = state.search.report().algorithm == Algorithm::kKdTree;
-      if (used_tree || total > state.sink.numbers.log_capacity) state.sink.log = {};
+      RETURN_IF_ERROR(terms_.counts_only ? state.search.Find(first, count, sink)
+                                         : AddPage(state, {first, count, state.pairs}, sink));
+      const double promised_bytes =
+          static_cast<double>(state.pairs * ResultBytes()) * queries_ / (first + count);
+      allowed = count * (promised_bytes <= terms_.max_list_bytes ? kBoldGrowth : kCautiousGrowth);
+      RETURN_IF_ERROR(offsets.Write(queue, (zeros + first) * sizeof(int64_t), sink.tallies,
+                                    count * sizeof(int64_t)));
     }
+    ASSIGN_OR_RETURN(state.offsets, offsets.Build(queue));
+    return absl::OkStatus();
+  }
+
+  // A place to keep the notes of a walk of `page`, if there is spare room for them, and else null.
+  // All of them together take at most a page's room, so that they leave some for the result.
+  WalkNotes* ClaimNotes(State& state, const ListPage& page) const {
+    const DeviceFacts& facts = state.queue.facts();
+    const size_t each = NoteBytesPerQuery(facts, spec_.space);
+    // A search of several sources gives up its claims after each one.
+    if (each == 0 || !state.search.is_one_source() ||
+        (page.first_query + page.queries) * each > PageBytes(facts))
+      return nullptr;
+    WalkNotes* notes = &state.notes.emplace_back();
+    return state.queue.TryClaim(notes, (page.queries + kNotingGroup) * each) ? notes : nullptr;
+  }
+
+  // Counts the next page, and turns the sink's tallies into its offsets. It joins the page before
+  // if both fit.
+  absl::Status AddPage(State& state, ListPage page, const Sink& sink) const {
+    const DeviceFacts& facts = state.queue.facts();
+    WalkNotes* notes = ClaimNotes(state, page);
+    RETURN_IF_ERROR(state.search.Find(page.first_query, page.queries, sink, notes));
+    if (notes != nullptr && notes->tree != nullptr) page.notes = notes;
+    RETURN_IF_ERROR(AccumulateCounts(state.queue, sink.tallies, page));
+    state.pairs += page.length;
+    RETURN_IF_ERROR(CheckSize(facts, state.pairs, page.first_query + page.queries, page.longest));
+    // A tree does not log its pairs.
+    const bool used_tree = state.search.report().algorithm == Algorithm::kKdTree;
+    if (used_tree || state.pairs > state.sink.numbers.log_capacity) state.sink.log = {};
+
+    ListPage* last = state.pages.empty() ? nullptr : &state.pages.back();
+    if (last == nullptr || last->notes != nullptr || page.notes != nullptr ||
+        last->queries + page.queries > state.search.page_queries() ||
+        last->length + page.length > PageEntries(facts)) {
+      state.pages.push_back(std::move(page));
+      return absl::OkStatus();
+    }
+    last->queries += page.queries;
+    last->length += page.length;
+    last->longest = std::max(last->longest, page.longest);
     return absl::OkStatus();
   }
 
@@ -250,8 +320,7 @@ class RadiusSearch final : public PairOperation {
 
   absl::Status MakeLists(State& state, std::vector<ValuePtr>& outputs) const {
     CommandQueue& queue = state.queue;
-    const std::span<const int64_t> offsets = state.offsets;
-    const int64_t total = offsets.back();
+    const int64_t total = state.pairs;
     const size_t limit =
         ClaimRoomForResults(queue, state.search.snapshot(), total, ResultBytes()) ? SIZE_MAX : 0;
     ASSIGN_OR_RETURN(const ValueBuilder positions,
@@ -260,18 +329,15 @@ class RadiusSearch final : public PairOperation {
                      ValueBuilder::Create(
                          queue, {spec_.space.type, {terms_.with_distances ? total : 0}}, limit));
 
-    for (int64_t first = 0, count = 0; offsets[first] < total; first += count) {
-      if (first > 0) RETURN_IF_ERROR(queue.EndTile());
-      const auto ends = offsets.subspan(first + 1);
-      const int64_t fitting =
-          std::ranges::upper_bound(ends, offsets[first] + PageEntries(queue.facts())) -
-          ends.begin();
-      count = std::min(fitting, state.search.page_queries());
-      if (offsets[first + count] == offsets[first]) continue;
-      ASSIGN_OR_RETURN(const ListPage page, FillLists(state, first, count));
-      if (terms_.sorted) RETURN_IF_ERROR(SortLists(queue, ListsProgram(), page));
-      RETURN_IF_ERROR(WriteOutputs(queue, page, positions, distances));
+    for (const ListPage& counted : state.pages) {
+      ASSIGN_OR_RETURN(const std::vector<ListPage> pages, CutToFit(state, counted));
+      for (const ListPage& page : pages) {
+        if (page.length == 0) continue;
+        if (page.first_query > 0) RETURN_IF_ERROR(queue.EndTile());
+        RETURN_IF_ERROR(MakePage(state, page, positions, distances));
+      }
     }
+    RETURN_IF_ERROR(CheckEnds(state));
 
     ASSIGN_OR_RETURN(const ValuePtr found, positions.Build(queue));
     ASSIGN_OR_RETURN(outputs.emplace_back(), IndicesOf(queue, state.search.snapshot(), found));
@@ -282,71 +348,83 @@ class RadiusSearch final : public PairOperation {
     return absl::OkStatus();
   }
 
-  // The lists of `count` queries from `first` on, each in any order.
-  absl::StatusOr<ListPage> FillLists(State& state, int64_t first, int64_t count) const {
-    CommandQueue& queue = state.queue;
-    ListPage page{state.offsets.subspan(first, count + 1)};
-    const Bytes offsets =
-        state.offset_bytes.Sub(first * sizeof(int64_t), page.offsets.size_bytes());
-    ASSIGN_OR_RETURN(page.offsets_on_device, queue.Allocate(offsets.size()));
-    RETURN_IF_ERROR(queue.Write(offsets, page.offsets_on_device));
-    ASSIGN_OR_RETURN(page.entries, queue.Allocate(page.length() * spec_.space.neighbour_bytes()));
-    // Each query's tally goes from where its list starts to where it ends.
-    ASSIGN_OR_RETURN(Sink sink, SinkOf(state, first, count));
-    ASSIGN_OR_RETURN(sink.tallies, queue.Allocate(count * sizeof(int64_t)));
+  absl::StatusOr<std::vector<ListPage>> CutToFit(State& state, const ListPage& page) const {
+    const int64_t most_entries = PageEntries(state.queue.facts());
+    if (page.length <= most_entries) return std::vector{page};
+    const Tensor offsets = Tensor::Allocate({DataType::kInt64, {page.queries + 1}});
     RETURN_IF_ERROR(
-        queue.Copy(page.offsets_on_device, 0, sink.tallies, 0, count * sizeof(int64_t)));
-    if (sink.log) {
-      const auto logged = static_cast<uint32_t>(state.offsets.back());
-      RETURN_IF_ERROR(queue.Launch(ListsProgram(), "ReplayLog", ElementGrid(queue.facts(), logged),
-                                   sink.log, logged, static_cast<uint32_t>(first),
-                                   static_cast<uint32_t>(count), page.offsets_on_device,
-                                   sink.tallies, page.entries));
-      return page;
-    }
-    sink.entries = page.entries;
-    sink.numbers.first_entry = page.offsets.front();
-    sink.numbers.entry_capacity = static_cast<uint32_t>(page.length());
-    RETURN_IF_ERROR(state.search.Find(first, count, sink));
-    RETURN_IF_ERROR(CheckEnds(queue, page, sink.tallies));
-    return page;
+        state.offsets->ReadInto(state.queue, page.first_query * sizeof(int64_t), offsets.data));
+    RETURN_IF_ERROR(state.queue.Finish());
+    return CutPage(page, offsets.As<int64_t>(), most_entries);
   }
 
-  // Fails unless the second search found as many pairs as the first counted. A client may have
-  // changed its shared memory in between.
-  absl::Status CheckEnds(CommandQueue& queue, const ListPage& page, const Buffer& ends) const {
-    ASSIGN_OR_RETURN(const Buffer flag, queue.Upload(std::vector<uint32_t>{0}));
-    RETURN_IF_ERROR(queue.Launch(ListsProgram(), "CompareEnds",
-                                 ElementGrid(queue.facts(), page.queries()), page.offsets_on_device,
-                                 ends, static_cast<uint32_t>(page.queries()), flag));
-    ASSIGN_OR_RETURN(const std::vector<uint32_t> differs, queue.Fetch<uint32_t>(flag, 1));
+  // Makes the lists of one page, and writes them to the outputs.
+  absl::Status MakePage(State& state, ListPage page, const ValueBuilder& positions,
+                        const ValueBuilder& distances) const {
+    CommandQueue& queue = state.queue;
+    const size_t offset_bytes = (page.queries + 1) * sizeof(int64_t);
+    ASSIGN_OR_RETURN(page.offsets, queue.Allocate(offset_bytes));
+    RETURN_IF_ERROR(state.offsets->CopyTo(queue, page.first_query * sizeof(int64_t), offset_bytes,
+                                          page.offsets));
+    ASSIGN_OR_RETURN(const Destination of_positions, Destination::Of(queue, positions, page));
+    ASSIGN_OR_RETURN(Sink sink, SinkOf(state, page.first_query, page.queries));
+    // Each query's tally goes from where its list starts to where it ends.
+    ASSIGN_OR_RETURN(sink.tallies, queue.Allocate(page.queries * sizeof(int64_t)));
+    RETURN_IF_ERROR(queue.Copy(page.offsets, 0, sink.tallies, 0, page.queries * sizeof(int64_t)));
+
+    if (!terms_.sorted && !terms_.with_distances && !sink.log) {
+      sink.positions = of_positions.buffer;
+      RETURN_IF_ERROR(SearchAgain(state, page, sink, of_positions.first));
+      return of_positions.Deliver(queue, positions, page);
+    }
+    ASSIGN_OR_RETURN(page.entries, queue.Allocate(page.length * spec_.space.neighbour_bytes()));
+    sink.entries = page.entries;
+    RETURN_IF_ERROR(sink.log ? ReplayLog(state, page, sink) : SearchAgain(state, page, sink, 0));
+    if (terms_.sorted) {
+      // Places that were never filled could take very long to sort.
+      RETURN_IF_ERROR(CheckEnds(state));
+      RETURN_IF_ERROR(SortLists(queue, ListsProgram(), page));
+    }
+    ASSIGN_OR_RETURN(const Destination of_distances, Destination::Of(queue, distances, page));
+    const auto length = static_cast<uint64_t>(page.length);
+    RETURN_IF_ERROR(queue.Launch(ListsProgram(), "ReportEntries",
+                                 ElementGrid(queue.facts(), length), page.entries, length,
+                                 static_cast<uint32_t>(spec_.DeviceReport()), of_positions.buffer,
+                                 of_positions.first, of_distances.buffer, of_distances.first));
+    RETURN_IF_ERROR(of_positions.Deliver(queue, positions, page));
+    return of_distances.Deliver(queue, distances, page);
+  }
+
+  absl::Status ReplayLog(State& state, const ListPage& page, const Sink& sink) const {
+    const auto logged = static_cast<uint32_t>(state.pairs);
+    return state.queue.Launch(ListsProgram(), "ReplayLog", ElementGrid(state.queue.facts(), logged),
+                              sink.log, logged, static_cast<uint32_t>(page.first_query),
+                              static_cast<uint32_t>(page.queries), page.offsets, sink.tallies,
+                              page.entries);
+  }
+
+  // Fills the page's lists, each in any order, from place `first` of the sink's buffer on.
+  absl::Status SearchAgain(State& state, const ListPage& page, Sink sink, uint64_t first) const {
+    CommandQueue& queue = state.queue;
+    sink.numbers.first_entry = page.first_entry - first;
+    sink.numbers.entry_capacity = first + page.length;
+    RETURN_IF_ERROR(state.search.Find(page.first_query, page.queries, sink, page.notes));
+    if (!state.differs) {
+      ASSIGN_OR_RETURN(state.differs, queue.Upload(std::vector<uint32_t>{0}));
+    }
+    return queue.Launch(ListsProgram(), "CompareEnds", ElementGrid(queue.facts(), page.queries),
+                        page.offsets, sink.tallies, static_cast<uint32_t>(page.queries),
+                        state.differs);
+  }
+
+  // Fails unless searching again found as many pairs as were counted. A client may have changed its
+  // shared memory in between.
+  static absl::Status CheckEnds(const State& state) {
+    if (!state.differs) return absl::OkStatus();
+    ASSIGN_OR_RETURN(const std::vector<uint32_t> differs,
+                     state.queue.Fetch<uint32_t>(state.differs, 1));
     if (differs[0] == 0) return absl::OkStatus();
     return absl::FailedPreconditionError("the points or the queries changed during the call");
-  }
-
-  absl::Status WriteOutputs(CommandQueue& queue, const ListPage& page,
-                            const ValueBuilder& positions, const ValueBuilder& distances) const {
-    const uint64_t first = page.offsets.front();
-    const uint64_t count = page.length();
-    // Results go straight into an output that is on the device.
-    const auto place = [&](const ValueBuilder& output) -> absl::StatusOr<Buffer> {
-      if (output.spec().elements() == 0) return Buffer();
-      return output.buffer() ? output.buffer()
-                             : queue.Allocate(count * SizeOf(output.spec().dtype));
-    };
-    const auto copy = [&](const ValueBuilder& output, const Buffer& part) {
-      const size_t bytes = SizeOf(output.spec().dtype);
-      if (!part || output.buffer()) return absl::OkStatus();
-      return output.Write(queue, first * bytes, part, count * bytes);
-    };
-    ASSIGN_OR_RETURN(const Buffer of_positions, place(positions));
-    ASSIGN_OR_RETURN(const Buffer of_distances, place(distances));
-    RETURN_IF_ERROR(queue.Launch(ListsProgram(), "ReportEntries", ElementGrid(queue.facts(), count),
-                                 page.entries, count, static_cast<uint32_t>(spec_.DeviceReport()),
-                                 of_positions, positions.buffer() ? first : 0, of_distances,
-                                 distances.buffer() ? first : 0));
-    RETURN_IF_ERROR(copy(positions, of_positions));
-    return copy(distances, of_distances);
   }
 
   Program ListsProgram() const {

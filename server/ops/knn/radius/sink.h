@@ -15,7 +15,7 @@ struct Sink {
     return queue.Launch(program, kernel, grid, with_position, bin_limits, query_limits, own,
                         source.eligible != nullptr ? source.eligible->bits : Buffer(),
                         source.numbering.origins, source.numbering.ids, weights, tallies, entries,
-                        log, logged, rest...);
+                        positions, log, logged, rest...);
   }
 
   SinkArguments numbers = {.bins = 1, .limbs = 1};
@@ -25,6 +25,7 @@ struct Sink {
   Buffer weights = {};
   Buffer tallies = {};
   Buffer entries = {};
+  Buffer positions = {};
   Buffer log = {};
   Buffer logged = {};
 };

@@ -1,6 +1,5 @@
 #include "server/ops/knn/radius/sort_lists.h"
 
-#include "kernels/knn/radius/sink.h"
 #include "server/ops/knn/tree/walk.h"
 #include "server/ops/primitives/grids.h"
 
@@ -21,13 +20,16 @@ constexpr int64_t kEntriesPerShare = kWarpItems * kEntriesPerItem;
 // Sorts the lists of over `longest` entries, with a launch for each step of the network.
 absl::Status SortLongLists(CommandQueue& queue, const Program& program, const ListPage& page,
                            int64_t longest) {
+  if (page.longest <= longest) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::vector<int64_t> offsets,
+                   queue.Fetch<int64_t>(page.offsets, page.queries + 1));
   std::vector<SortingShare> shares;
   uint32_t greatest_size = 0;
-  for (int64_t query = 0; query < page.queries(); ++query) {
-    const auto size = static_cast<uint32_t>(page.offsets[query + 1] - page.offsets[query]);
+  for (int64_t query = 0; query < page.queries; ++query) {
+    const auto size = static_cast<uint32_t>(offsets[query + 1] - offsets[query]);
     if (size <= longest) continue;
     greatest_size = std::max(greatest_size, size);
-    const auto begin = static_cast<uint32_t>(page.offsets[query] - page.offsets[0]);
+    const auto begin = static_cast<uint32_t>(offsets[query] - offsets[0]);
     const uint32_t groups = size / kEntriesPerShare;
     for (uint32_t i = 0; i < groups; ++i) shares.push_back({begin, size, i, groups});
   }
@@ -51,16 +53,15 @@ size_t SortingBytes(int64_t length) { return length / kEntriesPerShare * sizeof(
 absl::Status SortLists(CommandQueue& queue, const Program& program, const ListPage& page) {
   const DeviceFacts& facts = queue.facts();
   if (!HasGpuShape(facts)) {
-    return queue.Launch(program, "SortLists", GridOfQueries(facts, page.queries()),
-                        page.offsets_on_device, static_cast<uint32_t>(page.queries()),
-                        page.entries);
+    return queue.Launch(program, "SortLists", GridOfQueries(facts, page.queries), page.offsets,
+                        static_cast<uint32_t>(page.queries), page.entries);
   }
-  const int64_t items = page.length() <= kShortList * page.queries() ? kWarpItems : kWideGroupItems;
+  const int64_t items = page.length <= kShortList * page.queries ? kWarpItems : kWideGroupItems;
   // With a longer list, one group would still be at work when the device has finished all the rest.
   const int64_t longest =
-      items * std::max(kEntriesPerItem, page.length() / (kResidentItems * facts.compute_units));
-  const Grid grid{static_cast<size_t>(page.queries()), static_cast<size_t>(items)};
-  RETURN_IF_ERROR(queue.Launch(program, "SortLists", grid, page.offsets_on_device,
+      items * std::max(kEntriesPerItem, page.length / (kResidentItems * facts.compute_units));
+  const Grid grid{static_cast<size_t>(page.queries), static_cast<size_t>(items)};
+  RETURN_IF_ERROR(queue.Launch(program, "SortLists", grid, page.offsets,
                                static_cast<uint32_t>(longest), page.entries));
   return SortLongLists(queue, program, page, longest);
 }

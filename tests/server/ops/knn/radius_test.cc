@@ -30,7 +30,7 @@ class RadiusTest : public FilteredIndexTest {
   knn::Corpus CorpusOf(const TestFilter& filter, bool own) {
     knn::Corpus corpus = knn::Corpus::OfIndex(snapshot_, filter.terms).value();
     if (own) {
-      EXPECT_OK(corpus.ChooseOwnRows(kFirstOwn, kOwnRows, machine_->host));
+      EXPECT_OK(corpus.ChooseOwnRows(kFirstOwn, own_rows_, machine_->host));
     }
     return corpus;
   }
@@ -40,7 +40,7 @@ class RadiusTest : public FilteredIndexTest {
     std::vector<int64_t> rows;
     for (int64_t row = 0, place = 0; row < data_.points.spec.shape[0]; ++row) {
       if (!is_live_(row) || !filter.keeps(row)) continue;
-      if (place >= kFirstOwn && place < kFirstOwn + kOwnRows) rows.push_back(row);
+      if (place >= kFirstOwn && place < kFirstOwn + own_rows_) rows.push_back(row);
       ++place;
     }
     return rows;
@@ -70,12 +70,12 @@ class RadiusTest : public FilteredIndexTest {
   }
 
   // Each query's radius is the distance of one of its neighbours, so that ties at the rim count.
-  void ExpectExactLists(const TestFilter& filter, bool own, const Lists& all, size_t rank) {
+  // `all` is repeated if there are more queries.
+  void ExpectExactLists(const TestFilter& filter, bool own, Lists all, size_t rank) {
     const bool is_product = snapshot_->info.options.metric == Metric::kInnerProduct;
     std::vector<double> radii;
-    Lists expected = all;
     std::vector<int64_t> counts;
-    for (std::vector<Pair>& list : expected) {
+    for (std::vector<Pair>& list : all) {
       const double radius = list.empty() ? 1 : list[std::min(rank, list.size() - 1)].distance;
       std::erase_if(list, [&](const Pair& pair) {
         return is_product ? pair.distance < radius : pair.distance > radius;
@@ -83,23 +83,46 @@ class RadiusTest : public FilteredIndexTest {
       radii.push_back(radius);
       counts.push_back(std::ssize(list));
     }
+    while (!own && std::ssize(radii) < data_.queries.spec.shape[0]) {
+      radii.push_back(radii[radii.size() % all.size()]);
+      counts.push_back(counts[counts.size() % all.size()]);
+    }
     const Tensor given = Tensor::Of({std::ssize(radii)}, radii);
     const auto ask = [&](const RadiusTerms& terms) {
       return Ask(MakeRadius(CorpusOf(filter, own), data_.queries.spec, given.spec, terms), own,
                  {given});
     };
     ASSERT_OK_AND_ASSIGN(const std::vector<Tensor> found, ask({}));
+    ASSERT_OK_AND_ASSIGN(const std::vector<Tensor> unsorted,
+                         ask({.sorted = false, .with_distances = false}));
+    ASSERT_TRUE(ValuesOf<int64_t>(unsorted[0]) == ValuesOf<int64_t>(found[0]));
     const std::span<const int64_t> offsets = found[0].As<int64_t>();
-    for (size_t i = 0; i < expected.size(); ++i) {
+    for (size_t i = 0; i < counts.size(); ++i) {
       std::vector<Pair> list;
       for (int64_t j = offsets[i]; j < offsets[i + 1]; ++j) {
         list.push_back({found[own + 1].As<int64_t>()[j], found[own + 2].At(j)});
       }
-      ASSERT_TRUE(list == expected[i])
+      ASSERT_TRUE(list == all[i % all.size()])
           << "query " << i << " has " << list.size() << " of " << counts[i];
+      const auto sorted_ids = [&](const std::vector<Tensor>& outputs) {
+        const auto ids = outputs[own + 1].As<int64_t>().subspan(offsets[i], list.size());
+        std::ranges::sort(ids);
+        return ids;
+      };
+      ASSERT_TRUE(std::ranges::equal(sorted_ids(unsorted), sorted_ids(found))) << "query " << i;
     }
     ASSERT_OK_AND_ASSIGN(const std::vector<Tensor> counted, ask({.counts_only = true}));
     EXPECT_EQ(ValuesOf<int64_t>(counted[0]), counts);
+  }
+
+  // Repeats the queries until they are so many that the GPU shape gives each one work-item.
+  void MakeQueriesMany() {
+    const int64_t many = (*queue_)->facts().is_cpu ? 520 : 150000;
+    const int64_t copies = CeilDiv(many, data_.queries.spec.shape[0]);
+    std::string values;
+    for (int64_t i = 0; i < copies; ++i) absl::StrAppend(&values, data_.queries.data.view());
+    data_.queries.spec.shape[0] *= copies;
+    data_.queries.data = Bytes::Own(std::move(values));
   }
 
   void ExpectExactPairCounts(const TestFilter& filter, bool own, const Lists& all, int bins) {
@@ -166,7 +189,7 @@ class RadiusTest : public FilteredIndexTest {
   }
 
   static constexpr int64_t kFirstOwn = 2;
-  static constexpr int64_t kOwnRows = 7;
+  int64_t own_rows_ = 7;
 };
 
 // Small enough for Oclgrind.
@@ -184,6 +207,59 @@ TEST_P(RadiusKnnKernelTest, WalksMeasuresAndSorts) {
               {.algorithm = algorithm});
     ExpectExactLists({}, false, AllPairs({}, false), 9);
   }
+}
+
+TEST_P(RadiusKnnKernelTest, WalksManyQueries) {
+  Open(1024 * kMiB);
+  MakeIndex(MakeKnnData(random_, DataKind::kNormal, DataType::kFloat32, 150, 7, 1), {150},
+            {.algorithm = Algorithm::kKdTree});
+  const Lists all = AllPairs({}, false);
+  MakeQueriesMany();
+  ExpectExactLists({}, false, all, 2);
+}
+
+// With the longer lists, some queries need too many leaves for one work-item, and others do not.
+TEST_P(RadiusTest, ManyQueriesInFewDimensions) {
+  Open(8 * kGiB);
+  own_rows_ = 600;
+  // The notes of a walk are kept for an index of one segment, and taken again for one of two.
+  const std::tuple<DataKind, DataType, std::vector<int64_t>, IndexOptions> cases[] = {
+      {DataKind::kLattice, DataType::kFloat32, {1501}, {}},
+      {DataKind::kNormal, DataType::kFloat64, {900, 1300}, {.leaf_size = 32, .box = {3}}}};
+  for (auto [kind, type, ends, options] : cases) {
+    SCOPED_TRACE(NameOf(kind));
+    options.algorithm = Algorithm::kKdTree;
+    MakeIndex(MakeKnnData(random_, kind, type, ends.back(), 61, 3), ends, options);
+    const Lists all = AllPairs({}, false);
+    KeepLive([](int64_t row) { return row % 7 != 0; });
+    const Lists of_live = AllPairs({}, false);
+    MakeQueriesMany();
+    ExpectExactLists({}, false, of_live, 20);
+    KeepLive(KeepsAll);
+    ExpectExactLists({}, true, AllPairs({}, true), 20);
+    ExpectExactLists({}, false, all, 70);
+  }
+}
+
+// The first queries find nothing, so the sweeps grow until the lists of the last ones overflow.
+TEST_P(RadiusTest, EasyQueriesBeforeHardOnes) {
+  Open(16 * kMiB);
+  constexpr int64_t kPoints = 4000;
+  constexpr int64_t kQueries = 5000;
+  MakeIndex(MakeKnnData(random_, DataKind::kNormal, DataType::kFloat32, kPoints, kQueries, 32),
+            {kPoints}, {.algorithm = Algorithm::kBruteForce});
+  // Now no query is one of the points.
+  data_.queries = Converted(data_.queries, DataType::kFloat32, 1, 0.25);
+  std::vector<double> radii(kQueries, 0);
+  std::vector<int64_t> expected(kQueries, 0);
+  std::fill(radii.end() - 20, radii.end(), HUGE_VAL);
+  std::fill(expected.end() - 20, expected.end(), kPoints);
+  const Tensor given = Tensor::Of({kQueries}, radii);
+  ASSERT_OK_AND_ASSIGN(
+      const std::vector<Tensor> found,
+      Ask(MakeRadius(CorpusOf({}, false), data_.queries.spec, given.spec, {.counts_only = true}),
+          false, {given}));
+  EXPECT_TRUE(ValuesOf<int64_t>(found[0]) == expected);
 }
 
 // One metric of each Transform, in an index of two segments with deleted rows and a filter.
