@@ -28,6 +28,8 @@ constexpr int64_t kMaxProbedK = 256;
 constexpr double kWorstOverMean = 16;
 // Most queries make fewer than this many times the mean.
 constexpr double kHardOverMean = 3;
+// However many points a bitmap leaves out, hiding them takes no longer than hiding this share.
+constexpr double kMostHiddenShare = 0.4;
 // The assumed chance that a filter leaves out just the points nearest to the queries.
 constexpr double kChanceOfWorstFilter = 0.25;
 // A GPU's walk for a few queries waits for each point's bit. On an H100 that makes a visit of
@@ -391,8 +393,8 @@ double SecondsWithBitmap(const DeviceFacts& facts, const Space& space, const Ind
   const Workload work = {facts, space, n, m, k};
   const BruteForceCosts costs = BruteForceCostsOf(facts, space);
   const auto excluded = static_cast<double>(n - eligible);
-  const double brute_force =
-      work.BruteForceSeconds(true) + 2 * costs.launch + excluded * costs.hidden;
+  const double brute_force = work.BruteForceSeconds(true) + 2 * costs.launch +
+                             std::min(excluded, kMostHiddenShare * n) * costs.hidden;
   if (!PlansTree(space, options)) return brute_force;
   const double share = static_cast<double>(eligible) / static_cast<double>(n);
   const double visits = Pruning::OfNormalData(facts, space.d).Visits(n, PointsToPass(k, share));

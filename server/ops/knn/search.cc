@@ -4,6 +4,7 @@
 #include "server/ops/knn/choice.h"
 #include "server/ops/knn/cost_profile.h"
 #include "server/ops/knn/knn.h"
+#include "server/ops/knn/memory_budget.h"
 #include "server/ops/knn/merge.h"
 #include "server/ops/knn/query_page.h"
 #include "server/ops/knn/segments/segment.h"
@@ -14,8 +15,9 @@
 namespace clserve::knn {
 namespace {
 
-// A search shorter than this starts before its queries are checked, which saves a wait.
-constexpr double kCheckFirstSeconds = 0.02;
+// A search shorter than this saves waits: it starts before its queries are checked, and goes on to
+// the next source before it knows that the results of the last are final.
+constexpr double kShortSeconds = 0.02;
 
 // One call of SearchSegments.
 class PagedSearch {
@@ -48,7 +50,7 @@ class PagedSearch {
       RETURN_IF_ERROR(ForEachSource(queue_, plan_.placement, scope_,
                                     {page.task.queries.count, spec_.k}, [&](const Source& source) {
                                       is_reported = source.ends_snapshot;
-                                      return SearchSource(source, page, best);
+                                      return SearchSource(source, page, best, page.is_short);
                                     }));
       return is_reported ? absl::OkStatus() : ReportBest(page, best);
     });
@@ -61,6 +63,16 @@ class PagedSearch {
   struct Page {
     int64_t first;
     SearchTask task;
+    // Whether waits matter beside the work.
+    bool is_short;
+  };
+
+  // The arguments of one call of Merge.
+  struct Merging {
+    Ranking earlier;
+    SearchTask task;
+    RowNumbering numbering;
+    Ranking merged;
   };
 
   int64_t query_count() const { return queries_.spec().shape[0]; }
@@ -81,15 +93,17 @@ class PagedSearch {
                      PrepareQueries(queue_, preparer_, spec_, std::move(given), first, count));
     task.is_filtered = scope_.is_filtered;
     task.rescanned = &report_.rescanned_queries;
-    if (SearchSeconds(queue_.facts(), segments_, count, spec_.k, spec_.share) >
-        kCheckFirstSeconds) {
-      RETURN_IF_ERROR(preparer_.Check(queue_));
-    }
-    return Page{first, std::move(task)};
+    const bool is_short =
+        SearchSeconds(queue_.facts(), segments_, count, spec_.k, spec_.share) <= kShortSeconds;
+    if (!is_short) RETURN_IF_ERROR(preparer_.Check(queue_));
+    return Page{first, std::move(task), is_short};
   }
 
-  // Merges the source's neighbours of a page into `best`.
-  absl::Status SearchSource(const Source& source, const Page& page, Ranking& best) {
+  // Merges the source's neighbours of a page into `best`. If it `may_go_ahead`, it also does so for
+  // as many of the next sources as it can before it waits, which keeps the device busy. Their
+  // limits are sound even if this source's results are not final, since those are real neighbours.
+  absl::Status SearchSource(const Source& source, const Page& page, Ranking& best,
+                            bool may_go_ahead) {
     SearchTask task = page.task;
     task.k = std::min(spec_.k, source.eligible_count());
     task.eligible = source.eligible;
@@ -99,14 +113,36 @@ class PagedSearch {
     if (queued.algorithm == Algorithm::kKdTree) report_.algorithm = queued.algorithm;
 
     // Everything that follows the search is queued before the one wait for it.
-    const RowNumbering& numbering = source.numbering;
     ASSIGN_OR_RETURN(const Ranking merged, NewRanking(page, source.ends_snapshot));
-    RETURN_IF_ERROR(Merge(page, best, task, numbering, merged));
+    const size_t own = unsettled_.size();
+    unsettled_.push_back({std::exchange(best, merged), task, source.numbering, merged});
+    RETURN_IF_ERROR(MergeUnsettled(page, own));
     RETURN_IF_ERROR(preparer_.QueueCheck(queue_));
+    bool goes_ahead = may_go_ahead && queued.complete && source.visit_next;
+    while (goes_ahead && HasRoomToGoAhead(page)) {
+      ASSIGN_OR_RETURN(goes_ahead, source.visit_next());
+    }
     ASSIGN_OR_RETURN(const bool results_changed, queued.Complete());
-    if (results_changed) RETURN_IF_ERROR(Merge(page, best, task, numbering, merged));
-    best = merged;
+    if (results_changed) RETURN_IF_ERROR(MergeUnsettled(page, own));
+    if (own > 0) return absl::OkStatus();
+    unsettled_.clear();
     return preparer_.Check(queue_);
+  }
+
+  absl::Status MergeUnsettled(const Page& page, size_t first) const {
+    for (const Merging& step : std::span(unsettled_).subspan(first)) {
+      RETURN_IF_ERROR(Merge(page, step.earlier, step.task, step.numbering, step.merged));
+    }
+    return absl::OkStatus();
+  }
+
+  // The plan has room for the results of one source at a time.
+  bool HasRoomToGoAhead(const Page& page) const {
+    // A partition whose rows are gathered may be several sources.
+    constexpr size_t kSourcesInPartition = 8;
+    const size_t each = 2 * page.task.queries.count * ParkedBytesPerQuery();
+    const size_t bytes = each * (unsettled_.size() + kSourcesInPartition);
+    return bytes <= PageBytes(queue_.facts()) && queue_.TryHold(&unsettled_, bytes);
   }
 
   // Fills the outputs from `best`, which may be empty, when the last source has not done so.
@@ -169,8 +205,9 @@ class PagedSearch {
         };
     const auto search = [&](const Source& source) {
       is_reported = source.ends_snapshot;
-      absl::Status status = resume_each_page(
-          [&](const Page& page, Ranking& best) { return SearchSource(source, page, best); });
+      absl::Status status = resume_each_page([&](const Page& page, Ranking& best) {
+        return SearchSource(source, page, best, /*may_go_ahead=*/false);
+      });
       any_parked = true;
       return status;
     };
@@ -214,6 +251,8 @@ class PagedSearch {
   const Merger merger_;
   Preparer preparer_;
   KnnReport report_;
+  // The merges since the last time that all results were known to be final.
+  std::vector<Merging> unsettled_;
 };
 
 }  // namespace

@@ -9,7 +9,8 @@
 // candidates are fetched from the host.
 //
 // A search reserves and holds one partition at a time, so even beside a long one, other jobs can
-// have most of the device. What they evict is built again.
+// have most of the device. What they evict is built again. A short search may hold a few small ones
+// as well.
 #pragma once
 
 #include "absl/container/inlined_vector.h"

@@ -26,6 +26,10 @@ struct Source {
   // If this is set, no source follows. The last source may lack it, if the rows after it are all
   // left out.
   bool ends_snapshot = false;
+  // Unless this is null, the visitor may call it to have the next partition visited while this
+  // source is still held, and so put off waiting for its search. It ends no tile. It returns false
+  // if no partition follows, or there is no room to hold it too.
+  std::function<absl::StatusOr<bool>()> visit_next = nullptr;
 
   int64_t eligible_count() const { return eligible != nullptr ? eligible->count : points.count(); }
 };

@@ -186,6 +186,23 @@ TEST_P(EligibleTest, TheNewestRowsAreLoadedOnlyByTheirSecondSearch) {
   }
 }
 
+TEST_P(EligibleTest, LaterSegmentsAreSearchedBeforeEarlierResultsAreFinal) {
+  Open(512 * kMiB);
+  // The lists of a screen overflow on some of these kinds.
+  for (const DataKind kind : kAllDataKinds) {
+    SCOPED_TRACE(NameOf(kind));
+    MakeIndex(MakeKnnData(random_, kind, DataType::kFloat32, 12100, 5, 16),
+              {5000, 9000, 12000, 12100}, {.algorithm = Algorithm::kBruteForce});
+    ExpectExact({}, 10, 2);
+  }
+  // The walk of the first segment stops in the emptied region, before it has found the neighbours.
+  KnnData data = MakeKnnData(random_, DataKind::kNormal, DataType::kFloat32, 70000, 20, 3);
+  for (int64_t row = 25000; row < 70000; ++row) data.points.As<float>()[3 * row] += 12;
+  MakeIndex(std::move(data), {60000, 69000, 70000}, {.algorithm = Algorithm::kKdTree});
+  KeepLive([](int64_t row) { return row >= 25000; });
+  ExpectExact({}, 10, 2);
+}
+
 TEST_P(EligibleTest, OnlyTheLastOfManyEqualRowsMatchOrAreLive) {
   Open(64 * kMiB);
   constexpr int64_t kCount = 5000;
