@@ -2,32 +2,40 @@
 
 namespace clserve::knn {
 
-absl::StatusOr<EligiblePtr> LiveBitmap::Of(CommandQueue& queue, const RowSet& live) {
-  MutexLock lock(mutex_);
-  std::shared_ptr<Generation> earlier;
-  if (last_ == nullptr || last_->live.identity() != live.identity()) {
-    earlier = std::exchange(last_, std::make_shared<Generation>());
-    last_->live = live;
-  }
-  const std::shared_ptr<Generation> wanted = last_;
-  lock.Unlock();
-  return wanted->bitmap.GetOrBuild(queue, [&] { return Make(queue, live, earlier.get()); });
+absl::StatusOr<EligiblePtr> LiveBitmap::Of(CommandQueue& queue, const RowSet& live) const {
+  const std::shared_ptr<Generation> kept = last();
+  EligiblePtr known = kept != nullptr ? kept->bitmap.Find() : nullptr;
+  if (known != nullptr && kept->live.identity() == live.identity()) return known;
+  const int64_t limit = Bitmap::MostWorthListing(points_);
+  std::optional<std::vector<uint32_t>> changed;
+  if (known != nullptr && limit > 0) changed = live.Differences(kept->live, first_, points_, limit);
+  ASSIGN_OR_RETURN(Bitmap bitmap, changed ? known->Toggled(queue, *std::move(changed))
+                                          : Bitmap::Upload(queue, live, first_, points_));
+  return std::make_shared<const Eligible>(
+      Eligible{std::move(bitmap), live.CountIn(first_, points_)});
 }
 
-absl::StatusOr<Eligible> LiveBitmap::Make(CommandQueue& queue, const RowSet& live,
-                                          const Generation* earlier) const {
-  const int64_t limit = Bitmap::MostWorthListing(points_);
-  const EligiblePtr known = earlier != nullptr && limit > 0 ? earlier->bitmap.Find() : nullptr;
-  std::optional<std::vector<uint32_t>> changed;
-  if (known != nullptr) changed = live.Differences(earlier->live, first_, points_, limit);
-  if (!changed) return Eligible::OfRows(queue, live, first_, points_);
-  ASSIGN_OR_RETURN(Bitmap bitmap, known->Toggled(queue, *std::move(changed)));
-  return Eligible{std::move(bitmap), live.CountIn(first_, points_)};
+absl::Status LiveBitmap::Keep(CommandQueue& queue, const RowSet& live, const Eligible& bitmap) {
+  const auto as_made = [&] { return absl::StatusOr<Eligible>(bitmap); };
+  std::shared_ptr<Generation> generation = last();
+  if (generation == nullptr || generation->live.identity() != live.identity()) {
+    generation = std::make_shared<Generation>();
+    generation->live = live;
+  }
+  RETURN_IF_ERROR(generation->bitmap.GetOrBuild(queue, as_made).status());
+  const MutexLock lock(mutex_);
+  last_.swap(generation);
+  return absl::OkStatus();
+}
+
+std::shared_ptr<LiveBitmap::Generation> LiveBitmap::last() const {
+  const MutexLock lock(mutex_);
+  return last_;
 }
 
 size_t LiveBitmap::HeldBytes() const {
-  const MutexLock lock(mutex_);
-  return last_ != nullptr ? last_->bitmap.bytes() : 0;
+  const std::shared_ptr<Generation> kept = last();
+  return kept != nullptr ? kept->bitmap.bytes() : 0;
 }
 
 }  // namespace clserve::knn

@@ -12,7 +12,10 @@ class LiveBitmap {
   // The partition has `points` rows of the segment, from `first` on.
   LiveBitmap(int64_t first, int64_t points) : first_(first), points_(points) {}
 
-  absl::StatusOr<EligiblePtr> Of(CommandQueue& queue, const RowSet& live);
+  // The bitmap that is kept, if that is the one of `live`. Otherwise it queues a new one.
+  absl::StatusOr<EligiblePtr> Of(CommandQueue& queue, const RowSet& live) const;
+  // Keeps what Of has returned for `live`. If that is new, this waits for the queue.
+  absl::Status Keep(CommandQueue& queue, const RowSet& live, const Eligible& bitmap);
 
   size_t HeldBytes() const;
 
@@ -22,9 +25,7 @@ class LiveBitmap {
     DeviceCache<Eligible> bitmap{EvictionRank::kOptional};
   };
 
-  // `earlier` may be null.
-  absl::StatusOr<Eligible> Make(CommandQueue& queue, const RowSet& live,
-                                const Generation* earlier) const;
+  std::shared_ptr<Generation> last() const;
 
   const int64_t first_;
   const int64_t points_;

@@ -48,8 +48,8 @@ class Partition {
   // for ever.
   absl::Status BuildOnce(CommandQueue& queue, const Points& points);
 
-  // Notes that a search has come, and returns whether it is the first.
-  bool NoteSearch() { return !is_searched_.exchange(true); }
+  // Notes that a search has come, and returns how many have.
+  int64_t NoteSearch() { return ++searches_; }
   // Notes that a search took `seconds` longer than it would have with a tree, and returns the
   // total.
   double AddSecondsWithoutTree(double seconds) { return seconds_without_tree_ += seconds; }
@@ -84,7 +84,7 @@ class Partition {
   RecentSubsets subsets_;
   std::atomic<bool> value_is_checked_ = false;
   std::atomic<bool> is_built_ = false;
-  std::atomic<bool> is_searched_ = false;
+  std::atomic<int64_t> searches_ = 0;
   std::atomic<double> seconds_without_tree_ = 0;
   // When a search last looked for room for optional rows. Empty before the first.
   std::atomic<Clock::time_point> sought_room_ = Clock::time_point();

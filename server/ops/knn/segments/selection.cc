@@ -52,11 +52,11 @@ absl::StatusOr<EligiblePtr> Selection::EligibleRows() {
     return std::make_shared<const Eligible>(std::move(eligible));
   }
   if (AllAreLive()) return all_match ? nullptr : Matching();
-  if (all_match) return partition_.live().Of(queue_, rows_.live);
+  if (all_match) return LiveRows();
   return subset_->EligibleAmong(rows_.live, /*gathered=*/false)
       ->GetOrBuild(queue_, [&]() -> absl::StatusOr<Eligible> {
         ASSIGN_OR_RETURN(const EligiblePtr matching, Matching());
-        ASSIGN_OR_RETURN(const EligiblePtr live, partition_.live().Of(queue_, rows_.live));
+        ASSIGN_OR_RETURN(const EligiblePtr live, LiveRows());
         return Eligible::Counting(queue_, matching->And(queue_, *live));
       });
 }
@@ -65,9 +65,20 @@ absl::StatusOr<EligiblePtr> Selection::EligibleRowsOf(const Gathered& copy) {
   if (AllAreLive()) return nullptr;
   return subset_->EligibleAmong(rows_.live, /*gathered=*/true)
       ->GetOrBuild(queue_, [&]() -> absl::StatusOr<Eligible> {
-        ASSIGN_OR_RETURN(const EligiblePtr live, partition_.live().Of(queue_, rows_.live));
+        ASSIGN_OR_RETURN(const EligiblePtr live, LiveRows());
         return Eligible::Counting(queue_, live->Picked(queue_, copy.origins, 0, copy.rows.count));
       });
+}
+
+absl::StatusOr<EligiblePtr> Selection::LiveRows() {
+  if (live_ == nullptr) {
+    ASSIGN_OR_RETURN(live_, partition_.live().Of(queue_, rows_.live));
+  }
+  return live_;
+}
+
+absl::Status Selection::KeepLiveRows() {
+  return live_ != nullptr ? partition_.live().Keep(queue_, rows_.live, *live_) : absl::OkStatus();
 }
 
 bool Selection::AllAreLive() const {

@@ -22,13 +22,20 @@ class Selection {
   absl::StatusOr<EligiblePtr> EligibleRows();
   absl::StatusOr<EligiblePtr> EligibleRowsOf(const Gathered& copy);
 
+  // Leaves the bitmap of the live rows on the device, if this has made one. That needs a wait,
+  // which costs nothing once the search has ended.
+  absl::Status KeepLiveRows();
+
  private:
   bool AllAreLive() const;
+  absl::StatusOr<EligiblePtr> LiveRows();
 
   CommandQueue& queue_;
   Partition& partition_;
   const Scope::Rows& rows_;
   const std::shared_ptr<Subset> subset_;
+  // Null until it is needed.
+  EligiblePtr live_;
 };
 
 }  // namespace clserve::knn

@@ -15,8 +15,10 @@ using Visit = absl::FunctionRef<absl::Status(const Source&)>;
 // A copy that stays must save this share of a search's time, to be worth its room.
 constexpr double kLeastSaving = 0.25;
 constexpr int kMostHeldSources = 8;
-// Sending this many rows takes about as long as the waits for loading them.
-constexpr int64_t kMostRowsSentForOneSearch = 2048;
+// The waits for loading a partition take about as long as sending this many rows. Sending any at
+// all costs as much as the second number of them.
+constexpr int64_t kRowsSentWhileLoading = 4096;
+constexpr int64_t kRowsToStartSending = 512;
 
 // The sources of one run of a segment's rows.
 class SegmentSources {
@@ -34,43 +36,12 @@ class SegmentSources {
     if (rows_ != nullptr && rows_->is_all()) rows_ = nullptr;
   }
 
-  // Visits a resident partition, in whichever of the three ways should be fastest.
   absl::Status VisitPartition(Partition& partition) {
-    if (MayBeSearchedOnlyOnce(partition)) return VisitWithoutLoading(partition);
-    std::optional<Selection> selection;
-    int64_t matching = partition.count();
-    if (rows_ != nullptr) {
-      selection.emplace(queue_, partition, *rows_, scope_.is_repeatable);
-      ASSIGN_OR_RETURN(matching, selection->CountMatching());
-      if (matching == 0 && IsOfIndex()) return absl::OkStatus();
-    }
-    ASSIGN_OR_RETURN(
-        const Partition::Hold hold,
-        partition.Acquire(queue_, partition.first() < placed_.rows.first + placed_.full_rows));
-    if (placed_.is_of_share) RETURN_IF_ERROR(partition.BuildOnce(queue_, hold.points));
-    const Range range{hold.points, partition.first(), hold.ids};
-    const std::unique_ptr<Searcher> stand_in =
-        TreeCanWait(partition) ? MakeBruteForce({}) : nullptr;
-    Source whole = SourceOf(range, stand_in != nullptr ? *stand_in : partition.searcher());
-    whole.is_temporary = stand_in != nullptr;
-    if (!selection) return visit_(whole);
-    if (matching == 0) return absl::OkStatus();
-    Subset& subset = selection->subset();
-    if (subset.is_gathered() && queue_.TryHold(&subset, KeptCopyBytes(subset))) {
-      return VisitKeptCopy(range, *selection);
-    }
-
-    ASSIGN_OR_RETURN(const EligiblePtr eligible, selection->EligibleRows());
-    if (eligible == nullptr || eligible->count == 0) return VisitEligible(whole, eligible.get());
-    const double with_bitmap = BitmapSeconds(eligible->points, eligible->count);
-    const double gathered = GatheredSearchSeconds(range, eligible->count);
-    if (KeepingCopyPays(range, subset, std::min(with_bitmap, gathered)) &&
-        queue_.TryClaim(&subset, KeptCopyBytes(subset))) {
-      return VisitKeptCopy(range, *selection);
-    }
-    return gathered < with_bitmap && HasRoomToGather(eligible->count)
-               ? VisitGathered(range, *eligible)
-               : VisitEligible(whole, eligible.get());
+    if (LoadingCanWait(partition)) return VisitWithoutLoading(partition);
+    if (rows_ == nullptr) return VisitSelected(partition, nullptr);
+    Selection selection(queue_, partition, *rows_, scope_.is_repeatable);
+    RETURN_IF_ERROR(VisitSelected(partition, &selection));
+    return selection.KeepLiveRows();
   }
 
   // Visits the rows that do not stay on the device: all of them a piece at a time, or only the
@@ -122,11 +93,49 @@ class SegmentSources {
   // points must all be read, to be checked.
   bool IsOfIndex() const { return spec_.lifetime == Lifetime::kIndex; }
 
-  // While an index is written to, its newest rows are merged into another segment with each change.
-  bool MayBeSearchedOnlyOnce(Partition& partition) const {
-    return placed_.number > 0 && demand_.queries > 0 &&
-           segment_.spec().count <= std::min(kMostRowsSentForOneSearch, layout().piece_rows) &&
-           !partition.HasRowsOn(queue_.device()) && partition.NoteSearch();
+  // Visits a resident partition, in whichever of the three ways should be fastest. `selection` is
+  // null if all its rows are eligible.
+  absl::Status VisitSelected(Partition& partition, Selection* selection) {
+    int64_t matching = partition.count();
+    if (selection != nullptr) {
+      ASSIGN_OR_RETURN(matching, selection->CountMatching());
+      if (matching == 0 && IsOfIndex()) return absl::OkStatus();
+    }
+    ASSIGN_OR_RETURN(
+        const Partition::Hold hold,
+        partition.Acquire(queue_, partition.first() < placed_.rows.first + placed_.full_rows));
+    if (placed_.is_of_share) RETURN_IF_ERROR(partition.BuildOnce(queue_, hold.points));
+    const Range range{hold.points, partition.first(), hold.ids};
+    const std::unique_ptr<Searcher> stand_in =
+        TreeCanWait(partition) ? MakeBruteForce({}) : nullptr;
+    Source whole = SourceOf(range, stand_in != nullptr ? *stand_in : partition.searcher());
+    whole.is_temporary = stand_in != nullptr;
+    if (selection == nullptr) return visit_(whole);
+    if (matching == 0) return absl::OkStatus();
+    Subset& subset = selection->subset();
+    if (subset.is_gathered() && queue_.TryHold(&subset, KeptCopyBytes(subset))) {
+      return VisitKeptCopy(range, *selection);
+    }
+
+    ASSIGN_OR_RETURN(const EligiblePtr eligible, selection->EligibleRows());
+    if (eligible == nullptr || eligible->count == 0) return VisitEligible(whole, eligible.get());
+    const double with_bitmap = BitmapSeconds(eligible->points, eligible->count);
+    const double gathered = GatheredSearchSeconds(range, eligible->count);
+    if (KeepingCopyPays(range, subset, std::min(with_bitmap, gathered)) &&
+        queue_.TryClaim(&subset, KeptCopyBytes(subset))) {
+      return VisitKeptCopy(range, *selection);
+    }
+    return gathered < with_bitmap && HasRoomToGather(eligible->count)
+               ? VisitGathered(range, *eligible)
+               : VisitEligible(whole, eligible.get());
+  }
+
+  // While an index is written to, its newest rows are soon merged into another segment. Searches
+  // send them anew until that has cost as much as loading them does.
+  bool LoadingCanWait(Partition& partition) const {
+    return placed_.number > 0 && demand_.queries > 0 && layout().is_one_piece &&
+           !partition.HasRowsOn(queue_.device()) &&
+           partition.NoteSearch() * (spec_.count + kRowsToStartSending) <= kRowsSentWhileLoading;
   }
 
   absl::Status VisitWithoutLoading(const Partition& partition) const {

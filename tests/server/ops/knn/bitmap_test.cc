@@ -176,6 +176,8 @@ TEST_P(BitmapTest, LiveRowsFollowTheGenerationsInAnyOrder) {
   LiveBitmap bitmap(kSkipped, kRows - 2 * kSkipped);
   for (const int number : {0, 1, 2, 3, 3, 4, 2, 0}) {
     ASSERT_OK_AND_ASSIGN(const EligiblePtr live, bitmap.Of(*queue_, generations[number]));
+    ASSERT_OK(bitmap.Keep(*queue_, generations[number], *live));
+    EXPECT_EQ(bitmap.Of(*queue_, generations[number]).value()->identity, live->identity);
     ExpectRows(*live, generations[number], kSkipped);
     EXPECT_EQ(live->count, generations[number].CountIn(kSkipped, live->points));
   }

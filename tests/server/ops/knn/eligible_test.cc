@@ -170,7 +170,7 @@ TEST_P(EligibleTest, TheRowsOfASmallChangeGetATreeOnlyWhenThatPays) {
   ExpectExact({}, 10);
 }
 
-TEST_P(EligibleTest, TheNewestRowsAreLoadedOnlyByTheirSecondSearch) {
+TEST_P(EligibleTest, TheNewestRowsAreLoadedOnlyAfterSomeSearches) {
   Open(64 * kMiB);
   for (const Metric metric : {Metric::kEuclidean, Metric::kCosine}) {
     MakeIndex(MakeKnnData(random_, DataKind::kLattice, DataType::kFloat32, 900, 5, 8), {600, 900},
@@ -181,7 +181,7 @@ TEST_P(EligibleTest, TheNewestRowsAreLoadedOnlyByTheirSecondSearch) {
       ExpectExact(filter, 10);
       EXPECT_EQ(DescribeWithResidences(*snapshot_).residences.at(0).full_rows, 600);
     }
-    ExpectExact({}, 10);
+    ExpectExact({}, 10, 8);
     EXPECT_EQ(DescribeWithResidences(*snapshot_).residences.at(0).full_rows, 900);
   }
 }
