@@ -382,8 +382,13 @@ ScreenBytes ScreenBytesPerPoint(const DeviceFacts& facts, const Space& space) {
 
 double BruteForceSeconds(const DeviceFacts& facts, const Space& space, int64_t n, int64_t m,
                          int64_t k, bool built) {
-  if (m == 0)
-    return built ? 0 : ScreenBuildSeconds(facts, space, n, ScreenFormat::Fine(facts, space));
+  if (m == 0 && built) return 0;
+  if (m == 0) {
+    const bool looks = n >= kLeastPointsShortenedAtOnce &&
+                       WorthLookingForAxes(facts, {space, n, kAssumedLifetimeQueries, kUsualK});
+    return ScreenBuildSeconds(facts, space, n, ScreenFormat::Fine(facts, space)) +
+           (looks ? LookingSeconds(facts, space) : 0);
+  }
   return PlanSearch(facts, {space, n, m, k}, UntriedScreens(facts, space, built)).seconds;
 }
 

@@ -62,6 +62,10 @@ double BlurOf(const Space& space, const ScreenFormat& format, double length) {
 
 }  // namespace
 
+double LookingSeconds(const DeviceFacts& facts, const Space& space) {
+  return AxesSeconds(AxesSampleSize(facts, space), space.d);
+}
+
 bool WorthLookingForAxes(const DeviceFacts& facts, const Problem& problem) {
   const Space& space = problem.space;
   const int64_t sample = AxesSampleSize(facts, space);
@@ -72,7 +76,7 @@ bool WorthLookingForAxes(const DeviceFacts& facts, const Problem& problem) {
   }
   const double pairs = static_cast<double>(problem.m) * static_cast<double>(problem.n);
   const ScreenFormat format = ScreenFormat::AllOfWidth(facts, space, space.d).front();
-  return AxesSeconds(sample, space.d) <
+  return LookingSeconds(facts, space) <
          kLookingShare * pairs * RoundCosts(facts, problem).PairSeconds(format);
 }
 

@@ -17,6 +17,8 @@ struct Shortening {
   double inflation = 1;
 };
 
+// The time that looking for short rows may take, whatever the number of points.
+double LookingSeconds(const DeviceFacts& facts, const Space& space);
 // Whether screening full rows for `problem` takes so long that it is worth looking for short ones.
 bool WorthLookingForAxes(const DeviceFacts& facts, const Problem& problem);
 
