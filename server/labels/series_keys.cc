@@ -115,9 +115,10 @@ KeySet SeriesKeys::Meeting(const Condition& condition) const {
 
 KeySet SeriesKeys::Comparing(const Condition& test) const {
   if (series_->type == SeriesType::kString) {
-    const auto equal = std::ranges::equal_range(strings_, test.values.StringAt(0));
-    const uint64_t below = equal.begin() - strings_.begin();
-    const uint64_t not_above = equal.end() - strings_.begin();
+    const auto [first, end] =
+        std::equal_range(strings_.begin(), strings_.end(), test.values.StringAt(0));
+    const uint64_t below = first - strings_.begin();
+    const uint64_t not_above = end - strings_.begin();
     return test.below ? KeySet::Range(1, test.equal ? not_above : below)
                       : KeySet::Range((test.equal ? below : not_above) + 1, largest_);
   }
