@@ -29,14 +29,6 @@ kernel void AccumulateRuns(global ulong* counts, uint queries, uint run,
   for (uint block = 0; block < item / RUNS_IN_BLOCK; ++block) end += block_totals[block];
   for (uint other = item - item % RUNS_IN_BLOCK; other < item; ++other) end += run_totals[other];
   const uint last = min(item * run + run, queries);
-  uint i = item * run;
-  // A GPU would otherwise wait for each load in turn.
-  for (; i + 8 <= last; i += 8) {
-    ulong some[8];
-    vstore8(vload8(0, counts + i), 0, some);
-#pragma unroll
-    for (uint j = 0; j < 8; ++j) counts[i + j] = end += some[j];
-  }
-  for (; i < last; ++i) counts[i] = end += counts[i];
+  for (uint i = item * run; i < last; ++i) counts[i] = end += counts[i];
   if (last == queries) summary->total = end - start;
 }

@@ -268,8 +268,9 @@ class RadiusSearch final : public PairOperation {
     const size_t each = NoteBytesPerQuery(facts, spec_.space);
     // A search of several sources gives up its claims after each one.
     if (each == 0 || !state.search.is_one_source() ||
-        (page.first_query + page.queries) * each > PageBytes(facts))
+        (page.first_query + page.queries) * each > PageBytes(facts)) {
       return nullptr;
+    }
     WalkNotes* notes = &state.notes.emplace_back();
     return state.queue.TryClaim(notes, (page.queries + kNotingGroup) * each) ? notes : nullptr;
   }

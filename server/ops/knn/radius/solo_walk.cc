@@ -10,7 +10,8 @@ constexpr size_t kNoteBytes = 2 * sizeof(uint32_t);
 bool SuitsSoloWalk(const DeviceFacts& facts, const Space& space) {
   // The query stays in registers.
   constexpr int64_t kMostDims = 4;
-  return HasGpuShape(facts) && space.d <= kMostDims;
+  // A page is walked in one launch, which powers would make far longer than a tile.
+  return HasGpuShape(facts) && space.d <= kMostDims && space.rule().term != P_NORM;
 }
 
 Program SoloProgram(const char* file, const Tree& tree, const SearchTask& task) {

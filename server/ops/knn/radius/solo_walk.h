@@ -20,8 +20,8 @@ struct WalkNotes {
 // queries takes as much as a full one.
 size_t NoteBytesPerQuery(const DeviceFacts& facts, const Space& space);
 
-// Gives `sink` the pairs of those queries that suit a solo walk, and returns the others, or all of
-// them with a null list. They are in the best order for walking. It waits for the queue.
+// Gives `sink` the pairs of those queries that suit a solo walk, and returns the others, in a good
+// order for walking. If their list is null, they are all the queries. It may wait for the queue.
 //
 // Unless `kept` is null, a sink that only counts leaves its notes there. A later call for the same
 // queries and tree then makes their lists with no walk.

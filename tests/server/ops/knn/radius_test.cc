@@ -115,9 +115,10 @@ class RadiusTest : public FilteredIndexTest {
     EXPECT_EQ(ValuesOf<int64_t>(counted[0]), counts);
   }
 
-  // Repeats the queries until they are so many that the GPU shape gives each one work-item.
+  // Repeats the queries until they are so many that the GPU shape gives each one work-item. On a
+  // real GPU that takes over 32,768 after the first page.
   void MakeQueriesMany() {
-    const int64_t many = (*queue_)->facts().is_cpu ? 520 : 150000;
+    const int64_t many = (*queue_)->facts().is_cpu ? 520 : 34000;
     const int64_t copies = CeilDiv(many, data_.queries.spec.shape[0]);
     std::string values;
     for (int64_t i = 0; i < copies; ++i) absl::StrAppend(&values, data_.queries.data.view());
