@@ -6,46 +6,48 @@
 
 // Columns that are combined at once: a cache line of the input, or a vector of 16.
 #define STRIP (T_BYTES == 1 ? 64 : T_BYTES == 2 ? 32 : 16)
-// Rows that are combined at once, which saves loading and storing their columns' totals.
+// Combining this many rows at once saves loading and storing their columns' totals. But memory is
+// quickest when it is read from front to back, so rows go one at a time where that saves little.
 #define ROWS_AT_ONCE (T_BYTES == 1 ? 8 : 4)
+#define LONG_ROW (8 * STRIP)
 // How far ahead of the reading it prefetches, at least. Measured on Zen 5.
 #define PREFETCH_BYTES 4096
 
-// Combines `total` with ROWS_AT_ONCE elements of a column.
-INLINE TOTAL CombineRows(TOTAL total, global const T* column, ulong width) {
+// Combines `total` with `rows` elements of a column.
+INLINE TOTAL CombineRows(TOTAL total, global const T* column, ulong width, int rows) {
   if (REDUCTION == SUM && T_BYTES == 1 && !ORDER_MATTERS) {
     // A vector holds twice as many of these as of totals.
     short sum = 0;
 #pragma unroll
-    for (int row = 0; row < ROWS_AT_ONCE; ++row) sum += column[row * width];
+    for (int row = 0; row < rows; ++row) sum += column[row * width];
     return total + sum;
   }
 #pragma unroll
-  for (int row = 0; row < ROWS_AT_ONCE; ++row) total = Combine(total, TotalOf(column[row * width]));
+  for (int row = 0; row < rows; ++row) total = Combine(total, TotalOf(column[row * width]));
   return total;
 }
 
-// Combines the first `columns` of each row of `segment` into `totals`.
+// Combines the first `columns` of each row of `segment` into `totals`, `rows` rows at a time.
 INLINE void CombineColumns(global const T* restrict input, Segment segment, ulong width,
-                           ulong columns, TOTAL* restrict totals) {
+                           ulong columns, int rows, TOTAL* restrict totals) {
   for (ulong i = 0; i < columns; ++i) totals[i] = EmptyTotal();
-  const ulong ahead = max(ROWS_AT_ONCE * width, (ulong)PREFETCH_BYTES / T_BYTES);
+  const ulong ahead = max(rows * width, (ulong)PREFETCH_BYTES / T_BYTES);
   ulong row = segment.begin;
-  for (; row + (ROWS_AT_ONCE - 1) * width + columns <= segment.end; row += ROWS_AT_ONCE * width) {
+  for (; row + (rows - 1) * width + columns <= segment.end; row += rows * width) {
     ulong first = 0;
     for (; first + STRIP <= columns; first += STRIP) {
       global const T* strip = input + row + first;
 #pragma unroll
-      for (int i = 0; i < ROWS_AT_ONCE; ++i) {
+      for (int i = 0; i < rows; ++i) {
         PrefetchBytes((size_t)(strip + i * width + ahead), STRIP * T_BYTES);
       }
       IN_VECTORS_OF(STRIP)
       for (int i = 0; i < STRIP; ++i) {
-        totals[first + i] = CombineRows(totals[first + i], strip + i, width);
+        totals[first + i] = CombineRows(totals[first + i], strip + i, width, rows);
       }
     }
     for (ulong i = first; i < columns; ++i)
-      totals[i] = CombineRows(totals[i], input + row + i, width);
+      totals[i] = CombineRows(totals[i], input + row + i, width, rows);
   }
   for (; row < segment.end; row += width) {
     const ulong present = min(columns, segment.end - row);
@@ -60,7 +62,8 @@ INLINE void RunTask(global const T* restrict input, const Pass* pass, ulong task
   TOTAL total = EmptyTotal();
   if (FOLDED_COLUMNS >= (ORDER_MATTERS ? 2 : STRIP)) {
     TOTAL totals[2 * FOLDED_COLUMNS];
-    CombineColumns(input, segment, FOLDED_COLUMNS, FOLDED_COLUMNS, totals);
+    // These totals stay in registers.
+    CombineColumns(input, segment, FOLDED_COLUMNS, FOLDED_COLUMNS, 1, totals);
     if (ORDER_MATTERS) {
       total = Fold(totals, FOLDED_COLUMNS);
     } else {
@@ -81,7 +84,12 @@ INLINE void RunTask(global const T* restrict input, const Pass* pass, ulong task
   Segment segment = SegmentOf(pass, number);
   segment.begin += first_column;
   TOTAL totals[kCpuColumns];
-  CombineColumns(input, segment, pass->width, columns, totals);
+  // Only the totals of a sum are wider than its elements.
+  if (REDUCTION != SUM && columns >= LONG_ROW) {
+    CombineColumns(input, segment, pass->width, columns, 1, totals);
+  } else {
+    CombineColumns(input, segment, pass->width, columns, ROWS_AT_ONCE, totals);
+  }
   output += number * pass->width + first_column;
   for (ulong i = 0; i < columns; ++i) output[i] = OutputOf(totals[i], pass);
 }
