@@ -20,18 +20,23 @@ typedef struct {
   uint count;
   // Where this work-item stops.
   ulong end;
+  // Whether it is known to be whole, and aligned in every array. As a constant, this lets a GPU ask
+  // for all the arrays before it waits for one.
+  bool is_vector;
 } Batch;
 
 #if CPU_SHAPE
 #define BATCH 512
-#elif T_BYTES <= 2
+#elif T_BYTES == 1 && !WEIGHTED
+#define BATCH 16
+#elif T_BYTES <= 2 && !W_IS_FLOAT
 #define BATCH 8
 #else
 #define BATCH 4
 #endif
 
 INLINE Batch BatchAt(ulong first, ulong end) {
-  return (Batch){first, first < end ? min(end - first, (ulong)BATCH) : 0, end};
+  return (Batch){first, first < end ? min(end - first, (ulong)BATCH) : 0, end, false};
 }
 
 #if GPU_SHAPE
@@ -39,19 +44,21 @@ INLINE Batch BatchAt(ulong first, ulong end) {
 // For a function that has a FOR_EACH_BATCH.
 #define BATCH_FUNCTION INLINE
 
-// The arrays of a short batch are filled up with its last element.
+// The arrays of a short batch are filled up with its first element.
 #define SIZE_OF(batch) BATCH
 
 #define FOR_EACH_BATCH(batch, total)                                        \
   for (Batch batch = BatchAt(get_global_id(0) * BATCH, total); batch.count; \
        batch = BatchAt(batch.first + get_global_size(0) * BATCH, total))
 
+#define IS_ALIGNED(data) ((size_t)(data) % (BATCH * sizeof(*(data))) == 0)
+
 #define READ_BATCH(type, name, data, batch)                                                     \
   type name[BATCH];                                                                             \
-  if (batch.count == BATCH && (size_t)(data) % (BATCH * sizeof(type)) == 0) {                   \
+  if (batch.is_vector || (batch.count == BATCH && IS_ALIGNED(data))) {                          \
     CONCAT(vstore, BATCH)(*(global const CONCAT(type, BATCH)*)((data) + batch.first), 0, name); \
   } else {                                                                                      \
-    FOR_EACH(i, BATCH) name[i] = (data)[batch.first + min(i, batch.count - 1)];                 \
+    FOR_EACH(i, BATCH) name[i] = (data)[batch.first + (i < batch.count ? i : 0)];               \
   }
 
 #else

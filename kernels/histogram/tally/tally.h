@@ -13,12 +13,16 @@ BEGIN_SHARED(clserve::histogram)
 enum {
   // The bits of a float weight that go to one word. The rest of the word is room for carries.
   kDigitBits = 28,
+  // In spread tables, this many exponents have words of their own. It divides kDigitBits.
+  kSpreadExponents = 7,
   // Keys at the end of a table, at which a CPU puts what is not to be counted. With several, a run
   // of such elements does not wait on one word. Only half are used, so that no vector of words
   // reaches into the next table.
   kSpareKeys = 16,
   // The copies of a small table that a work-item of a CPU has.
   kCpuCopies = 4,
+  // The most coordinates that one launch takes.
+  kMostCoordinates = 3,
 };
 
 // The elements that one launch takes, and where they start in each of its buffers.
@@ -35,6 +39,8 @@ SHARED_STRUCT(WeightRange) {
   uint32_t greatest_exponent;
   uint32_t inverted_least_exponent;
   uint32_t has_non_finite;
+  // Where these weights are a sample: whether another did not fit the words guessed from it.
+  uint32_t has_lost;
 };
 
 SHARED_STRUCT(Tables) {
@@ -46,10 +52,15 @@ SHARED_STRUCT(Tables) {
   uint32_t first_key;
   uint32_t keys;
   uint32_t words_per_key;
-  // For float weights: the exponent of the lowest bit of a key's first word, and how many of its
-  // words hold digits. Two of any further words count the infinities.
+  // For float weights: the exponents of the finite ones that the words have room for, and how many
+  // digits their sums have.
   uint32_t least_exponent;
+  uint32_t greatest_exponent;
   uint32_t digits;
+  // Whether words follow the digits, of which two count the infinities.
+  uint32_t has_non_finite;
+  // Whether the words are spread, as addend.cl explains. There are then more words than digits.
+  uint32_t is_spread;
   // The tables in global memory, which are added up at the end.
   uint32_t count;
   // How many of the last keys a GPU's group has in local memory, if the table has that many.

@@ -14,12 +14,39 @@ INLINE long TotalOfWord(const Tables* tables, global const ulong* key_words, uin
 // The last word's carry takes this many more digits.
 #define CARRY_DIGITS 2
 
+// Of the spread words for one part, the one that starts at bit `place` of the sum, or 0 if none
+// does.
+INLINE long SpreadWordAt(const Tables* tables, global const ulong* key_words, int place, int part) {
+  const int word = (place - part * kDigitBits) / kSpreadExponents * PARTS + part;
+  // Only the GPU shape spreads words, and it has one table.
+  return word >= 0 && word < (int)tables->words_per_key ? key_words[word] : 0;
+}
+
+// A digit of a key's sum, before any carries.
+INLINE long TotalOfDigit(const Tables* tables, global const ulong* key_words, uint digit) {
+  if (!SPREAD) return TotalOfWord(tables, key_words, digit);
+  long total = 0;
+  // The words of one part start at these shifts within a digit. The next digit takes the rest.
+#pragma unroll
+  for (uint shift = 0; shift < kDigitBits; shift += kSpreadExponents) {
+#pragma unroll
+    for (uint part = 0; part < PARTS; ++part) {
+      const long starting =
+          SpreadWordAt(tables, key_words, (int)digit * kDigitBits + (int)shift, part);
+      const long ending =
+          SpreadWordAt(tables, key_words, ((int)digit - 1) * kDigitBits + (int)shift, part);
+      total += (long)((ulong)starting << shift & DIGIT_MASK) + (ending >> (kDigitBits - shift));
+    }
+  }
+  return total;
+}
+
 // From 2^-1022 to 2^1023.
 INLINE double PowerOfTwo(int power) { return as_double((long)(power + 1023) << 52); }
 
-// The float64 nearest to the number whose digits, before any carries, are the key's words.
+// The float64 nearest to the sum that the key's words hold.
 INLINE double RoundedSum(const Tables* tables, global const ulong* key_words) {
-  if (tables->words_per_key > tables->digits) {
+  if (tables->has_non_finite) {
     const bool has_positive = TotalOfWord(tables, key_words, tables->digits) != 0;
     const bool has_negative = TotalOfWord(tables, key_words, tables->digits + 1) != 0;
     // The bits of the macro NAN differ between drivers.
@@ -28,7 +55,7 @@ INLINE double RoundedSum(const Tables* tables, global const ulong* key_words) {
   }
   long carry = 0;
   for (uint i = 0; i < tables->digits; ++i) {
-    carry = (carry + TotalOfWord(tables, key_words, i)) >> kDigitBits;
+    carry = (carry + TotalOfDigit(tables, key_words, i)) >> kDigitBits;
   }
   const long sign = carry < 0 ? -1 : 1;
 
@@ -41,7 +68,7 @@ INLINE double RoundedSum(const Tables* tables, global const ulong* key_words) {
   bool has_lower = false;
   carry = 0;
   for (uint i = 0; i < tables->digits + CARRY_DIGITS; ++i) {
-    if (i < tables->digits) carry += sign * TotalOfWord(tables, key_words, i);
+    if (i < tables->digits) carry += sign * TotalOfDigit(tables, key_words, i);
     const long high = carry & DIGIT_MASK;
     carry >>= kDigitBits;
     if (high != 0) {

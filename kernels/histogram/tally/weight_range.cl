@@ -1,16 +1,19 @@
-// Widens `range` to cover `count` float weights, from number `first` on. T is W.
+// Widens `range` to cover `count` float weights, from number `first` on. With a `spacing`
+// above 1 they are a sample: only one in so many batches is read. T is W.
+
+#define SPREAD 0
 
 #include "histogram/tally/addend.cl"
 #include "histogram/tally/batch.cl"
 
 kernel GROUP_OF(GROUP) void CoverWeights(global const W* restrict all_weights, ulong first,
-                                         ulong count, global WeightRange* range) {
+                                         ulong count, ulong spacing, global WeightRange* range) {
   // Of the magnitudes. Taking 1 from each wraps 0 around, so that it is never the least.
   Bits least_less_one = ~(Bits)0;
   Bits greatest_finite = 0;
   Bits greatest = 0;
   FOR_EACH_BATCH(batch, count) {
-    READ_BATCH(W, weights, all_weights + first, batch)
+    READ_BATCH(W, weights, all_weights + first + batch.first * (spacing - 1), batch)
     FOR_EACH(i, SIZE_OF(batch)) {
       const Bits magnitude = BitsOf(weights[i]) & ~SIGN_BIT;
       least_less_one = min(least_less_one, magnitude - 1);
@@ -20,7 +23,7 @@ kernel GROUP_OF(GROUP) void CoverWeights(global const W* restrict all_weights, u
   }
 
   local WeightRange of_group;
-  if (get_local_id(0) == 0) of_group = (WeightRange){0, 0, 0};
+  if (get_local_id(0) == 0) of_group = (WeightRange){0, 0, 0, 0};
   barrier(CLK_LOCAL_MEM_FENCE);
   if (greatest_finite != 0) {
     atomic_max(&of_group.greatest_exponent, ExponentOf(greatest_finite));

@@ -96,8 +96,7 @@ class Planner {
         tuning_(&TuningFor(facts)),
         gpu_(HasGpuShape(facts)),
         capacity_(CountersIn(facts.local_bytes)),
-        may_be_large_(gpu_ && CountersIn(facts.declared_local_bytes) >=
-                                  kLargeGpuTuning.max_copied_counters),
+        may_be_large_(LargeTuningFor(facts) != nullptr),
         type_(type),
         rule_(rule),
         elements_(box.elements()),
@@ -357,6 +356,11 @@ class Planner {
 
 const Tuning& TuningFor(const DeviceFacts& facts) {
   return HasGpuShape(facts) ? kGpuTuning : kCpuTuning;
+}
+
+const Tuning* LargeTuningFor(const DeviceFacts& facts) {
+  const bool fits = CountersIn(facts.declared_local_bytes) >= kLargeGpuTuning.max_copied_counters;
+  return HasGpuShape(facts) && fits ? &kLargeGpuTuning : nullptr;
 }
 
 Divisor DivisorOf(uint32_t value) {

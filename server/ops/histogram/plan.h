@@ -26,6 +26,9 @@ struct Tuning {
 };
 
 const Tuning& TuningFor(const DeviceFacts& facts);
+// For one group on each compute unit, which declares `max_copied_counters` counters itself. Null if
+// the device does not allow that.
+const Tuning* LargeTuningFor(const DeviceFacts& facts);
 
 // For a `value` from 1 to 2^31.
 Divisor DivisorOf(uint32_t value);

@@ -27,14 +27,27 @@ size_t MostTableBytes(const DeviceFacts& facts, const TallySize& size);
 absl::Status ChooseWords(CommandQueue& queue, const TensorSpec& spec, const Buffer& weights,
                          Tables& tables);
 
-// Sets the remaining fields, except `first_key`, so that the tables hold as many keys as fit.
-void ChooseTables(const DeviceFacts& facts, const TallySize& size, Tables& tables);
+// The same from a sample of float weights, with room to spare. Returns the sample's WeightRange, in
+// which the kernel notes if a weight does not fit after all. Where reading all the weights is the
+// better way, it sets nothing and returns null.
+absl::StatusOr<Buffer> GuessWords(CommandQueue& queue, const TallySize& size,
+                                  const TensorSpec& spec, const Buffer& weights, Tables& tables);
 
-// The size of a group's copies in local memory. 0 on a CPU.
-size_t LocalTableBytes(const DeviceFacts& facts, const TallySize& size, const Tables& tables);
+// The work-groups that add to the tables.
+struct Groups {
+  size_t size = 1;
+  size_t most = 1;
+  // A GPU's group has its counters in an array that the kernel declares, or else in an argument.
+  int64_t declared_words = 0;
+  // That cannot be empty.
+  LocalBytes argument = {sizeof(uint32_t)};
+};
+
+// Sets the remaining fields, except `first_key`, so that the tables hold as many keys as fit.
+Groups ChooseTables(const DeviceFacts& facts, const TallySize& size, Tables& tables);
 
 // For a kernel that goes through `elements` in batches, and shares no table.
 Grid BatchGrid(const DeviceFacts& facts, int64_t elements);
-Grid TallyGrid(const DeviceFacts& facts, const Tables& tables, int64_t elements);
+Grid TallyGrid(const DeviceFacts& facts, const Groups& groups, int64_t elements);
 
 }  // namespace clserve::histogram

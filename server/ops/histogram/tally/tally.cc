@@ -7,6 +7,7 @@
 #include "common/arithmetic.h"
 #include "server/opencl/device.h"
 #include "server/ops/histogram/bins.h"
+#include "server/ops/histogram/rule.h"
 #include "server/ops/histogram/tally/slabs.h"
 #include "server/ops/histogram/tally/tables.h"
 #include "server/ops/primitives/grids.h"
@@ -23,7 +24,7 @@ constexpr size_t kSlabShare = 8;
 // Two arrays of cells, a stretched mask and stretched weights.
 constexpr size_t kMostBytesPerElement = 2 * sizeof(uint32_t) + 1 + sizeof(double);
 // A GPU writes cells in whole batches, of up to this many.
-constexpr int64_t kLargestBatch = 8;
+constexpr int64_t kLargestBatch = 16;
 // The time for one coordinate on one compute unit, to within a factor of a few.
 constexpr double kCpuSecondsPerValue = 2e-9;
 constexpr double kGpuSecondsPerValue = 1e-9;
@@ -136,21 +137,37 @@ class Tally {
   }
 
   absl::Status Count(const Buffer& counts, const Buffer& uncounted) const {
-    const TallySize size = request_.size();
     Tables tables{.all_bins = static_cast<uint32_t>(request_.counts.elements()),
                   .uncounted_stride = histograms_.data ? uint32_t{kUncountedSlots} : 0};
+    ASSIGN_OR_RETURN(const Buffer guess,
+                     GuessWords(queue_, request_.size(), weights_.spec, weights_.data, tables));
+    if (guess) {
+      RETURN_IF_ERROR(CountIn(tables, guess, counts, uncounted));
+      ASSIGN_OR_RETURN(const std::vector<WeightRange> found, queue_.Fetch<WeightRange>(guess, 1));
+      if (found[0].has_lost == 0) return absl::OkStatus();
+      RETURN_IF_ERROR(queue_.EndTile());
+    }
     RETURN_IF_ERROR(ChooseWords(queue_, weights_.spec, weights_.data, tables));
-    ChooseTables(queue_.facts(), size, tables);
+    return CountIn(tables, Buffer(), counts, uncounted);
+  }
+
+  // Counts with the words that `tables` names. `guess` is null unless they come from GuessWords.
+  absl::Status CountIn(Tables tables, const Buffer& guess, const Buffer& counts,
+                       const Buffer& uncounted) const {
+    const TallySize size = request_.size();
+    const Groups groups = ChooseTables(queue_.facts(), size, tables);
     ASSIGN_OR_RETURN(const Buffer words,
                      queue_.Allocate(sizeof(uint64_t) * tables.count * WordsOfTable(tables)));
-    const Program totals =
-        Program("histogram/tally/totals.cl").DefineType("W", weights_.spec.dtype);
+    const Program totals = Program("histogram/tally/totals.cl")
+                               .DefineType("W", weights_.spec.dtype)
+                               .Define("SPREAD", tables.is_spread);
     for (; tables.first_key < size.keys; tables.first_key += tables.keys) {
       if (tables.first_key > 0) RETURN_IF_ERROR(queue_.EndTile());
       tables.keys = std::min<int64_t>(tables.keys, size.keys - tables.first_key);
       RETURN_IF_ERROR(queue_.Fill(words, 0));
-      RETURN_IF_ERROR(ForEachSlabOf(
-          request_.shape, [&](const Slab& slab) { return AddSlab(slab, tables, words); }));
+      RETURN_IF_ERROR(ForEachSlabOf(request_.shape, [&](const Slab& slab) {
+        return AddSlab(slab, tables, groups, words, guess);
+      }));
       RETURN_IF_ERROR(queue_.Launch(totals, "Totals", ElementGrid(queue_.facts(), tables.keys),
                                     words, tables, counts, uncounted));
     }
@@ -162,14 +179,23 @@ class Tally {
     return Program(file)
         .DefineType("T", request_.coordinates[coordinate].spec.dtype)
         .Define("RULE", bins_[coordinate].rule.kind)
-        .Define("HAS_FRACTION", bins_[coordinate].rule.fraction != 0 ? 1 : 0)
         .Define("HAS_CELLS", cells ? 1 : 0);
   }
 
-  // The cell of each element before its last coordinate. Null if they are all 0.
+  // The kernel Tally takes the coordinates from this one on, since they are all like the last.
+  size_t FirstTallied() const {
+    const auto kind_of = [&](size_t i) {
+      return std::pair(request_.coordinates[i].spec.dtype, bins_[i].rule.kind);
+    };
+    size_t first = values_.size() - 1;
+    while (first > 0 && kind_of(first - 1) == kind_of(first)) --first;
+    return first;
+  }
+
+  // The cell of each element before the coordinate FirstTallied(). Null if they are all 0.
   absl::StatusOr<Buffer> FindCells(const Slab& slab, const Piece& piece) const {
     ASSIGN_OR_RETURN(Elements cells, histograms_.In(queue_, slab));
-    for (size_t i = 0; i + 1 < values_.size(); ++i) {
+    for (size_t i = 0; i < FirstTallied(); ++i) {
       ASSIGN_OR_RETURN(Buffer next,
                        queue_.Allocate(RoundUp(slab.elements, kLargestBatch) * sizeof(uint32_t)));
       RETURN_IF_ERROR(queue_.Launch(ProgramFor("histogram/tally/locate.cl", i, cells.buffer),
@@ -180,26 +206,48 @@ class Tally {
     return cells.buffer;
   }
 
-  absl::Status AddSlab(const Slab& slab, const Tables& tables, const Buffer& words) const {
+  Program TallyProgram(const Tables& tables, const Groups& groups, const Buffer& cells,
+                       const Buffer& guess) const {
+    bool has_fraction = false;
+    bool all_inside = true;
+    for (size_t i = FirstTallied(); i < bins_.size(); ++i) {
+      has_fraction |= bins_[i].rule.fraction != 0;
+      all_inside &= Covers(bins_[i].rule, request_.coordinates[i].spec.dtype);
+    }
+    return ProgramFor("histogram/tally/tally.cl", FirstTallied(), cells)
+        .DefineType("W", weights_.spec.dtype)
+        .Define("COORDINATES", bins_.size() - FirstTallied())
+        .Define("HAS_FRACTION", has_fraction ? 1 : 0)
+        .Define("ALL_INSIDE", all_inside ? 1 : 0)
+        .Define("WEIGHTED", weights_.data ? 1 : 0)
+        .Define("ALL_FINITE", tables.has_non_finite == 0 ? 1 : 0)
+        .Define("SPREAD", tables.is_spread)
+        .Define("GUESSED_RANGE", guess ? 1 : 0)
+        .Define("MASKED", mask_.data ? 1 : 0)
+        .Define("ALL_KEYS", tables.keys == request_.size().keys ? 1 : 0)
+        .Define("ALL_LOCAL", tables.local_keys >= tables.keys ? 1 : 0)
+        .Define("DECLARED_WORDS", groups.declared_words)
+
+        .Define("GROUP", groups.size);
+  }
+
+  absl::Status AddSlab(const Slab& slab, const Tables& tables, const Groups& groups,
+                       const Buffer& words, const Buffer& guess) const {
     ASSIGN_OR_RETURN(const Elements mask, mask_.In(queue_, slab));
     ASSIGN_OR_RETURN(const Elements weights, weights_.In(queue_, slab));
     const Piece piece{static_cast<uint64_t>(slab.elements),
                       static_cast<uint64_t>(slab.first_element), static_cast<uint64_t>(mask.first),
                       static_cast<uint64_t>(weights.first)};
     ASSIGN_OR_RETURN(const Buffer cells, FindCells(slab, piece));
-    const Grid grid = TallyGrid(queue_.facts(), tables, slab.elements);
-    const size_t local_bytes = LocalTableBytes(queue_.facts(), request_.size(), tables);
-    const Program program = ProgramFor("histogram/tally/tally.cl", values_.size() - 1, cells)
-                                .DefineType("W", weights_.spec.dtype)
-                                .Define("WEIGHTED", weights.buffer ? 1 : 0)
-                                .Define("ALL_FINITE", tables.words_per_key == tables.digits ? 1 : 0)
-                                .Define("MASKED", mask.buffer ? 1 : 0)
-                                .Define("ALL_LOCAL", tables.local_keys >= tables.keys ? 1 : 0)
-                                .Define("GROUP", grid.group_size);
-    // A local argument cannot be empty.
-    return queue_.Launch(program, "Tally", grid, values_.back(), piece, bins_.back().rule,
-                         bins_.back().tree, cells, mask.buffer, weights.buffer, tables, words,
-                         LocalBytes{std::max(local_bytes, sizeof(uint32_t))});
+    // The kernel ignores those of its coordinates that repeat the last.
+    const size_t x = FirstTallied();
+    const size_t y = std::min(x + 1, bins_.size() - 1);
+    const size_t z = bins_.size() - 1;
+    return queue_.Launch(TallyProgram(tables, groups, cells, guess), "Tally",
+                         TallyGrid(queue_.facts(), groups, slab.elements), values_[x],
+                         bins_[x].rule, bins_[x].tree, values_[y], bins_[y].rule, bins_[y].tree,
+                         values_[z], bins_[z].rule, bins_[z].tree, piece, cells, mask.buffer,
+                         weights.buffer, tables, words, guess, groups.argument);
   }
 
   CommandQueue& queue_;
@@ -248,7 +296,7 @@ class TallyOperation final : public Operation {
     need.device_bytes += MostTableBytes(facts, request_.size()) +
                          RoundUp(slab, kLargestBatch) * kMostBytesPerElement +
                          request_.histograms() * sizeof(uint32_t) +
-                         ExtremesFinder::MostBytes(facts) + sizeof(WeightRange);
+                         ExtremesFinder::MostBytes(facts) + 2 * sizeof(WeightRange);
     return need;
   }
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <limits>
+#include <thread>
 
 #include "absl/strings/str_join.h"
 #include "reference/histogram.h"
@@ -149,6 +150,24 @@ TEST_P(TallyKernelTest, FloatWeightsOfAnySize) {
                     {RealBins{2000, 0, 100}});
 }
 
+// These tables are too large for a GPU's local memory, so their words are spread.
+TEST_P(TallyKernelTest, FloatWeightsInManyBins) {
+  const Shape shape = {3001};
+  const Tensor values = Sample(random_, {kFloat32, shape});
+  // A few crowded bins make carries, and the rest show each weight's own bits.
+  for (float& value : values.As<float>().first(1000)) value = std::floor(value / 25);
+  for (const DataType type : {kFloat32, kFloat64}) {
+    const Tensor weights = RandomNormal(random_, {type, shape});
+    VisitDataType(type, [&]<typename T>(T /*zero*/) {
+      for (T& weight : weights.As<T>()) {
+        weight = static_cast<T>(
+            std::ldexp(static_cast<double>(weight), -static_cast<int>(random_() % 50)));
+      }
+    });
+    ExpectAsReference(client(), values, {.weights = weights}, {RealBins{4000, 0, 100}});
+  }
+}
+
 TEST_P(TallyKernelTest, TwoAndThreeCoordinates) {
   const Shape shape = {3, 1001};
   const Tensor x = Sample(random_, {kFloat32, shape});
@@ -157,6 +176,21 @@ TEST_P(TallyKernelTest, TwoAndThreeCoordinates) {
   ExpectAsReference(client(), {x, y, x},
                     {RandomMask(random_, {3, 1}), RandomAwkward(random_, {kInt64, {1001}})},
                     {{kHundred, Edges{{0, 1, 50, 99}}, kHundred}});
+}
+
+TEST_P(TallyKernelTest, CoordinatesOfOneTypeAndKindOfRule) {
+  const Shape shape = {2051};
+  const Tensor x = Sample(random_, {kFloat64, shape});
+  const Tensor y = Sample(random_, {kFloat64, shape});
+  const Tensor z = Sample(random_, {kFloat64, shape});
+  const Tensor bytes = RandomBits(random_, {kUint8, shape});
+  ExpectAsReference(client(), {x, y, z}, {}, {{kHundred, RealBins{3, 10, 90}, RealBins{7, 0, 50}}});
+  ExpectAsReference(client(), {bytes, x, y}, {.weights = RandomNormal(random_, {kFloat32, shape})},
+                    {{IntegerBins{4, 0, 200}, RealBins{30, 10, 90}, RealBins{50, 0, 100}}});
+  // No value misses these bins, and only the second rule has a fraction.
+  ExpectAsReference(client(), {bytes, RandomBits(random_, {kUint8, shape})},
+                    {RandomMask(random_, shape)},
+                    {{IntegerBins{256, 0, 256}, IntegerBins{3, 0, 256}}});
 }
 
 TEST_P(TallyKernelTest, BoundsComeFromTheElementsThatCount) {
@@ -218,6 +252,44 @@ TEST_P(TallyLongTest, ManySlabs) {
   ExpectAsReference(client(),
                     {Sample(random_, {kFloat32, shape}), Sample(random_, {kFloat32, shape})},
                     {.weights = RandomNormal(random_, {kFloat64, shape})}, {{kHundred, kHundred}});
+}
+
+// Enough elements that the device's GPU shape would use large groups, and guess the range of
+// float64 weights.
+int64_t ManyElements(const Client& client) {
+  constexpr int64_t kUnitsOfLargeGpu = 132;
+  const auto devices = client.ListDevices();
+  EXPECT_OK(devices);
+  const bool is_gpu = devices.ok() && devices->front().type == "gpu";
+  return (is_gpu ? kUnitsOfLargeGpu : std::thread::hardware_concurrency()) * (1 << 17) + 5;
+}
+
+TEST_P(TallyLongTest, TablesThatFillLocalMemoryOrOutgrowIt) {
+  const Shape shape = {ManyElements(client()) / 2};
+  const std::vector<Tensor> inputs = {Sample(random_, {kFloat32, shape}),
+                                      Sample(random_, {kFloat32, shape})};
+  for (const int64_t bins : {60, 256}) {
+    const HistogramddOptions options{{RealBins{bins, 0, 100}, RealBins{bins, 0, 100}}};
+    ExpectAsReference(client(), inputs, {}, options);
+    for (const DataType type : {kInt32, kFloat64}) {
+      ExpectAsReference(client(), inputs, {.weights = RandomNormal(random_, {type, shape})},
+                        options);
+    }
+  }
+}
+
+TEST_P(TallyLongTest, WeightsThatASampleMisses) {
+  const Shape shape = {ManyElements(client())};
+  const Tensor values = Sample(random_, {kFloat32, shape});
+  const Tensor weights = RandomNormal(random_, {kFloat64, shape});
+  // The element is alone in its bin, so any lost bit shows.
+  constexpr int kUnsampled = 101;
+  for (float& value : values.As<float>()) value = value < 5 ? -1 : value;
+  values.As<float>()[kUnsampled] = 1;
+  for (const double rare : {0.0, -0x1.8p-30, 0x1.8p-200, -1e30, double{NAN}}) {
+    weights.As<double>()[kUnsampled] = rare;
+    ExpectAsReference(client(), values, {.weights = weights}, {kHundred});
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(, TallyTest, testing::ValuesIn(KernelVariants()));
