@@ -1,7 +1,7 @@
 // How elements of type T become a running total of type TOTAL, and that an output of type OUT.
 //
 // To find the least or the greatest of floats, the host names the signed integer of their size as
-// all three types, and defines INFINITY_BITS.
+// T and OUT, and defines INFINITY_BITS.
 
 #include "kernels/reduce/pass.h"
 

@@ -20,6 +20,11 @@ constexpr int64_t kNarrowRow = 16;
 // A slab is worth widening only if it still has this many rows.
 constexpr int64_t kLeastWidenedRows = 4;
 
+// Where rows may be shared, fewer and longer segments do, which leaves less for the next pass. No
+// result depends on these two.
+constexpr int64_t kWantedSharedColumns = int64_t{1} << 16;
+constexpr int64_t kLeastSharedRows = 256;
+
 // A slab is [size, inner], and its first axis is reduced. Returns how many of its rows are read
 // side by side, as one wider row.
 int64_t RowsSideBySide(int64_t size, int64_t inner) {
@@ -35,23 +40,27 @@ int64_t RowsSideBySide(int64_t size, int64_t inner) {
 }
 
 // Shortens the middle axis of [slabs, size, inner].
-PlannedPass PlanPass(int64_t slabs, int64_t size, int64_t inner) {
+PlannedPass PlanPass(int64_t slabs, int64_t size, int64_t inner, bool may_share_rows) {
   const int64_t side_by_side = RowsSideBySide(size, inner);
   const bool folds = inner == 1;
-  const int64_t rows = std::clamp(slabs * size * inner / kWantedColumns, kLeastRows,
-                                  kMostTerms / (folds ? side_by_side : 1));
+  may_share_rows &= !folds;
+  const int64_t rows = std::clamp(
+      slabs * size * inner / (may_share_rows ? kWantedSharedColumns : kWantedColumns),
+      may_share_rows ? kLeastSharedRows : kLeastRows, kMostTerms / (folds ? side_by_side : 1));
   return {.pass = {.length = static_cast<uint64_t>(size * inner),
                    .width = static_cast<uint64_t>(side_by_side * inner),
                    .rows = static_cast<uint64_t>(std::min(rows, CeilDiv(size, side_by_side))),
                    .segments_per_slab = static_cast<uint64_t>(CeilDiv(size, rows * side_by_side)),
                    .divisor = 1},
           .slabs = slabs,
-          .folds = folds};
+          .folds = folds,
+          .may_share_rows = may_share_rows};
 }
 
 }  // namespace
 
-std::vector<PlannedPass> PlanPasses(const Shape& shape, const std::vector<bool>& reduced) {
+std::vector<PlannedPass> PlanPasses(const Shape& shape, const std::vector<bool>& reduced,
+                                    bool may_share_rows) {
   std::vector<PlannedPass> passes;
   int64_t slabs = TensorSpec{.shape = shape}.elements();
   int64_t inner = 1;
@@ -61,7 +70,7 @@ std::vector<PlannedPass> PlanPasses(const Shape& shape, const std::vector<bool>&
     for (; axis >= 0 && (reduced[axis] || shape[axis] == 1); --axis) size *= shape[axis];
     slabs /= size;
     while (size > 1) {
-      passes.push_back(PlanPass(slabs, size, inner));
+      passes.push_back(PlanPass(slabs, size, inner, may_share_rows));
       size = passes.back().outputs() / (slabs * inner);
     }
     for (; axis >= 0 && !reduced[axis]; --axis) {
@@ -70,7 +79,7 @@ std::vector<PlannedPass> PlanPasses(const Shape& shape, const std::vector<bool>&
     }
   }
   // With nothing to combine, the elements still have to be converted.
-  if (passes.empty()) passes.push_back(PlanPass(1, 1, inner));
+  if (passes.empty()) passes.push_back(PlanPass(1, 1, inner, may_share_rows));
   return passes;
 }
 

@@ -1,6 +1,7 @@
 #include "server/ops/reduce/reduce.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "server/opencl/device.h"
 #include "server/ops/primitives/axes.h"
@@ -16,6 +17,18 @@ using enum DataType;
 
 constexpr int64_t kGroupSize = 256;
 constexpr int64_t kPacketBytes = 16;
+// These were measured on an H100. A compute unit should have this many packets on their way.
+constexpr int64_t kWantedLoadsPerUnit = 6144;
+constexpr int64_t kNarrowPacketBytes = 4;
+// A segment with this many rows is always worth sharing.
+constexpr int64_t kManyRows = 128;
+constexpr int64_t kSharersOfWidePackets = 16;
+// A whole warp then reads one row.
+constexpr int64_t kSharersOfNarrowPackets = 8;
+constexpr int64_t kLeastRowsInFlight = 4;
+constexpr int64_t kUsualRowsInFlight = 8;
+constexpr int64_t kSharedRowsInFlight = 16;
+constexpr int64_t kNarrowRowsInFlight = 32;
 // Both halves of a float64 with these bits make a NaN.
 constexpr uint32_t kNanWord = 0x7ff80000;
 
@@ -34,7 +47,7 @@ DataType PartialType(DataType input, Reduction reduction, int64_t terms) {
 
 // Adds the macros of kernels/reduce/total.cl.
 void DefineTotals(Reduction reduction, DataType input, DataType partial, DataType output,
-                  Program& program) {
+                  bool is_gpu, Program& program) {
   if (Adds(reduction)) {
     const bool fits_int = !IsFloat(partial) && SizeOf(input) <= 2;
     program.Define("REDUCTION", "SUM").DefineType("T", input);
@@ -50,23 +63,62 @@ void DefineTotals(Reduction reduction, DataType input, DataType partial, DataTyp
     program.Define("INFINITY_BITS", infinity);
   }
   program.Define("REDUCTION", reduction == Reduction::kMin ? "LEAST" : "GREATEST");
-  program.DefineType("T", type).DefineType("TOTAL", type).DefineType("OUT", type);
+  // A GPU compares whole words.
+  const DataType total = is_gpu && SizeOf(type) < 4 ? kInt32 : type;
+  program.DefineType("T", type).DefineType("TOTAL", total).DefineType("OUT", type);
+}
+
+// The macros of kernels/reduce/gpu.cl that divide a pass among work-items.
+struct GpuDivision {
+  int64_t lanes = 1;
+  int64_t sharers = 1;
+  int64_t rows_in_flight = 1;
+};
+
+// Wide packets take the fewest instructions. But a pass needs enough loads in flight to keep the
+// memory busy, so one with few columns gets narrow packets, and more work-items for each column or
+// more rows at once.
+GpuDivision Divide(const DeviceFacts& facts, const PlannedPass& planned, DataType type) {
+  const Pass& pass = planned.pass;
+  const auto element_bytes = static_cast<int64_t>(SizeOf(type));
+  const auto rows = static_cast<int64_t>(pass.rows);
+  const int64_t widest = kPacketBytes / element_bytes;
+  const bool is_aligned =
+      pass.width % widest == 0 && (planned.slabs == 1 || pass.length % widest == 0);
+  const int64_t lanes = is_aligned ? widest : 1;
+  const auto divided = [&](int64_t packet_lanes, int64_t sharers, int64_t most_in_flight) {
+    const auto own_rows = static_cast<int64_t>(std::bit_ceil<uint64_t>(CeilDiv(rows, sharers)));
+    return GpuDivision{packet_lanes, sharers,
+                       std::clamp(own_rows, kLeastRowsInFlight, most_in_flight)};
+  };
+
+  const GpuDivision usual =
+      planned.may_share_rows && rows >= kManyRows
+          ? divided(lanes, is_aligned ? kSharersOfWidePackets : kSharersOfNarrowPackets,
+                    kSharedRowsInFlight)
+          : divided(lanes, 1, kUsualRowsInFlight);
+  const int64_t tasks = planned.segments() * static_cast<int64_t>(pass.width) / lanes;
+  if (tasks * usual.sharers * usual.rows_in_flight >= kWantedLoadsPerUnit * facts.compute_units) {
+    return usual;
+  }
+  const bool shares = planned.may_share_rows && rows > kUsualRowsInFlight;
+  return divided(std::min(lanes, CeilDiv(kNarrowPacketBytes, element_bytes)),
+                 shares ? kSharersOfNarrowPackets : 1, kNarrowRowsInFlight);
 }
 
 absl::Status RunInGpuShape(CommandQueue& queue, const PlannedPass& planned, DataType type,
                            Program program, const Buffer& input, const Buffer& output) {
   const Pass& pass = planned.pass;
-  int64_t lanes = kPacketBytes / static_cast<int64_t>(SizeOf(type));
-  const bool is_aligned =
-      pass.width % lanes == 0 && (planned.slabs == 1 || pass.length % lanes == 0);
-  if (!is_aligned) lanes = 1;
-  program.Define("INDEX_BITS", 64).Define("GROUP_SIZE", kGroupSize).Define("LANES", lanes);
-  const int64_t tasks = planned.segments() * (static_cast<int64_t>(pass.width) / lanes);
-  const int64_t group_elements = kGroupSize * lanes * static_cast<int64_t>(pass.rows);
-  return ForEachTile(queue, CeilDiv(tasks, kGroupSize), group_elements,
+  const GpuDivision division = Divide(queue.facts(), planned, type);
+  program.Define("INDEX_BITS", 64).Define("GROUP_SIZE", kGroupSize).Define("LANES", division.lanes);
+  program.Define("SHARERS", division.sharers).Define("ROWS_IN_FLIGHT", division.rows_in_flight);
+  const int64_t tasks = planned.segments() * (static_cast<int64_t>(pass.width) / division.lanes);
+  const int64_t group_tasks = kGroupSize / division.sharers;
+  const int64_t group_elements = group_tasks * division.lanes * static_cast<int64_t>(pass.rows);
+  return ForEachTile(queue, CeilDiv(tasks, group_tasks), group_elements,
                      [&](int64_t first_group, int64_t end_group) {
-                       const int64_t first = first_group * kGroupSize;
-                       const int64_t count = std::min(end_group * kGroupSize, tasks) - first;
+                       const int64_t first = first_group * group_tasks;
+                       const int64_t count = std::min(end_group * group_tasks, tasks) - first;
                        const Grid grid{static_cast<size_t>(end_group - first_group), kGroupSize};
                        return queue.Launch(program, "Reduce", grid, input, pass, first, count,
                                            output);
@@ -86,19 +138,21 @@ absl::Status RunInCpuShape(CommandQueue& queue, const PlannedPass& planned, cons
 
 class ReduceOperation final : public Operation {
  public:
-  ReduceOperation(const TensorSpec& input, const std::vector<bool>& reduced, Reduction reduction,
+  ReduceOperation(TensorSpec input, std::vector<bool> reduced, Reduction reduction,
                   DataType partial_type, int64_t terms, TensorSpec output)
-      : reduction_(reduction), partial_type_(partial_type), output_(std::move(output)) {
-    if (input.elements() == 0) return;
-    passes_ = PlanPasses(input.shape, reduced);
-    if (reduction == Reduction::kMean) passes_.back().pass.divisor = static_cast<double>(terms);
-  }
+      : input_(std::move(input)),
+        reduced_(std::move(reduced)),
+        reduction_(reduction),
+        partial_type_(partial_type),
+        terms_(terms),
+        output_(std::move(output)) {}
 
   std::vector<TensorSpec> OutputSpecs() const override { return {output_}; }
 
   absl::StatusOr<Outcome> Run(CommandQueue& queue,
                               std::span<const ValuePtr> inputs) const override {
-    if (passes_.empty()) {
+    const std::vector<PlannedPass> passes = PassesOn(queue.facts());
+    if (passes.empty()) {
       ASSIGN_OR_RETURN(Buffer output, queue.Allocate(output_.bytes()));
       if (output_.elements() > 0) {
         RETURN_IF_ERROR(queue.Fill(output, reduction_ == Reduction::kMean ? kNanWord : 0));
@@ -108,12 +162,12 @@ class ReduceOperation final : public Operation {
     ASSIGN_OR_RETURN(Buffer source, inputs[0]->On(queue));
     DataType source_type = inputs[0]->spec().dtype;
     const bool is_gpu = HasGpuShape(queue.facts());
-    for (const PlannedPass& pass : passes_) {
-      const DataType type = &pass == &passes_.back() ? output_.dtype : partial_type_;
+    for (const PlannedPass& pass : passes) {
+      const DataType type = &pass == &passes.back() ? output_.dtype : partial_type_;
       ASSIGN_OR_RETURN(Buffer target, queue.Allocate(pass.outputs() * SizeOf(type)));
       Program program(is_gpu ? "reduce/gpu.cl" : "reduce/cpu.cl");
       program.Define("FOLDED_COLUMNS", pass.folds ? pass.pass.width : 0);
-      DefineTotals(reduction_, source_type, partial_type_, type, program);
+      DefineTotals(reduction_, source_type, partial_type_, type, is_gpu, program);
       RETURN_IF_ERROR(is_gpu ? RunInGpuShape(queue, pass, source_type, program, source, target)
                              : RunInCpuShape(queue, pass, program, source, target));
       source = std::move(target);
@@ -125,8 +179,9 @@ class ReduceOperation final : public Operation {
   absl::StatusOr<MemoryNeed> PlanMemory(const Device& device, std::span<const PlannedInput> inputs,
                                         std::span<const PlannedOutput> outputs) const override {
     ASSIGN_OR_RETURN(MemoryNeed need, Operation::PlanMemory(device, inputs, outputs));
-    for (size_t i = 0; i + 1 < passes_.size(); ++i) {
-      const TensorSpec partial{partial_type_, {passes_[i].outputs()}};
+    const std::vector<PlannedPass> passes = PassesOn(device.facts());
+    for (size_t i = 0; i + 1 < passes.size(); ++i) {
+      const TensorSpec partial{partial_type_, {passes[i].outputs()}};
       RETURN_IF_ERROR(CheckFitsOneBuffer(partial, device.facts()));
       need.device_bytes += partial.bytes();
     }
@@ -134,11 +189,23 @@ class ReduceOperation final : public Operation {
   }
 
  private:
+  // Empty if the input is.
+  std::vector<PlannedPass> PassesOn(const DeviceFacts& facts) const {
+    if (input_.elements() == 0) return {};
+    const bool order_matters = Adds(reduction_) && IsFloat(partial_type_);
+    std::vector<PlannedPass> passes =
+        PlanPasses(input_.shape, reduced_, HasGpuShape(facts) && !order_matters);
+    if (reduction_ == Reduction::kMean) passes.back().pass.divisor = static_cast<double>(terms_);
+    return passes;
+  }
+
+  const TensorSpec input_;
+  const std::vector<bool> reduced_;
   const Reduction reduction_;
   const DataType partial_type_;
+  // The elements that go into each result.
+  const int64_t terms_;
   const TensorSpec output_;
-  // Empty if the input is.
-  std::vector<PlannedPass> passes_;
 };
 
 }  // namespace
@@ -168,8 +235,8 @@ absl::StatusOr<OperationPtr> MakeReduce(const TensorSpec& input, const ReduceOpt
   const DataType partial_type = reduce::PartialType(input.dtype, options.reduction, terms);
   output.dtype = options.reduction == Reduction::kMean ? DataType::kFloat64 : partial_type;
   RETURN_IF_ERROR(output.Validate("output"));
-  return std::make_shared<reduce::ReduceOperation>(input, reduced, options.reduction, partial_type,
-                                                   terms, std::move(output));
+  return std::make_shared<reduce::ReduceOperation>(input, std::move(reduced), options.reduction,
+                                                   partial_type, terms, std::move(output));
 }
 
 }  // namespace clserve

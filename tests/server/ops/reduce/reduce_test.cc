@@ -101,6 +101,16 @@ TEST_P(ReduceTest, LayoutAroundTheWidthsOfRows) {
   Check({kUint8, {3, 2064}}, {kSum, {0}});
 }
 
+// The GPU shape picks its packets, and shares rows, by the number of columns and of rows.
+TEST_P(ReduceTest, LayoutOfLongAndWideSegments) {
+  for (const Shape& shape :
+       {Shape{1030, 144}, Shape{131, 2064}, Shape{2, 131, 129}, Shape{9, 32784}}) {
+    Check({kUint8, shape}, {kSum, {-2}});
+  }
+  Check({kInt8, {131, 2064}}, {kMin, {0}});
+  Check({kUint8, {210, 528}}, {kMax, {1}});
+}
+
 TEST_P(ReduceTest, AnyAxesOfAnyShape) {
   for (int round = 0; round < 60; ++round) {
     const Shape shape = RandomShape(random_, 40000);
@@ -121,6 +131,7 @@ TEST_P(ReduceLongTest, EveryTypeAndReduction) {
     for (const Reduction reduction : {kSum, kMean, kMin, kMax}) {
       Check({type, {2, 20000}}, {reduction, {1}});
       Check({type, {2100, 3}}, {reduction, {0}});
+      Check({type, {130, 1600}}, {reduction, {0}});
     }
   }
 }
