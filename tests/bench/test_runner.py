@@ -42,7 +42,8 @@ def test_a_group_is_compared_with_one_server(tmp_path):
 
 
 def test_radius_searches_agree_with_their_peer(tmp_path):
-    rows = quick_rows(tmp_path, "radius", "-k", "x 3,")
+    *rows, weighted = quick_rows(tmp_path, "radius", "-k", "x 3,")
+    assert weighted["peers"]["SciPy"] > 0
     assert len(rows) == 4 and all(row["peers"]["scikit-learn"] > 0 for row in rows)
 
 
