@@ -8,6 +8,10 @@
 namespace clserve {
 namespace {
 
+// A set remembers this many removals, each of at most so many rows.
+constexpr size_t kRememberedRemovals = 32;
+constexpr size_t kMostRowsInRemoval = 1024;
+
 std::shared_ptr<const RowSet::Page> PageOfFirst(int64_t rows) {
   auto page = std::make_shared<RowSet::Page>();
   std::fill_n(page->begin(), rows / 64, ~uint64_t{0});
@@ -46,11 +50,12 @@ RowSet RowSet::Builder::Build() && {
   return {size_, std::move(pages)};
 }
 
-RowSet::RowSet(int64_t size, std::vector<CountedPage> pages) {
+RowSet::RowSet(int64_t size, std::vector<CountedPage> pages, Removals removals) {
   static std::atomic<uint64_t> next_identity = 1;
   int64_t count = 0;
   for (const CountedPage& page : pages) count += page.count;
-  content_ = std::make_shared<Content>(Content{size, count, next_identity++, std::move(pages)});
+  content_ = std::make_shared<Content>(
+      Content{size, count, next_identity++, std::move(pages), std::move(removals)});
 }
 
 RowSet::CountedPage RowSet::Counted(std::shared_ptr<const Page> bits) {
@@ -124,37 +129,35 @@ std::vector<uint64_t> RowSet::Words(int64_t first, int64_t count) const {
 RowSet RowSet::WithoutRuns(std::span<const std::pair<int64_t, int64_t>> runs) const {
   std::vector<CountedPage> pages = content_->pages;
   std::vector<std::shared_ptr<Page>> copies(pages.size());
-  bool changed = false;
+  Removal removal{identity(), {}};
   for (const auto& [first, end] : runs) {
     ForEach(first, end - first, [&](int64_t row) {
       const int64_t number = row / kPageRows;
       if (copies[number] == nullptr) copies[number] = std::make_shared<Page>(*pages[number].bits);
       (*copies[number])[row % kPageRows / 64] &= ~(uint64_t{1} << (row % 64));
       --pages[number].count;
-      changed = true;
+      if (removal.rows.size() <= kMostRowsInRemoval) removal.rows.push_back(row);
     });
   }
+  if (removal.rows.empty()) return *this;
   for (size_t i = 0; i < pages.size(); ++i) {
     if (copies[i] != nullptr) pages[i] = WithCount(std::move(copies[i]), pages[i].count);
   }
-  return changed ? RowSet(size(), std::move(pages)) : *this;
+  if (removal.rows.size() > kMostRowsInRemoval) return {size(), std::move(pages)};
+  Removals removals = content_->removals;
+  if (removals.size() == kRememberedRemovals) removals.erase(removals.begin());
+  removals.push_back(std::make_shared<const Removal>(std::move(removal)));
+  return {size(), std::move(pages), std::move(removals)};
 }
 
-std::optional<std::vector<uint32_t>> RowSet::Differences(const RowSet& other, int64_t first,
-                                                         int64_t count, int64_t limit) const {
-  static constexpr Page kEmpty = {};
-  std::vector<uint32_t> rows;
-  ForEachPageIn(first, count, [&](int64_t number, int64_t begin, int64_t end) {
-    const Page* ours = content_->pages[number].bits.get();
-    const Page* theirs = other.content_->pages[number].bits.get();
-    if (ours == theirs || std::ssize(rows) > limit) return;
-    const Page& a = ours != nullptr ? *ours : kEmpty;
-    const Page& b = theirs != nullptr ? *theirs : kEmpty;
-    ForEachBit(
-        number, begin, end, [&](int64_t word) { return a[word] ^ b[word]; },
-        [&](int64_t row) { rows.push_back(row - first); });
-  });
-  if (std::ssize(rows) > limit) return std::nullopt;
+std::optional<std::vector<int64_t>> RowSet::RemovedSince(const RowSet& earlier) const {
+  const Removals& removals = content_->removals;
+  auto removal = std::ranges::find(removals, earlier.identity(), &Removal::from);
+  if (removal == removals.end()) return std::nullopt;
+  std::vector<int64_t> rows;
+  for (; removal != removals.end(); ++removal) {
+    rows.insert(rows.end(), (*removal)->rows.begin(), (*removal)->rows.end());
+  }
   return rows;
 }
 

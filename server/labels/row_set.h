@@ -80,10 +80,9 @@ class RowSet {
   // Leaves out the rows from each run's first number to just before its second. The runs must
   // not overlap. This reads only the pages that they touch.
   RowSet WithoutRuns(std::span<const std::pair<int64_t, int64_t>> runs) const;
-  // The rows among the `count` from `first` on that are in one of the sets and not in the other,
-  // counted from `first`. Empty if there are more than `limit`. Pages that both share cost nothing.
-  std::optional<std::vector<uint32_t>> Differences(const RowSet& other, int64_t first,
-                                                   int64_t count, int64_t limit) const;
+  // The rows that `earlier` has and this lacks, in any order. They are known only if this was made
+  // from it by a few small calls of WithoutRuns.
+  std::optional<std::vector<int64_t>> RemovedSince(const RowSet& earlier) const;
   RowSet Complement() const { return All(size()).Without(*this); }
 
  private:
@@ -93,14 +92,23 @@ class RowSet {
     int64_t count = 0;
   };
 
+  // The rows that one call of WithoutRuns took out of the set of an identity.
+  struct Removal {
+    uint64_t from;
+    std::vector<int64_t> rows;
+  };
+  using Removals = std::vector<std::shared_ptr<const Removal>>;
+
   struct Content {
     int64_t size;
     int64_t count;
     uint64_t identity;
     std::vector<CountedPage> pages;
+    // The last steps that led to this set, in order.
+    Removals removals;
   };
 
-  RowSet(int64_t size, std::vector<CountedPage> pages);
+  RowSet(int64_t size, std::vector<CountedPage> pages, Removals removals = {});
   static CountedPage Counted(std::shared_ptr<const Page> bits);
   static CountedPage WithCount(std::shared_ptr<const Page> bits, int64_t count);
   static RowSet FromPages(int64_t size, size_t bytes,
@@ -117,17 +125,6 @@ class RowSet {
       const int64_t length = std::min(kPageRows - begin, first + count - row);
       visit(row / kPageRows, begin, begin + length);
       row += length;
-    }
-  }
-  // Visits the rows of page `number`, from its row `begin` to `end`, whose bits `word_at` has set.
-  template <typename ReadWord, typename Visit>
-  static void ForEachBit(int64_t number, int64_t begin, int64_t end, const ReadWord& word_at,
-                         const Visit& visit) {
-    for (int64_t word = begin / 64; 64 * word < end; ++word) {
-      for (uint64_t bits = word_at(word); bits != 0; bits &= bits - 1) {
-        const int64_t row = 64 * word + std::countr_zero(bits);
-        if (row >= begin && row < end) visit(number * kPageRows + row);
-      }
     }
   }
 
@@ -163,9 +160,13 @@ RowSet RowSet::Where(int64_t size, size_t bytes, const Matches& matches) {
 template <typename Visit>
 void RowSet::ForEach(int64_t first, int64_t count, const Visit& visit) const {
   ForEachPageIn(first, count, [&](int64_t number, int64_t begin, int64_t end) {
-    if (const Page* page = content_->pages[number].bits.get()) {
-      ForEachBit(
-          number, begin, end, [&](int64_t word) { return (*page)[word]; }, visit);
+    const Page* page = content_->pages[number].bits.get();
+    if (page == nullptr) return;
+    for (int64_t word = begin / 64; 64 * word < end; ++word) {
+      for (uint64_t bits = (*page)[word]; bits != 0; bits &= bits - 1) {
+        const int64_t row = 64 * word + std::countr_zero(bits);
+        if (row >= begin && row < end) visit(number * kPageRows + row);
+      }
     }
   });
 }

@@ -32,8 +32,8 @@ constexpr double kHardOverMean = 3;
 constexpr double kMostHiddenShare = 0.4;
 // The assumed chance that a filter leaves out just the points nearest to the queries.
 constexpr double kChanceOfWorstFilter = 0.25;
-// A GPU's walk for a few queries waits for each point's bit. On an H100 that makes a visit of
-// points that are left out this many times slower.
+// A walk waits for each point's bit, which makes a visit of points that are left out about this
+// many times slower.
 constexpr double kSlowdownByBitmap = 5;
 
 using TreePtr = std::shared_ptr<const MeasuredTree>;
@@ -61,7 +61,7 @@ int64_t EarlyBudget(const Workload& work, double visits) {
 // visits, when queries like it have lost as much time as refitting the tree takes.
 int64_t BudgetBeforeRefit(const Workload& work, double visits) {
   const double visit = VisitSeconds(work.facts, work.space, work.m);
-  const double lost = work.RefitSeconds() / (work.facts.is_cpu ? visit : kSlowdownByBitmap * visit);
+  const double lost = work.RefitSeconds() / (kSlowdownByBitmap * visit);
   return std::max(EarlyBudget(work, visits), static_cast<int64_t>(lost));
 }
 
@@ -145,8 +145,13 @@ class TreeOrBruteForce : public Searcher {
     if (task.eligible != nullptr) fitted = refits_.Find(queue, fitted, *task.eligible);
     const bool may_be_emptied = task.eligible != nullptr && fitted.get() == &tree->tree;
     const int64_t budget = work.VisitBudget();
-    const int64_t first_budget =
+    int64_t first_budget =
         FirstBudget(work, task, visits, may_be_emptied && last_bitmap_emptied_region_);
+    // Boxes that fit a bitmap which is used again will serve many searches.
+    if (may_be_emptied &&
+        last_bitmap_.exchange(task.eligible->identity) == task.eligible->identity) {
+      first_budget = std::min(first_budget, EarlyBudget(work, visits));
+    }
     ASSIGN_OR_RETURN(const QueuedWalk walk,
                      WalkTree(queue, *fitted, task, {first_budget, QueriesPerTile(work, visits)}));
     const QueuedSearch queued{
@@ -258,7 +263,9 @@ class TreeOrBruteForce : public Searcher {
   Refits refits_;
   // Whether many queries of the last walk gave up. It starts as true, since nothing is known yet.
   std::atomic<bool> many_gave_up_last_time_ = true;
-  // Whether most queries stopped in the last walk that had a bitmap, but no boxes to fit it.
+  // For the last walk that had a bitmap, but no boxes to fit it: its identity, and whether most
+  // queries stopped.
+  std::atomic<uint64_t> last_bitmap_ = UINT64_MAX;
   std::atomic<bool> last_bitmap_emptied_region_ = false;
 };
 

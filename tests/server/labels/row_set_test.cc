@@ -62,17 +62,20 @@ TEST(RowSetTest, CombinesAsPlainBitsDo) {
   }
 }
 
-TEST(RowSetTest, ListsItsDifferencesFromAnotherSetUpToALimit) {
-  std::mt19937 random(2);
-  const RowSet before = SetOf(Pattern(1, random));
-  RowSet::Builder added(kSize);
-  added.Add(2 * RowSet::kPageRows + 5);
-  const std::vector<std::pair<int64_t, int64_t>> runs = {{8, 11}, {kSize - 1, kSize}};
-  const RowSet after = before.WithoutRuns(runs).Or(std::move(added).Build());
-  const std::vector<uint32_t> expected = {0, 1, 2 * RowSet::kPageRows - 4};
-  EXPECT_EQ(after.Differences(before, 9, kSize - 10, 3), expected);
-  EXPECT_EQ(before.Differences(after, 9, kSize - 10, 3), expected);
-  EXPECT_EQ(after.Differences(before, 9, kSize - 10, 2), std::nullopt);
+TEST(RowSetTest, KnowsTheRowsOfItsLastSmallRemovals) {
+  const auto without = [](const RowSet& set, int64_t first, int64_t end) {
+    return set.WithoutRuns(std::vector{std::pair(first, end)});
+  };
+  const RowSet all = RowSet::All(kSize);
+  const RowSet once = without(all, 8, 10);
+  RowSet later = without(once, 7, 11);
+  EXPECT_EQ(later.RemovedSince(all), (std::vector<int64_t>{8, 9, 7, 10}));
+  EXPECT_EQ(later.RemovedSince(once), (std::vector<int64_t>{7, 10}));
+  EXPECT_EQ(once.RemovedSince(later), std::nullopt);
+  EXPECT_EQ(without(later, 7, 9).identity(), later.identity());
+  EXPECT_EQ(without(once, 0, 5000).RemovedSince(once), std::nullopt);
+  for (int64_t row = 100; row < 200; ++row) later = without(later, row, row + 1);
+  EXPECT_EQ(later.RemovedSince(once), std::nullopt);
 }
 
 TEST(RowSetTest, TakingOutOneRowCopiesOnePageAndChangesTheIdentity) {

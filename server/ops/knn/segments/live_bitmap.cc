@@ -6,11 +6,11 @@ absl::StatusOr<EligiblePtr> LiveBitmap::Of(CommandQueue& queue, const RowSet& li
   const std::shared_ptr<Generation> kept = last();
   EligiblePtr known = kept != nullptr ? kept->bitmap.Find() : nullptr;
   if (known != nullptr && kept->live.identity() == live.identity()) return known;
-  const int64_t limit = Bitmap::MostWorthListing(points_);
-  std::optional<std::vector<uint32_t>> changed;
-  if (known != nullptr && limit > 0) changed = live.Differences(kept->live, first_, points_, limit);
-  ASSIGN_OR_RETURN(Bitmap bitmap, changed ? known->Toggled(queue, *std::move(changed))
-                                          : Bitmap::Upload(queue, live, first_, points_));
+  std::optional<std::vector<int64_t>> removed;
+  if (known != nullptr) removed = live.RemovedSince(kept->live);
+  const bool is_patched = removed && std::ssize(*removed) < Bitmap::MostWorthListing(points_);
+  ASSIGN_OR_RETURN(Bitmap bitmap, is_patched ? known->Toggled(queue, OwnRowsAmong(*removed))
+                                             : Bitmap::Upload(queue, live, first_, points_));
   return std::make_shared<const Eligible>(
       Eligible{std::move(bitmap), live.CountIn(first_, points_)});
 }
@@ -26,6 +26,14 @@ absl::Status LiveBitmap::Keep(CommandQueue& queue, const RowSet& live, const Eli
   const MutexLock lock(mutex_);
   last_.swap(generation);
   return absl::OkStatus();
+}
+
+std::vector<uint32_t> LiveBitmap::OwnRowsAmong(std::span<const int64_t> rows) const {
+  std::vector<uint32_t> own;
+  for (const int64_t row : rows) {
+    if (row >= first_ && row < first_ + points_) own.push_back(row - first_);
+  }
+  return own;
 }
 
 std::shared_ptr<LiveBitmap::Generation> LiveBitmap::last() const {

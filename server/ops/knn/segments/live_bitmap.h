@@ -6,7 +6,8 @@
 namespace clserve::knn {
 
 // The rows of a partition that are live, on the device. It keeps the bitmap of the generation that
-// was searched last, and makes the next from that one and the few rows that differ. Thread-safe.
+// was searched last, and makes the next from that one and the few rows that have been removed
+// since. Thread-safe.
 class LiveBitmap {
  public:
   // The partition has `points` rows of the segment, from `first` on.
@@ -25,6 +26,8 @@ class LiveBitmap {
     DeviceCache<Eligible> bitmap{EvictionRank::kOptional};
   };
 
+  // Those of the segment's `rows` that are the partition's, counted from its first.
+  std::vector<uint32_t> OwnRowsAmong(std::span<const int64_t> rows) const;
   std::shared_ptr<Generation> last() const;
 
   const int64_t first_;

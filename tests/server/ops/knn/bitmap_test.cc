@@ -170,11 +170,13 @@ TEST_P(BitmapTest, LiveRowsFollowTheGenerationsInAnyOrder) {
   constexpr int64_t kRows = 600'000;
   std::vector<RowSet> generations = {RowSet::All(kRows)};
   for (const int64_t step : {50'001, 3, 70'001, 1009}) {
-    generations.push_back(generations.back().Without(
-        RowSet::Where(kRows, 0, [&](int64_t row) { return row % step == 1; })));
+    std::vector<std::pair<int64_t, int64_t>> runs;
+    for (int64_t row = 1; row < kRows; row += step) runs.emplace_back(row, row + 1);
+    runs.emplace_back(kRows - 1, kRows);
+    generations.push_back(generations.back().WithoutRuns(runs));
   }
   LiveBitmap bitmap(kSkipped, kRows - 2 * kSkipped);
-  for (const int number : {0, 1, 2, 3, 3, 4, 2, 0}) {
+  for (const int number : {0, 1, 2, 3, 3, 4, 2, 4, 0}) {
     ASSERT_OK_AND_ASSIGN(const EligiblePtr live, bitmap.Of(*queue_, generations[number]));
     ASSERT_OK(bitmap.Keep(*queue_, generations[number], *live));
     EXPECT_EQ(bitmap.Of(*queue_, generations[number]).value()->identity, live->identity);
