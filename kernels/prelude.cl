@@ -17,3 +17,7 @@
 
 #define GROUP_OF(size) __attribute__((reqd_work_group_size(size, 1, 1)))
 #define INLINE static inline __attribute__((always_inline))
+
+// An instruction in inline PTX that only Hopper has, for programs made with Program::ForHopper,
+// which defines NVIDIA_SM90A. The compiler sees a comment, and ProgramCache then uncovers it.
+#define SM90A(instruction) "//sm_90a: " instruction ";\n"

@@ -22,38 +22,36 @@ INLINE real4 AddTerms(real4 chains, global const Coordinate* query, global const
   return chains;
 }
 
-// Four work-items share a candidate, so that together they read whole memory sectors. Each takes
-// four of the CHAINS, and leaves their sum in `quarters`, a [batch, 4] array.
-INLINE void SumQuarters(global const Coordinate* query, global const Point* points, uint d,
-                        bool aligned, local const uint* batch, local real* quarters) {
-  const uint size = get_local_size(0);
+INLINE real4 ChainsFrom(uint j, global const Coordinate* query, global const Point* point, uint d,
+                        bool aligned) {
   const uint whole = d / (DEPTH * CHAINS) * (DEPTH * CHAINS);
-  for (uint at = get_local_id(0); at < 4 * size && batch[at / 4] != NO_ROW; at += size) {
-    global const Point* point = points + (ulong)batch[at / 4] * d;
-    real4 chains = 0;
-    uint j = at % 4 * 4;
+  real4 chains = 0;
 #pragma unroll 1
-    for (; j < whole; j += DEPTH * CHAINS) {
-      chains = AddTerms(chains, query, point, j, d, aligned, false);
-    }
-    if (whole < d) chains = AddTerms(chains, query, point, j, d, aligned, true);
-    quarters[at] = FoldFour(query, chains);
+  for (; j < whole; j += DEPTH * CHAINS) {
+    chains = AddTerms(chains, query, point, j, d, aligned, false);
   }
+  return whole < d ? AddTerms(chains, query, point, j, d, aligned, true) : chains;
+}
+
+// The sum of four of the CHAINS, for a `d` above MAX_ONE_CHAIN. Four work-items that take the four
+// quarters of one point together read whole memory sectors.
+INLINE real SumOfQuarter(global const Coordinate* query, global const Point* point, uint d,
+                         uint quarter) {
+  return FoldFour(query, d % 4 == 0 ? ChainsFrom(4 * quarter, query, point, d, true)
+                                    : ChainsFrom(4 * quarter, query, point, d, false));
 }
 
 // Returns the ExactSum of the point at this work-item's `place`. The whole group must call it.
-// Work-items that have no point pass NO_ROW, and come after all that have one.
+// Work-items that have no point pass NO_ROW, and come after all that have one. `quarters` is a
+// [batch, 4] array.
 INLINE real SumOfBatch(global const Coordinate* query, global const Point* points, uint d,
                        uint place, local uint* batch, local real* quarters) {
   const uint me = get_local_id(0);
   batch[me] = place;
   barrier(CLK_LOCAL_MEM_FENCE);
-  if (d > MAX_ONE_CHAIN) {
-    if (d % 4 == 0) {
-      SumQuarters(query, points, d, true, batch, quarters);
-    } else {
-      SumQuarters(query, points, d, false, batch, quarters);
-    }
+  const uint size = get_local_size(0);
+  for (uint at = me; d > MAX_ONE_CHAIN && at < 4 * size && batch[at / 4] != NO_ROW; at += size) {
+    quarters[at] = SumOfQuarter(query, points + (ulong)batch[at / 4] * d, d, at % 4);
   }
   barrier(CLK_LOCAL_MEM_FENCE);
   if (place == NO_ROW) return INFINITY;

@@ -1,4 +1,4 @@
-// Keeps the best k of the neighbours that one work-item of a CPU is offered. No row may be offered
+// Keeps the best k of the neighbours that one work-item is offered. No row may be offered
 // twice.
 //
 // Whether one neighbour precedes another is too random to branch on, so the loops here select

@@ -17,7 +17,7 @@ constexpr size_t kGpuLocalBytes = 48 * kKiB;
 constexpr cl_uint kFirstTensorCoreGeneration = 8;
 // NVIDIA's driver reports 48 KiB of local memory and holds arguments to that, but lets a kernel
 // declare all that the hardware has. Seen on Hopper with this version. No document promises it,
-// so it is tried at the start.
+// or the way that programs get to use wgmma, so both are tried at the start.
 constexpr cl_uint kHopperGeneration = 9;
 constexpr int kFirstDriverWithAllLocalMemory = 580;
 constexpr size_t kHopperLocalBytes = 227 * kKiB;
@@ -50,6 +50,7 @@ DeviceFacts FactsOf(const FoundDevice& found, const cl::Device& device, size_t b
   facts.has_ptx = found.kind.backend == "nvidia" && !options.shape;
   if (options.emulate_tensor_cores) {
     facts.tensor_cores = TensorCores::kEmulated;
+    facts.has_warpgroups = true;
   } else if (facts.has_ptx && device.getInfo<CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV>() >=
                                   kFirstTensorCoreGeneration) {
     facts.tensor_cores = TensorCores::kNative;
@@ -116,7 +117,11 @@ absl::StatusOr<std::unique_ptr<Device>> Device::Open(const FoundDevice& found, s
   device->driver_ = std::make_unique<Driver>(*device, context, std::move(queue),
                                              BuildOptions(found, handle, facts));
   if (MayHaveHopperLocalMemory(handle, facts)) {
-    if (device->CanDeclareLocalMemory(kHopperLocalBytes - kLocalBytesForDriver)) {
+    const size_t tried_bytes = kHopperLocalBytes - kLocalBytesForDriver;
+    device->facts_.has_warpgroups = device->PassesHopperTrial(tried_bytes, /*with_wgmma=*/true);
+    if (!device->facts_.has_warpgroups) Log(LogLevel::kWarning, "wgmma_unused", {{"id", facts.id}});
+    if (device->facts_.has_warpgroups ||
+        device->PassesHopperTrial(tried_bytes, /*with_wgmma=*/false)) {
       device->facts_.declared_local_bytes = kHopperLocalBytes;
     } else {
       Log(LogLevel::kWarning, "local_memory_limited",
@@ -133,17 +138,21 @@ absl::StatusOr<std::unique_ptr<Device>> Device::Open(const FoundDevice& found, s
   return device;
 }
 
-bool Device::CanDeclareLocalMemory(size_t bytes) {
-  const auto words = static_cast<uint32_t>(bytes / sizeof(uint32_t));
-  const auto read_last_word = [&]() -> absl::StatusOr<std::vector<uint32_t>> {
+bool Device::PassesHopperTrial(size_t local_bytes, bool with_wgmma) {
+  // As in the kernel.
+  constexpr size_t kWorkItems = 128;
+  constexpr int32_t kExpected = 32;
+  Program program("try_hopper.cl");
+  program.Define("WORDS", local_bytes / sizeof(uint32_t));
+  if (with_wgmma) program.ForHopper();
+  const auto run = [&]() -> absl::StatusOr<std::vector<int32_t>> {
     ASSIGN_OR_RETURN(const QueueLoan queue, BorrowQueue());
-    ASSIGN_OR_RETURN(const Buffer word, queue->Upload(std::vector{words - 1}));
-    RETURN_IF_ERROR(queue->Launch(Program("try_local_memory.cl").Define("WORDS", words),
-                                  "TryLocalMemory", {.group_size = 256}, word));
-    return queue->Fetch<uint32_t>(word, 1);
+    ASSIGN_OR_RETURN(const Buffer results, queue->Upload(std::vector<int32_t>(kWorkItems)));
+    RETURN_IF_ERROR(queue->Launch(program, "TryHopper", {.group_size = kWorkItems}, results));
+    return queue->Fetch<int32_t>(results, kWorkItems);
   };
-  const absl::StatusOr<std::vector<uint32_t>> last = read_last_word();
-  return last.ok() && last->front() == words;
+  const absl::StatusOr<std::vector<int32_t>> results = run();
+  return results.ok() && *results == std::vector(kWorkItems, kExpected);
 }
 
 Device::Counters Device::counters() const {

@@ -64,8 +64,9 @@ class Device {
 
   // Whether copies are staged in pinned memory and may overlap kernels.
   bool CopiesOverBus() const { return !facts_.is_cpu || options_.copy_as_gpu; }
-  // Runs a kernel that declares this much local memory, and says whether that worked.
-  bool CanDeclareLocalMemory(size_t bytes);
+  // Runs a kernel that declares this much local memory and perhaps uses wgmma, and says whether
+  // that worked.
+  bool PassesHopperTrial(size_t local_bytes, bool with_wgmma);
 
   // After a driver error: finds out whether the device still works, and remembers if not.
   void Probe();

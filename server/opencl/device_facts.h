@@ -36,6 +36,8 @@ struct DeviceFacts {
   std::string name;
   LaunchShape shape = LaunchShape::kCpu;
   TensorCores tensor_cores = TensorCores::kNone;
+  // Whether the tensor cores can also be used as Hopper's wgmma does, or its portable twin.
+  bool has_warpgroups = false;
   // Whether the hardware is a CPU, whatever `shape` says. It decides how long a tile may be.
   bool is_cpu = true;
   // Whether it is a CPU with AVX-512's integer dot products.

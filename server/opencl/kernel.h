@@ -26,12 +26,21 @@ class Program {
   // and the flags name_IS_FLOAT, name_IS_HALF and name_IS_SIGNED.
   Program& DefineType(absl::string_view name, DataType type);
 
+  // Lets the program use instructions that only Hopper has, which it must write with SM90A of
+  // kernels/prelude.cl.
+  Program& ForHopper() {
+    is_for_hopper_ = true;
+    return Define("NVIDIA_SM90A");
+  }
+
+  bool is_for_hopper() const { return is_for_hopper_; }
   const std::string& file() const { return file_; }
   const std::string& defines() const { return defines_; }
 
  private:
   std::string file_;
   std::string defines_;
+  bool is_for_hopper_ = false;
 };
 
 // `groups` by `rows` work-groups of `group_size` by 1 work-items. An empty grid runs nothing.

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "kernels/sources.h"
@@ -37,6 +38,31 @@ absl::Status PasteKernelFile(absl::string_view file, std::set<std::string>& past
   return absl::OkStatus();
 }
 
+absl::Status Compile(const cl::Program& loaded, const Program& program,
+                     const std::string& options) {
+  const cl_int error = loaded.build(options.c_str());
+  if (error != CL_BUILD_PROGRAM_FAILURE) {
+    return CheckCl(error, absl::StrCat("compile ", program.file()));
+  }
+  const std::string log = loaded.getBuildInfo<CL_PROGRAM_BUILD_LOG>().front().second;
+  return absl::InternalError(
+      absl::StrCat(program.file(), program.defines(), " does not compile:\n", log));
+}
+
+// NVIDIA's compiler of OpenCL C cannot be asked for the target sm_90a. But the binary that it
+// returns is the text of PTX, and the driver accepts that text with another target.
+absl::StatusOr<cl::Program> LoadForHopper(const cl::Context& context, const cl::Program& built) {
+  const std::vector<unsigned char> binary = built.getInfo<CL_PROGRAM_BINARIES>().front();
+  const std::string ptx =
+      absl::StrReplaceAll(std::string(binary.begin(), binary.end()),
+                          {{".target sm_90", ".target sm_90a"}, {"//sm_90a: ", ""}});
+  cl_int error = CL_SUCCESS;
+  cl::Program loaded(context, context.getInfo<CL_CONTEXT_DEVICES>(),
+                     cl::Program::Binaries{{ptx.begin(), ptx.end()}}, nullptr, &error);
+  RETURN_IF_ERROR(CheckCl(error, "load a program for Hopper"));
+  return loaded;
+}
+
 }  // namespace
 
 absl::StatusOr<cl::Program> ProgramCache::Get(const Program& program) {
@@ -59,13 +85,11 @@ absl::StatusOr<cl::Program> ProgramCache::Build(const Program& program) {
   cl_int error = CL_SUCCESS;
   cl::Program built(context_, source, /*build=*/false, &error);
   RETURN_IF_ERROR(CheckCl(error, "load a program"));
-  error = built.build((options_ + program.defines()).c_str());
-  if (error == CL_BUILD_PROGRAM_FAILURE) {
-    const std::string log = built.getBuildInfo<CL_PROGRAM_BUILD_LOG>().front().second;
-    return absl::InternalError(
-        absl::StrCat(program.file(), program.defines(), " does not compile:\n", log));
+  RETURN_IF_ERROR(Compile(built, program, options_ + program.defines()));
+  if (program.is_for_hopper()) {
+    ASSIGN_OR_RETURN(built, LoadForHopper(context_, built));
+    RETURN_IF_ERROR(Compile(built, program, ""));
   }
-  RETURN_IF_ERROR(CheckCl(error, absl::StrCat("compile ", program.file())));
   ++compiles_;
   Log(LogLevel::kDebug, "compiled",
       {{"program", program.file() + program.defines()},

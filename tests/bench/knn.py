@@ -101,14 +101,14 @@ def cases_for(bench):
         ]
     base = Case(1_000_000, 128, 10_240)
     return [
-        replace(base, target=4e6),
+        replace(base, resident_target=1e3 * base.m / 4e6),
         replace(base, m=64, resident_target=0.24),
         replace(base, k=100, target=0.75e6),
         *sweeps(
             base, n=[10_000, 100_000], d=[1, 17, 100], k=[1, 1000, 100_000], m=[1, 16, 100, 1000]
         ),
-        replace(base, n=10_000_000, d=96, target=700e3),
-        replace(base, d=768, target=800e3),
+        replace(base, n=10_000_000, d=96, resident_target=1e3 * base.m / 700e3),
+        replace(base, d=768, resident_target=1e3 * base.m / 800e3),
         replace(base, d=768, metric="cosine", target=200e3),
         *(Case(100_003, 1536, m) for m in [1, 10_007]),
         # As in k-means.

@@ -31,6 +31,8 @@ SHARED_STRUCT(RoundArguments) {
   uint32_t resumes;
   // The sum at this rank, from 1, bounds the next round. 0 in a scan, which has only one.
   uint32_t rank;
+  uint32_t is_first;
+  uint32_t is_last;
   // Whether the points that the kernel is given are only the candidates, fetched from the host.
   uint32_t fetched;
 };

@@ -143,7 +143,7 @@ kernel GROUP_OF(1) void SelectBatch(ROUND_PARAMETERS, global const Coordinate* q
     uint place[POINTS];
     uint taken = 0;
     for (; taken < POINTS && position < round.end; ++position) {
-      row[taken] = CandidateRow(round, 0, 0, position);
+      row[taken] = CandidateRow(round, 0, position);
       place[taken] = PlaceOfCandidate(round, 0, position, row[taken]);
       taken += IsEligible(eligible, row[taken]);
     }

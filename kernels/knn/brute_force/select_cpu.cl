@@ -24,7 +24,7 @@ kernel GROUP_OF(1) void Select(ROUND_PARAMETERS, global const Coordinate* querie
                                global const Point* points, global const uint* lists,
                                global Neighbour* runs, uint room, local Neighbour* list) {
   const Results results = RESULTS;
-  const Part part = PartOfGroup(round, results, runs);
+  const Part part = PartOf(round, results, lists, runs, get_group_id(0));
   global const Coordinate* query = queries + (ulong)(round.first_query + part.query) * round.d;
   Shortlist best = StartShortlist(list, room, part.kept, part.bound);
   for (uint i = 0; round.resumes && part.is_final && i < part.kept; ++i) {
@@ -37,10 +37,10 @@ kernel GROUP_OF(1) void Select(ROUND_PARAMETERS, global const Coordinate* querie
       continue;
     }
     if (round.capacity != 0 && !round.fetched && i + LOOKAHEAD < part.end) {
-      const uint later = CandidateRow(round, lists, part.query, i + LOOKAHEAD);
+      const uint later = CandidateRow(round, part.positions, i + LOOKAHEAD);
       Prefetch(points + (ulong)later * round.d, round.d);
     }
-    const uint row = CandidateRow(round, lists, part.query, i);
+    const uint row = CandidateRow(round, part.positions, i);
     if (!IsEligible(eligible, row)) continue;
     const ulong place = PlaceOfCandidate(round, part.first_fetched, i, row);
     Offer(&best, MakeNeighbour(ExactSum(query, points + place * round.d, round.d), row));

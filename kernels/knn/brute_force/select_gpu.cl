@@ -14,7 +14,7 @@ kernel void Select(ROUND_PARAMETERS, global const Coordinate* queries, global co
   const uint me = get_local_id(0);
   const uint size = get_local_size(0);
   const Results results = RESULTS;
-  const Part part = PartOfGroup(round, results, runs);
+  const Part part = PartOf(round, results, lists, runs, get_group_id(0));
   global const Coordinate* query = queries + (ulong)(round.first_query + part.query) * round.d;
 
   // Only what precedes this is gathered.
@@ -32,7 +32,7 @@ kernel void Select(ROUND_PARAMETERS, global const Coordinate* queries, global co
   do {
     const bool exists = next + me < part.end;
     const bool measures = exists && !round.combines;
-    const uint row = measures ? CandidateRow(round, lists, part.query, next + me) : NO_ROW;
+    const uint row = measures ? CandidateRow(round, part.positions, next + me) : NO_ROW;
     const uint place =
         measures ? PlaceOfCandidate(round, part.first_fetched, next + me, row) : NO_ROW;
     const real sum = SumOfBatch(query, points, round.d, place, batch, quarters);

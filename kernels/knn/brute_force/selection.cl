@@ -1,4 +1,4 @@
-// What both shapes of the selection share. A round measures each query's candidates by the exact
+// What all shapes of the selection share. A round measures each query's candidates by the exact
 // rule, and leaves the best `keep` in [queries, keep] arrays of sums and rows.
 //
 // One work-group does that for a query, unless the candidates are cut into parts. Each part then
@@ -36,23 +36,26 @@ typedef struct {
 INLINE void EndRound(RoundArguments round, Results results, uint query, real ranked_sum) {
   const real limit = LimitOf(round.limit, results.limits, round.first_query + query);
   global Progress* progress = results.progress + query;
-  const bool is_first = round.capacity == 0;
+  const bool is_first = round.is_first;
   const uint listed = is_first ? 0 : progress->listed;
-  const uint measured = is_first ? 0 : progress->measured + listed;
+  const uint deferred = is_first ? 0 : progress->deferred;
+  const uint retired = is_first ? 0 : progress->retired + listed - deferred;
   double bound = is_first ? fmin((double)limit, round.tolerance.first_bound) : progress->bound;
   if (listed > round.capacity) bound = -INFINITY;
   if (is_first && round.first_query + query == 0) *results.tally = (Tally){0};
 
-  if (round.end < round.point_count) {
+  if (!round.is_last) {
     bound = fmin(bound, (double)ranked_sum);
     progress->threshold = ThresholdFor(round.tolerance, progress, bound);
     progress->bound = bound;
-    progress->listed = 0;
-    progress->measured = measured;
+    progress->listed = progress->deferred = deferred;
+    progress->retired = retired;
   } else if (ranked_sum > bound && bound != limit) {
     results.unfinished[atomic_inc(&results.tally->unfinished)] = round.first_query + query;
   } else {
-    atom_add(&results.tally->candidates, (ulong)measured);
+    // Atomics on one word run one after another, so among thousands of queries some speak for all.
+    const uint spoken_for = round.queries >= 4096 ? 16 : 1;
+    if (query % spoken_for == 0) atom_add(&results.tally->candidates, (ulong)retired * spoken_for);
   }
 }
 
@@ -72,12 +75,14 @@ INLINE void PutResult(RoundArguments round, Results results, uint query, uint pl
   if (place + 1 == round.rank) EndRound(round, results, query, SumOf(neighbour));
 }
 
-// What one work-group of Select does.
+// What one work-group of Select does, or one team.
 typedef struct {
   uint query;
   // Its share of the candidates, or of the entries of the runs.
   uint begin;
   uint end;
+  // The positions of the query's candidates, if they are listed.
+  global const uint* positions;
   // If the candidates were fetched, where the query's first is among them.
   uint first_fetched;
   // It keeps the best `kept` of those that precede `bound`.
@@ -88,23 +93,27 @@ typedef struct {
   global Neighbour* run;
 } Part;
 
-// Neighbouring work-groups take the same part of different queries, so a scan reads it from a
-// cache.
-INLINE Part PartOfGroup(RoundArguments round, Results results, global Neighbour* runs) {
-  const uint query = round.skipped + (uint)get_group_id(0) % round.queries;
-  const uint number = (uint)get_group_id(0) / round.queries;
+// Parts are numbered so that neighbours are the same part of different queries, and so a scan reads
+// it from a cache.
+INLINE Part PartOf(RoundArguments round, Results results, global const uint* lists,
+                   global Neighbour* runs, uint numbered) {
+  const uint query = round.skipped + numbered % round.queries;
+  const uint number = numbered / round.queries;
   uint count = round.end;
   real bound = LimitOf(round.limit, results.limits, round.first_query + query);
   uint first_fetched = 0;
+  uint deferred = 0;
   if (round.capacity != 0) {
     if (round.fetched) first_fetched = results.progress[query].first_fetched;
     const uint listed = results.progress[query].listed;
-    count = listed <= round.capacity ? listed : 0;
-    bound = results.progress[query].bound;
+    deferred = results.progress[query].deferred;
+    count = listed <= round.capacity ? listed - deferred : 0;
+    if (!round.is_first) bound = results.progress[query].bound;
   }
   const uint length = (count + round.parts - 1) / round.parts;
   Part part;
   part.query = query;
+  part.positions = lists + (ulong)query * round.capacity + deferred;
   part.first_fetched = first_fetched;
   part.begin = number * length;
   part.end = round.combines ? round.parts * round.run_length : min(part.begin + length, count);
@@ -115,13 +124,11 @@ INLINE Part PartOfGroup(RoundArguments round, Results results, global Neighbour*
   return part;
 }
 
-// The row of a query's candidate. A scan takes the rows in order, a first round takes the screen's
-// positions in order, and later rounds take them from the query's list.
-INLINE uint CandidateRow(RoundArguments round, global const uint* lists, uint query,
-                         uint candidate) {
+// The row of a query's candidate. A scan takes the rows in order, a round with no lists takes the
+// screen's positions in order, and others take them from the query's list.
+INLINE uint CandidateRow(RoundArguments round, global const uint* positions, uint candidate) {
   if (round.rank == 0) return candidate;
-  const uint position =
-      round.capacity ? lists[(ulong)query * round.capacity + candidate] : candidate;
+  const uint position = round.capacity ? positions[candidate] : candidate;
   return ShuffledRow(position, round.point_count);
 }
 

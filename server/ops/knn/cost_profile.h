@@ -16,6 +16,12 @@ struct BruteForceCosts {
   double pair_step;
   double byte;
   double listed;
+  // With wgmma: the least that a pair costs, and one step of its product.
+  double warpgroup_pair;
+  double warpgroup_pair_step;
+  // Deciding whether to measure an entry of a list, and finding its row if so.
+  double picking;
+  double looking_up;
   // In the selection: starting a part, taking a candidate, a byte of its row from a cache or from
   // memory, and one level of sorting or merging for one neighbour.
   double part;

@@ -5,6 +5,7 @@
 #include <iterator>
 
 #include "common/options.h"
+#include "kernels/knn/brute_force/screen/tolerance.h"
 #include "kernels/knn/metrics/report.h"
 #include "kernels/knn/metrics/term.h"
 
@@ -21,9 +22,6 @@ enum class Transform {
   // Bytes are packed into words.
   kBits,
 };
-
-// The two error bounds of the screen that docs/internals/brute-force.md proves.
-enum class ScreenProof { kNone, kDistances, kInnerProducts };
 
 struct MetricRule {
   // Whether a sum grows with the size of each difference. Only then does the gap to a box bound it,
@@ -48,18 +46,15 @@ struct MetricRule {
 // Space::rule() adds the effects of an index's other options.
 inline const MetricRule& RuleOf(Metric metric) {
   static constexpr MetricRule kRules[] = {
-      {"EUCLIDEAN", Transform::kNone, SQUARED_DIFFERENCE, kReportRoot, ScreenProof::kDistances},
-      {"SQUARED_EUCLIDEAN", Transform::kNone, SQUARED_DIFFERENCE, kReportSum,
-       ScreenProof::kDistances},
-      {"COSINE", Transform::kUnitLength, SQUARED_DIFFERENCE, kReportHalf, ScreenProof::kDistances},
-      {"INNER_PRODUCT", Transform::kNone, NEGATED_PRODUCT, kReportNegated,
-       ScreenProof::kInnerProducts},
-      {"MANHATTAN", Transform::kNone, ABSOLUTE_DIFFERENCE, kReportSum, ScreenProof::kNone},
-      {"CHEBYSHEV", Transform::kNone, LARGEST_DIFFERENCE, kReportSum, ScreenProof::kNone},
-      {"MINKOWSKI", Transform::kNone, P_NORM, kReportSum, ScreenProof::kNone},
-      {"HAVERSINE", Transform::kSphere, SQUARED_DIFFERENCE, kReportRadians,
-       ScreenProof::kDistances},
-      {"HAMMING", Transform::kBits, DIFFERING_BITS, kReportSum, ScreenProof::kNone},
+      {"EUCLIDEAN", Transform::kNone, SQUARED_DIFFERENCE, kReportRoot, kProofOfDistances},
+      {"SQUARED_EUCLIDEAN", Transform::kNone, SQUARED_DIFFERENCE, kReportSum, kProofOfDistances},
+      {"COSINE", Transform::kUnitLength, SQUARED_DIFFERENCE, kReportHalf, kProofOfDistances},
+      {"INNER_PRODUCT", Transform::kNone, NEGATED_PRODUCT, kReportNegated, kProofOfProducts},
+      {"MANHATTAN", Transform::kNone, ABSOLUTE_DIFFERENCE, kReportSum, kNoProof},
+      {"CHEBYSHEV", Transform::kNone, LARGEST_DIFFERENCE, kReportSum, kNoProof},
+      {"MINKOWSKI", Transform::kNone, P_NORM, kReportSum, kNoProof},
+      {"HAVERSINE", Transform::kSphere, SQUARED_DIFFERENCE, kReportRadians, kProofOfDistances},
+      {"HAMMING", Transform::kBits, DIFFERING_BITS, kReportSum, kProofOfBits},
   };
   static_assert(std::size(kRules) == static_cast<int>(kLastMetric));
   return kRules[static_cast<int>(metric) - 1];

@@ -85,7 +85,7 @@ MetricRule Space::rule() const {
   if (degrees) rule.report = kReportDegrees;
   if (box != nullptr) {
     rule.transform = Transform::kWrap;
-    rule.screen = ScreenProof::kNone;
+    rule.screen = kNoProof;
   }
   return rule;
 }

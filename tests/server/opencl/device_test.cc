@@ -42,16 +42,18 @@ TEST(DiscoveryTest, SkipsAGpuWithADefectAndRefusesOnlyIfNoneIsLeft) {
                         "which lacks cl_khr_fp64"));
 }
 
-TEST(DeviceTest, TriesWhetherAKernelMayDeclareLocalMemory) {
+TEST(DeviceTest, TriesLocalMemoryAndWgmma) {
   bool launches_fail = false;
   const auto fail_launch = [&](DriverCall call) {
     return launches_fail && call == DriverCall::kLaunch ? absl::InternalError("injected")
                                                         : absl::OkStatus();
   };
   const TestDevices machine(kMiB, 0, 1, {.inject_fault = fail_launch});
-  EXPECT_TRUE(machine.devices[0]->CanDeclareLocalMemory(16 * kKiB));
+  EXPECT_TRUE(machine.devices[0]->PassesHopperTrial(16 * kKiB, /*with_wgmma=*/false));
+  EXPECT_EQ(machine.devices[0]->PassesHopperTrial(16 * kKiB, /*with_wgmma=*/true),
+            machine.devices[0]->facts().has_warpgroups);
   launches_fail = true;
-  EXPECT_FALSE(machine.devices[0]->CanDeclareLocalMemory(16 * kKiB));
+  EXPECT_FALSE(machine.devices[0]->PassesHopperTrial(16 * kKiB, /*with_wgmma=*/false));
 }
 
 TEST(HangDetectorTest, CountsOneWaitOnlyWhileTheProcessRuns) {

@@ -4,9 +4,16 @@
 #include "knn/load.cl"
 #include "primitives/elements.cl"
 
+// Words of bits are held as floats, but they are not numbers.
+#if TERM == DIFFERING_BITS
+#define COMPARED(value) as_uint(value)
+#else
+#define COMPARED(value) (value)
+#endif
+
 INLINE bool AreEqual(global const Point* row, global const REAL* other, uint d) {
   uint j = 0;
-  while (j < d && LoadPoint(row, j) == other[j]) ++j;
+  while (j < d && COMPARED(LoadPoint(row, j)) == COMPARED(other[j])) ++j;
   return j == d;
 }
 

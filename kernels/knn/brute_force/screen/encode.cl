@@ -9,6 +9,8 @@
 #include "knn/load.cl"
 #include "knn/teams.cl"
 
+#define OF_PRODUCTS (TERM == NEGATED_PRODUCT)
+
 // Coordinates j to j + 7 of `row` less `centre`, with zeros past the end.
 INLINE real8 LoadCentred(global const Point* row, global const real* centre, uint j, uint d,
                          bool aligned) {
@@ -77,6 +79,21 @@ typedef struct {
   double shift;
 } EncodedRow;
 
+#if CODE_IS_BITS
+// Words of bits are their own codes, and their squared length is how many bits are set.
+INLINE EncodedRow EncodeRow(global const Point* row, uint d, uint position,
+                            global const REAL* centre, REAL scale, Tolerance t, uint steps,
+                            bool is_query, global uint* encoded, local double* squares,
+                            local double* errors) {
+  uint set = 0;
+  for (uint j = Member(); j < steps * STEP_WORDS; j += TEAM) {
+    const uint word = j < d ? ((global const uint*)row)[j] : 0;
+    encoded[WordIndex(position, j, steps, is_query)] = word;
+    set += popcount(word);
+  }
+  return (EncodedRow){TeamSum(set, squares), 0};
+}
+#else
 // Encodes the first `d` values of `row` at `position`.
 INLINE EncodedRow EncodeRow(global const Point* row, uint d, uint position,
                             global const REAL* centre, REAL scale, Tolerance t, uint steps,
@@ -94,14 +111,14 @@ INLINE EncodedRow EncodeRow(global const Point* row, uint d, uint position,
     StoreCodes(codes, position, j, steps, is_query, encoded);
     square += SumOfSquares(codes);
     // Clamping and folding only shorten a distance, but they change a product.
-    squared_error +=
-        SumOfSquares(t.inner_product ? fabs(codes - scaled) + 0x1p-22f * fabs(scaled)
-                                     : fabs(codes - fitted) + 0x1p-22f * fabs(clamped));
+    squared_error += SumOfSquares(OF_PRODUCTS ? fabs(codes - scaled) + 0x1p-22f * fabs(scaled)
+                                              : fabs(codes - fitted) + 0x1p-22f * fabs(clamped));
   }
   const EncodedRow result = {TeamSum(square, squares),
                              1.001 * sqrt(TeamSum(squared_error, errors)) + 0x1p-100};
   return result;
 }
+#endif
 
 // With `is_piece`, `points` starts at row `first` of all `count`, and the teams take its rows in
 // order. Otherwise it has them all, and the teams take the positions in order, which writes faster.
@@ -109,7 +126,7 @@ INLINE EncodedRow EncodeRow(global const Point* row, uint d, uint position,
 // that exceeds the one in `t`.
 TEAM_KERNEL void EncodePoints(global const Point* points, uint is_piece, uint first, uint count,
                               uint d, uint steps, global const REAL* centre, Tolerance t,
-                              global uint* encoded, global margin* offsets,
+                              global uint* encoded, global score* offsets,
                               global uint* largest_shift) {
   TEAM_TABLE(squares);
   TEAM_TABLE(errors);
@@ -120,55 +137,58 @@ TEAM_KERNEL void EncodePoints(global const Point* points, uint is_piece, uint fi
   const EncodedRow row = EncodeRow(points + place * d, exists ? d : 0, position, centre, t.scale, t,
                                    steps, false, encoded, squares, errors);
   if (Member() != 0) return;
-  if (t.integers && !t.inner_product && row.shift > t.shift) {
+  if (t.integers && t.proof == kProofOfDistances && row.shift > t.shift) {
     atomic_max(largest_shift, as_uint((float)row.shift));
   }
   offsets[position] = exists ? OffsetFor(t, row.squared_length, row.shift) : ClosedOffset(t);
 }
 
 #if POINTS_ARE_REALS
-// `queries` are rounded to the search type. If that changed any value, `exact` has each as a pair
-// of the rounded value and the remainder; otherwise it is null. Both have rows of `given_d` values,
-// and this pass starts at their row `first`.
+// `queries` are rounded to the search type. If that changed any value, RESIDUALS is 1 and
+// `exact` has each as a pair of the rounded value and the remainder. Both have rows of `given_d`
+// values, and this pass starts at their row `first`.
 //
-// If `d` is less than `given_d`, `queries` instead holds only this pass's short rows, of `d` values
+// With SHORT_ROWS, `queries` instead holds only this pass's short rows, of `d` values
 // each, and `axes_error` is the error of their axes.
 TEAM_KERNEL void EncodeQueries(global const REAL* queries, global const double2* exact, uint first,
                                uint count, uint given_d, uint d, uint steps,
                                global const REAL* centre, Tolerance t, double axes_error,
                                global uint* encoded, global Progress* progress) {
-  TEAM_TABLE(remainders);
   TEAM_TABLE(given_squares);
   TEAM_TABLE(given_peaks);
   TEAM_TABLE(squares);
   TEAM_TABLE(errors);
   const bool exists = TeamRow() < count;
   const uint length = exists ? d : 0;
-  const bool is_short = d < given_d;
-  global const REAL* query = queries + (ulong)((is_short ? 0 : first) + TeamRow()) * length;
+  global const REAL* query = queries + (ulong)((SHORT_ROWS ? 0 : first) + TeamRow()) * length;
 
   REAL scale = t.scale;
   const double square =
-      SquaredLength(query, t.inner_product || is_short ? length : 0, 1, given_squares);
-  const double peak = TeamPeak(query, t.inner_product ? length : 0, given_peaks);
-  if (t.inner_product) {
+      OF_PRODUCTS || SHORT_ROWS ? SquaredLength(query, length, 1, given_squares) : 0;
+  if (OF_PRODUCTS) {
+    const double peak = TeamPeak(query, length, given_peaks);
     // A query too short to scale becomes zeros, for which every point passes.
     const double least_square = REAL_BYTES == 4 ? 0x1p-200 : 0x1p-900;
     scale = square > least_square ? fmin(t.query_length / sqrt(square), t.largest / peak) : 0;
   }
   const EncodedRow row =
       EncodeRow(query, length, TeamRow(), centre, scale, t, steps, true, encoded, squares, errors);
+  double shift = row.shift;
+#if RESIDUALS
+  TEAM_TABLE(remainders);
   double squared_remainder = 0;
-  for (uint j = Member(); exact && exists && j < given_d; j += TEAM) {
+  for (uint j = Member(); exists && j < given_d; j += TEAM) {
     const double remainder = t.scale * exact[(ulong)(first + TeamRow()) * given_d + j].y;
     squared_remainder += remainder * remainder;
   }
+  shift += 1.001 * sqrt(TeamSum(squared_remainder, remainders));
+#endif
   // The error of the axes moves the query, and each point near it, by a share of the query's
   // length.
-  const double from_axes = is_short ? 2.01 * axes_error * t.scale * sqrt(square) : 0;
-  const double shift = row.shift + from_axes + 1.001 * sqrt(TeamSum(squared_remainder, remainders));
+  if (SHORT_ROWS) shift += 2.01 * axes_error * t.scale * sqrt(square);
   if (!exists || Member() != 0) return;
-  progress[TeamRow()].size = t.inner_product ? scale : sqrt(row.squared_length);
+  const double size = CODE_IS_BITS ? row.squared_length : sqrt(row.squared_length);
+  progress[TeamRow()].size = OF_PRODUCTS ? scale : size;
   progress[TeamRow()].shift = shift;
 }
 #endif

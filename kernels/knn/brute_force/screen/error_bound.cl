@@ -1,7 +1,7 @@
 // Why the screen loses no neighbour. A point's score is its offset plus the product of the encoded
-// point and the encoded query, and its margin is the score less the query's threshold. These
-// functions choose offsets and thresholds so that every point within a query's bound has a positive
-// margin; docs/internals/brute-force.md has the proof, in these letters.
+// point and the encoded query. These functions choose offsets and thresholds so that every point
+// within a query's bound scores at least the query's threshold; docs/internals/brute-force.md has
+// the proof, in these letters.
 
 #include "kernels/knn/brute_force/screen/progress.h"
 #include "kernels/knn/brute_force/screen/tolerance.h"
@@ -13,7 +13,7 @@ INLINE double ClosedOffset(Tolerance t) {
 
 // A point's offset, from the squared length of its encoded row and its own shift.
 INLINE double OffsetFor(Tolerance t, double squared_length, double shift) {
-  if (!t.inner_product) return -0.5 * squared_length;
+  if (t.proof != kProofOfProducts) return -0.5 * squared_length;
   const double length = sqrt(squared_length);
   const double relative = t.rounding + t.accumulation + t.sum_rounding;
   const double offset =
@@ -36,17 +36,21 @@ INLINE double LeastProductScore(Tolerance t, double query_scale, double bound) {
   return query_scale * t.scale * (-bound - t.sum_underflow);
 }
 
-// A finite threshold below `score`, with room for the error that it adds to a margin itself. NaN,
-// which an infinite bound can give, lets everything pass.
+// A finite threshold below `score`, with room for its own rounding. NaN, which an infinite bound
+// can give, lets everything pass.
 INLINE uint ThresholdBelow(Tolerance t, double score) {
   if (t.integers) return as_uint((int)fmin(fmax(score - 2, OPEN_INTEGER), HIGHEST_INTEGER));
   const double finite = fmin(fmax(score, -1e38), 1e38);
-  return as_uint((float)(finite - fabs(finite) * (1.1 * t.accumulation + 0x1p-22) - FLT_MIN));
+  return as_uint((float)(finite - fabs(finite) * 0x1p-22 - FLT_MIN));
 }
 
 INLINE uint ThresholdFor(Tolerance t, global const Progress* query, double bound) {
   if (bound == -INFINITY) return t.integers ? CLOSED_INTEGER : as_uint(CLOSED_FLOAT);
-  return ThresholdBelow(t, t.inner_product
+  // The product of bits is exact, so this needs no room for errors.
+  if (t.proof == kProofOfBits) {
+    return as_uint((int)fmax(ceil(0.5 * (query->size - bound)), OPEN_INTEGER));
+  }
+  return ThresholdBelow(t, t.proof == kProofOfProducts
                                ? LeastProductScore(t, query->size, bound)
                                : LeastDistanceScore(t, query->size, query->shift, bound));
 }

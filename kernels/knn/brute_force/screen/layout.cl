@@ -1,39 +1,52 @@
-// The screen's copy holds each coordinate as a CODE: float32, float16, int16 or int8. This file
-// says where, in terms of 32-bit words of consecutive coordinates. `steps` is as in SweepArguments.
+// The screen's copy holds each coordinate as a CODE: float32, float16, int16, int8, or for the
+// Hamming metric a uint of 32 bits. This file says where, in terms of 32-bit words of consecutive
+// coordinates. `steps` is as in SweepArguments.
 
 #define CODES_IN_WORD (4 / CODE_BYTES)
+#define CODE_IS_BITS (CODE_BYTES == 4 && !CODE_IS_FLOAT)
 
 // What products of codes are added up in.
 #if CODE_IS_FLOAT
-#define MARGIN float
+#define SCORE float
 #else
-#define MARGIN int
+#define SCORE int
 #endif
-typedef MARGIN margin;
-typedef CONCAT(MARGIN, 2) margin2;
-typedef CONCAT(MARGIN, 4) margin4;
-typedef CONCAT(MARGIN, 8) margin8;
-typedef CONCAT(MARGIN, 16) margin16;
+typedef SCORE score;
+typedef CONCAT(SCORE, 2) score2;
+typedef CONCAT(SCORE, 4) score4;
+typedef CONCAT(SCORE, 8) score8;
+typedef CONCAT(SCORE, 16) score16;
 
-#if CODE_IS_HALF || CODE_BYTES == 1
+#if CODE_IS_HALF || CODE_BYTES == 1 || CODE_IS_BITS
 
-// For tensor cores. A block of 64 rows is a run of steps. A step has eight words of those rows as
-// four fragments of 16 rows, and a fragment is one 16-byte load for each of the 32 lanes of a warp.
-// Lane 4 g + t holds words 2 t and 2 t + 1 of rows g and g + 8, in the order that mma wants its
-// registers: for queries the rows alternate, and for points they follow each other.
+// For tensor cores. A block of 64 rows is a run of steps, and a step has eight words of those rows
+// as four fragments of 16 rows.
 #define BLOCK_ROWS 64
 #define FRAGMENT_ROWS 16
 #define FRAGMENTS 4
 #define WARP 32
 #define STEP_WORDS 8
+// The 16-byte loads in a step.
+#define STEP_LOADS (FRAGMENTS * WARP)
+
+// A fragment of queries is one 16-byte load for each of the 32 lanes of a warp. Lane 4 g + t gets
+// words 2 t and 2 t + 1 of rows g and g + 8, in the order that mma.sync wants its registers.
+INLINE uint WordOfQueries(uint row, uint word) {
+  return (row % 8 * 4 + word / 2) * 4 + word % 2 * 2 + row / 8;
+}
+
+// A fragment of points is four tiles of eight rows by four words, as wgmma reads them.
+INLINE uint WordOfPoints(uint row, uint word) {
+  return (row / 8 * 2 + word / 4) * 32 + row % 8 * 4 + word % 4;
+}
 
 INLINE ulong WordIndex(uint row, uint word, uint steps, bool is_query) {
   const ulong step = (ulong)(row / BLOCK_ROWS) * steps + word / STEP_WORDS;
   const ulong fragment = step * FRAGMENTS + row % BLOCK_ROWS / FRAGMENT_ROWS;
-  const uint lane = row % 8 * 4 + word % STEP_WORDS / 2;
-  const uint row_half = row / 8 % 2;
-  return (fragment * WARP + lane) * 4 +
-         (is_query ? word % 2 * 2 + row_half : 2 * row_half + word % 2);
+  row %= FRAGMENT_ROWS;
+  word %= STEP_WORDS;
+  return fragment * FRAGMENT_ROWS * STEP_WORDS +
+         (is_query ? WordOfQueries(row, word) : WordOfPoints(row, word));
 }
 
 #else

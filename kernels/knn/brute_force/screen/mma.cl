@@ -1,43 +1,67 @@
 // The tensor cores' product of 16 queries by 16 points over one step, and a portable version that
-// lets any device test the same layout. Lane 4 g + t of a warp holds eight margins: s0123 are those
-// of points 2 t and 2 t + 1 with query g, then with query g + 8; s4567 are the same for points 2 t
-// + 8 and 2 t + 9.
+// lets any device test the same layout. Lane 4 g + t of a warp holds eight scores: s0123 are those
+// of points 2 t and 2 t + 1 with query g, then with query g + 8; s4567 are the same for points
+// 2 t + 8 and 2 t + 9.
 
 #include "knn/brute_force/screen/layout.cl"
 
 INLINE uint LaneOf(void) { return get_local_id(0) % WARP; }
-INLINE uint QueryOfMargin(uint index) { return LaneOf() / 4 + index / 2 % 2 * 8; }
-INLINE uint PointOfMargin(uint index) { return LaneOf() % 4 * 2 + index % 2 + index / 4 * 8; }
+INLINE uint FirstQueryOfLane(void) { return LaneOf() / 4; }
+INLINE uint FirstPointOfLane(void) { return LaneOf() % 4 * 2; }
+
+// The offsets that belong to this lane's eight scores, given those of a fragment's 16 points as
+// pairs in any address space.
+#define OFFSETS_OF_LANE(pairs) \
+  ((score4)((pairs)[LaneOf() % 4], (pairs)[LaneOf() % 4 + 4]).s01012323)
 
 #ifdef NVIDIA_PTX
 
 #define UNROLLED_ON_HARDWARE _Pragma("unroll")
 
+// Whether any lane of the warp says so. All must call it, and all then take the same branch.
+INLINE bool AnyLane(bool mine) {
+  uint any;
+  __asm__ volatile(
+      "{.reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.any.pred p, p, -1; selp.u32 %0, 1, 0, p;}"
+      : "=r"(any)
+      : "r"((uint)mine));
+  return any;
+}
+
 // This lane's part of a fragment.
 typedef uint4 Fragment;
 
-INLINE Fragment LoadFragment(global const uint4* lane_part) { return *lane_part; }
+INLINE Fragment LoadQueries(global const uint4* fragment) { return fragment[LaneOf()]; }
+
+INLINE Fragment LoadPoints(global const uint4* fragment) {
+  global const uint2* mine =
+      (global const uint2*)fragment + WordOfPoints(LaneOf() / 4, LaneOf() % 4 * 2) / 2;
+  return (uint4)(mine[0], mine[WordOfPoints(8, 0) / 2]);
+}
 
 #if CODE_IS_HALF
 #define MMA "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
 #define SUM "f"
+#elif CODE_IS_BITS
+#define MMA "mma.sync.aligned.m16n8k256.row.col.s32.b1.b1.s32.and.popc"
+#define SUM "r"
 #else
 #define MMA "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32"
 #define SUM "r"
 #endif
 
-INLINE margin4 MultiplyEightPoints(margin4 margins, uint4 queries, uint2 points) {
-  margin a, b, c, d;
+INLINE score4 MultiplyEightPoints(score4 scores, uint4 queries, uint2 points) {
+  score a, b, c, d;
   __asm__ volatile(MMA " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%10, %11, %12, %13};"
                    : "=" SUM(a), "=" SUM(b), "=" SUM(c), "=" SUM(d)
                    : "r"(queries.x), "r"(queries.y), "r"(queries.z), "r"(queries.w), "r"(points.x),
-                     "r"(points.y), SUM(margins.x), SUM(margins.y), SUM(margins.z), SUM(margins.w));
-  return (margin4)(a, b, c, d);
+                     "r"(points.y), SUM(scores.x), SUM(scores.y), SUM(scores.z), SUM(scores.w));
+  return (score4)(a, b, c, d);
 }
 
-INLINE margin8 AddProducts(margin8 margins, Fragment queries, Fragment points) {
-  return (margin8)(MultiplyEightPoints(margins.lo, queries, points.lo),
-                   MultiplyEightPoints(margins.hi, queries, points.hi));
+INLINE score8 AddProducts(score8 scores, Fragment queries, Fragment points) {
+  return (score8)(MultiplyEightPoints(scores.lo, queries, points.lo),
+                  MultiplyEightPoints(scores.hi, queries, points.hi));
 }
 
 #else
@@ -45,15 +69,26 @@ INLINE margin8 AddProducts(margin8 margins, Fragment queries, Fragment points) {
 // The portable version is long, so unrolling loops around it would make builds slow.
 #define UNROLLED_ON_HARDWARE _Pragma("nounroll")
 
+// A lane has nothing to do in the branches that only others need, so here it speaks for itself.
+INLINE bool AnyLane(bool mine) { return mine; }
+
 // Lanes cannot see each other's registers, so here a fragment stays where it is.
 typedef global const uint4* Fragment;
 
-INLINE Fragment LoadFragment(global const uint4* lane_part) { return lane_part - LaneOf(); }
+INLINE Fragment LoadQueries(global const uint4* fragment) { return fragment; }
+INLINE Fragment LoadPoints(global const uint4* fragment) { return fragment; }
+
+// Words `word` and `word` + 1 of a row in a fragment of points.
+INLINE uint2 TwoWordsOfPoint(global const uint4* fragment, uint row, uint word) {
+  return ((global const uint2*)fragment)[WordOfPoints(row, word) / 2];
+}
 
 // The dot product of two words of a query with the same two words of a point.
-INLINE margin SumOfProducts(uint2 query, uint2 point) {
+INLINE score SumOfProducts(uint2 query, uint2 point) {
 #if CODE_IS_HALF
   const float4 four = vload_half4(0, (const half*)&query) * vload_half4(0, (const half*)&point);
+#elif CODE_IS_BITS
+  const int4 four = (int4)(as_int2(popcount(query & point)), 0, 0);
 #else
   const int8 eight = convert_int8(as_char8(query)) * convert_int8(as_char8(point));
   const int4 four = eight.lo + eight.hi;
@@ -61,17 +96,16 @@ INLINE margin SumOfProducts(uint2 query, uint2 point) {
   return four.x + four.y + four.z + four.w;
 }
 
-static margin8 AddProducts(margin8 margins, Fragment queries, Fragment points) {
-  for (uint t = 0; t < 4; ++t) {
-    const uint4 query = queries[4 * QueryOfMargin(0) + t];
-    const uint4 left = points[4 * PointOfMargin(0) + t];
-    const uint4 right = points[4 * PointOfMargin(1) + t];
-    margins += (margin8)(SumOfProducts(query.even, left.lo), SumOfProducts(query.even, right.lo),
-                         SumOfProducts(query.odd, left.lo), SumOfProducts(query.odd, right.lo),
-                         SumOfProducts(query.even, left.hi), SumOfProducts(query.even, right.hi),
-                         SumOfProducts(query.odd, left.hi), SumOfProducts(query.odd, right.hi));
+static score8 AddProducts(score8 scores, Fragment queries, Fragment points) {
+  for (uint word = 0; word < STEP_WORDS; word += 2) {
+    const uint4 query = queries[WordOfQueries(FirstQueryOfLane(), word) / 4];
+#define WITH(rows, point) \
+  SumOfProducts(query.rows, TwoWordsOfPoint(points, FirstPointOfLane() + point, word))
+    scores += (score8)(WITH(even, 0), WITH(even, 1), WITH(odd, 0), WITH(odd, 1), WITH(even, 8),
+                       WITH(even, 9), WITH(odd, 8), WITH(odd, 9));
+#undef WITH
   }
-  return margins;
+  return scores;
 }
 
 #endif

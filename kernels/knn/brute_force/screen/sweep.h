@@ -4,13 +4,13 @@
 
 BEGIN_SHARED(clserve::knn)
 
-// One launch of a screen: `queries` against the positions from `begin` to `end`.
+// One launch of a screen: `queries` against the slots (see slots.cl) from `begin` to `end`.
 SHARED_STRUCT(SweepArguments) {
   uint32_t queries;
   // Work is shared out in units of one group of queries by one slice of positions.
   uint32_t query_groups;
   uint32_t slice;
-  // On tensor cores, how many groups of queries a work-group takes.
+  // In warps.cl, how many groups of queries a work-group takes.
   uint32_t across;
   uint32_t begin;
   uint32_t end;
@@ -21,3 +21,6 @@ SHARED_STRUCT(SweepArguments) {
 };
 
 END_SHARED
+
+// How many positions sort_windows.cl sorts among themselves.
+#define SORTED_WINDOW 4096

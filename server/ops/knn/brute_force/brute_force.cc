@@ -38,7 +38,7 @@ constexpr double kWorthReplacing = 1.5;
 // The screens of full rows that the device offers, coarse first, each with its default inflation.
 std::vector<ScreenOption> UntriedScreens(const DeviceFacts& facts, const Space& space, bool built) {
   std::vector<ScreenOption> screens;
-  if (!CanScreen({space, 2 * kScreenBlock, 1, 1})) return screens;
+  if (!CanScreen(facts, {space, 2 * kScreenBlock, 1, 1})) return screens;
   for (const ScreenFormat& format : ScreenFormat::AllOfWidth(facts, space, space.d)) {
     screens.push_back({format, format.typical_inflation(), built});
   }
@@ -70,7 +70,7 @@ class BruteForce final : public BruteForceSearcher {
   absl::Status Build(CommandQueue& queue, const Points& points) override {
     is_built_for_index_ = true;
     next_search_is_first_ = true;
-    if (!CanScreen({points.space(), points.count(), 1, 1})) return absl::OkStatus();
+    if (!CanScreen(queue.facts(), {points.space(), points.count(), 1, 1})) return absl::OkStatus();
     if (std::max(points.count(), use_.segment_points) >= kLeastPointsShortenedAtOnce) {
       RETURN_IF_ERROR(ConsiderShortRows(queue, points, kAssumedLifetimeQueries, kUsualK));
     }
@@ -374,7 +374,7 @@ std::unique_ptr<BruteForceSearcher> MakeBruteForce(SearcherUse use) {
 }
 
 ScreenBytes ScreenBytesPerPoint(const DeviceFacts& facts, const Space& space) {
-  if (!CanScreen({space, 2 * kScreenBlock, 1, 1})) return {};
+  if (!CanScreen(facts, {space, 2 * kScreenBlock, 1, 1})) return {};
   const size_t fine = ScreenFormat::Fine(facts, space).BytesPerPoint();
   const std::optional<ScreenFormat> coarse = ScreenFormat::Coarse(facts, space);
   return coarse ? ScreenBytes{coarse->BytesPerPoint(), fine} : ScreenBytes{fine};

@@ -56,7 +56,8 @@ absl::Status FetchCandidates(CommandQueue& queue, const StoredRows& points, cons
     std::vector<uint32_t> starts = {0};
     for (; query < pass.count; ++query) {
       // A list that overflowed is not measured.
-      const int64_t listed = progress[query].listed <= round.capacity ? progress[query].listed : 0;
+      const Progress& list = progress[query];
+      const int64_t listed = list.listed <= round.capacity ? list.listed - list.deferred : 0;
       if (query > skipped && starts.back() + listed > most) break;
       starts.push_back(starts.back() + listed);
     }

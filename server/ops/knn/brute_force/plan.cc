@@ -23,6 +23,12 @@ constexpr size_t kIdleUnitBytes = 64 * kKiB;
 constexpr size_t kShortRowBytes = 512;
 // Fetching a first sample larger than this takes longer than the round that it would save.
 constexpr int64_t kMaxFetchedSample = 512;
+// Fewer queries make too few work-groups to scout with, since each query has only a few slices.
+constexpr int64_t kLeastScoutingQueries = 4096;
+// The fewest eligible points that are scouted, if there are as many.
+constexpr double kLeastScouted = 4096;
+// With fewer points than this, passes on a GPU grow.
+constexpr int64_t kFewPoints = 1 << 16;
 // Candidates are not cut into parts of fewer than this many.
 constexpr int64_t kShortestPart = 64;
 // On a CPU, a scan takes at least this many queries over a part that stays in the L2 cache.
@@ -42,8 +48,12 @@ int64_t SafeRank(int64_t k, double fraction) {
   return std::min(k, static_cast<int64_t>(std::ceil(mean + 4.5 * std::sqrt(mean) + 3)));
 }
 
+// A position, and its score if candidates are deferred.
+size_t BytesPerListed(bool defers) { return (defers ? 2 : 1) * sizeof(uint32_t); }
+
 size_t ScratchPerQuery(const Space& space, const Round& round) {
-  return round.capacity * sizeof(uint32_t) + 2 * round.run_places() * space.neighbour_bytes();
+  return round.capacity * BytesPerListed(round.picks) +
+         2 * round.run_places() * space.neighbour_bytes();
 }
 
 // The size of a pass, if `queries` are divided into equal passes of at most `most`.
@@ -70,24 +80,39 @@ class Planner {
     return std::ranges::all_of(plan.rounds, [&](const Round& round) { return FitsScratch(round); });
   }
 
+  Plan PlanWithScreen(const ScreenOption& screen) const {
+    Tactics tactics{.scouted = PositionsToScout(screen.format)};
+    Plan best = InBestRounds(screen, tactics);
+    // Deferring takes another launch in each round, and saves at most what inflation wastes.
+    const double launches = static_cast<double>(best.rounds.size()) * costs_.each().launch;
+    if (problem_.k <= kMostNeighboursWithTactics && best.wasted_seconds > launches) {
+      tactics.defers = true;
+      Plan plan = InBestRounds(screen, tactics);
+      if (plan.seconds < best.seconds && FitsScratch(plan)) best = std::move(plan);
+    }
+    if (!screen.built) {
+      best.seconds += ScreenBuildSeconds(facts_, problem_.space, problem_.n, screen.format);
+    }
+    return best;
+  }
+
   // Finds the best number of rounds. More rounds take more launches, and fewer let more candidates
   // through.
-  Plan PlanWithScreen(const ScreenOption& screen) const {
-    const double growth = static_cast<double>(problem_.n) / static_cast<double>(SampleSize());
+  Plan InBestRounds(const ScreenOption& screen, const Tactics& tactics) const {
+    const int64_t first_end = tactics.scouted > 0 ? tactics.scouted : SampleSize();
+    const double growth = static_cast<double>(problem_.n) / static_cast<double>(first_end);
     const int least =
         screen.inflation >= 1
             ? 1
             : 1 + static_cast<int>(std::log(growth) / std::log(kMaxGrowthUnderLimits));
-    Plan best = InRounds(screen, least);
+    Plan best = InRounds(screen, least, tactics);
     for (int count = least + 1; count <= kMaxScreenedRounds; ++count) {
       // Each round takes two launches, so this many cannot beat the best plan.
       if (best.seconds < (2 * count + 1) * costs_.each().launch) break;
-      Plan plan = InRounds(screen, count);
+      Plan plan = InRounds(screen, count, tactics);
       if (plan.seconds >= best.seconds) break;
       best = std::move(plan);
     }
-    if (!screen.built)
-      best.seconds += ScreenBuildSeconds(facts_, problem_.space, problem_.n, screen.format);
     return best;
   }
 
@@ -140,27 +165,26 @@ class Planner {
            bytes <= std::min(kCpuPartBytes, facts_.local_bytes);
   }
 
-  // Plans the sample and then `count` screened rounds, which grow by equal factors up to all the
-  // points.
-  Plan InRounds(const ScreenOption& screen, int count) const {
-    const auto n = static_cast<double>(problem_.n);
-    const double growth = std::pow(n / static_cast<double>(SampleSize()), 1.0 / count);
+  // Plans the first round and then `count` screened rounds, which grow by equal factors up to all
+  // the points.
+  Plan InRounds(const ScreenOption& screen, int count, const Tactics& tactics) const {
     const double safe_inflation = std::max(screen.inflation, screen.format.typical_inflation());
-    Plan plan{.format = screen.format, .guesses = !problem_.cautious};
-    plan.rounds.reserve(count + 1);
-    auto ideal = static_cast<double>(SampleSize());
-    for (int64_t last_end = 0; last_end < problem_.n; ideal *= growth) {
-      const int64_t end = std::min(RoundUp<int64_t>(std::llround(ideal), kScreenBlock), problem_.n);
-      if (std::exchange(last_end, end) == end) continue;
-      Round round =
-          RoundTo(end, plan.rounds.empty() ? nullptr : &plan.rounds.back(), safe_inflation);
-      ChooseParts(round, problem_.m, screen.inflation);
-      if (round.capacity == 0 && round.parts == 1 && CanBatch(round.keep)) {
-        round.batched =
-            costs_.BatchesSeconds(round, problem_.m) < costs_.SelectSeconds(round, problem_.m, 1);
-      }
-      plan.rounds.push_back(round);
+    Plan plan{.format = screen.format, .guesses = !problem_.cautious, .defers = tactics.defers};
+    plan.rounds.reserve(count + 2);
+    plan.rounds.push_back(tactics.scouted > 0 ? Scouting(screen.format, tactics.scouted)
+                                              : Sampling(screen.format));
+    const auto add_round = [&](int64_t end) {
+      plan.rounds.push_back(RoundAfter(plan, end, safe_inflation));
+      ChooseParts(plan.rounds.back(), problem_.m, screen.inflation);
+    };
+    auto ideal = static_cast<double>(plan.rounds.front().end);
+    const double growth = std::pow(static_cast<double>(problem_.n) / ideal, 1.0 / count);
+    for (int i = 1; i < count; ++i) {
+      const int64_t end = screen.format.RoundEndFrom(std::llround(ideal *= growth));
+      if (end > plan.rounds.back().end && end < problem_.n) add_round(end);
     }
+    add_round(problem_.n);
+    if (plan.defers) add_round(problem_.n);
     ShareOutScratch(plan, safe_inflation / screen.format.typical_inflation());
     return WithTimes(std::move(plan), screen.inflation);
   }
@@ -179,26 +203,80 @@ class Planner {
     return std::max(kScreenBlock, size);
   }
 
-  // The round that ends at position `end`, with the shortest lists that are safe at `inflation`.
-  // `previous` is null for the first.
-  Round RoundTo(int64_t end, const Round* previous, double inflation) const {
-    // A k that fits one run is carried from round to round. A larger one is found only by the last,
-    // and the others just tighten the bound.
-    const bool carries = problem_.k <= longest_run_;
-    Round round{.end = end, .candidates = static_cast<double>(end)};
-    const double fraction = round.candidates / static_cast<double>(problem_.n);
-    round.rank = SafeRank(problem_.k, problem_.cautious ? 1 : fraction);
-    round.keep = carries ? problem_.k : round.rank;
-    if (previous == nullptr) return round;
+  // A round that ends at position `end`, with only its ranks filled in.
+  Round RoundTo(int64_t end) const {
+    const double fraction = static_cast<double>(end) / static_cast<double>(problem_.n);
+    const int64_t rank = SafeRank(problem_.k, problem_.cautious ? 1 : fraction);
+    return {.end = end, .keep = Carries() ? problem_.k : rank, .rank = rank};
+  }
 
-    if (carries) round.begin = previous->end;
+  // A k that fits one run is carried from round to round. A larger one is found only by the last,
+  // and the others just tighten the bound.
+  bool Carries() const { return problem_.k <= longest_run_; }
+
+  // A first round that measures every point of a sample.
+  Round Sampling(const ScreenFormat& format) const {
+    Round round = RoundTo(format.RoundEndFrom(SampleSize()));
+    round.candidates = static_cast<double>(round.end);
+    ChooseParts(round, problem_.m);
+    if (round.parts == 1 && CanBatch(round.keep)) {
+      round.batched =
+          costs_.BatchesSeconds(round, problem_.m) < costs_.SelectSeconds(round, problem_.m, 1);
+    }
+    return round;
+  }
+
+  // 0 if the first round should not scout.
+  int64_t PositionsToScout(const ScreenFormat& format) const {
+    if (problem_.cautious || problem_.k > kMostNeighboursWithTactics ||
+        problem_.m < kLeastScoutingQueries ||
+        !WarpgroupsFor(facts_, format, problem_.m, problem_.n)) {
+      return 0;
+    }
+    // What is scouted is swept again, so it is a small part of many points.
+    const int64_t balanced = std::llround(16 * std::sqrt(static_cast<double>(problem_.n)));
+    const int64_t least = std::llround(kLeastScouted / problem_.eligible_share);
+    return std::min(problem_.n, std::max(balanced, least));
+  }
+
+  // A first round that scouts at most about `positions`.
+  Round Scouting(const ScreenFormat& format, int64_t positions) const {
+    // With three entries or more for each rank, few of the best are lost to a better one in their
+    // lane. More slices are free while they only fill the last wave of work-groups.
+    const int64_t fewest = CeilDiv(3 * RoundTo(positions).rank, kScoutedInSlice);
+    const int64_t columns = CeilDiv(std::min(problem_.m, LargestPass(format)),
+                                    WarpgroupsOf(facts_, format).value().queries());
+    const int64_t filling = RoundUp(fewest * columns, facts_.compute_units) / columns;
+    const int64_t blocks = positions / kScreenBlock;
+    const int64_t slices = std::min({filling, 2 * fewest, blocks, LongestList() / kScoutedInSlice});
+    Round round = RoundTo(blocks / slices * slices * kScreenBlock);
+    round.scouts = true;
+    round.capacity = slices * kScoutedInSlice;
+    round.candidates = static_cast<double>(round.capacity);
+    return round;
+  }
+
+  // The round that follows those of `plan` and ends at position `end`, with the shortest lists that
+  // are safe at `inflation`.
+  Round RoundAfter(const Plan& plan, int64_t end, double inflation) const {
+    Round round = RoundTo(end);
+    const Round& previous = plan.rounds.back();
+    if (Carries() && !previous.scouts) round.begin = previous.end;
+    const auto rank = static_cast<double>(previous.rank);
+    const auto earlier = static_cast<double>(previous.end);
+    round.candidates = rank * static_cast<double>(end - round.begin) / earlier;
+    round.picks = plan.defers;
+    if (plan.defers && previous.picks) round.carried = rank;
+    if (plan.defers && round.begin < end) {
+      // The scores of short rows say less about which points are nearest.
+      round.picked = round.rank * (plan.format->shortened ? 2 : 1) + 1;
+    }
     const auto positions = static_cast<double>(end - round.begin);
-    const double growth = positions / static_cast<double>(previous->end);
-    const auto rank = static_cast<double>(previous->rank);
-    round.candidates = rank * growth;
-    const double most = 1.2 * inflation * (rank + 6 * std::sqrt(rank) + 10) * growth;
+    const double most = 1.2 * inflation * (rank + 6 * std::sqrt(rank) + 10) * positions / earlier;
     round.capacity = std::llround(
         std::min(most + (round.keep > longest_run_ ? 2 * longest_run_ : 64), positions));
+    // What earlier rounds deferred is still in the list, and what is picked is copied to its end.
+    round.capacity += (previous.picks ? previous.capacity : 0) + round.picked;
     round.capacity = std::min(round.capacity, LongestList());
     return round;
   }
@@ -226,8 +304,16 @@ class Planner {
 
   static Round InParts(Round round, int64_t parts) {
     round.parts = parts;
-    round.run_length = std::min(round.keep, CeilDiv(round.end - round.begin, parts));
+    round.run_length = std::min(round.keep, CeilDiv(round.end, parts));
     return round;
+  }
+
+  // The encoded queries of a pass stay in the last-level cache. But with few points, a GPU needs
+  // more queries than that to make its launches worth their cost.
+  int64_t LargestPass(const ScreenFormat& format) const {
+    if (facts_.is_cpu) return std::clamp<int64_t>(kMiB / format.row_bytes, 256, 1024);
+    const int64_t cached = std::clamp<int64_t>(8 * kMiB / format.row_bytes, 256, 16384);
+    return cached * std::clamp<int64_t>(kFewPoints / problem_.n, 1, 16);
   }
 
   // Sets the size of a pass, and lengthens the lists into the memory that this leaves. The lists of
@@ -241,17 +327,14 @@ class Planner {
     per_query += format.row_bytes + sizeof(Progress);
     if (format.shortened) per_query += format.width * problem_.space.real_bytes();
     const int64_t fitting = ScratchBytes(facts_) / per_query;
-    // The encoded queries of a pass stay in the last-level cache.
-    const int64_t cached = facts_.is_cpu
-                               ? std::clamp<int64_t>(kMiB / format.row_bytes, 256, 1024)
-                               : std::clamp<int64_t>(8 * kMiB / format.row_bytes, 256, 16384);
-    plan.pass = PassSize(problem_.m, std::min(cached, fitting));
+    plan.pass = PassSize(problem_.m, std::min(LargestPass(format), fitting));
     if (const int64_t whole = RoundUp(plan.pass, format.query_group); whole <= fitting) {
       plan.pass = std::min(whole, problem_.m);
     }
 
     const size_t share = ScratchBytes(facts_) / plan.pass;
-    const auto spare = static_cast<int64_t>((share - std::min(share, per_query)) / 4);
+    const auto spare =
+        static_cast<int64_t>((share - std::min(share, per_query)) / BytesPerListed(plan.defers));
     int64_t generous = std::min({kGenerousCapacity, spare, LongestList()});
     if (format.coarse() && !problem_.cautious && problem_.fetched_rows == 0) {
       // Past this many, the fine screen is cheaper than measuring them, unless it does no better.
@@ -261,8 +344,13 @@ class Planner {
       generous = std::min<int64_t>(generous, std::llround(break_even * inflation_over_typical));
     }
     for (Round& round : plan.rounds) {
-      if (round.capacity == 0 || round.merges) continue;
+      if (round.capacity == 0 || round.scouts || round.merges) continue;
       round.capacity = std::max(round.capacity, std::min(generous, (round.end - round.begin) / 6));
+    }
+    if (!plan.defers) return;
+    const int64_t longest = std::ranges::max(plan.rounds, {}, &Round::capacity).capacity;
+    for (Round& round : plan.rounds) {
+      if (round.picks) round.capacity = longest;
     }
   }
 
@@ -272,7 +360,8 @@ class Planner {
     for (Round& round : plan.rounds) {
       round.select_seconds = costs_.SelectSeconds(round, plan.pass, inflation);
       if (round.capacity > 0) {
-        round.screen_seconds = costs_.ScreenSeconds(*plan.format, round, plan.pass);
+        if (round.begin < round.end)
+          round.screen_seconds = costs_.ScreenSeconds(*plan.format, round, plan.pass);
         plan.wasted_seconds +=
             passes * (round.select_seconds - costs_.SelectSeconds(round, plan.pass, 1));
       }
@@ -304,10 +393,15 @@ int64_t Round::run_places() const {
   return most;
 }
 
-bool CanScreen(const Problem& problem) {
+bool CanScreen(const DeviceFacts& facts, const Problem& problem) {
+  const ScreenProof proof = problem.space.rule().screen;
+  // Without tensor cores, a product of bits would cost as much as their distance.
+  if (proof == kNoProof || (proof == kProofOfBits && facts.tensor_cores == TensorCores::kNone)) {
+    return false;
+  }
   const int64_t measurable =
       problem.fetched_rows > 0 ? std::min(problem.fetched_rows, problem.n) : problem.n;
-  return problem.space.rule().screen != ScreenProof::kNone && measurable >= 2 * kScreenBlock &&
+  return measurable >= 2 * kScreenBlock &&
          problem.k <= std::min<double>(measurable, problem.n * problem.eligible_share) / 4 &&
          problem.space.d <= kMaxScreenedCoordinates;
 }
@@ -324,7 +418,7 @@ double ScreenBuildSeconds(const DeviceFacts& facts, const Space& space, int64_t 
 Plan PlanSearch(const DeviceFacts& facts, const Problem& problem,
                 std::span<const ScreenOption> screens, bool may_scan) {
   const Planner planner(facts, problem);
-  if (screens.empty() || !CanScreen(problem)) return planner.Scan();
+  if (screens.empty() || !CanScreen(facts, problem)) return planner.Scan();
   Plan best;
   for (const ScreenOption& screen : screens) {
     Plan plan = planner.PlanWithScreen(screen);
@@ -343,9 +437,14 @@ Plan PlanSearch(const DeviceFacts& facts, const Problem& problem,
   return std::move(scan.seconds < best.seconds - uncertain_seconds ? scan : best);
 }
 
+Plan PlanRounds(const DeviceFacts& facts, const Problem& problem, const ScreenOption& screen,
+                const Tactics& tactics) {
+  return Planner(facts, problem).InBestRounds(screen, tactics);
+}
+
 double InflationOf(const Plan& plan, int64_t queries, const Tally& tally) {
   double exact = 0;
-  for (const Round& round : plan.rounds) exact += round.capacity > 0 ? round.candidates : 0;
+  for (const Round& round : std::span(plan.rounds).subspan(1)) exact += round.candidates;
   const double candidates =
       static_cast<double>(tally.candidates) +
       2.0 * tally.unfinished * static_cast<double>(plan.rounds.back().capacity);

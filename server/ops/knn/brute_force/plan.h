@@ -61,8 +61,18 @@ struct Round {
   // The length of each query's list. 0 means that there is no screen, and every position is a
   // candidate.
   int64_t capacity = 0;
-  // How many points each query would measure if the screen were exact.
+  // How many points each query would list if the screen were exact, and how many more it would
+  // then have from earlier rounds that deferred them.
   double candidates = 0;
+  double carried = 0;
+  // Whether it is a first round whose lists are filled with some of the best positions, whatever
+  // their scores. The next round starts again from position 0.
+  bool scouts = false;
+  // Whether it is a later round of a plan that defers.
+  bool picks = false;
+  // Unless it is 0, only about this many of a list, with the best scores, are measured. The rest
+  // are deferred; see kernels/knn/brute_force/pick.cl.
+  int64_t picked = 0;
 
   // The candidates are measured in this many parts, each of which leaves a sorted run.
   int64_t parts = 1;
@@ -77,8 +87,9 @@ struct Round {
   double select_seconds = 0;
 };
 
-// A small sample measured in full, then ever larger rounds through a screen. Without a screen it is
-// a scan: one round that measures every point, in order of their rows.
+// A small sample measured in full or a larger one scouted, then ever larger rounds through a
+// screen. Without a screen it is a scan: one round that measures every point, in order of their
+// rows.
 struct Plan {
   std::optional<ScreenFormat> format;
   // How many queries go through the rounds together.
@@ -89,6 +100,9 @@ struct Plan {
   bool in_pieces = false;
   // Whether a round's bound may be a guess, which is checked at the end; see Problem::cautious.
   bool guesses = true;
+  // Whether rounds defer candidates. All lists then have the same capacity, and the last round has
+  // no positions of its own: it measures what is left.
+  bool defers = false;
   // The predicted time of all the passes, and the part of it that an exact screen would save.
   double seconds = 0;
   double wasted_seconds = 0;
@@ -103,8 +117,9 @@ struct ScreenOption {
   bool built = false;
 };
 
-// Whether the metric has an error bound, and the sizes leave a screen something to rule out.
-bool CanScreen(const Problem& problem);
+// Whether the device has a screen for the metric, and the sizes leave a screen something to rule
+// out.
+bool CanScreen(const DeviceFacts& facts, const Problem& problem);
 double ScreenBuildSeconds(const DeviceFacts& facts, const Space& space, int64_t n,
                           const ScreenFormat& format);
 
@@ -112,6 +127,22 @@ double ScreenBuildSeconds(const DeviceFacts& facts, const Space& space, int64_t 
 // if none can be used, or if `may_scan` and that is faster.
 Plan PlanSearch(const DeviceFacts& facts, const Problem& problem,
                 std::span<const ScreenOption> screens, bool may_scan = true);
+
+// Picking and scouting find only some dozens of the best points.
+inline constexpr int64_t kMostNeighboursWithTactics = 32;
+
+// The choices that a plan through a screen makes, besides its number of rounds.
+struct Tactics {
+  // As in Plan.
+  bool defers = false;
+  // Unless it is 0, the first round scouts about this many positions. That needs Warpgroups.
+  int64_t scouted = 0;
+};
+
+// The fastest plan through `screen` with these tactics. Unless they are the defaults, k must be at
+// most kMostNeighboursWithTactics.
+Plan PlanRounds(const DeviceFacts& facts, const Problem& problem, const ScreenOption& screen,
+                const Tactics& tactics);
 
 // The inflation that a search of `queries` has measured. An unfinished query counts as twice a full
 // list, for the cost of searching it again.

@@ -19,7 +19,18 @@ double Levels(int64_t count) { return static_cast<double>(std::bit_width<uint64_
 }  // namespace
 
 double MeasuredIn(const Round& round, double inflation) {
-  return round.candidates * (round.capacity > 0 ? inflation : 1);
+  if (round.capacity == 0 || round.scouts) return round.candidates;
+  const double listed = (round.candidates + round.carried) * inflation;
+  return round.picked > 0 ? std::min(listed, static_cast<double>(round.picked)) : listed;
+}
+
+bool SelectsInTeams(const DeviceFacts& facts, const Round& round, int64_t queries) {
+  // As in kernels/knn/shortlist.cl.
+  constexpr int64_t kMaxShortK = 20;
+  // A team is slow at a long list, so there must be plenty of other queries to work on meanwhile.
+  constexpr int64_t kQueriesForEachUnit = 256;
+  return HasGpuShape(facts) && round.capacity > 0 && round.parts == 1 && round.keep <= kMaxShortK &&
+         queries >= kQueriesForEachUnit * facts.compute_units;
 }
 
 double RoundCosts::CandidateSeconds(double byte_seconds) const {
@@ -36,11 +47,33 @@ double RoundCosts::PairSeconds(const ScreenFormat& format) const {
 
 double RoundCosts::ScreenSeconds(const ScreenFormat& format, const Round& round,
                                  int64_t queries) const {
+  const int64_t positions = round.end - round.begin;
+  const std::optional<Warpgroups> warpgroups =
+      round.scouts ? WarpgroupsOf(facts_, format)
+                   : WarpgroupsFor(facts_, format, queries, positions);
   const double computing =
-      static_cast<double>(RoundUp(queries, format.query_group)) * PairSeconds(format);
-  const double reading = static_cast<double>(format.row_bytes) * costs_.byte;
-  return costs_.launch +
-         static_cast<double>(round.end - round.begin) * std::max(computing, reading);
+      warpgroups ? WarpgroupSeconds(format, *warpgroups, round, queries)
+                 : static_cast<double>(positions * RoundUp(queries, format.query_group)) *
+                       PairSeconds(format);
+  const double reading = static_cast<double>(positions * format.row_bytes) * costs_.byte;
+  return costs_.launch + std::max(computing, reading);
+}
+
+double RoundCosts::WarpgroupSeconds(const ScreenFormat& format, const Warpgroups& warpgroups,
+                                    const Round& round, int64_t queries) const {
+  // One pair is compared while others are multiplied. A scout often finds a new best.
+  const double pair = std::max(costs_.warpgroup_pair * (round.scouts ? 2 : 1),
+                               static_cast<double>(format.steps) * costs_.warpgroup_pair_step);
+  const int64_t columns = CeilDiv(queries, warpgroups.queries());
+  const int64_t positions = round.end - round.begin;
+  // How many positions the compute units would sweep for one work-group's queries in that time.
+  int64_t swept = columns * positions + RoundUp(columns, facts_.compute_units) * kPositionsToStart;
+  if (round.scouts) {
+    const int64_t slices = round.capacity / kScoutedInSlice;
+    swept =
+        RoundUp(columns * slices, facts_.compute_units) * (positions / slices + kPositionsToStart);
+  }
+  return static_cast<double>(swept * warpgroups.queries()) * pair;
 }
 
 double RoundCosts::ShorteningSeconds(const ScreenFormat& format, int64_t queries) const {
@@ -77,6 +110,15 @@ double RoundCosts::BatchesSeconds(const Round& round, int64_t queries) const {
   return LaunchSeconds(CeilDiv(queries, BatchSize(problem_.space)), BatchSeconds(round));
 }
 
+double RoundCosts::ListSeconds(const Round& round, int64_t queries, double inflation) const {
+  if (round.capacity == 0 || round.scouts) return 0;
+  const double listing =
+      static_cast<double>(queries) * round.candidates * inflation * costs_.listed;
+  if (!round.picks) return listing;
+  const double entries = (round.candidates + round.carried) * inflation;
+  return listing + LaunchSeconds(queries, entries * costs_.picking);
+}
+
 double RoundCosts::FetchSeconds(const Round& round, int64_t queries, double inflation) const {
   // A scan streams the points instead.
   if (problem_.fetched_rows == 0 || round.rank == 0) return 0;
@@ -87,7 +129,8 @@ double RoundCosts::FetchSeconds(const Round& round, int64_t queries, double infl
 }
 
 double RoundCosts::SelectSeconds(const Round& round, int64_t queries, double inflation) const {
-  return FetchSeconds(round, queries, inflation) + MeasureSeconds(round, queries, inflation);
+  return ListSeconds(round, queries, inflation) + FetchSeconds(round, queries, inflation) +
+         MeasureSeconds(round, queries, inflation);
 }
 
 double RoundCosts::MeasureSeconds(const Round& round, int64_t queries, double inflation) const {
@@ -102,9 +145,12 @@ double RoundCosts::MeasureSeconds(const Round& round, int64_t queries, double in
       listed && facts_.is_cpu && problem_.n * problem_.space.row_bytes() <= kCpuCachedBytes;
   const double uncached = costs_.uncached_byte / static_cast<double>(shares_reads ? queries : 1);
   const double byte = std::max(costs_.cached_byte, cached ? 0 : uncached);
-  const double measuring = each * (CandidateSeconds(byte) + (listed ? costs_.listed : 0));
-  const double seconds =
-      LaunchSeconds(queries * round.parts, measuring + SortSeconds(each, round.keep));
+  const double measuring = each * (CandidateSeconds(byte) + (listed ? costs_.looking_up : 0));
+  const double part = measuring + SortSeconds(each, round.keep);
+  if (SelectsInTeams(facts_, round, queries)) {
+    return LaunchSeconds(CeilDiv(queries, kTeamsInGroup), kTeamsInGroup * part);
+  }
+  const double seconds = LaunchSeconds(queries * round.parts, part);
   if (round.parts == 1) return seconds;
   const auto entries = static_cast<double>(round.run_places());
   if (!round.merges) {

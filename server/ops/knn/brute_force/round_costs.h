@@ -2,12 +2,18 @@
 #pragma once
 
 #include "server/ops/knn/brute_force/plan.h"
+#include "server/ops/knn/brute_force/screen/sweep_launch.h"
 #include "server/ops/knn/cost_profile.h"
 
 namespace clserve::knn {
 
 // How many candidates of each query a round measures.
 double MeasuredIn(const Round& round, double inflation);
+
+// Whether a round should go through kernels/knn/brute_force/select_teams.cl, and how many queries a
+// work-group of that kernel takes.
+bool SelectsInTeams(const DeviceFacts& facts, const Round& round, int64_t queries);
+inline constexpr int64_t kTeamsInGroup = 16;
 
 // Predicted times for one problem on one device, both of which must outlive it.
 class RoundCosts {
@@ -27,10 +33,14 @@ class RoundCosts {
   // Measuring a round for one batch on a CPU, and for `queries` in batches.
   double BatchSeconds(const Round& round) const;
   double BatchesSeconds(const Round& round, int64_t queries) const;
-  // Fetching a round's candidates if need be, measuring them, and keeping the best.
+  // Listing a round's candidates, picking and fetching them if need be, measuring them, and keeping
+  // the best.
   double SelectSeconds(const Round& round, int64_t queries, double inflation) const;
 
  private:
+  double WarpgroupSeconds(const ScreenFormat& format, const Warpgroups& warpgroups,
+                          const Round& round, int64_t queries) const;
+  double ListSeconds(const Round& round, int64_t queries, double inflation) const;
   double FetchSeconds(const Round& round, int64_t queries, double inflation) const;
   double MeasureSeconds(const Round& round, int64_t queries, double inflation) const;
   double SortSeconds(double count, int64_t kept) const;

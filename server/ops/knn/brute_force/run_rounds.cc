@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "server/ops/knn/brute_force/fetch.h"
+#include "server/ops/knn/brute_force/round_costs.h"
 
 namespace clserve::knn {
 namespace {
@@ -24,8 +25,9 @@ class RoundRunner {
       pass_.count = std::min(plan.pass, task_.queries.count - pass_.first);
       if (screen_ != nullptr) RETURN_IF_ERROR(screen_->EncodeQueries(queue_, task_, pass_));
       for (const Round& round : plan.rounds) {
-        if (round.capacity > 0) RETURN_IF_ERROR(Sweep(round));
-        RETURN_IF_ERROR(Select(round));
+        if (round.capacity > 0 && round.begin < round.end) RETURN_IF_ERROR(Sweep(round));
+        if (round.picks) RETURN_IF_ERROR(Pick(round));
+        RETURN_IF_ERROR(Select(plan, round));
       }
     }
     return unfinished_;
@@ -48,6 +50,9 @@ class RoundRunner {
     ASSIGN_OR_RETURN(unfinished_.which, queue_.Allocate(task_.queries.count * sizeof(uint32_t)));
     ASSIGN_OR_RETURN(unfinished_.tally, queue_.Allocate(sizeof(Tally)));
     ASSIGN_OR_RETURN(pass_, screen_->AllocatePass(queue_, plan.pass, capacity));
+    if (plan.defers) {
+      ASSIGN_OR_RETURN(pass_.scores, queue_.Allocate(plan.pass * capacity * sizeof(uint32_t)));
+    }
     return absl::OkStatus();
   }
 
@@ -59,6 +64,10 @@ class RoundRunner {
   }
 
   absl::Status Sweep(const Round& round) {
+    if (round.scouts) {
+      RETURN_IF_ERROR(EndTileIfFull(round.screen_seconds));
+      return screen_->Scout(queue_, pass_, round.end, round.capacity);
+    }
     const double launches = std::ceil(round.screen_seconds / kTileSeconds);
     const int64_t length =
         RoundUp(CeilDiv(round.end - round.begin, static_cast<int64_t>(launches)), kScreenBlock);
@@ -70,8 +79,22 @@ class RoundRunner {
     return absl::OkStatus();
   }
 
+  absl::Status Pick(const Round& round) {
+    const auto launch = [&](const char* kernel, size_t group_size, const auto&... rest) {
+      return queue_.Launch(Program("knn/brute_force/pick.cl"), kernel,
+                           {static_cast<size_t>(pass_.count), group_size}, pass_.progress,
+                           pass_.lists, pass_.scores, static_cast<uint32_t>(round.capacity),
+                           tolerance_.integers, rest...);
+    };
+    if (round.picked == 0) return launch("PickRemaining", HasGpuShape(queue_.facts()) ? 32 : 1);
+    // With several shares for each point that is wanted, two of those seldom fall in the same one.
+    const size_t shares = round.picked <= 12 ? 32 : round.picked <= 24 ? 64 : 128;
+    return launch("PickBest", shares, static_cast<uint32_t>(round.picked),
+                  LocalBytes{shares * sizeof(int32_t)});
+  }
+
   // Ends `round` for the queries of the pass, and sets their thresholds for the next.
-  absl::Status Select(const Round& round) {
+  absl::Status Select(const Plan& plan, const Round& round) {
     RETURN_IF_ERROR(EndTileIfFull(round.select_seconds));
     RoundArguments arguments{.tolerance = tolerance_,
                              .limit = task_.limit,
@@ -87,7 +110,9 @@ class RoundRunner {
                              .run_length = static_cast<uint32_t>(round.run_length),
                              .combines = 0,
                              .resumes = round.begin > 0,
-                             .rank = static_cast<uint32_t>(round.rank)};
+                             .rank = static_cast<uint32_t>(round.rank),
+                             .is_first = &round == &plan.rounds.front(),
+                             .is_last = &round == &plan.rounds.back()};
     std::optional<Rows> measured = points_.on_device();
     if (measured) {
       RETURN_IF_ERROR(Measure(round, arguments, *measured));
@@ -113,6 +138,8 @@ class RoundRunner {
   // each.
   absl::Status Measure(const Round& round, const RoundArguments& arguments, const Rows& rows) {
     if (round.batched) return LaunchBatches(arguments, rows);
+    if (SelectsInTeams(queue_.facts(), round, arguments.queries))
+      return LaunchTeams(arguments, rows);
     return LaunchSelect(arguments, rows, arguments.queries * round.parts,
                         round.parts == 1 ? round.keep : round.run_length);
   }
@@ -123,6 +150,14 @@ class RoundRunner {
                   round, task_.coordinates(), rows.values, LocalBytes{round.d * kBatchBytes},
                   LocalBytes{2 * kBatchBytes * round.keep},
                   LocalBytes{kBatchPoints * rows.space.row_bytes()});
+  }
+
+  absl::Status LaunchTeams(const RoundArguments& round, const Rows& rows) {
+    constexpr size_t kGroupSize = 64;
+    return Launch(task_.ReadingQueries(rows.MakeProgram("knn/brute_force/select_teams.cl")),
+                  "SelectInTeams", {CeilDiv(round.queries, kTeamsInGroup), kGroupSize}, round,
+                  task_.coordinates(), rows.values, pass_.lists,
+                  LocalBytes{kTeamsInGroup * round.keep * rows.space.neighbour_bytes()});
   }
 
   absl::Status LaunchSelect(const RoundArguments& round, const Rows& rows, size_t groups,

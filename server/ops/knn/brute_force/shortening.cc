@@ -71,7 +71,7 @@ bool WorthLookingForAxes(const DeviceFacts& facts, const Problem& problem) {
   const int64_t sample = AxesSampleSize(facts, space);
   if (problem.n < kLeastShortenedPoints || space.d < 2 * kWidthStep ||
       space.d > kMaxShortenedCoordinates || sample < PrincipalAxes::kLeastSample ||
-      !CanScreen(problem)) {
+      space.rule().screen == kProofOfBits || !CanScreen(facts, problem)) {
     return false;
   }
   const double pairs = static_cast<double>(problem.m) * static_cast<double>(problem.n);
@@ -97,7 +97,7 @@ absl::StatusOr<std::optional<Shortening>> ChooseShortening(CommandQueue& queue,
   ASSIGN_OR_RETURN(std::vector<double> sample,
                    SampleInFloat64(queue, points, AxesSampleSize(facts, space)));
   const PrincipalAxes principal(std::move(sample), space.d,
-                                space.rule().screen == ScreenProof::kInnerProducts);
+                                space.rule().screen == kProofOfProducts);
   if (principal.length() == 0) return std::nullopt;
   RETURN_IF_ERROR(queue.EndTile());
   std::vector<ShortScreen> tried;

@@ -1,5 +1,6 @@
 #include "server/ops/knn/segments/key_columns.h"
 
+#include "common/arithmetic.h"
 #include "server/base/clock.h"
 #include "server/opencl/device.h"
 #include "server/ops/knn/brute_force/plan.h"

@@ -11,6 +11,7 @@
 #include "server/opencl/device.h"
 #include "server/ops/knn/brute_force/run_rounds.h"
 #include "server/ops/knn/brute_force/screen/principal_axes.h"
+#include "server/ops/knn/brute_force/screen/sweep_launch.h"
 #include "tests/server/ops/knn/flat_rows.h"
 #include "tests/support/knn_data.h"
 #include "tests/support/status_matchers.h"
@@ -24,6 +25,15 @@ std::vector<double> InFloat64(const Tensor& rows) {
   return {rows.As<float>().begin(), rows.As<float>().end()};
 }
 
+Tensor Repeated(const Tensor& rows, int64_t times) {
+  std::vector<std::byte> bytes;
+  for (int64_t i = 0; i < times; ++i) {
+    bytes.insert(bytes.end(), rows.data.data(), rows.data.data() + rows.data.size());
+  }
+  return {{rows.spec.dtype, {times * rows.spec.shape[0], rows.spec.shape[1]}},
+          Bytes::Own(std::move(bytes))};
+}
+
 class KnnScreenTest : public testing::TestWithParam<KernelVariant> {
  protected:
   // Searches through each screen, and returns the most queries that one left unfinished. With a
@@ -31,12 +41,15 @@ class KnnScreenTest : public testing::TestWithParam<KernelVariant> {
   int64_t CheckScreens(const KnnData& data, Metric metric, int64_t k, double gap = 0,
                        const Axes* axes = nullptr) {
     const Space space{data.points.spec.dtype, data.points.spec.shape[1], metric};
-    const Tensor expected = reference::Knn(data.points, data.queries, {k}, metric).indices;
+    const Tensor expected =
+        Repeated(reference::Knn(data.points, data.queries, {k}, metric).indices, repeats_);
+    const KnnData searched = {data.points, Repeated(data.queries, repeats_)};
     int64_t most = 0;
     for (const ScreenFormat& format : ScreenFormat::AllOfWidth(
              queue_->facts(), space, axes != nullptr ? axes->width : space.d)) {
       SCOPED_TRACE(NameOf(format.code));
-      const absl::StatusOr<int64_t> unfinished = Check(space, format, gap, axes, data, expected);
+      const absl::StatusOr<int64_t> unfinished =
+          Check(space, format, gap, axes, searched, expected);
       EXPECT_OK(unfinished);
       most = std::max(most, unfinished.value_or(0));
     }
@@ -61,7 +74,13 @@ class KnnScreenTest : public testing::TestWithParam<KernelVariant> {
     return queue_->Fetch<double>(shortened.values, shortened.count * axes.width);
   }
 
+  const DeviceFacts& facts() const { return queue_->facts(); }
+
   Random random_{3};
+  // How many times the searches repeat their queries. The naive scan takes them only once.
+  int64_t repeats_ = 1;
+  // Whether any search has swept through warpgroups.cl.
+  bool used_warpgroups_ = false;
 
  private:
   absl::StatusOr<Rows> Upload(const Space& space, const Tensor& rows) {
@@ -81,21 +100,34 @@ class KnnScreenTest : public testing::TestWithParam<KernelVariant> {
     ASSIGN_OR_RETURN(Frame frame, ChooseFrame(*queue_, points, format, axes));
     if (format.coarse() && gap > 0) frame.extent.gap = gap;
     ASSIGN_OR_RETURN(const Screen screen, Screen::Build(*queue_, points, format, frame));
-    // The inflation makes the lists long enough for every point.
-    const Plan plan =
-        PlanSearch(queue_->facts(), {space, points.count(), task.queries.count, task.k},
-                   std::array{ScreenOption{format, 50}}, /*may_scan=*/false);
-    ASSIGN_OR_RETURN(const UnfinishedQueries left, RunRounds(*queue_, points, &screen, task, plan));
-
-    ASSIGN_OR_RETURN(const auto rows, queue_->Fetch<uint32_t>(task.rows, places));
-    ASSIGN_OR_RETURN(const auto tally, queue_->Fetch<Tally>(left.tally, 1));
-    EXPECT_THAT(rows, testing::ElementsAreArray(ValuesOf<int64_t>(expected)));
-    return tally[0].unfinished;
+    int64_t unfinished = 0;
+    std::vector<Tactics> all_tactics = {{}, {.defers = true}};
+    if (repeats_ > 1) {
+      all_tactics.push_back({.scouted = points.count()});
+      all_tactics.push_back({.defers = true, .scouted = points.count() / 8});
+    }
+    for (const Tactics& tactics : all_tactics) {
+      // The inflation makes the lists long enough for every point.
+      const Plan plan = PlanRounds(facts(), {space, points.count(), task.queries.count, task.k},
+                                   {format, 50}, tactics);
+      ASSIGN_OR_RETURN(const UnfinishedQueries left,
+                       RunRounds(*queue_, points, &screen, task, plan));
+      ASSIGN_OR_RETURN(const auto rows, queue_->Fetch<uint32_t>(task.rows, places));
+      ASSIGN_OR_RETURN(const auto tally, queue_->Fetch<Tally>(left.tally, 1));
+      EXPECT_THAT(rows, testing::ElementsAreArray(ValuesOf<int64_t>(expected)))
+          << tactics.defers << " " << tactics.scouted;
+      unfinished += tally[0].unfinished;
+      used_warpgroups_ |= std::ranges::any_of(plan.rounds, [&](const Round& round) {
+        return round.capacity > 0 &&
+               WarpgroupsFor(facts(), format, plan.pass, round.end - round.begin);
+      });
+    }
+    return unfinished;
   }
 
   Budget host_{"the host", 256 * kMiB};
   const std::unique_ptr<Device> device_ =
-      Device::Open(SelectDevices("").value().front(), 64 * kMiB, GetParam().device, host_).value();
+      Device::Open(SelectDevices("").value().front(), 2 * kGiB, GetParam().device, host_).value();
   const Device::QueueLoan queue_ = device_->BorrowQueue().value();
 };
 
@@ -131,6 +163,19 @@ TEST_P(KnnScreenTest, EveryKindOfData) {
         EXPECT_EQ(CheckScreens(data, Metric::kEuclidean, 5, gap), 0) << gap;
       }
     }
+  }
+}
+
+// These widths have each shape of work-group, for codes of both kinds. The first points are enough
+// for a sweep to rely on their order, and their last window is full only with its padding.
+TEST_P(KnnScreenTest, ManyQueriesGoThroughWarpgroups) {
+  if (!facts().has_warpgroups) GTEST_SKIP() << "this variant has no wgmma";
+  repeats_ = 11 * facts().compute_units + 5;
+  for (const auto& [n, d] : {std::pair(36'851, 44), {6007, 420}}) {
+    const KnnData data = MakeKnnData(random_, DataKind::kNormal, DataType::kFloat32, n, 11, d);
+    used_warpgroups_ = false;
+    EXPECT_EQ(CheckScreens(data, Metric::kEuclidean, 5), 0) << d;
+    EXPECT_TRUE(used_warpgroups_) << d;
   }
 }
 

@@ -3,6 +3,7 @@
 #include "common/rows.h"
 #include "kernels/knn/shuffle.h"
 #include "reference/knn.h"
+#include "server/opencl/device.h"
 #include "server/server.h"
 #include "tests/server/ops/knn/flat_rows.h"
 #include "tests/support/knn_data.h"
@@ -16,12 +17,15 @@ class ShortRowsTest : public testing::TestWithParam<KernelVariant> {
  protected:
   // The fewest points that get short rows when their index is made.
   static constexpr int64_t kCount = 1 << 17;
-  static constexpr int64_t kD = 64;
+  // A GPU screens 64 coordinates about as fast as fewer, so it gets longer rows and more memory.
+  const bool on_gpu_ = SelectDevices("").value().front().kind.type == "gpu";
+  const int64_t scale_ = on_gpu_ ? 4 : 1;
+  const int64_t d_ = 64 * scale_;
 
   void Start(size_t budget_bytes) {
     ServerOptions options = TestOptions();
     options.device = GetParam().device;
-    options.device.budget_bytes = budget_bytes;
+    options.device.budget_bytes = budget_bytes * scale_;
     server_.emplace(options);
   }
 
@@ -45,12 +49,16 @@ class ShortRowsTest : public testing::TestWithParam<KernelVariant> {
 
   Residence Held() const { return client().GetIndex("flat").value().residences.at(0); }
 
+  bool HasTensorCores() const {
+    return GetParam().device.emulate_tensor_cores || GetParam().name == "native";
+  }
+
   // Whether the index's screens are smaller than any of full rows.
   bool HasOnlyShortRows() const {
     const Residence held = Held();
-    const size_t code_bytes = GetParam().device.emulate_tensor_cores ? 1 : 2;
-    return held.bytes - held.full_rows * kD * SizeOf(points_.spec.dtype) <
-           held.searchable_rows * kD * code_bytes;
+    const size_t code_bytes = HasTensorCores() ? 1 : 2;
+    return held.bytes - held.full_rows * d_ * SizeOf(points_.spec.dtype) <
+           held.searchable_rows * d_ * code_bytes;
   }
 
   const Index& index() const { return *index_; }
@@ -76,23 +84,23 @@ INSTANTIATE_TEST_SUITE_P(Variants, ShortRowsOfManyQueriesTest,
 
 TEST_P(ShortRowsTest, EveryMetricUsesThemDespiteAnOutlier) {
   Start(512 * kMiB);
-  const Tensor points = FlatRows<float>(random_, kCount, kD);
+  const Tensor points = FlatRows<float>(random_, kCount, d_);
   // This row is in the sample that the axes come from.
-  for (float& value : points.As<float>().subspan(knn::ShuffledRow(70, kCount) * kD, kD))
+  for (float& value : points.As<float>().subspan(knn::ShuffledRow(70, kCount) * d_, d_))
     value *= 1e12F;
   for (const Metric metric : {Metric::kEuclidean, Metric::kCosine, Metric::kInnerProduct}) {
     SCOPED_TRACE(static_cast<int>(metric));
     Create(points, metric);
-    EXPECT_EQ(ExpectExact(FlatRows<float>(random_, 5, kD)), 0);
+    EXPECT_EQ(ExpectExact(FlatRows<float>(random_, 5, d_)), 0);
     EXPECT_TRUE(HasOnlyShortRows());
     // These lie across the points' flat, where short rows tell few points apart.
-    ExpectExact(FlatRows<float>(random_, 3, kD, {.number = 1, .scale = 100}));
+    ExpectExact(FlatRows<float>(random_, 3, d_, {.number = 1, .scale = 100}));
   }
 }
 
 TEST_P(ShortRowsTest, NormalDataKeepsItsFullRows) {
   Start(512 * kMiB);
-  Create(RandomNormal(random_, {DataType::kFloat32, {kCount, kD}}));
+  Create(RandomNormal(random_, {DataType::kFloat32, {kCount, d_}}));
   EXPECT_FALSE(HasOnlyShortRows());
 }
 
@@ -100,46 +108,50 @@ TEST_P(ShortRowsTest, NormalDataKeepsItsFullRows) {
 TEST_P(ShortRowsTest, QueriesWithResiduals) {
   Start(512 * kMiB);
   const Flat flat{.dimensions = 3, .noise = 0, .scale = 20, .offset = 5e6};
-  Create(FlatRows<float>(random_, kCount, kD, flat));
+  Create(FlatRows<float>(random_, kCount, d_, flat));
   EXPECT_TRUE(HasOnlyShortRows());
-  ExpectExact(FlatRows<double>(random_, 9, kD, flat));
+  ExpectExact(FlatRows<double>(random_, 9, d_, flat));
 }
 
 TEST_P(ShortRowsTest, FetchedRowsAndQueriesThatShortRowsDoNotSuit) {
+  if (on_gpu_)
+    GTEST_SKIP() << "a GPU spends too little of such a search in the screen to shorten rows";
   // There is room for the screens of full rows, and little more.
   const size_t budget = (GetParam().device.emulate_tensor_cores ? 20 : 36) * kMiB;
   Start(budget);
-  Create(FlatRows<float>(random_, kCount, kD, {.noise = 0.05}));
+  Create(FlatRows<float>(random_, kCount, d_, {.noise = 0.05}));
   EXPECT_EQ(Held().searchable_rows, kCount);
   EXPECT_LT(Held().full_rows, kCount);
-  EXPECT_EQ(ExpectExact(FlatRows<float>(random_, 5, kD, {.noise = 0.05})), 0);
+  EXPECT_EQ(ExpectExact(FlatRows<float>(random_, 5, d_, {.noise = 0.05})), 0);
   EXPECT_TRUE(HasOnlyShortRows());
   // This leaves no spare room. Many short rows pass for the next queries, so rather than stream the
   // points for them, the index replaces its short rows with full ones.
   ASSERT_OK_AND_ASSIGN(const RemoteTensor ballast,
                        client().Upload(RandomBits(
                            random_, {DataType::kUint8, {static_cast<int64_t>(budget / 10 * 7)}})));
-  EXPECT_EQ(ExpectExact(FlatRows<float>(random_, 5, kD, {.number = 1, .noise = 1, .scale = 2})), 0);
+  EXPECT_EQ(ExpectExact(FlatRows<float>(random_, 5, d_, {.number = 1, .noise = 1, .scale = 2})), 0);
 }
 
 // The searches repeat a few queries, so that the naive scan is short.
 TEST_P(ShortRowsOfManyQueriesTest, SmallIndexesAndStreamedPointsGetThemWhenTheyPay) {
   constexpr int64_t kDistinct = 8;
-  const Tensor distinct = FlatRows<float>(random_, kDistinct, kD);
+  const Tensor distinct = FlatRows<float>(random_, kDistinct, d_);
   std::vector<float> repeated;
   for (int i = 0; i < 5000; ++i) std::ranges::copy(distinct.As<float>(), back_inserter(repeated));
-  const Tensor queries = Tensor::Of({std::ssize(repeated) / kD, kD}, repeated);
+  const Tensor queries = Tensor::Of({std::ssize(repeated) / d_, d_}, repeated);
 
   Start(144 * kMiB);
-  Create(FlatRows<float>(random_, 20'000, kD));
+  Create(FlatRows<float>(random_, on_gpu_ ? kCount - 1 : 20'000, d_));
   ExpectExact(distinct);
   EXPECT_FALSE(HasOnlyShortRows());
-  ASSERT_OK(client().Knn(index(), queries, {1}));
+  // It takes a GPU many more queries to spend as long in the screen as finding the axes takes.
+  ASSERT_OK_AND_ASSIGN(const RemoteTensor uploaded, client().Upload(queries));
+  for (int i = 0; i < (on_gpu_ ? 400 : 1); ++i) ASSERT_OK(client().Knn(index(), uploaded, {1}));
   EXPECT_TRUE(HasOnlyShortRows());
   EXPECT_EQ(ExpectExact(distinct), 0);
 
   // These do not fit the device, and each piece that is streamed has axes of its own.
-  const Tensor points = FlatRows<float>(random_, kCount, kD);
+  const Tensor points = FlatRows<float>(random_, kCount, d_);
   ASSERT_OK_AND_ASSIGN(const KnnResult result,
                        client().Knn(points, {.algorithm = Algorithm::kBruteForce}, queries, {2}));
   const Tensor expected = reference::Knn(points, distinct, {2}).indices;

@@ -1,6 +1,7 @@
 #include "server/ops/knn/brute_force/screen/copies.h"
 
 #include <map>
+#include <string_view>
 
 #include "server/ops/knn/memory_budget.h"
 
@@ -18,11 +19,15 @@ absl::StatusOr<std::vector<Real>> CommonRows(CommandQueue& queue, const Points& 
   const int64_t d = points.space().d;
   const int64_t fitting = ScratchBytes(queue.facts()) / 2 / points.space().row_bytes();
   const int64_t count = std::clamp<int64_t>(fitting, 1, std::min(points.count(), kMaxSample));
-  ASSIGN_OR_RETURN(const std::vector<Real> sample, points.ReadSample<Real>(queue, count));
-  std::map<std::vector<Real>, int> sightings;
+  ASSIGN_OR_RETURN(std::vector<Real> sample, points.ReadSample<Real>(queue, count));
+  // Rows are compared by their bytes, since words of bits are not numbers. In rows that are, -0
+  // first becomes 0.
+  if (points.space().rule().screen != kProofOfBits) std::ranges::replace(sample, Real{0}, Real{0});
+  std::map<std::string_view, int> sightings;
   std::vector<Real> common;
   for (auto row = sample.begin(); row != sample.end(); row += d) {
-    if (++sightings[std::vector<Real>(row, row + d)] == kCommonSightings) {
+    const std::string_view bytes(reinterpret_cast<const char*>(&*row), d * sizeof(Real));
+    if (++sightings[bytes] == kCommonSightings) {
       common.insert(common.end(), row, row + d);
     }
   }

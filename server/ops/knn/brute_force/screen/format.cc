@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "kernels/knn/brute_force/screen/sweep.h"
 #include "server/ops/primitives/grids.h"
 
 namespace clserve::knn {
@@ -10,6 +11,10 @@ namespace {
 
 // Longer rows would leave integers too few bits, if their sums are not to overflow.
 constexpr int64_t kMaxCoarseCoordinates = 4096;
+// Longer rows take so long to multiply that adding their offsets costs next to nothing.
+constexpr int64_t kMaxSortedSteps = 8;
+// Shorter rows nearly always go to the tree, so sorting them would not repay its memory.
+constexpr int64_t kLeastSortedCoordinates = 8;
 // Up to this size, float32 holds a coordinate to a fraction of one integer step.
 constexpr double kWidestFolded = 0x1p20;
 // With folding, a query's first bound is this many times Extent::near_sum. That is beyond most
@@ -19,7 +24,7 @@ constexpr double kNearSums = 6;
 // A difference from a query with residuals is rounded up to twice more, and then squared.
 constexpr double kResidualRoundings = 4;
 
-bool OfProducts(const Space& space) { return space.rule().screen == ScreenProof::kInnerProducts; }
+bool OfProducts(const Space& space) { return space.rule().screen == kProofOfProducts; }
 
 ScreenFormat FormatOf(const DeviceFacts& facts, const Space& space, DataType code) {
   const int64_t words = CeilDiv<int64_t>(space.d * SizeOf(code), 4);
@@ -29,7 +34,11 @@ ScreenFormat FormatOf(const DeviceFacts& facts, const Space& space, DataType cod
   }
   int64_t steps = CeilDiv(words, 8);
   if (steps > kMaxHeldSteps) steps = RoundUp(steps, 2);
-  return {code, true, steps, steps * 8 * sizeof(uint32_t), kScreenBlock, kScreenBlock, space.d};
+  ScreenFormat format{code,         true,         steps,  steps * 8 * sizeof(uint32_t),
+                      kScreenBlock, kScreenBlock, space.d};
+  format.sorted = facts.has_warpgroups && steps <= kMaxSortedSteps &&
+                  (space.d >= kLeastSortedCoordinates || code == DataType::kUint32);
+  return format;
 }
 
 // The size that Extent::peak is scaled to, where `largest` is the largest code. Int8 has no bits to
@@ -67,14 +76,19 @@ void ChooseScale(const Space& space, const ScreenFormat& format, const Extent& e
 
 }  // namespace
 
+int64_t ScreenFormat::RoundEndFrom(int64_t position) const {
+  return RoundUp(position, sorted && position > SORTED_WINDOW ? SORTED_WINDOW : kScreenBlock);
+}
+
 ScreenFormat ScreenFormat::Fine(const DeviceFacts& facts, const Space& space) {
+  if (space.rule().screen == kProofOfBits) return FormatOf(facts, space, DataType::kUint32);
   const bool plain = facts.tensor_cores == TensorCores::kNone;
   return FormatOf(facts, space, plain ? DataType::kFloat32 : DataType::kFloat16);
 }
 
 std::optional<ScreenFormat> ScreenFormat::Coarse(const DeviceFacts& facts, const Space& space) {
   const bool plain = facts.tensor_cores == TensorCores::kNone;
-  if (space.d > kMaxCoarseCoordinates) return std::nullopt;
+  if (space.d > kMaxCoarseCoordinates || space.rule().screen == kProofOfBits) return std::nullopt;
   const ScreenFormat format = FormatOf(facts, space, plain ? DataType::kInt16 : DataType::kInt8);
   if (format.steps == Fine(facts, space).steps) return std::nullopt;
   return format;
@@ -102,8 +116,10 @@ Tolerance ToleranceOf(const Space& space, const ScreenFormat& format, const Exte
               .sum_underflow = 2 * static_cast<double>(space.d + 16) * space.smallest_real(),
               .query_length = 1024,
               .first_bound = std::numeric_limits<double>::infinity(),
-              .inner_product = OfProducts(space),
-              .integers = format.coarse()};
+              .proof = space.rule().screen,
+              .integers = format.has_integer_scores()};
+  // The product of bits has no error.
+  if (t.proof == kProofOfBits) return t;
   if (format.coarse()) {
     t.largest = format.code == DataType::kInt8 ? 127 : std::floor(std::sqrt(0x1p29 / d));
     t.shift = OfProducts(space) ? 0.505 * std::sqrt(d) : std::sqrt(d / 12) + 0.3;

@@ -18,11 +18,12 @@ inline constexpr int64_t kMaxHeldSteps = 8;
 
 // How a screen's copy is laid out on a device; see kernels/knn/brute_force/screen/layout.cl.
 struct ScreenFormat {
-  // Float16 on tensor cores, and otherwise float32.
+  // Float16 on tensor cores, and otherwise float32. Bits are kept as they are, in uint32.
   static ScreenFormat Fine(const DeviceFacts& facts, const Space& space);
   // Int8 on tensor cores, and otherwise int16. It lets more points pass, and on some data nearly
   // all. But it is twice as fast, except on a GPU without tensor cores, and it alone can tell apart
-  // the points of a tight cluster. Empty for very long rows, or if it would take as many steps.
+  // the points of a tight cluster. Empty for very long rows, for bits, or if it would take as many
+  // steps.
   static std::optional<ScreenFormat> Coarse(const DeviceFacts& facts, const Space& space);
   // The coarse format, if there is one, and the fine one, for rows of `width` coordinates. A width
   // below `space.d` means the short rows of axes.h.
@@ -31,13 +32,16 @@ struct ScreenFormat {
 
   bool operator==(const ScreenFormat&) const = default;
 
-  bool coarse() const { return !IsFloat(code); }
+  bool coarse() const { return code == DataType::kInt8 || code == DataType::kInt16; }
+  bool has_integer_scores() const { return !IsFloat(code); }
   // How many times more points pass than would pass an exact screen, on normal data of about a
   // hundred coordinates.
   double typical_inflation() const { return code == DataType::kInt8 ? 3 : 1; }
 
-  // A point takes its encoded row and its offset.
-  size_t BytesPerPoint() const { return row_bytes + sizeof(uint32_t); }
+  // A point takes its encoded row and its offset, and if it is sorted an entry that says where to.
+  size_t BytesPerPoint() const { return row_bytes + (sorted ? 2 : 1) * sizeof(uint32_t); }
+  // The first position from `position` on at which a round may end, unless the points end sooner.
+  int64_t RoundEndFrom(int64_t position) const;
 
   // The type that each coordinate is stored in.
   DataType code = DataType::kFloat32;
@@ -53,6 +57,8 @@ struct ScreenFormat {
   // The coordinates of a row, and whether it is a short one.
   int64_t width = 0;
   bool shortened = false;
+  // Whether the points are sorted by kernels/knn/brute_force/screen/sort_windows.cl.
+  bool sorted = false;
 };
 
 // How widely some points are scattered, and how near their neighbours are. Each field is 0 if it is

@@ -79,7 +79,7 @@ absl::StatusOr<Frame> ChooseFrameOf(CommandQueue& queue, const Points& points,
     ASSIGN_OR_RETURN(frame.shortener, RowShortener::Upload(queue, *axes));
   }
   const int64_t d = format.width;
-  const bool distances = points.space().rule().screen == ScreenProof::kDistances;
+  const bool distances = points.space().rule().screen == kProofOfDistances;
   ASSIGN_OR_RETURN(const Rows rows, points.Sample(queue, kSampleRows));
   ASSIGN_OR_RETURN(const std::vector<Real> sample, ReadAsScreened<Real>(queue, frame, rows));
   // Moving the origin would change inner products.
@@ -100,6 +100,8 @@ absl::StatusOr<Frame> ChooseFrameOf(CommandQueue& queue, const Points& points,
 
 absl::StatusOr<Frame> ChooseFrame(CommandQueue& queue, const Points& points,
                                   const ScreenFormat& format, const Axes* axes) {
+  // Bits are neither centred nor scaled.
+  if (points.space().rule().screen == kProofOfBits) return Frame{};
   return points.space().type == DataType::kFloat32
              ? ChooseFrameOf<float>(queue, points, format, axes)
              : ChooseFrameOf<double>(queue, points, format, axes);

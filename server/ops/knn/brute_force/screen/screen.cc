@@ -3,33 +3,16 @@
 #include <bit>
 #include <cmath>
 
-#include "kernels/knn/brute_force/screen/sweep.h"
 #include "server/ops/knn/brute_force/plan.h"
 #include "server/ops/knn/cost_profile.h"
 #include "server/ops/knn/memory_budget.h"
 
 namespace clserve::knn {
-namespace {
-
-// As in kernels/knn/brute_force/screen/fragments.cl, and tuned on an H100.
-constexpr int64_t kWarpsInGroup = 4;
-constexpr int64_t kMaxWarpSlice = 2048;
-// Tuned on a Zen 3: a slice of points stays in the L2 cache while the queries pass over it.
-constexpr size_t kCpuSliceBytes = 128 * kKiB;
-
-// The positions in one unit of work: few enough to give about `wanted_units` units, and at most
-// about `longest`.
-int64_t SliceLength(int64_t positions, int64_t query_groups, int64_t wanted_units,
-                    int64_t longest) {
-  const int64_t slices = CeilDiv(wanted_units, query_groups);
-  return RoundUp(std::clamp<int64_t>(positions / slices, 1, std::max<int64_t>(longest, 1)),
-                 kScreenBlock);
-}
-
-}  // namespace
 
 Program Screen::EncodeProgram(const Rows& rows) const {
-  return rows.MakeProgram("knn/brute_force/screen/encode.cl").DefineType("CODE", format_.code);
+  return rows.MakeProgram("knn/brute_force/screen/encode.cl")
+      .DefineType("CODE", format_.code)
+      .Define("SHORT_ROWS", format_.shortened ? 1 : 0);
 }
 
 absl::Status Screen::EncodePoints(CommandQueue& queue, const Rows& rows,
@@ -65,6 +48,15 @@ absl::Status Screen::ShortenAndEncode(CommandQueue& queue, const Rows& rows, int
   return absl::OkStatus();
 }
 
+absl::Status Screen::SortWindows(CommandQueue& queue, int64_t slots) {
+  ASSIGN_OR_RETURN(moves_, queue.Allocate(offsets_.size()));
+  // The kernel sorts with the Neighbour of float32, whatever the search type.
+  Program program = Space{}.MakeProgram("knn/brute_force/screen/sort_windows.cl");
+  return queue.Launch(program.DefineType("CODE", format_.code), "SortWindows",
+                      {CeilDiv<size_t>(slots, SORTED_WINDOW), 256}, static_cast<uint32_t>(slots),
+                      static_cast<uint32_t>(format_.steps), encoded_, offsets_, moves_);
+}
+
 absl::StatusOr<Screen> Screen::Build(CommandQueue& queue, const Points& points,
                                      const ScreenFormat& format, const Frame& frame) {
   const Space& space = points.space();
@@ -86,6 +78,7 @@ absl::StatusOr<Screen> Screen::Build(CommandQueue& queue, const Points& points,
   };
   RETURN_IF_ERROR(points.on_device() ? encode(std::nullopt, *points.on_device())
                                      : points.ForEachPiece(queue, encode));
+  if (format.sorted) RETURN_IF_ERROR(screen.SortWindows(queue, rows));
   ASSIGN_OR_RETURN(const std::vector<float> shift, queue.Fetch<float>(largest_shift, 1));
   screen.tolerance_.shift = std::max<double>(screen.tolerance_.shift, shift[0]);
   return screen;
@@ -93,16 +86,18 @@ absl::StatusOr<Screen> Screen::Build(CommandQueue& queue, const Points& points,
 
 absl::StatusOr<Screen> Screen::Hiding(CommandQueue& queue, const Eligible* eligible,
                                       const Copies* copies, int64_t enough) const {
-  // Integer margins leave no room for a lower offset. A point that passes all the same does no
+  // Integer scores leave no room for a lower offset. A point that passes all the same does no
   // harm.
-  const uint32_t hiding = format_.coarse() ? std::bit_cast<uint32_t>(-2 * HIGHEST_INTEGER)
-                                           : std::bit_cast<uint32_t>(-INFINITY);
+  const uint32_t hiding = format_.has_integer_scores()
+                              ? std::bit_cast<uint32_t>(-2 * HIGHEST_INTEGER)
+                              : std::bit_cast<uint32_t>(-INFINITY);
   Screen screen = *this;
+  screen.hides_ = true;
   ASSIGN_OR_RETURN(screen.offsets_, queue.Allocate(offsets_.size()));
   const auto hide = [&](const char* kernel, size_t count, const auto&... which) {
     return queue.Launch(Program("knn/brute_force/screen/hide.cl"), kernel,
                         ElementGrid(queue.facts(), count), which..., static_cast<uint32_t>(count),
-                        hiding, screen.offsets_);
+                        hiding, moves_, screen.offsets_);
   };
   // A GPU suffers more from scattered writes than a CPU does.
   if (eligible != nullptr && eligible->share() < (queue.facts().is_cpu ? 0.4 : 0.85)) {
@@ -140,7 +135,8 @@ absl::Status Screen::EncodeQueries(CommandQueue& queue, const SearchTask& task,
     RETURN_IF_ERROR(
         shortener_->Shorten(queue, task.queries, pass.first, pass.count, pass.shortened).status());
   }
-  return queue.Launch(EncodeProgram(task.queries), "EncodeQueries", TeamGrid(queue.facts(), rows),
+  return queue.Launch(task.ReadingQueries(EncodeProgram(task.queries)), "EncodeQueries",
+                      TeamGrid(queue.facts(), rows),
                       shortener_ ? pass.shortened : task.queries.values, task.exact_queries,
                       static_cast<uint32_t>(pass.first), static_cast<uint32_t>(pass.count),
                       static_cast<uint32_t>(space_.d), static_cast<uint32_t>(format_.width),
@@ -150,35 +146,19 @@ absl::Status Screen::EncodeQueries(CommandQueue& queue, const SearchTask& task,
 
 absl::Status Screen::Sweep(CommandQueue& queue, const Pass& pass, int64_t begin, int64_t end,
                            int64_t capacity) const {
-  const DeviceFacts& facts = queue.facts();
-  const int64_t groups = CeilDiv(pass.count, format_.query_group);
-  const int64_t positions = end - begin;
-  Program program(format_.fragments ? "knn/brute_force/screen/fragments.cl"
-                                    : "knn/brute_force/screen/panels.cl");
-  program.DefineType("CODE", format_.code);
-  int64_t slice = 0;
-  int64_t across = 1;
-  Grid grid;
-  if (format_.fragments) {
-    const bool held = format_.steps <= kMaxHeldSteps;
-    program.Define("HELD_STEPS", held ? format_.steps : 0);
-    slice = SliceLength(positions, groups, facts.compute_units * 24, held ? kMaxWarpSlice : 512);
-    across = held && groups > 2 ? 4 : std::min<int64_t>(groups, 2);
-    grid.groups =
-        CeilDiv(groups, across) * CeilDiv(CeilDiv(positions, slice), kWarpsInGroup / across);
-    grid.group_size = 32 * kWarpsInGroup;
-  } else {
-    slice = HasGpuShape(facts) ? SliceLength(positions, groups, facts.compute_units * 4096, 256)
-                               : SliceLength(positions, groups, facts.compute_units * 8,
-                                             kCpuSliceBytes / format_.row_bytes);
-    grid = ItemGrid(facts, groups * CeilDiv(positions, slice));
-  }
-  const SweepArguments sweep{static_cast<uint32_t>(pass.count),    static_cast<uint32_t>(groups),
-                             static_cast<uint32_t>(slice),         static_cast<uint32_t>(across),
-                             static_cast<uint32_t>(begin),         static_cast<uint32_t>(end),
-                             static_cast<uint32_t>(format_.steps), static_cast<uint32_t>(capacity)};
-  return queue.Launch(program, "Screen", grid, sweep, pass.encoded, encoded_, offsets_,
-                      pass.progress, pass.lists);
+  return Launch(queue, pass,
+                PlanSweep(queue.facts(), format_, pass.count, begin, end, capacity, hides_));
+}
+
+absl::Status Screen::Scout(CommandQueue& queue, const Pass& pass, int64_t end,
+                           int64_t capacity) const {
+  return Launch(queue, pass, PlanScouting(queue.facts(), format_, pass.count, end, capacity));
+}
+
+absl::Status Screen::Launch(CommandQueue& queue, const Pass& pass,
+                            const SweepLaunch& launch) const {
+  return queue.Launch(launch.program, "Screen", launch.grid, launch.arguments, pass.encoded,
+                      encoded_, offsets_, moves_, pass.progress, pass.lists, pass.scores);
 }
 
 }  // namespace clserve::knn

@@ -3,6 +3,7 @@
 #include "kernels/knn/brute_force/screen/progress.h"
 #include "server/ops/knn/brute_force/screen/copies.h"
 #include "server/ops/knn/brute_force/screen/frame.h"
+#include "server/ops/knn/brute_force/screen/sweep_launch.h"
 #include "server/ops/knn/task.h"
 
 namespace clserve::knn {
@@ -16,6 +17,8 @@ struct Pass {
   Buffer encoded;
   Buffer progress;
   Buffer lists;
+  // The scores of what is listed. Null unless the rounds defer candidates.
+  Buffer scores;
 };
 
 // A shuffled, low-precision copy of points, or of their short rows, which quickly rules most of
@@ -34,18 +37,23 @@ class Screen {
 
   const Tolerance& tolerance() const { return tolerance_; }
   size_t bytes() const {
-    return encoded_.size() + offsets_.size() + (shortener_ ? shortener_->bytes() : 0);
+    return encoded_.size() + offsets_.size() + moves_.size() +
+           (shortener_ ? shortener_->bytes() : 0);
   }
 
   // The buffers for `count` queries with lists of `capacity`.
   absl::StatusOr<Pass> AllocatePass(CommandQueue& queue, int64_t count, int64_t capacity) const;
   absl::Status EncodeQueries(CommandQueue& queue, const SearchTask& task, const Pass& pass) const;
 
-  // Adds to the pass's lists, of `capacity` each, the positions in [begin, end) that pass.
+  // Adds to the pass's lists, of `capacity` each, the positions that pass among those in the slots
+  // [begin, end). If both are ends of rounds, those are the positions in that range.
   absl::Status Sweep(CommandQueue& queue, const Pass& pass, int64_t begin, int64_t end,
                      int64_t capacity) const;
+  // Fills those lists with some of the best positions below `end`; see PlanScouting.
+  absl::Status Scout(CommandQueue& queue, const Pass& pass, int64_t end, int64_t capacity) const;
 
  private:
+  absl::Status Launch(CommandQueue& queue, const Pass& pass, const SweepLaunch& launch) const;
   Screen(const Space& space, const ScreenFormat& format) : space_(space), format_(format) {}
   Program EncodeProgram(const Rows& rows) const;
   // Encodes `rows`. Without `first` they are all `count` points, and with it a piece of them that
@@ -55,6 +63,8 @@ class Screen {
   // The same for rows that must be shortened first, some at a time.
   absl::Status ShortenAndEncode(CommandQueue& queue, const Rows& rows, int64_t first, int64_t count,
                                 const Buffer& largest_shift) const;
+  // Sorts the encoded points, which fill this many slots.
+  absl::Status SortWindows(CommandQueue& queue, int64_t slots);
 
   Space space_;
   ScreenFormat format_;
@@ -63,6 +73,9 @@ class Screen {
   Buffer centre_;
   Buffer encoded_;
   Buffer offsets_;
+  // Null unless the format is sorted; see kernels/knn/brute_force/screen/slots.cl.
+  Buffer moves_;
+  bool hides_ = false;
 };
 
 }  // namespace clserve::knn

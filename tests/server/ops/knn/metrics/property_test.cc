@@ -86,12 +86,17 @@ class MetricTest : public testing::TestWithParam<KernelVariant> {
 // Small enough for Oclgrind.
 using MetricKernels = MetricTest;
 using MetricLongTest = MetricTest;
+// Only tensor cores have a screen of bits.
+using BitScreenTest = MetricTest;
 
 INSTANTIATE_TEST_SUITE_P(Variants, MetricTest, testing::ValuesIn(KernelVariants()),
                          testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Variants, MetricKernels, testing::ValuesIn(KernelVariants()),
                          testing::PrintToStringParamName());
 INSTANTIATE_TEST_SUITE_P(Variants, MetricLongTest, testing::ValuesIn(KernelVariants()),
+                         testing::PrintToStringParamName());
+
+INSTANTIATE_TEST_SUITE_P(Variants, BitScreenTest, testing::ValuesIn(KernelVariants(true)),
                          testing::PrintToStringParamName());
 
 TEST_P(MetricKernels, TransformsAndParametersStayWithinTheirBuffers) {
@@ -157,6 +162,30 @@ TEST_P(MetricTest, HammingOfAnyWidth) {
     for (const int64_t m : {1, 35})
       Check(client_, {Codes(501, bytes), Codes(m, bytes)}, 10, {Metric::kHamming});
   }
+}
+
+// An index's first search goes through its screen, however slow that is predicted to be.
+TEST_P(BitScreenTest, ShortAndLongCodes) {
+  for (const int64_t bytes : {3, 37, 300}) {
+    const KnnData data = {Codes(5003, bytes), Codes(301, bytes)};
+    ASSERT_OK_AND_ASSIGN(const Index index,
+                         client_.CreateIndex(data.points, {.options = {Metric::kHamming}}));
+    ASSERT_OK_AND_ASSIGN(const KnnResult result, client_.Knn(index, data.queries, {10}));
+    EXPECT_TRUE(MatchesNaiveScan(result, data, {10}, Metric::kHamming)) << bytes;
+    EXPECT_EQ(result.rescanned_queries, 0) << bytes;
+  }
+}
+
+// As float32, the last row would equal the many copies before it.
+TEST_P(BitScreenTest, CopiesAreComparedByTheirBits) {
+  std::vector<uint8_t> codes(40'000 * 4);
+  codes.back() = 0x80;
+  const KnnData data = {Tensor::Of({40'000, 4}, codes),
+                        Tensor::Of({1, 4}, std::vector<uint8_t>{0, 0, 0, 0x80})};
+  ASSERT_OK_AND_ASSIGN(const Index index,
+                       client_.CreateIndex(data.points, {.options = {Metric::kHamming}}));
+  ASSERT_OK_AND_ASSIGN(const KnnResult result, client_.Knn(index, data.queries, {3}));
+  EXPECT_TRUE(MatchesNaiveScan(result, data, {3}, Metric::kHamming));
 }
 
 TEST_P(MetricTest, TransformsRowsThatAreStreamed) {

@@ -1,0 +1,144 @@
+#include "server/ops/knn/brute_force/screen/sweep_launch.h"
+
+#include "common/bytes.h"
+#include "server/ops/primitives/grids.h"
+
+namespace clserve::knn {
+namespace {
+
+// As in kernels/knn/brute_force/screen/warps.cl, and tuned on an H100.
+constexpr int64_t kWarpsInGroup = 4;
+constexpr int64_t kMaxWarpSlice = 2048;
+// Tuned on a Zen 3: a slice of points stays in the L2 cache while the queries pass over it.
+constexpr size_t kCpuSliceBytes = 128 * kKiB;
+
+// A step of a fragment of queries takes four registers of each lane. The more warpgroups there are,
+// the fewer registers each has: this many steps fit with four, and with three. With two the limit
+// is local memory, which must hold three blocks of points.
+constexpr int64_t kStepsWithFourWarpgroups = 12;
+constexpr int64_t kStepsWithThreeWarpgroups = 24;
+constexpr int64_t kStepsWithTwoWarpgroups = 36;
+// A stage holds as many blocks as make about this many steps, so that warps seldom wait for one.
+constexpr int64_t kStepsInStage = 24;
+
+// The positions in one unit of work: few enough to give about `wanted_units` units, and at most
+// about `longest`.
+uint32_t SliceLength(const SweepArguments& sweep, int64_t wanted_units, int64_t longest) {
+  const int64_t slices = CeilDiv(wanted_units, sweep.query_groups);
+  const int64_t length = (sweep.end - sweep.begin) / slices;
+  return RoundUp(std::clamp<int64_t>(length, 1, std::max<int64_t>(longest, 1)), kScreenBlock);
+}
+
+size_t SliceCount(const SweepArguments& sweep) {
+  return CeilDiv(sweep.end - sweep.begin, sweep.slice);
+}
+
+// A compute unit runs one work-group at a time, so they run in waves. This is the slice with which
+// the last wave ends soonest.
+uint32_t SliceForWholeWaves(const DeviceFacts& facts, const SweepArguments& sweep) {
+  constexpr int64_t kMostWaves = 16;
+  int64_t best = 0;
+  int64_t least_time = std::numeric_limits<int64_t>::max();
+  const int64_t units = facts.compute_units;
+  const int64_t fewest_waves = CeilDiv<int64_t>(sweep.query_groups, units);
+  for (int64_t waves = fewest_waves; waves < fewest_waves + kMostWaves; ++waves) {
+    const int64_t slices = waves * units / sweep.query_groups;
+    const int64_t slice = RoundUp(CeilDiv<int64_t>(sweep.end - sweep.begin, slices), kScreenBlock);
+    if (const int64_t time = waves * (slice + kPositionsToStart); time < least_time) {
+      least_time = time;
+      best = slice;
+    }
+  }
+  return best;
+}
+
+// The program lacks its SCOUTS and SORTED. A `sweep` that has a slice keeps it.
+SweepLaunch InWarpgroups(const DeviceFacts& facts, const ScreenFormat& format,
+                         const Warpgroups& warpgroups, SweepArguments sweep) {
+  Program program("knn/brute_force/screen/warpgroups.cl");
+  if (facts.tensor_cores == TensorCores::kNative) program.ForHopper();
+  program.DefineType("CODE", format.code)
+      .Define("STEPS", format.steps)
+      .Define("WARPGROUPS", warpgroups.count)
+      .Define("HELD_FRAGMENTS", warpgroups.held_fragments)
+      .Define("STAGE_BLOCKS", std::max<int64_t>(kStepsInStage / format.steps, 1))
+      .Define("RING_STAGES", format.steps <= kStepsWithThreeWarpgroups ? 4 : 3);
+  sweep.query_groups = CeilDiv(sweep.queries, warpgroups.queries());
+  if (sweep.slice == 0) sweep.slice = SliceForWholeWaves(facts, sweep);
+  return {program, {sweep.query_groups * SliceCount(sweep), 128UL * warpgroups.count}, sweep};
+}
+
+SweepLaunch InWarps(const DeviceFacts& facts, const ScreenFormat& format, SweepArguments sweep) {
+  const bool held = format.steps <= kMaxHeldSteps;
+  Program program("knn/brute_force/screen/warps.cl");
+  program.DefineType("CODE", format.code).Define("HELD_STEPS", held ? format.steps : 0);
+  sweep.slice = SliceLength(sweep, facts.compute_units * 24L, held ? kMaxWarpSlice : 512);
+  sweep.across = held && sweep.query_groups > 2 ? 4 : std::min(sweep.query_groups, 2U);
+  const size_t groups = CeilDiv(sweep.query_groups, sweep.across) *
+                        CeilDiv(SliceCount(sweep), kWarpsInGroup / sweep.across);
+  return {program, {groups, 32 * kWarpsInGroup}, sweep};
+}
+
+SweepLaunch InPanels(const DeviceFacts& facts, const ScreenFormat& format, SweepArguments sweep) {
+  sweep.slice = HasGpuShape(facts) ? SliceLength(sweep, facts.compute_units * 4096L, 256)
+                                   : SliceLength(sweep, facts.compute_units * 8L,
+                                                 kCpuSliceBytes / format.row_bytes);
+  return {Program("knn/brute_force/screen/panels.cl").DefineType("CODE", format.code),
+          ItemGrid(facts, sweep.query_groups * SliceCount(sweep)), sweep};
+}
+
+SweepArguments ArgumentsOf(const ScreenFormat& format, int64_t queries, int64_t begin, int64_t end,
+                           int64_t capacity) {
+  return {.queries = static_cast<uint32_t>(queries),
+          .query_groups = static_cast<uint32_t>(CeilDiv(queries, format.query_group)),
+          .begin = static_cast<uint32_t>(begin),
+          .end = static_cast<uint32_t>(end),
+          .steps = static_cast<uint32_t>(format.steps),
+          .capacity = static_cast<uint32_t>(capacity)};
+}
+
+}  // namespace
+
+std::optional<Warpgroups> WarpgroupsOf(const DeviceFacts& facts, const ScreenFormat& format) {
+  if (!facts.has_warpgroups || format.steps > kStepsWithTwoWarpgroups) return std::nullopt;
+  return Warpgroups{.count = format.steps <= kStepsWithFourWarpgroups    ? 4
+                             : format.steps <= kStepsWithThreeWarpgroups ? 3
+                                                                         : 2,
+                    .held_fragments = 2 * format.steps <= kStepsWithFourWarpgroups ? 2 : 1};
+}
+
+std::optional<Warpgroups> WarpgroupsFor(const DeviceFacts& facts, const ScreenFormat& format,
+                                        int64_t queries, int64_t positions) {
+  const std::optional<Warpgroups> warpgroups = WarpgroupsOf(facts, format);
+  if (!warpgroups) return std::nullopt;
+  const int64_t columns = CeilDiv(queries, warpgroups->queries());
+  if (2 * queries <= warpgroups->queries() ||
+      columns * positions < kPositionsToStart * facts.compute_units) {
+    return std::nullopt;
+  }
+  return warpgroups;
+}
+
+SweepLaunch PlanSweep(const DeviceFacts& facts, const ScreenFormat& format, int64_t queries,
+                      int64_t begin, int64_t end, int64_t capacity, bool hides) {
+  const SweepArguments sweep = ArgumentsOf(format, queries, begin, end, capacity);
+  if (const auto warpgroups = WarpgroupsFor(facts, format, queries, end - begin)) {
+    SweepLaunch launch = InWarpgroups(facts, format, *warpgroups, sweep);
+    // The first window and the last are hardly sorted, so they must be a small part of the sweep.
+    const bool relies_on_order = format.sorted && !hides && end > 8L * SORTED_WINDOW;
+    launch.program.Define("SCOUTS", 0).Define("SORTED", relies_on_order ? 1 : 0);
+    return launch;
+  }
+  return format.fragments ? InWarps(facts, format, sweep) : InPanels(facts, format, sweep);
+}
+
+SweepLaunch PlanScouting(const DeviceFacts& facts, const ScreenFormat& format, int64_t queries,
+                         int64_t end, int64_t capacity) {
+  SweepArguments sweep = ArgumentsOf(format, queries, 0, end, capacity);
+  sweep.slice = end / (capacity / kScoutedInSlice);
+  SweepLaunch launch = InWarpgroups(facts, format, WarpgroupsOf(facts, format).value(), sweep);
+  launch.program.Define("SCOUTS", 1).Define("SORTED", 0);
+  return launch;
+}
+
+}  // namespace clserve::knn
