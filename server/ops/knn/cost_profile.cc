@@ -119,19 +119,18 @@ TreeCosts TreeCostsOf(const DeviceFacts& facts, const Space& space) {
             .refitting = {1e-9, 0.2e-9}};
   }
   const Slowdown slow(facts, space);
-  return {
-      .search_launches = 30e-6,
-      .build_launches = 110e-6,
-      .level_launches = 40e-6,
-      .lone_visit = {3.6e-9, 0.19e-9 + 4 * power_byte},
-      .lone_neighbour = 140e-9,
-      .visit = {87e-12 * slow.common, 13e-12 * slow.measuring + power_byte},
-      .neighbour = 2.9e-9 * slow.common,
-      .query = 260e-9 * slow.common,
-      .key = 2.1e-9 * slow.common,
-      .placing = {0, 1.5e-9 * slow.memory},
-      // Not measured: it is taken to read the points once, in order.
-      .refitting = {0, 0.25e-9 * slow.memory}};
+  return {.search_launches = 30e-6,
+          .build_launches = 110e-6,
+          .level_launches = 40e-6,
+          .lone_visit = {3.6e-9, 0.19e-9 + 4 * power_byte},
+          .lone_neighbour = 140e-9,
+          .visit = {87e-12 * slow.common, 13e-12 * slow.measuring + power_byte},
+          .neighbour = 2.9e-9 * slow.common,
+          .query = 260e-9 * slow.common,
+          .key = 2.1e-9 * slow.common,
+          .placing = {0, 1.5e-9 * slow.memory},
+          // Not measured: it is taken to read the points once, in order.
+          .refitting = {0, 0.25e-9 * slow.memory}};
 }
 
 HostCosts HostCostsOf(const DeviceFacts& facts) {
