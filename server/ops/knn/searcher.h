@@ -12,8 +12,9 @@ class Screen;
 struct Tree;
 
 // A search whose commands are queued. Once they have run, every query has results, but for a few
-// queries these may not be the nearest yet. The caller can queue whatever uses the results before
-// it calls Complete to find out, which usually saves a wait.
+// queries these may not be the nearest yet. They are always different eligible points with their
+// true sums, or empty places. The caller can queue whatever uses the results before it calls
+// Complete to find out, which usually saves a wait.
 struct QueuedSearch {
   // Finishes the unfinished queries, and returns whether there were any. If so, whatever was
   // computed from the results must be computed again. Waits for the queue unless the results are

@@ -194,6 +194,7 @@ TEST_P(EligibleTest, LaterSegmentsAreSearchedBeforeEarlierResultsAreFinal) {
     MakeIndex(MakeKnnData(random_, kind, DataType::kFloat32, 12100, 5, 16),
               {5000, 9000, 12000, 12100}, {.algorithm = Algorithm::kBruteForce});
     ExpectExact({}, 10, 2);
+    ExpectExact(Scattered(800), 300);
   }
   // The walk of the first segment stops in the emptied region, before it has found the neighbours.
   KnnData data = MakeKnnData(random_, DataKind::kNormal, DataType::kFloat32, 70000, 20, 3);
