@@ -95,7 +95,7 @@ absl::StatusOr<GivenUp> WalkAgain(CommandQueue& queue, const TreePtr& whole, Ref
                                   const GivenUp& stopped) {
   SharedTree tree(whole, &whole->tree);
   if (task.eligible != nullptr) {
-    const double at_worst = static_cast<double>(task.eligible->excluded()) *
+    const double at_worst = kSlowdownByBitmap * static_cast<double>(task.eligible->excluded()) *
                             VisitSeconds(work.facts, work.space, stopped.count);
     if (at_worst > work.RefitSeconds()) {
       ASSIGN_OR_RETURN(tree, refits.Make(queue, tree, *task.eligible));
