@@ -103,7 +103,8 @@ GpuDivision Divide(const DeviceFacts& facts, const PlannedPass& planned, DataTyp
   }
   const bool shares = planned.may_share_rows && rows > kUsualRowsInFlight;
   return divided(std::min(lanes, CeilDiv(kNarrowPacketBytes, element_bytes)),
-                 shares ? kSharersOfNarrowPackets : 1, kNarrowRowsInFlight);
+                 shares ? kSharersOfNarrowPackets : 1,
+                 rows >= kNarrowRowsInFlight ? kNarrowRowsInFlight : kUsualRowsInFlight);
 }
 
 absl::Status RunInGpuShape(CommandQueue& queue, const PlannedPass& planned, DataType type,

@@ -157,7 +157,6 @@ Groups ChooseGpuGroups(const DeviceFacts& facts, const TallySize& size, int64_t 
             .declared_words = large_room};
   }
 
-  size_t most = usual.groups_per_unit * facts.compute_units;
   tables.local_keys = tables.keys;
   tables.copies = std::bit_floor<uint64_t>(
       std::min({usual_room / counters, worthwhile_copies, usual.max_copies}));
@@ -167,11 +166,9 @@ Groups ChooseGpuGroups(const DeviceFacts& facts, const TallySize& size, int64_t 
     tables.copies = kCopiesOfFewKeys;
     tables.local_keys = std::min<int64_t>(
         {tables.keys, kFewLocalKeys, room / (CountersPerKey(size, tables) * tables.copies)});
-    // So little local memory lets twice as many groups fit a compute unit.
-    most *= 2;
   }
   return {.size = usual.group_size,
-          .most = most,
+          .most = static_cast<size_t>(usual.groups_per_unit * facts.compute_units),
           .argument = {tables.local_keys * CountersPerKey(size, tables) * tables.copies *
                        sizeof(uint32_t)}};
 }
