@@ -99,8 +99,9 @@ def cases(gpu):
         yield Case(2_000_000, 5, 1_000_000, target=110e6, builds=True)
         yield Case(2_000_000, 10, 1_000_000, target=3e6, builds=True)
         yield Case(50_000_000, 3, 10_000_000, dtype=np.float64, target=150e6, build_target=1000)
-        for k in 16, 32, 64:
-            yield Case(10_000_000, 3, 10_000_000, k, "uniform", one_off=True, own_queries=True)
+        own = functools.partial(Case, 10_000_000, 3, 10_000_000, one_off=True, own_queries=True)
+        for k, seconds in (16, 0.018), (32, 0.028), (64, 0.055):
+            yield own(k, "uniform", target=10_000_000 / seconds)
     else:
         yield Case(1_000_000, 3, 200_000, builds=True)
         yield Case(1_000_000, 10, 2_000, builds=True)

@@ -15,24 +15,31 @@ INLINE uint AppendIsBeyond(uint bits, real sum, real most) {
 }
 
 // Which of the `count` points from position `start` have a sum of at most `most`, as bits. They lie
-// in one block, and `count` is a constant multiple of 4.
-INLINE uint BitsOfNear(const Coordinate* query, global const real* points, uint start, int count,
-                       real most) {
+// in one block, and `count` is a constant multiple of 4. `sums`, unless null, gets all their sums.
+INLINE uint MeasurePoints(const Coordinate* query, global const real* points, uint start, int count,
+                          real most, real* sums) {
   global const real4* fours = (global const real4*)(points + SlotOf(start, 0, DIMS));
   uint beyond = 0;
 #pragma unroll
   for (int i = count / 4 - 1; i >= 0; --i) {
-    real4 sums = 0;
+    real4 four = 0;
 #pragma unroll
     for (uint axis = 0; axis < DIMS; ++axis) {
-      sums = ADD_TERM(4, sums, query[axis], fours[axis * LANES / 4 + i]);
+      four = ADD_TERM(4, four, query[axis], fours[axis * LANES / 4 + i]);
     }
-    beyond = AppendIsBeyond(beyond, sums.w, most);
-    beyond = AppendIsBeyond(beyond, sums.z, most);
-    beyond = AppendIsBeyond(beyond, sums.y, most);
-    beyond = AppendIsBeyond(beyond, sums.x, most);
+    const real each[4] = {four.x, four.y, four.z, four.w};
+#pragma unroll
+    for (int j = 3; j >= 0; --j) {
+      beyond = AppendIsBeyond(beyond, each[j], most);
+      if (sums) sums[4 * i + j] = each[j];
+    }
   }
   return ~beyond;
+}
+
+INLINE uint BitsOfNear(const Coordinate* query, global const real* points, uint start, int count,
+                       real most) {
+  return MeasurePoints(query, points, start, count, most, 0);
 }
 
 INLINE real SumOfPoint(const Coordinate* query, global const real* points, uint position) {

@@ -9,6 +9,8 @@
 #define POINTS_IN_SHARE (SPLIT_GROUP * POINTS_PER_ITEM)
 // The most passes that count the keys of a large node.
 #define MAX_PASSES 2
+// A work-group of solo_walk.cl.
+#define SOLO_GROUP 64
 
 BEGIN_SHARED(clserve::knn)
 

@@ -4,11 +4,9 @@
 // At each node the walk enters the nearer child and leaves the other's bound on a stack. Neighbours
 // in `order` take nearly the same path, so their loads are mostly of the same addresses.
 
-#include "knn/tree/walk.cl"
+#include "knn/tree/solo_scan.cl"
 
-#define GROUP 64
-// How many points are compared before any is inserted.
-#define RUN 16
+#define GROUP SOLO_GROUP
 
 typedef struct {
   uint node;
@@ -18,19 +16,9 @@ typedef struct {
   local real* stack;
 } Path;
 
-// Shifts `bits` left, and sets the lowest bit if `sum` is above `most`.
-INLINE uint AppendIsBeyond(uint bits, real sum, real most) {
-#if defined(NVIDIA_PTX)
-  // Shifting in the sign of the difference is cheaper than comparing.
-  __asm__("shf.l.wrap.b32 %0, %1, %0, 1;" : "+r"(bits) : "r"(LeadingBits(most - sum)));
-  return bits;
-#else
-  return 2 * bits + (sum > most);
-#endif
-}
-
-// At a leaf, drops the waiting nodes whose bound is above `most`. After the first leaf that is most
-// of them, and a warp drops them far faster in step than its work-items would while backtracking.
+// At a leaf, drops the waiting nodes whose bound is above `most`. Once there are k neighbours that
+// is most of them, and a warp drops them far faster in step than its work-items would while
+// backtracking.
 INLINE void DropFarNodes(Path* path, uint depth, real most) {
   uint beyond = 0;
   for (uint level = 0; level < depth; ++level) {
@@ -69,75 +57,8 @@ INLINE bool Descend(Path* path, const Coordinate* query, global const real2* box
   return MayImprove(min(bounds.x, bounds.y), first_rows, path->node, worst);
 }
 
-// Which of the RUN points from position `start` have a sum of at most `most`, as bits.
-INLINE uint BitsOfNear(const Coordinate* query, global const real* points, uint start, real most) {
-  global const real4* fours = (global const real4*)(points + SlotOf(start, 0, DIMS));
-  uint beyond = 0;
-#pragma unroll
-  for (int i = RUN / 4 - 1; i >= 0; --i) {
-    real4 sums = 0;
-#pragma unroll
-    for (uint axis = 0; axis < DIMS; ++axis) {
-      sums = ADD_TERM(4, sums, query[axis], fours[axis * LANES / 4 + i]);
-    }
-    beyond = AppendIsBeyond(beyond, sums.w, most);
-    beyond = AppendIsBeyond(beyond, sums.z, most);
-    beyond = AppendIsBeyond(beyond, sums.y, most);
-    beyond = AppendIsBeyond(beyond, sums.x, most);
-  }
-  return ~beyond;
-}
-
-// `changes` ? (`first` ? a : b) : `old`.
-INLINE Neighbour ChooseIf(uint changes, uint first, Neighbour a, Neighbour b, Neighbour old) {
-#if defined(NVIDIA_PTX) && REAL_BYTES == 4
-  // One predicated selection, where the compiler makes two.
-  __asm__(
-      "{ .reg .pred p, q; setp.ne.u32 p, %1, 0; setp.ne.u32 q, %2, 0; @p selp.b64 %0, %3, %4, q; }"
-      : "+l"(old)
-      : "r"(changes), "r"(first), "l"(a), "l"(b));
-  return old;
-#else
-  return changes ? (first ? a : b) : old;
-#endif
-}
-
-// Inserts `candidate` if it is among the best. `best` has the worst first, and its k neighbours are
-// followed by entries that nothing precedes.
-INLINE void Insert(Neighbour* best, Neighbour candidate) {
-  bool displaces = Precedes(candidate, best[0]);
-#pragma unroll
-  for (uint i = 0; i + 1 < KEPT; ++i) {
-    const bool displaces_next = Precedes(candidate, best[i + 1]);
-    best[i] = ChooseIf(displaces, displaces_next, best[i + 1], candidate, best[i]);
-    displaces = displaces_next;
-  }
-  if (displaces) best[KEPT - 1] = candidate;
-}
-
-// A warp pays for an insertion whenever one of its work-items makes one. Finding the candidates
-// first lets all of them insert at the same time.
-INLINE void ScanLeaf(Range leaf, const Coordinate* query, global const real* points,
-                     global const uint* rows, global const uint* eligible, Neighbour* best) {
-  for (uint start = leaf.begin / RUN * RUN; start < leaf.end; start += RUN) {
-    uint bits = BitsOfNear(query, points, start, SumOf(best[0])) & BitsWithin(leaf, start, RUN);
-    while (bits != 0) {
-      const uint bit = HighestBit(bits);
-      bits ^= 1u << bit;
-      if (!MAY_BE_NEIGHBOUR(eligible, rows[start + bit])) continue;
-      global const real* point = points + SlotOf(start, 0, DIMS) + bit;
-      real sum = 0;
-#pragma unroll
-      for (uint axis = 0; axis < DIMS; ++axis) {
-        sum = ADD_TERM(SCALAR, sum, query[axis], point[axis * LANES]);
-      }
-      Insert(best, MakeNeighbour(sum, rows[start + bit]));
-    }
-  }
-}
-
-// `scratch` has GROUP * max(depth, k) values: the stacks, and then the results, which go through it
-// so that each query's are written side by side.
+// `scratch` holds the stacks and the pending candidates. At the end it holds GROUP * (k | 1) values
+// of the results, which go through it so that each query's are written side by side.
 kernel GROUP_OF(GROUP) void WalkTree(WALK_PARAMETERS, local real* scratch) {
   local uint numbers[GROUP];
   const uint me = get_local_id(0);
@@ -156,29 +77,56 @@ kernel GROUP_OF(GROUP) void WalkTree(WALK_PARAMETERS, local real* scratch) {
   for (uint i = 0; i < KEPT; ++i) best[i] = i < k ? vacancy : MakeNeighbour(0, 0);
 
   Path path = {me < group_count, 0, scratch + me};
+  local real* after_stacks = scratch + shape.depth * GROUP;
+  Pending pending = {after_stacks + me, (local uint*)(after_stacks + (PENDING + 1) * GROUP) + me,
+                     0};
   const uint first_leaf = 1u << shape.depth;
   uint visits = 0;
-  for (uint leaves = 0; path.node != 0 && visits <= budget; ++leaves) {
+  // What is left of the leaf being scanned.
+  Range rest = {0, 0};
+  bool at_first_leaf = true;
+  for (bool walking = true; walking;) {
     while (path.node != 0 && path.node < first_leaf) {
       visits += 4;
       if (!Descend(&path, query, boxes, first_rows, best[0])) Backtrack(&path, first_rows, best[0]);
     }
-    if (path.node == 0) break;
-    visits += shape.leaf_size;
-    ScanLeaf(PositionsOf(shape, path.node), query, points, rows, eligible, best);
-    if (leaves == 0) DropFarNodes(&path, shape.depth, SumOf(best[0]));
+    walking = AnyInWarp(path.node != 0);
+    // The last round has nothing to scan, and inserts what is still pending.
+    bool urgent = !walking && pending.count != 0;
+    if (path.node != 0) {
+      if (rest.begin >= rest.end) {
+        rest = PositionsOf(shape, path.node);
+        visits += shape.leaf_size;
+      }
+      urgent = !ScanRun(rest, query, points, rows, eligible, &pending, best);
+      if (!urgent) rest.begin = rest.begin / RUN * RUN + RUN;
+    }
+    const bool inserted = InsertPending(&pending, urgent, best);
+    if (path.node == 0 || rest.begin < rest.end) continue;
+    // Single insertions lower the threshold little after the first leaf.
+    if (BATCH ? inserted : at_first_leaf) DropFarNodes(&path, shape.depth, SumOf(best[0]));
+    at_first_leaf = false;
     Backtrack(&path, first_rows, best[0]);
+    if (path.node != 0 && visits > budget) {
+      unfinished[atomic_inc(unfinished_count)] = number;
+      path.node = 0;
+    }
   }
-  if (path.node != 0) unfinished[atomic_inc(unfinished_count)] = number;
 
-#define WRITE_RESULTS(type, field, target)                                  \
-  barrier(CLK_LOCAL_MEM_FENCE);                                             \
-  _Pragma("unroll") for (uint i = 0; i < KEPT; ++i) {                       \
-    if (i < k) ((local type*)scratch)[me * k + k - 1 - i] = field(best[i]); \
-  }                                                                         \
-  barrier(CLK_LOCAL_MEM_FENCE);                                             \
-  for (uint i = me; i < group_count * k; i += GROUP) {                      \
-    target[(size_t)numbers[i / k] * k + i % k] = ((local type*)scratch)[i]; \
+  // With an odd stride, the work-items of a warp write to different banks.
+  const uint stride = k | 1;
+  // Multiplying by this and dropping 20 bits divides any place of the group's results by k.
+  const uint reciprocal = ((1u << 20) + k - 1) / k;
+#define WRITE_RESULTS(type, field, target)                                                     \
+  barrier(CLK_LOCAL_MEM_FENCE);                                                                \
+  _Pragma("unroll") for (uint i = 0; i < KEPT; ++i) {                                          \
+    if (i < k) ((local type*)scratch)[me * stride + k - 1 - i] = field(best[i]);               \
+  }                                                                                            \
+  barrier(CLK_LOCAL_MEM_FENCE);                                                                \
+  _Pragma("unroll 4") for (uint i = me; i < group_count * k; i += GROUP) {                     \
+    const uint owner = i * reciprocal >> 20;                                                   \
+    const uint rank = i - owner * k;                                                           \
+    target[(size_t)numbers[owner] * k + rank] = ((local type*)scratch)[owner * stride + rank]; \
   }
   WRITE_RESULTS(real, ReportedSum, sums)
   WRITE_RESULTS(uint, RowOf, found)

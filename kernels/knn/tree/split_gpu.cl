@@ -5,8 +5,8 @@
 // move to below, within or above that bracket (DivideShares). The few within it fall on either side
 // by chance, so the children's boxes may overlap by a sliver.
 //
-// A node that fits in one share gets one work-group, which splits all its descendants exactly
-// (SplitSubtrees).
+// A node of up to MAX_LISTED points, which fit in one share, gets one work-group, which splits all
+// its descendants exactly (SplitSubtrees).
 
 // Points are sorted as neighbours whose sum is a coordinate.
 #define SIGNED_NEIGHBOURS 1
@@ -387,7 +387,7 @@ kernel GROUP_OF(GROUP) void SplitSubtrees(ARRANGEMENT_PARAMETERS, global Split* 
                                           global real* restrict new_placed) {
   // The points of the shared bins are listed once the rest has served.
   local union {
-    Neighbour list[POINTS_IN_SHARE];
+    Neighbour list[MAX_LISTED];
     struct {
       uint bins[POINTS_IN_SHARE + 1];
       uint sums[SUMS_ROOM];

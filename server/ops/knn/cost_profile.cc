@@ -133,6 +133,11 @@ TreeCosts TreeCostsOf(const DeviceFacts& facts, const Space& space) {
           .refitting = {0, 0.25e-9 * slow.memory}};
 }
 
+bool HasFastFloat64(const DeviceFacts& facts) {
+  const DeviceRates& rates = facts.rates;
+  return 4 * rates.float64_fmas >= rates.float32_fmas;
+}
+
 HostCosts HostCostsOf(const DeviceFacts& facts) {
   if (facts.is_cpu)
     return {.fetch = 100e-6, .fetched_row = {60e-9, 0.2e-9}, .streamed_byte = 0.2e-9};

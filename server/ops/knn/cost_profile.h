@@ -83,6 +83,9 @@ BruteForceCosts BruteForceCostsOf(const DeviceFacts& facts, const Space& space);
 TreeCosts TreeCostsOf(const DeviceFacts& facts, const Space& space);
 HostCosts HostCostsOf(const DeviceFacts& facts);
 
+// Whether float64 runs at about half the rate of float32, as on the devices that are not measured.
+bool HasFastFloat64(const DeviceFacts& facts);
+
 // Seconds for a busy device to make one short row of `width`.
 double ShorteningSecondsPerRow(const DeviceFacts& facts, const Space& space, int64_t width);
 // Seconds for the host to find the principal axes of `rows` of `d` coordinates, and to try them.

@@ -15,6 +15,8 @@ constexpr size_t kGroup = SPLIT_GROUP;
 constexpr size_t kMaxMovedBytes = 32;
 // One pass brackets about a hundredth of a node. Up to this size, that is a sliver of a leaf.
 constexpr int64_t kMaxOnePassNode = 16384;
+// The local memory that SplitSubtrees needs beside its list.
+constexpr size_t kBesideListBytes = 12 * kKiB;
 // One launch fits the boxes of this many levels.
 constexpr uint32_t kFittedLevels = 8;
 
@@ -40,9 +42,16 @@ TreeShape ShapeOf(const DeviceFacts& facts, const Rows& points, const IndexOptio
           .depth = static_cast<uint32_t>(std::bit_width(leaves - 1))};
 }
 
+// How many points SplitSubtrees can list in local memory.
+int64_t MaxListed(const DeviceFacts& facts, const Space& space) {
+  const bool fits =
+      POINTS_IN_SHARE * space.neighbour_bytes() + kBesideListBytes <= facts.local_bytes;
+  return fits ? POINTS_IN_SHARE : POINTS_IN_SHARE / 2;
+}
+
 // The most points in a node that SplitSubtrees finishes in the GPU shape.
-int64_t MaxSmallNode(int64_t leaf_size) {
-  return std::min<int64_t>(POINTS_IN_SHARE, 2 * kGroup * leaf_size);
+int64_t MaxSmallNode(const DeviceFacts& facts, const Space& space, int64_t leaf_size) {
+  return std::min<int64_t>(MaxListed(facts, space), 2 * kGroup * leaf_size);
 }
 
 bool MovesPoints(const DeviceFacts& facts, const Space& space) {
@@ -138,7 +147,7 @@ class Splitter {
     }
     uint32_t large_levels = 0;
     while (large_levels < shape_.depth &&
-           CapacityOf(large_levels) > MaxSmallNode(shape_.leaf_size)) {
+           CapacityOf(large_levels) > MaxSmallNode(queue_.facts(), tree_.space, shape_.leaf_size)) {
       ++large_levels;
     }
     if (large_levels > 0) {
@@ -183,7 +192,8 @@ class Splitter {
   absl::Status LaunchOnGpu(const char* kernel, size_t groups, const Arrangement& from,
                            const Rest&... rest) {
     Program program = program_;
-    program.Define("MOVES_POINTS", from.points ? 1 : 0);
+    program.Define("MOVES_POINTS", from.points ? 1 : 0)
+        .Define("MAX_LISTED", MaxListed(queue_.facts(), tree_.space));
     return queue_.Launch(program, kernel, {groups, kGroup}, shape_, data_, from.rows, from.points,
                          tree_.splits, rest...);
   }
@@ -258,7 +268,7 @@ size_t TreeBuildBytes(const DeviceFacts& facts, const Space& space, const IndexO
   const int64_t leaf_size = LeafSize(facts, space, options);
   const size_t arrangement = sizeof(uint32_t) + (MovesPoints(facts, space) ? space.row_bytes() : 0);
   const size_t splitting = 2 * arrangement + CeilDiv(4 * space.real_bytes(), leaf_size) +
-                           CeilDiv(sizeof(LargeSplit), MaxSmallNode(leaf_size));
+                           CeilDiv(sizeof(LargeSplit), MaxSmallNode(facts, space, leaf_size));
   return std::max(splitting, sizeof(uint32_t) + kept);
 }
 

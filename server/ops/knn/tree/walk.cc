@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "common/arithmetic.h"
+#include "server/ops/knn/cost_profile.h"
 #include "server/ops/knn/prepare.h"
 
 namespace clserve::knn {
@@ -18,11 +19,13 @@ constexpr int64_t kManyOnCpu = 512;
 // A CPU keeps fewer bytes of points than this in its cache, in whatever order the queries come.
 constexpr size_t kCachedBytes = 3 * kMiB;
 constexpr int64_t kMaxSoloDims = 4;
-// The most bytes of sums that a solo walk keeps in registers.
-constexpr size_t kMaxSoloBytes = 128;
-// GROUP, and the values of KEPT, in solo_walk.cl.
-constexpr size_t kSoloGroup = 64;
-constexpr int64_t kSoloKept[] = {1, 2, 4, 6, 8, 10, 12, 16, 24, 32};
+// The most neighbours that a solo walk keeps in registers.
+constexpr int64_t kMaxSoloFloats = 64;
+constexpr int64_t kMaxSoloDoubles = 16;
+// With more than this many, a warp takes so long that it needs four times the queries to pay.
+constexpr int64_t kMaxQuickSoloK = 32;
+// The values of KEPT in solo_best.cl.
+constexpr int64_t kSoloKept[] = {1, 2, 4, 6, 8, 10, 12, 16, 24, 32, 48, 64};
 // A team keeps a query of up to this many dimensions in registers.
 constexpr int64_t kMaxTeamDims = 16;
 // The local memory that a team's list leaves for the rest of the kernel.
@@ -36,6 +39,25 @@ constexpr uint32_t kMinSortLevel = 4;
 
 bool AreManyQueries(const DeviceFacts& facts, int64_t m) {
   return m >= (facts.is_cpu ? kManyOnCpu : kManyOnGpu);
+}
+
+// BATCH and PENDING in solo_scan.cl.
+struct Batching {
+  int64_t batch = 0;
+  int64_t pending = 0;
+};
+
+// Larger batches save comparisons, but take registers and so leave room for fewer warps.
+Batching BatchingFor(const Space& space, int64_t kept) {
+  if (kept < (space.type == DataType::kFloat32 ? 24 : 16)) return {};
+  return kept <= 32 ? Batching{8, 16} : Batching{16, 24};
+}
+
+// The local memory of a work-group of a solo walk.
+size_t SoloScratchBytes(const Space& space, size_t depth, size_t k, Batching batching) {
+  const size_t waiting = batching.batch > 0 ? batching.pending + 1 : 0;
+  const size_t walking = (depth + waiting) * space.real_bytes() + waiting * sizeof(uint32_t);
+  return SOLO_GROUP * std::max(walking, (k | 1) * space.real_bytes());
 }
 
 // The entries of a wide walk's list. More mean fewer cuts but a looser threshold.
@@ -55,8 +77,9 @@ struct Walker {
   absl::Status Start(bool sorts) {
     const DeviceFacts& facts = queue.facts();
     const uint32_t count = task.queries.count;
-    // At most one buffer for every other query.
-    const uint32_t level = std::min<uint32_t>(tree.shape.depth, std::bit_width(count / 4));
+    // At most one buffer for every other query, or on a GPU, where a warp takes 32, every eighth.
+    const uint32_t buffers_wanted = count / (HasGpuShape(facts) ? 16 : 4);
+    const uint32_t level = std::min<uint32_t>(tree.shape.depth, std::bit_width(buffers_wanted));
     const bool cached = !HasGpuShape(facts) && tree.points.size() < kCachedBytes;
     sorts = sorts && !cached && AreManyQueries(facts, count) && level >= kMinSortLevel;
     // No query gives up, so there is nothing to count.
@@ -82,11 +105,15 @@ struct Walker {
 
   absl::Status LaunchSolo(uint32_t first, uint32_t count) {
     Program program = tree.space.MakeProgram("knn/tree/solo_walk.cl");
+    const int64_t kept = *std::ranges::lower_bound(kSoloKept, task.k);
+    const Batching batching = BatchingFor(tree.space, kept);
     program.Define("DIMS", tree.space.d)
-        .Define("KEPT", *std::ranges::lower_bound(kSoloKept, task.k));
-    const size_t scratch =
-        kSoloGroup * std::max<size_t>(tree.shape.depth, task.k) * tree.space.real_bytes();
-    return Launch(program, {.groups = CeilDiv<size_t>(count, kSoloGroup), .group_size = kSoloGroup},
+        .Define("KEPT", kept)
+        .Define("BATCH", batching.batch)
+        .Define("PENDING", batching.pending)
+        .Define("FAST_FLOAT64", HasFastFloat64(queue.facts()) ? 1 : 0);
+    const size_t scratch = SoloScratchBytes(tree.space, tree.shape.depth, task.k, batching);
+    return Launch(program, {.groups = CeilDiv<size_t>(count, SOLO_GROUP), .group_size = SOLO_GROUP},
                   first, count, LocalBytes{scratch});
   }
 
@@ -192,8 +219,9 @@ absl::StatusOr<std::vector<uint32_t>> CountVisits(CommandQueue& queue, const Tre
 }
 
 bool WalksSolo(const DeviceFacts& facts, const Space& space, int64_t m, int64_t k) {
-  return HasGpuShape(facts) && AreManyQueries(facts, m) && space.d <= kMaxSoloDims &&
-         k * space.real_bytes() <= kMaxSoloBytes;
+  const int64_t most = space.type == DataType::kFloat32 ? kMaxSoloFloats : kMaxSoloDoubles;
+  return HasGpuShape(facts) && space.d <= kMaxSoloDims && k <= most &&
+         AreManyQueries(facts, k <= kMaxQuickSoloK ? m : m / 4);
 }
 
 size_t ListBytes(const DeviceFacts& facts, const Space& space, int64_t k) {

@@ -126,6 +126,8 @@ TEST_P(EligibleTest, TheTreeWithAWorkItemForEachQuery) {
             {.algorithm = Algorithm::kKdTree});
   KeepLive([](int64_t row) { return row % 20 != 0; });
   ExpectExact({}, 10);
+  // For this many neighbours, candidates are inserted in batches.
+  ExpectExact({}, 17);
 }
 
 TEST_P(EligibleTest, RowsThatAreFetchedOrStreamed) {

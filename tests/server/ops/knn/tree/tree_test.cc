@@ -78,6 +78,7 @@ using TreeKernels = TreeTest;
 TEST_P(TreeKernels, BuildAndWalkWithTies) {
   Walk(Make(DataKind::kLattice, 601, ManyQueries()), {.k = 9});
   Walk(Make(DataKind::kNormal, 70, 5), {.k = 40}, {.leaf_size = 7});
+  Walk(Make(DataKind::kLattice, 70, ManyQueries()), {.k = 17});
   // With leaves this small, a GPU splits the root as a large node.
   Walk(Make(DataKind::kLattice, 520, 2), {.k = 40}, {.leaf_size = 1});
   // A root this large takes two passes.
@@ -148,9 +149,9 @@ TEST_P(TreeTest, TakesAnyK) {
 // On a GPU, these insert their candidates in batches.
 TEST_P(TreeTest, FindsDozensOfNeighboursForManyQueries) {
   for (const int64_t k : {17, 64}) {
-    Walk(Make(DataKind::kNormal, 1500, ManyQueries()), {.k = k});
-    Walk(Make(DataKind::kLattice, 700, ManyQueries()), {.k = k}, {.leaf_size = 37});
-    Walk(Make(DataKind::kDuplicated, 700, ManyQueries()), {.k = k, .max_distance = 0.7});
+    Walk(Make(DataKind::kNormal, 1500, 4 * ManyQueries()), {.k = k});
+    Walk(Make(DataKind::kLattice, 700, 4 * ManyQueries()), {.k = k}, {.leaf_size = 37});
+    Walk(Make(DataKind::kDuplicated, 700, 4 * ManyQueries()), {.k = k, .max_distance = 0.7});
   }
 }
 
@@ -250,8 +251,8 @@ class TreeLong : public TreeTest {
 
 TEST_P(TreeLong, MatchesTheScanForManyQueries) {
   int64_t round = 0;
-  for (const int64_t k : {1, 2, 3, 6, 7, 12, 16, 17, 32}) {
-    SearchAtRandom(ManyQueries(), 1 + round++ % 4, k);
+  for (const int64_t k : {1, 2, 3, 6, 7, 12, 16, 17, 32, 33, 63}) {
+    SearchAtRandom(ManyQueries() * (k > 32 ? 4 : 1), 1 + round++ % 4, k);
   }
 }
 
