@@ -50,7 +50,7 @@ struct Batching {
 // Larger batches save comparisons, but take registers and so leave room for fewer warps.
 Batching BatchingFor(const Space& space, int64_t kept) {
   if (kept < (space.type == DataType::kFloat32 ? 24 : 16)) return {};
-  return kept <= 32 ? Batching{8, 16} : Batching{16, 24};
+  return kept < 32 ? Batching{8, 16} : Batching{16, 24};
 }
 
 // The local memory of a work-group of a solo walk.
