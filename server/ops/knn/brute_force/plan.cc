@@ -268,8 +268,13 @@ class Planner {
     round.picks = plan.defers;
     if (plan.defers && previous.picks) round.carried = rank;
     if (plan.defers && round.begin < end) {
-      // The scores of short rows say less about which points are nearest.
-      round.picked = round.rank * (plan.format->shortened ? 2 : 1) + 1;
+      // The more points pass, the less their scores say about which are nearest.
+      const double least = plan.format->shortened ? 2 : 1;
+      const double for_each_rank = std::max(std::sqrt(inflation) / 3, least);
+      round.picked =
+          std::min<int64_t>(std::llround(static_cast<double>(round.rank) * for_each_rank),
+                            2 * kMostNeighboursWithTactics) +
+          1;
     }
     const auto positions = static_cast<double>(end - round.begin);
     const double most = 1.2 * inflation * (rank + 6 * std::sqrt(rank) + 10) * positions / earlier;

@@ -89,9 +89,11 @@ double RoundCosts::SortSeconds(double count, int64_t kept) const {
   return std::min(count, 3.0 * static_cast<double>(kept)) * Levels(kept + 1) * costs_.sorted;
 }
 
-// A launch with fewer work-groups than compute units is as slow as if it had that many.
+// A launch with few work-groups is as slow as if it had enough to keep the device busy. A GPU needs
+// more than one for each compute unit, since a lone work-group mostly waits for memory.
 double RoundCosts::LaunchSeconds(int64_t groups, double group_seconds) const {
-  const auto busy = static_cast<double>(std::max<int64_t>(groups, facts_.compute_units));
+  const double enough = facts_.compute_units * (facts_.is_cpu ? 1 : 1.5);
+  const double busy = std::max(static_cast<double>(groups), enough);
   return costs_.launch + busy * (costs_.part + group_seconds);
 }
 

@@ -15,17 +15,17 @@ namespace {
 
 class ShortRowsTest : public testing::TestWithParam<KernelVariant> {
  protected:
-  // The fewest points that get short rows when their index is made.
-  static constexpr int64_t kCount = 1 << 17;
-  // A GPU screens 64 coordinates about as fast as fewer, so it gets longer rows and more memory.
+  // A GPU screens so fast that short rows pay only with three times the points and coordinates.
   const bool on_gpu_ = SelectDevices("").value().front().kind.type == "gpu";
-  const int64_t scale_ = on_gpu_ ? 4 : 1;
+  const int64_t scale_ = on_gpu_ ? 3 : 1;
+  // On a CPU, the fewest points that get short rows when their index is made.
+  const int64_t count_ = (1 << 17) * scale_;
   const int64_t d_ = 64 * scale_;
 
   void Start(size_t budget_bytes) {
     ServerOptions options = TestOptions();
     options.device = GetParam().device;
-    options.device.budget_bytes = budget_bytes * scale_;
+    options.device.budget_bytes = budget_bytes * scale_ * scale_;
     server_.emplace(options);
   }
 
@@ -84,9 +84,9 @@ INSTANTIATE_TEST_SUITE_P(Variants, ShortRowsOfManyQueriesTest,
 
 TEST_P(ShortRowsTest, EveryMetricUsesThemDespiteAnOutlier) {
   Start(512 * kMiB);
-  const Tensor points = FlatRows<float>(random_, kCount, d_);
+  const Tensor points = FlatRows<float>(random_, count_, d_);
   // This row is in the sample that the axes come from.
-  for (float& value : points.As<float>().subspan(knn::ShuffledRow(70, kCount) * d_, d_))
+  for (float& value : points.As<float>().subspan(knn::ShuffledRow(70, count_) * d_, d_))
     value *= 1e12F;
   for (const Metric metric : {Metric::kEuclidean, Metric::kCosine, Metric::kInnerProduct}) {
     SCOPED_TRACE(static_cast<int>(metric));
@@ -100,7 +100,7 @@ TEST_P(ShortRowsTest, EveryMetricUsesThemDespiteAnOutlier) {
 
 TEST_P(ShortRowsTest, NormalDataKeepsItsFullRows) {
   Start(512 * kMiB);
-  Create(RandomNormal(random_, {DataType::kFloat32, {kCount, d_}}));
+  Create(RandomNormal(random_, {DataType::kFloat32, {count_, d_}}));
   EXPECT_FALSE(HasOnlyShortRows());
 }
 
@@ -108,7 +108,7 @@ TEST_P(ShortRowsTest, NormalDataKeepsItsFullRows) {
 TEST_P(ShortRowsTest, QueriesWithResiduals) {
   Start(512 * kMiB);
   const Flat flat{.dimensions = 3, .noise = 0, .scale = 20, .offset = 5e6};
-  Create(FlatRows<float>(random_, kCount, d_, flat));
+  Create(FlatRows<float>(random_, count_, d_, flat));
   EXPECT_TRUE(HasOnlyShortRows());
   ExpectExact(FlatRows<double>(random_, 9, d_, flat));
 }
@@ -119,9 +119,9 @@ TEST_P(ShortRowsTest, FetchedRowsAndQueriesThatShortRowsDoNotSuit) {
   // There is room for the screens of full rows, and little more.
   const size_t budget = (GetParam().device.emulate_tensor_cores ? 20 : 36) * kMiB;
   Start(budget);
-  Create(FlatRows<float>(random_, kCount, d_, {.noise = 0.05}));
-  EXPECT_EQ(Held().searchable_rows, kCount);
-  EXPECT_LT(Held().full_rows, kCount);
+  Create(FlatRows<float>(random_, count_, d_, {.noise = 0.05}));
+  EXPECT_EQ(Held().searchable_rows, count_);
+  EXPECT_LT(Held().full_rows, count_);
   EXPECT_EQ(ExpectExact(FlatRows<float>(random_, 5, d_, {.noise = 0.05})), 0);
   EXPECT_TRUE(HasOnlyShortRows());
   // This leaves no spare room. Many short rows pass for the next queries, so rather than stream the
@@ -141,17 +141,18 @@ TEST_P(ShortRowsOfManyQueriesTest, SmallIndexesAndStreamedPointsGetThemWhenTheyP
   const Tensor queries = Tensor::Of({std::ssize(repeated) / d_, d_}, repeated);
 
   Start(144 * kMiB);
-  Create(FlatRows<float>(random_, on_gpu_ ? kCount - 1 : 20'000, d_));
-  ExpectExact(distinct);
-  EXPECT_FALSE(HasOnlyShortRows());
-  // It takes a GPU many more queries to spend as long in the screen as finding the axes takes.
-  ASSERT_OK_AND_ASSIGN(const RemoteTensor uploaded, client().Upload(queries));
-  for (int i = 0; i < (on_gpu_ ? 400 : 1); ++i) ASSERT_OK(client().Knn(index(), uploaded, {1}));
-  EXPECT_TRUE(HasOnlyShortRows());
-  EXPECT_EQ(ExpectExact(distinct), 0);
+  // A GPU spends too little time in the screen of so small an index to gain from short rows.
+  if (!on_gpu_) {
+    Create(FlatRows<float>(random_, 20'000, d_));
+    ExpectExact(distinct);
+    EXPECT_FALSE(HasOnlyShortRows());
+    ASSERT_OK(client().Knn(index(), queries, {1}));
+    EXPECT_TRUE(HasOnlyShortRows());
+    EXPECT_EQ(ExpectExact(distinct), 0);
+  }
 
   // These do not fit the device, and each piece that is streamed has axes of its own.
-  const Tensor points = FlatRows<float>(random_, kCount, d_);
+  const Tensor points = FlatRows<float>(random_, count_, d_);
   ASSERT_OK_AND_ASSIGN(const KnnResult result,
                        client().Knn(points, {.algorithm = Algorithm::kBruteForce}, queries, {2}));
   const Tensor expected = reference::Knn(points, distinct, {2}).indices;
