@@ -80,13 +80,12 @@ TEST_P(EligibleTest, BruteForceOverSeveralSegments) {
 }
 
 TEST_P(EligibleTest, ShortRows) {
-  Open(512 * kMiB);
-  constexpr int64_t kCount = 1 << 17;
-  constexpr int64_t kD = 64;
-  MakeIndex({FlatRows<float>(random_, kCount, kD), FlatRows<float>(random_, 3, kD)}, {kCount},
-            {.algorithm = Algorithm::kBruteForce});
+  const ShortenedSize size;
+  Open(size.Budget(512 * kMiB));
+  MakeIndex({FlatRows<float>(random_, size.count, size.d), FlatRows<float>(random_, 3, size.d)},
+            {size.count}, {.algorithm = Algorithm::kBruteForce});
   // No screen of full rows is this small.
-  EXPECT_LT(HeldBytes(), kCount * (kD * sizeof(float) + sizeof(int64_t) + kD));
+  EXPECT_LT(HeldBytes(), size.count * (size.d * sizeof(float) + sizeof(int64_t) + size.d));
   KeepLive([](int64_t row) { return row % 7 != 0; });
   ExpectExact({}, 10);
   ExpectExact(Scattered(800), 10);

@@ -3,9 +3,22 @@
 
 #include <cmath>
 
+#include "server/opencl/device.h"
 #include "tests/support/tensors.h"
 
 namespace clserve {
+
+// The size of an index of FlatRows that gets short rows as soon as it is made. A GPU screens so
+// fast that they pay only with three times the points and coordinates that a CPU needs.
+struct ShortenedSize {
+  // A budget for this size, given one for a CPU's.
+  size_t Budget(size_t on_cpu) const { return on_cpu * scale * scale; }
+
+  bool on_gpu = SelectDevices("").value().front().kind.type == "gpu";
+  int64_t scale = on_gpu ? 3 : 1;
+  int64_t count = (1 << 17) * scale;
+  int64_t d = 64 * scale;
+};
 
 struct Flat {
   // Flats with different numbers lie in different directions.

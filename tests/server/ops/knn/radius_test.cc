@@ -285,15 +285,14 @@ TEST_P(RadiusTest, TransformedRowsAndParameters) {
 }
 
 TEST_P(RadiusTest, ShortRows) {
-  Open(512 * kMiB);
-  constexpr int64_t kCount = 1 << 17;
-  constexpr int64_t kD = 64;
-  MakeIndex({FlatRows<float>(random_, kCount, kD), FlatRows<float>(random_, 3, kD)}, {kCount},
-            {.algorithm = Algorithm::kBruteForce});
+  const ShortenedSize size;
+  Open(size.Budget(512 * kMiB));
+  MakeIndex({FlatRows<float>(random_, size.count, size.d), FlatRows<float>(random_, 3, size.d)},
+            {size.count}, {.algorithm = Algorithm::kBruteForce});
   ExpectExactLists({}, false, AllPairs({}, false), 20);
   // No screen of full rows is this small.
   EXPECT_LT(DescribeWithResidences(*snapshot_).residences.at(0).bytes,
-            kCount * (kD * sizeof(float) + sizeof(int64_t) + kD));
+            size.count * (size.d * sizeof(float) + sizeof(int64_t) + size.d));
 }
 
 TEST_P(RadiusTest, TheTreeAndBruteForce) {

@@ -3,7 +3,6 @@
 #include "common/rows.h"
 #include "kernels/knn/shuffle.h"
 #include "reference/knn.h"
-#include "server/opencl/device.h"
 #include "server/server.h"
 #include "tests/server/ops/knn/flat_rows.h"
 #include "tests/support/knn_data.h"
@@ -15,17 +14,12 @@ namespace {
 
 class ShortRowsTest : public testing::TestWithParam<KernelVariant> {
  protected:
-  // A GPU screens so fast that short rows pay only with three times the points and coordinates.
-  const bool on_gpu_ = SelectDevices("").value().front().kind.type == "gpu";
-  const int64_t scale_ = on_gpu_ ? 3 : 1;
-  // On a CPU, the fewest points that get short rows when their index is made.
-  const int64_t count_ = (1 << 17) * scale_;
-  const int64_t d_ = 64 * scale_;
+  const ShortenedSize size_;
 
   void Start(size_t budget_bytes) {
     ServerOptions options = TestOptions();
     options.device = GetParam().device;
-    options.device.budget_bytes = budget_bytes * scale_ * scale_;
+    options.device.budget_bytes = size_.Budget(budget_bytes);
     server_.emplace(options);
   }
 
@@ -57,8 +51,8 @@ class ShortRowsTest : public testing::TestWithParam<KernelVariant> {
   bool HasOnlyShortRows() const {
     const Residence held = Held();
     const size_t code_bytes = HasTensorCores() ? 1 : 2;
-    return held.bytes - held.full_rows * d_ * SizeOf(points_.spec.dtype) <
-           held.searchable_rows * d_ * code_bytes;
+    return held.bytes - held.full_rows * size_.d * SizeOf(points_.spec.dtype) <
+           held.searchable_rows * size_.d * code_bytes;
   }
 
   const Index& index() const { return *index_; }
@@ -84,23 +78,24 @@ INSTANTIATE_TEST_SUITE_P(Variants, ShortRowsOfManyQueriesTest,
 
 TEST_P(ShortRowsTest, EveryMetricUsesThemDespiteAnOutlier) {
   Start(512 * kMiB);
-  const Tensor points = FlatRows<float>(random_, count_, d_);
+  const Tensor points = FlatRows<float>(random_, size_.count, size_.d);
   // This row is in the sample that the axes come from.
-  for (float& value : points.As<float>().subspan(knn::ShuffledRow(70, count_) * d_, d_))
+  for (float& value :
+       points.As<float>().subspan(knn::ShuffledRow(70, size_.count) * size_.d, size_.d))
     value *= 1e12F;
   for (const Metric metric : {Metric::kEuclidean, Metric::kCosine, Metric::kInnerProduct}) {
     SCOPED_TRACE(static_cast<int>(metric));
     Create(points, metric);
-    EXPECT_EQ(ExpectExact(FlatRows<float>(random_, 5, d_)), 0);
+    EXPECT_EQ(ExpectExact(FlatRows<float>(random_, 5, size_.d)), 0);
     EXPECT_TRUE(HasOnlyShortRows());
     // These lie across the points' flat, where short rows tell few points apart.
-    ExpectExact(FlatRows<float>(random_, 3, d_, {.number = 1, .scale = 100}));
+    ExpectExact(FlatRows<float>(random_, 3, size_.d, {.number = 1, .scale = 100}));
   }
 }
 
 TEST_P(ShortRowsTest, NormalDataKeepsItsFullRows) {
   Start(512 * kMiB);
-  Create(RandomNormal(random_, {DataType::kFloat32, {count_, d_}}));
+  Create(RandomNormal(random_, {DataType::kFloat32, {size_.count, size_.d}}));
   EXPECT_FALSE(HasOnlyShortRows());
 }
 
@@ -108,42 +103,43 @@ TEST_P(ShortRowsTest, NormalDataKeepsItsFullRows) {
 TEST_P(ShortRowsTest, QueriesWithResiduals) {
   Start(512 * kMiB);
   const Flat flat{.dimensions = 3, .noise = 0, .scale = 20, .offset = 5e6};
-  Create(FlatRows<float>(random_, count_, d_, flat));
+  Create(FlatRows<float>(random_, size_.count, size_.d, flat));
   EXPECT_TRUE(HasOnlyShortRows());
-  ExpectExact(FlatRows<double>(random_, 9, d_, flat));
+  ExpectExact(FlatRows<double>(random_, 9, size_.d, flat));
 }
 
 TEST_P(ShortRowsTest, FetchedRowsAndQueriesThatShortRowsDoNotSuit) {
-  if (on_gpu_)
+  if (size_.on_gpu)
     GTEST_SKIP() << "a GPU spends too little of such a search in the screen to shorten rows";
   // There is room for the screens of full rows, and little more.
   const size_t budget = (GetParam().device.emulate_tensor_cores ? 20 : 36) * kMiB;
   Start(budget);
-  Create(FlatRows<float>(random_, count_, d_, {.noise = 0.05}));
-  EXPECT_EQ(Held().searchable_rows, count_);
-  EXPECT_LT(Held().full_rows, count_);
-  EXPECT_EQ(ExpectExact(FlatRows<float>(random_, 5, d_, {.noise = 0.05})), 0);
+  Create(FlatRows<float>(random_, size_.count, size_.d, {.noise = 0.05}));
+  EXPECT_EQ(Held().searchable_rows, size_.count);
+  EXPECT_LT(Held().full_rows, size_.count);
+  EXPECT_EQ(ExpectExact(FlatRows<float>(random_, 5, size_.d, {.noise = 0.05})), 0);
   EXPECT_TRUE(HasOnlyShortRows());
   // This leaves no spare room. Many short rows pass for the next queries, so rather than stream the
   // points for them, the index replaces its short rows with full ones.
   ASSERT_OK_AND_ASSIGN(const RemoteTensor ballast,
                        client().Upload(RandomBits(
                            random_, {DataType::kUint8, {static_cast<int64_t>(budget / 10 * 7)}})));
-  EXPECT_EQ(ExpectExact(FlatRows<float>(random_, 5, d_, {.number = 1, .noise = 1, .scale = 2})), 0);
+  EXPECT_EQ(
+      ExpectExact(FlatRows<float>(random_, 5, size_.d, {.number = 1, .noise = 1, .scale = 2})), 0);
 }
 
 // The searches repeat a few queries, so that the naive scan is short.
 TEST_P(ShortRowsOfManyQueriesTest, SmallIndexesAndStreamedPointsGetThemWhenTheyPay) {
   constexpr int64_t kDistinct = 8;
-  const Tensor distinct = FlatRows<float>(random_, kDistinct, d_);
+  const Tensor distinct = FlatRows<float>(random_, kDistinct, size_.d);
   std::vector<float> repeated;
   for (int i = 0; i < 5000; ++i) std::ranges::copy(distinct.As<float>(), back_inserter(repeated));
-  const Tensor queries = Tensor::Of({std::ssize(repeated) / d_, d_}, repeated);
+  const Tensor queries = Tensor::Of({std::ssize(repeated) / size_.d, size_.d}, repeated);
 
   Start(144 * kMiB);
   // A GPU spends too little time in the screen of so small an index to gain from short rows.
-  if (!on_gpu_) {
-    Create(FlatRows<float>(random_, 20'000, d_));
+  if (!size_.on_gpu) {
+    Create(FlatRows<float>(random_, 20'000, size_.d));
     ExpectExact(distinct);
     EXPECT_FALSE(HasOnlyShortRows());
     ASSERT_OK(client().Knn(index(), queries, {1}));
@@ -152,7 +148,7 @@ TEST_P(ShortRowsOfManyQueriesTest, SmallIndexesAndStreamedPointsGetThemWhenTheyP
   }
 
   // These do not fit the device, and each piece that is streamed has axes of its own.
-  const Tensor points = FlatRows<float>(random_, count_, d_);
+  const Tensor points = FlatRows<float>(random_, size_.count, size_.d);
   ASSERT_OK_AND_ASSIGN(const KnnResult result,
                        client().Knn(points, {.algorithm = Algorithm::kBruteForce}, queries, {2}));
   const Tensor expected = reference::Knn(points, distinct, {2}).indices;
