@@ -9,6 +9,7 @@ import numpy as np
 
 from ._arrays import exact_reals, real_number, whole_number
 from ._client import Client
+from ._containers import labels_as_a_row
 from ._errors import ConversionError
 from ._fitted import FittedPoints, list_numbers, minkowski, order_by_index, split
 from ._options import IndexOptions
@@ -281,9 +282,11 @@ class KDTree:
         return IndexOptions(**minkowski(p), box=tuple(self.boxsize.tolist()))
 
     def _queries(self, x: Input) -> _Queries:
-        array, columns = _read(x, "x", other_has_names=bool(self._fitted.columns))
+        # A single row's labels name its columns only when it is read as a row of a table.
+        is_row = bool(labels_as_a_row(x))
+        array, columns = _read([x] if is_row else x, "x", bool(self._fitted.columns))
         # As in SciPy, a bare number is a point on a line.
-        array = np.atleast_1d(array)
+        array = np.atleast_1d(array[0] if is_row else array)
         if array.shape[-1] != self.m:
             raise ValueError(f"x has shape {array.shape}; its last axis must have length {self.m}")
         return _Queries(array.reshape(-1, self.m), columns, array.shape[:-1])

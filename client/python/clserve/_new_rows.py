@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sized
 from typing import Any, NamedTuple
 
 from ._attributes import RowLabels, read_attributes
@@ -99,11 +99,16 @@ def _read_whole(value: object, ids: object, attributes: object) -> NewRows:
     return NewRows(points, *_labelled(points, keys, labels, "points"))
 
 
-def _like_first(batch: HostTensor, first: Spec, name: str) -> HostTensor:
+def _like_first(batch: HostTensor, first: Spec, name: str, drops_names: bool) -> HostTensor:
     """A later batch, with the first one's order of columns and its type."""
     array, names, expected = batch.array, batch.spec.columns, first.columns
     if not expected:
         check_not_shuffled(names, name)
+        if names and not drops_names:
+            raise ConversionError(
+                f"{name} has the columns {list(names)}, and the first has no names to match them "
+                "to; make the first a frame or table with those columns, or pass plain arrays"
+            )
     if names and expected and names != expected:
         if sorted(names) != sorted(expected):
             raise ConversionError(
@@ -163,7 +168,9 @@ class _LabelSource:
             raise ValueError(f"there are {self._rows} {self._name}, but only {self._taken} points")
 
 
-def _read_batches(values: Iterator[object], ids: object, attributes: object) -> Iterator[Batch]:
+def _read_batches(
+    values: Iterator[object], ids: object, attributes: object, drops_names: bool
+) -> Iterator[Batch]:
     """Converts each batch as it is asked for, and keeps none."""
     all_ids = _LabelSource(ids, "ids", host_ids)
     all_attributes = _LabelSource(attributes, "attributes", read_attributes)
@@ -179,7 +186,7 @@ def _read_batches(values: Iterator[object], ids: object, attributes: object) -> 
             given, keys, table = _unpack(value, *parts)
         points = _points_of(value, host_tensor(given, name))
         first = first or points.spec
-        points = _like_first(points, first, name)
+        points = _like_first(points, first, name, drops_names)
         rows = len(points.array)
         keys = all_ids.next_rows(rows) if keys is None else host_ids(keys, f"batch {number} of ids")
         labels = all_attributes.next_rows(rows)
@@ -208,7 +215,8 @@ def read(
     if not isinstance(points, Iterator):
         rows = _read_whole(points, ids, attributes)
         return rows, columns_of(rows.points, "points", columns, "columns")
-    batches = _read_batches(points, ids, attributes)
+    drops_names = isinstance(columns, Sized) and len(columns) == 0
+    batches = _read_batches(points, ids, attributes, drops_names)
     first = next(batches, None)
     if first is None:
         raise ValueError("points has no batches; for no rows give an array of shape [0, d]")

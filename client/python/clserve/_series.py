@@ -29,6 +29,10 @@ _FIELDS = {"int64": "integers", "float64": "reals", "bool": "booleans"}
 _FRAMING_BYTES = 5
 
 
+class _StoredNan(float):
+    """A NaN that came from the server. Written back, it is a value, where any other NaN is none."""
+
+
 @dataclass
 class Series:
     """`values` is an array of numbers, or a list of UTF-8 strings or of lists of those.
@@ -130,7 +134,7 @@ def _holds_objects(column: object) -> bool:
     return isinstance(dtype, np.dtype) and dtype.kind == "O" and hasattr(column, "tolist")
 
 
-def _of_numbers(array: HostArray, name: str) -> Series | None:
+def _of_numbers(array: HostArray, name: str, keeps_nan: bool = False) -> Series | None:
     if array.ndim != 1:
         raise ConversionError(
             f"{name} has shape {array.shape}; it must have one value for each row, "
@@ -140,7 +144,7 @@ def _of_numbers(array: HostArray, name: str) -> Series | None:
         return Series("bool", array)
     if array.dtype.kind == "f":
         present = ~np.isnan(array)
-        if present.all():
+        if keeps_nan or present.all():
             return Series("float64", array.astype("<f8", copy=False))
         values = np.where(present, array, 0).astype("<f8")
         return Series("float64", values, present) if present.any() else None
@@ -163,9 +167,11 @@ def _sort_of(kind: type) -> str:
 
 
 def _of_items(items: list[Any], name: str) -> Series | None:
-    present = None
-    if not set(map(type, items)) <= {str, int, bool, list}:
+    present, kinds = None, set(map(type, items))
+    if not kinds <= {str, int, bool, list}:
         present = ~np.fromiter(map(is_missing, items), np.bool_, len(items))
+        if _StoredNan in kinds:
+            present |= [isinstance(item, _StoredNan) for item in items]
         items = list(itertools.compress(items, present))
     if not items:
         return None
@@ -186,7 +192,7 @@ def _of_items(items: list[Any], name: str) -> Series | None:
             "or a list of strings"
         )
     else:
-        series = _of_numbers(convert(items, name).array, name)
+        series = _of_numbers(convert(items, name).array, name, keeps_nan=_StoredNan in kinds)
     if series is None or present is None or present.all():
         return series
     return _spread(series, present)
@@ -235,6 +241,8 @@ def decode_series(message: Message, rows: int) -> NDArray[np.object_]:
         members = iter(values)
         values = (list(itertools.islice(members, length)) for length in message.list_lengths)
     array = np.fromiter(values, object, rows)
+    if kind == "float64":
+        array[array != array] = _StoredNan("nan")
     if message.present:
         array[~np.array(message.present[:], np.bool_)] = None
     return array

@@ -87,6 +87,11 @@ class RowUpsert final : public RowIntake {
     }
     const std::vector<std::string> columns(request_.columns().begin(), request_.columns().end());
     CO_RETURN_IF_ERROR(knn::CheckColumns("columns", columns, d));
+    if (index.columns.empty() && !columns.empty()) {
+      co_return Invalid(
+          "the new rows have column names, and the index has none to match them to; make the index "
+          "from a frame or table with those columns, or pass a plain array to go by position");
+    }
     conversion_ = {points.dtype, index.points.dtype, d};
     CO_ASSIGN_OR_RETURN(conversion_.columns, knn::MatchColumns(index.columns, columns, "new rows"));
     info_ = {.name = index.name,

@@ -130,6 +130,13 @@ def test_upsert_get_and_remove(cli, docs):
     assert earlier["ids"] == [["a#1", "a#2", "007"]]
 
 
+def test_an_index_without_column_names_refuses_a_header(cli, name):
+    cli.run("index", "create", name, write(cli, "plain.csv", "1,5\n"))
+    named = write(cli, "named.csv", "y,x\n7,0\n")
+    assert "the index has none" in cli.error("index", "upsert", name, named)
+    assert cli.json("index", "upsert", name, "plain.csv")["index"]["rows"] == 2
+
+
 def test_rows_without_ids_are_numbered(cli, name):
     cli.run("index", "create", name, "points.csv")
     assert "numbered from 200" in cli.run("index", "upsert", name, "queries.csv")[0]

@@ -88,6 +88,28 @@ def test_a_list_of_a_frames_rows_has_its_names(client):
         client.knn(SKY, [SWAPPED.iloc[0], SKY.iloc[0]], 1)
 
 
+def test_a_tree_matches_a_single_row_by_name(client):
+    tree = clserve.KDTree(SKY, target=client)
+    for row in SWAPPED.iloc[0], next(SWAPPED.itertuples(index=False)):
+        assert tree.query(row) == (0, 0)
+        assert tree.query_ball_point(row, 0.1) == [0]
+    assert tree.query(pd.Series(SWAPPED.to_numpy()[0])) == (0, 1)
+
+
+def test_the_names_of_new_rows_are_dropped_only_on_request(client):
+    index = client.create_index(np.empty((0, 2)))
+    for rows in SKY, iter([SKY]):
+        with pytest.raises(clserve.InvalidArgumentError, match="the index has none"):
+            client.upsert(index, rows)
+    assert client.upsert(index, SKY, columns=[]).rows == 3
+    assert client.create_index(SKY[:0]).columns == ("ra", "dec")
+
+    batches = [SKY.to_numpy(), SKY, SWAPPED]
+    with pytest.raises(clserve.ConversionError, match=r"batch 1 .* plain arrays"):
+        client.create_index(iter(batches))
+    assert client.create_index(iter(batches), columns=[]).rows == 7
+
+
 def test_a_pipeline_refuses_a_frame_that_was_relabelled(client):
     queries, pipeline = SWAPPED.copy(), clserve.Pipeline()
     pipeline.knn(SKY, pipeline.slice(queries, ...), 1)

@@ -12,6 +12,8 @@ from numpy.testing import assert_array_equal
 import clserve
 from naive_knn import nearest
 from programs import eventually
+from raw_rows import Table
+from raw_stub import RawStub
 
 DOCS = {"tenant": ["x", "y", "x"], "year": [2021, None, 2023]}
 
@@ -327,3 +329,18 @@ def test_rows_that_were_not_found_are_not_written_back(client):
     assert client.upsert(index, client.get_rows(index, ["a"])).rows == 1
     with pytest.raises(ValueError, match="not found"):
         client.upsert(index, client.get_rows(index, ["a", "b"]))
+
+
+def test_a_stored_nan_stays_when_it_is_written_back(client, server, create):
+    name = Table(RawStub(server.address), "rows-nan", [0, 1, 2], score=[np.nan, None, 1.5]).name
+    scanned_copy, fetched_copy = create(client.scan_rows(name)), create(at())
+    rows = client.get_rows(name, [0, 1, 2])
+    client.delete_index(name)
+    client.upsert(fetched_copy, rows.points, rows.ids, rows.attributes)
+    for index in scanned_copy, fetched_copy:
+        nan, absent, number = client.get_rows(index, [0, 1, 2]).attributes["score"]
+        assert np.isnan(nan) and absent is None and number == 1.5
+
+    client.upsert(fetched_copy, at(0, 1), [0, 1], {"score": [rows.attributes["score"][0], np.nan]})
+    stored, own = client.get_rows(fetched_copy, [0, 1]).attributes["score"]
+    assert np.isnan(stored) and own is None

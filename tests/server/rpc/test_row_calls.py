@@ -111,6 +111,13 @@ def test_columns_are_matched_by_name(table):
         index.upsert(np.array([[1, 2]], np.float32), columns=["ra", "z"])
 
 
+def test_an_index_without_column_names_refuses_rows_that_have_them(table):
+    index = table(np.zeros((0, 2), np.float32))
+    with refused(INVALID, "make the index from a frame or table with those columns"):
+        index.upsert(np.array([[1, 2]], np.float32), columns=["dec", "ra"])
+    assert index.info().rows == 0
+
+
 def test_an_attribute_keeps_its_first_type_and_limits_are_stated(table):
     index = table([0], ["a"], score=[0.5], year=[2020])
     index.upsert([1], ["b"], score=[3], text=["x" * 2**20])
