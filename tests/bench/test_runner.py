@@ -41,10 +41,12 @@ def test_a_group_is_compared_with_one_server(tmp_path):
     assert len(rows) == 3 and all(row["peers"]["one server"] > 0 for row in rows)
 
 
-def test_radius_searches_agree_with_their_peer(tmp_path):
+def test_radius_searches_agree_with_their_peer(tmp_path, client):
+    on_gpu = client.devices()[0].type == "gpu"
+    usual, of_weights = ("PyTorch", "PyTorch") if on_gpu else ("scikit-learn", "SciPy")
     *rows, weighted = quick_rows(tmp_path, "radius", "-k", "x 3,")
-    assert weighted["peers"]["SciPy"] > 0
-    assert len(rows) == 4 and all(row["peers"]["scikit-learn"] > 0 for row in rows)
+    assert weighted["peers"][of_weights] > 0
+    assert len(rows) == 4 and all(row["peers"][usual] > 0 for row in rows)
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,10 @@ from stand_in_driver import make_stand_in
 
 
 @pytest.fixture
-def folders(tmp_path):
-    """The variables that name an empty folder each."""
+def folders(tmp_path, monkeypatch):
+    """The variables that name an empty folder each. The machine's choice of drivers is dropped."""
+    for name in "OCL_ICD_VENDORS", "OCL_ICD_FILENAMES":
+        monkeypatch.delenv(name, raising=False)
     names = ["LD_LIBRARY_PATH", "OPENCL_VENDOR_PATH", "TMPDIR"]
     for name in names:
         (tmp_path / name).mkdir()
