@@ -14,7 +14,7 @@ namespace {
 
 class ShortRowsTest : public testing::TestWithParam<KernelVariant> {
  protected:
-  const ShortenedSize size_;
+  ShortenedSize size_;
 
   void Start(size_t budget_bytes) {
     ServerOptions options = TestOptions();
