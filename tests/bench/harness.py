@@ -262,8 +262,9 @@ def _release(result):
     """Frees a result on the server at once, so that the next run finds its memory."""
     if isinstance(result, clserve.DeviceArray | clserve.Index):
         result.release()
-    elif isinstance(result, clserve.HistogramResult | clserve.HistogramddResult):
+    # Kinds of result are told by name, since a baseline's package may lack the newer ones.
+    elif (kind := type(result).__name__) in ("HistogramResult", "HistogramddResult"):
         _release(result.counts)
-    elif isinstance(result, clserve.KnnResult | clserve.RadiusResult | list | tuple):
+    elif kind in ("KnnResult", "RadiusResult") or isinstance(result, list | tuple):
         for part in result:
             _release(part)
