@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "server/ops/knn/brute_force/round_costs.h"
-#include "server/ops/knn/brute_force/screen/principal_axes.h"
 #include "server/ops/knn/memory_budget.h"
+#include "server/ops/knn/short_rows/principal_axes.h"
 
 namespace clserve::knn {
 namespace {

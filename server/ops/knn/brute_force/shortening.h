@@ -4,8 +4,8 @@
 #include <optional>
 
 #include "server/ops/knn/brute_force/plan.h"
-#include "server/ops/knn/brute_force/screen/axes.h"
 #include "server/ops/knn/points.h"
+#include "server/ops/knn/short_rows/axes.h"
 
 namespace clserve::knn {
 

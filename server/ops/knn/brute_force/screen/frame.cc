@@ -4,8 +4,8 @@
 #include <numeric>
 
 #include "server/ops/knn/brute_force/run_rounds.h"
-#include "server/ops/knn/brute_force/screen/quantile.h"
 #include "server/ops/knn/memory_budget.h"
+#include "server/ops/knn/short_rows/quantile.h"
 #include "server/ops/primitives/gather.h"
 
 namespace clserve::knn {

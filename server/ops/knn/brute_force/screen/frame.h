@@ -4,9 +4,9 @@
 
 #include <optional>
 
-#include "server/ops/knn/brute_force/screen/axes.h"
 #include "server/ops/knn/brute_force/screen/format.h"
 #include "server/ops/knn/points.h"
+#include "server/ops/knn/short_rows/axes.h"
 
 namespace clserve::knn {
 

@@ -1,4 +1,4 @@
-#include "server/ops/knn/brute_force/screen/principal_axes.h"
+#include "server/ops/knn/short_rows/principal_axes.h"
 
 #include <Eigen/Core>
 #include <Eigen/Eigenvalues>
@@ -6,7 +6,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "server/ops/knn/brute_force/screen/quantile.h"
+#include "server/ops/knn/short_rows/quantile.h"
 
 namespace clserve::knn {
 namespace {

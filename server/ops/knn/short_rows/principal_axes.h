@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "server/ops/knn/brute_force/screen/axes.h"
+#include "server/ops/knn/short_rows/axes.h"
 
 namespace clserve::knn {
 

@@ -1,9 +1,9 @@
-#include "server/ops/knn/brute_force/screen/axes.h"
+#include "server/ops/knn/short_rows/axes.h"
 
 namespace clserve::knn {
 namespace {
 
-// As in kernels/knn/brute_force/screen/shorten.cl.
+// As in kernels/knn/shorten.cl.
 constexpr int64_t kShortenedRowsPerTeam = 4;
 
 }  // namespace
@@ -19,7 +19,7 @@ absl::StatusOr<RowShortener> RowShortener::Upload(CommandQueue& queue, const Axe
 
 absl::StatusOr<Rows> RowShortener::Shorten(CommandQueue& queue, const Rows& rows, int64_t first,
                                            int64_t count, const Buffer& target) const {
-  RETURN_IF_ERROR(queue.Launch(rows.MakeProgram("knn/brute_force/screen/shorten.cl"), "ShortenRows",
+  RETURN_IF_ERROR(queue.Launch(rows.MakeProgram("knn/shorten.cl"), "ShortenRows",
                                TeamGrid(queue.facts(), CeilDiv(count, kShortenedRowsPerTeam)),
                                rows.values, static_cast<uint32_t>(first),
                                static_cast<uint32_t>(count), static_cast<uint32_t>(rows.space.d),

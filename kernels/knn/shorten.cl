@@ -51,7 +51,7 @@ INLINE void Project(global const Point* const* rows, global const double4* centr
 }
 
 // Shortens `count` rows of `points`, from row `first` on, to `width` coordinates each. `centre` and
-// `basis` are as in Axes of server/ops/knn/brute_force/screen/axes.h.
+// `basis` are as in Axes of server/ops/knn/short_rows/axes.h.
 TEAM_KERNEL void ShortenRows(global const Point* points, uint first, uint count, uint d, uint width,
                              global const double4* centre, global const Lanes* basis,
                              global real* short_rows) {
