@@ -11,7 +11,8 @@ import numpy as np
 
 import clserve
 from groups import Group
-from knn_size import CHECKED_QUERIES, ExactNeighbours, K, Points
+from knn_check import Shortlists
+from knn_size import CHECKED_QUERIES, K, Points
 from programs import eventually
 
 SERVER_FLAGS = ["--warm-up=false"]
@@ -53,14 +54,14 @@ def run(bench):
     def progress(what):
         print(f"{time.perf_counter() - start:.0f} s: {what}", flush=True)
 
-    queries = points.draw(10_240 if bench.gpu else 480, seed=1)
-    exact = ExactNeighbours(points, queries[:CHECKED_QUERIES])
+    rows, queries = points.view(), points.queries(10_240 if bench.gpu else 480)
     # A lone server with one device has nothing to spread the index over.
-    bench.client.create_index(exact.batches(), "rows", options=SPREAD)
+    bench.client.create_index(rows, "rows", options=SPREAD)
     bench.client.create_index(TINY, "tiny", options=SPREAD)
     progress("the index is written")
     expected = [np.array(part) for part in bench.client.knn("rows", queries, K)]
-    exact.check(cases[0], expected[0])
+    checked = expected[0][:CHECKED_QUERIES]
+    Shortlists(rows, queries[:CHECKED_QUERIES], checked).check(cases[0], checked)
     lone = measure(bench, bench.client, queries)
     progress(f"one server: {lone[0]:,.0f} queries/s, {lone[1]:.2f} ms for one")
     flags = flags_of_a_member(bench)

@@ -1,9 +1,9 @@
 """What an index costs on the device, and how its searches slow as it outgrows the budget.
 
-Each index is made from batches that are generated as they are sent, so that it never exists whole
-in this process. The exact neighbours of a few queries are kept up to date as the batches go by, and
-every timed search must find them. --server-flags=--device-memory=SIZE sets the budget of the cases
-that name none. Those that end in "slow" run only if the pattern asks for that word.
+The points are overlapping windows of one random sequence, so that even 50 GB of them take little
+time and memory in this process. Every timed search must find the exact neighbours of a few queries.
+--server-flags=--device-memory=SIZE sets the budget of the cases that name none. Those that end in
+"slow" run only if the pattern asks for that word.
 """
 
 import time
@@ -12,15 +12,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 import clserve
-from knn_check import BLOCK_ROWS, ROUNDING, as_searched
+from knn_check import Shortlists
 from launcher import Server
 
 SERVER_FLAGS = ["--warm-up=false"]
 K = 10
 CHECKED_QUERIES = 16
-BLOCKS_IN_BATCH = 32
+VALUES_IN_DRAW = 1 << 20
 # What a row of 128 coordinates may take on the device, besides the row itself.
 SCREEN_BYTES = 160
 # How much longer than in proportion to its rows a search may take.
@@ -41,58 +42,21 @@ class Points:
     def row_bytes(self):
         return self.d * np.dtype(self.dtype).itemsize
 
-    def draw(self, count, seed):
-        rows = np.random.default_rng(seed).standard_normal((count, self.d), np.float32)
-        if self.dtype == "uint8":
-            rows = np.clip(rows * 32 + 128, 0, 255)
-        return rows.astype(self.dtype, copy=False)
+    def queries(self, count):
+        return self._draw((count, self.d), seed=1)
 
-
-class ExactNeighbours:
-    """Generates the points, and keeps the nearest so far to each of `queries`, in float64.
-
-    It keeps more than K, so that it knows those with which rounding may swap the last.
-    """
-
-    def __init__(self, points, queries):
-        self._points = points
-        self._queries = as_searched(queries.astype(np.float64), points.metric)
-        self._sums = np.empty((len(queries), 0))
-        self._rows = np.empty((len(queries), 0), np.int64)
-
-    def batches(self):
-        """The next batch is made while the caller sends this one."""
-        starts = range(0, self._points.rows, BLOCK_ROWS)
+    def view(self):
+        """Each row starts one value after the last. Its coordinates are still independent."""
+        starts = range(0, self.rows + self.d - 1, VALUES_IN_DRAW)
         with ThreadPoolExecutor() as pool:
-            ahead = pool.map(self._make_block, starts[:BLOCKS_IN_BATCH])
-            for later in range(BLOCKS_IN_BATCH, len(starts) + BLOCKS_IN_BATCH, BLOCKS_IN_BATCH):
-                blocks, sums, rows = zip(*ahead, strict=True)
-                ahead = pool.map(self._make_block, starts[later : later + BLOCKS_IN_BATCH])
-                self._sums, self._rows = _least(
-                    np.hstack([self._sums, *sums]), np.hstack([self._rows, *rows])
-                )
-                yield from blocks
+            parts = list(pool.map(lambda start: self._draw(VALUES_IN_DRAW, [0, start]), starts))
+        return sliding_window_view(np.concatenate(parts), self.d)[: self.rows]
 
-    def check(self, case, indices):
-        """`indices` has a row for each of the first queries."""
-        for found, sums, rows in zip(indices, self._sums, self._rows, strict=False):
-            exact = dict(zip(rows, sums, strict=True))
-            assert len(exact.keys() & set(found)) == K, f"{case}: {found}, not among {rows}"
-            found_sums = [exact[row] for row in found]
-            np.testing.assert_allclose(found_sums, np.sort(sums)[:K], rtol=ROUNDING, err_msg=case)
-
-    def _make_block(self, first):
-        block = self._points.draw(min(BLOCK_ROWS, self._points.rows - first), [0, first])
-        wide = as_searched(block.astype(np.float64), self._points.metric)
-        sums = np.einsum("ij,ij->i", wide, wide) - 2 * self._queries @ wide.T
-        sums += np.einsum("ij,ij->i", self._queries, self._queries)[:, None]
-        rows = np.broadcast_to(np.arange(first, first + len(block)), sums.shape)
-        return block, *_least(sums, rows)
-
-
-def _least(sums, rows):
-    places = np.argpartition(sums, min(2 * K, sums.shape[1] - 1))[:, : 2 * K]
-    return np.take_along_axis(sums, places, 1), np.take_along_axis(rows, places, 1)
+    def _draw(self, shape, seed):
+        values = np.random.default_rng(seed).standard_normal(shape, np.float32)
+        if self.dtype == "uint8":
+            values = np.clip(values * 32 + 128, 0, 255)
+        return values.astype(self.dtype, copy=False)
 
 
 @contextmanager
@@ -115,21 +79,24 @@ class SearchedIndex:
 
     def __init__(self, bench, client, points):
         self._bench, self._client, self._points = bench, client, points
-        self._queries = points.draw(10_240 if bench.gpu else 96, seed=1)
-        self._exact = ExactNeighbours(points, self._queries[:CHECKED_QUERIES])
-        options = clserve.IndexOptions(metric=points.metric)
+        self._queries = points.queries(10_240 if bench.gpu else 96)
         start = time.perf_counter()
-        self.index = client.create_index(self._exact.batches(), options=options)
-        self._search(self._queries)
-        self.first_answer_seconds = time.perf_counter() - start
-
-    def _search(self, queries):
-        self._exact.check(str(self._points), self._client.knn(self.index, queries, K).indices)
+        rows = points.view()
+        self.index = client.create_index(rows, options=clserve.IndexOptions(metric=points.metric))
+        made = time.perf_counter()
+        found = client.knn(self.index, self._queries, K).indices[:CHECKED_QUERIES]
+        searched = time.perf_counter()
+        self._exact = Shortlists(rows, self._queries[:CHECKED_QUERIES], found, points.metric)
+        self._exact.check(str(points), found)
+        self._set_up = (
+            f"made in {made - start:.1f} s, first searched in {searched - made:.1f} s, "
+            f"checked in {time.perf_counter() - searched:.1f} s"
+        )
 
     def seconds(self, m):
         queries = self._queries[:m]
         seconds = self._bench.wall(lambda: self._client.knn(self.index, queries, K))
-        self._search(queries)
+        self._exact.check(str(self._points), self._client.knn(self.index, queries, K).indices)
         return seconds
 
     def batch_rate(self):
@@ -146,10 +113,7 @@ class SearchedIndex:
 
     def note(self):
         screens, rows = self._on_devices("searchable_rows"), self._on_devices("full_rows")
-        return (
-            f"on the device: {screens:.0%} of screens, {rows:.0%} of rows; "
-            f"generated, sent and first searched in {self.first_answer_seconds:.1f} s"
-        )
+        return f"on the device: {screens:.0%} of screens, {rows:.0%} of rows; {self._set_up}"
 
 
 def bytes_for_a_row(bench):

@@ -9,7 +9,7 @@ import pytest
 
 from baseline import compare, format_comparison
 from harness import Bench, Recalled
-from knn_check import check_neighbours, recall_of
+from knn_check import Shortlists, check_neighbours, recall_of, sums_of
 from launcher import BIN, ROOT
 
 
@@ -113,3 +113,18 @@ def test_wrong_neighbours_are_noticed(wrong):
     check([0, 1, -1])
     with pytest.raises(AssertionError):
         check(wrong)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("missed", [0, 20_000, 40_010])
+def test_shortlists_notice_a_missed_neighbour(metric, missed):
+    points = np.random.default_rng(0).standard_normal((40_011, 16), np.float32)
+    queries = points[[missed]] + np.float32(0.1)
+    order = np.argsort(sums_of(queries[0], points, metric))[None]
+    right, wrong = order[:, :10], order[:, 1:11]
+    assert right[0, 0] == missed
+    for first_answer in right, wrong:
+        shortlists = Shortlists(points, queries, first_answer, metric)
+        shortlists.check("case", right)
+        with pytest.raises(AssertionError):
+            shortlists.check("case", wrong)
