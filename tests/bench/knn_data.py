@@ -13,7 +13,8 @@ from pathlib import Path
 import numpy as np
 
 # From Debian's mate-backgrounds and *-wallpapers, whose copyright files credit the photographers.
-PHOTOGRAPHS = Path("/usr/share/backgrounds")
+PHOTOGRAPHS = Path("/usr/share")
+PHOTOGRAPH_PATTERNS = ["backgrounds/**/*.jpg", "wallpapers/*/contents/images/[25]???x*.jpg"]
 LONGEST_SIDE = 3000
 # Flatter patches are nearly all alike.
 LEAST_DEVIATION = 8
@@ -24,7 +25,9 @@ MOST_TOKENS = 64
 
 
 def photograph_paths():
-    if paths := sorted(PHOTOGRAPHS.rglob("*.jpg")):
+    found = (path for pattern in PHOTOGRAPH_PATTERNS for path in PHOTOGRAPHS.glob(pattern))
+    # A wallpaper's other sizes are links to it.
+    if paths := sorted({path.resolve() for path in found}):
         return paths
     raise FileNotFoundError(f"no photographs in {PHOTOGRAPHS}; see deploy/packages/bench.txt")
 
