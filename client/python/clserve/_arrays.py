@@ -104,6 +104,13 @@ def whole_number(value: object, name: str, limits: range = range(-(2**63), 2**63
     return int(number)
 
 
+def truth(value: object, name: str) -> bool:
+    """A switch. Text is refused, since even "no" would count as true."""
+    if value is not None and not isinstance(value, (int, np.bool_, np.integer)):
+        raise ConversionError(f"{name} is {value!r}; it must be True or False")
+    return bool(value)
+
+
 def is_missing(item: object) -> bool:
     """Whether an item of a column stands for no value: None, NaN, NA, NaT or a masked element."""
     if isinstance(item, (float, np.floating)):
@@ -130,6 +137,8 @@ def _read(value: Any, name: str, mixed: bool = False) -> Converted:
         raise ConversionError(f"{name} is None; pass numbers")
     if _is_list(value):
         return _read_list(value, name, mixed)
+    if type(value).__name__ == "Rows" and hasattr(value, "points"):
+        raise ConversionError(f"{name} is a Rows, with ids and attributes; pass its points alone")
     if hasattr(value, "toarray"):
         raise ConversionError(f"{name} is sparse; it must be dense, such as its toarray()")
     if isinstance(value, (Iterator, Mapping, Set)):

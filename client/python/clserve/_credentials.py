@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import grpc
 
+from ._arrays import truth
 from ._target import is_on_this_host
 
 PemFile: TypeAlias = str | os.PathLike[str] | None
@@ -48,7 +49,8 @@ def load_credentials(
     token = os.environ.get("CLSERVE_TOKEN") if token is None else token
     if token and not (token.isascii() and token.isprintable() and " " not in token):
         raise ValueError("token must be one line of printable ASCII, with no space or line ending")
-    credentials = Credentials(token, _load_tls(tls, ca, cert, key))
+    insecure = truth(insecure, "insecure")
+    credentials = Credentials(token, _load_tls(truth(tls, "tls"), ca, cert, key))
     exposed = token and credentials.tls is None and not is_on_this_host(target)
     if exposed and not insecure and not _is_set("CLSERVE_CLIENT_INSECURE"):
         raise ValueError(

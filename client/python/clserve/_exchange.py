@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import _policy
+from ._arrays import truth
 from ._leases import Lease
 from ._options import Call
 from ._records import Execution
@@ -50,7 +51,7 @@ class Exchange:
         self._session = session
         self._call = call
         self._operands = operands
-        self._keep = keep
+        self._keep = truth(keep, "keep")
         # Any replica may get the call, unless it uses or makes a handle or a region.
         self.connection = session.connection
         # None while no replica has been chosen.

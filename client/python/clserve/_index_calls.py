@@ -7,6 +7,7 @@ import dataclasses
 from typing import TYPE_CHECKING, Any, cast
 
 from . import _changes, _new_rows, _rows
+from ._arrays import truth
 from ._ids import host_ids, id_set
 from ._index_messages import condition, name_of, read_index
 from ._options import Call, CallOptions, IndexOptions, encode_index_options
@@ -79,7 +80,7 @@ class IndexCalls(abc.ABC):
         request = pb.CreateIndexRequest(
             name=name_of(name),
             options=encode_index_options(options),
-            replace=replace,
+            replace=truth(replace, "replace"),
             change=condition(if_generation),
         )
         rows, request.columns[:] = _new_rows.read(points, ids, attributes, columns)

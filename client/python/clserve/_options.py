@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias, TypedDict, cast, get_args
 
 import numpy as np
 
-from ._arrays import real_number, whole_number
+from ._arrays import real_number, truth, whole_number
 from ._cancellation import Cancellation
 from ._errors import DeadlineExceededError
 from ._wire import ALGORITHM, METRIC, SPLITTING, Message, pb
@@ -80,8 +80,6 @@ def encode_index_options(options: IndexOptions | None) -> Message:
         return None
     if not isinstance(options, IndexOptions):
         raise TypeError(f"options is {options!r}; it must be a clserve.IndexOptions")
-    if not isinstance(options.degrees, (bool, np.bool_)):
-        raise TypeError(f"degrees is {options.degrees!r}; it must be True or False")
     box = options.box if isinstance(options.box, tuple) else [options.box]
     is_chosen = not isinstance(options.metric, _DefaultMetric)
     return pb.IndexOptions(
@@ -91,9 +89,9 @@ def encode_index_options(options: IndexOptions | None) -> Message:
         leaf_size=whole_number(options.leaf_size or 0, "leaf_size", _INT32),
         tree_depth=whole_number(options.tree_depth or 0, "tree_depth", _INT32),
         p=None if options.p is None else real_number(options.p, "p"),
-        degrees=bool(options.degrees),
+        degrees=truth(options.degrees, "degrees"),
         box=None if options.box is None else [real_number(length, "box") for length in box],
-        spread=options.spread,
+        spread=truth(options.spread, "spread"),
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ._arrays import exact_reals, real_number, whole_number
+from ._arrays import exact_reals, real_number, truth, whole_number
 from ._options import IndexOptions, encode_index_options
 from ._records import Execution
 from ._results import KnnResult, RadiusResult, own_counts
@@ -146,7 +146,7 @@ def knn(
     request = pb.KnnRequest(
         k=whole_number(k, "k"),
         max_distance=None if max_distance is None else real_number(max_distance, "max_distance"),
-        return_sums=return_sums,
+        return_sums=truth(return_sums, "return_sums"),
     )
     search = _search(request, points, queries, layout, selection)
     width = max(request.k, 0)
@@ -204,7 +204,9 @@ def radius(
     layout: Layout,
     selection: Selection,
 ) -> Step:
-    request = pb.RadiusRequest(unsorted=not sort, omit_distances=not distances)
+    request = pb.RadiusRequest(
+        unsorted=not truth(sort, "sort"), omit_distances=not truth(distances, "distances")
+    )
     search = _within(request, points, queries, r, layout, selection)
     offsets = None if search.count is None else Spec(_INT64, (search.count + 1,))
     lists = dict.fromkeys(["indices", "distances"] if distances else ["indices"])

@@ -67,7 +67,12 @@ absl::StatusOr<SearchPlan> SearchPlan::Make(const DeviceFacts& facts,
         "k is ", spec.k, ", and one query with its neighbours does not fit the ",
         FormatBytes(facts.budget_bytes), " of ", facts.id, "; lower k or raise --device-memory"));
   };
-  if (spec.k > INT32_MAX || spec.k * sizeof(int64_t) > facts.max_buffer_bytes) return refuse();
+  if (spec.k > INT32_MAX) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("k is ", spec.k, "; it may be at most ", INT32_MAX,
+                     ", and all places beyond the number of points would be empty"));
+  }
+  if (spec.k * sizeof(int64_t) > facts.max_buffer_bytes) return refuse();
 
   size_t per_query = BytesPerQuery(facts, spec, plan.placement);
   if (per_query > PageBytes(facts)) {

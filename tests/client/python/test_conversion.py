@@ -343,3 +343,27 @@ print({"pandas", "pyarrow", "polars", "torch", "ml_dtypes", "scipy"} & set(sys.m
 """
     env = {"PYTHONPATH": str(ROOT / "client/python")}
     assert programs.run(sys.executable, "-c", program, env=env) == "set()\n"
+
+
+def test_a_switch_refuses_text(client):
+    points = np.eye(3)
+    for name, call in {
+        "replace": lambda no: client.create_index(points, "switched", replace=no),
+        "spread": lambda no: client.create_index(points, options=clserve.IndexOptions(spread=no)),
+        "return_sums": lambda no: client.knn(points, points, 1, return_sums=no),
+        "sort": lambda no: client.radius(points, points, 1, sort=no),
+        "keep": lambda no: client.multiply(points, points, keep=no),
+        "insecure": lambda no: clserve.Client(client.target, insecure=no),
+    }.items():
+        with pytest.raises(clserve.ConversionError, match=f"{name} is 'no'; it must be True or"):
+            call("no")
+
+
+def test_rows_are_not_taken_for_their_points(client):
+    with pytest.raises(clserve.ConversionError, match=r"queries is a Rows.*pass its points"):
+        client.knn(ROWS, clserve.Rows(ROWS), 1)
+
+
+def test_a_k_that_no_device_could_take_is_refused_with_the_limit(client):
+    with pytest.raises(clserve.ResourceExhaustedError, match=f"at most {2**31 - 1}"):
+        client.knn(ROWS, ROWS, 2**40)
