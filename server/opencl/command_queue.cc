@@ -106,6 +106,12 @@ class CommandQueue::Impl {
     });
   }
 
+  // Adds the compute time since the last call to the device's total.
+  void CountBusyTime() {
+    const double seconds = pending.times().compute;
+    driver.busy_seconds += seconds - std::exchange(counted_seconds, seconds);
+  }
+
   bool ReachesDirectly(const Bytes& memory) const {
     return !device.CopiesOverBus() || driver.IsPinned(memory);
   }
@@ -132,6 +138,8 @@ class CommandQueue::Impl {
   absl::flat_hash_map<std::string, cl::Kernel> kernels;
   std::function<absl::Status()> between_tiles;
   Reservation* reservation = nullptr;
+  // How much of the compute time in `pending` the device's total has.
+  double counted_seconds = 0;
 };
 
 absl::StatusOr<std::unique_ptr<CommandQueue>> CommandQueue::Create(Device& device) {
@@ -309,6 +317,7 @@ absl::Status CommandQueue::Fill(const Buffer& target, uint32_t word) {
 
 absl::Status CommandQueue::EndTile() {
   RETURN_IF_ERROR(impl_->pending.EndTile());
+  impl_->CountBusyTime();
   return impl_->between_tiles ? impl_->between_tiles() : absl::OkStatus();
 }
 
@@ -327,7 +336,8 @@ void CommandQueue::set_between_tiles(std::function<absl::Status()> between_tiles
 void CommandQueue::set_reservation(Reservation* reservation) { impl_->reservation = reservation; }
 
 QueueTimes CommandQueue::TakeTimes() {
-  impl_->driver.busy_seconds += impl_->pending.times().compute;
+  impl_->CountBusyTime();
+  impl_->counted_seconds = 0;
   return std::exchange(impl_->pending.times(), {});
 }
 

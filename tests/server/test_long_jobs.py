@@ -132,3 +132,11 @@ def test_a_server_that_was_stopped_goes_on(start_busy):
     time.sleep(1)
     assert busy.stub.health("liveness") == 1
     busy.expect_own_rows(busy.index, 1)
+
+
+def test_the_busy_time_of_a_device_rises_during_a_long_search(start_busy):
+    busy = start_busy()
+    busy.start_long_search()
+    before = busy.metric("device_busy_seconds_total")
+    eventually(lambda: busy.metric("device_busy_seconds_total") > before)
+    assert busy.is_still_searching()
