@@ -59,7 +59,7 @@ def flashlib_scan(dtype_name, bench, case, points):
     def search(queries):
         return flash_knn(queries.cuda().to(rows.dtype), rows, case.k)
 
-    return partial(time_on_gpu, bench, search, None)
+    return partial(time_on_gpu, bench, search, max(10_240, (1 << 36) // case.n))
 
 
 FLASHLIB_SCANS = {
@@ -86,27 +86,30 @@ def flashlib_index(build, search, settings):
     return {name: partial(make, setting) for name, setting in settings.items()}
 
 
-def approximate_peers():
-    """FlashLib's graph and inverted lists at several recalls, for one set of float32 points."""
+def flashlib():
+    return importlib.import_module("flashlib")
 
-    def flashlib():
-        return importlib.import_module("flashlib")
 
-    graphs = flashlib_index(
+def flashlib_graphs():
+    """Its graph index at several recalls, for one set of float32 points."""
+    return flashlib_index(
         lambda rows: flashlib().flash_cagra_build(rows),
         lambda index, queries, k, size: flashlib().flash_cagra_search(
             index, queries, k, itopk_size=size
         ),
         {f"FlashLib graph, best {size}": size for size in (32, 64, 128, 256)},
     )
-    lists = flashlib_index(
+
+
+def flashlib_lists():
+    """Its inverted lists, likewise."""
+    return flashlib_index(
         lambda rows: flashlib().flash_ivf_flat_build(rows, 2 * math.isqrt(len(rows))),
         lambda index, queries, k, count: flashlib().flash_ivf_flat_search(
             index, queries, k, nprobe=count
         ),
-        {f"FlashLib lists, {count} probed": count for count in (16, 64, 256)},
+        {f"FlashLib lists, {count} probed": count for count in (4, 16, 64, 256)},
     )
-    return graphs | lists
 
 
 def faiss_flat(bench, case, points):

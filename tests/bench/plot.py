@@ -1,4 +1,7 @@
-"""plot.py OUT.png RESULTS.json...: draws what `./dev bench knn knn_tree --json` measured."""
+"""plot.py OUT.png RESULTS.json...: draws speed against recall, from `./dev bench knn_real --json`.
+
+Each set that was searched with approximate indexes too gets a panel.
+"""
 
 import json
 import re
@@ -7,83 +10,49 @@ from collections import defaultdict
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+from matplotlib.ticker import EngFormatter
 
-CASE = re.compile(
-    r"brute force (?P<n>[\d,]+) x (?P<d>\d+), m=(?P<m>[\d,]+) k=(?P<k>[\d,]*\d) ?(?P<kind>[\w ]*)"
-)
-TREE_CASE = re.compile(r"tree (\d+,000,000 x \d+) float\d+, [\d,]+ queries: search")
-SWEPT = {"n": "points", "d": "dimensions", "k": "k", "m": "queries in a call", "kind": ""}
-COLOURS = {"clserve": "C0", "PyTorch": "C1", "Faiss": "C2", "scikit-learn": "C3"}
-COLOURS |= {"CuPy": "C4", "pykdtree": "C5", "SciPy": "C6"}
-COLOURS |= {"FlashLib float32": "C7", "FlashLib bfloat16": "C8", "jz-tree": "C9"}
-
-
-def rates_of(row):
-    """Everyone's queries a second."""
-    return {
-        name: 1e3 / figure if row["unit"] == "ms" else figure
-        for name, figure in ({"clserve": row["ours"]} | row["peers"]).items()
-        if not isinstance(figure, str)
-    }
+CASE = re.compile(r"real (?P<set>sift|text) (?P<shape>[\d,]+ x \d+), m=[\d,]+")
+TITLES = {"sift": "SIFT descriptors", "text": "Text embeddings"}
+# A peer's name is its method, and then perhaps a comma and a setting.
+STYLES = {
+    "clserve": {"color": "C3", "marker": "*", "markersize": 16, "zorder": 3},
+    "FlashLib graph": {"color": "C0", "marker": "o"},
+    "FlashLib lists": {"color": "C2", "marker": "s"},
+    "FlashLib bfloat16": {"color": "C4", "marker": "^"},
+    "FlashLib float32": {"color": "C1", "marker": "v"},
+    "PyTorch": {"color": "C7", "marker": "D"},
+}
 
 
-def read_cases(rows):
-    """The parameters and rates of each brute-force case. The base case is first."""
-    for row in rows:
-        if match := CASE.fullmatch(row["case"]):
-            case = {key: int(match[key].replace(",", "")) for key in "ndmk"}
-            yield case | {"kind": match["kind"] or "normal"}, rates_of(row)
+def curves_of(row):
+    """The recalls and rates of each method. The benchmark has checked that ours is exact."""
+    curves = defaultdict(list, clserve=[(1.0, row["ours"])])
+    for peer, recall in row["recalls"].items():
+        curves[peer.partition(",")[0]].append((recall, row["peers"][peer]))
+    return curves
 
 
-def sweep_of(cases, swept):
-    base = cases[0][0]
-    # Slow cases are timed with fewer queries.
-    fixed = set(SWEPT) - {swept} - ({"m"} if swept != "n" else set())
-    return [
-        (case[swept], rates)
-        for case, rates in cases
-        if all(case[key] == base[key] for key in fixed)
-    ]
-
-
-def draw(axes, results, label):
-    """`results` pairs a number, or a name, with everyone's rates there."""
-    named = isinstance(results[0][0], str)
-    lines = defaultdict(dict)
-    for place, rates in results:
-        for name, rate in rates.items():
-            lines[name].setdefault(place, rate)
-    for name, line in lines.items():
-        x, y = zip(*(line.items() if named else sorted(line.items())), strict=True)
-        axes.plot(x, y, "o" if named else "o-", color=COLOURS[name], label=name, markersize=4)
-    axes.set(xlabel=label, yscale="log")
-    if named:
-        plt.setp(axes.get_xticklabels(), rotation=50, ha="right", fontsize=8)
-    else:
-        axes.set_xscale("log")
-    axes.grid(alpha=0.3)
-
-
-def draw_device(part, report):
-    cases = list(read_cases(report["rows"]))
-    *sweeps, tree = part.subplots(1, len(SWEPT) + 1, width_ratios=[2, 2, 2, 2, 3, 2])
-    for axes, swept in zip(sweeps, SWEPT, strict=True):
-        axes.sharey(sweeps[0])
-        draw(axes, sweep_of(cases, swept), SWEPT[swept])
-    matches = ((TREE_CASE.fullmatch(row["case"]), row) for row in report["rows"])
-    draw(tree, [(match[1], rates_of(row)) for match, row in matches if match], "k-d tree")
-    sweeps[0].set_ylabel("queries a second")
-    sweeps[0].legend(fontsize=8)
-    tree.legend(fontsize=8)
-    around = "{n:,} points of {d} dimensions, {m:,} queries, k = {k}".format(**cases[0][0])
-    part.suptitle(f"{report['device']}: brute force around {around}; and the tree")
+def draw(axes, match, row):
+    for method, points in curves_of(row).items():
+        recalls, rates = zip(*sorted(points), strict=True)
+        axes.plot(recalls, rates, label=method, **STYLES[method])
+    title = f"{TITLES[match['set']]}, {match['shape']}"
+    axes.set(title=title, xlabel="Share of the 10 true neighbours found", yscale="log")
+    axes.yaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.grid(alpha=0.3, which="both")
 
 
 def main(target, *sources):
-    figure = plt.figure(figsize=(15, 3.8 * len(sources)), layout="constrained")
-    parts = figure.subfigures(len(sources), squeeze=False)[:, 0]
-    for part, source in zip(parts, sources, strict=True):
-        draw_device(part, json.loads(Path(source).read_text()))
+    reports = [json.loads(Path(source).read_text()) for source in sources]
+    rows = [row for report in reports for row in report["rows"]]
+    panels = [(match, row) for row in rows if (match := CASE.fullmatch(row["case"]))]
+    figure = plt.figure(figsize=(5 * len(panels), 4), layout="constrained")
+    all_axes = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+    for axes, (match, row) in zip(all_axes, panels, strict=True):
+        draw(axes, match, row)
+    all_axes[0].set_ylabel(f"Queries a second, {reports[0]['device']}")
+    figure.legend(*all_axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=6)
     figure.savefig(target, dpi=90)
 
 
