@@ -23,7 +23,6 @@ class PairOperation : public SearchOperation {
   PairOperation(const Corpus& corpus, SearchSpec spec, const TensorSpec& queries)
       : SearchOperation(corpus, std::move(spec), corpus.QueriesSpecOr(queries).shape[0]) {}
 
- protected:
   // One run of the operation.
   class PairSearch {
    public:
@@ -68,6 +67,7 @@ class PairOperation : public SearchOperation {
     KnnReport report_;
   };
 
+ protected:
   TensorSpec QueriesSpec() const {
     return {spec_.query_type, {queries_, corpus_.snapshot()->info.points.shape[1]}};
   }

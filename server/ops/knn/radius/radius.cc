@@ -1,16 +1,14 @@
 // A radius search first counts each query's pairs, so that it knows the size of its result before
-// it makes any of it. Then it fills the lists, a page at a time: from a log that the counting kept,
-// if that has every pair, or from the notes of its walks, or else by searching again.
+// it makes any of it. make_lists.h then fills the lists.
 
 #include "server/ops/knn/radius/radius.h"
 
 #include <cmath>
-#include <deque>
 
 #include "common/parallel.h"
 #include "server/opencl/device.h"
 #include "server/ops/knn/memory_budget.h"
-#include "server/ops/knn/radius/pair_search.h"
+#include "server/ops/knn/radius/make_lists.h"
 #include "server/ops/knn/radius/sort_lists.h"
 #include "server/ops/primitives/host_tensor.h"
 #include "server/values/value_builder.h"
@@ -42,31 +40,6 @@ absl::StatusOr<Tensor> ReadAsFloat64(CommandQueue& queue, Value& radii) {
   std::ranges::copy(given.As<float>(), wide.As<double>().begin());
   return wide;
 }
-
-// Where kernels write one page of an output: straight into it, if it is on the device.
-struct Destination {
-  static absl::StatusOr<Destination> Of(CommandQueue& queue, const ValueBuilder& output,
-                                        const ListPage& page) {
-    if (output.spec().elements() == 0) return Destination{};
-    if (output.buffer())
-      return Destination{output.buffer(), static_cast<uint64_t>(page.first_entry)};
-    ASSIGN_OR_RETURN(const Buffer part, queue.Allocate(page.length * SizeOf(output.spec().dtype)));
-    return Destination{part};
-  }
-
-  // Copies the page to the output, unless it is there already.
-  absl::Status Deliver(CommandQueue& queue, const ValueBuilder& output,
-                       const ListPage& page) const {
-    if (!buffer || output.buffer()) return absl::OkStatus();
-    const size_t bytes = SizeOf(output.spec().dtype);
-    return output.Write(queue, page.first_entry * bytes, buffer, page.length * bytes);
-  }
-
-  // Null if the output is not wanted.
-  Buffer buffer = {};
-  // The place of the page's first entry in `buffer`.
-  uint64_t first = 0;
-};
 
 class RadiusSearch final : public PairOperation {
  public:
@@ -127,43 +100,28 @@ class RadiusSearch final : public PairOperation {
   absl::StatusOr<Outcome> Run(CommandQueue& queue,
                               std::span<const ValuePtr> inputs) const override {
     ASSIGN_OR_RETURN(PairSearch search, PairSearch::Start(*this, queue, inputs));
-    State state{queue, search};
-    RETURN_IF_ERROR(SetLimits(state));
-    RETURN_IF_ERROR(Count(state));
+    CountedPairs counted{queue, search};
+    RETURN_IF_ERROR(SetLimits(counted));
+    RETURN_IF_ERROR(Count(counted));
     RETURN_IF_ERROR(search.CheckPoints());
 
-    Outcome outcome{{state.offsets}};
+    Outcome outcome{{counted.offsets}};
     if (corpus_.own_positions()) {
       ASSIGN_OR_RETURN(
           outcome.outputs.emplace_back(),
           IndicesOf(queue, search.snapshot(), Value::OnHost(*corpus_.own_positions())));
     }
-    if (!terms_.counts_only) RETURN_IF_ERROR(MakeLists(state, outcome.outputs));
+    if (!terms_.counts_only) {
+      counted.has_room_on_device =
+          ClaimRoomForResults(queue, search.snapshot(), counted.pairs, ResultBytes());
+      RETURN_IF_ERROR(
+          MakeLists(counted, spec_, terms_, PageEntries(queue.facts()), outcome.outputs));
+    }
     outcome.details = search.report();
     return outcome;
   }
 
  private:
-  // What the stages of one run share.
-  struct State {
-    CommandQueue& queue;
-    PairSearch& search;
-    // The first output: the offsets or, if there are to be no lists, the counts.
-    ValuePtr offsets = nullptr;
-    // The pages that have been counted, and their total length.
-    std::vector<ListPage> pages = {};
-    int64_t pairs = 0;
-    // What the pages' `notes` point to.
-    std::deque<WalkNotes> notes = {};
-    // The flag of CompareEnds, once a page has been searched again.
-    Buffer differs = {};
-    // What the sinks of all pages start from. It has the limit if all queries share one, and the
-    // log for as long as that may hold every pair.
-    Sink sink = {};
-    // Each query's limit as float64, unless they share one.
-    std::optional<Tensor> limits = {};
-  };
-
   // A tally, an offset, a limit and the notes of a walk.
   size_t OwnBytesPerQuery(const DeviceFacts& facts) const override {
     return 2 * sizeof(uint64_t) + spec_.space.real_bytes() +
@@ -196,15 +154,16 @@ class RadiusSearch final : public PairOperation {
     return std::min({kLeastLogged + kLoggedPerQuery * queries_, room, MostPairs()});
   }
 
-  absl::Status SetLimits(State& state) const {
+  absl::Status SetLimits(CountedPairs& counted) const {
     const Space& space = spec_.space;
     if (terms_.radius) {
-      ASSIGN_OR_RETURN(state.sink.bin_limits,
-                       UploadLimits(state.queue, space, {LimitOfRadius(space, *terms_.radius)}));
+      ASSIGN_OR_RETURN(counted.sink.bin_limits,
+                       UploadLimits(counted.queue, space, {LimitOfRadius(space, *terms_.radius)}));
       return absl::OkStatus();
     }
-    ASSIGN_OR_RETURN(state.limits, ReadAsFloat64(state.queue, *state.search.other_inputs()[0]));
-    const std::span<double> values = state.limits->As<double>();
+    ASSIGN_OR_RETURN(counted.limits,
+                     ReadAsFloat64(counted.queue, *counted.search.other_inputs()[0]));
+    const std::span<double> values = counted.limits->As<double>();
     for (size_t i = 0; i < values.size(); ++i) {
       RETURN_IF_ERROR(CheckRadius(space, values[i], "radii[", i, "]"));
     }
@@ -216,24 +175,13 @@ class RadiusSearch final : public PairOperation {
     return absl::OkStatus();
   }
 
-  // The sink for `count` queries from `first` on. The caller adds its tallies.
-  absl::StatusOr<Sink> SinkOf(const State& state, int64_t first, int64_t count) const {
-    Sink sink = state.sink;
-    sink.numbers.first_logged_query = static_cast<uint32_t>(first);
-    if (!state.limits) return sink;
-    const std::span<const double> limits = state.limits->As<double>().subspan(first, count);
-    ASSIGN_OR_RETURN(sink.query_limits,
-                     UploadLimits(state.queue, spec_.space, {limits.begin(), limits.end()}));
-    return sink;
-  }
-
   // Counts each query's pairs into the offsets, and refuses a result that is too large.
-  absl::Status Count(State& state) const {
-    CommandQueue& queue = state.queue;
+  absl::Status Count(CountedPairs& counted) const {
+    CommandQueue& queue = counted.queue;
     if (const int64_t capacity = LogCapacity(queue.facts()); capacity > 0) {
-      state.sink.numbers.log_capacity = static_cast<uint32_t>(capacity);
-      ASSIGN_OR_RETURN(state.sink.log, queue.Allocate(capacity * sizeof(LoggedPair)));
-      ASSIGN_OR_RETURN(state.sink.logged, queue.Upload(std::vector<uint32_t>{0}));
+      counted.sink.numbers.log_capacity = static_cast<uint32_t>(capacity);
+      ASSIGN_OR_RETURN(counted.sink.log, queue.Allocate(capacity * sizeof(LoggedPair)));
+      ASSIGN_OR_RETURN(counted.sink.logged, queue.Upload(std::vector<uint32_t>{0}));
     }
     ASSIGN_OR_RETURN(
         const ValueBuilder offsets,
@@ -245,55 +193,55 @@ class RadiusSearch final : public PairOperation {
       if (first > 0) RETURN_IF_ERROR(queue.EndTile());
       // A page takes the rest too, rather than leave a smaller one.
       const int64_t rest = queries_ - first;
-      count = std::min(rest < 2 * allowed ? rest : allowed, state.search.page_queries());
-      ASSIGN_OR_RETURN(Sink sink, SinkOf(state, first, count));
+      count = std::min(rest < 2 * allowed ? rest : allowed, counted.search.page_queries());
+      ASSIGN_OR_RETURN(Sink sink, counted.SinkOf(spec_.space, first, count));
       ASSIGN_OR_RETURN(sink.tallies, queue.Allocate(count * sizeof(int64_t)));
       RETURN_IF_ERROR(queue.Fill(sink.tallies, 0));
-      RETURN_IF_ERROR(terms_.counts_only ? state.search.Find(first, count, sink)
-                                         : AddPage(state, {first, count, state.pairs}, sink));
+      RETURN_IF_ERROR(terms_.counts_only ? counted.search.Find(first, count, sink)
+                                         : AddPage(counted, {first, count, counted.pairs}, sink));
       const double promised_bytes =
-          static_cast<double>(state.pairs * ResultBytes()) * queries_ / (first + count);
+          static_cast<double>(counted.pairs * ResultBytes()) * queries_ / (first + count);
       allowed = count * (promised_bytes <= terms_.max_list_bytes ? kBoldGrowth : kCautiousGrowth);
       RETURN_IF_ERROR(offsets.Write(queue, (zeros + first) * sizeof(int64_t), sink.tallies,
                                     count * sizeof(int64_t)));
     }
-    ASSIGN_OR_RETURN(state.offsets, offsets.Build(queue));
+    ASSIGN_OR_RETURN(counted.offsets, offsets.Build(queue));
     return absl::OkStatus();
   }
 
   // A place to keep the notes of a walk of `page`, if there is spare room for them, and else null.
   // All of them together take at most a page's room, so that they leave some for the result.
-  WalkNotes* ClaimNotes(State& state, const ListPage& page) const {
-    const DeviceFacts& facts = state.queue.facts();
+  WalkNotes* ClaimNotes(CountedPairs& counted, const ListPage& page) const {
+    const DeviceFacts& facts = counted.queue.facts();
     const size_t each = NoteBytesPerQuery(facts, spec_.space);
     // A search of several sources gives up its claims after each one.
-    if (each == 0 || !state.search.is_one_source() ||
+    if (each == 0 || !counted.search.is_one_source() ||
         (page.first_query + page.queries) * each > PageBytes(facts)) {
       return nullptr;
     }
-    WalkNotes* notes = &state.notes.emplace_back();
-    return state.queue.TryClaim(notes, (page.queries + kNotingGroup) * each) ? notes : nullptr;
+    WalkNotes* notes = &counted.notes.emplace_back();
+    return counted.queue.TryClaim(notes, (page.queries + kNotingGroup) * each) ? notes : nullptr;
   }
 
   // Counts the next page, and turns the sink's tallies into its offsets. It joins the page before
   // if both fit.
-  absl::Status AddPage(State& state, ListPage page, const Sink& sink) const {
-    const DeviceFacts& facts = state.queue.facts();
-    WalkNotes* notes = ClaimNotes(state, page);
-    RETURN_IF_ERROR(state.search.Find(page.first_query, page.queries, sink, notes));
+  absl::Status AddPage(CountedPairs& counted, ListPage page, const Sink& sink) const {
+    const DeviceFacts& facts = counted.queue.facts();
+    WalkNotes* notes = ClaimNotes(counted, page);
+    RETURN_IF_ERROR(counted.search.Find(page.first_query, page.queries, sink, notes));
     if (notes != nullptr && notes->tree != nullptr) page.notes = notes;
-    RETURN_IF_ERROR(AccumulateCounts(state.queue, sink.tallies, page));
-    state.pairs += page.length;
-    RETURN_IF_ERROR(CheckSize(facts, state.pairs, page.first_query + page.queries, page.longest));
+    RETURN_IF_ERROR(AccumulateCounts(counted.queue, sink.tallies, page));
+    counted.pairs += page.length;
+    RETURN_IF_ERROR(CheckSize(facts, counted.pairs, page.first_query + page.queries, page.longest));
     // A tree does not log its pairs.
-    const bool used_tree = state.search.report().algorithm == Algorithm::kKdTree;
-    if (used_tree || state.pairs > state.sink.numbers.log_capacity) state.sink.log = {};
+    const bool used_tree = counted.search.report().algorithm == Algorithm::kKdTree;
+    if (used_tree || counted.pairs > counted.sink.numbers.log_capacity) counted.sink.log = {};
 
-    ListPage* last = state.pages.empty() ? nullptr : &state.pages.back();
+    ListPage* last = counted.pages.empty() ? nullptr : &counted.pages.back();
     if (last == nullptr || last->notes != nullptr || page.notes != nullptr ||
-        last->queries + page.queries > state.search.page_queries() ||
+        last->queries + page.queries > counted.search.page_queries() ||
         last->length + page.length > PageEntries(facts)) {
-      state.pages.push_back(std::move(page));
+      counted.pages.push_back(std::move(page));
       return absl::OkStatus();
     }
     last->queries += page.queries;
@@ -317,119 +265,6 @@ class RadiusSearch final : public PairOperation {
                      " points within their radius, which take ", FormatBytes(pairs * ResultBytes()),
                      ", and this call's result may take ", FormatBytes(terms_.max_list_bytes),
                      "; ask for fewer queries at a time, or only for the counts"));
-  }
-
-  absl::Status MakeLists(State& state, std::vector<ValuePtr>& outputs) const {
-    CommandQueue& queue = state.queue;
-    const int64_t total = state.pairs;
-    const size_t limit =
-        ClaimRoomForResults(queue, state.search.snapshot(), total, ResultBytes()) ? SIZE_MAX : 0;
-    ASSIGN_OR_RETURN(const ValueBuilder positions,
-                     ValueBuilder::Create(queue, {DataType::kInt64, {total}}, limit));
-    ASSIGN_OR_RETURN(const ValueBuilder distances,
-                     ValueBuilder::Create(
-                         queue, {spec_.space.type, {terms_.with_distances ? total : 0}}, limit));
-
-    for (const ListPage& counted : state.pages) {
-      ASSIGN_OR_RETURN(const std::vector<ListPage> pages, CutToFit(state, counted));
-      for (const ListPage& page : pages) {
-        if (page.length == 0) continue;
-        if (page.first_query > 0) RETURN_IF_ERROR(queue.EndTile());
-        RETURN_IF_ERROR(MakePage(state, page, positions, distances));
-      }
-    }
-    RETURN_IF_ERROR(CheckEnds(state));
-
-    ASSIGN_OR_RETURN(const ValuePtr found, positions.Build(queue));
-    ASSIGN_OR_RETURN(outputs.emplace_back(), IndicesOf(queue, state.search.snapshot(), found));
-    if (terms_.with_distances) {
-      ASSIGN_OR_RETURN(outputs.emplace_back(), distances.Build(queue));
-    }
-    if (terms_.with_positions) outputs.push_back(found);
-    return absl::OkStatus();
-  }
-
-  absl::StatusOr<std::vector<ListPage>> CutToFit(State& state, const ListPage& page) const {
-    const int64_t most_entries = PageEntries(state.queue.facts());
-    if (page.length <= most_entries) return std::vector{page};
-    const Tensor offsets = Tensor::Allocate({DataType::kInt64, {page.queries + 1}});
-    RETURN_IF_ERROR(
-        state.offsets->ReadInto(state.queue, page.first_query * sizeof(int64_t), offsets.data));
-    RETURN_IF_ERROR(state.queue.Finish());
-    return CutPage(page, offsets.As<int64_t>(), most_entries);
-  }
-
-  // Makes the lists of one page, and writes them to the outputs.
-  absl::Status MakePage(State& state, ListPage page, const ValueBuilder& positions,
-                        const ValueBuilder& distances) const {
-    CommandQueue& queue = state.queue;
-    const size_t offset_bytes = (page.queries + 1) * sizeof(int64_t);
-    ASSIGN_OR_RETURN(page.offsets, queue.Allocate(offset_bytes));
-    RETURN_IF_ERROR(state.offsets->CopyTo(queue, page.first_query * sizeof(int64_t), offset_bytes,
-                                          page.offsets));
-    ASSIGN_OR_RETURN(const Destination of_positions, Destination::Of(queue, positions, page));
-    ASSIGN_OR_RETURN(Sink sink, SinkOf(state, page.first_query, page.queries));
-    // Each query's tally goes from where its list starts to where it ends.
-    ASSIGN_OR_RETURN(sink.tallies, queue.Allocate(page.queries * sizeof(int64_t)));
-    RETURN_IF_ERROR(queue.Copy(page.offsets, 0, sink.tallies, 0, page.queries * sizeof(int64_t)));
-
-    if (!terms_.sorted && !terms_.with_distances && !sink.log) {
-      sink.positions = of_positions.buffer;
-      RETURN_IF_ERROR(SearchAgain(state, page, sink, of_positions.first));
-      return of_positions.Deliver(queue, positions, page);
-    }
-    ASSIGN_OR_RETURN(page.entries, queue.Allocate(page.length * spec_.space.neighbour_bytes()));
-    sink.entries = page.entries;
-    RETURN_IF_ERROR(sink.log ? ReplayLog(state, page, sink) : SearchAgain(state, page, sink, 0));
-    if (terms_.sorted) {
-      // Places that were never filled could take very long to sort.
-      RETURN_IF_ERROR(CheckEnds(state));
-      RETURN_IF_ERROR(SortLists(queue, ListsProgram(), page));
-    }
-    ASSIGN_OR_RETURN(const Destination of_distances, Destination::Of(queue, distances, page));
-    const auto length = static_cast<uint64_t>(page.length);
-    RETURN_IF_ERROR(queue.Launch(ListsProgram(), "ReportEntries",
-                                 ElementGrid(queue.facts(), length), page.entries, length,
-                                 static_cast<uint32_t>(spec_.DeviceReport()), of_positions.buffer,
-                                 of_positions.first, of_distances.buffer, of_distances.first));
-    RETURN_IF_ERROR(of_positions.Deliver(queue, positions, page));
-    return of_distances.Deliver(queue, distances, page);
-  }
-
-  absl::Status ReplayLog(State& state, const ListPage& page, const Sink& sink) const {
-    const auto logged = static_cast<uint32_t>(state.pairs);
-    return state.queue.Launch(ListsProgram(), "ReplayLog", ElementGrid(state.queue.facts(), logged),
-                              sink.log, logged, static_cast<uint32_t>(page.first_query),
-                              static_cast<uint32_t>(page.queries), page.offsets, sink.tallies,
-                              page.entries);
-  }
-
-  // Fills the page's lists, each in any order, from place `first` of the sink's buffer on.
-  absl::Status SearchAgain(State& state, const ListPage& page, Sink sink, uint64_t first) const {
-    CommandQueue& queue = state.queue;
-    sink.numbers.first_entry = page.first_entry - first;
-    sink.numbers.entry_capacity = first + page.length;
-    RETURN_IF_ERROR(state.search.Find(page.first_query, page.queries, sink, page.notes));
-    if (!state.differs) {
-      ASSIGN_OR_RETURN(state.differs, queue.Upload(std::vector<uint32_t>{0}));
-    }
-    return queue.Launch(ListsProgram(), "CompareEnds", ElementGrid(queue.facts(), page.queries),
-                        page.offsets, sink.tallies, static_cast<uint32_t>(page.queries),
-                        state.differs);
-  }
-
-  // Fails unless searching again found as many pairs as were counted. A client may have changed its
-  // shared memory in between.
-  static absl::Status CheckEnds(const State& state) {
-    if (!state.differs) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const std::vector<uint32_t> differs,
-                     state.queue.Fetch<uint32_t>(state.differs, 1));
-    if (differs[0] == 0) return absl::OkStatus();
-    return absl::FailedPreconditionError("the points or the queries changed during the call");
-  }
-
-  Program ListsProgram() const {
-    return spec_.space.Reporting(spec_.space.MakeProgram("knn/radius/lists.cl"));
   }
 
   const RadiusTerms terms_;
