@@ -24,13 +24,12 @@ absl::StatusOr<Scope> EvaluateScope(const Snapshot& snapshot, const RowFilter& f
       leaves_pending && filter.condition() && filter.where().size() <= kMostPendingWhereBytes;
   for (const LiveSegment& part : snapshot.segments) {
     if (may_leave && part.live.size() >= kLeastRowsFilteredOnDevice) {
-      scope.segments.push_back(
-          {filter.ApplyIds(RowSet::All(part.live.size()), *part.labels, budget), part.live,
-           &filter});
+      RowSet by_ids = filter.ApplyIds(RowSet::All(part.live.size()), *part.labels, budget);
+      scope.segments.push_back({{std::move(by_ids), &filter}, part.live});
       continue;
     }
     ASSIGN_OR_RETURN(RowSet matching, filter.RowsOf(*part.labels, budget, interrupt));
-    scope.segments.push_back({std::move(matching), part.live});
+    scope.segments.push_back({{std::move(matching)}, part.live});
   }
   return scope;
 }
@@ -86,8 +85,9 @@ absl::Status Corpus::ChooseOwnRows(int64_t first, int64_t count, Budget& budget)
   std::vector<RowSet> searched;
   for (const LiveSegment& part : snapshot_->segments) {
     const bool is_whole = scope_->segments.empty();
-    searched.push_back(is_whole ? part.live
-                                : scope_->segments[searched.size()].matching.And(part.live));
+    searched.push_back(is_whole
+                           ? part.live
+                           : scope_->segments[searched.size()].matching.kept_so_far.And(part.live));
     own_total_ += searched.back().count();
   }
   count = std::min(count, own_total_ - std::min(first, own_total_));

@@ -27,26 +27,16 @@ struct FilterGroup {
   int64_t needed = 0;
 };
 
-// The places in `rows` of those that the filter keeps.
-absl::StatusOr<RowSet> MatchingAmong(const Scope::Rows& scope, const Labels& labels,
-                                     std::span<const int64_t> rows, Budget& budget) {
-  const RowSet kept = RowSet::Where(
-      std::ssize(rows), 0, [&](int64_t place) { return scope.matching.Contains(rows[place]); });
-  if (scope.pending == nullptr) return kept;
-  ASSIGN_OR_RETURN(const RowSet meeting, scope.pending->AmongListed(labels, rows, budget));
-  return kept.And(meeting);
-}
-
-absl::StatusOr<double> EstimateMatching(const Scope::Rows& scope, const Labels& labels,
+absl::StatusOr<double> EstimateMatching(const MatchingRows& rows, const Labels& labels,
                                         Budget& budget) {
-  if (scope.pending == nullptr) return static_cast<double>(scope.matching.count());
+  if (rows.pending == nullptr) return static_cast<double>(rows.kept_so_far.count());
   const int64_t step = labels.rows / kSampledRows;
   std::vector<int64_t> sample;
   // Each lies somewhere within its step, since attributes are often periodic.
   for (int64_t i = 0; i < kSampledRows; ++i) {
     sample.push_back(i * step + ShuffledRow(i, INT32_MAX) % step);
   }
-  ASSIGN_OR_RETURN(const RowSet matching, MatchingAmong(scope, labels, sample, budget));
+  ASSIGN_OR_RETURN(const RowSet matching, rows.Among(labels, sample, budget));
   return static_cast<double>(matching.count() * step);
 }
 
@@ -56,7 +46,8 @@ absl::StatusOr<int64_t> NeededNeighbours(const Scope& scope, const Snapshot& sna
   double all = 0;
   for (size_t i = 0; i < scope.segments.size(); ++i) {
     const Labels& labels = *snapshot.segments[i].labels;
-    ASSIGN_OR_RETURN(const double here, EstimateMatching(scope.segments[i], labels, budget));
+    ASSIGN_OR_RETURN(const double here,
+                     EstimateMatching(scope.segments[i].matching, labels, budget));
     matching += here;
     all += static_cast<double>(labels.rows);
   }
@@ -199,7 +190,7 @@ class FilteredSearches final : public IndexSearch {
       }
       first += labels.rows;
       if (rows.empty()) continue;
-      ASSIGN_OR_RETURN(const RowSet kept, MatchingAmong(scope.segments[i], labels, rows, budget));
+      ASSIGN_OR_RETURN(const RowSet kept, scope.segments[i].matching.Among(labels, rows, budget));
       kept.ForEach([&](int64_t listed) { is_kept[places[listed]] = true; });
     }
     return is_kept;

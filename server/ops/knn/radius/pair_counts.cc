@@ -82,7 +82,7 @@ absl::StatusOr<Tensor> WeightsByPosition(const Snapshot& snapshot, const Scope& 
     RowSet matching = part.live;
     if (!scope.segments.empty()) {
       ASSIGN_OR_RETURN(matching,
-                       scope.segments[i].MatchingOnHost(*part.labels, budget, EndingTiles(queue)));
+                       scope.segments[i].matching.OnHost(*part.labels, budget, EndingTiles(queue)));
     }
     part.live.ForEach([&](int64_t row) {
       const size_t number = next_value++;

@@ -108,6 +108,10 @@ size_t SegmentLayout::StreamBytes(int64_t rows) const {
   return (piece + std::min(piece, kPaddingRows)) * streamed_bytes;
 }
 
+int64_t SegmentLayout::EqualPieceRows(int64_t rows) const {
+  return CeilDiv(rows, CeilDiv(rows, piece_rows));
+}
+
 size_t SegmentLayout::KeptBytes(int64_t rows) const {
   return rows_are_optional ? (rows + kPaddingRows) * kept_bytes : PlannedBytes(rows);
 }

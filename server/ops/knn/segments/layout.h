@@ -41,6 +41,8 @@ struct SegmentLayout {
   size_t KeptBytes(int64_t rows) const;
   // What it takes to stream `rows`.
   size_t StreamBytes(int64_t rows) const;
+  // The size of the fewest equal pieces that hold `rows`, which must not be 0.
+  int64_t EqualPieceRows(int64_t rows) const;
 
   // The rows in each partition but the last. 0 if not even one row fits a buffer.
   int64_t partition_rows = 0;

@@ -1,9 +1,4 @@
 // Turns the eligible rows of some segments into sets of points that are ready to search.
-//
-// A partition with rows to leave out is searched in one of three ways, whichever should be fastest:
-// whole, with a bitmap; as a gathered copy of its eligible rows that lasts for this search; or,
-// once searches with the same filter have lost as much time as it takes to make one, as a copy that
-// stays on the device with its own screen or tree, in spare room.
 #pragma once
 
 #include "server/ops/knn/eligible.h"
@@ -34,16 +29,17 @@ struct Source {
   int64_t eligible_count() const { return eligible != nullptr ? eligible->count : points.count(); }
 };
 
-// What will be asked of each source, from which the times of the three ways are predicted.
+// What will be asked of each source, from which the fastest way to make it is predicted.
 struct Demand {
   int64_t queries = 0;
   int64_t k = 1;
 };
 
+using VisitSource = absl::FunctionRef<absl::Status(const Source&)>;
+
 // Visits the sources in order, loading what they need. Fails on a bad point.
 absl::Status ForEachSource(CommandQueue& queue, const Placement& placement, const Scope& scope,
-                           const Demand& demand,
-                           absl::FunctionRef<absl::Status(const Source&)> visit);
+                           const Demand& demand, VisitSource visit);
 // Checks every point without searching. A call with no queries must still refuse bad points.
 inline absl::Status ReadEveryPoint(CommandQueue& queue, const Placement& placement) {
   return ForEachSource(queue, placement, {}, {}, [](const Source&) { return absl::OkStatus(); });
