@@ -137,6 +137,7 @@ class CommandQueue::Impl {
   Staging staging;
   absl::flat_hash_map<std::string, cl::Kernel> kernels;
   std::function<absl::Status()> between_tiles;
+  double tile_seconds = kTileSeconds;
   Reservation* reservation = nullptr;
   // How much of the compute time in `pending` the device's total has.
   double counted_seconds = 0;
@@ -321,6 +322,8 @@ absl::Status CommandQueue::EndTile() {
   return impl_->between_tiles ? impl_->between_tiles() : absl::OkStatus();
 }
 
+double CommandQueue::tile_seconds() const { return impl_->tile_seconds; }
+
 absl::Status CommandQueue::Finish() {
   absl::Status status = impl_->pending.Finish();
   const Clock::time_point start = Clock::now();
@@ -332,6 +335,8 @@ absl::Status CommandQueue::Finish() {
 void CommandQueue::set_between_tiles(std::function<absl::Status()> between_tiles) {
   impl_->between_tiles = std::move(between_tiles);
 }
+
+void CommandQueue::set_tile_seconds(double seconds) { impl_->tile_seconds = seconds; }
 
 void CommandQueue::set_reservation(Reservation* reservation) { impl_->reservation = reservation; }
 

@@ -16,6 +16,9 @@
 
 namespace clserve {
 
+// How long a tile of long work usually is, so that other work gets its turn.
+inline constexpr double kTileSeconds = 0.015;
+
 // Device time, in seconds.
 struct QueueTimes {
   double copy_in = 0;
@@ -97,12 +100,16 @@ class CommandQueue {
   // so that the device stays busy, and then for the job's next turn. It fails if the call was
   // cancelled or is past its deadline.
   absl::Status EndTile();
+  // How long the next tile should be, if the work can be cut freely. It is less than kTileSeconds
+  // while short jobs keep arriving.
+  double tile_seconds() const;
 
   // Waits for everything queued, without spinning for long.
   absl::Status Finish();
 
   // EndTile calls `between_tiles`, which may block, and returns its status. May be null.
   void set_between_tiles(std::function<absl::Status()> between_tiles);
+  void set_tile_seconds(double seconds);
   // What allocations are charged to. Null for work that is not a job, such as a transfer.
   void set_reservation(Reservation* reservation);
   // The times of the commands that have finished since the last call.

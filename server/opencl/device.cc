@@ -176,6 +176,7 @@ absl::StatusOr<Device::QueueLoan> Device::BorrowQueue() {
     // A borrower that cares how its commands ended has finished the queue itself.
     returned->Finish().IgnoreError();
     returned->set_between_tiles(nullptr);
+    returned->set_tile_seconds(kTileSeconds);
     returned->set_reservation(nullptr);
     returned->TakeTimes();
     Device& device = returned->device();

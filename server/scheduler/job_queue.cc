@@ -12,6 +12,12 @@ constexpr size_t kMaxTinyBatch = 16;
 // Several times as long as a tile should take.
 constexpr std::chrono::milliseconds kLongestTurn(100);
 
+// A short job waits for at most two tiles. A CPU takes longer to start each.
+Overtaking::Rule OvertakingOn(const DeviceFacts& facts) {
+  const Duration tile(facts.is_cpu ? 4e-3 : 0.7e-3);
+  return {.brief_tile = tile, .longest_pause = 2 * tile, .memory = std::chrono::seconds(5)};
+}
+
 }  // namespace
 
 JobQueue::JobQueue(Device& device, size_t max_waiting, std::atomic_flag& running_on_caller)
@@ -19,6 +25,7 @@ JobQueue::JobQueue(Device& device, size_t max_waiting, std::atomic_flag& running
       max_waiting_(max_waiting),
       running_on_caller_(running_on_caller),
       long_turns_(kLongTurnsAtOnce, kLongestTurn),
+      overtaking_(OvertakingOn(device.facts())),
       running_(device) {
   for (const Line line : kLines) {
     for (size_t i = 0; i < kLineRules[line].places + kLineRules[line].places_for_shorter; ++i) {
@@ -205,11 +212,14 @@ void JobQueue::Execute(std::span<Entry* const> entries, Reservation& reservation
   for (const Entry* entry : entries) jobs.push_back(entry->job);
   RunContext context{device_, reservation};
   if (first.line == kLongLine) context.turns = &long_turns_;
+  if (!Overtaking::IsShort(first.line)) context.overtaking = &overtaking_;
   if (jobs.size() == 1) context.other_queues = first.other_queues;
+  overtaking_.Enter(first.line);
   const absl::Status status = CatchExceptions([&] {
     const bool merged = jobs.size() > 1 && !first.merge.key.empty();
     return merged ? RunMerged(jobs, context) : RunJobs(jobs, context);
   });
+  overtaking_.Leave(first.line);
   if (context.turns != nullptr) context.turns->Leave(&context);
   if (status.ok() || jobs.size() == 1 || first.job->delivering) {
     for (Entry* entry : entries) entry->status = status;

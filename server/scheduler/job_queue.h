@@ -9,6 +9,7 @@
 #include "server/base/thread_pool.h"
 #include "server/scheduler/job.h"
 #include "server/scheduler/merge_rows.h"
+#include "server/scheduler/overtaking.h"
 #include "server/scheduler/running_jobs.h"
 #include "server/scheduler/turns.h"
 
@@ -85,6 +86,7 @@ class JobQueue {
   const size_t max_waiting_;
   std::atomic_flag& running_on_caller_;
   Turns long_turns_;
+  Overtaking overtaking_;
 
   mutable Mutex mutex_;
   std::array<Entries, kLines.size()> waiting_ ABSL_GUARDED_BY(mutex_);

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "server/scheduler/overtaking.h"
 #include "server/scheduler/split_rows.h"
 #include "server/scheduler/turns.h"
 
@@ -49,8 +50,13 @@ struct Delivery {
 // Queues the steps and keeps the results that have no target. The others go on `deliveries`.
 absl::Status QueueJob(Job& job, CommandQueue& queue, const RunContext& context,
                       std::vector<Delivery>& deliveries) {
-  queue.set_between_tiles([&job, &context] {
+  if (context.overtaking != nullptr) queue.set_tile_seconds(context.overtaking->TileSeconds());
+  queue.set_between_tiles([&job, &queue, &context] {
     if (context.turns != nullptr) context.turns->AwaitNext(&context);
+    if (context.overtaking != nullptr) {
+      context.overtaking->GiveWay();
+      queue.set_tile_seconds(context.overtaking->TileSeconds());
+    }
     return job.interrupt();
   });
   job.execution.device = queue.facts().id;

@@ -184,6 +184,10 @@ class TreeOrBruteForce : public Searcher {
     return TreeOrScreen{.tree = {tree, &tree->tree}};
   }
 
+  std::shared_ptr<const Screen> FindScreen(CommandQueue& queue, const Points& points) override {
+    return brute_force_->FindScreen(queue, points);
+  }
+
   size_t HeldBytes() const override { return brute_force_->HeldBytes() + refits_.HeldBytes(); }
 
  protected:

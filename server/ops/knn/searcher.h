@@ -56,6 +56,9 @@ class Searcher {
   virtual absl::StatusOr<TreeOrScreen> TreeOrScreenFor(CommandQueue& queue, const Points& points,
                                                        int64_t queries) = 0;
 
+  // The screen that searches start with. Null unless that is on the device now.
+  virtual std::shared_ptr<const Screen> FindScreen(CommandQueue& queue, const Points& points) = 0;
+
   // The device memory that its trees and screens take now.
   virtual size_t HeldBytes() const = 0;
 };

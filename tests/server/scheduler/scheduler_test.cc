@@ -375,6 +375,48 @@ TEST_F(SchedulerTest, LongJobsTakeTurnsAndAShorterOneStartsBesideAnyNumberOfThem
   EXPECT_FALSE(as_long.HasEnded());
 }
 
+TEST_F(SchedulerTest, ALongerJobsTilesBecomeBriefOnceAShortJobHasMetIt) {
+  Start();
+  std::atomic<double> first_tile = 0;
+  const auto run_tiles = [&](CommandQueue& queue, const Buffer&) -> absl::Status {
+    first_tile = queue.tile_seconds();
+    first_tile.notify_all();
+    while (queue.tile_seconds() == kTileSeconds) RETURN_IF_ERROR(queue.EndTile());
+    EXPECT_LT(queue.tile_seconds(), kTileSeconds);
+    return absl::OkStatus();
+  };
+  EXPECT_TRUE(Submit(kShort).Echoed());
+  const Submitted& longer = Submit(kLong, run_tiles);
+  first_tile.wait(0);
+  EXPECT_EQ(first_tile, kTileSeconds);
+  EXPECT_TRUE(Submit(kShort).Echoed());
+  EXPECT_TRUE(longer.Echoed());
+}
+
+TEST(OvertakingTest, ALongerJobPausesUntilTheShortOnesHaveEnded) {
+  Overtaking overtaking({.brief_tile = {}, .longest_pause = std::chrono::hours(1), .memory = {}});
+  overtaking.Enter(kTinyLine);
+  overtaking.Enter(kShortLine);
+  std::atomic<int> running = 2;
+  const std::jthread longer([&] {
+    overtaking.GiveWay();
+    EXPECT_EQ(running, 0);
+  });
+  for (const Line line : {kTinyLine, kShortLine}) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    --running;
+    overtaking.Leave(line);
+  }
+}
+
+TEST(OvertakingTest, APauseEndsAndAMeetingIsForgotten) {
+  Overtaking overtaking({.brief_tile = {}, .longest_pause = std::chrono::milliseconds(1), .memory = {}});
+  overtaking.Enter(kLongLine);
+  overtaking.Enter(kShortLine);
+  overtaking.GiveWay();
+  EXPECT_EQ(overtaking.TileSeconds(), kTileSeconds);
+}
+
 TEST(TurnsTest, OnlySoManyJobsHaveATurnAtOnce) {
   Turns turns(2, std::chrono::hours(1));
   std::atomic<int> running = 0;

@@ -112,6 +112,11 @@ class BruteForce final : public BruteForceSearcher {
     return TreeOrScreen{.screen = std::move(screen)};
   }
 
+  std::shared_ptr<const Screen> FindScreen(CommandQueue& queue, const Points& points) override {
+    const std::vector<ScreenOption> screens = KnownScreens(queue, points);
+    return screens.empty() ? nullptr : RecordOf(screens.front().format).screen.Find();
+  }
+
   double SecondsWithShortRows(const DeviceFacts& facts, const Space& space, int64_t n, int64_t m,
                               int64_t k) const override {
     if (short_rows_ != ShortRows::kUsed) return INFINITY;

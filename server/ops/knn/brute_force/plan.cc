@@ -15,6 +15,11 @@ int64_t Round::run_places() const {
   return most;
 }
 
+int64_t SafeRank(int64_t k, double fraction) {
+  const double mean = static_cast<double>(k) * fraction;
+  return std::min(k, static_cast<int64_t>(std::ceil(mean + 4.5 * std::sqrt(mean) + 3)));
+}
+
 bool CanScreen(const DeviceFacts& facts, const Problem& problem) {
   const ScreenProof proof = problem.space.rule().screen;
   // Without tensor cores, a product of bits would cost as much as their distance.

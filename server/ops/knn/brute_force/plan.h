@@ -7,12 +7,10 @@
 
 #include "common/bytes.h"
 #include "kernels/knn/brute_force/round.h"
+#include "server/opencl/command_queue.h"
 #include "server/ops/knn/brute_force/screen/format.h"
 
 namespace clserve::knn {
-
-// How long a launch should be, so that other work gets its turn.
-inline constexpr double kTileSeconds = 0.015;
 
 // On a CPU, a scan takes the points in parts of this size, which stay in the L2 cache while the
 // queries pass over them.
@@ -116,6 +114,10 @@ struct ScreenOption {
   double inflation = 1;
   bool built = false;
 };
+
+// How many of the k nearest of all points a random `fraction` of them holds, at most, for all but a
+// few queries in a million. The sum at this rank in the sample then bounds the k nearest.
+int64_t SafeRank(int64_t k, double fraction);
 
 // Whether the device has a screen for the metric, and the sizes leave a screen something to rule
 // out.

@@ -29,13 +29,6 @@ constexpr double kLeastScouted = 4096;
 // With fewer points than this, passes on a GPU grow.
 constexpr int64_t kFewPoints = 1 << 16;
 
-// How many of the k nearest of all points a random `fraction` of them holds, at most, for all but a
-// few queries in a million. The sum at this rank in the sample then bounds the k nearest.
-int64_t SafeRank(int64_t k, double fraction) {
-  const double mean = static_cast<double>(k) * fraction;
-  return std::min(k, static_cast<int64_t>(std::ceil(mean + 4.5 * std::sqrt(mean) + 3)));
-}
-
 class RoundPlanner : Planner {
  public:
   using Planner::Planner;

@@ -6,6 +6,7 @@
 
 #include "server/ops/knn/brute_force/fetch.h"
 #include "server/ops/knn/brute_force/round_costs.h"
+#include "server/ops/knn/brute_force/tiles.h"
 
 namespace clserve::knn {
 namespace {
@@ -25,7 +26,9 @@ class RoundRunner {
       pass_.count = std::min(plan.pass, task_.queries.count - pass_.first);
       if (screen_ != nullptr) RETURN_IF_ERROR(screen_->EncodeQueries(queue_, task_, pass_));
       for (const Round& round : plan.rounds) {
-        if (round.capacity > 0 && round.begin < round.end) RETURN_IF_ERROR(Sweep(round));
+        if (round.capacity > 0 && round.begin < round.end) {
+          RETURN_IF_ERROR(tiles_.Sweep(*screen_, pass_, round));
+        }
         if (round.picks) RETURN_IF_ERROR(Pick(round));
         RETURN_IF_ERROR(Select(plan, round));
       }
@@ -56,29 +59,6 @@ class RoundRunner {
     return absl::OkStatus();
   }
 
-  // Called before work of about `seconds` is queued. Ends the queue's tile if that is full.
-  absl::Status EndTileIfFull(double seconds) {
-    const bool tile_is_full = tile_seconds_ > 0 && tile_seconds_ + seconds > kTileSeconds;
-    tile_seconds_ = tile_is_full ? seconds : tile_seconds_ + seconds;
-    return tile_is_full ? queue_.EndTile() : absl::OkStatus();
-  }
-
-  absl::Status Sweep(const Round& round) {
-    if (round.scouts) {
-      RETURN_IF_ERROR(EndTileIfFull(round.screen_seconds));
-      return screen_->Scout(queue_, pass_, round.end, round.capacity);
-    }
-    const double launches = std::ceil(round.screen_seconds / kTileSeconds);
-    const int64_t length =
-        RoundUp(CeilDiv(round.end - round.begin, static_cast<int64_t>(launches)), kScreenBlock);
-    for (int64_t begin = round.begin; begin < round.end; begin += length) {
-      RETURN_IF_ERROR(EndTileIfFull(round.screen_seconds / launches));
-      const int64_t end = std::min(begin + length, round.end);
-      RETURN_IF_ERROR(screen_->Sweep(queue_, pass_, begin, end, round.capacity));
-    }
-    return absl::OkStatus();
-  }
-
   absl::Status Pick(const Round& round) {
     const auto launch = [&](const char* kernel, size_t group_size, const auto&... rest) {
       return queue_.Launch(Program("knn/brute_force/pick.cl"), kernel,
@@ -95,7 +75,7 @@ class RoundRunner {
 
   // Ends `round` for the queries of the pass, and sets their thresholds for the next.
   absl::Status Select(const Plan& plan, const Round& round) {
-    RETURN_IF_ERROR(EndTileIfFull(round.select_seconds));
+    RETURN_IF_ERROR(tiles_.MakeRoomFor(round.select_seconds));
     RoundArguments arguments{.tolerance = tolerance_,
                              .limit = task_.limit,
                              .offset = static_cast<uint64_t>(pass_.first * task_.k),
@@ -214,7 +194,7 @@ class RoundRunner {
   // The sorted runs. The second buffer is needed only where they are merged in pairs.
   std::array<Buffer, 2> runs_;
   UnfinishedQueries unfinished_;
-  double tile_seconds_ = 0;
+  Tiles tiles_{queue_};
 };
 
 }  // namespace

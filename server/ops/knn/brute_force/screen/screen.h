@@ -35,6 +35,7 @@ class Screen {
   absl::StatusOr<Screen> Hiding(CommandQueue& queue, const Eligible* eligible, const Copies* copies,
                                 int64_t enough) const;
 
+  const ScreenFormat& format() const { return format_; }
   const Tolerance& tolerance() const { return tolerance_; }
   size_t bytes() const {
     return encoded_.size() + offsets_.size() + moves_.size() +
