@@ -22,8 +22,13 @@ SERVER_FLAGS = ["--warm-up=false"]
 K = 10
 CHECKED_QUERIES = 16
 VALUES_IN_DRAW = 1 << 20
+# Up to this size the rows go in one stream to a file, as a named index's do. That is too slow for
+# more, which go in stripes to the server's memory.
+MOST_STREAMED_BYTES = 10e9
 # What a row of 128 coordinates may take on the device, besides the row itself.
 SCREEN_BYTES = 160
+# The share of a small budget that an index may take; see docs/internals/resources.md.
+INDEX_SHARE = 7 / 8 - 1 / 20 - 5 / 32 - 1 / 8
 # How much longer than in proportion to its rows a search may take.
 PROPORTION = 1.25
 
@@ -82,7 +87,8 @@ class SearchedIndex:
         self._queries = points.queries(10_240 if bench.gpu else 96)
         start = time.perf_counter()
         rows = points.view()
-        self.index = client.create_index(rows, options=clserve.IndexOptions(metric=points.metric))
+        given = iter([rows]) if rows.nbytes <= MOST_STREAMED_BYTES else rows
+        self.index = client.create_index(given, options=clserve.IndexOptions(metric=points.metric))
         made = time.perf_counter()
         found = client.knn(self.index, self._queries, K).indices[:CHECKED_QUERIES]
         searched = time.perf_counter()
@@ -111,26 +117,35 @@ class SearchedIndex:
         assert held > 0, f"no device holds anything of {self._points}"
         return held
 
+    def share_searchable(self):
+        return self._on_devices("searchable_rows")
+
     def note(self):
-        screens, rows = self._on_devices("searchable_rows"), self._on_devices("full_rows")
+        screens, rows = self.share_searchable(), self._on_devices("full_rows")
         return f"on the device: {screens:.0%} of screens, {rows:.0%} of rows; {self._set_up}"
 
 
 def bytes_for_a_row(bench):
-    """With room for everything, and with room for the screens and half of the rows."""
+    """With room for everything, and with no more room than the screens may take.
+
+    An index fills spare room with full rows, so only a budget with none shows what it needs.
+    """
     rows = 100_000 if bench.quick else 4_000_000 if bench.gpu else 400_000
     for dtype in ["float32"] if bench.quick else ["float32", "float16", "uint8"]:
         points = Points(rows, dtype)
-        for room, share, target in [
-            ("ample", 4, SCREEN_BYTES + points.row_bytes),
-            ("short", 0.5, SCREEN_BYTES),
+        whole = SCREEN_BYTES + points.row_bytes
+        for label, room, target in [
+            ("ample", 2 * whole, whole),
+            ("short", SCREEN_BYTES, SCREEN_BYTES),
         ]:
-            if not bench.wants(case := f"device bytes for a row of {points}, room {room}"):
+            if not bench.wants(case := f"device bytes for a row of {points}, room {label}"):
                 continue
-            budget = int(rows * (SCREEN_BYTES + share * points.row_bytes))
+            budget = int(rows * room / INDEX_SHARE)
             with client_with(bench, "--device-memory", f"{budget}B") as client:
                 searched = SearchedIndex(bench, client, points)
-                figure = searched.row_bytes()
+                # If some rows are streamed, the room was enough only for the others.
+                screens = searched.share_searchable()
+                figure = searched.row_bytes() if screens == 1 else room / screens
                 bench.report(case, "bytes", figure, target=target, note=searched.note())
 
 

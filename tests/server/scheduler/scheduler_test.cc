@@ -410,7 +410,8 @@ TEST(OvertakingTest, ALongerJobPausesUntilTheShortOnesHaveEnded) {
 }
 
 TEST(OvertakingTest, APauseEndsAndAMeetingIsForgotten) {
-  Overtaking overtaking({.brief_tile = {}, .longest_pause = std::chrono::milliseconds(1), .memory = {}});
+  Overtaking overtaking(
+      {.brief_tile = {}, .longest_pause = std::chrono::milliseconds(1), .memory = {}});
   overtaking.Enter(kLongLine);
   overtaking.Enter(kShortLine);
   overtaking.GiveWay();
