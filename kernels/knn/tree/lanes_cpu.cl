@@ -39,32 +39,37 @@ INLINE Lanes KeepLanes(Lanes bounds, uint bits) {
 }
 
 // MayImprove for each lane, as all ones or zero.
-INLINE uint16 LanesThatImprove(Lanes sums, global const uint* rows, const Shortlist* best) {
-  const int16 earlier = *(global const uint16*)rows < RowOf(best->worst);
-  return as_uint16(convert_int16(sums < SumOf(best->worst)) |
-                   (convert_int16(sums == SumOf(best->worst)) & earlier));
+INLINE uint16 LanesThatImprove(Lanes sums, global const uint* rows, Neighbour worst) {
+  const int16 earlier = *(global const uint16*)rows < RowOf(worst);
+  return as_uint16(convert_int16(sums < SumOf(worst)) |
+                   (convert_int16(sums == SumOf(worst)) & earlier));
 }
 
 INLINE uint NearestLane(Lanes bounds, global const uint* first_rows, uint first_node,
-                        const Shortlist* best) {
+                        Neighbour worst, local uint* exchange) {
 #if REAL_BYTES == 4
   const uint16 bits = as_uint16(bounds);
 #else
   const uint16 bits = convert_uint16(as_ulong16(bounds) >> 32);
 #endif
   const uint16 keys = (bits & -LANES) | LANE_NUMBERS;
-  // Except in a near tie the nearest lane decides, and finding it need not wait for `best`.
+  // Except in a near tie the nearest lane decides, and finding it need not wait for `worst`.
   const uint nearest = LeastOf(keys);
-  const uint worst = LeadingBits(SumOf(best->worst));
-  if (nearest / LANES > worst / LANES) return NO_LANE;
-  if (nearest / LANES < worst / LANES) return nearest % LANES;
-  const uint least = LeastOf(keys | ~LanesThatImprove(bounds, first_rows + first_node, best));
+  const uint limit = LeadingBits(SumOf(worst));
+  if (nearest / LANES > limit / LANES) return NO_LANE;
+  if (nearest / LANES < limit / LANES) return nearest % LANES;
+  const uint least = LeastOf(keys | ~LanesThatImprove(bounds, first_rows + first_node, worst));
   return least == NO_LANE ? NO_LANE : least % LANES;
+}
+
+// The lanes whose sums are at most `most`, as bits.
+INLINE uint LanesWithin(Lanes sums, real most) {
+  return UnionOf(as_uint16(convert_int16(sums <= most)) & LANE_BITS);
 }
 
 INLINE void Offer(Shortlist* best, Lanes sums, global const uint* rows, global const uint* eligible,
                   uint bits) {
-  bits &= UnionOf(as_uint16(convert_int16(sums <= SumOf(best->worst))) & LANE_BITS);
+  bits &= LanesWithin(sums, SumOf(best->worst));
   if (bits == 0) return;
   real each[LANES];
   vstore16(sums, 0, each);

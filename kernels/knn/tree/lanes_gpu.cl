@@ -59,6 +59,9 @@ INLINE uint TeamBallot(bool vote, local uint* exchange) {
 #endif
 }
 
+// How many of the `votes` of a TeamBallot are from work-items before this one.
+INLINE uint VotesBefore(uint votes) { return popcount(votes & ((1u << MyLane()) - 1)); }
+
 INLINE Lanes LoadLanes(global const real* values) { return values[MyLane()]; }
 
 INLINE void LoadSides(global const real* sides, Lanes* low, Lanes* high) {
@@ -70,10 +73,9 @@ INLINE void LoadSides(global const real* sides, Lanes* low, Lanes* high) {
 INLINE Lanes KeepLanes(Lanes bound, uint bits) { return bits >> MyLane() & 1 ? bound : NAN; }
 
 INLINE uint NearestLane(Lanes bound, global const uint* first_rows, uint first_node,
-                        const Shortlist* best) {
-  const bool open = MayImprove(bound, first_rows, first_node + MyLane(), best->worst);
-  const uint least =
-      TeamLeast(open ? (LeadingBits(bound) & -LANES) | MyLane() : NO_LANE, best->exchange);
+                        Neighbour worst, local uint* exchange) {
+  const bool open = MayImprove(bound, first_rows, first_node + MyLane(), worst);
+  const uint least = TeamLeast(open ? (LeadingBits(bound) & -LANES) | MyLane() : NO_LANE, exchange);
   return least == NO_LANE ? NO_LANE : least % LANES;
 }
 
@@ -108,7 +110,7 @@ INLINE void Sort(LIST_SPACE Neighbour* list, uint size) {
 // Appends the `entry` of each work-item that is `wanted`.
 INLINE void Append(Shortlist* best, Neighbour entry, bool wanted) {
   const uint votes = TeamBallot(wanted, best->exchange);
-  if (wanted) best->list[best->size + popcount(votes & ((1u << MyLane()) - 1))] = entry;
+  if (wanted) best->list[best->size + VotesBefore(votes)] = entry;
   best->size += popcount(votes);
 }
 
@@ -161,13 +163,22 @@ INLINE void Cut(Shortlist* best) {
   best->worst = best->list[best->k - 1];
 }
 
+// Appends the `candidate` of each work-item that `has_one`, if it may be among the best. A list
+// that is then full must be cut or finished before it takes more.
+INLINE void Consider(Shortlist* best, Neighbour candidate, bool has_one) {
+  Append(best, candidate, has_one && Precedes(candidate, best->worst));
+}
+
+INLINE void CutIfFull(Shortlist* best) {
+  if (best->size >= best->full) Cut(best);
+}
+
 INLINE void Offer(Shortlist* best, Lanes sum, global const uint* rows, global const uint* eligible,
                   uint bits) {
   const bool near = sum <= SumOf(best->worst) && bits >> MyLane() & 1 &&
                     MAY_BE_NEIGHBOUR(eligible, rows[MyLane()]);
-  const Neighbour candidate = MakeNeighbour(sum, near ? rows[MyLane()] : NO_ROW);
-  Append(best, candidate, near && Precedes(candidate, best->worst));
-  if (best->size >= best->full) Cut(best);
+  Consider(best, MakeNeighbour(sum, near ? rows[MyLane()] : NO_ROW), near);
+  CutIfFull(best);
 }
 
 // These two are as in shortlist.cl, for a `room` above k + LANES. The caller sets `exchange`.

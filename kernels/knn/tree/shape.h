@@ -27,6 +27,13 @@ SHARED_FUNCTION uint32_t CapacityAt(TreeShape shape, uint32_t level) {
   return shape.leaf_size << (shape.depth - level);
 }
 
+// The work of one query's wide walk.
+SHARED_STRUCT(VisitCount) {
+  uint32_t all;
+  // Those of them that stand for measuring full rows, in a tree of short rows.
+  uint32_t measuring;
+};
+
 // The keys from `first` to `last`, among which a large node's left child ends.
 SHARED_STRUCT(Bracket) {
   uint64_t first;

@@ -9,22 +9,44 @@
 //   NearestLane     the nearest node that MayImprove, or NO_LANE. It goes by the leading bits of
 //                   the bounds, which leave room for the lane
 //   Offer           keeps whichever eligible points in the lanes of `bits` may be among the best
+//
+// The points reach the Shortlist through a Sieve. That has work to do only if the tree is
+// SHORTENED, and so holds short rows. Each kind of Sieve has these:
+//
+//   StartSieve      for the query of this `number`
+//   QueryInTree     one coordinate of the query, among the DIMS of the tree
+//   ReachOf         only the boxes and points that precede this in the tree can matter
+//   TakeBlock       takes the lanes in `bits` of the block at position `start`, and returns the
+//                   further visits that it counts
+//   FlushSieve      passes on the points that it still has, and likewise returns visits
 
 #include "knn/tree/block_sums.cl"
+
+// A query and a full row have `d` coordinates. The rest is only for a tree of short rows:
+// `axes_error` is Axes::error, and measuring a full row counts as `visits_per_row`.
+#define SIEVE_PARAMETERS                                                                    \
+  uint d, global const real *restrict short_queries, global const void *restrict full_rows, \
+      float axes_error, uint visits_per_row
+
+#if SHORTENED
+#include "knn/tree/sieve.cl"
+#else
+#include "knn/tree/no_sieve.cl"
+#endif
 
 // Returns the number of points visited, which is above `budget` if it gave up.
 INLINE uint Walk(TreeShape shape, global const real* points, global const uint* rows,
                  global const real2* boxes, global const uint* first_rows,
-                 global const uint* eligible, global const Coordinate* coordinates, Shortlist* best,
+                 global const uint* eligible, Sieve* sieve, Shortlist* best, local uint* exchange,
                  uint budget) {
 #if DIMS
   const uint d = DIMS;
   Coordinate query[DIMS];
 #pragma unroll
-  for (uint axis = 0; axis < DIMS; ++axis) query[axis] = coordinates[axis];
+  for (uint axis = 0; axis < DIMS; ++axis) query[axis] = QueryInTree(sieve, axis);
 #else
   const uint d = shape.d;
-  global const Coordinate* query = coordinates;
+  global const Coordinate* query = sieve->query;
 #endif
   // Sibling leaves that fit in the lanes together are read as one.
   uint depth = shape.depth;
@@ -38,7 +60,8 @@ INLINE uint Walk(TreeShape shape, global const real* points, global const uint* 
   uint block = 0;
   uint visits = 2 * LANES;
   while (visits <= budget) {
-    const uint lane = NearestLane(bounds, first_rows, block * LANES, best);
+    const uint lane =
+        NearestLane(bounds, first_rows, block * LANES, ReachOf(sieve, best), exchange);
     if (lane == NO_LANE) {
       if (tier == 0) break;
       bounds = stack[--tier];
@@ -58,22 +81,24 @@ INLINE uint Walk(TreeShape shape, global const real* points, global const uint* 
     for (uint start = leaf.begin / LANES * LANES; start < leaf.end && visits <= budget;
          start += LANES) {
       const Lanes sums = BlockSums(query, points + (size_t)start * d, false, d);
-      Offer(best, sums, rows + start, eligible, BitsWithin(leaf, start, LANES));
-      visits += LANES;
+      visits += LANES +
+                TakeBlock(sieve, best, sums, rows, eligible, start, BitsWithin(leaf, start, LANES));
     }
   }
-  return visits;
+  return visits + FlushSieve(sieve, best, rows);
 }
 
 // A work-group takes one query on a GPU, and a run of them on a CPU. `lists` has `room` entries,
 // for each work-group if it is global. `visit_counts`, unless null, gets each query's visits.
-kernel GROUP_OF(TEAM) void WalkTree(WALK_PARAMETERS, global uint* visit_counts, uint room,
-                                    LIST_SPACE Neighbour* lists) {
+kernel GROUP_OF(TEAM) void WalkTree(WALK_PARAMETERS, global VisitCount* visit_counts, uint room,
+                                    LIST_SPACE Neighbour* lists, SIEVE_PARAMETERS) {
   LIST_SPACE Neighbour* list = lists + (GLOBAL_LIST ? get_group_id(0) * room : 0);
+  SIEVE_SPACE SieveMemory sieve_memory;
 #if GPU_SHAPE
   local uint exchange[LANES];
   const uint i = get_group_id(0);
 #else
+  local uint* exchange = 0;
   FOR_EACH_ELEMENT(i, count)
 #endif
   {
@@ -82,8 +107,10 @@ kernel GROUP_OF(TEAM) void WalkTree(WALK_PARAMETERS, global uint* visit_counts, 
 #if GPU_SHAPE
     best.exchange = exchange;
 #endif
-    const uint visits = Walk(shape, points, rows, boxes, first_rows, eligible,
-                             queries + number * shape.d, &best, budget);
+    Sieve sieve = StartSieve(d, short_queries, full_rows, axes_error, visits_per_row, queries,
+                             number, &sieve_memory, &best);
+    const uint visits =
+        Walk(shape, points, rows, boxes, first_rows, eligible, &sieve, &best, exchange, budget);
     FinishShortlist(&best);
     for (size_t j = get_local_id(0); j < k; j += TEAM) {
       sums[number * k + j] = ReportedSum(list[j]);
@@ -91,7 +118,7 @@ kernel GROUP_OF(TEAM) void WalkTree(WALK_PARAMETERS, global uint* visit_counts, 
     }
     if (get_local_id(0) == 0) {
       if (visits > budget) unfinished[atomic_inc(unfinished_count)] = number;
-      if (visit_counts) visit_counts[number] = visits;
+      if (visit_counts) visit_counts[number] = (VisitCount){visits, sieve.visits};
     }
   }
 }

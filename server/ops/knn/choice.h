@@ -2,22 +2,13 @@
 #pragma once
 
 #include "server/ops/knn/searcher.h"
+#include "server/ops/knn/tree_supply.h"
 
 namespace clserve::knn {
 
 // The searcher that `options` ask for, or one that chooses for each task.
 std::unique_ptr<Searcher> MakeSearcher(const Space& space, const IndexOptions& options,
                                        SearcherUse use);
-
-// Whether a search may use a tree at all.
-bool AllowsTree(const Space& space, const IndexOptions& options);
-// Whether a search reserves memory for a tree. Otherwise a tree is built only in spare room.
-bool PlansTree(const Space& space, const IndexOptions& options);
-
-// The device memory for each point while a tree is built, from points that the device holds in type
-// `held`.
-size_t TreePeakBytes(const DeviceFacts& facts, const Space& space, const IndexOptions& options,
-                     DataType held);
 
 // Predicts, to within a factor of a few, the device time for `m` queries among `n` points. `built`
 // says that Searcher::Build has run. Otherwise building counts too, and `m` may be 0.

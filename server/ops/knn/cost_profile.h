@@ -57,6 +57,8 @@ struct TreeCosts {
   double lone_neighbour;
   // The rest is in seconds of one busy compute unit.
   RowCost visit;
+  // Measuring the full row of a point whose short row is within reach.
+  RowCost measuring;
   double neighbour;
   // Starting a wide walk.
   double query;

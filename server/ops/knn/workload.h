@@ -9,6 +9,8 @@
 
 namespace clserve::knn {
 
+// Hardly any query makes this many times the mean number of visits.
+inline constexpr double kWorstOverMean = 16;
 // An index is made ready for single queries and for batches of this size.
 inline constexpr int64_t kLargeBatch = 1 << 16;
 
@@ -17,12 +19,19 @@ struct Workload {
   double BruteForceSeconds(bool built) const {
     return knn::BruteForceSeconds(facts, space, n, m, k, built);
   }
-  double BuildSeconds() const { return TreeBuildSeconds(facts, space, n); }
-  double RefitSeconds() const { return knn::RefitSeconds(facts, space, n); }
+  double BuildSeconds() const {
+    return ShorteningSeconds(n) + TreeBuildSeconds(facts, TreeSpace(), n);
+  }
+  double RefitSeconds() const { return knn::RefitSeconds(facts, TreeSpace(), n); }
   double WalkSeconds(double visits) const {
-    return knn::WalkSeconds(facts, space, n, m, k, visits);
+    return ShorteningSeconds(m) + knn::WalkSeconds(facts, TreeSpace(), n, m, k, visits);
   }
   double WalkSeconds(const Pruning& pruning) const { return WalkSeconds(pruning.Visits(n, k)); }
+  // What it adds to let each of some `queries` make one more visit.
+  double VisitSeconds(int64_t queries) const {
+    return knn::VisitSeconds(facts, TreeSpace(), queries);
+  }
+  double ShorteningSeconds(int64_t rows) const;
 
   // Enough visits that a walk which prunes well is never cut short.
   int64_t LeastVisitBudget() const { return 4096 + 16 * k; }
@@ -30,29 +39,37 @@ struct Workload {
   // brute force does.
   int64_t VisitBudget() const {
     return LeastVisitBudget() +
-           static_cast<int64_t>(2 * BruteForceSeconds(false) / VisitSeconds(facts, space, m));
+           static_cast<int64_t>(2 * BruteForceSeconds(false) / VisitSeconds(m));
   }
 
   // The same search with only the few trial queries that measure a tree.
   Workload OfProbe() const {
-    return {facts, space, n, std::min<int64_t>(n, facts.is_cpu ? 32 : 256), k};
+    return {facts, space, n, std::min<int64_t>(n, facts.is_cpu ? 32 : 256), k, width};
   }
   // The same search among the points of a sample tree.
   Workload OfSample() const {
     const int64_t size = std::clamp<int64_t>(n / (facts.is_cpu ? 32 : 128), 2048, 1 << 16);
-    return {facts, space, std::min(size, n), m, k};
+    return {facts, space, std::min(size, n), m, k, width};
   }
+  // The same search in a tree of short rows.
+  Workload OfWidth(int64_t short_width) const { return {facts, space, n, m, k, short_width}; }
+  Workload In(const Tree& tree) const { return OfWidth(tree.shortener ? tree.space.d : 0); }
+
+  Space TreeSpace() const { return width > 0 ? ShortSpace(space, width) : space; }
 
   const DeviceFacts& facts;
   const Space& space;
   int64_t n;
   int64_t m;
   int64_t k;
+  // The coordinates of the tree's short rows, or 0 if it has the full ones.
+  int64_t width = 0;
 };
 
 // Walks the tree with a sample of `queries`, and returns their mean visits. Waits for the queue.
-absl::StatusOr<double> ProbeVisits(CommandQueue& queue, const Tree& tree, const Rows& queries,
-                                   const Workload& work, double limit, int64_t budget);
+absl::StatusOr<MeanVisits> ProbeVisits(CommandQueue& queue, const Tree& tree, const Points& points,
+                                       const Rows& queries, const Workload& work, double limit,
+                                       int64_t budget);
 
 struct MeasuredTree {
   size_t bytes() const { return tree.bytes(); }
@@ -61,9 +78,13 @@ struct MeasuredTree {
   Pruning pruning;
 };
 
-// Builds a tree, and measures its pruning by searching for the neighbours of some of the points,
-// each of which also finds itself. Unless `to_the_end`, these walks give up where all searches do.
+using TreePtr = std::shared_ptr<const MeasuredTree>;
+
+// Builds a tree, of short rows unless `axes` is null. Then it measures the pruning by searching for
+// the neighbours of some of the points, each of which also finds itself. Unless `to_the_end`, these
+// walks give up where all searches do.
 absl::StatusOr<MeasuredTree> BuildAndMeasure(CommandQueue& queue, const Rows& points,
-                                             const IndexOptions& options, bool to_the_end);
+                                             const Axes* axes, const IndexOptions& options,
+                                             bool to_the_end);
 
 }  // namespace clserve::knn

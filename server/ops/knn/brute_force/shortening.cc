@@ -4,37 +4,17 @@
 #include <cmath>
 
 #include "server/ops/knn/brute_force/round_costs.h"
-#include "server/ops/knn/memory_budget.h"
-#include "server/ops/knn/short_rows/principal_axes.h"
 
 namespace clserve::knn {
 namespace {
 
-// With fewer points, a search spends little of its time in the screen.
-constexpr int64_t kLeastShortenedPoints = 1 << 14;
 // Looking for axes may find none, so it may take only this share of the searches' time.
 constexpr double kLookingShare = 0.1;
-// A quick test on this many rows comes first. If they fill more than this share of the dimensions,
-// short rows would not help.
-constexpr int64_t kGlancedRows = 64;
-constexpr double kMostDirectionsFilled = 0.6;
-constexpr int64_t kAxesSample = 4096;
 // Short rows must be predicted to take at most this share of the time, since the sample is small.
 constexpr double kClearlyFaster = 0.9;
 // In the rounds that take most of the time, about this many more than k points lie within a query's
 // bound.
 constexpr double kSurplusWithinBound = 60;
-
-int64_t AxesSampleSize(const DeviceFacts& facts, const Space& space) {
-  return std::min<int64_t>(kAxesSample, ScratchBytes(facts) / 2 / space.row_bytes());
-}
-
-absl::StatusOr<std::vector<double>> SampleInFloat64(CommandQueue& queue, const Points& points,
-                                                    int64_t count) {
-  if (points.space().type == DataType::kFloat64) return points.ReadSample<double>(queue, count);
-  ASSIGN_OR_RETURN(const std::vector<float> sample, points.ReadSample<float>(queue, count));
-  return std::vector<double>(sample.begin(), sample.end());
-}
 
 // The formats of short rows whose screens are no larger than one of `replaced`, in order of width.
 std::vector<ScreenFormat> ShortFormats(const DeviceFacts& facts, const Problem& problem,
@@ -62,16 +42,10 @@ double BlurOf(const Space& space, const ScreenFormat& format, double length) {
 
 }  // namespace
 
-double LookingSeconds(const DeviceFacts& facts, const Space& space) {
-  return AxesSeconds(AxesSampleSize(facts, space), space.d);
-}
-
 bool WorthLookingForAxes(const DeviceFacts& facts, const Problem& problem) {
   const Space& space = problem.space;
-  const int64_t sample = AxesSampleSize(facts, space);
-  if (problem.n < kLeastShortenedPoints || space.d < 2 * kWidthStep ||
-      space.d > kMaxShortenedCoordinates || sample < PrincipalAxes::kLeastSample ||
-      space.rule().screen == kProofOfBits || !CanScreen(facts, problem)) {
+  if (!MayLookForAxes(facts, space, problem.n) || space.rule().screen == kProofOfBits ||
+      !CanScreen(facts, problem)) {
     return false;
   }
   const double pairs = static_cast<double>(problem.m) * static_cast<double>(problem.n);
@@ -89,25 +63,17 @@ absl::StatusOr<std::optional<Shortening>> ChooseShortening(CommandQueue& queue,
   const Space& space = problem.space;
   const std::vector<ScreenFormat> formats = ShortFormats(facts, problem, screens.front().format);
   if (formats.empty()) return std::nullopt;
-  ASSIGN_OR_RETURN(const std::vector<double> glanced, SampleInFloat64(queue, points, kGlancedRows));
-  if (DirectionsFilled(glanced, space.d) > kMostDirectionsFilled * static_cast<double>(space.d)) {
-    return std::nullopt;
-  }
-
-  ASSIGN_OR_RETURN(std::vector<double> sample,
-                   SampleInFloat64(queue, points, AxesSampleSize(facts, space)));
-  const PrincipalAxes principal(std::move(sample), space.d,
-                                space.rule().screen == kProofOfProducts);
-  if (principal.length() == 0) return std::nullopt;
+  ASSIGN_OR_RETURN(const std::optional<PrincipalAxes> principal, LookForAxes(queue, points));
+  if (!principal) return std::nullopt;
   RETURN_IF_ERROR(queue.EndTile());
   std::vector<ShortScreen> tried;
   tried.reserve(formats.size());
   for (const ScreenFormat& format : formats) {
-    tried.push_back({format.width, BlurOf(space, format, principal.length())});
+    tried.push_back({format.width, BlurOf(space, format, principal->length())});
   }
   const double within = static_cast<double>(problem.k) + kSurplusWithinBound;
   const std::vector<double> inflations =
-      principal.Inflations(tried, within / static_cast<double>(problem.n));
+      principal->Inflations(tried, within / static_cast<double>(problem.n));
 
   const auto seconds_with = [&](const ScreenOption& screen) {
     const std::array built = {ScreenOption{screen.format, screen.inflation, /*built=*/true}};
@@ -127,7 +93,7 @@ absl::StatusOr<std::optional<Shortening>> ChooseShortening(CommandQueue& queue,
     best = {.format = formats[i], .inflation = inflations[i]};
   }
   if (!best) return best;
-  best->axes = principal.Leading(best->format.width);
+  best->axes = principal->Leading(best->format.width);
   return best->axes.error <= kMaxAxesError ? best : std::nullopt;
 }
 

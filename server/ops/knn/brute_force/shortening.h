@@ -4,8 +4,7 @@
 #include <optional>
 
 #include "server/ops/knn/brute_force/plan.h"
-#include "server/ops/knn/points.h"
-#include "server/ops/knn/short_rows/axes.h"
+#include "server/ops/knn/short_rows/find_axes.h"
 
 namespace clserve::knn {
 
@@ -17,8 +16,6 @@ struct Shortening {
   double inflation = 1;
 };
 
-// The time that looking for short rows may take, whatever the number of points.
-double LookingSeconds(const DeviceFacts& facts, const Space& space);
 // Whether screening full rows for `problem` takes so long that it is worth looking for short ones.
 bool WorthLookingForAxes(const DeviceFacts& facts, const Problem& problem);
 

@@ -24,9 +24,7 @@ absl::StatusOr<Rows> RowShortener::Shorten(CommandQueue& queue, const Rows& rows
                                rows.values, static_cast<uint32_t>(first),
                                static_cast<uint32_t>(count), static_cast<uint32_t>(rows.space.d),
                                static_cast<uint32_t>(width_), centre_, basis_, target));
-  Space narrower = rows.space;
-  narrower.d = width_;
-  return Rows(narrower, count, target);
+  return Rows(ShortSpace(rows.space, width_), count, target);
 }
 
 absl::StatusOr<Rows> RowShortener::Shorten(CommandQueue& queue, const Rows& rows) const {

@@ -1,6 +1,7 @@
 // A short row has a row's coordinates along a few axes, and then the length of the rest of it. Two
-// short rows are no farther apart than their rows, and their product is no smaller, so a screen of
-// short rows loses no neighbour. On the principal axes of real data, it lets few others pass.
+// short rows are no farther apart than their rows, and their product is no smaller, so a screen or
+// a tree of short rows loses no neighbour. On the principal axes of real data, it lets few others
+// pass.
 #pragma once
 
 #include <vector>
@@ -15,6 +16,12 @@ inline constexpr int64_t kWidthStep = 8;
 // The proof in docs/internals/brute-force.md holds up to this many coordinates and this error.
 inline constexpr int64_t kMaxShortenedCoordinates = 1024;
 inline constexpr double kMaxAxesError = 0x1p-10;
+
+// The space of the short rows that have `width` coordinates.
+inline Space ShortSpace(Space space, int64_t width) {
+  space.d = width;
+  return space;
+}
 
 // For rows of d coordinates. Both arrays are padded with zeros, as if 4 divided d.
 struct Axes {

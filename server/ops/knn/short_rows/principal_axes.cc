@@ -40,6 +40,13 @@ MatrixXd Skew(const MatrixXd& axes) {
   return axes.transpose() * axes - MatrixXd::Identity(axes.cols(), axes.cols());
 }
 
+// Makes Axes of columns that are orthonormal only to the precision of float32.
+Axes Straightened(const std::vector<double>& centre, MatrixXd axes) {
+  // Each of these Newton-Schulz steps squares the error.
+  for (int step = 0; step < 2; ++step) axes -= (0.5 * axes * Skew(axes)).eval();
+  return AxesAlong(centre, {axes.data(), axes.data() + axes.size()});
+}
+
 // Adds a term to the sum of one row with each point, from one coordinate of them all.
 void AddTerms(bool of_products, float of_row, const Eigen::Ref<const ArrayXf>& of_points,
               ArrayXf& sums) {
@@ -171,11 +178,12 @@ Axes PrincipalAxes::Leading(int64_t width) const {
   const Index count = width - 1;
   // Mixing the axes gives them all about the same variance, so that one scale of integers suits
   // them all.
-  MatrixXd axes =
-      Map<const MatrixXf>(axes_.data(), d_, count).cast<double>() * CosineTransform(count);
-  // Each of these Newton-Schulz steps squares the error that float32 left in the axes.
-  for (int step = 0; step < 2; ++step) axes -= (0.5 * axes * Skew(axes)).eval();
-  return AxesAlong(centre_, {axes.data(), axes.data() + axes.size()});
+  return Straightened(centre_, Map<const MatrixXf>(axes_.data(), d_, count).cast<double>() *
+                                   CosineTransform(count));
+}
+
+Axes PrincipalAxes::Unmixed(int64_t width) const {
+  return Straightened(centre_, Map<const MatrixXf>(axes_.data(), d_, width - 1).cast<double>());
 }
 
 }  // namespace clserve::knn

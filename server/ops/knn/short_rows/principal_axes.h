@@ -43,6 +43,8 @@ class PrincipalAxes {
 
   // Axes that span the same space as the first `width` - 1 principal ones.
   Axes Leading(int64_t width) const;
+  // Those principal axes themselves, along which boxes fit the points best.
+  Axes Unmixed(int64_t width) const;
 
  private:
   int64_t d_;

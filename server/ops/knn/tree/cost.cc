@@ -28,14 +28,18 @@ Pruning Pruning::OfNormalData(const DeviceFacts& facts, int64_t d) {
   return Pruning(LanesOf(facts) * (12 + 0.75 * std::pow(2.12, std::min<int64_t>(d, 64))));
 }
 
-Pruning Pruning::Measured(int64_t n, double visits) {
-  const double root = 1 / std::sqrt(visits) - 1 / std::sqrt(VisitsOfWholeTree(n));
-  return Pruning(std::pow(std::max(root, 1e-9), -2));
+Pruning Pruning::Measured(int64_t n, MeanVisits visits) {
+  const double walking = visits.all - visits.measuring;
+  const double root = 1 / std::sqrt(walking) - 1 / std::sqrt(VisitsOfWholeTree(n));
+  return Pruning(std::pow(std::max(root, 1e-9), -2), visits.measuring / std::sqrt(walking));
 }
 
 double Pruning::Visits(int64_t n, int64_t k) const {
-  const double plateau = plateau_ * std::sqrt(static_cast<double>(k) / kMeasuredK) + 2.0 * k;
-  return std::pow(1 / std::sqrt(plateau) + 1 / std::sqrt(VisitsOfWholeTree(n)), -2);
+  const double root_of_k = std::sqrt(static_cast<double>(k) / kMeasuredK);
+  const double plateau = plateau_ * root_of_k + 2.0 * k;
+  const double walking = std::pow(1 / std::sqrt(plateau) + 1 / std::sqrt(VisitsOfWholeTree(n)), -2);
+  // The last term is fitted to patches of photographs.
+  return walking + measuring_ * root_of_k * std::sqrt(walking);
 }
 
 double TreeBuildSeconds(const DeviceFacts& facts, const Space& space, int64_t n) {
@@ -75,6 +79,13 @@ double VisitSeconds(const DeviceFacts& facts, const Space& space, int64_t m) {
   const TreeCosts costs = TreeCostsOf(facts, space);
   return costs.visit.Of(space.row_bytes()) * m / facts.compute_units +
          costs.lone_visit.Of(space.row_bytes());
+}
+
+int64_t VisitsPerMeasuredRow(const DeviceFacts& facts, const Rows& full_rows,
+                             const Space& short_space) {
+  const TreeCosts costs = TreeCostsOf(facts, short_space);
+  return std::llround(costs.measuring.Of(full_rows.space.row_bytes()) /
+                      costs.visit.Of(short_space.row_bytes()));
 }
 
 }  // namespace clserve::knn

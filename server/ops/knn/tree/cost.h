@@ -8,6 +8,12 @@
 
 namespace clserve::knn {
 
+// The mean of some queries' VisitCounts.
+struct MeanVisits {
+  double all = 0;
+  double measuring = 0;
+};
+
 // How well a tree prunes a kind of data. From one measurement it predicts the visits for any
 // number of such points and any k.
 class Pruning {
@@ -18,16 +24,20 @@ class Pruning {
   // For normally distributed points in `d` dimensions. Real data prunes at least as well.
   static Pruning OfNormalData(const DeviceFacts& facts, int64_t d);
   // From the mean `visits` that queries made among `n` points.
-  static Pruning Measured(int64_t n, double visits);
+  static Pruning Measured(int64_t n, MeanVisits visits);
 
   // The mean visits of a query for its `k` nearest among `n` points.
   double Visits(int64_t n, int64_t k) const;
 
  private:
-  explicit Pruning(double plateau) : plateau_(plateau) {}
+  explicit Pruning(double plateau, double measuring = 0)
+      : plateau_(plateau), measuring_(measuring) {}
 
   // The visits at which a query levels off as the points grow in number.
   double plateau_;
+  // With short rows, the further visits that stand for measuring full ones, over the root of the
+  // others.
+  double measuring_;
 };
 
 double TreeBuildSeconds(const DeviceFacts& facts, const Space& space, int64_t n);
@@ -39,5 +49,10 @@ double WalkSeconds(const DeviceFacts& facts, const Space& space, int64_t n, int6
 
 // What it adds to a search of `m` queries to let each make one more visit.
 double VisitSeconds(const DeviceFacts& facts, const Space& space, int64_t m);
+
+// How many visits in a tree of short rows, which are in `short_space`, take as long as measuring
+// one of the `full_rows`.
+int64_t VisitsPerMeasuredRow(const DeviceFacts& facts, const Rows& full_rows,
+                             const Space& short_space);
 
 }  // namespace clserve::knn

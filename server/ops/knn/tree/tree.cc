@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "common/arithmetic.h"
+#include "server/ops/knn/brute_force/plan.h"
+#include "server/ops/knn/cost_profile.h"
 #include "server/ops/knn/points.h"
 
 namespace clserve::knn {
@@ -231,6 +233,23 @@ absl::Status FitBoxes(CommandQueue& queue, Tree& tree, const Buffer& eligible) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<Rows> ShortenInTiles(CommandQueue& queue, const RowShortener& shortener,
+                                    const Rows& given, int64_t width) {
+  const auto tile = static_cast<int64_t>(
+      kTileSeconds / ShorteningSecondsPerRow(queue.facts(), given.space, width) + 1);
+  if (given.count <= tile) return shortener.Shorten(queue, given);
+  const Space space = ShortSpace(given.space, width);
+  ASSIGN_OR_RETURN(const Buffer all, queue.Allocate(given.count * space.row_bytes()));
+  ASSIGN_OR_RETURN(const Buffer some, queue.Allocate(tile * space.row_bytes()));
+  for (int64_t first = 0; first < given.count; first += tile) {
+    ASSIGN_OR_RETURN(const Rows made, shortener.Shorten(queue, given, first,
+                                                        std::min(tile, given.count - first), some));
+    RETURN_IF_ERROR(queue.Copy(some, 0, all, first * space.row_bytes(), made.bytes()));
+    RETURN_IF_ERROR(queue.EndTile());
+  }
+  return Rows(space, given.count, all);
+}
+
 }  // namespace
 
 absl::StatusOr<Tree> BuildTree(CommandQueue& queue, const Rows& given,
@@ -245,6 +264,15 @@ absl::StatusOr<Tree> BuildTree(CommandQueue& queue, const Rows& given,
   tree.rows = placed.rows;
   tree.points = placed.points;
   RETURN_IF_ERROR(FitBoxes(queue, tree, /*eligible=*/{}));
+  return tree;
+}
+
+absl::StatusOr<Tree> BuildShortTree(CommandQueue& queue, const Rows& given, const Axes& axes,
+                                    const IndexOptions& options) {
+  ASSIGN_OR_RETURN(RowShortener shortener, RowShortener::Upload(queue, axes));
+  ASSIGN_OR_RETURN(const Rows short_rows, ShortenInTiles(queue, shortener, given, axes.width));
+  ASSIGN_OR_RETURN(Tree tree, BuildTree(queue, short_rows, options));
+  tree.shortener = std::move(shortener);
   return tree;
 }
 

@@ -8,6 +8,7 @@
 #include "common/arithmetic.h"
 #include "server/ops/knn/cost_profile.h"
 #include "server/ops/knn/prepare.h"
+#include "server/ops/knn/tree/cost.h"
 
 namespace clserve::knn {
 namespace {
@@ -77,6 +78,10 @@ struct Walker {
   absl::Status Start(bool sorts) {
     const DeviceFacts& facts = queue.facts();
     const uint32_t count = task.queries.count;
+    if (tree.shortener) {
+      ASSIGN_OR_RETURN(const Rows shortened, tree.shortener->Shorten(queue, task.queries));
+      short_queries = shortened.values;
+    }
     // At most one buffer for every other query, or on a GPU, where a warp takes 32, every eighth.
     const uint32_t buffers_wanted = count / (HasGpuShape(facts) ? 16 : 4);
     const uint32_t level = std::min<uint32_t>(tree.shape.depth, std::bit_width(buffers_wanted));
@@ -96,7 +101,8 @@ struct Walker {
     ASSIGN_OR_RETURN(order, queue.Allocate(sizeof(uint32_t) * count));
     const Program program = tree.space.MakeProgramOfAnyMetric("knn/tree/arrange.cl");
     RETURN_IF_ERROR(queue.Launch(program, "FindHomes", ElementGrid(facts, count), tree.shape,
-                                 tree.splits, task.queries.values, buffers, tickets, count, level));
+                                 tree.splits, short_queries ? short_queries : task.queries.values,
+                                 buffers, tickets, count, level));
     RETURN_IF_ERROR(queue.Launch(program, "PlaceBuffers",
                                  ElementGrid(facts, 1 << (level - kMinSortLevel)), buffers, level));
     return queue.Launch(program, "FillBuffers", ElementGrid(facts, count), buffers, tickets, order,
@@ -122,22 +128,31 @@ struct Walker {
     const Space& space = tree.space;
     const bool as_team = HasGpuShape(facts);
     const bool global_lists = HasGlobalLists(facts, space, task.k);
-    Program program = space.MakeProgram("knn/tree/wide_walk.cl");
+    const char* const file = "knn/tree/wide_walk.cl";
+    Program program =
+        tree.shortener ? full_rows->MakeProgram(file).Define("SHORTENED") : space.MakeProgram(file);
     program.Define("MANY_CHAINS", space.d > MAX_ONE_CHAIN ? 1 : 0)
-        .Define("DIMS", as_team && space.d <= kMaxTeamDims ? space.d : 0)
+        .Define("DIMS", (as_team && space.d <= kMaxTeamDims) || tree.shortener ? space.d : 0)
         .Define("GLOBAL_LIST", global_lists ? 1 : 0);
     if (as_team) program.Define("SHORT_LIST", task.k <= kMaxShortListK ? 1 : 0);
     const Grid grid = GridOfQueries(facts, count);
     const uint32_t room = ListRoom(facts, task.k);
     const size_t list_bytes = ListBytes(facts, space, task.k);
-    if (!global_lists) {
-      return Launch(program, grid, first, count, visit_counts, room, LocalBytes{list_bytes});
-    }
+    const auto launch = [&](const auto& of_lists) {
+      const bool shortened = tree.shortener.has_value();
+      const uint32_t visits_per_row =
+          shortened ? VisitsPerMeasuredRow(facts, *full_rows, space) : 0;
+      return Launch(program, grid, first, count, visit_counts, room, of_lists,
+                    static_cast<uint32_t>(task.queries.space.d), short_queries,
+                    shortened ? full_rows->values : Buffer(),
+                    static_cast<float>(shortened ? tree.shortener->error() : 0), visits_per_row);
+    };
+    if (!global_lists) return launch(LocalBytes{list_bytes});
     // The first tile is the largest.
     if (!lists) {
       ASSIGN_OR_RETURN(lists, queue.Allocate(grid.groups * list_bytes));
     }
-    return Launch(program, grid, first, count, visit_counts, room, lists);
+    return launch(lists);
   }
 
   template <typename... Rest>
@@ -155,14 +170,16 @@ struct Walker {
   CommandQueue& queue;
   const Tree& tree;
   const SearchTask& task;
+  std::optional<Rows> full_rows = {};
   int64_t budget = 0;
   Buffer order = {};
+  Buffer short_queries = {};
   Buffer unfinished = {};
   Buffer unfinished_count = {};
   Buffer lists = {};
 };
 
-// No walk makes more visits than this.
+// No walk of full rows makes more visits than this.
 int64_t MostVisits(const DeviceFacts& facts, const TreeShape& shape) {
   // A wide walk reads whole blocks, of which a leaf may start and end with two that it shares.
   const int64_t lanes = LanesOf(facts);
@@ -178,10 +195,10 @@ absl::StatusOr<GivenUp> QueuedWalk::Wait(CommandQueue& queue) const {
   return GivenUp{unfinished, counts[0]};
 }
 
-absl::StatusOr<QueuedWalk> WalkTree(CommandQueue& queue, const Tree& tree, const SearchTask& task,
-                                    const WalkPlan& plan) {
+absl::StatusOr<QueuedWalk> WalkTree(CommandQueue& queue, const Tree& tree, const Points& points,
+                                    const SearchTask& task, const WalkPlan& plan) {
   const int64_t m = plan.only.count > 0 ? plan.only.count : task.queries.count;
-  Walker walker{queue, tree, task, plan.budget, plan.only.which};
+  Walker walker{queue, tree, task, points.on_device(), plan.budget, plan.only.which};
   RETURN_IF_ERROR(walker.Start(/*sorts=*/plan.only.count == 0));
   const bool solo = WalksSolo(queue.facts(), tree.space, m, task.k);
   const int64_t tile = CeilDiv(m, CeilDiv(m, plan.queries_per_tile));
@@ -190,7 +207,7 @@ absl::StatusOr<QueuedWalk> WalkTree(CommandQueue& queue, const Tree& tree, const
     const int64_t count = std::min(tile, m - first);
     RETURN_IF_ERROR(solo ? walker.LaunchSolo(first, count) : walker.LaunchWide(first, count));
   }
-  if (plan.budget >= MostVisits(queue.facts(), tree.shape)) return QueuedWalk{};
+  if (!tree.shortener && plan.budget >= MostVisits(queue.facts(), tree.shape)) return QueuedWalk{};
   return QueuedWalk{walker.unfinished, walker.unfinished_count};
 }
 
@@ -205,17 +222,17 @@ absl::StatusOr<Buffer> OrderByLeaf(CommandQueue& queue, const Tree& tree, const 
   return walker.order;
 }
 
-absl::StatusOr<std::vector<uint32_t>> CountVisits(CommandQueue& queue, const Tree& tree,
-                                                  const Rows& queries, int64_t k, double limit,
-                                                  int64_t budget) {
+absl::StatusOr<std::vector<VisitCount>> CountVisits(CommandQueue& queue, const Tree& tree,
+                                                    const Points& points, const Rows& queries,
+                                                    int64_t k, double limit, int64_t budget) {
   SearchTask task{.queries = queries, .k = k, .limit = limit};
   RETURN_IF_ERROR(AddParameters(queue, task));
   RETURN_IF_ERROR(task.AllocateResults(queue));
-  ASSIGN_OR_RETURN(const Buffer visit_counts, queue.Allocate(queries.count * sizeof(uint32_t)));
-  Walker walker{queue, tree, task, budget};
+  ASSIGN_OR_RETURN(const Buffer visit_counts, queue.Allocate(queries.count * sizeof(VisitCount)));
+  Walker walker{queue, tree, task, points.on_device(), budget};
   RETURN_IF_ERROR(walker.Start(/*sorts=*/false));
   RETURN_IF_ERROR(walker.LaunchWide(0, queries.count, visit_counts));
-  return queue.Fetch<uint32_t>(visit_counts, queries.count);
+  return queue.Fetch<VisitCount>(visit_counts, queries.count);
 }
 
 bool WalksSolo(const DeviceFacts& facts, const Space& space, int64_t m, int64_t k) {
@@ -232,7 +249,8 @@ size_t WalkBytesPerQuery(const DeviceFacts& facts, const Space& space, int64_t k
   // A ticket, a share of the buffers, and a place in the order and among the unfinished.
   constexpr size_t kSortingBytes = 5 * sizeof(uint32_t);
   const bool has_lists = HasGlobalLists(facts, space, k);
-  return kSortingBytes + (has_lists ? ListBytes(facts, space, k) : 0);
+  const size_t short_row = space.d > kMaxTreeWidth ? kMaxTreeWidth * space.real_bytes() : 0;
+  return kSortingBytes + short_row + (has_lists ? ListBytes(facts, space, k) : 0);
 }
 
 }  // namespace clserve::knn

@@ -1,6 +1,8 @@
 // Searches of a k-d tree. Their work is counted in "visits": points compared, with a box as two.
+// In a tree of short rows, measuring a full row counts as the visits that take as long.
 #pragma once
 
+#include "server/ops/knn/points.h"
 #include "server/ops/knn/task.h"
 #include "server/ops/knn/tree/tree.h"
 
@@ -11,6 +13,9 @@ struct GivenUp {
   Buffer which;
   int64_t count = 0;
 };
+
+// A tree of short rows has at most this many coordinates.
+inline constexpr int64_t kMaxTreeWidth = 16;
 
 struct WalkPlan {
   // A query gives up once it has made more visits than this.
@@ -30,18 +35,19 @@ struct QueuedWalk {
   Buffer unfinished_count;
 };
 
-// Answers `task`. A query that gives up has results too, but perhaps not the nearest.
-absl::StatusOr<QueuedWalk> WalkTree(CommandQueue& queue, const Tree& tree, const SearchTask& task,
-                                    const WalkPlan& plan);
+// Answers `task`. A query that gives up has results too, but perhaps not the nearest. For a tree of
+// short rows, the `points` must be on the device.
+absl::StatusOr<QueuedWalk> WalkTree(CommandQueue& queue, const Tree& tree, const Points& points,
+                                    const SearchTask& task, const WalkPlan& plan);
 
 // The uint32 numbers of the task's queries, with those that fall in one leaf side by side. Null if
 // sorting them would not pay.
 absl::StatusOr<Buffer> OrderByLeaf(CommandQueue& queue, const Tree& tree, const SearchTask& task);
 
 // The visits that each of a few `queries` makes; above `budget` if it gave up. Waits.
-absl::StatusOr<std::vector<uint32_t>> CountVisits(CommandQueue& queue, const Tree& tree,
-                                                  const Rows& queries, int64_t k, double limit,
-                                                  int64_t budget);
+absl::StatusOr<std::vector<VisitCount>> CountVisits(CommandQueue& queue, const Tree& tree,
+                                                    const Points& points, const Rows& queries,
+                                                    int64_t k, double limit, int64_t budget);
 
 // Whether such a search is a "solo" walk, with one work-item of a GPU for each query. Otherwise it
 // is a "wide" walk, which compares a query with a whole block of points at once.

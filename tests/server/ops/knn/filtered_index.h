@@ -138,6 +138,27 @@ class FilteredIndexTest : public testing::TestWithParam<KernelVariant> {
     return expected;
   }
 
+  // `times` lets the search go over to a copy of the filter's rows.
+  void ExpectExact(const TestFilter& filter, int64_t k, int times = 1) {
+    SCOPED_TRACE(absl::StrCat(filter.terms.where, " k=", k));
+    const reference::Neighbours expected = Expected(data_.queries, filter.keeps, k);
+    for (int i = 0; i < times; ++i) {
+      const bool with_positions = i % 2 == 1;
+      ASSERT_OK_AND_ASSIGN(const OperationPtr search,
+                           MakeKnn(knn::Corpus::OfIndex(snapshot_, filter.terms).value(),
+                                   data_.queries.spec, {k}, with_positions));
+      ASSERT_OK_AND_ASSIGN(const std::vector<Tensor> found, Run(*search, {data_.queries}));
+      ASSERT_TRUE(SameTensor(found[0], expected.indices)) << i;
+      ASSERT_TRUE(SameTensor(found[1], expected.distances)) << i;
+      for (int64_t place = 0; with_positions && place < found[2].spec.elements(); ++place) {
+        const int64_t position = found[2].As<int64_t>()[place];
+        ASSERT_EQ(position < 0 ? -1 : IdOf(position), found[0].As<int64_t>()[place]);
+      }
+    }
+  }
+
+  size_t HeldBytes() const { return DescribeWithResidences(*snapshot_).residences.at(0).bytes; }
+
   Random random_{13};
   std::optional<TestDevices> machine_;
   std::optional<Device::QueueLoan> queue_;

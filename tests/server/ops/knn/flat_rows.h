@@ -51,4 +51,10 @@ Tensor FlatRows(Random& random, int64_t count, int64_t d, const Flat& flat = {})
   return Tensor::Of({count, d}, std::move(values));
 }
 
+// The values of float32 or float64 rows, as PrincipalAxes takes them.
+inline std::vector<double> InFloat64(const Tensor& rows) {
+  if (rows.spec.dtype == DataType::kFloat64) return ValuesOf<double>(rows);
+  return {rows.As<float>().begin(), rows.As<float>().end()};
+}
+
 }  // namespace clserve

@@ -20,11 +20,6 @@
 namespace clserve::knn {
 namespace {
 
-std::vector<double> InFloat64(const Tensor& rows) {
-  if (rows.spec.dtype == DataType::kFloat64) return ValuesOf<double>(rows);
-  return {rows.As<float>().begin(), rows.As<float>().end()};
-}
-
 Tensor Repeated(const Tensor& rows, int64_t times) {
   std::vector<std::byte> bytes;
   for (int64_t i = 0; i < times; ++i) {
