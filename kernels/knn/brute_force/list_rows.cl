@@ -1,5 +1,14 @@
 #include "kernels/knn/brute_force/screen/progress.h"
 #include "kernels/knn/shuffle.h"
+#include "primitives/elements.cl"
+
+// How many points each list names and has not deferred. One that overflowed is not measured.
+kernel void ListLengths(global const Progress* progress, uint queries, uint capacity,
+                        global uint* lengths) {
+  FOR_EACH_ELEMENT(i, queries) {
+    lengths[i] = progress[i].listed <= capacity ? progress[i].listed - progress[i].deferred : 0;
+  }
+}
 
 // Packs the rows that some queries' lists name and have not deferred, so that the host can fetch
 // them. A work-group takes one query, from `first_query` of the pass on. Query i of those fills

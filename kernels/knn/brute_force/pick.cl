@@ -6,17 +6,12 @@
 // never measured.
 
 #include "kernels/knn/brute_force/screen/progress.h"
+#include "knn/brute_force/screen/keys.cl"
 
-#define NO_KEY INT_MIN
 // Replaces the score of a point that has been picked, and reaches no threshold.
 #define PICKED(integers) (integers ? as_uint(NO_KEY) : as_uint(-INFINITY))
 // How many entries a work-item loads together.
 #define AT_ONCE 8
-
-// A number in the order of the scores, from a score's bits.
-INLINE int KeyOf(uint bits, uint integers) {
-  return integers || (int)bits >= 0 ? (int)bits : -(int)(bits & INT_MAX);
-}
 
 // Each work-item finds the best of its share of the list. The best `wanted` of those are copied to
 // the end, and the rest of the list is deferred. A list that has overflowed stays so, and the

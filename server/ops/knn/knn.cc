@@ -32,6 +32,7 @@ class IndexLoad final : public Operation {
   absl::StatusOr<Outcome> Run(CommandQueue& queue,
                               std::span<const ValuePtr> /*inputs*/) const override {
     ASSIGN_OR_RETURN(const SearchPlan plan, PlanOn(queue.facts()));
+    if (!only_checks_) MoveCrowdingPointsToHost(queue, plan.placement);
     RETURN_IF_ERROR(ForEachSource(queue, plan.placement, {}, {}, [&](const Source& source) {
       // Streaming has checked the rows of a temporary source, and nothing of them is kept.
       return source.is_temporary ? absl::OkStatus() : source.searcher.Build(queue, source.points);
@@ -45,6 +46,17 @@ class IndexLoad final : public Operation {
   }
 
  private:
+  // The value that a segment was made from may lie on the device. Partitions read it in every
+  // search, so if there is no room for both, it would stay and their screens would be evicted.
+  void MoveCrowdingPointsToHost(CommandQueue& queue, const Placement& placement) const {
+    for (const Placement::Placed& placed : placement.placed()) {
+      Value& points = *snapshot_->segments[placed.number].points;
+      const bool is_searched = placed.full_rows == placed.rows.count &&
+                               placed.layout.partition_rows == placed.rows.count;
+      if (!is_searched && points.spec().bytes() > placement.spare_bytes()) points.Evict(queue);
+    }
+  }
+
   // Building takes no more memory than a search for one neighbour that has to build.
   absl::StatusOr<SearchPlan> PlanOn(const DeviceFacts& facts) const {
     const IndexInfo& info = snapshot_->info;

@@ -7,6 +7,7 @@
 #include "server/ops/knn/memory_budget.h"
 #include "server/ops/knn/merge.h"
 #include "server/ops/knn/query_page.h"
+#include "server/ops/knn/segments/pooled_partitions.h"
 #include "server/ops/knn/segments/segment.h"
 #include "server/ops/knn/sums.h"
 #include "server/ops/primitives/host_tensor.h"
@@ -47,11 +48,12 @@ class PagedSearch {
     return ForEachPage([&](const Page& page) {
       Ranking best;
       bool is_reported = false;
+      const auto search = [&](const auto& source) {
+        is_reported = source.ends_snapshot;
+        return SearchSource(source, page, best, page.is_short);
+      };
       RETURN_IF_ERROR(ForEachSource(queue_, plan_.placement, scope_,
-                                    {page.task.queries.count, spec_.k}, [&](const Source& source) {
-                                      is_reported = source.ends_snapshot;
-                                      return SearchSource(source, page, best, page.is_short);
-                                    }));
+                                    {page.task.queries.count, spec_.k}, search, search));
       return is_reported ? absl::OkStatus() : ReportBest(page, best);
     });
   }
@@ -129,6 +131,18 @@ class PagedSearch {
     return preparer_.Check(queue_);
   }
 
+  absl::Status SearchSource(const PooledPartitions& source, const Page& page, Ranking& best,
+                            bool /*may_go_ahead*/) {
+    SearchTask task = page.task;
+    task.k = spec_.k;
+    task.limits = best.limits;
+    RETURN_IF_ERROR(task.AllocateResults(queue_));
+    ASSIGN_OR_RETURN(const RowNumbering numbering, source.Search(task));
+    ASSIGN_OR_RETURN(const Ranking merged, NewRanking(page, source.ends_snapshot));
+    RETURN_IF_ERROR(Merge(page, std::exchange(best, merged), task, numbering, merged));
+    return preparer_.Check(queue_);
+  }
+
   absl::Status MergeUnsettled(const Page& page, size_t first) const {
     for (const Merging& step : std::span(unsettled_).subspan(first)) {
       RETURN_IF_ERROR(Merge(page, step.earlier, step.task, step.numbering, step.merged));
@@ -203,7 +217,7 @@ class PagedSearch {
             return is_reported ? absl::OkStatus() : Park(best, parked);
           });
         };
-    const auto search = [&](const Source& source) {
+    const auto search = [&](const auto& source) {
       is_reported = source.ends_snapshot;
       absl::Status status = resume_each_page([&](const Page& page, Ranking& best) {
         return SearchSource(source, page, best, /*may_go_ahead=*/false);
@@ -212,7 +226,7 @@ class PagedSearch {
       return status;
     };
     RETURN_IF_ERROR(
-        ForEachSource(queue_, plan_.placement, scope_, {query_count(), spec_.k}, search));
+        ForEachSource(queue_, plan_.placement, scope_, {query_count(), spec_.k}, search, search));
     if (std::exchange(is_reported, true)) return absl::OkStatus();
     return resume_each_page(
         [&](const Page& page, Ranking& best) { return ReportBest(page, best); });

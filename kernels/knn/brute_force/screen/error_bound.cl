@@ -54,3 +54,31 @@ INLINE uint ThresholdFor(Tolerance t, global const Progress* query, double bound
                                ? LeastProductScore(t, query->size, bound)
                                : LeastDistanceScore(t, query->size, query->shift, bound));
 }
+
+// About the bound whose least score is `score`: the inverse of LeastDistanceScore.
+INLINE double BoundOfLeastDistanceScore(Tolerance t, double length, double shift, double score) {
+  const double e = t.accumulation;
+  const double square = length * length * (1 - 2 * e + e * e) - 2 * (1 + e) * score;
+  const double radius = (sqrt(square) - 2 * e * length) / (1 + e);
+  const double reach =
+      (radius - shift - t.shift - t.rounding * (length + shift)) / (1 + t.rounding);
+  const double distance = reach / t.scale;
+  return distance * distance * (1 - t.sum_rounding) - t.sum_underflow;
+}
+
+// A "floor" for a point whose score has these bits: a number that its sum exceeds, and as high as
+// the score allows. It is worked out roughly and then tested, since a point that does not reach the
+// threshold for a bound is not within that bound.
+INLINE float FloorOf(Tolerance t, global const Progress* query, uint score_bits) {
+  const double score = t.integers ? (double)as_int(score_bits) : (double)as_float(score_bits);
+  // This leaves room for what ThresholdBelow takes off.
+  const double higher = t.integers ? score + 4 : score + fabs(score) * 0x1p-20 + 4 * FLT_MIN;
+  const double rough = t.proof == kProofOfBits ? query->size - 2 * score - 1
+                       : t.proof == kProofOfProducts
+                           ? -higher / (query->size * t.scale) - t.sum_underflow
+                           : BoundOfLeastDistanceScore(t, query->size, query->shift, higher);
+  const float floor = clamp(rough - fabs(rough) * 0x1p-22, (double)-FLT_MAX, (double)FLT_MAX);
+  const uint threshold = ThresholdFor(t, query, floor);
+  const bool holds = t.integers ? score < as_int(threshold) : score < as_float(threshold);
+  return holds ? floor : -INFINITY;
+}

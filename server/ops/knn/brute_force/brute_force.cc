@@ -314,8 +314,8 @@ class BruteForce final : public BruteForceSearcher {
     // Copies are looked for only now that lists have overflowed, since most data has few. They are
     // held, so that the next try finds them and does not come back here.
     std::shared_ptr<const Copies> copies;
-    // If the rows are on the device, the fine screen is tried first, since it is cheap to build.
-    if (!knew_copies && (!plan.format->coarse() || search.points.stored())) {
+    // If the fine screen has room set aside, it is tried first, since it is cheap to build.
+    if (!knew_copies && (!plan.format->coarse() || !use_.plans_second_screen)) {
       ASSIGN_OR_RETURN(copies,
                        copies_.GetOrBuild(queue, [&] { return FindCopies(queue, search.points); }));
     }

@@ -11,6 +11,16 @@ namespace {
 constexpr size_t kMaxFetchedBytes = 256 * kMiB;
 constexpr int64_t kMaxFetchedRows = 1 << 19;
 
+absl::StatusOr<std::vector<uint32_t>> FetchLengths(CommandQueue& queue, const Pass& pass,
+                                                   const Round& round) {
+  ASSIGN_OR_RETURN(const Buffer lengths, queue.Allocate(pass.count * sizeof(uint32_t)));
+  RETURN_IF_ERROR(queue.Launch(Program("knn/brute_force/list_rows.cl"), "ListLengths",
+                               ElementGrid(queue.facts(), pass.count), pass.progress,
+                               static_cast<uint32_t>(pass.count),
+                               static_cast<uint32_t>(round.capacity), lengths));
+  return queue.Fetch<uint32_t>(lengths, pass.count);
+}
+
 // Fetches the candidates in the lists of consecutive queries, end to end. `starts` says where each
 // query's candidates begin among them, and ends with their total.
 absl::StatusOr<Rows> FetchListed(CommandQueue& queue, const StoredRows& points, const Pass& pass,
@@ -47,17 +57,14 @@ absl::Status FetchCandidates(CommandQueue& queue, const StoredRows& points, cons
     return measure(0, pass.count, sample);
   }
 
-  ASSIGN_OR_RETURN(const std::vector<Progress> progress,
-                   queue.Fetch<Progress>(pass.progress, pass.count));
+  ASSIGN_OR_RETURN(const std::vector<uint32_t> lengths, FetchLengths(queue, pass, round));
   const int64_t most = MostFetchedRows(queue.facts(), points);
   for (int64_t query = 0; query < pass.count;) {
     const int64_t skipped = query;
     if (skipped > 0) RETURN_IF_ERROR(queue.EndTile());
     std::vector<uint32_t> starts = {0};
     for (; query < pass.count; ++query) {
-      // A list that overflowed is not measured.
-      const Progress& list = progress[query];
-      const int64_t listed = list.listed <= round.capacity ? list.listed - list.deferred : 0;
+      const int64_t listed = lengths[query];
       if (query > skipped && starts.back() + listed > most) break;
       starts.push_back(starts.back() + listed);
     }

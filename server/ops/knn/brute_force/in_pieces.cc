@@ -2,36 +2,40 @@
 
 #include "server/ops/knn/brute_force/brute_force.h"
 #include "server/ops/knn/cost_profile.h"
-#include "server/ops/knn/merge.h"
 
 namespace clserve::knn {
 
+absl::Status PieceByPiece::Add(const Points& piece, Searcher& searcher, const Eligible* eligible,
+                               int64_t& rescanned) {
+  SearchTask part = task_;
+  part.k = std::min(task_.k, eligible != nullptr ? eligible->count : piece.count());
+  part.eligible = eligible;
+  part.rescanned = &rescanned;
+  if (best_.limits) part.limits = best_.limits;
+  if (part.k > 0) {
+    RETURN_IF_ERROR(part.AllocateResults(queue_));
+    RETURN_IF_ERROR(searcher.Search(queue_, piece, part));
+  }
+
+  const int64_t first = std::exchange(added_, added_ + piece.count());
+  const bool is_last = added_ == count_;
+  Ranking merged = is_last ? Ranking{task_.sums, task_.rows} : Ranking{};
+  RETURN_IF_ERROR(merger_.Allocate(task_.queries, is_last, merged));
+  RETURN_IF_ERROR(merger_.Merge(best_, part, {first}, merged));
+  best_ = merged;
+  return absl::OkStatus();
+}
+
 absl::Status SearchInPieces(CommandQueue& queue, const Points& points, const SearchTask& task) {
-  const Merger merger(queue, task.k, DataType::kUint32);
-  Ranking best;
+  PieceByPiece search(queue, task, points.count());
+  int64_t counted_already = 0;
   return points.ForEachPiece(queue, [&](int64_t first, const Rows& piece) {
-    int64_t counted_already = 0;
-    SearchTask part = task;
-    part.k = std::min(task.k, piece.count);
-    part.rescanned = &counted_already;
     std::optional<Eligible> eligible;
     if (task.eligible != nullptr) {
       ASSIGN_OR_RETURN(eligible, task.eligible->Piece(queue, first, piece.count));
-      part.eligible = &*eligible;
-      part.k = std::min(task.k, eligible->count);
     }
-    if (best.limits) part.limits = best.limits;
-    if (part.k > 0) {
-      RETURN_IF_ERROR(part.AllocateResults(queue));
-      RETURN_IF_ERROR(MakeBruteForce({})->Search(queue, Points(piece), part));
-    }
-
-    const bool is_last = first + piece.count == points.count();
-    Ranking merged = is_last ? Ranking{task.sums, task.rows} : Ranking{};
-    RETURN_IF_ERROR(merger.Allocate(task.queries, is_last, merged));
-    RETURN_IF_ERROR(merger.Merge(best, part, {first}, merged));
-    best = merged;
-    return absl::OkStatus();
+    return search.Add(Points(piece), *MakeBruteForce({}), eligible ? &*eligible : nullptr,
+                      counted_already);
   });
 }
 

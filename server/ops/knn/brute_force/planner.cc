@@ -1,5 +1,8 @@
 #include "server/ops/knn/brute_force/planner.h"
 
+#include <cmath>
+
+#include "kernels/knn/brute_force/screen/progress.h"
 #include "server/ops/knn/memory_budget.h"
 #include "server/ops/primitives/grids.h"
 
@@ -13,6 +16,21 @@ constexpr int64_t kShortestPart = 64;
 
 int64_t PassSize(int64_t queries, int64_t most) {
   return CeilDiv(queries, CeilDiv(queries, std::max<int64_t>(most, 1)));
+}
+
+int64_t CachedQueries(const DeviceFacts& facts, const ScreenFormat& format) {
+  return facts.is_cpu ? std::clamp<int64_t>(kMiB / format.row_bytes, 256, 1024)
+                      : std::clamp<int64_t>(8 * kMiB / format.row_bytes, 256, 16384);
+}
+
+size_t PassBytes(const Problem& problem, const ScreenFormat& format) {
+  const size_t short_row = format.shortened ? format.width * problem.space.real_bytes() : 0;
+  return format.row_bytes + sizeof(Progress) + short_row;
+}
+
+double SafeCount(int64_t rank) {
+  const auto mean = static_cast<double>(rank);
+  return mean + 6 * std::sqrt(mean) + 10;
 }
 
 Round InParts(Round round, int64_t parts) {

@@ -11,6 +11,15 @@ inline size_t BytesPerListed(bool defers) { return (defers ? 2 : 1) * sizeof(uin
 // The size of a pass, if `queries` are divided into equal passes of at most `most`.
 int64_t PassSize(int64_t queries, int64_t most);
 
+// The most queries in a pass whose encoded rows stay in the last-level cache.
+int64_t CachedQueries(const DeviceFacts& facts, const ScreenFormat& format);
+// The scratch memory of each query of a pass, besides its list and its runs.
+size_t PassBytes(const Problem& problem, const ScreenFormat& format);
+
+// If a sample has `rank` points within some bound, another as large nearly never has more than
+// this.
+double SafeCount(int64_t rank);
+
 // `round` with its candidates cut into `parts`.
 Round InParts(Round round, int64_t parts);
 

@@ -184,7 +184,7 @@ class RoundPlanner : Planner {
           1;
     }
     const auto positions = static_cast<double>(end - round.begin);
-    const double most = 1.2 * inflation * (rank + 6 * std::sqrt(rank) + 10) * positions / earlier;
+    const double most = 1.2 * inflation * SafeCount(previous.rank) * positions / earlier;
     round.capacity = std::llround(
         std::min(most + (round.keep > LongestRun() ? 2 * LongestRun() : 64), positions));
     // What earlier rounds deferred is still in the list, and what is picked is copied to its end.
@@ -196,8 +196,8 @@ class RoundPlanner : Planner {
   // The encoded queries of a pass stay in the last-level cache. But with few points, a GPU needs
   // more queries than that to make its launches worth their cost.
   int64_t LargestPass(const ScreenFormat& format) const {
-    if (facts_.is_cpu) return std::clamp<int64_t>(kMiB / format.row_bytes, 256, 1024);
-    const int64_t cached = std::clamp<int64_t>(8 * kMiB / format.row_bytes, 256, 16384);
+    const int64_t cached = CachedQueries(facts_, format);
+    if (facts_.is_cpu) return cached;
     return cached * std::clamp<int64_t>(kFewPoints / problem_.n, 1, 16);
   }
 
@@ -209,8 +209,7 @@ class RoundPlanner : Planner {
     for (const Round& round : plan.rounds) {
       per_query = std::max(per_query, ScratchPerQuery(round));
     }
-    per_query += format.row_bytes + sizeof(Progress);
-    if (format.shortened) per_query += format.width * problem_.space.real_bytes();
+    per_query += PassBytes(problem_, format);
     const int64_t fitting = ScratchBytes(facts_) / per_query;
     plan.pass = PassSize(problem_.m, std::min(LargestPass(format), fitting));
     if (const int64_t whole = RoundUp(plan.pass, format.query_group); whole <= fitting) {

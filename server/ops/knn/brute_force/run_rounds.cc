@@ -36,7 +36,30 @@ class RoundRunner {
     return unfinished_;
   }
 
+  absl::StatusOr<UnfinishedQueries> MeasureTwoLists(int64_t capacity, FillLists fill) {
+    const Round round{
+        .end = points_.count(), .keep = task_.k, .rank = task_.k, .capacity = capacity};
+    Plan plan{.rounds = {round, round}};
+    plan.rounds.back().begin = round.end;
+    tolerance_.first_bound = std::numeric_limits<double>::infinity();
+    pass_.count = task_.queries.count;
+    RETURN_IF_ERROR(AllocateUnfinished());
+    ASSIGN_OR_RETURN(pass_.progress, queue_.Allocate(pass_.count * sizeof(Progress)));
+    ASSIGN_OR_RETURN(pass_.lists, queue_.Allocate(pass_.count * capacity * sizeof(uint32_t)));
+    for (const Round& listed : plan.rounds) {
+      RETURN_IF_ERROR(fill(pass_, listed.begin == 0));
+      RETURN_IF_ERROR(Select(plan, listed));
+    }
+    return unfinished_;
+  }
+
  private:
+  absl::Status AllocateUnfinished() {
+    ASSIGN_OR_RETURN(unfinished_.which, queue_.Allocate(task_.queries.count * sizeof(uint32_t)));
+    ASSIGN_OR_RETURN(unfinished_.tally, queue_.Allocate(sizeof(Tally)));
+    return absl::OkStatus();
+  }
+
   absl::Status Allocate(const Plan& plan) {
     int64_t capacity = 0;
     std::array<int64_t, 2> places = {};
@@ -50,8 +73,7 @@ class RoundRunner {
       ASSIGN_OR_RETURN(runs_[i], queue_.Allocate(places[i] * points_.space().neighbour_bytes()));
     }
     if (screen_ == nullptr) return absl::OkStatus();
-    ASSIGN_OR_RETURN(unfinished_.which, queue_.Allocate(task_.queries.count * sizeof(uint32_t)));
-    ASSIGN_OR_RETURN(unfinished_.tally, queue_.Allocate(sizeof(Tally)));
+    RETURN_IF_ERROR(AllocateUnfinished());
     ASSIGN_OR_RETURN(pass_, screen_->AllocatePass(queue_, plan.pass, capacity));
     if (plan.defers) {
       ASSIGN_OR_RETURN(pass_.scores, queue_.Allocate(plan.pass * capacity * sizeof(uint32_t)));
@@ -203,6 +225,12 @@ absl::StatusOr<UnfinishedQueries> RunRounds(CommandQueue& queue, const Points& p
                                             const Screen* screen, const SearchTask& task,
                                             const Plan& plan) {
   return RoundRunner(queue, points, screen, task).Run(plan);
+}
+
+absl::StatusOr<UnfinishedQueries> MeasureTwoLists(CommandQueue& queue, const Points& points,
+                                                  const SearchTask& task, int64_t capacity,
+                                                  FillLists fill) {
+  return RoundRunner(queue, points, nullptr, task).MeasureTwoLists(capacity, fill);
 }
 
 absl::Status RunScan(CommandQueue& queue, const Rows& points, const SearchTask& task) {

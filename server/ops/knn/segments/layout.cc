@@ -82,8 +82,9 @@ SegmentLayout::SegmentLayout(const DeviceFacts& facts, const SegmentSpec& spec) 
   // One tree is much faster than several, and points that one search uses are all held anyway.
   const bool stays_whole = !is_large_index || (tree_bytes > 0 && fits_in_full);
   if (!stays_whole) {
-    // Where the screens leave little room for full rows, partitions need not be sized for them.
-    const bool has_few_full_rows = spec.count > RowsIn(room / 4 * 3, kept_bytes);
+    // Where the screens leave room for under half of the full rows, those save less than smaller
+    // partitions cost.
+    const bool has_few_full_rows = spec.count > RowsIn(room, kept_bytes + row_bytes / 2);
     const size_t held_bytes = has_few_full_rows ? planned_bytes : full_bytes;
     most = std::min(most, std::max(RowsIn(room / kPartitionsThatFit, held_bytes), 2 * piece_rows));
   }

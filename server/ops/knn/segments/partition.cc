@@ -36,7 +36,7 @@ Partition::Partition(const StoredRows& rows, const Labels& labels, Value* ids,
       subsets_(rows.count) {}
 
 absl::StatusOr<Partition::Hold> Partition::Acquire(CommandQueue& queue, bool may_hold_rows) {
-  Hold hold{Points(stored_, layout_.piece_rows, layout_.doubling_bytes)};
+  Hold hold{StoredPoints()};
   if (stored_ids_ != nullptr) {
     ASSIGN_OR_RETURN(const auto ids, ids_.GetOrBuild(queue, [&]() -> absl::StatusOr<Ids> {
       ASSIGN_OR_RETURN(Buffer buffer, IdsOnDevice(queue, *stored_ids_, first(), count()));
@@ -46,12 +46,20 @@ absl::StatusOr<Partition::Hold> Partition::Acquire(CommandQueue& queue, bool may
     hold.cached[0] = ids;
   }
   const bool optional = layout_.rows_are_optional;
-  if (optional && !(may_hold_rows && ClaimRows(queue))) return hold;
+  if (StaysWithoutRows(queue.device(), may_hold_rows) || (optional && !ClaimRows(queue)))
+    return hold;
   absl::StatusOr<Rows> rows = LoadRows(queue, hold.cached[1]);
   if (optional && absl::IsResourceExhausted(rows.status())) return hold;
   RETURN_IF_ERROR(rows.status());
   hold.points = Points(*std::move(rows), layout_.piece_rows);
   return hold;
+}
+
+bool Partition::StaysWithoutRows(const Device& device, bool may_hold_rows) const {
+  if (!layout_.rows_are_optional) return false;
+  const Clock::time_point last = sought_room_;
+  const bool has_just_looked = last != Clock::time_point() && Clock::now() - last < kStaleAfter;
+  return !may_hold_rows || (has_just_looked && !HasRowsOn(device));
 }
 
 absl::Status Partition::BuildOnce(CommandQueue& queue, const Points& points) {
@@ -69,10 +77,7 @@ bool Partition::SearchesValueItself() const {
 bool Partition::ClaimRows(CommandQueue& queue) {
   if (HasRowsOn(queue.device())) return queue.TryHold(&rows_, row_bytes());
   const Clock::time_point now = Clock::now();
-  const Clock::time_point last = sought_room_;
-  const bool is_first_try = last == Clock::time_point();
-  if (!is_first_try && now - last < kStaleAfter) return false;
-  sought_room_ = now;
+  const bool is_first_try = sought_room_.exchange(now) == Clock::time_point();
   // Rows that have just been loaded are more likely to be searched than other indexes' rows.
   const SpareRoom room = is_first_try ? SpareRoom::kFreeOrOptional : SpareRoom::kFree;
   const auto has_room = [&] { return queue.device().SpareBytes(room) >= row_bytes(); };

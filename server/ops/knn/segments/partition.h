@@ -7,6 +7,7 @@
 #include "server/ops/knn/segments/key_columns.h"
 #include "server/ops/knn/segments/layout.h"
 #include "server/ops/knn/segments/live_bitmap.h"
+#include "server/ops/knn/segments/pooled_inflation.h"
 #include "server/ops/knn/segments/subset.h"
 #include "server/values/device_cache.h"
 
@@ -38,11 +39,17 @@ class Partition {
   KeyColumns& key_columns() { return key_columns_; }
   LiveBitmap& live() { return live_; }
   RecentSubsets& subsets() { return subsets_; }
+  // For the pools that start with this partition.
+  PooledInflation& pooled_inflation() { return pooled_inflation_; }
+  // Its rows where they are stored, whether or not the device has them too.
+  Points StoredPoints() const { return {stored_, layout_.piece_rows, layout_.doubling_bytes}; }
 
   // Brings the ids and the rows to the device, if they are not there. Optional rows go there only
   // if `may_hold_rows` and there is spare room. Rows are checked when they are loaded, or else when
   // a screen or a tree is built of them.
   absl::StatusOr<Hold> Acquire(CommandQueue& queue, bool may_hold_rows);
+  // Whether Acquire would not even look for room for the rows now.
+  bool StaysWithoutRows(const Device& device, bool may_hold_rows) const;
   // Builds what loading an index would have, unless an earlier call has done so. A search by itself
   // builds only what it repays, so without this, searches of a few queries would stream the rows
   // for ever.
@@ -82,6 +89,7 @@ class Partition {
   KeyColumns key_columns_;
   LiveBitmap live_;
   RecentSubsets subsets_;
+  PooledInflation pooled_inflation_;
   std::atomic<bool> value_is_checked_ = false;
   std::atomic<bool> is_built_ = false;
   std::atomic<int64_t> searches_ = 0;

@@ -26,6 +26,9 @@ class Placement {
  public:
   // A run of a segment's rows: all of them, unless only a share is searched.
   struct Placed {
+    // For the partition that starts at this row of the segment.
+    bool MayHoldRowsFrom(int64_t first) const { return first < rows.first + full_rows; }
+
     Segment* segment;
     RowRun rows;
     SegmentLayout layout;

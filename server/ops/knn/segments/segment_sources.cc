@@ -92,9 +92,8 @@ class SegmentSources {
       ASSIGN_OR_RETURN(matching, selection->CountMatching());
       if (matching == 0 && IsOfIndex()) return absl::OkStatus();
     }
-    ASSIGN_OR_RETURN(
-        const Partition::Hold hold,
-        partition.Acquire(queue_, partition.first() < placed_.rows.first + placed_.full_rows));
+    ASSIGN_OR_RETURN(const Partition::Hold hold,
+                     partition.Acquire(queue_, placed_.MayHoldRowsFrom(partition.first())));
     if (placed_.is_of_share) RETURN_IF_ERROR(partition.BuildOnce(queue_, hold.points));
     const Range range{hold.points, partition.first(), hold.ids};
     const std::unique_ptr<Searcher> stand_in =

@@ -1,5 +1,6 @@
 #include "server/ops/knn/segments/sources.h"
 
+#include "server/ops/knn/segments/pooled_partitions.h"
 #include "server/ops/knn/segments/segment.h"
 #include "server/ops/knn/segments/segment_sources.h"
 
@@ -12,16 +13,14 @@ constexpr int kMostHeldSources = 8;
 class SourceSequence {
  public:
   SourceSequence(CommandQueue& queue, const Placement& placement, const Scope& scope,
-                 const Demand& demand, VisitSource visit)
-      : queue_(queue), placement_(placement), scope_(scope), demand_(demand), visit_(visit) {
-    for (const Placement::Placed& placed : placement.placed()) {
-      for (Partition& partition :
-           placed.segment->PartitionsOn(queue.device(), placed.rows, placed.layout)) {
-        if (partition.first() >= placed.rows.first + placed.resident_rows) break;
-        steps_.push_back({&placed, &partition});
-      }
-      if (placed.resident_rows < placed.rows.count) steps_.push_back({&placed, nullptr});
-    }
+                 const Demand& demand, VisitSource visit, const VisitPooled& visit_pooled)
+      : queue_(queue),
+        placement_(placement),
+        scope_(scope),
+        demand_(demand),
+        visit_(visit),
+        visit_pooled_(visit_pooled) {
+    for (const Placement::Placed& placed : placement.placed()) AddSteps(placed);
   }
 
   absl::Status VisitAll() {
@@ -35,14 +34,43 @@ class SourceSequence {
   }
 
  private:
-  // A resident partition, or if that is null, the rows that are streamed.
+  // A resident partition, or pooled ones, or if it has neither, the rows that are streamed.
   struct Step {
     const Placement::Placed* placed;
-    Partition* partition;
+    Partition* partition = nullptr;
+    std::optional<PooledPartitions> pooled = {};
   };
 
+  void AddSteps(const Placement::Placed& placed) {
+    std::vector<Partition*> without_rows;
+    for (Partition& partition :
+         placed.segment->PartitionsOn(queue_.device(), placed.rows, placed.layout)) {
+      if (partition.first() >= placed.rows.first + placed.resident_rows) break;
+      if (visit_pooled_ &&
+          partition.StaysWithoutRows(queue_.device(), placed.MayHoldRowsFrom(partition.first()))) {
+        without_rows.push_back(&partition);
+      } else {
+        AddStepsWithoutRows(placed, std::exchange(without_rows, {}));
+        steps_.push_back({&placed, &partition});
+      }
+    }
+    AddStepsWithoutRows(placed, without_rows);
+    if (placed.resident_rows < placed.rows.count) steps_.push_back({&placed});
+  }
+
+  void AddStepsWithoutRows(const Placement::Placed& placed,
+                           const std::vector<Partition*>& partitions) {
+    if (partitions.empty()) return;
+    if (auto pooled = PooledPartitions::IfBest(queue_, placed, scope_, demand_, partitions)) {
+      steps_.push_back({&placed, nullptr, std::move(pooled)});
+    } else {
+      for (Partition* const partition : partitions) steps_.push_back({&placed, partition});
+    }
+  }
+
   absl::Status TakeStep() {
-    const Step step = steps_[next_++];
+    const Step& step = steps_[next_++];
+    if (step.pooled) return visit_pooled_(*step.pooled);
     const auto visit = [&](const Source& source) {
       if (source.is_temporary || next_ == steps_.size() || held_ == kMostHeldSources) {
         return visit_(source);
@@ -58,8 +86,8 @@ class SourceSequence {
 
   absl::StatusOr<bool> TakeStepAhead() {
     if (next_ == steps_.size()) return false;
-    const auto [placed, partition] = steps_[next_];
-    if (partition == nullptr || !TryHoldToo(*placed, *partition)) return false;
+    const Step& step = steps_[next_];
+    if (step.partition == nullptr || !TryHoldToo(*step.placed, *step.partition)) return false;
     ++held_;
     RETURN_IF_ERROR(TakeStep());
     --held_;
@@ -81,6 +109,7 @@ class SourceSequence {
   const Scope& scope_;
   const Demand& demand_;
   const VisitSource visit_;
+  const VisitPooled& visit_pooled_;
   std::vector<Step> steps_;
   size_t next_ = 0;
   // How many sources are waiting for `visit_next` to return.
@@ -91,8 +120,9 @@ class SourceSequence {
 }  // namespace
 
 absl::Status ForEachSource(CommandQueue& queue, const Placement& placement, const Scope& scope,
-                           const Demand& demand, VisitSource visit) {
-  return SourceSequence(queue, placement, scope, demand, visit).VisitAll();
+                           const Demand& demand, VisitSource visit,
+                           const VisitPooled& visit_pooled) {
+  return SourceSequence(queue, placement, scope, demand, visit, visit_pooled).VisitAll();
 }
 
 }  // namespace clserve::knn

@@ -35,11 +35,16 @@ struct Demand {
   int64_t k = 1;
 };
 
-using VisitSource = absl::FunctionRef<absl::Status(const Source&)>;
+class PooledPartitions;
 
-// Visits the sources in order, loading what they need. Fails on a bad point.
+using VisitSource = absl::FunctionRef<absl::Status(const Source&)>;
+using VisitPooled = std::function<absl::Status(const PooledPartitions&)>;
+
+// Visits the sources in order, loading what they need. Fails on a bad point. Unless
+// `visit_pooled` is null, it takes the place of the sources that are best searched together.
 absl::Status ForEachSource(CommandQueue& queue, const Placement& placement, const Scope& scope,
-                           const Demand& demand, VisitSource visit);
+                           const Demand& demand, VisitSource visit,
+                           const VisitPooled& visit_pooled = nullptr);
 // Checks every point without searching. A call with no queries must still refuse bad points.
 inline absl::Status ReadEveryPoint(CommandQueue& queue, const Placement& placement) {
   return ForEachSource(queue, placement, {}, {}, [](const Source&) { return absl::OkStatus(); });

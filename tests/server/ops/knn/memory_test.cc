@@ -88,6 +88,17 @@ TEST_P(KnnMemoryTest, CandidatesAreFetchedWhenRowsDoNotFit) {
   }
 }
 
+TEST_P(KnnMemoryTest, PointsThatFitTheDeviceDoNotCrowdOutTheirScreens) {
+  const TestServer server(Cramped());
+  const KnnData data = MakeKnnData(random_, DataKind::kNormal, DataType::kFloat32, kCount, 3, kD);
+  ASSERT_OK_AND_ASSIGN(const RemoteTensor points, server.client().Upload(data.points));
+  ASSERT_OK_AND_ASSIGN(const Index index, server.client().CreateIndex(points));
+  ExpectExact(server.client(), index, data, {10});
+  ASSERT_OK_AND_ASSIGN(const IndexInfo info, server.client().GetIndex(index.info.name));
+  EXPECT_EQ(info.residences.at(0).searchable_rows, kCount);
+  EXPECT_GE(info.host_bytes, data.points.data.size());
+}
+
 // These overflow the lists or need more than one fetch can hold, so the rows are streamed as well.
 TEST_P(KnnMemoryTest, AwkwardSearchesOfRowsThatDoNotFit) {
   const TestServer server(Cramped());
