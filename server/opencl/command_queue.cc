@@ -53,10 +53,13 @@ class CommandQueue::Impl {
                            const Buffer& target, size_t offset) {
     size_t left = 0;
     for (const Bytes& source : sources) left += source.size();
+    // Many threads gather rows at once, and the bus then loses a third of its time between pieces.
+    const bool gathers_much = sources.size() > 1 && left > 4 * Staging::kPiece;
+    const size_t most = gathers_much ? 2 * Staging::kPiece : Staging::kPiece;
     auto source = sources.begin();
     size_t taken = 0;
     while (left > 0) {
-      ASSIGN_OR_RETURN(const Bytes piece, staging.Acquire(std::min(left, Staging::kMaxPiece)));
+      ASSIGN_OR_RETURN(const Bytes piece, staging.Acquire(std::min(left, most)));
       for (size_t filled = 0; filled < piece.size();) {
         for (; taken == source->size(); taken = 0) ++source;
         if (sources.end() - source > kSourcesAhead) PrefetchStart(source[kSourcesAhead]);
@@ -291,8 +294,8 @@ absl::Status CommandQueue::Gather(std::span<const Bytes> pieces, const Buffer& t
 absl::Status CommandQueue::Read(const Buffer& source, size_t source_offset, const Bytes& target) {
   if (target.size() == 0) return absl::OkStatus();
   if (impl_->ReachesDirectly(target)) return impl_->ReadDirectly(source, source_offset, target);
-  for (size_t done = 0; done < target.size(); done += Staging::kMaxPiece) {
-    const size_t bytes = std::min(target.size() - done, Staging::kMaxPiece);
+  for (size_t done = 0; done < target.size(); done += Staging::kPiece) {
+    const size_t bytes = std::min(target.size() - done, Staging::kPiece);
     ASSIGN_OR_RETURN(const Bytes piece, impl_->staging.Acquire(bytes));
     RETURN_IF_ERROR(impl_->ReadDirectly(source, source_offset + done, piece));
     impl_->staging.Submit(piece, target.Sub(done, bytes));

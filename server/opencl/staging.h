@@ -11,8 +11,9 @@ namespace clserve {
 // last.
 class Staging {
  public:
-  static constexpr size_t kMaxPiece = kMiB;
-  static constexpr size_t kRingBytes = 8 * kMaxPiece;
+  // The usual size of a piece.
+  static constexpr size_t kPiece = kMiB;
+  static constexpr size_t kRingBytes = 8 * kPiece;
 
   Staging(Device& device, PendingCommands& commands) : device_(device), commands_(commands) {}
 

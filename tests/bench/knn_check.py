@@ -52,7 +52,7 @@ class Shortlists:
     # Far more than float32 loses of a sum, as a share of the squared lengths in it.
     _MARGIN = 1e-4
     # BLAS keeps a product of this many rows on the calling thread, so threads do not contend.
-    _STACKED_ROWS = 32
+    _STACKED_ROWS = 128
 
     def __init__(self, points, queries, found, metric="euclidean"):
         self._points, self._queries, self._metric = points, queries, metric
