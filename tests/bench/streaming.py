@@ -1,4 +1,6 @@
-"""Values twice as large as the device's budget, which cross the bus in every call."""
+"""Values twice as large as the device's budget, which cannot stay on it."""
+
+from functools import partial
 
 import numpy as np
 
@@ -18,7 +20,7 @@ def report(bench, case, size, work):
 
 
 def run(bench):
-    if not bench.wants("streamed histogram", "streamed index"):
+    if not bench.wants("streamed histogram", "streamed points", "streamed index"):
         return
     client, random = bench.client, np.random.default_rng(0)
     block = random.standard_normal((1 << 16, D), np.float32)
@@ -32,9 +34,12 @@ def run(bench):
         points.nbytes,
         lambda: client.histogram(values, bins=256, range=(-8, 8)),
     )
-    index = client.create_index(values, options=clserve.IndexOptions(algorithm="brute_force"))
-    for m in (1, 10_000) if bench.gpu else (1,):
-        rows = random.integers(0, len(points), m)
-        assert np.array_equal(client.knn(index, points[rows], k=10).indices[:, 0], rows)
-        case, queries = f"streamed index, {m:,} queries", points[rows]
-        report(bench, case, points.nbytes, lambda queries=queries: client.knn(index, queries, k=10))
+    # An index keeps its screens on the device, and a search of the value itself keeps nothing.
+    options = clserve.IndexOptions(algorithm="brute_force")
+    for kind in "points", "index":
+        searched = client.create_index(values, options=options) if kind == "index" else values
+        for m in (1, 10_000) if bench.gpu else (1,):
+            rows = random.integers(0, len(points), m)
+            search = partial(client.knn, searched, points[rows], k=10)
+            assert np.array_equal(search().indices[:, 0], rows)
+            report(bench, f"streamed {kind}, {m:,} queries", points.nbytes, search)
