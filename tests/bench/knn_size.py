@@ -172,8 +172,9 @@ def across_the_budget(bench):
     usual = "32MiB" if bench.quick else "2GiB" if bench.gpu else "128MiB"
     with client_with(bench, "--device-memory", usual, unless_given=True) as client:
         budget = client.devices()[0].budget_bytes
-        whole, screens = budget / (SCREEN_BYTES + Points(1).row_bytes), budget / SCREEN_BYTES
-        counts = [0.6 * whole, 1.2 * whole, 0.5 * screens, 0.8 * screens, 1.3 * screens]
+        room = INDEX_SHARE * budget
+        whole, screens = room / (SCREEN_BYTES + Points(1).row_bytes), room / SCREEN_BYTES
+        counts = [0.9 * whole, 1.5 * whole, 0.6 * screens, screens, 1.6 * screens]
         sizes = [Points(int(round(count, -3))) for count in counts]
         time_against_rows(bench, client, f"across {budget >> 20:,} MiB", sizes, proportional=4)
 
