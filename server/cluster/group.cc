@@ -8,10 +8,11 @@ namespace clserve {
 namespace {
 
 constexpr std::chrono::seconds kResolvePeriod(1);
-constexpr std::chrono::milliseconds kCheckPeriod(500);
-// Two threads poll for peers' replies, since one may be busy merging a small result or running a
-// short job.
-constexpr int kPollers = 2;
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the peer may leave the group meanwhile.
+Detached CheckHealth(std::shared_ptr<Peer> peer, grpc::CompletionQueue& queue) {
+  (co_await peer->CheckHealth(queue)).IgnoreError();
+}
 
 }  // namespace
 
@@ -26,25 +27,7 @@ absl::StatusOr<std::unique_ptr<Group>> Group::Join(Options options) {
   std::unique_ptr<Group> group(new Group(std::move(options)));
   if (const absl::Status first = group->Resolve(); absl::IsInvalidArgument(first)) return first;
   group->resolver_.emplace(kResolvePeriod, [self = group.get()] { self->Resolve().IgnoreError(); });
-  group->checker_.emplace(kCheckPeriod, [self = group.get()] { self->CheckPeers(); });
   return group;
-}
-
-Group::Group(Options options) : options_(std::move(options)) {
-  for (int i = 0; i < kPollers; ++i) {
-    pollers_.emplace_back([this] {
-      void* tag = nullptr;
-      for (bool ok = false; queue_.Next(&tag, &ok);) static_cast<Signal<bool>*>(tag)->Set(ok);
-    });
-  }
-}
-
-Group::~Group() {
-  resolver_.reset();
-  checker_.reset();
-  // The pollers go on until the last health check has ended.
-  queue_.Shutdown();
-  pollers_.clear();
 }
 
 Group::Members Group::members() const {
@@ -66,7 +49,7 @@ absl::Status Group::Resolve() {
     } else if (address == options_.advertise) {
       members.emplace(address, nullptr);
     } else {
-      members.emplace(address, std::make_shared<Peer>(address, options_.security, queue_));
+      members.emplace(address, std::make_shared<Peer>(address, options_.security));
     }
   }
   if (members == members_) return absl::OkStatus();
@@ -76,14 +59,10 @@ absl::Status Group::Resolve() {
   return absl::OkStatus();
 }
 
-void Group::CheckPeers() {
+void Group::CheckPeers(grpc::CompletionQueue& queue) const {
   for (const auto& [address, peer] : members()) {
-    if (peer != nullptr) CheckHealth(peer);
+    if (peer != nullptr) CheckHealth(peer, queue);
   }
-}
-
-Detached Group::CheckHealth(std::shared_ptr<Peer> peer) {
-  (co_await peer->CheckHealth()).IgnoreError();
 }
 
 }  // namespace clserve

@@ -2,7 +2,6 @@
 
 #include <map>
 #include <optional>
-#include <thread>
 
 #include "server/base/mutex.h"
 #include "server/base/periodic.h"
@@ -11,8 +10,7 @@
 namespace clserve {
 
 // This server's view of its group: the addresses that --peers resolves to, and which of them
-// answer. Views may differ, which costs only time. Thread-safe. Calls to peers must end before it
-// does.
+// answer. Views may differ, which costs only time. Thread-safe.
 class Group {
  public:
   struct Options {
@@ -29,28 +27,23 @@ class Group {
 
   // INVALID_ARGUMENT for a target or an address that is malformed. A name may be unknown as yet.
   static absl::StatusOr<std::unique_ptr<Group>> Join(Options options);
-  ~Group();
 
   const std::string& directory_id() const { return options_.directory_id; }
   Members members() const;
+  // Starts a health check of each peer that has none under way. `queue` is as in Peer.
+  void CheckPeers(grpc::CompletionQueue& queue) const;
 
  private:
-  explicit Group(Options options);
+  explicit Group(Options options) : options_(std::move(options)) {}
 
   // Keeps the last members if the name cannot be looked up. Blocks.
   absl::Status Resolve();
-  void CheckPeers();
-  static Detached CheckHealth(std::shared_ptr<Peer> peer);
 
   const Options options_;
-  grpc::CompletionQueue queue_;
-  std::vector<std::jthread> pollers_;
   mutable Mutex mutex_;
   Members members_ ABSL_GUARDED_BY(mutex_);
   bool lookup_fails_ ABSL_GUARDED_BY(mutex_) = false;
-  // These are separate threads, so that a slow DNS server delays no health check.
   std::optional<Periodic> resolver_;
-  std::optional<Periodic> checker_;
 };
 
 }  // namespace clserve

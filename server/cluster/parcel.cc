@@ -21,7 +21,8 @@ std::vector<google::protobuf::Message*> FieldsOfType(google::protobuf::Message& 
   return found;
 }
 
-std::vector<Bytes> PackParcel(google::protobuf::Message& message, std::span<const Tensor> tensors) {
+std::vector<Bytes> PackParcel(google::protobuf::Message& message, std::span<const Tensor> tensors,
+                              size_t chunk_bytes) {
   size_t total = 0;
   for (const Tensor& tensor : tensors) total += tensor.data.size();
   const auto fields = FieldsOfType(message, *v1::Tensor::descriptor());
@@ -30,12 +31,12 @@ std::vector<Bytes> PackParcel(google::protobuf::Message& message, std::span<cons
     auto& field = static_cast<v1::Tensor&>(*fields.at(i));
     const Bytes& data = tensors[i].data;
     EncodeSpec(tensors[i].spec, field);
-    if (total <= kMaxPartChunkBytes / 2) {
+    if (total <= kRequestChunkBytes / 2) {
       field.set_data(std::string(data.view()));
       continue;
     }
-    for (size_t offset = 0; offset < data.size(); offset += kMaxPartChunkBytes) {
-      chunks.push_back(data.Sub(offset, std::min(kMaxPartChunkBytes, data.size() - offset)));
+    for (size_t offset = 0; offset < data.size(); offset += chunk_bytes) {
+      chunks.push_back(data.Sub(offset, std::min(chunk_bytes, data.size() - offset)));
     }
   }
   return chunks;

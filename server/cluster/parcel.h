@@ -14,7 +14,7 @@ namespace clserve {
 
 // Messages this small need no reservation, so a server reads them however full it is of other
 // calls.
-inline constexpr size_t kMaxPartChunkBytes = 60 * kKiB;
+inline constexpr size_t kRequestChunkBytes = 60 * kKiB;
 
 // The messages of this type that are set anywhere within `message`, in the order of their fields.
 // Repeated fields are not looked into.
@@ -22,8 +22,10 @@ std::vector<google::protobuf::Message*> FieldsOfType(google::protobuf::Message& 
                                                      const google::protobuf::Descriptor& type);
 
 // Describes `tensors` in the fields of type Tensor that are set in `message`, and returns the
-// chunks to send after it. There are none if the data is small enough to go inside.
-std::vector<Bytes> PackParcel(google::protobuf::Message& message, std::span<const Tensor> tensors);
+// chunks of at most `chunk_bytes` to send after it. There are none if the data is small enough to
+// go inside.
+std::vector<Bytes> PackParcel(google::protobuf::Message& message, std::span<const Tensor> tensors,
+                              size_t chunk_bytes);
 
 // Completes the tensors of a first message from the chunks that follow it.
 class ParcelReader {

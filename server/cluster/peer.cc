@@ -24,6 +24,9 @@ constexpr int kFirstReconnectMs = 100;
 constexpr int kLongestReconnectMs = 1000;
 // The tag and the length of a chunk's data.
 constexpr size_t kChunkFramingBytes = 8;
+// The server that asked for a result reads it whatever else it is doing, so its chunks may be
+// large.
+constexpr size_t kResultChunkBytes = kMiB;
 
 std::shared_ptr<grpc::Channel> Connect(const std::string& address, const PeerSecurity& security) {
   grpc::ChannelArguments arguments;
@@ -119,11 +122,11 @@ std::vector<Bytes> EncodePartResult(const PartResult& result, group::PartRespons
   if (result.counts) response.mutable_counts();
   if (result.numbers) response.mutable_numbers();
   if (result.sums) response.mutable_sums();
-  return PackParcel(response, tensors);
+  return PackParcel(response, tensors, kResultChunkBytes);
 }
 
-Peer::Peer(std::string address, const PeerSecurity& security, grpc::CompletionQueue& queue)
-    : address_(std::move(address)), stub_(Connect(address_, security)), queue_(queue) {}
+Peer::Peer(std::string address, const PeerSecurity& security)
+    : address_(std::move(address)), stub_(Connect(address_, security)) {}
 
 void Peer::RecordHealth(const absl::Status& status) {
   if (is_up_.exchange(status.ok()) == status.ok()) return;
@@ -134,7 +137,7 @@ void Peer::RecordHealth(const absl::Status& status) {
   }
 }
 
-Task<> Peer::CheckHealth() {
+Task<> Peer::CheckHealth(grpc::CompletionQueue& queue) {
   if (is_being_checked_.exchange(true)) co_return absl::OkStatus();
   grpc::ClientContext context;
   const std::chrono::milliseconds patience(is_up() ? kPatienceMs : kLongestReconnectMs);
@@ -144,7 +147,7 @@ Task<> Peer::CheckHealth() {
   context.set_wait_for_ready(!is_up());
   const grpc::health::v1::HealthCheckRequest request;
   const auto call = stub_.PrepareUnaryCall(&context, "/grpc.health.v1.Health/Check",
-                                           SerializeMessage(request), &queue_);
+                                           SerializeMessage(request), &queue);
   grpc::ByteBuffer buffer;
   grpc::Status ended;
   Signal<bool> finished;
@@ -161,17 +164,18 @@ Task<> Peer::CheckHealth() {
   co_return status;
 }
 
-Task<absl::StatusOr<PartResult>> Peer::SearchPart(grpc::ClientContext& context,
+Task<absl::StatusOr<PartResult>> Peer::SearchPart(grpc::CompletionQueue& queue,
+                                                  grpc::ClientContext& context,
                                                   const group::PartRequest& request,
                                                   std::span<const Bytes> chunks, Budget& budget) {
   const Clock::time_point start = Clock::now();
-  const size_t chunk_bytes = chunks.empty() ? 0 : kMaxPartChunkBytes + kChunkFramingBytes;
+  const size_t chunk_bytes = chunks.empty() ? 0 : kRequestChunkBytes + kChunkFramingBytes;
   context.AddMetadata(kMessageBytesKey,
                       absl::StrCat(std::max(request.ByteSizeLong(), chunk_bytes)));
   // The headers then go with the first message, and StartCall has no outcome of its own.
   context.set_initial_metadata_corked(true);
   const auto received = std::make_shared<Received>();
-  const std::unique_ptr<Stream> stream = stub_.PrepareCall(&context, kSearchPartPath, &queue_);
+  const std::unique_ptr<Stream> stream = stub_.PrepareCall(&context, kSearchPartPath, &queue);
   stream->StartCall(nullptr);
   absl::Status own = co_await Send(*stream, request, chunks);
   if (own.ok()) own = co_await ReceiveAll(*stream, *received, budget);

@@ -20,7 +20,11 @@ struct PeerSecurity {
   std::string certificate_name;
 };
 
-// Another server of the group. Thread-safe. Its calls go on in the thread that polls `queue`.
+// Another server of the group. Thread-safe.
+//
+// A call goes on in the threads that poll its `queue`, which must be the one that serves clients.
+// gRPC lets only one thread at a time watch the network, so a thread that waited on another queue
+// would have to be woken for every message, and then wake the one that the message is for.
 class Peer {
  public:
   // Totals over the parts of searches that this server has asked the peer for.
@@ -31,7 +35,7 @@ class Peer {
     std::atomic<int64_t> moved_parts = 0;
   };
 
-  Peer(std::string address, const PeerSecurity& security, grpc::CompletionQueue& queue);
+  Peer(std::string address, const PeerSecurity& security);
 
   const std::string& address() const { return address_; }
   // True until a health check or a call finds it out of reach or not serving, and again once a
@@ -41,9 +45,10 @@ class Peer {
 
   // Asks the peer whether it is serving, and updates is_up. It does nothing while an earlier check
   // is under way.
-  Task<> CheckHealth();
+  Task<> CheckHealth(grpc::CompletionQueue& queue);
   // `chunks` are those of PackParcel. The result counts against `budget`.
-  Task<absl::StatusOr<PartResult>> SearchPart(grpc::ClientContext& context,
+  Task<absl::StatusOr<PartResult>> SearchPart(grpc::CompletionQueue& queue,
+                                              grpc::ClientContext& context,
                                               const group::PartRequest& request,
                                               std::span<const Bytes> chunks, Budget& budget);
 
@@ -53,7 +58,6 @@ class Peer {
 
   const std::string address_;
   grpc::GenericStub stub_;
-  grpc::CompletionQueue& queue_;
   std::atomic<bool> is_up_ = true;
   std::atomic<bool> is_being_checked_ = false;
   Counters counters_;

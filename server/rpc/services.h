@@ -7,6 +7,10 @@
 #include "server/scheduler/scheduler.h"
 #include "server/shm/region_table.h"
 
+namespace grpc {
+class CompletionQueue;
+}  // namespace grpc
+
 namespace clserve {
 
 class Group;
@@ -27,6 +31,8 @@ struct Services {
   size_t max_message_bytes = 0;
   // Null without --peers.
   Group* group = nullptr;
+  // For calls to the group's other servers. The dispatcher sets it, and polls it.
+  grpc::CompletionQueue* completions = nullptr;
 };
 
 }  // namespace clserve

@@ -106,9 +106,15 @@ Task<absl::StatusOr<PartResult>> SpreadSearch::OnServers(const RowShare& share,
       own = std::move(shares[i]);
     }
   }
-  // Last, because a short job runs on the thread that submits it.
-  if (own) parts.push_back(OnDevices(*own));
+  if (own) parts.push_back(OnThisServer(*std::move(own)));
   return Join(std::move(parts));
+}
+
+Task<absl::StatusOr<PartResult>> SpreadSearch::OnThisServer(RowShare share) {
+  // A short job runs on the thread that submits it, and this thread may have chunks yet to send.
+  if (!chunks_.empty()) co_await ResumeOn(services_.pool);
+  Task<absl::StatusOr<PartResult>> parts = OnDevices(share);
+  co_return co_await parts;
 }
 
 Task<absl::StatusOr<PartResult>> SpreadSearch::OnPeer(std::shared_ptr<Peer> peer, RowShare share,
@@ -117,8 +123,8 @@ Task<absl::StatusOr<PartResult>> SpreadSearch::OnPeer(std::shared_ptr<Peer> peer
   request.set_range_width(share.range_width);
   request.mutable_ranges()->Assign(share.ranges.begin(), share.ranges.end());
   CO_ASSIGN_OR_RETURN(grpc::ClientContext * context, NewContext());
-  const absl::StatusOr<PartResult> result =
-      co_await peer->SearchPart(*context, request, chunks_, services_.host_budget);
+  const absl::StatusOr<PartResult> result = co_await peer->SearchPart(
+      *services_.completions, *context, request, chunks_, services_.host_budget);
   const absl::Status status = result.ok() ? division_.Check(*result) : result.status();
   if (status.ok()) co_return result;
   CO_RETURN_IF_ERROR(Interrupt());

@@ -32,6 +32,8 @@ class SpreadSearch {
 
   Task<absl::StatusOr<PartResult>> OnDevice(const Device& device, RowShare share);
   Task<absl::StatusOr<PartResult>> OnServers(const RowShare& share, Group::Members servers);
+  // Start this after the other servers' parts, since it may not return until it has run.
+  Task<absl::StatusOr<PartResult>> OnThisServer(RowShare share);
   // Asks one peer for its share. If it cannot answer, the share is dealt among the rest of
   // `servers`.
   Task<absl::StatusOr<PartResult>> OnPeer(std::shared_ptr<Peer> peer, RowShare share,

@@ -100,7 +100,7 @@ Task<absl::StatusOr<PartResult>> SearchInGroup(SpreadSearch& search, const v1::S
   FixGeneration(*request.mutable_step(), generation);
   CO_ASSIGN_OR_RETURN(const std::vector<Tensor> tensors,
                       co_await inputs.TakeFrom(*request.mutable_step()));
-  std::vector<Bytes> chunks = PackParcel(request, tensors);
+  std::vector<Bytes> chunks = PackParcel(request, tensors, kRequestChunkBytes);
   Task<absl::StatusOr<PartResult>> all = search.InGroup(std::move(request), std::move(chunks));
   co_return co_await all;
 }

@@ -4,6 +4,7 @@
 
 #include "proto/wire.h"
 #include "server/base/periodic.h"
+#include "server/cluster/group.h"
 #include "server/rpc/methods/methods.h"
 #include "server/rpc/transport/call_log.h"
 #include "server/rpc/transport/call_registry.h"
@@ -14,6 +15,7 @@ namespace {
 
 constexpr const char* kUnknownOperation = "unknown";
 constexpr std::chrono::milliseconds kStallCheckPeriod(500);
+constexpr std::chrono::milliseconds kPeerCheckPeriod(500);
 // When the server stops, this lets refusals and the last replies out before the connections close.
 constexpr std::chrono::seconds kTimeForLastReplies(1);
 // How many requests for a new call are kept waiting in gRPC, so that it can hand over a burst at
@@ -57,6 +59,7 @@ class GrpcDispatcher final : public Dispatcher {
         queue_(builder.AddCompletionQueue()) {
     for (const Method& method : AllMethods()) methods_.emplace(method.path, method);
     builder.RegisterAsyncGenericService(&service_);
+    services_.completions = queue_.get();
   }
 
   ~GrpcDispatcher() override {
@@ -73,6 +76,9 @@ class GrpcDispatcher final : public Dispatcher {
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) return absl::InternalError("gRPC did not start");
     for (int i = 0; i < kPendingAccepts; ++i) ServeOneCall();
+    if (services_.group != nullptr) {
+      peer_check_.emplace(kPeerCheckPeriod, [this] { services_.group->CheckPeers(*queue_); });
+    }
     ASSIGN_OR_RETURN(listener_, Listener::Start(std::move(options_.port.sockets),
                                                 std::move(acceptor), connections_));
     return absl::OkStatus();
@@ -168,6 +174,8 @@ class GrpcDispatcher final : public Dispatcher {
   CallRegistry calls_{options_.max_calls, services_.health, pollers_};
   std::unique_ptr<Listener> listener_;
   Periodic stall_check_{kStallCheckPeriod, [this] { EndStalledCalls(); }};
+  // It stops before the pollers, which go on until the last check has ended.
+  std::optional<Periodic> peer_check_;
 };
 
 }  // namespace

@@ -88,6 +88,11 @@ def test_values_of_one_server_reach_the_others(group, client):
         ours.knn("plain", QUERIES * np.nan, 1)
 
 
+def test_queries_and_results_that_take_many_chunks_arrive_whole(group, client):
+    queries = np.random.default_rng(2).random((15_000, POINTS.shape[1]), np.float32)
+    assert_same(group.clients[1].knn("plain", queries, 20), client.knn(POINTS, queries, 20))
+
+
 def test_only_a_named_index_that_is_too_large_for_one_server_is_spread(group, client):
     ours = group.clients[0]
     assert ours.knn(ours.create_index(POINTS, "small"), QUERIES, 1).parts == 1
