@@ -24,7 +24,9 @@ absl::StatusOr<Buffer> FetchRowsAt(CommandQueue& queue, const Snapshot& snapshot
 void MapNeighbours(const Tensor& from, const Tensor& to, const auto& map) {
   const std::span<const int64_t> given = from.As<int64_t>();
   const std::span<int64_t> mapped = to.As<int64_t>();
-  ForEachRun(given.size(), given.size_bytes(), [&](size_t begin, size_t end) {
+  // Looking a neighbour up takes about as long as copying this much.
+  constexpr size_t kBytesOfWork = 96;
+  ForEachRun(given.size(), given.size() * kBytesOfWork, [&](size_t begin, size_t end) {
     for (size_t i = begin; i < end; ++i) mapped[i] = given[i] < 0 ? -1 : map(given[i]);
   });
 }

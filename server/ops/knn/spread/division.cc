@@ -48,6 +48,16 @@ std::optional<Tensor> PartResult::*MemberFor(OutputRole role) {
   return role == OutputRole::kSums ? &PartResult::sums : nullptr;
 }
 
+// Whether each row's number is its position, as it is until rows are removed from a segment.
+bool NumbersArePositions(const Snapshot& snapshot) {
+  int64_t position = 0;
+  for (const LiveSegment& part : snapshot.segments) {
+    if (part.labels->numbers || part.labels->first_number != position) return false;
+    position += part.labels->rows;
+  }
+  return true;
+}
+
 // Turns rows' numbers into their positions. INTERNAL if one is not that of a live row.
 absl::StatusOr<Tensor> PositionsOf(const Snapshot& snapshot, const Tensor& numbers,
                                    Budget& budget) {
@@ -114,7 +124,7 @@ PartResult Division::ResultOf(std::vector<Tensor> outputs, const KnnReport& repo
   for (const OutputRole role : any_part_->OutputRoles()) {
     if (MemberFor(role) != nullptr) result.*MemberFor(role) = std::move(*next++);
   }
-  if (!result.numbers) return result;
+  if (!result.numbers || NumbersArePositions(snapshot())) return result;
   const RowLocator locator(snapshot());
   knn::MapNeighbours(*result.numbers, *result.numbers, [&](int64_t position) {
     const auto [segment, row] = locator.Find(position);
@@ -161,6 +171,7 @@ absl::StatusOr<OperationPtr> Division::Finish(const PartResult& result, Budget& 
       case OutputRole::kDistances:
         return knn::DistancesOf(whole_->corpus().spec().space, *result.sums, budget);
       case OutputRole::kIndices:
+        if (knn::PositionsAreIndices(snapshot())) return positions;
         return IndicesAt(snapshot(), positions, budget);
       case OutputRole::kOwnIndices:
         return IndicesAt(snapshot(), *whole_->corpus().own_positions(), budget);

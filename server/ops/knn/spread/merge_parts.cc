@@ -17,9 +17,13 @@ struct ListCursor {
     sums = result.sums->As<Real>().data() + first;
   }
 
+  // Neither list may be at its end.
   bool Precedes(const ListCursor& other) const {
-    if (remaining == 0 || other.remaining == 0) return remaining > 0;
-    return *sums != *other.sums ? *sums < *other.sums : *numbers < *other.numbers;
+    // Only the test for a tie is a branch, and the processor predicts that one well.
+    if (*sums == *other.sums) [[unlikely]] {
+      return *numbers < *other.numbers;
+    }
+    return *sums < *other.sums;
   }
   void Advance() {
     ++numbers;
@@ -36,16 +40,25 @@ template <typename Real>
 void MergeLists(std::span<const PartResult> parts, const PartResult& merged) {
   const size_t queries =
       merged.counts ? merged.counts->spec.shape[0] - 1 : merged.numbers->spec.shape[0];
-  ForEachRun(queries, merged.bytes() * parts.size(), [&](size_t begin, size_t end) {
+  // Comparing two neighbours takes about as long as copying this much.
+  constexpr size_t kBytesOfWork = 32;
+  const size_t comparisons = merged.numbers->spec.elements() * parts.size();
+  ForEachRun(queries, comparisons * kBytesOfWork, [&](size_t begin, size_t end) {
     std::vector<ListCursor<Real>> lists;
     for (size_t query = begin; query < end; ++query) {
       lists.clear();
-      for (const PartResult& part : parts) lists.emplace_back(part, query);
+      for (const PartResult& part : parts) {
+        if (lists.emplace_back(part, query).remaining == 0) lists.pop_back();
+      }
       for (ListCursor<Real> next(merged, query); next.remaining > 0; next.Advance()) {
-        ListCursor<Real>& best = *std::ranges::min_element(lists, &ListCursor<Real>::Precedes);
-        *next.numbers = *best.numbers;
-        *next.sums = *best.sums;
-        best.Advance();
+        auto best = lists.begin();
+        for (auto list = best + 1; list != lists.end(); ++list) {
+          best = list->Precedes(*best) ? list : best;
+        }
+        *next.numbers = *best->numbers;
+        *next.sums = *best->sums;
+        best->Advance();
+        if (best->remaining == 0) lists.erase(best);
       }
     }
   });
