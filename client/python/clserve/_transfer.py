@@ -6,6 +6,7 @@ and otherwise in a stream on each of several connections. No second copy of the 
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import os
@@ -38,6 +39,8 @@ _PIECE_BYTES = 16 << 20
 _MIN_STRIPE_BYTES = 4 << 20
 # The data in each message that the server sends.
 _DOWNLOAD_CHUNK_BYTES = 2 << 20
+# Enough for several messages of each stripe, with the copies that grpcio makes of them.
+_KEPT_HEAP_BYTES = 60 << 20
 # The most that the tags and lengths around a chunk take.
 FRAMING_BYTES = 16
 # One thread copies at a quarter of the speed that the memory allows.
@@ -65,6 +68,15 @@ def _copy(session: Session, to: HostArray, source: HostArray) -> None:
     limit = math.ceil(to.size / threads) * to.itemsize
     pairs = list(zip(blocks(to, limit), blocks(source, limit), strict=True))
     session.in_parallel(lambda pair, _: np.copyto(*pair), pairs, range(threads))
+
+
+@functools.cache
+def _let_malloc_keep_messages() -> None:
+    """Stops glibc from giving back the memory of each message, only to fault it in for the next.
+
+    It keeps up to twice the largest block that has been freed, of those up to 32 MiB.
+    """
+    np.empty(_KEPT_HEAP_BYTES // 2, np.uint8)
 
 
 def announce(spec: Spec, call: Call, **fields: object) -> Message:
@@ -166,6 +178,7 @@ class Transfer:
         result = np.empty(spec.shape, spec.dtype)
         raw = result.reshape(-1).view(np.uint8)
         if self._takes_pieces(raw):
+            _let_malloc_keep_messages()
             self._in_pieces(raw, receive)
         else:
             receive(0, raw, self.replica.connection)
