@@ -138,6 +138,8 @@ class CommandQueue::Impl {
   const cl::CommandQueue side_queue;
   PendingCommands pending;
   Staging staging;
+  // The arguments of ReadAtFinish.
+  std::vector<std::pair<Buffer, Bytes>> last_reads;
   absl::flat_hash_map<std::string, cl::Kernel> kernels;
   std::function<absl::Status()> between_tiles;
   double tile_seconds = kTileSeconds;
@@ -303,6 +305,10 @@ absl::Status CommandQueue::Read(const Buffer& source, size_t source_offset, cons
   return absl::OkStatus();
 }
 
+void CommandQueue::ReadAtFinish(Buffer source, Bytes target) {
+  impl_->last_reads.emplace_back(std::move(source), std::move(target));
+}
+
 absl::Status CommandQueue::Copy(const Buffer& source, size_t source_offset, const Buffer& target,
                                 size_t target_offset, size_t bytes) {
   if (bytes == 0) return absl::OkStatus();
@@ -328,7 +334,10 @@ absl::Status CommandQueue::EndTile() {
 double CommandQueue::tile_seconds() const { return impl_->tile_seconds; }
 
 absl::Status CommandQueue::Finish() {
-  absl::Status status = impl_->pending.Finish();
+  absl::Status status;
+  for (const auto& [source, target] : impl_->last_reads) status.Update(Read(source, 0, target));
+  impl_->last_reads.clear();
+  status.Update(impl_->pending.Finish());
   const Clock::time_point start = Clock::now();
   status.Update(impl_->staging.Drain(/*known_to_have_ended=*/status.ok()));
   impl_->pending.times().copy_out += SecondsSince(start);

@@ -86,6 +86,10 @@ class CommandQueue {
     return buffer;
   }
 
+  // Like Read of all of `target`, but queued only when Finish is next called, so `source` must not
+  // change until then. A read between two kernels makes a shared GPU turn to another process.
+  void ReadAtFinish(Buffer source, Bytes target);
+
   // Waits for everything queued, and returns the first `count` elements of `source`.
   template <typename T>
   absl::StatusOr<std::vector<T>> Fetch(const Buffer& source, size_t count) {

@@ -80,6 +80,8 @@ def run(bench):
         assert found.parts == SERVERS
         assert all(map(np.array_equal, found, expected))
         ours = measure(bench, client, queries)
+        # Later searches take other plans than the first.
+        assert all(map(np.array_equal, client.knn("rows", queries, K), expected))
     units, targets = ("queries/s", "ms", "ms"), (0.85 * lone[0], lone[1] + 1, lone[2] + 1)
     for case, unit, figure, alone, target in zip(cases, units, ours, lone, targets, strict=True):
         bench.report(case, unit, figure, peers={"one server": partial(float, alone)}, target=target)

@@ -18,6 +18,8 @@ struct Ranking {
   // Where the arrays start in their buffers, in elements.
   size_t values_offset = 0;
   size_t indices_offset = 0;
+  // They are the best of at least this many points.
+  int64_t points = 0;
 };
 
 // How the row numbers in a task's results become the indices that the caller sees.

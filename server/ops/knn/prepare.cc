@@ -182,14 +182,14 @@ absl::Status Preparer::ConvertAndTransform(CommandQueue& queue, const Buffer& so
   return Convert(queue, source, count, target, findings);
 }
 
-absl::Status Preparer::QueueCheck(CommandQueue& queue) {
-  if (!unread_) return absl::OkStatus();
+void Preparer::QueueCheck(CommandQueue& queue) {
+  if (!unread_) return;
   arriving_ = Bytes::Allocate(sizeof(Findings));
-  return queue.Read(std::exchange(unread_, {}), 0, arriving_);
+  queue.ReadAtFinish(std::exchange(unread_, {}), arriving_);
 }
 
 absl::Status Preparer::Check(CommandQueue& queue) {
-  RETURN_IF_ERROR(QueueCheck(queue));
+  QueueCheck(queue);
   if (arriving_.size() == 0) return absl::OkStatus();
   RETURN_IF_ERROR(queue.Finish());
   std::memcpy(&found_, std::exchange(arriving_, {}).data(), sizeof(found_));

@@ -45,7 +45,7 @@ class Preparer {
 
   // Queues the reading of what Prepare has found. If the caller then waits for the queue for
   // another reason, Check adds no wait of its own.
-  absl::Status QueueCheck(CommandQueue& queue);
+  void QueueCheck(CommandQueue& queue);
 
   // Fails if a row of the last Prepare is bad, and names the first. Only the first call for those
   // rows waits for the queue.

@@ -18,4 +18,11 @@ absl::StatusOr<SearchTask> PrepareQueries(CommandQueue& queue, Preparer& prepare
                                           const SearchSpec& spec, Buffer given, int64_t first,
                                           int64_t count);
 
+// Makes such a task of all the `queries` with a single copy to the device, if they are few, need no
+// conversion and pass a quick check on the host. That saves a short search a launch and a read.
+// Otherwise it does nothing, and returns no task.
+absl::StatusOr<std::optional<SearchTask>> TaskOfFewGoodQueries(CommandQueue& queue,
+                                                               const SearchSpec& spec,
+                                                               Value& queries);
+
 }  // namespace clserve::knn

@@ -89,10 +89,18 @@ class PagedSearch {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Page> PreparePage(int64_t first, int64_t count) {
+  absl::StatusOr<SearchTask> TaskOfQueries(int64_t first, int64_t count) {
+    if (count == query_count()) {
+      ASSIGN_OR_RETURN(std::optional<SearchTask> few,
+                       TaskOfFewGoodQueries(queue_, spec_, queries_));
+      if (few) return *std::move(few);
+    }
     ASSIGN_OR_RETURN(Buffer given, QueriesOnDevice(queue_, queries_, first, count));
-    ASSIGN_OR_RETURN(SearchTask task,
-                     PrepareQueries(queue_, preparer_, spec_, std::move(given), first, count));
+    return PrepareQueries(queue_, preparer_, spec_, std::move(given), first, count);
+  }
+
+  absl::StatusOr<Page> PreparePage(int64_t first, int64_t count) {
+    ASSIGN_OR_RETURN(SearchTask task, TaskOfQueries(first, count));
     task.is_filtered = scope_.is_filtered;
     task.rescanned = &report_.rescanned_queries;
     const bool is_short =
@@ -110,16 +118,18 @@ class PagedSearch {
     task.k = std::min(spec_.k, source.eligible_count());
     task.eligible = source.eligible;
     task.limits = best.limits;
+    task.earlier_points = best.points;
     RETURN_IF_ERROR(task.AllocateResults(queue_));
     ASSIGN_OR_RETURN(const QueuedSearch queued, source.searcher.Begin(queue_, source.points, task));
     if (queued.algorithm == Algorithm::kKdTree) report_.algorithm = queued.algorithm;
 
     // Everything that follows the search is queued before the one wait for it.
-    ASSIGN_OR_RETURN(const Ranking merged, NewRanking(page, source.ends_snapshot));
+    ASSIGN_OR_RETURN(Ranking merged, NewRanking(page, source.ends_snapshot));
+    merged.points = best.points + source.eligible_count();
     const size_t own = unsettled_.size();
     unsettled_.push_back({std::exchange(best, merged), task, source.numbering, merged});
     RETURN_IF_ERROR(MergeUnsettled(page, own));
-    RETURN_IF_ERROR(preparer_.QueueCheck(queue_));
+    preparer_.QueueCheck(queue_);
     bool goes_ahead = may_go_ahead && queued.complete && source.visit_next;
     while (goes_ahead && HasRoomToGoAhead(page)) {
       ASSIGN_OR_RETURN(goes_ahead, source.visit_next());

@@ -42,6 +42,8 @@ struct SearchTask {
   // distance.cl).
   double limit = std::numeric_limits<double>::infinity();
   Buffer limits = {};
+  // If `limits` are the sums of the k-th nearest among other points, how many those were.
+  int64_t earlier_points = 0;
   // Unless null, only these points are neighbours.
   const Eligible* eligible = nullptr;
   // Whether a filter chose the eligible points, and not deletions alone. Such a search says little

@@ -23,6 +23,8 @@ constexpr double kRememberedQueries = 8;
 constexpr double kLeastInflation = 0.01;
 // If at most one query in this many is unfinished, the cause is bad luck rather than the data.
 constexpr int64_t kQueriesPerUnlucky = 256;
+// Once limits have proved too loose, this many searches find bounds of their own.
+constexpr int kSearchesInDoubtOfLimits = 256;
 // An index with this many points looks for short rows as soon as it is built. A smaller one waits
 // for real queries, since it may well be a segment that is soon merged with others.
 constexpr int64_t kLeastPointsShortenedAtOnce = 1 << 17;
@@ -96,7 +98,9 @@ class BruteForce final : public BruteForceSearcher {
           std::max(kInflationDecay * screen.inflation,
                    std::min(screen.inflation, UsualInflation(screen.format)));
     }
-    return QueuePlan(search, plan, std::move(screens));
+    const std::optional<Plan> shorter =
+        is_trial ? std::nullopt : FasterByLimits(search, plan, screens);
+    return QueuePlan(search, shorter ? *shorter : plan, std::move(screens));
   }
 
   absl::StatusOr<TreeOrScreen> TreeOrScreenFor(CommandQueue& queue, const Points& points,
@@ -250,6 +254,27 @@ class BruteForce final : public BruteForceSearcher {
     return plan;
   }
 
+  // A plan that relies on the task's limits, if there is one that should be faster than `usual`.
+  std::optional<Plan> FasterByLimits(const Request& search, const Plan& usual,
+                                     std::span<const ScreenOption> screens) {
+    const SearchTask& task = search.task;
+    // Only searches that can teach this one to doubt the limits may rely on them.
+    if (!usual.format || task.earlier_points == 0 || task.is_filtered || !is_built_for_index_) {
+      return std::nullopt;
+    }
+    if (searches_left_in_doubt_ > 0) {
+      --searches_left_in_doubt_;
+      return std::nullopt;
+    }
+    // What searches have measured under limits is less than the screen's own inflation.
+    ScreenOption screen = *std::ranges::find_if(
+        screens, [&](const ScreenOption& known) { return known.format == usual.format; });
+    screen.inflation = std::max(screen.inflation, UsualInflation(screen.format));
+    std::optional<Plan> plan =
+        PlanByLimits(search.queue.facts(), ProblemOf(search), screen, task.earlier_points);
+    return plan && plan->seconds < usual.seconds ? plan : std::nullopt;
+  }
+
   absl::StatusOr<std::shared_ptr<const Screen>> ScreenOf(CommandQueue& queue, const Points& points,
                                                          const ScreenFormat& format) {
     return RecordOf(format).screen.GetOrBuild(queue, [&]() -> absl::StatusOr<Screen> {
@@ -282,34 +307,51 @@ class BruteForce final : public BruteForceSearcher {
     }
     ASSIGN_OR_RETURN(const UnfinishedQueries leftovers,
                      RunRounds(queue, points, screen.get(), task, plan));
-    return QueuedSearch{
-        .complete = [=, this, screens = std::move(screens), knew_copies = copies != nullptr] {
-          return Complete(search, plan, screens, leftovers, knew_copies);
-        }};
+    // One wait then serves this search and all that are queued after it.
+    const auto tally = std::make_shared<Tally>();
+    queue.ReadAtFinish(leftovers.tally, Bytes(tally, tally.get(), sizeof(Tally)));
+    return QueuedSearch{.complete = [=, this, screens = std::move(screens),
+                                     knew_copies = copies != nullptr]() -> absl::StatusOr<bool> {
+      RETURN_IF_ERROR(search.queue.Finish());
+      return Complete(search, plan, screens, *tally, leftovers.which, knew_copies);
+    }};
   }
 
   // Updates the screen's inflation from the search's tally, and searches again for the unfinished
-  // queries. `knew_copies` says whether common rows had been looked for before the search ran.
+  // queries, which `which` lists. `knew_copies` says whether common rows had been looked for before
+  // the search ran.
   absl::StatusOr<bool> Complete(const Request& search, const Plan& plan,
-                                std::vector<ScreenOption> screens,
-                                const UnfinishedQueries& leftovers, bool knew_copies) {
+                                std::vector<ScreenOption> screens, const Tally& tally,
+                                const Buffer& which, bool knew_copies) {
     CommandQueue& queue = search.queue;
-    ASSIGN_OR_RETURN(const std::vector<Tally> tallies, queue.Fetch<Tally>(leftovers.tally, 1));
     const auto used = std::ranges::find_if(
         screens, [&](const ScreenOption& screen) { return screen.format == plan.format; });
     const int64_t queries = search.task.queries.count;
-    const int64_t unfinished = tallies[0].unfinished;
+    const int64_t unfinished = tally.unfinished;
     if (plan.guesses && !search.task.is_filtered) {
       // Limits can bring the inflation below 1. That is remembered only if they come from earlier
       // partitions, as they then do in every search, and not from a max_distance, which the next
       // search may lack.
       const bool always_limited = search.task.limits && std::isinf(search.task.limit);
       const double measured =
-          std::max(InflationOf(plan, queries, tallies[0]), always_limited ? kLeastInflation : 1);
+          std::max(InflationOf(plan, queries, tally), always_limited ? kLeastInflation : 1);
       RecordOf(used->format).inflation =
           std::lerp(used->inflation, measured, queries / (queries + kRememberedQueries));
     }
     if (unfinished == 0) return false;
+    const auto search_again = [&](bool cautious) -> absl::StatusOr<bool> {
+      RETURN_IF_ERROR(
+          SearchListedQueries(queue, search.task, which, unfinished, [&](SearchTask& some) {
+            return Retry({queue, search.points, some}, screens, cautious);
+          }));
+      return true;
+    };
+    if (plan.relies_on_limits) {
+      // These points are nearer to some queries than earlier ones were, which is no fault of the
+      // screen's.
+      searches_left_in_doubt_ = kSearchesInDoubtOfLimits;
+      return search_again(/*cautious=*/false);
+    }
 
     // Copies are looked for only now that lists have overflowed, since most data has few. They are
     // held, so that the next try finds them and does not come back here.
@@ -338,11 +380,7 @@ class BruteForce final : public BruteForceSearcher {
     } else {
       screens.erase(used);
     }
-    RETURN_IF_ERROR(
-        SearchListedQueries(queue, search.task, leftovers.which, unfinished, [&](SearchTask& some) {
-          return Retry({queue, search.points, some}, screens, cautious);
-        }));
-    return true;
+    return search_again(cautious);
   }
 
   // Searches again for unfinished queries. If `cautious`, it uses the first of `screens`, without
@@ -364,6 +402,7 @@ class BruteForce final : public BruteForceSearcher {
   ScreenRecord fine_;
   DeviceCache<Copies> copies_;
   std::atomic<int64_t> queries_so_far_ = 0;
+  std::atomic<int> searches_left_in_doubt_ = 0;
   std::atomic<ShortRows> short_rows_ = ShortRows::kNotConsidered;
   // Written once, before `short_rows_` says that it is used.
   Shortening shortening_;

@@ -98,6 +98,9 @@ struct Plan {
   bool in_pieces = false;
   // Whether a round's bound may be a guess, which is checked at the end; see Problem::cautious.
   bool guesses = true;
+  // Whether the task's limits are the only bounds. The first round then has no positions, and just
+  // starts each query from its limit.
+  bool relies_on_limits = false;
   // Whether rounds defer candidates. All lists then have the same capacity, and the last round has
   // no positions of its own: it measures what is left.
   bool defers = false;
@@ -145,6 +148,12 @@ struct Tactics {
 // most kMostNeighboursWithTactics.
 Plan PlanRounds(const DeviceFacts& facts, const Problem& problem, const ScreenOption& screen,
                 const Tactics& tactics);
+
+// Plans one sweep of all the points, for a task whose limits come from the nearest among
+// `earlier_points`. That suits points that are like those. Empty if those are too few, or if the
+// rows are not on the device.
+std::optional<Plan> PlanByLimits(const DeviceFacts& facts, const Problem& problem,
+                                 const ScreenOption& screen, int64_t earlier_points);
 
 // The inflation that a search of `queries` has measured. An unfinished query counts as twice a full
 // list, for the cost of searching it again.

@@ -13,6 +13,9 @@ constexpr int kMaxScreenedRounds = 12;
 // later rows are nearer to the queries, so no round is more than this many times larger than the
 // last.
 constexpr double kMaxGrowthUnderLimits = 128;
+// Limits alone may bound a sweep of up to this many times the points that they came from. Those
+// then include k neighbours, since a screen is used only for at least 4 k points.
+constexpr double kMaxGrowthByLimits = 4;
 // Lists far longer than needed cost nothing until they are used, and let points that the screen
 // cannot tell apart be measured without a scan.
 constexpr int64_t kGenerousCapacity = 32768;
@@ -64,6 +67,26 @@ class RoundPlanner : Planner {
       best = std::move(plan);
     }
     return best;
+  }
+
+  std::optional<Plan> ByLimits(const ScreenOption& screen, int64_t earlier_points) const {
+    const double growth = static_cast<double>(problem_.n) * problem_.eligible_share /
+                          static_cast<double>(earlier_points);
+    if (growth > kMaxGrowthByLimits || problem_.fetched_rows > 0 || !Carries()) return std::nullopt;
+    const auto k = static_cast<double>(problem_.k);
+    Round sweep = RoundTo(problem_.n);
+    sweep.candidates = k * growth;
+    // Lists are no longer than such points need, so that other points overflow them at little cost.
+    const double most = 2 * screen.inflation * (k + 6 * std::sqrt(k) + 10) * growth + 64;
+    sweep.capacity = std::min<int64_t>(std::llround(most), problem_.n);
+    ChooseParts(sweep, problem_.m, screen.inflation);
+    Plan plan{.format = screen.format,
+              .rounds = {{.keep = problem_.k, .rank = problem_.k}, sweep},
+              .guesses = false,
+              .relies_on_limits = true};
+    if (!FitsScratch(plan)) return std::nullopt;
+    ShareOutScratch(plan, 1);
+    return WithTimes(std::move(plan), screen.inflation);
   }
 
  private:
@@ -216,6 +239,7 @@ class RoundPlanner : Planner {
       plan.pass = std::min(whole, problem_.m);
     }
 
+    if (plan.relies_on_limits) return;
     const size_t share = ScratchBytes(facts_) / plan.pass;
     const auto spare =
         static_cast<int64_t>((share - std::min(share, per_query)) / BytesPerListed(plan.defers));
@@ -243,6 +267,11 @@ class RoundPlanner : Planner {
 
 Plan PlanBestRounds(const DeviceFacts& facts, const Problem& problem, const ScreenOption& screen) {
   return RoundPlanner(facts, problem).WithBestTactics(screen);
+}
+
+std::optional<Plan> PlanByLimits(const DeviceFacts& facts, const Problem& problem,
+                                 const ScreenOption& screen, int64_t earlier_points) {
+  return RoundPlanner(facts, problem).ByLimits(screen, earlier_points);
 }
 
 Plan PlanRounds(const DeviceFacts& facts, const Problem& problem, const ScreenOption& screen,

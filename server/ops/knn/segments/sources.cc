@@ -98,7 +98,7 @@ class SourceSequence {
   // optional rows need, and little that other jobs could use.
   bool TryHoldToo(const Placement::Placed& placed, const Partition& partition) {
     const size_t bytes = placed.layout.PlannedBytes(partition.count());
-    const size_t most = std::min(placement_.spare_bytes(), queue_.facts().budget_bytes / 16);
+    const size_t most = std::min(placement_.spare_bytes(), queue_.facts().budget_bytes / 8);
     if (held_bytes_ + bytes > most || !queue_.TryHold(&partition, bytes)) return false;
     held_bytes_ += bytes;
     return true;
