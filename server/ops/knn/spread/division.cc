@@ -48,6 +48,13 @@ std::optional<Tensor> PartResult::*MemberFor(OutputRole role) {
   return role == OutputRole::kSums ? &PartResult::sums : nullptr;
 }
 
+// A copy that counts against the budget, so that it may outlive the call.
+absl::StatusOr<Tensor> CopyOf(const Tensor& tensor, Budget& budget) {
+  ASSIGN_OR_RETURN(const Tensor copy, AllocateTensor(tensor.spec, budget));
+  std::ranges::copy(tensor.data.span(), copy.data.data());
+  return copy;
+}
+
 // Whether each row's number is its position, as it is until rows are removed from a segment.
 bool NumbersArePositions(const Snapshot& snapshot) {
   int64_t position = 0;
@@ -61,6 +68,13 @@ bool NumbersArePositions(const Snapshot& snapshot) {
 // Turns rows' numbers into their positions. INTERNAL if one is not that of a live row.
 absl::StatusOr<Tensor> PositionsOf(const Snapshot& snapshot, const Tensor& numbers,
                                    Budget& budget) {
+  const int64_t rows = knn::PositionCount(snapshot);
+  const bool all_are_live = rows == snapshot.info.points.shape[0];
+  const auto is_a_position = [rows](int64_t number) { return number >= -1 && number < rows; };
+  if (all_are_live && NumbersArePositions(snapshot) &&
+      std::ranges::all_of(numbers.As<int64_t>(), is_a_position)) {
+    return CopyOf(numbers, budget);
+  }
   std::vector<int64_t> last_numbers;
   std::vector<int64_t> first_positions = {0};
   for (const LiveSegment& part : snapshot.segments) {
@@ -90,13 +104,6 @@ absl::StatusOr<Tensor> IndicesAt(const Snapshot& snapshot, const Tensor& positio
   ASSIGN_OR_RETURN(const Tensor indices, AllocateTensor(positions.spec, budget));
   knn::PositionsToIndices(snapshot, positions, indices);
   return indices;
-}
-
-// A copy that counts against the budget, so that it may outlive the call.
-absl::StatusOr<Tensor> CopyOf(const Tensor& tensor, Budget& budget) {
-  ASSIGN_OR_RETURN(const Tensor copy, AllocateTensor(tensor.spec, budget));
-  std::ranges::copy(tensor.data.span(), copy.data.data());
-  return copy;
 }
 
 }  // namespace

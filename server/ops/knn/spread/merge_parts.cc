@@ -17,14 +17,6 @@ struct ListCursor {
     sums = result.sums->As<Real>().data() + first;
   }
 
-  // Neither list may be at its end.
-  bool Precedes(const ListCursor& other) const {
-    // Only the test for a tie is a branch, and the processor predicts that one well.
-    if (*sums == *other.sums) [[unlikely]] {
-      return *numbers < *other.numbers;
-    }
-    return *sums < *other.sums;
-  }
   void Advance() {
     ++numbers;
     ++sums;
@@ -35,6 +27,23 @@ struct ListCursor {
   Real* sums;
   int64_t remaining;
 };
+
+// Which of `lists` has the nearest neighbour next. None may be at its end.
+template <typename Real>
+size_t NearestOf(std::span<const ListCursor<Real>> lists) {
+  size_t best = 0;
+  Real least = *lists[0].sums;
+  for (size_t i = 1; i < lists.size(); ++i) {
+    const Real sum = *lists[i].sums;
+    // Which is nearer cannot be predicted, so only the test for a tie is a branch.
+    if (sum == least && *lists[i].numbers < *lists[best].numbers) [[unlikely]] {
+      best = i;
+    }
+    best += (i - best) * static_cast<size_t>(sum < least);
+    least = std::min(least, sum);
+  }
+  return best;
+}
 
 template <typename Real>
 void MergeLists(std::span<const PartResult> parts, const PartResult& merged) {
@@ -51,10 +60,7 @@ void MergeLists(std::span<const PartResult> parts, const PartResult& merged) {
         if (lists.emplace_back(part, query).remaining == 0) lists.pop_back();
       }
       for (ListCursor<Real> next(merged, query); next.remaining > 0; next.Advance()) {
-        auto best = lists.begin();
-        for (auto list = best + 1; list != lists.end(); ++list) {
-          best = list->Precedes(*best) ? list : best;
-        }
+        const auto best = lists.begin() + NearestOf<Real>(lists);
         *next.numbers = *best->numbers;
         *next.sums = *best->sums;
         best->Advance();
