@@ -73,11 +73,10 @@ class RoundPlanner : Planner {
     const double growth = static_cast<double>(problem_.n) * problem_.eligible_share /
                           static_cast<double>(earlier_points);
     if (growth > kMaxGrowthByLimits || problem_.fetched_rows > 0 || !Carries()) return std::nullopt;
-    const auto k = static_cast<double>(problem_.k);
     Round sweep = RoundTo(problem_.n);
-    sweep.candidates = k * growth;
+    sweep.candidates = static_cast<double>(problem_.k) * growth;
     // Lists are no longer than such points need, so that other points overflow them at little cost.
-    const double most = 2 * screen.inflation * (k + 6 * std::sqrt(k) + 10) * growth + 64;
+    const double most = 2 * screen.inflation * SafeCount(problem_.k) * growth + 64;
     sweep.capacity = std::min<int64_t>(std::llround(most), problem_.n);
     ChooseParts(sweep, problem_.m, screen.inflation);
     Plan plan{.format = screen.format,
