@@ -98,10 +98,10 @@ absl::StatusOr<Pools> Pools::Start(CommandQueue& queue, const SearchTask& task, 
   return pools;
 }
 
-absl::Status Pools::Add(const Screen& whole, int64_t first, int64_t count,
+absl::Status Pools::Add(const Screen& screen, int64_t first, int64_t count,
                         const Eligible* eligible) {
-  ASSIGN_OR_RETURN(const Screen screen,
-                   eligible != nullptr ? whole.Hiding(queue_, eligible, nullptr, 0) : whole);
+  ASSIGN_OR_RETURN(const Screen swept,
+                   eligible != nullptr ? screen.Hiding(queue_, eligible, nullptr, 0) : screen);
   const Problem problem{task_.queries.space, count, task_.queries.count, task_.k};
   const Plan plan = PlanPooling(queue_.facts(), problem, screen.format(), size_);
   const int64_t capacity = plan.rounds.front().capacity;
@@ -115,7 +115,7 @@ absl::Status Pools::Add(const Screen& whole, int64_t first, int64_t count,
                                   static_cast<uint32_t>(pass.count),
                                   static_cast<uint32_t>(pass.first), states_, pass.progress));
     for (const Round& round : plan.rounds) {
-      RETURN_IF_ERROR(tiles_.Sweep(screen, pass, round));
+      RETURN_IF_ERROR(tiles_.Sweep(swept, pass, round));
       const Admission admission{.tolerance = screen.tolerance(),
                                 .first_query = static_cast<uint32_t>(pass.first),
                                 .first_row = static_cast<uint32_t>(first),
