@@ -148,7 +148,8 @@ class PagedSearch {
     task.limits = best.limits;
     RETURN_IF_ERROR(task.AllocateResults(queue_));
     ASSIGN_OR_RETURN(const RowNumbering numbering, source.Search(task));
-    ASSIGN_OR_RETURN(const Ranking merged, NewRanking(page, source.ends_snapshot));
+    ASSIGN_OR_RETURN(Ranking merged, NewRanking(page, source.ends_snapshot));
+    merged.points = best.points + source.least_eligible_count();
     RETURN_IF_ERROR(Merge(page, std::exchange(best, merged), task, numbering, merged));
     return preparer_.Check(queue_);
   }

@@ -17,6 +17,9 @@ class PooledPartitions {
                                                 const Demand& demand,
                                                 std::vector<Partition*> partitions);
 
+  // No partition is pooled unless half of its rows are live.
+  int64_t least_eligible_count() const { return rows_.count / 2; }
+
   // Fills the results of `task`, and returns how their rows are numbered. The task's k may exceed
   // the eligible rows. Waits for the queue.
   absl::StatusOr<RowNumbering> Search(SearchTask& task) const;
