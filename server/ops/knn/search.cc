@@ -19,6 +19,9 @@ namespace {
 // A search shorter than this saves waits: it starts before its queries are checked, and goes on to
 // the next source before it knows that the results of the last are final.
 constexpr double kShortSeconds = 0.02;
+// A search of one source for up to this many queries counts as short, since predicting its time
+// would be a noticeable part of that time.
+constexpr int64_t kFewQueries = 16;
 
 // One call of SearchSegments.
 class PagedSearch {
@@ -104,6 +107,7 @@ class PagedSearch {
     task.is_filtered = scope_.is_filtered;
     task.rescanned = &report_.rescanned_queries;
     const bool is_short =
+        (count <= kFewQueries && plan_.placement.is_one_source()) ||
         SearchSeconds(queue_.facts(), segments_, count, spec_.k, spec_.share) <= kShortSeconds;
     if (!is_short) RETURN_IF_ERROR(preparer_.Check(queue_));
     return Page{first, std::move(task), is_short};
