@@ -2,8 +2,8 @@
 // ones are [queries, new_k] sums and rows; the best so far and the result are [queries, k] sums and
 // indices of type INDEX. All are sorted. A work-item finds what belongs in one place of the result.
 
-#include "kernels/knn/merge.h"
 #include "kernels/knn/metrics/report.h"
+#include "knn/numbering.cl"
 #include "primitives/elements.cl"
 
 // How many of the first `place` of the merged list come from `earlier`, which wins ties because its
@@ -28,12 +28,10 @@ typedef struct {
   INDEX index;
 } Neighbour;
 
-// `origins` and `ids` are those of a RowNumbering, and either may be null.
 INLINE Neighbour NewNeighbour(MergeArguments merge, global const uint* origins,
                               global const long* ids, REAL sum, uint row) {
   if (sum == INFINITY) return (Neighbour){sum, -1};
-  if (origins) row = origins[row];
-  return (Neighbour){sum, ids ? ids[row] : merge.first_row + row};
+  return (Neighbour){sum, IndexOfRow(merge, origins, ids, row)};
 }
 
 INLINE void Put(MergeArguments merge, uint place, Neighbour neighbour, global REAL* values,
@@ -63,6 +61,16 @@ kernel void ReportAlone(MergeArguments merge, global const REAL* sums, global co
       if (place >= merge.places) break;
       Put(merge, place, NewNeighbour(merge, origins, ids, sum[j], row[j]), values, indices);
     }
+  }
+}
+
+// The same for only the queries that `which` lists. `merge.places` counts only theirs.
+kernel void ReportListed(MergeArguments merge, global const REAL* sums, global const uint* rows,
+                         global const uint* origins, global const long* ids, global REAL* values,
+                         global INDEX* indices, global const uint* which) {
+  FOR_EACH_ELEMENT(i, merge.places) {
+    const uint place = which[(uint)i / merge.k] * merge.k + (uint)i % merge.k;
+    Put(merge, place, NewNeighbour(merge, origins, ids, sums[place], rows[place]), values, indices);
   }
 }
 

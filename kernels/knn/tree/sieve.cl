@@ -83,8 +83,9 @@ INLINE Sieve StartSieve(SIEVE_PARAMETERS, global const Coordinate* queries, size
   global const Coordinate* query = queries + number * d;
   global const real* short_query = short_queries + number * DIMS;
   real squares = 0;
-  for (uint axis = 0; axis < DIMS; ++axis)
+  for (uint axis = 0; axis < DIMS; ++axis) {
     squares = fma(short_query[axis], short_query[axis], squares);
+  }
   const real stretch = (real)(1 + ROUNDING_ALLOWANCE) + axes_error;
   const real slack = stretch * LengthOfResiduals(query, d) + 2.01f * axes_error * sqrt(squares) +
                      UNDERFLOW_ALLOWANCE;

@@ -4,6 +4,8 @@
 // At each node the walk enters the nearer child and leaves the other's bound on a stack. Neighbours
 // in `order` take nearly the same path, so their loads are mostly of the same addresses.
 
+#include "kernels/knn/metrics/report.h"
+#include "knn/numbering.cl"
 #include "knn/tree/solo_scan.cl"
 
 #define GROUP SOLO_GROUP
@@ -57,9 +59,55 @@ INLINE bool Descend(Path* path, const Coordinate* query, global const real2* box
   return MayImprove(min(bounds.x, bounds.y), first_rows, path->node, worst);
 }
 
+// Where a walk leaves its results. Unless `indices` is null, it fills those and `values` as
+// ReportAlone of merge.cl would, in place of `sums` and `found`.
+typedef struct {
+  global real* sums;
+  global uint* found;
+  MergeArguments merge;
+  global const uint* origins;
+  global const long* ids;
+  global real* values;
+  global long* indices;
+} Results;
+
+// A work-item writes up to this many results at a time. With a large k there is room for few warps,
+// so the steps for several results must overlap, with no branch between them.
+#define WRITTEN (KEPT % 8 == 0 ? 8 : 2)
+#define FOR_EACH_WRITTEN(j) _Pragma("unroll") for (uint j = 0; j < WRITTEN; ++j)
+
+// These two write the first `count` of WRITTEN values, or all if `count` is larger.
+INLINE void PutSums(Results to, const uint* places, real* sums, uint count) {
+  if (to.merge.report == kReportRoot) {
+    FOR_EACH_WRITTEN(j) sums[j] = Reported(sums[j], kReportRoot);
+  } else {
+    FOR_EACH_WRITTEN(j) sums[j] = Reported(sums[j], to.merge.report);
+  }
+  global real* target = to.indices ? to.values + to.merge.values_offset : to.sums;
+  FOR_EACH_WRITTEN(j) if (j < count) target[places[j]] = sums[j];
+}
+
+INLINE void PutRows(Results to, const uint* places, const uint* rows, uint count) {
+  if (!to.indices) {
+    FOR_EACH_WRITTEN(j) if (j < count) to.found[places[j]] = rows[j];
+    return;
+  }
+  long indices[WRITTEN];
+  if (to.origins || to.ids) {
+    FOR_EACH_WRITTEN(j)
+    indices[j] = IndexOfRow(to.merge, to.origins, to.ids, rows[j] == NO_ROW ? 0 : rows[j]);
+  } else {
+    FOR_EACH_WRITTEN(j) indices[j] = IndexOfRow(to.merge, 0, 0, rows[j]);
+  }
+  global long* target = to.indices + to.merge.indices_offset;
+  FOR_EACH_WRITTEN(j) if (j < count) target[places[j]] = rows[j] == NO_ROW ? -1 : indices[j];
+}
+
 // `scratch` holds the stacks and the pending candidates. At the end it holds GROUP * (k | 1) values
 // of the results, which go through it so that each query's are written side by side.
-kernel GROUP_OF(GROUP) void WalkTree(WALK_PARAMETERS, local real* scratch) {
+kernel GROUP_OF(GROUP) void WalkTree(WALK_PARAMETERS, local real* scratch, MergeArguments merge,
+                                     global const uint* origins, global const long* ids,
+                                     global real* values, global long* indices) {
   local uint numbers[GROUP];
   const uint me = get_local_id(0);
   const uint group_start = get_group_id(0) * GROUP;
@@ -113,21 +161,30 @@ kernel GROUP_OF(GROUP) void WalkTree(WALK_PARAMETERS, local real* scratch) {
     }
   }
 
+  const Results results = {sums, found, merge, origins, ids, values, indices};
   // With an odd stride, the work-items of a warp write to different banks.
   const uint stride = k | 1;
   // Multiplying by this and dropping 20 bits divides any place of the group's results by k.
   const uint reciprocal = ((1u << 20) + k - 1) / k;
-#define WRITE_RESULTS(type, field, target)                                                     \
-  barrier(CLK_LOCAL_MEM_FENCE);                                                                \
-  _Pragma("unroll") for (uint i = 0; i < KEPT; ++i) {                                          \
-    if (i < k) ((local type*)scratch)[me * stride + k - 1 - i] = field(best[i]);               \
-  }                                                                                            \
-  barrier(CLK_LOCAL_MEM_FENCE);                                                                \
-  _Pragma("unroll 4") for (uint i = me; i < group_count * k; i += GROUP) {                     \
-    const uint owner = i * reciprocal >> 20;                                                   \
-    const uint rank = i - owner * k;                                                           \
-    target[(size_t)numbers[owner] * k + rank] = ((local type*)scratch)[owner * stride + rank]; \
+  const uint total = group_count * k;
+#define WRITE_RESULTS(type, field, put)                                          \
+  barrier(CLK_LOCAL_MEM_FENCE);                                                  \
+  _Pragma("unroll") for (uint i = 0; i < KEPT; ++i) {                            \
+    if (i < k) ((local type*)scratch)[me * stride + k - 1 - i] = field(best[i]); \
+  }                                                                              \
+  barrier(CLK_LOCAL_MEM_FENCE);                                                  \
+  for (uint start = me; start < total; start += WRITTEN * GROUP) {               \
+    type written[WRITTEN];                                                       \
+    uint places[WRITTEN];                                                        \
+    FOR_EACH_WRITTEN(j) {                                                        \
+      const uint i = min(start + j * GROUP, total - 1);                          \
+      const uint owner = i * reciprocal >> 20;                                   \
+      const uint rank = i - owner * k;                                           \
+      written[j] = ((local type*)scratch)[owner * stride + rank];                \
+      places[j] = numbers[owner] * k + rank;                                     \
+    }                                                                            \
+    put(results, places, written, (total - start + GROUP - 1) / GROUP);          \
   }
-  WRITE_RESULTS(real, ReportedSum, sums)
-  WRITE_RESULTS(uint, RowOf, found)
+  WRITE_RESULTS(real, ReportedSum, PutSums)
+  WRITE_RESULTS(uint, RowOf, PutRows)
 }

@@ -12,6 +12,8 @@ namespace {
 
 // Trial walks may take this fraction of the time of the search that they are made for.
 constexpr double kMeasuringShare = 0.05;
+// A tree wins by far if it would still win with this many times the visits.
+constexpr double kFarAhead = 4;
 // A search for more neighbours than this makes no trial walks.
 constexpr int64_t kMaxProbedK = 256;
 // However many points a bitmap leaves out, hiding them takes no longer than hiding this share.
@@ -43,8 +45,9 @@ class TreeOrBruteForce final : public Searcher {
       const Workload work = UsualWork(queue, points, m);
       const double without_tree = SecondsWithoutTree(work);
       ASSIGN_OR_RETURN(const TreePtr tree, trees_.TreeFor(queue, points, work, without_tree));
-      if (!PrefersTree(tree, work, without_tree))
+      if (!PrefersTree(tree, work, without_tree)) {
         RETURN_IF_ERROR(brute_force_->Build(queue, points));
+      }
     }
     return absl::OkStatus();
   }
@@ -55,7 +58,7 @@ class TreeOrBruteForce final : public Searcher {
     const double without_tree = SecondsWithoutTree(work);
     ASSIGN_OR_RETURN(const TreePtr tree, trees_.TreeFor(queue, points, work, without_tree));
     if (tree == nullptr) return brute_force_->Begin(queue, points, task);
-    const Workload in_tree = work.In(tree->tree);
+    const Workload in_tree = work.In(*tree);
     ASSIGN_OR_RETURN(const double visits,
                      ExpectedVisits(queue, points, *tree, task, in_tree, without_tree));
     if (!trees_.is_forced() && in_tree.WalkSeconds(visits) >= without_tree) {
@@ -69,14 +72,17 @@ class TreeOrBruteForce final : public Searcher {
     const Workload work = UsualWork(queue, points, queries);
     const double without_tree = SecondsWithoutTree(work);
     ASSIGN_OR_RETURN(const TreePtr tree, trees_.FullTreeFor(queue, points, work, without_tree));
-    if (!PrefersTree(tree, work, without_tree))
+    if (!PrefersTree(tree, work, without_tree)) {
       return brute_force_->TreeOrScreenFor(queue, points, queries);
+    }
     return TreeOrScreen{.tree = {tree, &tree->tree}};
   }
 
   std::shared_ptr<const Screen> FindScreen(CommandQueue& queue, const Points& points) override {
     return brute_force_->FindScreen(queue, points);
   }
+
+  TreePtr FindSpareTree(const Points& points) const override { return trees_.FindSpare(points); }
 
   size_t HeldBytes() const override {
     return brute_force_->HeldBytes() + trees_.HeldBytes() + tree_search_.HeldBytes();
@@ -99,7 +105,7 @@ class TreeOrBruteForce final : public Searcher {
   // For queries that are like the points. `tree` may be null.
   bool PrefersTree(const TreePtr& tree, const Workload& work, double without_tree) const {
     return tree != nullptr &&
-           (trees_.is_forced() || work.In(tree->tree).WalkSeconds(tree->pruning) < without_tree);
+           (trees_.is_forced() || work.In(*tree).WalkSeconds(tree->pruning) < without_tree);
   }
 
   // Predicts the mean visits of a query. Queries may be unlike the points, or have a limit, so a
@@ -110,14 +116,16 @@ class TreeOrBruteForce final : public Searcher {
                                         const Workload& work, double without_tree) const {
     const double visits = tree.pruning.Visits(work.n, PointsToPass(work.k, task.eligible_share()));
     if (!tree_search_.many_gave_up_last_time() &&
-        work.WalkSeconds(kWorstOverMean * visits) < without_tree)
+        work.WalkSeconds(kFarAhead * visits) < without_tree) {
       return visits;
+    }
     const double seconds = std::min(work.WalkSeconds(visits), without_tree);
     const int64_t budget = work.VisitBudget();
     const double probing = work.OfProbe().WalkSeconds(std::min<double>(visits, budget));
-    if (task.eligible != nullptr || work.k > kMaxProbedK || probing > kMeasuringShare * seconds)
+    if (task.eligible != nullptr || work.k > kMaxProbedK || probing > kMeasuringShare * seconds) {
       return visits;
-    ASSIGN_OR_RETURN(const MeanVisits probed,
+    }
+    ASSIGN_OR_RETURN(const VisitSummary probed,
                      ProbeVisits(queue, tree.tree, points, task.queries, work, task.limit, budget));
     return probed.all;
   }
@@ -147,15 +155,19 @@ double SearcherSeconds(const DeviceFacts& facts, const Space& space, const Index
 }
 
 double SecondsWithBitmap(const DeviceFacts& facts, const Space& space, const IndexOptions& options,
-                         int64_t n, int64_t eligible, int64_t m, int64_t k, bool is_filtered) {
-  const Workload work = {facts, space, n, m, k};
+                         int64_t n, int64_t eligible, int64_t m, int64_t k, bool is_filtered,
+                         const MeasuredTree* spare_tree) {
+  const Workload of_full_rows = {facts, space, n, m, k};
+  const Workload work = spare_tree != nullptr ? of_full_rows.In(*spare_tree) : of_full_rows;
   const BruteForceCosts costs = BruteForceCostsOf(facts, space);
   const auto excluded = static_cast<double>(n - eligible);
   const double brute_force = work.BruteForceSeconds(true) + 2 * costs.launch +
                              std::min(excluded, kMostHiddenShare * n) * costs.hidden;
-  if (!PlansTree(space, options)) return brute_force;
+  if (spare_tree == nullptr && !PlansTree(space, options)) return brute_force;
+  const Pruning pruning =
+      spare_tree != nullptr ? spare_tree->pruning : Pruning::OfNormalData(facts, space.d);
   const double share = static_cast<double>(eligible) / static_cast<double>(n);
-  const double visits = Pruning::OfNormalData(facts, space.d).Visits(n, PointsToPass(k, share));
+  const double visits = pruning.Visits(n, PointsToPass(k, share));
   // A filter may well leave out the points nearest to the queries, and a walk then visits them all,
   // or stops for the tree to be refitted.
   const double refitted =

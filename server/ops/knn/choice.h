@@ -16,8 +16,10 @@ double SearcherSeconds(const DeviceFacts& facts, const Space& space, const Index
                        int64_t n, int64_t m, int64_t k, bool built);
 
 // The same for a built searcher, when a bitmap leaves only `eligible` of the points. `is_filtered`
-// says that a filter made the bitmap, and not deletions alone.
+// says that a filter made the bitmap, and not deletions alone. `spare_tree` is from
+// Searcher::FindSpareTree.
 double SecondsWithBitmap(const DeviceFacts& facts, const Space& space, const IndexOptions& options,
-                         int64_t n, int64_t eligible, int64_t m, int64_t k, bool is_filtered);
+                         int64_t n, int64_t eligible, int64_t m, int64_t k, bool is_filtered,
+                         const MeasuredTree* spare_tree);
 
 }  // namespace clserve::knn

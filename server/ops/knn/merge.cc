@@ -1,8 +1,40 @@
 #include "server/ops/knn/merge.h"
 
-#include "kernels/knn/merge.h"
-
 namespace clserve::knn {
+namespace {
+
+MergeArguments MergeArgumentsOf(const SearchTask& task, int64_t k, const RowNumbering& numbering,
+                                const Ranking& merged, Report report) {
+  return {.first_row = numbering.first_row,
+          .indices_offset = merged.indices_offset,
+          .values_offset = merged.values_offset,
+          .limit = task.limit,
+          .places = static_cast<uint32_t>(task.queries.count * k),
+          .k = static_cast<uint32_t>(k),
+          .new_k = static_cast<uint32_t>(task.k),
+          .report = report};
+}
+
+Program MergeProgram(const SearchTask& task, DataType index_type) {
+  Program program = task.queries.space.Reporting(Program("knn/merge.cl"));
+  program.DefineType("REAL", task.queries.space.type).DefineType("INDEX", index_type);
+  return program;
+}
+
+}  // namespace
+
+MergeArguments FinalResults::ArgumentsFor(const SearchTask& task) const {
+  return MergeArgumentsOf(task, task.k, numbering, ranking, report);
+}
+
+absl::Status FinalResults::ReportListed(CommandQueue& queue, const SearchTask& task,
+                                        const Buffer& which, int64_t count) const {
+  MergeArguments arguments = ArgumentsFor(task);
+  arguments.places = count * task.k;
+  return queue.Launch(MergeProgram(task, DataType::kInt64), "ReportListed",
+                      ElementGrid(queue.facts(), arguments.places), arguments, task.sums, task.rows,
+                      numbering.origins, numbering.ids, ranking.values, ranking.indices, which);
+}
 
 absl::Status Merger::Allocate(const Rows& queries, bool is_last, Ranking& ranking) const {
   const size_t real_bytes = queries.space.real_bytes();
@@ -22,16 +54,8 @@ absl::Status Merger::Merge(const Ranking& earlier, const SearchTask& task,
                            const RowNumbering& numbering, const Ranking& merged,
                            Report report) const {
   const size_t places = task.queries.count * k_;
-  const MergeArguments arguments{.first_row = numbering.first_row,
-                                 .indices_offset = merged.indices_offset,
-                                 .values_offset = merged.values_offset,
-                                 .limit = task.limit,
-                                 .places = static_cast<uint32_t>(places),
-                                 .k = static_cast<uint32_t>(k_),
-                                 .new_k = static_cast<uint32_t>(task.k),
-                                 .report = report};
-  Program program = task.queries.space.Reporting(Program("knn/merge.cl"));
-  program.DefineType("REAL", task.queries.space.type).DefineType("INDEX", index_type_);
+  const MergeArguments arguments = MergeArgumentsOf(task, k_, numbering, merged, report);
+  const Program program = MergeProgram(task, index_type_);
   const auto launch = [&](const char* kernel, size_t elements, const auto&... rest) {
     return queue_.Launch(program, kernel, ElementGrid(queue_.facts(), elements), arguments,
                          task.sums, task.rows, numbering.origins, numbering.ids, merged.values,

@@ -3,6 +3,7 @@
 // come.
 #pragma once
 
+#include "kernels/knn/merge.h"
 #include "server/ops/knn/task.h"
 
 namespace clserve::knn {
@@ -30,6 +31,20 @@ struct RowNumbering {
   // For a gathered copy: each row's uint32 number in the points that it was gathered from, which is
   // then the r above. Otherwise null.
   Buffer origins = {};
+};
+
+// The last Ranking of a search that has one set of points, with int64 indices, and how to fill it.
+struct FinalResults {
+  // For a kernel that fills it with the results of `task`.
+  MergeArguments ArgumentsFor(const SearchTask& task) const;
+  // Fills it from the results of some queries of `task`, whose numbers are the first `count` uint32
+  // of `which`.
+  absl::Status ReportListed(CommandQueue& queue, const SearchTask& task, const Buffer& which,
+                            int64_t count) const;
+
+  Ranking ranking;
+  RowNumbering numbering;
+  Report report = kReportSum;
 };
 
 class Merger {

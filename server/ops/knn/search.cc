@@ -124,12 +124,17 @@ class PagedSearch {
     task.limits = best.limits;
     task.earlier_points = best.points;
     RETURN_IF_ERROR(task.AllocateResults(queue_));
+    ASSIGN_OR_RETURN(Ranking merged, NewRanking(page, source.ends_snapshot));
+    merged.points = best.points + source.eligible_count();
+    const FinalResults final_results{merged, source.numbering, spec_.DeviceReport()};
+    if (!best.values && source.ends_snapshot && task.k == spec_.k) {
+      task.final_results = &final_results;
+    }
     ASSIGN_OR_RETURN(const QueuedSearch queued, source.searcher.Begin(queue_, source.points, task));
+    if (!queued.is_reported) task.final_results = nullptr;
     if (queued.algorithm == Algorithm::kKdTree) report_.algorithm = queued.algorithm;
 
     // Everything that follows the search is queued before the one wait for it.
-    ASSIGN_OR_RETURN(Ranking merged, NewRanking(page, source.ends_snapshot));
-    merged.points = best.points + source.eligible_count();
     const size_t own = unsettled_.size();
     unsettled_.push_back({std::exchange(best, merged), task, source.numbering, merged});
     RETURN_IF_ERROR(MergeUnsettled(page, own));
@@ -200,7 +205,9 @@ class PagedSearch {
   absl::Status Merge(const Page& page, const Ranking& best, const SearchTask& task,
                      const RowNumbering& numbering, const Ranking& merged) const {
     if (merged.limits) return merger_.Merge(best, task, numbering, merged);
-    RETURN_IF_ERROR(merger_.Merge(best, task, numbering, merged, spec_.DeviceReport()));
+    if (task.final_results == nullptr) {
+      RETURN_IF_ERROR(merger_.Merge(best, task, numbering, merged, spec_.DeviceReport()));
+    }
     RETURN_IF_ERROR(CopyIfOnHost(indices_, page, merged.indices));
     return CopyIfOnHost(distances_, page, merged.values);
   }

@@ -9,6 +9,7 @@
 namespace clserve::knn {
 
 class Screen;
+struct MeasuredTree;
 struct Tree;
 
 // A search whose commands are queued. Once they have run, every query has results, but for a few
@@ -24,6 +25,8 @@ struct QueuedSearch {
   Algorithm algorithm = Algorithm::kBruteForce;
   // Null if the results are final.
   std::function<absl::StatusOr<bool>()> complete = nullptr;
+  // Whether the results go straight to SearchTask::final_results.
+  bool is_reported = false;
 };
 
 // Finds neighbours among one set of points, on one device. It keeps what it builds from them, from
@@ -58,6 +61,12 @@ class Searcher {
 
   // The screen that searches start with. Null unless that is on the device now.
   virtual std::shared_ptr<const Screen> FindScreen(CommandQueue& queue, const Points& points) = 0;
+
+  // A tree that searches use but do not plan, so that only this searcher knows of it. Null unless
+  // one is on the device now.
+  virtual std::shared_ptr<const MeasuredTree> FindSpareTree(const Points& /*points*/) const {
+    return nullptr;
+  }
 
   // The device memory that its trees and screens take now.
   virtual size_t HeldBytes() const = 0;

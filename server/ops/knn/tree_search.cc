@@ -4,11 +4,14 @@
 
 #include "server/ops/knn/brute_force/plan.h"
 #include "server/ops/knn/listed_queries.h"
+#include "server/ops/knn/merge.h"
 #include "server/ops/knn/tree/walk.h"
 
 namespace clserve::knn {
 namespace {
 
+// Hardly any query makes this many times the mean number of visits.
+constexpr double kWorstOverMean = 16;
 // Most queries make fewer than this many times the mean.
 constexpr double kHardOverMean = 3;
 // A walk waits for each point's bit, which makes a visit of points that are left out about this
@@ -51,12 +54,12 @@ int64_t FirstBudget(const Workload& work, const SearchTask& task, double visits,
   return task.eligible != nullptr ? std::min(budget, BudgetBeforeRefit(work, visits)) : budget;
 }
 
-// Walks the queries that `stopped` at `first_budget` again, with their whole budget and in smaller
+// Walks the queries that `stopped` early again, with a new `budget` and in smaller
 // tiles, and returns those that give up. The tree is refitted first if visiting the points that are
 // left out could take them longer than that.
 absl::StatusOr<GivenUp> WalkAgain(CommandQueue& queue, const Points& points, const TreePtr& whole,
                                   Refits& refits, const SearchTask& task, const Workload& work,
-                                  const GivenUp& stopped, int64_t first_budget) {
+                                  const GivenUp& stopped, int64_t budget) {
   SharedTree tree(whole, &whole->tree);
   if (task.eligible != nullptr) {
     const double at_worst = kSlowdownByBitmap * static_cast<double>(task.eligible->excluded()) *
@@ -64,14 +67,6 @@ absl::StatusOr<GivenUp> WalkAgain(CommandQueue& queue, const Points& points, con
     if (at_worst > work.RefitSeconds()) {
       ASSIGN_OR_RETURN(tree, refits.Make(queue, tree, *task.eligible));
     }
-  }
-  int64_t budget = work.VisitBudget();
-  if (task.eligible == nullptr) {
-    // A few queries leave most of the device idle as they walk, so brute force beats them sooner.
-    Workload of_stopped = work;
-    of_stopped.m = stopped.count;
-    budget = std::min(budget, of_stopped.VisitBudget());
-    if (budget <= first_budget) return stopped;
   }
   ASSIGN_OR_RETURN(
       const QueuedWalk walk,
@@ -101,11 +96,13 @@ int64_t BudgetBeforeRefit(const Workload& work, double visits) {
 absl::StatusOr<QueuedSearch> TreeSearch::Begin(CommandQueue& queue, const Points& points,
                                                const TreePtr& tree, const SearchTask& task,
                                                const Workload& work, double visits) {
-  const int64_t budget = work.VisitBudget();
+  const bool has_screen = brute_force_.FindScreen(queue, points) != nullptr;
+  const int64_t budget = work.VisitBudget(has_screen);
   SharedTree fitted(tree, &tree->tree);
   if (WalksToTheEnd(work, task, visits, budget)) {
-    RETURN_IF_ERROR(WalkTree(queue, *fitted, points, task, {INT64_MAX, work.m}).status());
-    return QueuedSearch{Algorithm::kKdTree};
+    ASSIGN_OR_RETURN(const QueuedWalk walk,
+                     WalkTree(queue, *fitted, points, task, {INT64_MAX, work.m}));
+    return QueuedSearch{Algorithm::kKdTree, nullptr, walk.is_reported};
   }
   if (task.eligible != nullptr) fitted = refits_.Find(queue, fitted, *task.eligible);
   const bool may_be_emptied = task.eligible != nullptr && fitted.get() == &tree->tree;
@@ -117,24 +114,33 @@ absl::StatusOr<QueuedSearch> TreeSearch::Begin(CommandQueue& queue, const Points
   }
   ASSIGN_OR_RETURN(const QueuedWalk walk, WalkTree(queue, *fitted, points, task,
                                                    {first_budget, QueriesPerTile(work, visits)}));
-  const QueuedSearch queued{
-      Algorithm::kKdTree, [=, this, &queue, &points, &task]() -> absl::StatusOr<bool> {
-        ASSIGN_OR_RETURN(GivenUp given_up, walk.Wait(queue));
-        if (!task.is_filtered) many_gave_up_last_time_ = given_up.count > work.m / kWorstOverMean;
-        if (may_be_emptied) last_bitmap_emptied_region_ = 2 * given_up.count > work.m;
-        if (given_up.count == 0) return false;
-        if (first_budget < budget) {
-          ASSIGN_OR_RETURN(given_up, WalkAgain(queue, points, tree, refits_, task, work, given_up,
-                                               first_budget));
-        }
-        RETURN_IF_ERROR(FinishByBruteForce(queue, brute_force_, points, task, given_up));
-        return true;
-      }};
-  if (visits * kWorstOverMean < budget) return queued;
+  const auto complete = [=, this, &queue, &points, &task]() -> absl::StatusOr<bool> {
+    ASSIGN_OR_RETURN(const GivenUp stopped, walk.Wait(queue));
+    if (!task.is_filtered) many_gave_up_last_time_ = stopped.count > work.m / kWorstOverMean;
+    if (may_be_emptied) last_bitmap_emptied_region_ = 2 * stopped.count > work.m;
+    if (stopped.count == 0) return false;
+    GivenUp given_up = stopped;
+    // A few queries leave most of the device idle as they walk, so brute force beats them sooner.
+    const int64_t last_budget =
+        std::min(budget, work.OfQueries(stopped.count).VisitBudget(has_screen));
+    // In a refitted tree, they may need fewer visits than they have made.
+    if (first_budget < (may_be_emptied ? budget : last_budget)) {
+      ASSIGN_OR_RETURN(given_up,
+                       WalkAgain(queue, points, tree, refits_, task, work, stopped, last_budget));
+    }
+    RETURN_IF_ERROR(FinishByBruteForce(queue, brute_force_, points, task, given_up));
+    if (walk.is_reported) {
+      RETURN_IF_ERROR(task.final_results->ReportListed(queue, task, stopped.which, stopped.count));
+    }
+    return true;
+  };
+  if (visits * kWorstOverMean < budget) {
+    return QueuedSearch{Algorithm::kKdTree, complete, walk.is_reported};
+  }
   // Some query will probably give up, and whatever the caller queued behind the walk would have
   // to be done again. So the search is completed here.
-  RETURN_IF_ERROR(queued.Complete().status());
-  return QueuedSearch{Algorithm::kKdTree};
+  RETURN_IF_ERROR(complete().status());
+  return QueuedSearch{Algorithm::kKdTree, nullptr, walk.is_reported};
 }
 
 }  // namespace clserve::knn

@@ -86,6 +86,11 @@ absl::StatusOr<TreePtr> TreeSupply::FullTreeFor(CommandQueue& queue, const Point
   });
 }
 
+TreePtr TreeSupply::FindSpare(const Points& points) const {
+  if (TreePtr tree = points.on_device() ? short_.cache.Find() : nullptr) return tree;
+  return PlansTree(points.space(), options_) ? nullptr : full_.cache.Find();
+}
+
 absl::StatusOr<TreePtr> TreeSupply::ShortTreeFor(CommandQueue& queue, const Points& points,
                                                  const Workload& work, double without_tree) {
   if (work.space.d <= kMaxTreeWidth || work.space.rule().screen != kProofOfDistances ||
@@ -93,8 +98,9 @@ absl::StatusOr<TreePtr> TreeSupply::ShortTreeFor(CommandQueue& queue, const Poin
     return nullptr;
   }
   if (short_.of_one_search != nullptr) return short_.of_one_search;
-  if (TreePtr tree = short_.cache.Find())
+  if (TreePtr tree = short_.cache.Find()) {
     return queue.TryHold(&short_, tree->bytes()) ? tree : nullptr;
+  }
   RETURN_IF_ERROR(ConsiderShortRows(queue, points, work, without_tree));
   if (!has_short_rows_) return nullptr;
   const Workload shortened = work.OfWidth(short_rows_->axes.width);

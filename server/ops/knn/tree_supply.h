@@ -36,6 +36,9 @@ class TreeSupply {
   absl::StatusOr<TreePtr> FullTreeFor(CommandQueue& queue, const Points& points,
                                       const Workload& work, double without_tree);
 
+  // As Searcher::FindSpareTree.
+  TreePtr FindSpare(const Points& points) const;
+
   bool is_forced() const { return options_.algorithm == Algorithm::kKdTree; }
   size_t HeldBytes() const { return full_.cache.bytes() + short_.cache.bytes(); }
 

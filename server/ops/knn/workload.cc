@@ -13,21 +13,23 @@ double Workload::ShorteningSeconds(int64_t rows) const {
          static_cast<double>(rows) * ShorteningSecondsPerRow(facts, space, width);
 }
 
-absl::StatusOr<MeanVisits> ProbeVisits(CommandQueue& queue, const Tree& tree, const Points& points,
-                                       const Rows& queries, const Workload& work, double limit,
-                                       int64_t budget) {
+absl::StatusOr<VisitSummary> ProbeVisits(CommandQueue& queue, const Tree& tree,
+                                         const Points& points, const Rows& queries,
+                                         const Workload& work, double limit, int64_t budget) {
   ASSIGN_OR_RETURN(const Rows some,
                    Points(queries).Sample(queue, std::min(work.OfProbe().m, queries.count)));
   ASSIGN_OR_RETURN(const auto counts,
                    CountVisits(queue, tree, points, some, work.k, limit, budget));
-  MeanVisits mean;
+  VisitSummary summary;
+  summary.least_measuring = std::ranges::min(counts, {}, &VisitCount::measuring).measuring;
+  summary.most = std::ranges::max(counts, {}, &VisitCount::all).all;
   for (const VisitCount& count : counts) {
     // A query that gave up would have gone on for a good while, and now needs brute force.
     const double weight = (count.all > budget ? 2.0 : 1.0) / static_cast<double>(counts.size());
-    mean.all += weight * count.all;
-    mean.measuring += weight * count.measuring;
+    summary.all += weight * count.all;
+    summary.measuring += weight * count.measuring;
   }
-  return mean;
+  return summary;
 }
 
 absl::StatusOr<MeasuredTree> BuildAndMeasure(CommandQueue& queue, const Rows& points,
@@ -43,13 +45,17 @@ absl::StatusOr<MeasuredTree> BuildAndMeasure(CommandQueue& queue, const Rows& po
                          axes != nullptr ? axes->width : 0};
   // The measure serves searches of every size. A walk that stopped at a batch's budget could make
   // a useless tree look cheap for a lone query, whose budget is often far larger.
-  const Workload lone = {work.facts, work.space, work.n, 1, work.k, work.width};
+  const Workload lone = work.OfQueries(1);
   const int64_t budget = to_the_end ? std::numeric_limits<int64_t>::max()
                                     : std::max(work.VisitBudget(), lone.VisitBudget());
-  ASSIGN_OR_RETURN(const MeanVisits visits,
+  ASSIGN_OR_RETURN(const VisitSummary visits,
                    ProbeVisits(queue, tree, Points(points), points, work,
                                std::numeric_limits<double>::infinity(), budget));
-  return MeasuredTree{std::move(tree), Pruning::Measured(points.count, visits)};
+  // A tree helps with long rows only if the data has structure, and its queries may then differ
+  // widely.
+  const double unevenness =
+      points.space.d > kMaxTreeWidth ? UnevennessOf(visits, work.OfProbe().m) : 1;
+  return MeasuredTree{std::move(tree), Pruning::Measured(points.count, visits), unevenness};
 }
 
 }  // namespace clserve::knn

@@ -9,10 +9,19 @@
 
 namespace clserve::knn {
 
-// Hardly any query makes this many times the mean number of visits.
-inline constexpr double kWorstOverMean = 16;
 // An index is made ready for single queries and for batches of this size.
 inline constexpr int64_t kLargeBatch = 1 << 16;
+
+struct MeasuredTree {
+  size_t bytes() const { return tree.bytes(); }
+
+  Tree tree;
+  Pruning pruning;
+  // As WalkSeconds takes it.
+  double unevenness = 1;
+};
+
+using TreePtr = std::shared_ptr<const MeasuredTree>;
 
 // Predicted times for `m` queries among `n` points.
 struct Workload {
@@ -24,7 +33,7 @@ struct Workload {
   }
   double RefitSeconds() const { return knn::RefitSeconds(facts, TreeSpace(), n); }
   double WalkSeconds(double visits) const {
-    return ShorteningSeconds(m) + knn::WalkSeconds(facts, TreeSpace(), n, m, k, visits);
+    return ShorteningSeconds(m) + knn::WalkSeconds(facts, TreeSpace(), n, m, k, visits, unevenness);
   }
   double WalkSeconds(const Pruning& pruning) const { return WalkSeconds(pruning.Visits(n, k)); }
   // What it adds to let each of some `queries` make one more visit.
@@ -36,16 +45,15 @@ struct Workload {
   // Enough visits that a walk which prunes well is never cut short.
   int64_t LeastVisitBudget() const { return 4096 + 16 * k; }
   // A query gives up and goes to brute force after this many visits, which cost twice as much as
-  // brute force does.
-  int64_t VisitBudget() const {
+  // brute force does, with the building of its screen unless it `has_screen`.
+  int64_t VisitBudget(bool has_screen = false) const {
     return LeastVisitBudget() +
-           static_cast<int64_t>(2 * BruteForceSeconds(false) / VisitSeconds(m));
+           static_cast<int64_t>(2 * BruteForceSeconds(has_screen) / VisitSeconds(m));
   }
 
+  Workload OfQueries(int64_t count) const { return {facts, space, n, count, k, width, unevenness}; }
   // The same search with only the few trial queries that measure a tree.
-  Workload OfProbe() const {
-    return {facts, space, n, std::min<int64_t>(n, facts.is_cpu ? 32 : 256), k, width};
-  }
+  Workload OfProbe() const { return OfQueries(std::min<int64_t>(n, facts.is_cpu ? 32 : 256)); }
   // The same search among the points of a sample tree.
   Workload OfSample() const {
     const int64_t size = std::clamp<int64_t>(n / (facts.is_cpu ? 32 : 128), 2048, 1 << 16);
@@ -53,7 +61,10 @@ struct Workload {
   }
   // The same search in a tree of short rows.
   Workload OfWidth(int64_t short_width) const { return {facts, space, n, m, k, short_width}; }
-  Workload In(const Tree& tree) const { return OfWidth(tree.shortener ? tree.space.d : 0); }
+  // The same search in a tree that is built.
+  Workload In(const MeasuredTree& built) const {
+    return {facts, space, n, m, k, built.tree.shortener ? built.tree.space.d : 0, built.unevenness};
+  }
 
   Space TreeSpace() const { return width > 0 ? ShortSpace(space, width) : space; }
 
@@ -64,21 +75,13 @@ struct Workload {
   int64_t k;
   // The coordinates of the tree's short rows, or 0 if it has the full ones.
   int64_t width = 0;
+  double unevenness = 1;
 };
 
-// Walks the tree with a sample of `queries`, and returns their mean visits. Waits for the queue.
-absl::StatusOr<MeanVisits> ProbeVisits(CommandQueue& queue, const Tree& tree, const Points& points,
-                                       const Rows& queries, const Workload& work, double limit,
-                                       int64_t budget);
-
-struct MeasuredTree {
-  size_t bytes() const { return tree.bytes(); }
-
-  Tree tree;
-  Pruning pruning;
-};
-
-using TreePtr = std::shared_ptr<const MeasuredTree>;
+// Walks the tree with a sample of `queries`, and sums up their visits. Waits for the queue.
+absl::StatusOr<VisitSummary> ProbeVisits(CommandQueue& queue, const Tree& tree,
+                                         const Points& points, const Rows& queries,
+                                         const Workload& work, double limit, int64_t budget);
 
 // Builds a tree, of short rows unless `axes` is null. Then it measures the pruning by searching for
 // the neighbours of some of the points, each of which also finds itself. Unless `to_the_end`, these

@@ -109,7 +109,7 @@ class SegmentSources {
 
     ASSIGN_OR_RETURN(const EligiblePtr eligible, selection->EligibleRows());
     if (eligible == nullptr || eligible->count == 0) return VisitEligible(whole, eligible.get());
-    const double with_bitmap = costs_.BitmapSeconds(*eligible, scope_.is_filtered);
+    const double with_bitmap = costs_.BitmapSeconds(whole, *eligible, scope_.is_filtered);
     const double gathered = costs_.GatheredSearchSeconds(range.points, eligible->count);
     if (KeepingCopyPays(range, subset, std::min(with_bitmap, gathered)) &&
         queue_.TryClaim(&subset, KeptCopyBytes(subset))) {

@@ -31,9 +31,11 @@ double SourceCosts::StreamedSearchSeconds(int64_t n) const {
   return bytes * HostCostsOf(facts_).streamed_byte + SearchSeconds(n, /*built=*/false);
 }
 
-double SourceCosts::BitmapSeconds(const Eligible& eligible, bool is_filtered) const {
+double SourceCosts::BitmapSeconds(const Source& source, const Eligible& eligible,
+                                  bool is_filtered) const {
   return SecondsWithBitmap(facts_, spec_.space, spec_.options, eligible.points, eligible.count,
-                           demand_.queries, std::min(demand_.k, eligible.count), is_filtered);
+                           demand_.queries, std::min(demand_.k, eligible.count), is_filtered,
+                           source.searcher.FindSpareTree(source.points).get());
 }
 
 double SourceCosts::GatherSeconds(const Points& points, int64_t n) const {

@@ -18,7 +18,7 @@ class SourceCosts {
   // Bringing them from the host, and searching them once.
   double StreamedSearchSeconds(int64_t n) const;
   // A search of built points that leaves out those which are not `eligible`.
-  double BitmapSeconds(const Eligible& eligible, bool is_filtered) const;
+  double BitmapSeconds(const Source& source, const Eligible& eligible, bool is_filtered) const;
   // Copying them out of `points`, and doing that in pieces which are each searched once.
   double GatherSeconds(const Points& points, int64_t n) const;
   double GatheredSearchSeconds(const Points& points, int64_t n) const;

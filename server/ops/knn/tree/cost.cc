@@ -21,6 +21,9 @@ constexpr double kCachedWalkFactor = 0.7;
 // A walk that prunes nothing visits the boxes as well as the points.
 double VisitsOfWholeTree(int64_t n) { return 1.07 * n + 64; }
 
+// With normal data, the hardest of `m` queries exceeds the mean visits by this many times as many.
+double UsualExcess(int64_t m) { return std::min(std::log2(std::max<int64_t>(m, 1)) / 3, 3.0); }
+
 }  // namespace
 
 // The formulas are fitted to counts for normal data, with d from 4 to 16 and n from 2^14 to 2^21.
@@ -28,18 +31,20 @@ Pruning Pruning::OfNormalData(const DeviceFacts& facts, int64_t d) {
   return Pruning(LanesOf(facts) * (12 + 0.75 * std::pow(2.12, std::min<int64_t>(d, 64))));
 }
 
-Pruning Pruning::Measured(int64_t n, MeanVisits visits) {
+Pruning Pruning::Measured(int64_t n, VisitSummary visits) {
   const double walking = visits.all - visits.measuring;
   const double root = 1 / std::sqrt(walking) - 1 / std::sqrt(VisitsOfWholeTree(n));
-  return Pruning(std::pow(std::max(root, 1e-9), -2), visits.measuring / std::sqrt(walking));
+  Pruning pruning(std::pow(std::max(root, 1e-9), -2));
+  pruning.least_measuring_ = visits.least_measuring;
+  pruning.measuring_per_visit_ = (visits.measuring - visits.least_measuring) / walking;
+  return pruning;
 }
 
 double Pruning::Visits(int64_t n, int64_t k) const {
   const double root_of_k = std::sqrt(static_cast<double>(k) / kMeasuredK);
   const double plateau = plateau_ * root_of_k + 2.0 * k;
   const double walking = std::pow(1 / std::sqrt(plateau) + 1 / std::sqrt(VisitsOfWholeTree(n)), -2);
-  // The last term is fitted to patches of photographs.
-  return walking + measuring_ * root_of_k * std::sqrt(walking);
+  return walking * (1 + measuring_per_visit_) + least_measuring_ * root_of_k;
 }
 
 double TreeBuildSeconds(const DeviceFacts& facts, const Space& space, int64_t n) {
@@ -57,7 +62,7 @@ double RefitSeconds(const DeviceFacts& facts, const Space& space, int64_t n) {
 }
 
 double WalkSeconds(const DeviceFacts& facts, const Space& space, int64_t n, int64_t m, int64_t k,
-                   double visits) {
+                   double visits, double unevenness) {
   const TreeCosts costs = TreeCostsOf(facts, space);
   const double list_bytes = facts.is_cpu ? 0 : ListBytes(facts, space, k);
   const double crowding =
@@ -67,12 +72,16 @@ double WalkSeconds(const DeviceFacts& facts, const Space& space, int64_t n, int6
   const double busy = (cached ? kCachedWalkFactor : crowding) *
                       (start + visits * costs.visit.Of(space.row_bytes()) + k * costs.neighbour);
   // The search ends with its slowest query, which is slower the more there are.
-  const double spread = std::min(1 + std::log2(std::max<int64_t>(m, 1)) / 3, 4.0);
+  const double spread = 1 + unevenness * UsualExcess(m);
   const double most_visits = std::min(visits * spread, VisitsOfWholeTree(n));
   const double keeping =
       k * costs.lone_neighbour * (list_bytes > facts.local_bytes ? kGlobalListFactor : 1);
   const double slowest = most_visits * costs.lone_visit.Of(space.row_bytes()) + keeping;
   return costs.search_launches + busy * (m - 1) / facts.compute_units + slowest;
+}
+
+double UnevennessOf(const VisitSummary& visits, int64_t m) {
+  return m > 1 ? std::max(1.0, (visits.most / visits.all - 1) / UsualExcess(m)) : 1;
 }
 
 double VisitSeconds(const DeviceFacts& facts, const Space& space, int64_t m) {

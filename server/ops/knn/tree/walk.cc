@@ -7,6 +7,7 @@
 
 #include "common/arithmetic.h"
 #include "server/ops/knn/cost_profile.h"
+#include "server/ops/knn/merge.h"
 #include "server/ops/knn/prepare.h"
 #include "server/ops/knn/tree/cost.h"
 
@@ -109,8 +110,9 @@ struct Walker {
                         count);
   }
 
-  absl::Status LaunchSolo(uint32_t first, uint32_t count) {
-    Program program = tree.space.MakeProgram("knn/tree/solo_walk.cl");
+  // `final_results` has null buffers if the walk fills the task's sums and rows.
+  absl::Status LaunchSolo(uint32_t first, uint32_t count, const FinalResults& final_results) {
+    Program program = tree.space.Reporting(tree.space.MakeProgram("knn/tree/solo_walk.cl"));
     const int64_t kept = *std::ranges::lower_bound(kSoloKept, task.k);
     const Batching batching = BatchingFor(tree.space, kept);
     program.Define("DIMS", tree.space.d)
@@ -120,7 +122,9 @@ struct Walker {
         .Define("FAST_FLOAT64", HasFastFloat64(queue.facts()) ? 1 : 0);
     const size_t scratch = SoloScratchBytes(tree.space, tree.shape.depth, task.k, batching);
     return Launch(program, {.groups = CeilDiv<size_t>(count, SOLO_GROUP), .group_size = SOLO_GROUP},
-                  first, count, LocalBytes{scratch});
+                  first, count, LocalBytes{scratch}, final_results.ArgumentsFor(task),
+                  final_results.numbering.origins, final_results.numbering.ids,
+                  final_results.ranking.values, final_results.ranking.indices);
   }
 
   absl::Status LaunchWide(uint32_t first, uint32_t count, const Buffer& visit_counts = {}) {
@@ -201,14 +205,19 @@ absl::StatusOr<QueuedWalk> WalkTree(CommandQueue& queue, const Tree& tree, const
   Walker walker{queue, tree, task, points.on_device(), plan.budget, plan.only.which};
   RETURN_IF_ERROR(walker.Start(/*sorts=*/plan.only.count == 0));
   const bool solo = WalksSolo(queue.facts(), tree.space, m, task.k);
+  const bool reports = solo && plan.only.count == 0 && task.final_results != nullptr;
+  const FinalResults final_results = reports ? *task.final_results : FinalResults{};
   const int64_t tile = CeilDiv(m, CeilDiv(m, plan.queries_per_tile));
   for (int64_t first = 0; first < m; first += tile) {
     if (first > 0) RETURN_IF_ERROR(queue.EndTile());
     const int64_t count = std::min(tile, m - first);
-    RETURN_IF_ERROR(solo ? walker.LaunchSolo(first, count) : walker.LaunchWide(first, count));
+    RETURN_IF_ERROR(solo ? walker.LaunchSolo(first, count, final_results)
+                         : walker.LaunchWide(first, count));
   }
-  if (!tree.shortener && plan.budget >= MostVisits(queue.facts(), tree.shape)) return QueuedWalk{};
-  return QueuedWalk{walker.unfinished, walker.unfinished_count};
+  if (!tree.shortener && plan.budget >= MostVisits(queue.facts(), tree.shape)) {
+    return QueuedWalk{.is_reported = reports};
+  }
+  return QueuedWalk{walker.unfinished, walker.unfinished_count, reports};
 }
 
 Grid GridOfQueries(const DeviceFacts& facts, size_t queries) {

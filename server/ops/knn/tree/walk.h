@@ -33,6 +33,9 @@ struct QueuedWalk {
   // The queries that give up, and their number. Null if none can.
   Buffer unfinished;
   Buffer unfinished_count;
+  // Whether it fills the task's final results, and not its sums and rows. Only a solo walk of all
+  // the queries does.
+  bool is_reported = false;
 };
 
 // Answers `task`. A query that gives up has results too, but perhaps not the nearest. For a tree of

@@ -1,5 +1,5 @@
-// A walk of a tree of short rows loses no neighbour, whatever the axes. These tests choose the axes
-// themselves, since the server would not build a tree on bad ones.
+// A walk of a tree of short rows loses no neighbour, whatever the axes. Most of these tests choose
+// the axes themselves, since the server would not build a tree on bad ones.
 
 #include <cmath>
 
@@ -7,6 +7,7 @@
 #include "reference/knn.h"
 #include "server/ops/knn/short_rows/principal_axes.h"
 #include "server/ops/knn/tree/walk.h"
+#include "server/ops/knn/tree_supply.h"
 #include "tests/server/opencl/test_devices.h"
 #include "tests/server/ops/knn/flat_rows.h"
 #include "tests/support/knn_data.h"
@@ -124,9 +125,18 @@ TEST_P(ShortWalkTest, TiesThatEachErrorWouldBreak) {
   // Far from the centre, rounding moves short rows by more than the spacing.
   ExpectExact(Lattice<float>(1), CoordinateAxes(1e8 / 3));
   ExpectExact(Lattice<double>(1), CoordinateAxes(1e16 / 3));
-  // Squares underflow, so that different distances have the same sum.
-  ExpectExact(Lattice<float>(0x1p-76), CoordinateAxes(0));
-  ExpectExact(Lattice<double>(0x1p-539), CoordinateAxes(0));
+}
+
+// The squares of the rows' differences underflow more often than those of their short rows.
+TEST_P(ShortWalkTest, TheSmallestValues) {
+  Axes axes = AxesOf(FlatRows<double>(random_, 512, kD));
+  std::ranges::fill(axes.centre, 0);
+  ExpectExact({FlatRows<float>(random_, 701, kD, {.scale = 0x1p-75}),
+               FlatRows<float>(random_, 9, kD, {.scale = 0x1p-75})},
+              axes);
+  ExpectExact({FlatRows<double>(random_, 701, kD, {.scale = 0x1p-538}),
+               FlatRows<double>(random_, 9, kD, {.scale = 0x1p-538})},
+              axes);
 }
 
 TEST_P(ShortWalkTest, TheLargestValues) {
@@ -151,6 +161,20 @@ TEST_P(ShortWalkTest, VisitsFewPointsOfAFlat) {
                        CountVisits(*queue_, tree, Points(points), queries, 5, INFINITY, INT64_MAX));
   EXPECT_THAT(visits,
               testing::Each(testing::Field(&VisitCount::all, testing::Lt(points.count / 5))));
+}
+
+TEST_P(ShortWalkTest, ASampleChoosesTheWidthIfASearchIsLongEnough) {
+  const auto width_for = [&](const Flat& flat, double brute_force_seconds) -> int64_t {
+    const Points points(Upload(FlatRows<float>(random_, 20'000, kD, flat)).value());
+    const Workload work{queue_->facts(), points.space(), points.count(), 1 << 20, 10};
+    const TreePtr tree =
+        TreeSupply({}, {}).TreeFor(*queue_, points, work, brute_force_seconds).value();
+    return tree != nullptr ? tree->tree.space.d : 0;
+  };
+  EXPECT_EQ(width_for({.dimensions = 6, .noise = 0}, 1e3), 8);
+  EXPECT_EQ(width_for({.dimensions = 13, .noise = 0}, 1e3), 16);
+  EXPECT_EQ(width_for({.noise = 100}, 1e3), kD);
+  EXPECT_EQ(width_for({.dimensions = 6, .noise = 0}, 1e-4), 0);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "absl/strings/str_cat.h"
+#include "server/server.h"
 #include "tests/support/knn_data.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/test_server.h"
@@ -232,6 +233,19 @@ TEST_P(TreeTest, WalksAFewHardQueriesOfALongSearchAgain) {
     return row < kEasy ? OnSphere(row, axis, kEasy) : 5.0 * (row % 2);
   });
   EXPECT_EQ(Search({points, queries}, {.k = 10}), 20);
+}
+
+// A solo walk writes each page's results straight into their place among all.
+TEST_P(TreeTest, ReportsSeveralPagesOfQueries) {
+  ServerOptions options = TestOptions();
+  options.device = GetParam().device;
+  options.device.budget_bytes = ManyQueries() * 16 * kKiB;
+  const TestServer server(options);
+  const KnnData data = Make(DataKind::kNormal, 300, 8 * ManyQueries());
+  ASSERT_OK_AND_ASSIGN(
+      const KnnResult result,
+      server.client().Knn(data.points, {.algorithm = Algorithm::kKdTree}, data.queries, {10, 0.5}));
+  EXPECT_TRUE(MatchesNaiveScan(result, data, {10, 0.5}));
 }
 
 class TreeLong : public TreeTest {
