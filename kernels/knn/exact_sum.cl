@@ -57,12 +57,16 @@ INLINE real SumOfOneChain(global const Coordinate* query, global const Point* po
 #if GPU_SHAPE
   // Each work-item reads a row of its own, so a load takes as long for one value as for four.
   if (d % 4 == 0) {
+    typedef struct __attribute__((aligned(16))) {
+      Coordinate at[4];
+    } Aligned;
     for (uint j = 0; j < d; j += 4) {
       const real4 four = LoadAlignedPoints(point + j);
-      sum = ADD_TERM(SCALAR, sum, query[j], four.x);
-      sum = ADD_TERM(SCALAR, sum, query[j + 1], four.y);
-      sum = ADD_TERM(SCALAR, sum, query[j + 2], four.z);
-      sum = ADD_TERM(SCALAR, sum, query[j + 3], four.w);
+      const Aligned of_query = *(global const Aligned*)(query + j);
+      sum = ADD_TERM(SCALAR, sum, of_query.at[0], four.x);
+      sum = ADD_TERM(SCALAR, sum, of_query.at[1], four.y);
+      sum = ADD_TERM(SCALAR, sum, of_query.at[2], four.z);
+      sum = ADD_TERM(SCALAR, sum, of_query.at[3], four.w);
     }
     return sum;
   }

@@ -109,6 +109,18 @@ INLINE void InsertByFours(LIST_SPACE FourNeighbours* list, uint k, Neighbour can
 }
 #endif
 
+// Inserts `candidate` into a sorted list of `k`, and returns what is then the last.
+INLINE Neighbour InsertInOrder(LIST_SPACE Neighbour* list, uint k, Neighbour candidate) {
+  Neighbour placed = Earlier(list[0], candidate);
+#pragma clang loop vectorize(disable) unroll(disable)
+  for (size_t i = 1; i < k; ++i) {
+    const Neighbour next = Later(list[i - 1], Earlier(list[i], candidate));
+    list[i - 1] = placed;
+    placed = next;
+  }
+  return list[k - 1] = placed;
+}
+
 // Keeps `candidate` if it may be among the best.
 INLINE void Consider(Shortlist* best, Neighbour candidate) {
   LIST_SPACE Neighbour* list = best->list;
@@ -121,14 +133,7 @@ INLINE void Consider(Shortlist* best, Neighbour candidate) {
   }
 #endif
   if (k <= MAX_SHORT_K) {
-    Neighbour placed = Earlier(list[0], candidate);
-#pragma clang loop vectorize(disable) unroll(disable)
-    for (size_t i = 1; i < k; ++i) {
-      const Neighbour next = Later(list[i - 1], Earlier(list[i], candidate));
-      list[i - 1] = placed;
-      placed = next;
-    }
-    best->worst = list[k - 1] = placed;
+    best->worst = InsertInOrder(list, k, candidate);
     return;
   }
   list[best->size] = candidate;

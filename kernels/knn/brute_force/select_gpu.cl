@@ -6,10 +6,18 @@
 #include "knn/brute_force/selection.cl"
 #include "knn/group_sort.cl"
 
+// NVIDIA's driver allows a work-group more than 256 work-items only if the kernel names the size.
+#ifdef LARGE_GROUP
+#define SELECT_KERNEL kernel GROUP_OF(LARGE_GROUP)
+#else
+#define SELECT_KERNEL kernel
+#endif
+
 // `list` has `room` places, which is more than the neighbours that are kept plus one batch.
-kernel void Select(ROUND_PARAMETERS, global const Coordinate* queries, global const Point* points,
-                   global const uint* lists, global Neighbour* runs, uint room,
-                   local Neighbour* list, local uint* batch, local real* quarters) {
+SELECT_KERNEL void Select(ROUND_PARAMETERS, global const Coordinate* queries,
+                          global const Point* points, global const uint* lists,
+                          global Neighbour* runs, uint room, local Neighbour* list,
+                          local uint* batch, local real* quarters) {
   local uint gathered;
   const uint me = get_local_id(0);
   const uint size = get_local_size(0);

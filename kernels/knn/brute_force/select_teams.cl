@@ -1,16 +1,15 @@
 // The selection on a GPU, for very many queries with short lists and few neighbours. A work-group
 // takes several queries, so that more of them wait for memory at once. A team of its work-items
 // measures one query's candidates, and the team's first member keeps the best in order.
+// TEAM_SIZE is 4, or 1 for rows that are a single chain.
 
 #include "knn/batch_sums.cl"
 #include "knn/brute_force/selection.cl"
 #include "knn/shortlist.cl"
 
 #define GROUP_SIZE 64
-#define TEAM_SIZE 4
 
-// `lists_of_teams` has `round.keep` places for each team,
-// and that is at most MAX_SHORT_K. The candidates must be in one part.
+// `lists_of_teams` has `round.keep` places for each team. The candidates must be in one part.
 kernel GROUP_OF(GROUP_SIZE) void SelectInTeams(ROUND_PARAMETERS, global const Coordinate* queries,
                                                global const Point* points, global const uint* lists,
                                                local Neighbour* lists_of_teams) {
@@ -35,7 +34,7 @@ kernel GROUP_OF(GROUP_SIZE) void SelectInTeams(ROUND_PARAMETERS, global const Co
   barrier(CLK_LOCAL_MEM_FENCE);
   if (leads) atomic_max(&longest, part.end);
   barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
-  Shortlist best = {.list = list, .k = round.keep, .worst = list[round.keep - 1]};
+  Neighbour worst = list[round.keep - 1];
 
   // A team shares a long row, and each member takes a quarter of its chains.
   const uint sharing = round.d > MAX_ONE_CHAIN ? TEAM_SIZE : 1;
@@ -55,7 +54,7 @@ kernel GROUP_OF(GROUP_SIZE) void SelectInTeams(ROUND_PARAMETERS, global const Co
       if (batch[i] == NO_ROW) continue;
       const real sum = sharing == 1 ? shares[i] : FoldFour(query, vload4(i / 4, shares));
       const Neighbour measured = MakeNeighbour(sum, batch[i]);
-      if (Precedes(measured, best.worst)) Consider(&best, measured);
+      if (Precedes(measured, worst)) worst = InsertInOrder(list, round.keep, measured);
     }
     barrier(CLK_LOCAL_MEM_FENCE);
   }

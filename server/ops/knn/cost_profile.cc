@@ -81,20 +81,22 @@ BruteForceCosts BruteForceCostsOf(const DeviceFacts& facts, const Space& space) 
   }
   const Slowdown slow(facts, space);
   const double ps = 1e-12 * kH100Units / facts.compute_units;
+  // Rows that are not aligned are loaded one value at a time.
+  const double loading = space.d % 4 == 0 ? 1 : 2.5;
   // A step is one multiplication without tensor cores, and takes about as long as theirs of 32
   // bytes.
   return {.launch = 10e-6,
           .pair = 0.08 * ps * slow.common,
           .pair_step = 0.062 * ps * slow.common,
           .byte = 0.37 * ps * slow.memory,
-          .listed = 180 * ps * slow.common,
+          .listed = 150 * ps * slow.common,
           .warpgroup_pair = 0.11 * ps,
           .warpgroup_pair_step = 0.037 * ps,
           .picking = 8 * ps * slow.common,
           .looking_up = 25 * ps * slow.common,
           .part = 2500 * ps * slow.common,
           .candidate = 25 * ps * slow.common,
-          .cached_byte = 0.1 * ps * slow.measuring + power_byte,
+          .cached_byte = 0.1 * ps * loading * slow.measuring + power_byte,
           .uncached_byte = 0.35 * ps * slow.memory,
           .sorted = 4 * ps * slow.common,
           .encoded_coordinate = 4 * ps * slow.measuring,

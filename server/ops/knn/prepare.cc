@@ -11,7 +11,10 @@ namespace {
 
 // Up to this many values, a single work-group is faster, since it can clear the findings itself and
 // so saves a command.
-constexpr uint64_t kElementsOfLoneGroup = 2048;
+constexpr uint64_t kElementsOfLoneGroup = 8192;
+
+// Writing a copy of this many bytes takes longer than a wait for the device.
+size_t LeastUncopiedBytes(const DeviceFacts& facts) { return facts.is_cpu ? kMiB : 64 * kMiB; }
 
 // SinCos is accurate up to this size.
 constexpr double kLargestAngle = 1e9;
@@ -130,23 +133,42 @@ absl::StatusOr<Rows> Preparer::Prepare(CommandQueue& queue, const Buffer& source
   if (sizes_ == nullptr || !space_.rule().keeps_rows()) {
     ASSIGN_OR_RETURN(target, queue.Allocate(count * space_.row_bytes()));
   }
+  RETURN_IF_ERROR(Start(queue, source, first, count, target));
+  return target ? Rows(space_, count, target) : Rows(space_, count, source, given_);
+}
+
+absl::StatusOr<Rows> Preparer::PreparePage(CommandQueue& queue, const Buffer& source, int64_t first,
+                                           int64_t count) {
+  const bool needs_change = given_ != space_.type || !space_.rule().keeps_rows();
+  if (needs_change || count * space_.row_bytes() < LeastUncopiedBytes(queue.facts())) {
+    return Prepare(queue, source, first, count);
+  }
+  RETURN_IF_ERROR(Start(queue, source, first, count, {}));
+  RETURN_IF_ERROR(Check(queue));
+  return Rows(space_, count, source);
+}
+
+absl::Status Preparer::Start(CommandQueue& queue, const Buffer& source, int64_t first,
+                             int64_t count, const Buffer& target) {
   ASSIGN_OR_RETURN(const Buffer findings, queue.Allocate(sizeof(Findings)));
   RETURN_IF_ERROR(ConvertAndTransform(queue, source, count, target, findings));
   first_ = first;
   unread_ = findings;
-  return target ? Rows(space_, count, target) : Rows(space_, count, source, given_);
+  return absl::OkStatus();
 }
 
 absl::Status Preparer::Convert(CommandQueue& queue, const Buffer& source, int64_t count,
                                const Buffer& target, const Buffer& findings) const {
   const uint64_t elements = count * space_.columns;
-  Grid grid = ElementGrid(queue.facts(), elements);
+  // As AT_ONCE in the kernel.
+  Grid grid = ElementGrid(queue.facts(), CeilDiv(elements, HasGpuShape(queue.facts()) ? 8 : 1));
   if (elements <= kElementsOfLoneGroup) grid.groups = 1;
   if (grid.groups > 1) RETURN_IF_ERROR(queue.Fill(findings, 0));
   const bool must_be_exact = sizes_ != nullptr || space_.has_parameters();
   return queue.Launch(MakeProgram("knn/convert.cl"), "Convert", grid, source, elements,
                       static_cast<uint32_t>(space_.columns), LargestCoordinate(space_),
-                      SizeableCoordinate(space_), uint32_t{must_be_exact}, target, findings);
+                      SizeableCoordinate(space_), uint32_t{sizes_ != nullptr},
+                      uint32_t{must_be_exact}, target, findings);
 }
 
 absl::Status Preparer::ConvertAndTransform(CommandQueue& queue, const Buffer& source, int64_t count,

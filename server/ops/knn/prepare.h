@@ -43,6 +43,11 @@ class Preparer {
   absl::StatusOr<Rows> Prepare(CommandQueue& queue, const Buffer& source, int64_t first,
                                int64_t count);
 
+  // The same for a page of queries. If they are many and need no change, it waits for their check
+  // in place of copying them, and returns `source` itself.
+  absl::StatusOr<Rows> PreparePage(CommandQueue& queue, const Buffer& source, int64_t first,
+                                   int64_t count);
+
   // Queues the reading of what Prepare has found. If the caller then waits for the queue for
   // another reason, Check adds no wait of its own.
   void QueueCheck(CommandQueue& queue);
@@ -62,6 +67,9 @@ class Preparer {
 
   // A program that reads the given type as SOURCE, and writes the search type as REAL.
   Program MakeProgram(std::string file) const;
+  // Queues the work of Prepare. Without a `target` it only checks.
+  absl::Status Start(CommandQueue& queue, const Buffer& source, int64_t first, int64_t count,
+                     const Buffer& target);
   // Checks the values and, unless `target` is null, copies them to it in the search type.
   absl::Status Convert(CommandQueue& queue, const Buffer& source, int64_t count,
                        const Buffer& target, const Buffer& findings) const;

@@ -27,7 +27,7 @@ absl::StatusOr<SearchTask> PrepareQueries(CommandQueue& queue, Preparer& prepare
     ASSIGN_OR_RETURN(given,
                      GatherColumns(queue, given, spec.query_type, count, spec.query_columns));
   }
-  ASSIGN_OR_RETURN(Rows rows, preparer.Prepare(queue, given, first, count));
+  ASSIGN_OR_RETURN(Rows rows, preparer.PreparePage(queue, given, first, count));
   SearchTask task{.queries = std::move(rows), .limit = spec.limit};
   RETURN_IF_ERROR(preparer.MakeCoordinates(queue, given, task));
   return task;

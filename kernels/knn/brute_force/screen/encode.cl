@@ -1,76 +1,21 @@
-// Makes the screen's copy of prepared rows: centred, scaled, brought into range, and rounded to
-// CODE. A team takes a row, and each member eight coordinates at a time. Rows and coordinates past
-// the end become zeros.
+// Makes the screen's copy of prepared rows. A team takes a row, and each member eight coordinates
+// at a time. Rows and coordinates past the end become zeros.
 
 #include "kernels/knn/brute_force/screen/progress.h"
 #include "kernels/knn/shuffle.h"
+#include "knn/brute_force/screen/codes.cl"
 #include "knn/brute_force/screen/error_bound.cl"
-#include "knn/brute_force/screen/layout.cl"
-#include "knn/load.cl"
 #include "knn/teams.cl"
 
-#define OF_PRODUCTS (TERM == NEGATED_PRODUCT)
-
-// Coordinates j to j + 7 of `row` less `centre`, with zeros past the end.
-INLINE real8 LoadCentred(global const Point* row, global const real* centre, uint j, uint d,
-                         bool aligned) {
-#define FOUR_FROM(j) \
-  (LoadUpToFourPoints(row, j, d, aligned) - LoadUpToFourReals(centre, j, d, aligned))
-  return (real8)(FOUR_FROM(j), FOUR_FROM(j + 4));
-#undef FOUR_FROM
-}
-
-INLINE float8 Clamped(float8 y, float size) { return y < -size ? -size : y > size ? size : y; }
-
-// Adding 1.5 * 2^23 leaves a float no bits for a fraction.
-INLINE float8 NearestIntegers(float8 y) { return (y + 0x1.8p23f) - 0x1.8p23f; }
-
-// Folds values back and forth into [-size, size], like a carpenter's rule. Values within that range
-// stay as they are, and no two values end up farther apart.
-INLINE float8 Folded(float8 y, float size) {
-  const float8 phase = fma(NearestIntegers(y * (0.25f / size)), (float8)(-4 * size), y);
-  return 2 * Clamped(phase, size) - phase;
-}
-
-// Floats too small to be normal, or to have normal products, become zero.
-INLINE float8 NearestCodes(float8 y) {
-#if CODE_IS_HALF
-  return fabs(y) < 0x1p-14f ? 0 : as_float8((as_uint8(y) + 0x1000) & ~0x1FFFu);
-#elif CODE_IS_FLOAT
-  return fabs(y) < 0x1p-40f ? 0 : y;
-#else
-  return NearestIntegers(y);
-#endif
-}
-
 // Stores the codes of coordinates j to j + 7 of the row at `position`.
-INLINE void StoreCodes(float8 codes, uint position, uint j, uint steps, bool is_query,
+INLINE void StoreCodes(EightCodes codes, uint position, uint j, uint steps, bool is_query,
                        global uint* encoded) {
-  union {
-    CONCAT(CODE, 8) codes;
-    uint words[8 / CODES_IN_WORD];
-  } packed;
-#if CODE_IS_HALF
-  // The codes are float16 values already, so only the exponent's bias changes, from 127 to 15.
-  const uint8 size = max(as_uint8(fabs(codes)) >> 13, (uint8)(112 << 10)) - (112 << 10);
-  packed.codes = convert_ushort8((as_uint8(codes) >> 16 & 0x8000) | size);
-#elif CODE_IS_FLOAT
-  packed.codes = codes;
-#else
-  packed.codes = CONCAT(CONCAT(convert_, CODE), 8)(convert_int8(codes));
-#endif
 #pragma unroll
   for (uint i = 0; i < 8 / CODES_IN_WORD; ++i) {
     const uint word = j / CODES_IN_WORD + i;
     if (word >= steps * STEP_WORDS) break;
-    encoded[WordIndex(position, word, steps, is_query)] = packed.words[i];
+    encoded[WordIndex(position, word, steps, is_query)] = codes.words[i];
   }
-}
-
-INLINE double SumOfSquares(float8 values) {
-  const double4 low = convert_double4(values.lo), high = convert_double4(values.hi);
-  const double4 four = low * low + high * high;
-  return (four.x + four.y) + (four.z + four.w);
 }
 
 typedef struct {
@@ -99,23 +44,14 @@ INLINE EncodedRow EncodeRow(global const Point* row, uint d, uint position,
                             global const REAL* centre, REAL scale, Tolerance t, uint steps,
                             bool is_query, global uint* encoded, local double* squares,
                             local double* errors) {
-  double square = 0;
-  double squared_error = 0;
+  Squares mine = {0, 0};
   for (uint j = 8 * Member(); j < steps * STEP_WORDS * CODES_IN_WORD; j += 8 * TEAM) {
     const real8 centred =
         d % 4 == 0 ? LoadCentred(row, centre, j, d, true) : LoadCentred(row, centre, j, d, false);
-    const float8 scaled = convert_float8(centred * scale);
-    const float8 clamped = Clamped(scaled, t.widest);
-    const float8 fitted = CODE_IS_FLOAT ? clamped : Folded(clamped, t.largest);
-    const float8 codes = NearestCodes(fitted);
-    StoreCodes(codes, position, j, steps, is_query, encoded);
-    square += SumOfSquares(codes);
-    // Clamping and folding only shorten a distance, but they change a product.
-    squared_error += SumOfSquares(OF_PRODUCTS ? fabs(codes - scaled) + 0x1p-22f * fabs(scaled)
-                                              : fabs(codes - fitted) + 0x1p-22f * fabs(clamped));
+    StoreCodes(Encode(centred, scale, t, &mine), position, j, steps, is_query, encoded);
   }
-  const EncodedRow result = {TeamSum(square, squares),
-                             1.001 * sqrt(TeamSum(squared_error, errors)) + 0x1p-100};
+  const EncodedRow result = {TeamSum(mine.of_codes, squares),
+                             ShiftOf(TeamSum(mine.of_errors, errors))};
   return result;
 }
 #endif

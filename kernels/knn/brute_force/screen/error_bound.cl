@@ -32,6 +32,15 @@ INLINE double LeastDistanceScore(Tolerance t, double length, double shift, doubl
          t.accumulation * (length * point + 0.5 * point * point);
 }
 
+// A bound that a point with this `score` is within, unless a row was clamped. Nothing relies on
+// that, since it serves only as a guess.
+INLINE double BoundOfDistanceScore(Tolerance t, double length, double shift, double score) {
+  const double square = fmax(length * length - 2 * score, 0);
+  const double radius = sqrt(square + t.accumulation * (6 * length * length + 2 * square));
+  const double reach = (radius + shift + t.rounding * (length + radius) + t.shift) / t.scale;
+  return reach * reach * (1 + t.sum_rounding) + t.sum_underflow;
+}
+
 INLINE double LeastProductScore(Tolerance t, double query_scale, double bound) {
   return query_scale * t.scale * (-bound - t.sum_underflow);
 }

@@ -9,6 +9,14 @@ INLINE uint LaneOf(void) { return get_local_id(0) % WARP; }
 INLINE uint FirstQueryOfLane(void) { return LaneOf() / 4; }
 INLINE uint FirstPointOfLane(void) { return LaneOf() % 4 * 2; }
 
+// The number of the highest bit that is set.
+INLINE uint HighestBit(uint bits) { return 31 - clz(bits); }
+
+// A lane gets a query's scores with 16 points of a block, four from each fragment. Their numbers
+// within the lane are called columns. This is how far a column's point is from the lane's first.
+#define COLUMNS 16
+INLINE uint PointOfColumn(uint column) { return column / 2 * 8 + column % 2; }
+
 // The offsets that belong to this lane's eight scores, given those of a fragment's 16 points as
 // pairs in any address space.
 #define OFFSETS_OF_LANE(pairs) \
@@ -27,6 +35,22 @@ INLINE bool AnyLane(bool mine) {
       : "r"((uint)mine));
   return any;
 }
+
+// How many lanes work in step and can wait for each other, and this one's number among them.
+#define LANES_IN_STEP WARP
+INLINE uint RankOfLane(void) { return LaneOf(); }
+
+// A bit for each of those lanes that says so. All must call it.
+INLINE uint LanesThat(bool mine) {
+  uint lanes;
+  __asm__ volatile("{.reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, -1;}"
+                   : "=r"(lanes)
+                   : "r"((uint)mine));
+  return lanes;
+}
+
+// Waits for the other lanes, and for what they have written to local memory.
+INLINE void AwaitLanes(void) { __asm__ volatile("bar.warp.sync -1;" ::: "memory"); }
 
 // This lane's part of a fragment.
 typedef uint4 Fragment;
@@ -70,7 +94,11 @@ INLINE score8 AddProducts(score8 scores, Fragment queries, Fragment points) {
 #define UNROLLED_ON_HARDWARE _Pragma("nounroll")
 
 // A lane has nothing to do in the branches that only others need, so here it speaks for itself.
+#define LANES_IN_STEP 1
+INLINE uint RankOfLane(void) { return 0; }
 INLINE bool AnyLane(bool mine) { return mine; }
+INLINE uint LanesThat(bool mine) { return mine; }
+INLINE void AwaitLanes(void) {}
 
 // Lanes cannot see each other's registers, so here a fragment stays where it is.
 typedef global const uint4* Fragment;

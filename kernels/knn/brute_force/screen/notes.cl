@@ -1,23 +1,15 @@
-// How a warp on tensor cores lists the points that pass. Each lane first only notes them in private
-// memory, and lists many at once: waiting for an atomic after each would stall the whole warp.
+// How a warp on tensor cores lists the points that pass. That takes many instructions and a wait
+// for an atomic, and usually only one lane has need of them. So such a lane only copies 16 of its
+// scores to local memory, as a "note". When the warp's pad of notes is full, each lane works
+// through one.
 //
-// A warp has up to four fragments of queries, and a lane has two queries in each. A note holds a
-// score's bits and a "tag", which says whose score it is.
+// A note has the scores of NOTE_QUERIES of a lane's queries, each with the same points. With
+// NOTES_LACK_OFFSETS it has only their products.
 
 #include "knn/brute_force/screen/mma.cl"
 #include "knn/brute_force/screen/sweep.cl"
 
-#define LANE_QUERIES (2 * FRAGMENTS)
-// A warp lists its notes once a lane has this many. It checks after every 32 scores of each lane.
-#define ENOUGH_NOTES 96
-#define MAX_NOTES (ENOUGH_NOTES + 32)
-
-// Separate arrays, since storing a pair at once would tie each score to a pair of registers. The
-// count is kept apart from them, so that it can stay in a register.
-typedef struct {
-  uint scores[MAX_NOTES];
-  uint tags[MAX_NOTES];
-} Notes;
+#define NOTE_COLUMNS (COLUMNS / NOTE_QUERIES)
 
 // What a warp screens: its queries start at `first_query`, and its points go from `begin` to `end`.
 typedef struct {
@@ -26,10 +18,28 @@ typedef struct {
   uint end;
 } Unit;
 
-// The tag of the lane's query number `query` with the point that is `point` places after the lane's
-// first in the unit. The tags of such steps add up.
-INLINE uint Tag(uint query, uint point) { return point * LANE_QUERIES + query; }
+typedef struct {
+  // One query after another.
+  score2 pairs[COLUMNS / 2];
+  uint first_query;
+  uint first_slot;
+} Note;
 
+typedef struct {
+  Note notes[WARP];
+} Pad;
+
+// All that a warp needs to list points.
+typedef struct {
+  SweepArguments sweep;
+  Lists lists;
+  Unit unit;
+  global const score2* offsets;
+  local Pad* pad;
+  uint noted;
+} Lister;
+
+// A warp has up to four fragments of queries, and a lane has two queries in each.
 INLINE uint QueryOfLane(Unit unit, uint query) {
   return unit.first_query + query * 8 + FirstQueryOfLane();
 }
@@ -41,53 +51,72 @@ INLINE score2 HighestOfEach(score8 scores) {
   return (score2)(Highest(scores.s0145), Highest(scores.s2367));
 }
 
-INLINE void NoteOne(score value, score threshold, uint tag, Notes* notes, uint* count) {
-  if (value < threshold) return;
-  notes->scores[*count] = as_uint(value);
-  notes->tags[(*count)++] = tag;
+// The slot of the point that has the note's score number `i`.
+INLINE uint SlotOfScore(local const Note* note, uint i) {
+  return note->first_slot + PointOfColumn(i % NOTE_COLUMNS);
 }
 
-// Notes those that pass of one query's four scores with a fragment of points.
-INLINE void NoteFour(score4 scores, score threshold, uint tag, Notes* notes, uint* count) {
-  if (Highest(scores) < threshold) return;
-  NoteOne(scores.x, threshold, tag, notes, count);
-  NoteOne(scores.y, threshold, tag + Tag(0, 1), notes, count);
-  NoteOne(scores.z, threshold, tag + Tag(0, 8), notes, count);
-  NoteOne(scores.w, threshold, tag + Tag(0, 9), notes, count);
+// The note's scores number `i`, which is even, and `i` + 1.
+INLINE score2 TwoScores(const Lister* lister, local const Note* note, uint i) {
+  const score2 pair = note->pairs[i / 2];
+  return NOTES_LACK_OFFSETS ? pair + lister->offsets[note->first_slot / 2 + PointOfColumn(i) / 2]
+                            : pair;
 }
 
-// Notes those that pass of a product of mma.cl, whose first score has `tag`. Usually none does, so
-// callers first look at the highest scores of several products.
-INLINE void NotePassed(score8 scores, score2 thresholds, uint tag, Notes* notes, uint* count) {
-  NoteFour(scores.s0145, thresholds.x, tag, notes, count);
-  NoteFour(scores.s2367, thresholds.y, tag + Tag(1, 0), notes, count);
-}
-
-// Takes all the places of a query at once, so that the lane waits for one round of atomics.
-INLINE void ListNoted(SweepArguments sweep, Lists lists, Unit unit, const Notes* notes,
-                      uint count) {
-  // A byte for each of the lane's queries.
-  ulong counts = 0;
-  for (uint i = 0; i < count; ++i) counts += 1UL << notes->tags[i] % LANE_QUERIES * 8;
-  uint firsts[LANE_QUERIES];
-  UNROLLED for (uint q = 0; q < LANE_QUERIES; ++q) {
-    firsts[q] = TakePlaces(sweep, lists, QueryOfLane(unit, q), (uchar)(counts >> q * 8));
+INLINE void ListNote(const Lister* lister, local const Note* note) {
+  const SweepArguments sweep = lister->sweep;
+  // A bit for each score that passes, for each query.
+  uint passed[NOTE_QUERIES];
+  UNROLLED for (uint q = 0; q < NOTE_QUERIES; ++q) {
+    const score threshold = ThresholdOf(sweep, lister->lists, note->first_query + 8 * q);
+    passed[q] = 0;
+    UNROLLED for (uint i = q * NOTE_COLUMNS; i < (q + 1) * NOTE_COLUMNS; i += 2) {
+      const score2 two = TwoScores(lister, note, i);
+      passed[q] |= (two.x >= threshold ? 1 << i : 0) | (two.y >= threshold ? 2 << i : 0);
+    }
   }
-  // Indexing puts an array in memory, and a store to it would wait for its atomic.
-  uint places[LANE_QUERIES];
-  UNROLLED for (uint q = 0; q < LANE_QUERIES; ++q) places[q] = firsts[q];
-#pragma unroll 4
-  for (uint i = 0; i < count; ++i) {
-    const uint q = notes->tags[i] % LANE_QUERIES;
-    const uint slot = unit.begin + FirstPointOfLane() + notes->tags[i] / LANE_QUERIES;
-    FillPlace(sweep, lists, QueryOfLane(unit, q), places[q]++, slot, notes->scores[i]);
+  // The atomics are all under way at once.
+  uint places[NOTE_QUERIES];
+  UNROLLED for (uint q = 0; q < NOTE_QUERIES; ++q) {
+    places[q] = TakePlaces(sweep, lister->lists, note->first_query + 8 * q, popcount(passed[q]));
+  }
+  UNROLLED for (uint q = 0; q < NOTE_QUERIES; ++q) {
+    while (passed[q] != 0) {
+      const uint i = HighestBit(passed[q]);
+      passed[q] ^= 1 << i;
+      const score2 two = lister->lists.scores ? TwoScores(lister, note, i & ~1) : 0;
+      FillPlace(sweep, lister->lists, note->first_query + 8 * q, places[q]++, SlotOfScore(note, i),
+                as_uint(i % 2 == 0 ? two.x : two.y));
+    }
   }
 }
 
-// The lanes list their notes together, so that they wait for their atomics together.
-INLINE void ListIfEnough(SweepArguments sweep, Lists lists, Unit unit, const Notes* notes,
-                         uint* count) {
-  if (!AnyLane(*count >= ENOUGH_NOTES)) return;
-  ListNoted(sweep, lists, unit, notes, *count);
-  *count = 0;
+// Lists the notes on the pad, and empties it. The whole warp must call it.
+INLINE void ListNoted(Lister* lister) {
+  AwaitLanes();
+  if (RankOfLane() < lister->noted) ListNote(lister, lister->pad->notes + LaneOf());
+  AwaitLanes();
+  lister->noted = 0;
+}
+
+// Notes `scores` if any `may_pass`. They start with the lane's query number `query`, and with its
+// first point in the fragment at `slot`. The whole warp must call it.
+INLINE void NoteIf(Lister* lister, bool may_pass, score16 scores, uint query, uint slot) {
+  const uint lanes = LanesThat(may_pass);
+  if (lanes == 0) return;
+  if (lister->noted + popcount(lanes) > LANES_IN_STEP) ListNoted(lister);
+  if (may_pass) {
+    const uint earlier = popcount(lanes & ((1U << RankOfLane()) - 1));
+    // Wider stores would tie the scores to adjacent registers.
+    volatile local Note* note =
+        lister->pad->notes + LaneOf() - RankOfLane() + lister->noted + earlier;
+    const union {
+      score16 all;
+      score2 pairs[COLUMNS / 2];
+    } copied = {scores};
+    UNROLLED for (uint i = 0; i < COLUMNS / 2; ++i) note->pairs[i] = copied.pairs[i];
+    note->first_query = QueryOfLane(lister->unit, query);
+    note->first_slot = slot + FirstPointOfLane();
+  }
+  lister->noted += popcount(lanes);
 }

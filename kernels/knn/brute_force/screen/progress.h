@@ -10,11 +10,6 @@ BEGIN_SHARED(clserve::knn)
 SHARED_STRUCT(Progress) {
   // No point with a larger sum is kept. -INFINITY once the query's list has overflowed.
   double bound;
-  // For distances, the length of the encoded query; for inner products, what it was scaled by; and
-  // for bits, how many are set.
-  double size;
-  // How far rounding moved the query.
-  float shift;
   // Every point within `bound` scores at least this: the bits of a float, or an int.
   uint32_t threshold;
   // Positions offered to the list. It has overflowed if they exceed its capacity.
@@ -25,6 +20,11 @@ SHARED_STRUCT(Progress) {
   uint32_t retired;
   // If the listed points are fetched from the host, where the first is among the fetched rows.
   uint32_t first_fetched;
+  // How far rounding moved the query.
+  float shift;
+  // For distances, the length of the encoded query; for inner products, what it was scaled by; and
+  // for bits, how many are set.
+  double size;
   // Gives each Progress its own cache line of 128 bytes, since a GPU runs the atomics on one line
   // one after another.
   uint32_t padding[22];

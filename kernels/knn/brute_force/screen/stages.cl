@@ -119,7 +119,7 @@ INLINE Stage EnterStage(local Ring* ring, Slice slice, uint stage) {
 
 INLINE void LeaveStage(local Ring* ring, uint stage) {
   // The first lane speaks for the others, so it waits until they have read their offsets.
-  __asm__ volatile("bar.warp.sync -1;" ::: "memory");
+  AwaitLanes();
   if (LaneOf() != 0) return;
   __asm__ volatile("mbarrier.arrive.shared::cta.b64 _, [%0];"
                    :

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/knn/brute_force/screen/tolerance.h"
 #include "kernels/shared.h"
 
 BEGIN_SHARED(clserve::knn)
@@ -17,6 +18,19 @@ SHARED_STRUCT(SweepArguments) {
   // The steps in the product of two rows. Each takes STEP_WORDS words of a row.
   uint32_t steps;
   // The length of each query's list.
+  uint32_t capacity;
+};
+
+// One launch of single_sweep.cl: `queries` of a task, from `first_query` on, against all the
+// points.
+SHARED_STRUCT(SingleSweepArguments) {
+  Tolerance tolerance;
+  double limit;
+  uint32_t first_query;
+  uint32_t queries;
+  uint32_t point_count;
+  uint32_t d;
+  uint32_t k;
   uint32_t capacity;
 };
 

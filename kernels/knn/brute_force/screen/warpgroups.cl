@@ -5,7 +5,10 @@
 //
 // Every instruction that follows a product costs time. With SORTED, the screen is as
 // sort_windows.cl left it, and a lane adds its highest offset to its highest product. Only if that
-// passes does it add up each score.
+// passes is each score added up, when the lane's note is listed.
+
+#define NOTE_QUERIES 1
+#define NOTES_LACK_OFFSETS 1
 
 #include "knn/brute_force/screen/notes.cl"
 #include "knn/brute_force/screen/scout.cl"
@@ -61,8 +64,7 @@ INLINE bool EitherReaches(score2 scores, score2 thresholds) {
 }
 
 // The block starts at the unit's `point`.
-INLINE void ScoreBlock(SweepArguments sweep, Lists lists, Unit unit, Queries* held, Stage block,
-                       uint point, Notes* notes, uint* noted) {
+INLINE void ScoreBlock(Lister* lister, Queries* held, Stage block, uint point) {
   const score highest_offset = block.offsets[LaneOf() % 4].x;
   score8 offsets[FRAGMENTS];
   UNROLLED for (uint p = 0; p < FRAGMENTS; ++p) {
@@ -77,22 +79,26 @@ INLINE void ScoreBlock(SweepArguments sweep, Lists lists, Unit unit, Queries* he
     }
     const score2 top = max(max(max(highest[0], highest[1]), highest[2]), highest[3]);
     const score2 thresholds = (score2)(held->thresholds[f][0], held->thresholds[f][1]);
-    if (!AnyLane(EitherReaches(ScoreBound(top, highest_offset), thresholds))) continue;
+    const score2 bound = ScoreBound(top, highest_offset);
+    if (!AnyLane(EitherReaches(bound, thresholds))) continue;
 
+#if SCOUTS
     UNROLLED_ON_HARDWARE for (uint p = 0; p < FRAGMENTS; ++p) {
-      if (!EitherReaches(ScoreBound(highest[p], highest_offset), thresholds)) continue;
+      if (!EitherReaches(highest[p], thresholds)) continue;
       // Hopper adds and takes a maximum in one instruction, unless the sum is needed again. So here
       // the offsets are loaded anew.
       volatile STAGED const score2* pairs = block.offsets + p * FRAGMENT_ROWS / 2;
-      const score8 scores = products[p] + OFFSETS_OF_LANE(pairs);
-      const uint first = point + p * FRAGMENT_ROWS;
-      if (SCOUTS) {
-        KeepBest(scores, first, held->thresholds[f], held->best_points[f]);
-      } else {
-        NotePassed(scores, thresholds, Tag(2 * f, first), notes, noted);
-      }
+      KeepBest(products[p] + OFFSETS_OF_LANE(pairs), point + p * FRAGMENT_ROWS, held->thresholds[f],
+               held->best_points[f]);
     }
-    if (!SCOUTS) ListIfEnough(sweep, lists, unit, notes, noted);
+#else
+#define OF_QUERY(four) \
+  (score16)(products[0].four, products[1].four, products[2].four, products[3].four)
+    const uint slot = lister->unit.begin + point;
+    NoteIf(lister, bound.x >= thresholds.x, OF_QUERY(s0145), 2 * f, slot);
+    NoteIf(lister, bound.y >= thresholds.y, OF_QUERY(s2367), 2 * f + 1, slot);
+#undef OF_QUERY
+#endif
   }
 }
 
@@ -100,6 +106,7 @@ kernel GROUP_OF(WARPS* WARP) void Screen(SweepArguments sweep, global const uint
                                          global const uint4* restrict points,
                                          global const score2* restrict offsets, LIST_PARAMETERS) {
   local Ring ring;
+  local Pad pads[WARPS];
   const Lists lists = LISTS;
   const Unit unit = UnitOfWarp(sweep);
   const Slice slice = {points + (ulong)(unit.begin / BLOCK_ROWS) * BLOCK_LOADS,
@@ -109,21 +116,20 @@ kernel GROUP_OF(WARPS* WARP) void Screen(SweepArguments sweep, global const uint
   Queries held;
   Hold(sweep, lists, unit, queries, &held);
 
-  Notes notes;
-  uint noted = 0;
+  Lister lister = {sweep, lists, unit, offsets, pads + get_local_id(0) / WARP, 0};
   for (uint number = 0, point = 0; number * STAGE_BLOCKS < slice.blocks; ++number) {
     Stage block = EnterStage(&ring, slice, number);
     const uint end = point + BlocksInStage(slice, number) * BLOCK_ROWS;
 #pragma unroll 1
     do {
-      ScoreBlock(sweep, lists, unit, &held, block, point, &notes, &noted);
+      ScoreBlock(&lister, &held, block, point);
       block.points += BLOCK_LOADS;
       block.offsets += BLOCK_OFFSET_PAIRS;
       point += BLOCK_ROWS;
     } while (point < end);
     LeaveStage(&ring, number);
   }
-  ListNoted(sweep, lists, unit, &notes, noted);
+  if (!SCOUTS) ListNoted(&lister);
   UNROLLED for (uint q = 0; q < (SCOUTS ? 2 * HELD_FRAGMENTS : 0); ++q) {
     ListBest(sweep, lists, unit, q, held.best_points[q / 2][q % 2]);
   }

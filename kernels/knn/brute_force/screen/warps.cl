@@ -3,6 +3,9 @@
 // work-group read the same fragments at about the same time, so the L1 cache serves most loads. On
 // an H100 that is faster than staging them in local memory.
 
+#define NOTE_QUERIES 4
+#define NOTES_LACK_OFFSETS 0
+
 #include "knn/brute_force/screen/notes.cl"
 
 #define WARPS 4
@@ -32,27 +35,27 @@ INLINE void StartScores(score8* scores, score8 offsets) {
   UNROLLED for (uint f = 0; f < FRAGMENTS; ++f) scores[f] = offsets;
 }
 
-// Notes those that pass of a block of queries with the fragment that starts at the unit's `point`.
-INLINE void EndScores(SweepArguments sweep, Lists lists, Unit unit, const score8* scores,
-                      const score2* thresholds, uint point, Notes* notes, uint* noted) {
-  int2 signs = -1;
+// Notes those that pass of a block of queries with the fragment of points at `slot`.
+INLINE void EndScores(Lister* lister, const score8* scores, const score2* thresholds, uint slot) {
+  // A sign is set while all the scores fall short, for each half of the queries.
+  int2 signs[2] = {-1, -1};
   UNROLLED for (uint f = 0; f < FRAGMENTS; ++f) {
-    signs &= as_int2(HighestOfEach(scores[f]) - thresholds[f]);
+    signs[f / 2] &= as_int2(HighestOfEach(scores[f]) - thresholds[f]);
   }
-  if (!AnyLane((signs.x & signs.y) >= 0)) return;
-  UNROLLED_ON_HARDWARE for (uint f = 0; f < FRAGMENTS; ++f) {
-    NotePassed(scores[f], thresholds[f], Tag(2 * f, point), notes, noted);
+  if (!AnyLane((signs[0].x & signs[0].y & signs[1].x & signs[1].y) >= 0)) return;
+  UNROLLED_ON_HARDWARE for (uint f = 0; f < FRAGMENTS; f += 2) {
+    const score16 by_query = (score16)(scores[f].s01452367, scores[f + 1].s01452367);
+    NoteIf(lister, (signs[f / 2].x & signs[f / 2].y) >= 0, by_query, 2 * f, slot);
   }
-  ListIfEnough(sweep, lists, unit, notes, noted);
 }
 
 #if HELD_STEPS
 
 // For rows of HELD_STEPS steps: the queries stay in registers while fragments of points stream by,
 // each loaded a whole turn before its use.
-INLINE void SweepSlice(SweepArguments sweep, Lists lists, Unit unit, global const uint4* queries,
-                       global const uint4* points, global const score2* offsets,
-                       const score2* thresholds, Notes* notes, uint* noted) {
+INLINE void SweepSlice(Lister* lister, global const uint4* queries, global const uint4* points,
+                       global const score2* offsets, const score2* thresholds) {
+  const Unit unit = lister->unit;
   Fragment held[HELD_STEPS][FRAGMENTS];
   Fragment passing[HELD_STEPS];
   UNROLLED for (uint s = 0; s < HELD_STEPS; ++s) {
@@ -75,8 +78,7 @@ INLINE void SweepSlice(SweepArguments sweep, Lists lists, Unit unit, global cons
         }
         passing[s] = LoadPoints(points + next + s * STEP_LOADS);
       }
-      EndScores(sweep, lists, unit, scores, thresholds, position - unit.begin + p * FRAGMENT_ROWS,
-                notes, noted);
+      EndScores(lister, scores, thresholds, position + p * FRAGMENT_ROWS);
     }
     points += HELD_STEPS * STEP_LOADS;
     offsets += BLOCK_ROWS / 2;
@@ -109,9 +111,9 @@ INLINE void AddStep(score8 scores[FRAGMENTS][FRAGMENTS], const Step* step) {
 
 // For longer rows, of an even number of steps: the scores of 64 queries by 64 points stay in
 // registers while both stream by, each step loaded during the one before.
-INLINE void SweepSlice(SweepArguments sweep, Lists lists, Unit unit, global const uint4* queries,
-                       global const uint4* points, global const score2* offsets,
-                       const score2* thresholds, Notes* notes, uint* noted) {
+INLINE void SweepSlice(Lister* lister, global const uint4* queries, global const uint4* points,
+                       global const score2* offsets, const score2* thresholds) {
+  const Unit unit = lister->unit;
   Step even = LoadStep(queries, points);
   for (uint position = unit.begin; position < unit.end; position += BLOCK_ROWS) {
     score8 scores[FRAGMENTS][FRAGMENTS];
@@ -125,12 +127,11 @@ INLINE void SweepSlice(SweepArguments sweep, Lists lists, Unit unit, global cons
       AddStep(scores, &even);
       s += 2;
       points += 2 * STEP_LOADS;
-      even = LoadStep(queries + (s < sweep.steps ? s : 0) * STEP_LOADS, points);
+      even = LoadStep(queries + (s < lister->sweep.steps ? s : 0) * STEP_LOADS, points);
       AddStep(scores, &odd);
-    } while (s < sweep.steps);
+    } while (s < lister->sweep.steps);
     UNROLLED_ON_HARDWARE for (uint p = 0; p < FRAGMENTS; ++p) {
-      EndScores(sweep, lists, unit, scores[p], thresholds,
-                position - unit.begin + p * FRAGMENT_ROWS, notes, noted);
+      EndScores(lister, scores[p], thresholds, position + p * FRAGMENT_ROWS);
     }
   }
 }
@@ -140,6 +141,7 @@ INLINE void SweepSlice(SweepArguments sweep, Lists lists, Unit unit, global cons
 kernel GROUP_OF(WARPS* WARP) void Screen(SweepArguments sweep, global const uint4* restrict queries,
                                          global const uint4* restrict points,
                                          global const score2* restrict offsets, LIST_PARAMETERS) {
+  local Pad pads[WARPS];
   const Lists lists = LISTS;
   const Unit unit = UnitOfWarp(sweep);
   if (unit.begin >= unit.end) return;
@@ -148,10 +150,8 @@ kernel GROUP_OF(WARPS* WARP) void Screen(SweepArguments sweep, global const uint
     thresholds[f] = (score2)(ThresholdOf(sweep, lists, QueryOfLane(unit, 2 * f)),
                              ThresholdOf(sweep, lists, QueryOfLane(unit, 2 * f + 1)));
   }
-  Notes notes;
-  uint noted = 0;
-  SweepSlice(sweep, lists, unit, BlockAt(queries, unit.first_query, sweep.steps),
-             BlockAt(points, unit.begin, sweep.steps), offsets + unit.begin / 2, thresholds, &notes,
-             &noted);
-  ListNoted(sweep, lists, unit, &notes, noted);
+  Lister lister = {sweep, lists, unit, offsets, pads + get_local_id(0) / WARP, 0};
+  SweepSlice(&lister, BlockAt(queries, unit.first_query, sweep.steps),
+             BlockAt(points, unit.begin, sweep.steps), offsets + unit.begin / 2, thresholds);
+  ListNoted(&lister);
 }

@@ -110,7 +110,9 @@ class BruteForce final : public BruteForceSearcher {
     const SearchTask task{.queries = Rows(points.space(), queries, {})};
     const Request search{queue, points, task};
     std::vector<ScreenOption> screens = KnownScreens(queue, points);
-    const Plan plan = PlanWithRoom(search, ProblemOf(search), screens, /*may_scan=*/true);
+    Problem problem = ProblemOf(search);
+    problem.is_for_radius = true;
+    const Plan plan = PlanWithRoom(search, problem, screens, /*may_scan=*/true);
     if (!plan.format) return TreeOrScreen{};
     ASSIGN_OR_RETURN(std::shared_ptr<const Screen> screen, ScreenOf(queue, points, *plan.format));
     return TreeOrScreen{.screen = std::move(screen)};

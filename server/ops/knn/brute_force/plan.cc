@@ -49,6 +49,10 @@ Plan PlanSearch(const DeviceFacts& facts, const Problem& problem,
   Plan best;
   for (const ScreenOption& screen : screens) {
     Plan plan = PlanBestRounds(facts, problem, screen);
+    if (std::optional<Plan> single = PlanSingleSweep(facts, problem, screen);
+        single && single->seconds < plan.seconds) {
+      plan = *std::move(single);
+    }
     if (!screen.built) {
       plan.seconds += ScreenBuildSeconds(facts, problem.space, problem.n, screen.format);
     }
@@ -69,7 +73,9 @@ Plan PlanSearch(const DeviceFacts& facts, const Problem& problem,
 
 double InflationOf(const Plan& plan, int64_t queries, const Tally& tally) {
   double exact = 0;
-  for (const Round& round : std::span(plan.rounds).subspan(1)) exact += round.candidates;
+  for (const Round& round : plan.rounds) {
+    if (round.passes_threshold()) exact += round.candidates;
+  }
   const double candidates =
       static_cast<double>(tally.candidates) +
       2.0 * tally.unfinished * static_cast<double>(plan.rounds.back().capacity);

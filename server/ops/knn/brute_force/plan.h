@@ -42,12 +42,16 @@ struct Problem {
   bool cautious = false;
   // The share of the points that may be neighbours.
   double eligible_share = 1;
+  // Whether the plan only chooses a screen, which a radius search then sweeps in its own way.
+  bool is_for_radius = false;
 };
 
 // Finds each query's best `keep` among the positions below `end`.
 struct Round {
   // The most neighbours that one query's runs hold at once.
   int64_t run_places() const;
+  // Whether its candidates are those that reach a threshold, so that inflation adds to them.
+  bool passes_threshold() const { return capacity > 0 && !scouts; }
 
   // The round looks at the positions from `begin` to `end`. If `begin` is above 0, it starts from
   // the best of the round before.
@@ -66,6 +70,8 @@ struct Round {
   // Whether it is a first round whose lists are filled with some of the best positions, whatever
   // their scores. The next round starts again from position 0.
   bool scouts = false;
+  // Whether it is a single sweep: the only round of its plan, which finds its own bounds.
+  bool is_single = false;
   // Whether it is a later round of a plan that defers.
   bool picks = false;
   // Unless it is 0, only about this many of a list, with the best scores, are measured. The rest
@@ -86,8 +92,8 @@ struct Round {
 };
 
 // A small sample measured in full or a larger one scouted, then ever larger rounds through a
-// screen. Without a screen it is a scan: one round that measures every point, in order of their
-// rows.
+// screen. For few points, a single sweep may take the place of them all. Without a screen it is a
+// scan: one round that measures every point, in order of their rows.
 struct Plan {
   std::optional<ScreenFormat> format;
   // How many queries go through the rounds together.
@@ -149,11 +155,15 @@ struct Tactics {
 Plan PlanRounds(const DeviceFacts& facts, const Problem& problem, const ScreenOption& screen,
                 const Tactics& tactics);
 
-// Plans one sweep of all the points, for a task whose limits come from the nearest among
+// Plans one round over all the points, for a task whose limits come from the nearest among
 // `earlier_points`. That suits points that are like those. Empty if those are too few, or if the
 // rows are not on the device.
 std::optional<Plan> PlanByLimits(const DeviceFacts& facts, const Problem& problem,
                                  const ScreenOption& screen, int64_t earlier_points);
+
+// Empty unless a single sweep can serve the problem through `screen`.
+std::optional<Plan> PlanSingleSweep(const DeviceFacts& facts, const Problem& problem,
+                                    const ScreenOption& screen);
 
 // The inflation that a search of `queries` has measured. An unfinished query counts as twice a full
 // list, for the cost of searching it again.

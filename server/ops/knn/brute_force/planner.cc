@@ -97,7 +97,8 @@ Plan Planner::WithTimes(Plan plan, double inflation) const {
     plan.seconds += passes * (round.screen_seconds + round.select_seconds);
   }
   // Encoding the queries, and reading the tally.
-  if (plan.format) plan.seconds += (passes + 0.5) * costs_.each().launch;
+  const double encodings = plan.rounds.front().is_single ? 0 : passes;
+  if (plan.format) plan.seconds += (encodings + 0.5) * costs_.each().launch;
   if (plan.format && plan.format->shortened) {
     plan.seconds += passes * costs_.ShorteningSeconds(*plan.format, plan.pass);
   }

@@ -1,4 +1,4 @@
-// What the plans of all kinds share: scans (scan_plan.cc) and rounds (round_plan.cc).
+// What the plans of all kinds share: scan_plan.cc, round_plan.cc and single_sweep_plan.cc.
 #pragma once
 
 #include "server/ops/knn/brute_force/round_costs.h"

@@ -12,6 +12,8 @@ namespace {
 
 // Up to this size, a CPU finds listed points in a cache.
 constexpr size_t kCpuCachedBytes = 2 * kMiB;
+// A large work-group takes this share of the time that a usual one does.
+constexpr double kTimeInLargeGroup = 0.6;
 
 // The depth of a binary tree with `count` leaves.
 double Levels(int64_t count) { return static_cast<double>(std::bit_width<uint64_t>(count - 1)); }
@@ -19,18 +21,26 @@ double Levels(int64_t count) { return static_cast<double>(std::bit_width<uint64_
 }  // namespace
 
 double MeasuredIn(const Round& round, double inflation) {
-  if (round.capacity == 0 || round.scouts) return round.candidates;
+  if (!round.passes_threshold()) return round.candidates;
   const double listed = (round.candidates + round.carried) * inflation;
   return round.picked > 0 ? std::min(listed, static_cast<double>(round.picked)) : listed;
 }
 
 bool SelectsInTeams(const DeviceFacts& facts, const Round& round, int64_t queries) {
-  // As in kernels/knn/shortlist.cl.
+  // Inserting into a longer list takes one work-item too long.
   constexpr int64_t kMaxShortK = 20;
   // A team is slow at a long list, so there must be plenty of other queries to work on meanwhile.
   constexpr int64_t kQueriesForEachUnit = 256;
   return HasGpuShape(facts) && round.capacity > 0 && round.parts == 1 && round.keep <= kMaxShortK &&
          queries >= kQueriesForEachUnit * facts.compute_units;
+}
+
+bool SelectsInLargeGroups(const DeviceFacts& facts, const Space& space, const Round& round,
+                          int64_t queries) {
+  // Every GPU with tensor cores allows groups of that size, and in float32 their local memory fits.
+  return facts.tensor_cores != TensorCores::kNone && space.type == DataType::kFloat32 &&
+         round.rank != 0 && round.keep <= kMostKeptInShortList && round.parts == 1 &&
+         queries <= facts.compute_units;
 }
 
 double RoundCosts::CandidateSeconds(double byte_seconds) const {
@@ -47,9 +57,10 @@ double RoundCosts::PairSeconds(const ScreenFormat& format) const {
 
 double RoundCosts::ScreenSeconds(const ScreenFormat& format, const Round& round,
                                  int64_t queries) const {
+  if (round.is_single) return SingleSweepSeconds(format, round, queries);
   const int64_t positions = round.end - round.begin;
   const std::optional<Warpgroups> warpgroups =
-      round.scouts ? WarpgroupsOf(facts_, format)
+      round.scouts ? WarpgroupsOf(facts_, format, queries)
                    : WarpgroupsFor(facts_, format, queries, positions);
   const double computing =
       warpgroups ? WarpgroupSeconds(format, *warpgroups, round, queries)
@@ -74,6 +85,22 @@ double RoundCosts::WarpgroupSeconds(const ScreenFormat& format, const Warpgroups
         RoundUp(columns * slices, facts_.compute_units) * (positions / slices + kPositionsToStart);
   }
   return static_cast<double>(swept * warpgroups.queries()) * pair;
+}
+
+double RoundCosts::SingleSweepSeconds(const ScreenFormat& format, const Round& round,
+                                      int64_t queries) const {
+  // The more neighbours there are, the more rows each lane keeps in order.
+  const double comparing = costs_.warpgroup_pair * (1.6 + static_cast<double>(round.keep) / 8);
+  const double multiplying = static_cast<double>(format.steps) * costs_.warpgroup_pair_step;
+  // Encoding a query and listing its candidates take as long as sweeping this many positions.
+  const auto ends = static_cast<double>(400 * format.steps + 200 * round.keep);
+  const auto positions = static_cast<double>(round.end);
+  const double in_full_device =
+      static_cast<double>(queries) * (positions + ends) * std::max(comparing, multiplying);
+  // A warpgroup that has a compute unit to itself overlaps nothing.
+  const auto filling = static_cast<double>(kScreenBlock * facts_.compute_units);
+  const double alone = 2 * filling * (positions + ends / 3) * (comparing + multiplying);
+  return costs_.launch + std::max(in_full_device, alone);
 }
 
 double RoundCosts::ShorteningSeconds(const ScreenFormat& format, int64_t queries) const {
@@ -113,9 +140,12 @@ double RoundCosts::BatchesSeconds(const Round& round, int64_t queries) const {
 }
 
 double RoundCosts::ListSeconds(const Round& round, int64_t queries, double inflation) const {
-  if (round.capacity == 0 || round.scouts) return 0;
-  const double listing =
-      static_cast<double>(queries) * round.candidates * inflation * costs_.listed;
+  if (!round.passes_threshold() || round.is_single) return 0;
+  // On tensor cores, the points of one note are listed for the price of one.
+  const double in_note = facts_.tensor_cores == TensorCores::kNone ? 1 : 16;
+  const double notes = std::min(round.candidates * inflation,
+                                static_cast<double>(round.end - round.begin) / in_note);
+  const double listing = static_cast<double>(queries) * notes * costs_.listed;
   if (!round.picks) return listing;
   const double entries = (round.candidates + round.carried) * inflation;
   return listing + LaunchSeconds(queries, entries * costs_.picking);
@@ -150,9 +180,12 @@ double RoundCosts::MeasureSeconds(const Round& round, int64_t queries, double in
   const double measuring = each * (CandidateSeconds(byte) + (listed ? costs_.looking_up : 0));
   const double part = measuring + SortSeconds(each, round.keep);
   if (SelectsInTeams(facts_, round, queries)) {
-    return LaunchSeconds(CeilDiv(queries, kTeamsInGroup), kTeamsInGroup * part);
+    const int64_t teams = TeamsInGroup(problem_.space);
+    return LaunchSeconds(CeilDiv(queries, teams), static_cast<double>(teams) * part);
   }
-  const double seconds = LaunchSeconds(queries * round.parts, part);
+  const bool is_large = SelectsInLargeGroups(facts_, problem_.space, round, queries);
+  const double seconds =
+      LaunchSeconds(queries * round.parts, is_large ? kTimeInLargeGroup * part : part);
   if (round.parts == 1) return seconds;
   const auto entries = static_cast<double>(round.run_places());
   if (!round.merges) {

@@ -13,7 +13,16 @@ double MeasuredIn(const Round& round, double inflation);
 // Whether a round should go through kernels/knn/brute_force/select_teams.cl, and how many queries a
 // work-group of that kernel takes.
 bool SelectsInTeams(const DeviceFacts& facts, const Round& round, int64_t queries);
-inline constexpr int64_t kTeamsInGroup = 16;
+inline constexpr size_t kTeamGroupSize = 64;
+inline int64_t TeamsInGroup(const Space& space) { return space.d > MAX_ONE_CHAIN ? 16 : 64; }
+
+// Whether a round should go through kernels/knn/brute_force/select_gpu.cl in work-groups of
+// kLargeGroupSize. Where each has a compute unit to itself, those wait for more rows at once.
+bool SelectsInLargeGroups(const DeviceFacts& facts, const Space& space, const Round& round,
+                          int64_t queries);
+inline constexpr size_t kLargeGroupSize = 1024;
+// For no more neighbours than this, that kernel has a choice of sizes.
+inline constexpr int64_t kMostKeptInShortList = 128;
 
 // Predicted times for one problem on one device, both of which must outlive it.
 class RoundCosts {
@@ -40,6 +49,7 @@ class RoundCosts {
  private:
   double WarpgroupSeconds(const ScreenFormat& format, const Warpgroups& warpgroups,
                           const Round& round, int64_t queries) const;
+  double SingleSweepSeconds(const ScreenFormat& format, const Round& round, int64_t queries) const;
   double ListSeconds(const Round& round, int64_t queries, double inflation) const;
   double FetchSeconds(const Round& round, int64_t queries, double inflation) const;
   double MeasureSeconds(const Round& round, int64_t queries, double inflation) const;

@@ -23,6 +23,8 @@ constexpr int64_t kGenerousCapacity = 32768;
 // shorter than kShortRowBytes take as long as rows of that size.
 constexpr size_t kIdleUnitBytes = 64 * kKiB;
 constexpr size_t kShortRowBytes = 512;
+// Queries share their reads of a sample, which makes measuring it up to this many times cheaper.
+constexpr int64_t kMostSharingSample = 4;
 // Fetching a first sample larger than this takes longer than the round that it would save.
 constexpr int64_t kMaxFetchedSample = 512;
 // Fewer queries make too few work-groups to scout with, since each query has only a few slices.
@@ -122,7 +124,8 @@ class RoundPlanner : Planner {
   int64_t SampleSize() const {
     const size_t row_bytes = std::max(problem_.space.row_bytes(), kShortRowBytes);
     const int64_t idle = facts_.is_cpu ? 0 : facts_.compute_units * kIdleUnitBytes / row_bytes;
-    int64_t size = std::min(idle / problem_.m, problem_.n / 16);
+    const int64_t sharing = std::min<int64_t>(problem_.m, kMostSharingSample);
+    int64_t size = std::min(idle * sharing / problem_.m, problem_.n / 16);
     // A sample must have enough eligible points to bound the next round.
     const auto enough = static_cast<int64_t>(kScreenBlock / problem_.eligible_share);
     size = std::max(size, std::min(enough, problem_.n / 2));
@@ -173,11 +176,12 @@ class RoundPlanner : Planner {
     // With three entries or more for each rank, few of the best are lost to a better one in their
     // lane. More slices are free while they only fill the last wave of work-groups.
     const int64_t fewest = CeilDiv(3 * RoundTo(positions).rank, kScoutedInSlice);
-    const int64_t columns = CeilDiv(std::min(problem_.m, LargestPass(format)),
-                                    WarpgroupsOf(facts_, format).value().queries());
+    const int64_t pass = std::min(problem_.m, LargestPass(format));
+    const int64_t columns = CeilDiv(pass, WarpgroupsOf(facts_, format, pass).value().queries());
     const int64_t filling = RoundUp(fewest * columns, facts_.compute_units) / columns;
     const int64_t blocks = positions / kScreenBlock;
-    const int64_t slices = std::min({filling, 2 * fewest, blocks, LongestList() / kScoutedInSlice});
+    const int64_t most = std::max<int64_t>(2 * fewest, 6);
+    const int64_t slices = std::min({filling, most, blocks, LongestList() / kScoutedInSlice});
     Round round = RoundTo(blocks / slices * slices * kScreenBlock);
     round.scouts = true;
     round.capacity = slices * kScoutedInSlice;
@@ -195,7 +199,8 @@ class RoundPlanner : Planner {
     const auto earlier = static_cast<double>(previous.end);
     round.candidates = rank * static_cast<double>(end - round.begin) / earlier;
     round.picks = plan.defers;
-    if (plan.defers && previous.picks) round.carried = rank;
+    // The more points pass, the looser are the bounds that picking gives.
+    if (plan.defers && previous.picks) round.carried = rank * std::max(inflation / 12, 1.0);
     if (plan.defers && round.begin < end) {
       // The more points pass, the less their scores say about which are nearest.
       const double least = plan.format->shortened ? 2 : 1;
@@ -251,7 +256,7 @@ class RoundPlanner : Planner {
       generous = std::min<int64_t>(generous, std::llround(break_even * inflation_over_typical));
     }
     for (Round& round : plan.rounds) {
-      if (round.capacity == 0 || round.scouts || round.merges) continue;
+      if (!round.passes_threshold() || round.merges) continue;
       round.capacity = std::max(round.capacity, std::min(generous, (round.end - round.begin) / 6));
     }
     if (!plan.defers) return;

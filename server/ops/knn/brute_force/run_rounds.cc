@@ -24,14 +24,7 @@ class RoundRunner {
     if (!plan.guesses) tolerance_.first_bound = std::numeric_limits<double>::infinity();
     for (; pass_.first < task_.queries.count; pass_.first += plan.pass) {
       pass_.count = std::min(plan.pass, task_.queries.count - pass_.first);
-      if (screen_ != nullptr) RETURN_IF_ERROR(screen_->EncodeQueries(queue_, task_, pass_));
-      for (const Round& round : plan.rounds) {
-        if (round.capacity > 0 && round.begin < round.end) {
-          RETURN_IF_ERROR(tiles_.Sweep(*screen_, pass_, round));
-        }
-        if (round.picks) RETURN_IF_ERROR(Pick(round));
-        RETURN_IF_ERROR(Select(plan, round));
-      }
+      RETURN_IF_ERROR(plan.rounds.front().is_single ? SweepOnce(plan) : GoThroughRounds(plan));
     }
     return unfinished_;
   }
@@ -81,6 +74,26 @@ class RoundRunner {
     return absl::OkStatus();
   }
 
+  absl::Status GoThroughRounds(const Plan& plan) {
+    if (screen_ != nullptr) RETURN_IF_ERROR(screen_->EncodeQueries(queue_, task_, pass_));
+    for (const Round& round : plan.rounds) {
+      if (round.capacity > 0 && round.begin < round.end) {
+        RETURN_IF_ERROR(tiles_.Sweep(*screen_, pass_, round));
+      }
+      if (round.picks) RETURN_IF_ERROR(Pick(round));
+      RETURN_IF_ERROR(Select(plan, round));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status SweepOnce(const Plan& plan) {
+    const Round& round = plan.rounds.front();
+    RETURN_IF_ERROR(tiles_.MakeRoomFor(round.screen_seconds));
+    RETURN_IF_ERROR(
+        screen_->SweepOnce(queue_, task_, pass_, round.end, round.capacity, unfinished_.tally));
+    return Select(plan, round);
+  }
+
   absl::Status Pick(const Round& round) {
     const auto launch = [&](const char* kernel, size_t group_size, const auto&... rest) {
       return queue_.Launch(Program("knn/brute_force/pick.cl"), kernel,
@@ -113,7 +126,7 @@ class RoundRunner {
                              .combines = 0,
                              .resumes = round.begin > 0,
                              .rank = static_cast<uint32_t>(round.rank),
-                             .is_first = &round == &plan.rounds.front(),
+                             .is_first = &round == &plan.rounds.front() && !round.is_single,
                              .is_last = &round == &plan.rounds.back()};
     std::optional<Rows> measured = points_.on_device();
     if (measured) {
@@ -143,7 +156,8 @@ class RoundRunner {
     if (SelectsInTeams(queue_.facts(), round, arguments.queries))
       return LaunchTeams(arguments, rows);
     return LaunchSelect(arguments, rows, arguments.queries * round.parts,
-                        round.parts == 1 ? round.keep : round.run_length);
+                        round.parts == 1 ? round.keep : round.run_length,
+                        SelectsInLargeGroups(queue_.facts(), rows.space, round, arguments.queries));
   }
 
   absl::Status LaunchBatches(const RoundArguments& round, const Rows& rows) {
@@ -155,20 +169,22 @@ class RoundRunner {
   }
 
   absl::Status LaunchTeams(const RoundArguments& round, const Rows& rows) {
-    constexpr size_t kGroupSize = 64;
-    return Launch(task_.ReadingQueries(rows.MakeProgram("knn/brute_force/select_teams.cl")),
-                  "SelectInTeams", {CeilDiv(round.queries, kTeamsInGroup), kGroupSize}, round,
-                  task_.coordinates(), rows.values, pass_.lists,
-                  LocalBytes{kTeamsInGroup * round.keep * rows.space.neighbour_bytes()});
+    const size_t teams = TeamsInGroup(rows.space);
+    Program program = task_.ReadingQueries(rows.MakeProgram("knn/brute_force/select_teams.cl"));
+    return Launch(program.Define("TEAM_SIZE", kTeamGroupSize / teams), "SelectInTeams",
+                  {CeilDiv(round.queries, teams), kTeamGroupSize}, round, task_.coordinates(),
+                  rows.values, pass_.lists,
+                  LocalBytes{teams * round.keep * rows.space.neighbour_bytes()});
   }
 
   absl::Status LaunchSelect(const RoundArguments& round, const Rows& rows, size_t groups,
-                            size_t kept) {
+                            size_t kept, bool is_large = false) {
     const Space& space = rows.space;
     const auto launch = [&](const char* file, size_t group_size, const auto&... local_memory) {
-      return Launch(task_.ReadingQueries(rows.MakeProgram(file)), "Select", {groups, group_size},
-                    round, task_.coordinates(), rows.values, pass_.lists, runs_[0],
-                    local_memory...);
+      Program program = task_.ReadingQueries(rows.MakeProgram(file));
+      if (is_large) program.Define("LARGE_GROUP", group_size);
+      return Launch(program, "Select", {groups, group_size}, round, task_.coordinates(),
+                    rows.values, pass_.lists, runs_[0], local_memory...);
     };
     if (!HasGpuShape(queue_.facts())) {
       const auto room = static_cast<uint32_t>(2 * kept);
@@ -176,8 +192,9 @@ class RoundRunner {
                     LocalBytes{room * space.neighbour_bytes()});
     }
     // Tuned on an H100: small groups waste less on short lists, if they can fill the device.
-    const bool short_lists = kept <= 128 && (round.rank != 0 || round.end <= 512);
-    const size_t size = short_lists && groups > 12U * queue_.facts().compute_units ? 32 : 256;
+    const bool short_lists = kept <= kMostKeptInShortList && (round.rank != 0 || round.end <= 512);
+    size_t size = short_lists && groups > 12U * queue_.facts().compute_units ? 32 : 256;
+    if (is_large) size = kLargeGroupSize;
     const auto room = static_cast<uint32_t>(
         std::bit_ceil(kept > size ? 2 * kept : std::max<size_t>(2 * kept + size, 128)));
     return launch("knn/brute_force/select_gpu.cl", size, room,

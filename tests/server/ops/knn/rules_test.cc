@@ -88,6 +88,18 @@ TEST_P(KnnRulesTest, NamesTheFirstRowWithANan) {
                         absl::StatusCode::kInvalidArgument, "queries: row 57 has a NaN"));
 }
 
+// So many queries are checked where they lie, and not copied.
+TEST_P(KnnRulesTest, NamesTheRowWithANanAmongVeryManyQueries) {
+  constexpr int64_t kD = 1024;
+  std::vector<float> values((1 << 14) * kD, 1);
+  const Tensor points = Matrix(kD, std::vector<float>(kD, 0));
+  ASSERT_OK_AND_ASSIGN(const KnnResult result, client_.Knn(points, kBrute, Matrix(kD, values), {}));
+  EXPECT_THAT(ValuesOf<float>(result.distances.tensor()), testing::Each(32));
+  values[9000 * kD + 5] = kNan;
+  EXPECT_TRUE(FailsWith(client_.Knn(points, kBrute, Matrix(kD, values), {}),
+                        absl::StatusCode::kInvalidArgument, "queries: row 9000 has a NaN"));
+}
+
 TEST_P(KnnRulesTest, NamesTheFirstRowWhateverItsFault) {
   const auto refuses = [&](Metric metric, float tenth, float fiftieth, const char* message) {
     std::vector<float> values(100, 1);

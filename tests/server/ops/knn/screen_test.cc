@@ -8,11 +8,11 @@
 #include "absl/strings/str_cat.h"
 #include "kernels/knn/shuffle.h"
 #include "reference/knn.h"
-#include "server/opencl/device.h"
 #include "server/ops/knn/brute_force/run_rounds.h"
 #include "server/ops/knn/brute_force/screen/sweep_launch.h"
 #include "server/ops/knn/short_rows/principal_axes.h"
 #include "tests/server/ops/knn/flat_rows.h"
+#include "tests/server/ops/knn/screen_fixture.h"
 #include "tests/support/knn_data.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/test_server.h"
@@ -20,16 +20,7 @@
 namespace clserve::knn {
 namespace {
 
-Tensor Repeated(const Tensor& rows, int64_t times) {
-  std::vector<std::byte> bytes;
-  for (int64_t i = 0; i < times; ++i) {
-    bytes.insert(bytes.end(), rows.data.data(), rows.data.data() + rows.data.size());
-  }
-  return {{rows.spec.dtype, {times * rows.spec.shape[0], rows.spec.shape[1]}},
-          Bytes::Own(std::move(bytes))};
-}
-
-class KnnScreenTest : public testing::TestWithParam<KernelVariant> {
+class KnnScreenTest : public ScreenFixture {
  protected:
   // Searches through each screen, and returns the most queries that one left unfinished. With a
   // `gap`, the coarse one folds as if the points had it. With `axes`, the rows are short.
@@ -69,21 +60,12 @@ class KnnScreenTest : public testing::TestWithParam<KernelVariant> {
     return queue_->Fetch<double>(shortened.values, shortened.count * axes.width);
   }
 
-  const DeviceFacts& facts() const { return queue_->facts(); }
-
-  Random random_{3};
   // How many times the searches repeat their queries. The naive scan takes them only once.
   int64_t repeats_ = 1;
   // Whether any search has swept through warpgroups.cl.
   bool used_warpgroups_ = false;
 
  private:
-  absl::StatusOr<Rows> Upload(const Space& space, const Tensor& rows) {
-    ASSIGN_OR_RETURN(const Buffer values, queue_->Allocate(rows.data.size()));
-    RETURN_IF_ERROR(queue_->Write(rows.data, values));
-    return Rows{space, rows.spec.shape[0], values};
-  }
-
   absl::StatusOr<int64_t> Check(const Space& space, const ScreenFormat& format, double gap,
                                 const Axes* axes, const KnnData& data, const Tensor& expected) {
     ASSIGN_OR_RETURN(const Rows uploaded, Upload(space, data.points));
@@ -119,11 +101,6 @@ class KnnScreenTest : public testing::TestWithParam<KernelVariant> {
     }
     return unfinished;
   }
-
-  Budget host_{"the host", 256 * kMiB};
-  const std::unique_ptr<Device> device_ =
-      Device::Open(SelectDevices("").value().front(), 2 * kGiB, GetParam().device, host_).value();
-  const Device::QueueLoan queue_ = device_->BorrowQueue().value();
 };
 
 // Small enough for Oclgrind.
@@ -174,6 +151,16 @@ TEST_P(KnnScreenTest, ManyQueriesGoThroughWarpgroups) {
   }
 }
 
+TEST_P(KnnScreenTest, ShortProductsGoThroughFiveWarpgroups) {
+  if (!facts().has_warpgroups) GTEST_SKIP() << "this variant has no wgmma";
+  repeats_ = 55L * facts().compute_units;
+  const ScreenFormat format = ScreenFormat::Fine(facts(), {DataType::kFloat32, 17});
+  ASSERT_EQ(WarpgroupsOf(facts(), format, 11 * repeats_).value().count, 5);
+  const KnnData data = MakeKnnData(random_, DataKind::kNormal, DataType::kFloat32, 3001, 11, 17);
+  EXPECT_EQ(CheckScreens(data, Metric::kEuclidean, 5), 0);
+  EXPECT_TRUE(used_warpgroups_);
+}
+
 // The largest products are those of the points that integers clamp, and of the queries whose length
 // is nearly all in one coordinate.
 TEST_P(KnnScreenTest, InnerProductsWithHeavyTails) {
@@ -182,20 +169,6 @@ TEST_P(KnnScreenTest, InnerProductsWithHeavyTails) {
     for (float& value : rows.As<float>()) value = std::pow(value, 7);
   }
   EXPECT_EQ(CheckScreens(data, Metric::kInnerProduct, 10), 0);
-}
-
-// Rows near one far point or its opposite, each times a power of ten from `least` to `most`.
-template <typename Real>
-Tensor FarRows(Random& random, int64_t count, int64_t least, int64_t most) {
-  constexpr int64_t kD = 44;
-  std::normal_distribution<double> normal;
-  std::vector<Real> values;
-  for (int64_t row = 0; row < count; ++row) {
-    const double factor = (row % 2 == 0 ? 1 : -1) * std::pow(10, RandomInt(random, least, most));
-    for (int64_t j = 0; j < kD; ++j)
-      values.push_back(factor * (std::sin(j) + 1e-5 * normal(random)));
-  }
-  return Tensor::Of({count, kD}, std::move(values));
 }
 
 // The sizes reach both limits of each type, so that scales, products and sums overflow or vanish.

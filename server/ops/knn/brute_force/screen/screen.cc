@@ -155,6 +155,23 @@ absl::Status Screen::Scout(CommandQueue& queue, const Pass& pass, int64_t end,
   return Launch(queue, pass, PlanScouting(queue.facts(), format_, pass.count, end, capacity));
 }
 
+absl::Status Screen::SweepOnce(CommandQueue& queue, const SearchTask& task, const Pass& pass,
+                               int64_t count, int64_t capacity, const Buffer& tally) const {
+  const SingleSweepArguments arguments{.tolerance = tolerance_,
+                                       .limit = task.limit,
+                                       .first_query = static_cast<uint32_t>(pass.first),
+                                       .queries = static_cast<uint32_t>(pass.count),
+                                       .point_count = static_cast<uint32_t>(count),
+                                       .d = static_cast<uint32_t>(space_.d),
+                                       .k = static_cast<uint32_t>(task.k),
+                                       .capacity = static_cast<uint32_t>(capacity)};
+  const auto [program, grid] =
+      SingleSweepLaunch(queue.facts(), format_, task.queries, pass.count, count, task.k);
+  return queue.Launch(program, "SweepOnce", grid, arguments, task.queries.values, task.limits,
+                      centre_, pass.encoded, encoded_, offsets_, moves_, pass.progress, pass.lists,
+                      tally);
+}
+
 absl::Status Screen::Launch(CommandQueue& queue, const Pass& pass,
                             const SweepLaunch& launch) const {
   return queue.Launch(launch.program, "Screen", launch.grid, launch.arguments, pass.encoded,

@@ -52,6 +52,10 @@ class Screen {
                      int64_t capacity) const;
   // Fills those lists with some of the best positions below `end`; see PlanScouting.
   absl::Status Scout(CommandQueue& queue, const Pass& pass, int64_t end, int64_t capacity) const;
+  // Encodes the pass's queries, and fills those lists from all `count` points in a single sweep. It
+  // also clears `tally`, as the first of several rounds does.
+  absl::Status SweepOnce(CommandQueue& queue, const SearchTask& task, const Pass& pass,
+                         int64_t count, int64_t capacity, const Buffer& tally) const;
 
  private:
   absl::Status Launch(CommandQueue& queue, const Pass& pass, const SweepLaunch& launch) const;

@@ -13,13 +13,21 @@ constexpr int64_t kMaxWarpSlice = 2048;
 constexpr size_t kCpuSliceBytes = 128 * kKiB;
 
 // A step of a fragment of queries takes four registers of each lane. The more warpgroups there are,
-// the fewer registers each has: this many steps fit with four, and with three. With two the limit
-// is local memory, which must hold three blocks of points.
+// the fewer registers each has: this many steps fit with five, with four, and with three. With two
+// the limit is local memory, which must hold three blocks of points and the notes.
+constexpr int64_t kStepsWithFiveWarpgroups = 6;
 constexpr int64_t kStepsWithFourWarpgroups = 12;
 constexpr int64_t kStepsWithThreeWarpgroups = 24;
-constexpr int64_t kStepsWithTwoWarpgroups = 36;
+constexpr int64_t kStepsWithTwoWarpgroups = 34;
 // A stage holds as many blocks as make about this many steps, so that warps seldom wait for one.
-constexpr int64_t kStepsInStage = 24;
+constexpr int64_t kStepsInStage = 20;
+
+// A single sweep has registers for this many steps, and for this many rows of each lane's tables.
+constexpr int64_t kMostStepsOfSingleSweep = 16;
+constexpr int64_t kMostKeptRows = 20;
+
+// All k neighbours may fall to one lane. With seven rows to spare, hardly any lane overflows.
+int64_t KeptRows(int64_t k) { return RoundUp(k + 5, 6) + 2; }
 
 // The positions in one unit of work: few enough to give about `wanted_units` units, and at most
 // about `longest`.
@@ -99,8 +107,16 @@ SweepArguments ArgumentsOf(const ScreenFormat& format, int64_t queries, int64_t 
 
 }  // namespace
 
-std::optional<Warpgroups> WarpgroupsOf(const DeviceFacts& facts, const ScreenFormat& format) {
+std::optional<Warpgroups> WarpgroupsOf(const DeviceFacts& facts, const ScreenFormat& format,
+                                       int64_t queries) {
   if (!facts.has_warpgroups || format.steps > kStepsWithTwoWarpgroups) return std::nullopt;
+  // Short products leave the tensor cores idle unless there is a fifth warpgroup. That gains about
+  // a tenth, if the queries fill it.
+  constexpr Warpgroups kFive{5, 2};
+  if (2 * format.steps <= kStepsWithFiveWarpgroups &&
+      10 * RoundUp(queries, kFive.queries()) <= 11 * RoundUp(queries, Warpgroups{4, 2}.queries())) {
+    return kFive;
+  }
   return Warpgroups{.count = format.steps <= kStepsWithFourWarpgroups    ? 4
                              : format.steps <= kStepsWithThreeWarpgroups ? 3
                                                                          : 2,
@@ -109,7 +125,7 @@ std::optional<Warpgroups> WarpgroupsOf(const DeviceFacts& facts, const ScreenFor
 
 std::optional<Warpgroups> WarpgroupsFor(const DeviceFacts& facts, const ScreenFormat& format,
                                         int64_t queries, int64_t positions) {
-  const std::optional<Warpgroups> warpgroups = WarpgroupsOf(facts, format);
+  const std::optional<Warpgroups> warpgroups = WarpgroupsOf(facts, format, queries);
   if (!warpgroups) return std::nullopt;
   const int64_t columns = CeilDiv(queries, warpgroups->queries());
   if (2 * queries <= warpgroups->queries() ||
@@ -136,9 +152,37 @@ SweepLaunch PlanScouting(const DeviceFacts& facts, const ScreenFormat& format, i
                          int64_t end, int64_t capacity) {
   SweepArguments sweep = ArgumentsOf(format, queries, 0, end, capacity);
   sweep.slice = end / (capacity / kScoutedInSlice);
-  SweepLaunch launch = InWarpgroups(facts, format, WarpgroupsOf(facts, format).value(), sweep);
+  SweepLaunch launch =
+      InWarpgroups(facts, format, WarpgroupsOf(facts, format, queries).value(), sweep);
   launch.program.Define("SCOUTS", 1).Define("SORTED", 0);
   return launch;
+}
+
+bool CanSweepOnce(const DeviceFacts& facts, const ScreenFormat& format, int64_t k) {
+  return facts.has_warpgroups && format.code == DataType::kFloat16 && !format.shortened &&
+         format.steps <= kMostStepsOfSingleSweep && KeptRows(k) <= kMostKeptRows;
+}
+
+std::pair<Program, Grid> SingleSweepLaunch(const DeviceFacts& facts, const ScreenFormat& format,
+                                           const Rows& queries, int64_t count, int64_t points,
+                                           int64_t k) {
+  // Large work-groups read the points less often, but only small ones overlap one's start with
+  // another's sweep.
+  const bool is_large =
+      points * format.row_bytes > 128 * kKiB && count >= 4 * kScreenBlock * facts.compute_units;
+  // Each lane has these for its queries and for their rows, and needs about 80 more.
+  const int64_t registers = 4 * format.steps + 2 * KeptRows(k);
+  const int64_t most = registers <= 48 ? 4 : registers <= 68 ? 3 : 2;
+  const int64_t warpgroups = is_large ? most : 1;
+  Program program = queries.MakeProgram("knn/brute_force/screen/single_sweep.cl");
+  if (facts.tensor_cores == TensorCores::kNative) program.ForHopper();
+  program.DefineType("CODE", format.code)
+      .Define("STEPS", format.steps)
+      .Define("WARPGROUPS", warpgroups)
+      .Define("KEPT_ROWS", KeptRows(k))
+      .Define("STAGE_BLOCKS", std::max<int64_t>((is_large ? 16 : 4) / format.steps, 1))
+      .Define("RING_STAGES", 4);
+  return {program, {CeilDiv<size_t>(count, warpgroups * kScreenBlock), 128UL * warpgroups}};
 }
 
 }  // namespace clserve::knn

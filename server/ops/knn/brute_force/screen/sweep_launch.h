@@ -5,19 +5,21 @@
 
 #include "kernels/knn/brute_force/screen/sweep.h"
 #include "server/ops/knn/brute_force/screen/format.h"
+#include "server/ops/knn/rows.h"
 
 namespace clserve::knn {
 
 // How a work-group of kernels/knn/brute_force/screen/warpgroups.cl is made up.
 struct Warpgroups {
-  int64_t queries() const { return count * held_fragments * kScreenBlock; }
+  constexpr int64_t queries() const { return count * held_fragments * kScreenBlock; }
 
   int64_t count = 0;
   int64_t held_fragments = 0;
 };
 
 // Empty if that kernel cannot sweep the format on this device.
-std::optional<Warpgroups> WarpgroupsOf(const DeviceFacts& facts, const ScreenFormat& format);
+std::optional<Warpgroups> WarpgroupsOf(const DeviceFacts& facts, const ScreenFormat& format,
+                                       int64_t queries);
 // Also empty if these queries and positions are too few to fill the device with it.
 std::optional<Warpgroups> WarpgroupsFor(const DeviceFacts& facts, const ScreenFormat& format,
                                         int64_t queries, int64_t positions);
@@ -42,5 +44,13 @@ SweepLaunch PlanSweep(const DeviceFacts& facts, const ScreenFormat& format, int6
 // have Warpgroups, and the slices that this makes must be whole blocks.
 SweepLaunch PlanScouting(const DeviceFacts& facts, const ScreenFormat& format, int64_t queries,
                          int64_t end, int64_t capacity);
+
+// Whether kernels/knn/brute_force/screen/single_sweep.cl can find `k` neighbours through the
+// format.
+bool CanSweepOnce(const DeviceFacts& facts, const ScreenFormat& format, int64_t k);
+// The launch of that kernel for `count` of the `queries`, and this many points.
+std::pair<Program, Grid> SingleSweepLaunch(const DeviceFacts& facts, const ScreenFormat& format,
+                                           const Rows& queries, int64_t count, int64_t points,
+                                           int64_t k);
 
 }  // namespace clserve::knn
