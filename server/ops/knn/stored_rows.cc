@@ -31,6 +31,23 @@ absl::Status CopyPiece(CommandQueue& queue, const StoredRows& piece, const Buffe
                     0);
 }
 
+// On NVIDIA's driver, the small writes of the search that runs meanwhile end only after all that
+// this has queued. So it queues two short steps at a time. A mapped file is staged, which makes
+// short steps anyway.
+absl::Status CopyBesideSearch(Device& device, const StoredRows& piece, const Buffer& target) {
+  constexpr size_t kStepBytes = 16 * kMiB;
+  ASSIGN_OR_RETURN(const Device::QueueLoan queue, device.BorrowQueue());
+  const size_t start = piece.first * piece.given_row_bytes();
+  const size_t bytes = piece.count * piece.given_row_bytes();
+  const size_t step = piece.matrix->IsMapped() || !device.CopiesOverBus() ? bytes : kStepBytes;
+  for (size_t done = 0; done < bytes; done += step) {
+    const size_t length = std::min(step, bytes - done);
+    RETURN_IF_ERROR(FetchRange(*queue, *piece.matrix, start + done, length, target, done));
+    RETURN_IF_ERROR(queue->EndTile());
+  }
+  return queue->Finish();
+}
+
 }  // namespace
 
 absl::StatusOr<Rows> StoredRows::Load(CommandQueue& queue, int64_t piece_rows) const {
@@ -92,12 +109,8 @@ absl::StatusOr<Rows> PieceReader::Next() {
   if (done()) return checked;
 
   // Checking has waited for the queue, so nothing uses the other buffer any more.
-  copied_ = std::async(std::launch::async,
-                       [&device = queue_.device(), next = NextPiece(), target = buffers_[0]] {
-                         ASSIGN_OR_RETURN(const Device::QueueLoan own, device.BorrowQueue());
-                         RETURN_IF_ERROR(CopyPiece(*own, next, target));
-                         return own->Finish();
-                       });
+  copied_ = std::async(std::launch::async, CopyBesideSearch, std::ref(queue_.device()), NextPiece(),
+                       buffers_[0]);
   return checked;
 }
 

@@ -117,6 +117,24 @@ TEST(MappedRowsTest, SeveralThreadsStageALargeRange) {
   EXPECT_TRUE(Holds(*Value::OnDevice({DataType::kUint8, {20 * kMiB + 1}}, target), *queue, wanted));
 }
 
+TEST(PieceReaderTest, ALargePieceArrivesWholeInSeveralSteps) {
+  const TestDevices machine(256 * kMiB, 0, 1, {.poison_buffers = true, .copy_as_gpu = true});
+  const Device::QueueLoan queue = machine.Borrow();
+  Random random(16);
+  constexpr int64_t kPieceRows = 170'001;
+  const Tensor bytes = RandomBits(random, {DataType::kUint8, {2 * kPieceRows, 101}});
+  const ValuePtr matrix = Value::OnHost(bytes);
+  knn::ValueSizes sizes;
+  const knn::StoredRows rows{knn::Space::Of(DataType::kUint8, 101, {}), matrix.get(), &sizes, 0,
+                             2 * kPieceRows};
+  knn::PieceReader reader(*queue, rows, kPieceRows);
+  for (const int64_t first : {int64_t{0}, kPieceRows}) {
+    ASSERT_OK_AND_ASSIGN(const knn::Rows piece, reader.Next());
+    const Tensor wanted = RowsOf(bytes, first, kPieceRows);
+    EXPECT_TRUE(Holds(*Value::OnDevice(wanted.spec, piece.values), *queue, wanted.data));
+  }
+}
+
 TEST_F(SegmentsTest, OnlyThePartitionsThatDoNotFitAreStreamed) {
   const KnnData data = Normal(150000, 128);
   ASSERT_OK_AND_ASSIGN(const SnapshotPtr index, LoadIndex(*queue_, data.points));
