@@ -94,8 +94,9 @@ INLINE void PutRows(Results to, const uint* places, const uint* rows, uint count
   }
   long indices[WRITTEN];
   if (to.origins || to.ids) {
-    FOR_EACH_WRITTEN(j)
-    indices[j] = IndexOfRow(to.merge, to.origins, to.ids, rows[j] == NO_ROW ? 0 : rows[j]);
+    FOR_EACH_WRITTEN(j) {
+      indices[j] = IndexOfRow(to.merge, to.origins, to.ids, rows[j] == NO_ROW ? 0 : rows[j]);
+    }
   } else {
     FOR_EACH_WRITTEN(j) indices[j] = IndexOfRow(to.merge, 0, 0, rows[j]);
   }
