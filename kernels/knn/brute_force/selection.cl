@@ -93,6 +93,15 @@ typedef struct {
   global Neighbour* run;
 } Part;
 
+// How far apart two queries' lists are, and two places of one list; see progress.h.
+#ifdef SWEPT_ONCE
+#define LIST_STRIDE(round) 1
+#define PLACE_STRIDE(round) (ulong)(round).queries
+#else
+#define LIST_STRIDE(round) (ulong)(round).capacity
+#define PLACE_STRIDE(round) 1
+#endif
+
 // Parts are numbered so that neighbours are the same part of different queries, and so a scan reads
 // it from a cache.
 INLINE Part PartOf(RoundArguments round, Results results, global const uint* lists,
@@ -113,7 +122,7 @@ INLINE Part PartOf(RoundArguments round, Results results, global const uint* lis
   const uint length = (count + round.parts - 1) / round.parts;
   Part part;
   part.query = query;
-  part.positions = lists + (ulong)query * round.capacity + deferred;
+  part.positions = lists + query * LIST_STRIDE(round) + deferred;
   part.first_fetched = first_fetched;
   part.begin = number * length;
   part.end = round.combines ? round.parts * round.run_length : min(part.begin + length, count);
@@ -128,7 +137,7 @@ INLINE Part PartOf(RoundArguments round, Results results, global const uint* lis
 // screen's positions in order, and others take them from the query's list.
 INLINE uint CandidateRow(RoundArguments round, global const uint* positions, uint candidate) {
   if (round.rank == 0) return candidate;
-  const uint position = round.capacity ? positions[candidate] : candidate;
+  const uint position = round.capacity ? positions[candidate * PLACE_STRIDE(round)] : candidate;
   return ShuffledRow(position, round.point_count);
 }
 

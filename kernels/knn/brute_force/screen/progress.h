@@ -1,6 +1,10 @@
 // What the screen and the selection share. Each query of a pass has a Progress and a list of the
 // positions that passed its threshold; the lists form a [queries, capacity] array. If the rounds
 // defer candidates, a second such array has the bits of their scores.
+//
+// A single sweep lists one or two points for each of very many queries, and scattering those over
+// memory is slow. So with SWEPT_ONCE the lists are a [capacity, queries]
+// array, and a Progress has no padding.
 #pragma once
 
 #include "kernels/shared.h"
@@ -25,9 +29,11 @@ SHARED_STRUCT(Progress) {
   // For distances, the length of the encoded query; for inner products, what it was scaled by; and
   // for bits, how many are set.
   double size;
+#ifndef SWEPT_ONCE
   // Gives each Progress its own cache line of 128 bytes, since a GPU runs the atomics on one line
   // one after another.
   uint32_t padding[22];
+#endif
 };
 
 END_SHARED

@@ -10,6 +10,9 @@
 // threshold. A score can reach that only where both its row and its column do, and all such points
 // are listed. If a row that was not kept may reach it too, the list counts as overflowed.
 
+// The lists are laid out as progress.h says for this.
+#define SWEPT_ONCE
+
 #include "kernels/knn/brute_force/round.h"
 #include "knn/brute_force/screen/codes.cl"
 #include "knn/brute_force/screen/error_bound.cl"
@@ -149,7 +152,7 @@ INLINE float SetBound(SingleSweepArguments sweep, global const real* limits,
 
 // Lists the points whose row and column in the lane's table both reach the query's threshold.
 INLINE void ListCrossings(SingleSweepArguments sweep, const Maxima* maxima, local Board* board,
-                          uint in_group, global const uint* moves, global uint* list) {
+                          uint in_group, global const uint* moves, global uint* lists) {
   const float threshold = board->thresholds[in_group];
   uint columns = 0;
   UNROLLED for (uint c = 0; c < COLUMNS; ++c) columns |=
@@ -171,7 +174,8 @@ INLINE void ListCrossings(SingleSweepArguments sweep, const Maxima* maxima, loca
       // A crossing may lie in the padding of the last block.
       if (position >= sweep.point_count) continue;
       const uint place = atomic_inc(board->listed + in_group);
-      if (place < sweep.capacity) list[place] = position;
+      if (place < sweep.capacity)
+        lists[(ulong)place * sweep.queries + QueryInPass(in_group)] = position;
     }
   }
 }
@@ -233,10 +237,8 @@ kernel GROUP_OF(GROUP_SIZE) void SweepOnce(
   }
   barrier(CLK_LOCAL_MEM_FENCE);
   UNROLLED for (uint q = 0; q < 2; ++q) {
-    const ulong query = QueryInPass(QueryInGroup(q));
-    if (query >= sweep.queries) break;
-    ListCrossings(sweep, maxima + q, &board, QueryInGroup(q), moves,
-                  lists + query * sweep.capacity);
+    if (QueryInPass(QueryInGroup(q)) >= sweep.queries) break;
+    ListCrossings(sweep, maxima + q, &board, QueryInGroup(q), moves, lists);
   }
   barrier(CLK_LOCAL_MEM_FENCE);
   if (!has_query) return;

@@ -93,14 +93,10 @@ double RoundCosts::SingleSweepSeconds(const ScreenFormat& format, const Round& r
   const double comparing = costs_.warpgroup_pair * (1.6 + static_cast<double>(round.keep) / 8);
   const double multiplying = static_cast<double>(format.steps) * costs_.warpgroup_pair_step;
   // Encoding a query and listing its candidates take as long as sweeping this many positions.
-  const auto ends = static_cast<double>(400 * format.steps + 200 * round.keep);
-  const auto positions = static_cast<double>(round.end);
-  const double in_full_device =
-      static_cast<double>(queries) * (positions + ends) * std::max(comparing, multiplying);
-  // A warpgroup that has a compute unit to itself overlaps nothing.
-  const auto filling = static_cast<double>(kScreenBlock * facts_.compute_units);
-  const double alone = 2 * filling * (positions + ends / 3) * (comparing + multiplying);
-  return costs_.launch + std::max(in_full_device, alone);
+  const int64_t ends = 100 * format.steps + 200 * round.keep;
+  // Fewer queries take as long as two warpgroups on every compute unit.
+  const int64_t busy = std::max(queries, 2 * kScreenBlock * facts_.compute_units);
+  return costs_.launch + static_cast<double>(busy * (round.end + ends)) * (comparing + multiplying);
 }
 
 double RoundCosts::ShorteningSeconds(const ScreenFormat& format, int64_t queries) const {

@@ -20,11 +20,12 @@ class RoundRunner {
 
   absl::StatusOr<UnfinishedQueries> Run(const Plan& plan) {
     RETURN_IF_ERROR(Allocate(plan));
+    sweeps_once_ = plan.rounds.front().is_single;
     if (screen_ != nullptr) tolerance_ = screen_->tolerance();
     if (!plan.guesses) tolerance_.first_bound = std::numeric_limits<double>::infinity();
     for (; pass_.first < task_.queries.count; pass_.first += plan.pass) {
       pass_.count = std::min(plan.pass, task_.queries.count - pass_.first);
-      RETURN_IF_ERROR(plan.rounds.front().is_single ? SweepOnce(plan) : GoThroughRounds(plan));
+      RETURN_IF_ERROR(sweeps_once_ ? SweepOnce(plan) : GoThroughRounds(plan));
     }
     return unfinished_;
   }
@@ -126,7 +127,7 @@ class RoundRunner {
                              .combines = 0,
                              .resumes = round.begin > 0,
                              .rank = static_cast<uint32_t>(round.rank),
-                             .is_first = &round == &plan.rounds.front() && !round.is_single,
+                             .is_first = &round == &plan.rounds.front() && !sweeps_once_,
                              .is_last = &round == &plan.rounds.back()};
     std::optional<Rows> measured = points_.on_device();
     if (measured) {
@@ -160,6 +161,13 @@ class RoundRunner {
                         SelectsInLargeGroups(queue_.facts(), rows.space, round, arguments.queries));
   }
 
+  // A program of the selection that reads the lists.
+  Program Selecting(const Rows& rows, const char* file) const {
+    Program program = task_.ReadingQueries(rows.MakeProgram(file));
+    if (sweeps_once_) program.Define("SWEPT_ONCE");
+    return program;
+  }
+
   absl::Status LaunchBatches(const RoundArguments& round, const Rows& rows) {
     const size_t batches = CeilDiv(pass_.count, BatchSize(rows.space));
     return Launch(rows.MakeProgram("knn/brute_force/select_batch.cl"), "SelectBatch", {batches, 1},
@@ -170,7 +178,7 @@ class RoundRunner {
 
   absl::Status LaunchTeams(const RoundArguments& round, const Rows& rows) {
     const size_t teams = TeamsInGroup(rows.space);
-    Program program = task_.ReadingQueries(rows.MakeProgram("knn/brute_force/select_teams.cl"));
+    Program program = Selecting(rows, "knn/brute_force/select_teams.cl");
     return Launch(program.Define("TEAM_SIZE", kTeamGroupSize / teams), "SelectInTeams",
                   {CeilDiv(round.queries, teams), kTeamGroupSize}, round, task_.coordinates(),
                   rows.values, pass_.lists,
@@ -181,7 +189,7 @@ class RoundRunner {
                             size_t kept, bool is_large = false) {
     const Space& space = rows.space;
     const auto launch = [&](const char* file, size_t group_size, const auto&... local_memory) {
-      Program program = task_.ReadingQueries(rows.MakeProgram(file));
+      Program program = Selecting(rows, file);
       if (is_large) program.Define("LARGE_GROUP", group_size);
       return Launch(program, "Select", {groups, group_size}, round, task_.coordinates(),
                     rows.values, pass_.lists, runs_[0], local_memory...);
@@ -228,6 +236,7 @@ class RoundRunner {
   const Points& points_;
   const Screen* const screen_;
   const SearchTask& task_;
+  bool sweeps_once_ = false;
   Tolerance tolerance_{};
   Pass pass_;
   // The sorted runs. The second buffer is needed only where they are merged in pairs.
