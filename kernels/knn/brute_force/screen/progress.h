@@ -3,8 +3,8 @@
 // defer candidates, a second such array has the bits of their scores.
 //
 // A single sweep lists one or two points for each of very many queries, and scattering those over
-// memory is slow. So with SWEPT_ONCE the lists are a [capacity, queries]
-// array, and a Progress has no padding.
+// memory is slow. So with SWEPT_ONCE the lists are a [capacity, queries] array, and a Progress has
+// no padding.
 #pragma once
 
 #include "kernels/shared.h"

@@ -174,8 +174,8 @@ INLINE void ListCrossings(SingleSweepArguments sweep, const Maxima* maxima, loca
       // A crossing may lie in the padding of the last block.
       if (position >= sweep.point_count) continue;
       const uint place = atomic_inc(board->listed + in_group);
-      if (place < sweep.capacity)
-        lists[(ulong)place * sweep.queries + QueryInPass(in_group)] = position;
+      if (place >= sweep.capacity) continue;
+      lists[(ulong)place * sweep.queries + QueryInPass(in_group)] = position;
     }
   }
 }
@@ -242,6 +242,7 @@ kernel GROUP_OF(GROUP_SIZE) void SweepOnce(
   }
   barrier(CLK_LOCAL_MEM_FENCE);
   if (!has_query) return;
+  // Memory is written fastest in whole sectors, so even the fields that nothing reads are set.
   progress->listed = board.listed[me];
   progress->deferred = progress->retired = progress->first_fetched = 0;
   if (sweep.first_query + QueryInPass(me) == 0) *tally = (Tally){0};

@@ -7,8 +7,9 @@
 namespace clserve::knn {
 namespace {
 
-// With more, the blocks' numbers would take too many bits from the scores.
-constexpr int64_t kMostPoints = 1 << 16;
+// A single sweep takes three times as long for each pair as rounds through the coarse screen do.
+// With more points than this, that outweighs what it saves.
+constexpr int64_t kMostPoints = 8192;
 // The guess needs k different rows of the lanes' tables, and is loose unless there are many more.
 constexpr int64_t kLeastPointsForEachNeighbour = 32;
 // Where more points than this pass for each neighbour, too many lanes would overflow.

@@ -46,7 +46,7 @@ TEST(CostProfileTest, HopperSweepsOnceForManyQueriesAmongFewPoints) {
   EXPECT_TRUE(sweeps_once({{DataType::kFloat32, 128}, /*n=*/4096, /*m=*/1'000'000, /*k=*/1}));
   EXPECT_TRUE(sweeps_once({{DataType::kFloat32, 32}, /*n=*/256, /*m=*/1'000'000, /*k=*/1}));
   EXPECT_TRUE(sweeps_once({{DataType::kFloat32, 101}, /*n=*/503, /*m=*/2475, /*k=*/7}));
-  EXPECT_FALSE(sweeps_once({{DataType::kFloat32, 128}, /*n=*/50'000, /*m=*/100, /*k=*/1}));
+  EXPECT_FALSE(sweeps_once({{DataType::kFloat32, 128}, /*n=*/8000, /*m=*/100, /*k=*/1}));
 }
 
 }  // namespace

@@ -118,7 +118,7 @@ TEST_P(SingleSweepTest, FinishesNormalData) {
   const int64_t filling = 4 * facts().compute_units;
   for (const auto& [n, d, k, repeats] : {std::array<int64_t, 4>{256, 32, 1, filling},
                                          {503, 101, 7, 1},
-                                         {9001, 7, 13, 1},
+                                         {8001, 7, 13, 1},
                                          {600, 128, 1, filling},
                                          {300, 250, 2, filling}}) {
     EXPECT_THAT(Unfinished(Normal(n, 67, d), {.k = k, .repeats = repeats}), IsEmpty())
