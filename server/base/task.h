@@ -37,10 +37,10 @@ class [[nodiscard]] Task {
     Task get_return_object() { return Task(Handle::from_promise(*this)); }
     std::suspend_always initial_suspend() { return {}; }
     HandBack final_suspend() noexcept { return {}; }
-    void return_value(Result value) { result = std::move(value); }
-    void unhandled_exception() { result = CurrentExceptionStatus(); }
+    void return_value(Result value) { result.emplace(std::move(value)); }
+    void unhandled_exception() { result.emplace(CurrentExceptionStatus()); }
 
-    Result result;
+    std::optional<Result> result;
     std::coroutine_handle<> caller;
     std::atomic<bool> other_has_arrived = false;
   };
@@ -56,7 +56,7 @@ class [[nodiscard]] Task {
     handle_.resume();
     return !handle_.promise().other_has_arrived.exchange(true);
   }
-  Result await_resume() { return std::move(handle_.promise().result); }
+  Result await_resume() { return *std::move(handle_.promise().result); }
 
  private:
   using Handle = std::coroutine_handle<promise_type>;

@@ -23,7 +23,8 @@ constexpr int64_t kViewMaxSpacing = (int64_t{1} << 30) / kViewMaxDepth;
 // With s = ceil(log2(period)), ceil(2^(bits - 1 + s) / period) fits in `bits`, and its error is too
 // small to change the quotient of any number below 2^(bits - 1).
 Carry MakeCarry(uint64_t period, int64_t jump, int bits) {
-  Carry carry = {.period = period, .jump = jump, .shift = std::bit_width(period - 1) - 1};
+  const auto shift = static_cast<uint64_t>(std::bit_width(period - 1) - 1);
+  Carry carry = {.period = period, .jump = jump, .shift = shift};
   const __uint128_t power = __uint128_t{1} << (bits + carry.shift);
   carry.reciprocal = static_cast<uint64_t>((power + period - 1) / period);
   for (uint64_t digit = 0; digit < 16; digit += period) {
