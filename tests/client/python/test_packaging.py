@@ -13,7 +13,7 @@ from launcher import BIN, ROOT
 
 PACKAGE = ROOT / "client/python"
 HERE = Path(__file__).parent
-PROTOS = sorted(path.relative_to(ROOT / "proto") for path in (ROOT / "proto").rglob("*.proto"))
+PROTOS = sorted(path.relative_to(ROOT / "proto") for path in ROOT.glob("proto/clserve/v1/*.proto"))
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 OFFLINE = ["--no-index", "--no-deps", "--no-build-isolation"]
 ROUND_TRIP = """
