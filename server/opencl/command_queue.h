@@ -87,7 +87,8 @@ class CommandQueue {
   }
 
   // Like Read of all of `target`, but queued only when Finish is next called, so `source` must not
-  // change until then. A read between two kernels makes a shared GPU turn to another process.
+  // change until then. If several processes share a GPU, a read between two kernels hands it to
+  // another process.
   void ReadAtFinish(Buffer source, Bytes target);
 
   // Waits for everything queued, and returns the first `count` elements of `source`.

@@ -74,7 +74,9 @@ def _copy(session: Session, to: HostArray, source: HostArray) -> None:
 def _let_malloc_keep_messages() -> None:
     """Stops glibc from giving back the memory of each message, only to fault it in for the next.
 
-    It keeps up to twice the largest block that has been freed, of those up to 32 MiB.
+    When a mapped block of up to 32 MiB is freed, glibc starts to take smaller blocks from its heap,
+    and to keep twice that much free at the heap's end. So this allocates and frees one such block.
+    The change applies to the whole process, and lasts until it ends.
     """
     np.empty(_KEPT_HEAP_BYTES // 2, np.uint8)
 

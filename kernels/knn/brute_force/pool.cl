@@ -9,8 +9,9 @@
 #include "knn/eligible.cl"
 #include "primitives/elements.cl"
 
-// A search for a cut steps down from the highest, by this many keys and then ever more, and then
-// halves what is left of the 2^32. This is a few hundredths of a sum.
+// CutFor steps down from the highest key. Its first step is this many keys, which is a few
+// hundredths of a sum, and each step is twice the last. Once a cut fits, it bisects. The two stages
+// take at most 16 and 32 probes.
 #define FIRST_STEP (1L << 18)
 #define MOST_PROBES 48
 
@@ -42,9 +43,10 @@ typedef struct {
   uint count;
 } Entries;
 
-// A key up to `top` that has at most `most` of the entries below it, and at most `most_late` of
-// those with a row from `late_row` on. It is the highest such key, or within a sixteenth of one of
-// these counts. There must be fewer than 2^16 entries.
+// Returns a key, no higher than `top`, that has at most `most` entries below it. At most
+// `most_late` of those may be "late", with a row of `late_row` or more. It is the highest such key,
+// unless a lower one brings either count within a sixteenth of its maximum. There must be fewer
+// than 2^16 entries.
 INLINE int CutFor(Entries entries, int top, uint most, uint late_row, uint most_late,
                   local uint* tallies) {
   for (uint i = get_local_id(0); i < MOST_PROBES; i += get_local_size(0)) tallies[i] = 0;
@@ -53,7 +55,7 @@ INLINE int CutFor(Entries entries, int top, uint most, uint late_row, uint most_
   long high = top;
   for (uint probe = 0; low < high; ++probe) {
     const int cut = max(top - FIRST_STEP * ((1 << min(probe, 15U)) - 1), high - (high - low) / 2);
-    // The late entries are counted again in the upper half.
+    // The low 16 bits count all the entries below the cut, and the high 16 bits the late ones.
     uint below = 0;
     for (uint i = get_local_id(0); i < entries.count; i += get_local_size(0)) {
       const uint weight = entries.rows[i * entries.stride] >= late_row ? 0x10001 : 1;
@@ -71,8 +73,9 @@ INLINE int CutFor(Entries entries, int top, uint most, uint late_row, uint most_
   return low;
 }
 
-// Moves what a sweep has listed into the pool. If that makes too many, its bound falls, and those
-// whose floors are not below that leave it. Then it readies the next sweep.
+// Moves what a sweep has listed into the pool. If that makes too many, the pool's bound falls, and
+// only the rows whose floors are below it stay. A list that has overflowed empties the pool for
+// good, so the query ends unfinished. Then it sets the threshold for the next sweep.
 kernel void Admit(Admission admission, global PoolState* all_states, global PoolEntry* all_entries,
                   global Progress* all_progress, global uint* all_positions,
                   global uint* all_scores, global const uint* eligible) {

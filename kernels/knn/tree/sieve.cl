@@ -12,7 +12,8 @@
 #define SIEVE_SPACE private
 #endif
 
-// With more, the reach is out of date for longer. With fewer, a walk waits for memory more often.
+// Waiting points are measured once there are this many. With more, the reach is out of date for
+// longer. With fewer, a walk waits for memory more often.
 #define ENOUGH_WAITING (LANES / 2)
 
 // Covers the relative errors of the exact rule, of a short sum, and of computing the reach.
@@ -48,7 +49,7 @@ typedef struct {
   SIEVE_SPACE SieveMemory* memory;
   // How many points wait now.
   uint waiting;
-  // What all the measuring so far counts as.
+  // The visits that count for the full rows measured so far.
   uint visits;
 } Sieve;
 
@@ -97,8 +98,8 @@ INLINE Sieve StartSieve(SIEVE_PARAMETERS, global const Coordinate* queries, size
 
 // Each shape has these two. `rows` are those of the whole tree.
 //
-//   Sift            lets those eligible points wait that are within reach, of the lanes in `bits`
-//                   of the block at position `start`
+//   Sift            looks at the lanes in `bits` of the block at position `start`, and adds the
+//                   eligible points within reach to those that wait
 //   MeasureWaiting  offers up to LANES of the waiting points to `best`, and returns their number
 #if GPU_SHAPE
 INLINE void Sift(Sieve* sieve, Shortlist* best, Lanes short_sum, global const uint* rows,

@@ -46,8 +46,9 @@ class IndexLoad final : public Operation {
   }
 
  private:
-  // The value that a segment was made from may lie on the device. Partitions read it in every
-  // search, so if there is no room for both, it would stay and their screens would be evicted.
+  // The value that a segment was made from may lie on the device. Every search reads it, so it
+  // never becomes the least recently used, and the partitions' screens would be evicted in its
+  // place. So it moves to the host if there is no room for both.
   void MoveCrowdingPointsToHost(CommandQueue& queue, const Placement& placement) const {
     for (const Placement::Placed& placed : placement.placed()) {
       Value& points = *snapshot_->segments[placed.number].points;

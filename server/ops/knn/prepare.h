@@ -48,8 +48,8 @@ class Preparer {
   absl::StatusOr<Rows> PreparePage(CommandQueue& queue, const Buffer& source, int64_t first,
                                    int64_t count);
 
-  // Queues the reading of what Prepare has found. If the caller then waits for the queue for
-  // another reason, Check adds no wait of its own.
+  // Has the queue read what Prepare has found when it next finishes. If the caller waits for the
+  // queue for another reason, Check then has nothing left to wait for.
   void QueueCheck(CommandQueue& queue);
 
   // Fails if a row of the last Prepare is bad, and names the first. Only the first call for those

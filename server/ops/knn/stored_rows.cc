@@ -31,9 +31,9 @@ absl::Status CopyPiece(CommandQueue& queue, const StoredRows& piece, const Buffe
                     0);
 }
 
-// On NVIDIA's driver, the small writes of the search that runs meanwhile end only after all that
-// this has queued. So it queues two short steps at a time. A mapped file is staged, which makes
-// short steps anyway.
+// Copies a piece while the one before it is searched. On NVIDIA's driver, a small write of that
+// search ends only after all that this copy has queued. So the copy goes in short steps, with at
+// most two queued at a time. A mapped file is staged, which makes short steps anyway.
 absl::Status CopyBesideSearch(Device& device, const StoredRows& piece, const Buffer& target) {
   constexpr size_t kStepBytes = 16 * kMiB;
   ASSIGN_OR_RETURN(const Device::QueueLoan queue, device.BorrowQueue());

@@ -10,9 +10,9 @@
 
 namespace clserve::knn {
 
-// A query in a region that a bitmap has emptied visits all the points there. It stops after these
-// visits, when queries like it have lost as much time as refitting the tree takes. Other queries
-// make `visits` on average.
+// A query in a region that a bitmap has emptied would visit all the points there. This returns the
+// visits after which it stops. By then, queries like it have lost as much time as refitting the
+// tree takes. `visits` is the mean for ordinary queries.
 int64_t BudgetBeforeRefit(const Workload& work, double visits);
 
 // For the searches of one set of points. Thread-safe.
@@ -33,8 +33,8 @@ class TreeSearch {
   Searcher& brute_force_;
   Refits refits_;
   std::atomic<bool> many_gave_up_last_time_ = true;
-  // For the last walk that had a bitmap, but no boxes to fit it: its identity, and whether most
-  // queries stopped.
+  // These describe the last walk that had a bitmap but no refitted boxes. They hold the bitmap's
+  // identity, and whether most queries stopped early.
   std::atomic<uint64_t> last_bitmap_ = UINT64_MAX;
   std::atomic<bool> last_bitmap_emptied_region_ = false;
 };

@@ -4,7 +4,7 @@
 //
 // A lane sees 16 scores of a query in each block, so they form a table with a row for each block.
 // With so few points nearly every block has a new best for some lane, and a branch would not pay.
-// So a lane keeps only the highest score of each column, and of its KEPT_ROWS best rows.
+// So a lane keeps only the highest score of every column, and of each of its KEPT_ROWS best rows.
 //
 // At the end, the k-th best row of the query's four lanes gives a guess at its bound, and so a
 // threshold. A score can reach that only where both its row and its column do, and all such points
@@ -242,7 +242,7 @@ kernel GROUP_OF(GROUP_SIZE) void SweepOnce(
   }
   barrier(CLK_LOCAL_MEM_FENCE);
   if (!has_query) return;
-  // Memory is written fastest in whole sectors, so even the fields that nothing reads are set.
+  // Memory is written fastest in whole sectors, so `first_fetched` is set though nothing reads it.
   progress->listed = board.listed[me];
   progress->deferred = progress->retired = progress->first_fetched = 0;
   if (sweep.first_query + QueryInPass(me) == 0) *tally = (Tally){0};

@@ -260,7 +260,8 @@ class BruteForce final : public BruteForceSearcher {
   std::optional<Plan> FasterByLimits(const Request& search, const Plan& usual,
                                      std::span<const ScreenOption> screens) {
     const SearchTask& task = search.task;
-    // Only searches that can teach this one to doubt the limits may rely on them.
+    // Limits that prove too loose must be remembered for later searches. That happens only for an
+    // index, and only without a filter.
     if (!usual.format || task.earlier_points == 0 || task.is_filtered || !is_built_for_index_) {
       return std::nullopt;
     }

@@ -134,7 +134,8 @@ absl::Status Pools::Add(const Screen& screen, int64_t first, int64_t count,
 absl::StatusOr<Pools::Outcome> Pools::Measure(const Points& points) {
   const int64_t queries = task_.queries.count;
   const auto k = static_cast<double>(task_.k);
-  // The higher the inflation, the less the floors say about which rows are nearest.
+  // How many rows the first list has. The higher the inflation, the less the floors say about which
+  // rows are nearest, so the more are needed.
   const int64_t picked = std::llround(k * (inflation_ + 3.5) / 4) + 2;
   const auto fill = [&](const Pass& pass, bool is_first) {
     return queue_.Launch(MakeProgram(), "ListPooled", GridFor(queries),

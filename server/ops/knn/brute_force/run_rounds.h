@@ -20,9 +20,9 @@ absl::StatusOr<UnfinishedQueries> RunRounds(CommandQueue& queue, const Points& p
                                             const Screen* screen, const SearchTask& task,
                                             const Plan& plan);
 
-// Measures two lists of candidates for each query, which `fill` puts in the pass, with their
-// Progress. The second list is made once the first has set the bound. A query is unfinished if
-// `fill` has lowered that bound, and its k-th sum ends above it.
+// Measures two lists of candidates for each query, one after the other. `fill` writes each list and
+// its Progress into the pass. Its second call sees the bound that the first list has set, and may
+// lower it. A query is unfinished if its k-th sum ends above that bound.
 using FillLists = absl::FunctionRef<absl::Status(const Pass& pass, bool is_first)>;
 absl::StatusOr<UnfinishedQueries> MeasureTwoLists(CommandQueue& queue, const Points& points,
                                                   const SearchTask& task, int64_t capacity,

@@ -13,7 +13,7 @@
 namespace clserve::knn {
 namespace {
 
-// Pools number their rows in 32 bits, and the shuffle takes one of those.
+// Pools number their rows in 32 bits, but ShuffledRow needs a count below 2^31.
 constexpr int64_t kMostPooledRows = INT32_MAX;
 
 int64_t EndOf(const std::vector<Partition*>& partitions) {
@@ -96,7 +96,7 @@ absl::Status PooledPartitions::SearchThroughPools(const SearchTask& task) const 
   ASSIGN_OR_RETURN(const Pools::Outcome outcome,
                    pools->Measure(Points(rows_, placed_.layout.piece_rows, 0)));
   pools.reset();
-  // The next search may lack a max_distance.
+  // A max_distance lowers the inflation, and the next search may lack one.
   if (std::isinf(task.limit)) {
     partitions_.front()->pooled_inflation().Note(outcome.inflation, task.queries.count);
   }

@@ -10,8 +10,8 @@ namespace clserve::knn {
 // that may be its nearest among all of them.
 class PooledPartitions {
  public:
-  // Empty unless that should be the fastest way for `partitions`, which are some of
-  // `placed`, and at least one. The arguments must outlive the result.
+  // Empty unless pools should be the fastest way to search `partitions`, which are one or more
+  // consecutive partitions of `placed`. The arguments must outlive the result.
   static std::optional<PooledPartitions> IfBest(CommandQueue& queue,
                                                 const Placement::Placed& placed, const Scope& scope,
                                                 const Demand& demand,
@@ -33,7 +33,7 @@ class PooledPartitions {
   PooledPartitions(CommandQueue& queue, const Placement::Placed& placed, const Scope& scope,
                    std::vector<Partition*> partitions);
 
-  // Visits each with its live rows, which are null if all are.
+  // Visits each partition with its live rows, or with null if all its rows are live.
   absl::Status ForEachPartition(Visit visit) const;
   std::shared_ptr<const Screen> ScreenOf(const Partition& partition) const;
   absl::Status SearchThroughPools(const SearchTask& task) const;

@@ -48,8 +48,8 @@ class Pruning {
 double TreeBuildSeconds(const DeviceFacts& facts, const Space& space, int64_t n);
 double RefitSeconds(const DeviceFacts& facts, const Space& space, int64_t n);
 
-// The time for `m` queries among `n` points, if they make `visits` on average. `unevenness` is how
-// many times farther the slowest are from the mean than with normal data.
+// The time for `m` queries among `n` points, if they make `visits` on average. `unevenness` says
+// how far the hardest queries exceed that mean, as a multiple of how far they do with normal data.
 double WalkSeconds(const DeviceFacts& facts, const Space& space, int64_t n, int64_t m, int64_t k,
                    double visits, double unevenness);
 
