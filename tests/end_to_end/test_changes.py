@@ -15,6 +15,7 @@ import grpc
 import numpy as np
 import pytest
 
+import clserve
 from launcher import BIN, Server
 from programs import eventually
 from raw_rows import Table, points_of, values_of
@@ -187,6 +188,16 @@ def test_changes_and_compaction_outlast_a_restart(start_server, tmp_path):
     assert listed[0].generation == generation
     assert through(compacted, server).nearest(3)[0] == [2, 3, -1]
     assert through(filtered, server).rows() == [(1, 1), (2, 2)]
+
+
+def test_single_queries_give_the_rows_of_a_large_change_their_screen(start_server):
+    points = np.random.default_rng(0).standard_normal((140_000, 20), np.float32)
+    with clserve.Client(start_server("--device-memory", "16MiB").address) as client:
+        client.create_index(points[:95_000], "grown")
+        client.upsert("grown", points[95_000:])
+        assert client.knn("grown", points[-1:], 1).indices.tolist() == [[len(points) - 1]]
+        (residence,) = client.get_index("grown").residences
+    assert residence.full_rows < residence.searchable_rows == len(points)
 
 
 def test_a_replica_fits_rows_to_an_index_that_another_has_just_replaced(start_server, tmp_path):

@@ -16,13 +16,17 @@ absl::Status SearchListedQueries(CommandQueue& queue, const SearchTask& task, co
   const size_t rows_bytes = task.k * sizeof(uint32_t);
   const size_t per_query =
       space.row_bytes() + exact_bytes + space.real_bytes() + sums_bytes + rows_bytes;
-  const int64_t most = std::max<int64_t>(ScratchBytes(queue.facts()) / 2 / per_query, 1);
+  // Each search within another gets half as much room, so all of them stay within ScratchBytes.
+  const size_t room = ScratchBytes(queue.facts()) >> (task.depth + 1);
+  const int64_t most = std::max<int64_t>(room / per_query, 1);
   for (RowList list{which}; list.first < count; list.first += most) {
     list.count = std::min(most, count - list.first);
     const auto gather = [&](const Buffer& all, size_t row_bytes) -> absl::StatusOr<Buffer> {
       return all ? GatherRows(queue, all, row_bytes, list) : Buffer();
     };
     SearchTask some = task;
+    ++some.depth;
+    some.final_results = nullptr;
     some.queries.count = list.count;
     ASSIGN_OR_RETURN(some.queries.values, gather(task.queries.values, space.row_bytes()));
     ASSIGN_OR_RETURN(some.exact_queries, gather(task.exact_queries, exact_bytes));

@@ -19,9 +19,8 @@ inline size_t ScratchBytes(const DeviceFacts& facts) {
   return std::min({facts.budget_bytes / 16, facts.max_buffer_bytes, kGiB});
 }
 
-// All scratch memory: ScratchBytes, and half as much again for each of three things. These are rows
-// that are fetched from the host, unfinished queries that are searched again, and those of them
-// that need a third try.
+// All scratch memory: ScratchBytes, half as much for rows that are fetched from the host, and as
+// much again for unfinished queries that are searched anew.
 inline size_t AllScratchBytes(const DeviceFacts& facts) { return ScratchBytes(facts) / 2 * 5; }
 
 // For points that are streamed through the device, with what is built from each piece.

@@ -204,14 +204,14 @@ absl::Status Preparer::ConvertAndTransform(CommandQueue& queue, const Buffer& so
   return Convert(queue, source, count, target, findings);
 }
 
-void Preparer::QueueCheck(CommandQueue& queue) {
+void Preparer::RequestFindings(CommandQueue& queue) {
   if (!unread_) return;
   arriving_ = Bytes::Allocate(sizeof(Findings));
   queue.ReadAtFinish(std::exchange(unread_, {}), arriving_);
 }
 
 absl::Status Preparer::Check(CommandQueue& queue) {
-  QueueCheck(queue);
+  RequestFindings(queue);
   if (arriving_.size() == 0) return absl::OkStatus();
   RETURN_IF_ERROR(queue.Finish());
   std::memcpy(&found_, std::exchange(arriving_, {}).data(), sizeof(found_));
@@ -248,7 +248,8 @@ absl::Status Preparer::Check(CommandQueue& queue) {
     return refuse("has an integer that float64 cannot hold exactly; ",
                   "every integer up to 2^53 in size is accepted");
   }
-  return refuse("is all zeros, so it has no direction for the cosine metric");
+  return refuse("is all zeros in ", NameOf(space_.type),
+                ", so it has no direction for the cosine metric");
 }
 
 absl::Status Preparer::MakeCoordinates(CommandQueue& queue, const Buffer& source,

@@ -50,7 +50,7 @@ class Preparer {
 
   // Has the queue read what Prepare has found when it next finishes. If the caller waits for the
   // queue for another reason, Check then has nothing left to wait for.
-  void QueueCheck(CommandQueue& queue);
+  void RequestFindings(CommandQueue& queue);
 
   // Fails if a row of the last Prepare is bad, and names the first. Only the first call for those
   // rows waits for the queue.
@@ -82,8 +82,8 @@ class Preparer {
   ValueSizes* const sizes_;
   // The number that errors give to the first row of the last Prepare.
   int64_t first_ = 0;
-  // The findings of the last Prepare. They start on the device in `unread_`, QueueCheck sends them
-  // to `arriving_`, and Check moves them to `found_`.
+  // The findings of the last Prepare. They start on the device in `unread_`, RequestFindings sends
+  // them to `arriving_`, and Check moves them to `found_`.
   Buffer unread_;
   Bytes arriving_;
   Findings found_{};

@@ -138,7 +138,7 @@ class PagedSearch {
     const size_t own = unsettled_.size();
     unsettled_.push_back({std::exchange(best, merged), task, source.numbering, merged});
     RETURN_IF_ERROR(MergeUnsettled(page, own));
-    preparer_.QueueCheck(queue_);
+    preparer_.RequestFindings(queue_);
     bool goes_ahead = may_go_ahead && queued.complete && source.visit_next;
     while (goes_ahead && HasRoomToGoAhead(page)) {
       ASSIGN_OR_RETURN(goes_ahead, source.visit_next());

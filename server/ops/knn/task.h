@@ -51,6 +51,8 @@ struct SearchTask {
   // Whether a filter chose the eligible points, and not deletions alone. Such a search says little
   // about others, so searchers learn nothing from it.
   bool is_filtered = false;
+  // How many tasks, one within the other, have left these queries unfinished.
+  int depth = 0;
 
   // The results, each [queries.count, k] and in order of (sum, row): sums of the search type, and
   // uint32 rows of the points. Places without a neighbour get INFINITY and NO_ROW.

@@ -75,7 +75,7 @@ absl::StatusOr<TreePtr> TreeSupply::FullTreeFor(CommandQueue& queue, const Point
   ASSIGN_OR_RETURN(const bool pays,
                    is_forced() ? true : FullTreePays(queue, points, work, without_tree));
   if (!pays) return nullptr;
-  return Fill(queue, full_, *unplanned, [&]() -> absl::StatusOr<MeasuredTree> {
+  return Fill(queue, full_, work, *unplanned, [&]() -> absl::StatusOr<MeasuredTree> {
     ASSIGN_OR_RETURN(const Rows rows, points.All(queue));
     if (use_.reused) return BuildAndMeasure(queue, rows, nullptr, options_, false);
     // The tree is not measured, which would mean a wait. It keeps the estimate that justified it.
@@ -106,14 +106,14 @@ absl::StatusOr<TreePtr> TreeSupply::ShortTreeFor(CommandQueue& queue, const Poin
   const Workload shortened = work.OfWidth(short_rows_->axes.width);
   const std::optional<size_t> unplanned = UnplannedBytes(points, shortened);
   if (!unplanned || !Pays(shortened, short_rows_->pruning, without_tree)) return nullptr;
-  return Fill(queue, short_, *unplanned, [&] {
+  return Fill(queue, short_, work, *unplanned, [&] {
     return BuildAndMeasure(queue, *points.on_device(), &short_rows_->axes, options_, false);
   });
 }
 
 absl::Status TreeSupply::ConsiderShortRows(CommandQueue& queue, const Points& points,
                                            const Workload& work, double without_tree) {
-  if (considers_short_rows_) return absl::OkStatus();
+  if (has_looked_for_short_rows_) return absl::OkStatus();
   // Looking may be in vain, so it must take little time beside the searches that it could help. It
   // tries three trees on a sample.
   const Workload narrowest = work.OfWidth(kWidthStep);
@@ -121,12 +121,12 @@ absl::Status TreeSupply::ConsiderShortRows(CommandQueue& queue, const Points& po
   const bool has_time = use_.reused ? is_forced() || looking < kSearchesSpentLooking * without_tree
                                     : looking < kSamplingShare * without_tree;
   if (!has_time || !Pays(narrowest, Pruning::OfNormalData(work.facts, 1), without_tree) ||
-      !UnplannedBytes(points, narrowest) || considers_short_rows_.exchange(true)) {
+      !UnplannedBytes(points, narrowest) || has_looked_for_short_rows_.exchange(true)) {
     return absl::OkStatus();
   }
   absl::StatusOr<std::optional<ShortRows>> chosen = ChooseShortRows(queue, points, work);
   // A call that is cancelled leaves the question to the next.
-  considers_short_rows_ = chosen.ok();
+  has_looked_for_short_rows_ = chosen.ok();
   ASSIGN_OR_RETURN(short_rows_, std::move(chosen));
   has_short_rows_ = short_rows_.has_value();
   return absl::OkStatus();
@@ -207,12 +207,15 @@ std::optional<size_t> TreeSupply::UnplannedBytes(const Points& points, const Wor
   return work.n * each + (work.width > 0 ? Axes::BytesFor(work.space.d, work.width) : 0);
 }
 
-absl::StatusOr<TreePtr> TreeSupply::Fill(CommandQueue& queue, Slot& slot, size_t unplanned,
+absl::StatusOr<TreePtr> TreeSupply::Fill(CommandQueue& queue, Slot& slot, const Workload& work,
+                                         size_t unplanned,
                                          absl::FunctionRef<absl::StatusOr<MeasuredTree>()> build) {
-  // A search has one tree of its own at a time, so its queue can serve as the key of the claim.
-  const void* key = use_.reused ? static_cast<const void*>(&slot) : &queue;
+  // A search gives up its claims after each partition, so the tree of one among several must be
+  // evictable too. Otherwise a search has one tree at a time, and its queue can be the claim's key.
+  const bool is_evictable = use_.reused || work.n < use_.segment_points;
+  const void* key = is_evictable ? static_cast<const void*>(&slot) : &queue;
   if (unplanned > 0 && !queue.TryClaim(key, unplanned)) return nullptr;
-  if (use_.reused) return slot.cache.GetOrBuild(queue, build);
+  if (is_evictable) return slot.cache.GetOrBuild(queue, build);
   ASSIGN_OR_RETURN(MeasuredTree built, build());
   return slot.of_one_search = std::make_shared<const MeasuredTree>(std::move(built));
 }

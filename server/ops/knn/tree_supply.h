@@ -51,7 +51,7 @@ class TreeSupply {
 
   struct Slot {
     DeviceCache<MeasuredTree> cache;
-    // In place of that, if the points are not reused.
+    // In place of that, if the points are all that one search has.
     TreePtr of_one_search;
   };
 
@@ -77,7 +77,8 @@ class TreeSupply {
   // The memory that a tree needs beyond the search's plan. Empty if it may not have that much.
   std::optional<size_t> UnplannedBytes(const Points& points, const Workload& work) const;
   // Fills `slot` by `build`, if it can have the `unplanned` bytes. Otherwise returns null.
-  absl::StatusOr<TreePtr> Fill(CommandQueue& queue, Slot& slot, size_t unplanned,
+  absl::StatusOr<TreePtr> Fill(CommandQueue& queue, Slot& slot, const Workload& work,
+                               size_t unplanned,
                                absl::FunctionRef<absl::StatusOr<MeasuredTree>()> build);
 
   const IndexOptions options_;
@@ -89,7 +90,7 @@ class TreeSupply {
   Mutex sampling_;
   std::optional<Pruning> pruning_of_full_rows_ ABSL_GUARDED_BY(sampling_);
   // One search takes up the question of short rows. Others do without them until it has an answer.
-  std::atomic<bool> considers_short_rows_ = false;
+  std::atomic<bool> has_looked_for_short_rows_ = false;
   std::atomic<bool> has_short_rows_ = false;
   // Written once, before that becomes true.
   std::optional<ShortRows> short_rows_;

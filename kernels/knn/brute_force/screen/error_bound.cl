@@ -34,7 +34,7 @@ INLINE double LeastDistanceScore(Tolerance t, double length, double shift, doubl
 
 // A bound that a point with this `score` is within, unless a row was clamped. Nothing relies on
 // that, since it serves only as a guess.
-INLINE double BoundOfDistanceScore(Tolerance t, double length, double shift, double score) {
+INLINE double LikelyBoundOfDistanceScore(Tolerance t, double length, double shift, double score) {
   const double square = fmax(length * length - 2 * score, 0);
   const double radius = sqrt(square + t.accumulation * (6 * length * length + 2 * square));
   const double reach = (radius + shift + t.rounding * (length + radius) + t.shift) / t.scale;

@@ -141,7 +141,8 @@ INLINE float SetBound(SingleSweepArguments sweep, global const real* limits,
   }
   const double length = sqrt(all.of_codes);
   const double shift = ShiftOf(all.of_errors);
-  const double guess = BoundOfDistanceScore(t, length, shift, KthBestScore(sweep, board, in_group));
+  const double guess =
+      LikelyBoundOfDistanceScore(t, length, shift, KthBestScore(sweep, board, in_group));
   const real limit = LimitOf(sweep.limit, limits, sweep.first_query + QueryInPass(in_group));
   const double bound = fmin(guess, (double)limit);
   progress->bound = bound;

@@ -8,18 +8,13 @@
 #include "server/ops/knn/brute_force/in_pieces.h"
 #include "server/ops/knn/brute_force/run_rounds.h"
 #include "server/ops/knn/brute_force/shortening.h"
+#include "server/ops/knn/inflation.h"
 #include "server/ops/knn/listed_queries.h"
 #include "server/values/device_cache.h"
 
 namespace clserve::knn {
 namespace {
 
-// An unused screen's measured inflation decays by this factor toward its default with each search,
-// so that the screen is eventually tried again.
-constexpr double kInflationDecay = 0.97;
-// In the running average of a screen's inflation, the past weighs as much as this many queries, so
-// that a few unlucky ones change it little.
-constexpr double kRememberedQueries = 8;
 constexpr double kLeastInflation = 0.01;
 // If at most one query in this many is unfinished, the cause is bad luck rather than the data.
 constexpr int64_t kQueriesPerUnlucky = 256;
@@ -95,8 +90,7 @@ class BruteForce final : public BruteForceSearcher {
     for (const ScreenOption& screen : screens) {
       if (task.is_filtered || plan.format == screen.format) continue;
       RecordOf(screen.format).inflation =
-          std::max(kInflationDecay * screen.inflation,
-                   std::min(screen.inflation, UsualInflation(screen.format)));
+          InflationAfterDisuse(screen.inflation, UsualInflation(screen.format));
     }
     const std::optional<Plan> shorter =
         is_trial ? std::nullopt : FasterByLimits(search, plan, screens);
@@ -338,8 +332,7 @@ class BruteForce final : public BruteForceSearcher {
       const bool always_limited = search.task.limits && std::isinf(search.task.limit);
       const double measured =
           std::max(InflationOf(plan, queries, tally), always_limited ? kLeastInflation : 1);
-      RecordOf(used->format).inflation =
-          std::lerp(used->inflation, measured, queries / (queries + kRememberedQueries));
+      RecordOf(used->format).inflation = InflationAfterUse(used->inflation, measured, queries);
     }
     if (unfinished == 0) return false;
     const auto search_again = [&](bool cautious) -> absl::StatusOr<bool> {

@@ -20,9 +20,9 @@ constexpr double kMaxGrowthByLimits = 4;
 // cannot tell apart be measured without a scan.
 constexpr int64_t kGenerousCapacity = 32768;
 // A GPU measures this many bytes on each compute unit in hardly more time than a single row. Rows
-// shorter than kShortRowBytes take as long as rows of that size.
+// shorter than kLeastChargedRowBytes take as long as rows of that size.
 constexpr size_t kIdleUnitBytes = 64 * kKiB;
-constexpr size_t kShortRowBytes = 512;
+constexpr size_t kLeastChargedRowBytes = 512;
 // Queries share their reads of a sample, which makes measuring it up to this many times cheaper.
 constexpr int64_t kMostSharingSample = 4;
 // Fetching a first sample larger than this takes longer than the round that it would save.
@@ -122,7 +122,7 @@ class RoundPlanner : Planner {
 
   // A few queries leave a GPU idle, so a large sample costs them little and saves them rounds.
   int64_t SampleSize() const {
-    const size_t row_bytes = std::max(problem_.space.row_bytes(), kShortRowBytes);
+    const size_t row_bytes = std::max(problem_.space.row_bytes(), kLeastChargedRowBytes);
     const int64_t idle = facts_.is_cpu ? 0 : facts_.compute_units * kIdleUnitBytes / row_bytes;
     const int64_t sharing = std::min<int64_t>(problem_.m, kMostSharingSample);
     int64_t size = std::min(idle * sharing / problem_.m, problem_.n / 16);

@@ -1,9 +1,9 @@
 #pragma once
 
-#include <algorithm>
 #include <atomic>
-#include <cmath>
 #include <cstdint>
+
+#include "server/ops/knn/inflation.h"
 
 namespace clserve::knn {
 
@@ -15,19 +15,14 @@ class PooledInflation {
 
   // A search of this many `queries` has `measured` it.
   void Note(double measured, int64_t queries) {
-    const auto weight = static_cast<double>(queries);
-    value_ = std::lerp(value(), measured, weight / (weight + kRememberedQueries));
+    value_ = InflationAfterUse(value(), measured, static_cast<double>(queries));
   }
-  // A search has done without pools. They are tried again in the end, since other queries may suit
-  // them better.
-  void NoteUnused() { value_ = std::max(kDecay * value(), std::min(value(), kUsual)); }
+  // A search has done without pools.
+  void NoteUnused() { value_ = InflationAfterDisuse(value(), kUsual); }
 
  private:
   // A little above that of int8, on a hundred million rows of normal data.
   static constexpr double kUsual = 4;
-  static constexpr double kDecay = 0.97;
-  // The past weighs as much as this many queries, so that a few unlucky ones change it little.
-  static constexpr double kRememberedQueries = 8;
 
   std::atomic<double> value_ = kUsual;
 };

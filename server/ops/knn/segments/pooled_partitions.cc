@@ -3,12 +3,14 @@
 #include <cmath>
 #include <numeric>
 
+#include "server/opencl/device.h"
 #include "server/ops/knn/brute_force/in_pieces.h"
 #include "server/ops/knn/brute_force/pool.h"
 #include "server/ops/knn/choice.h"
 #include "server/ops/knn/listed_queries.h"
 #include "server/ops/knn/segments/segment.h"
 #include "server/ops/knn/segments/selection.h"
+#include "server/ops/primitives/host_tensor.h"
 
 namespace clserve::knn {
 namespace {
@@ -117,17 +119,21 @@ absl::StatusOr<RowNumbering> PooledPartitions::Number(SearchTask& task) const {
   const Labels& labels = placed_.segment->labels();
   if (scope_.by_position) return RowNumbering{placed_.first_position + rows_.first};
   if (placed_.segment->ids() == nullptr) return RowNumbering{labels.first_number + rows_.first};
-  ASSIGN_OR_RETURN(std::vector<uint32_t> rows,
-                   queue_.Fetch<uint32_t>(task.rows, task.queries.count * task.k));
-  std::vector<int64_t> ids;
-  ids.reserve(rows.size());
-  for (const uint32_t row : rows) {
-    ids.push_back(row < rows_.count ? labels.IndexAt(rows_.first + row) : -1);
-  }
-  std::iota(rows.begin(), rows.end(), 0);
-  RETURN_IF_ERROR(queue_.Write(Bytes::Own(std::move(rows)), task.rows));
+  const Shape shape = {task.queries.count * task.k};
+  Budget& budget = queue_.device().host_budget();
+  ASSIGN_OR_RETURN(Tensor rows, AllocateTensor({DataType::kUint32, shape}, budget));
+  ASSIGN_OR_RETURN(Tensor ids, AllocateTensor({DataType::kInt64, shape}, budget));
+  RETURN_IF_ERROR(queue_.Read(task.rows, 0, rows.data));
+  RETURN_IF_ERROR(queue_.Finish());
+  const std::span<uint32_t> found = rows.As<uint32_t>();
+  std::ranges::transform(found, ids.As<int64_t>().begin(), [&](uint32_t row) {
+    return row < rows_.count ? labels.IndexAt(rows_.first + row) : -1;
+  });
+  std::iota(found.begin(), found.end(), 0);
+  RETURN_IF_ERROR(queue_.Write(rows.data, task.rows));
   RowNumbering numbering;
-  ASSIGN_OR_RETURN(numbering.ids, queue_.Upload(std::move(ids)));
+  ASSIGN_OR_RETURN(numbering.ids, queue_.Allocate(ids.data.size()));
+  RETURN_IF_ERROR(queue_.Write(ids.data, numbering.ids));
   return numbering;
 }
 

@@ -94,7 +94,10 @@ class SegmentSources {
     }
     ASSIGN_OR_RETURN(const Partition::Hold hold,
                      partition.Acquire(queue_, placed_.MayHoldRowsFrom(partition.first())));
-    if (placed_.is_of_share) RETURN_IF_ERROR(partition.BuildOnce(queue_, hold.points));
+    // No load has prepared a share, or the rows of a large change.
+    if (placed_.is_of_share || (IsOfIndex() && !layout().is_one_piece)) {
+      RETURN_IF_ERROR(partition.BuildOnce(queue_, hold.points));
+    }
     const Range range{hold.points, partition.first(), hold.ids};
     const std::unique_ptr<Searcher> stand_in =
         TreeCanWait(partition) ? MakeBruteForce({}) : nullptr;
@@ -270,7 +273,7 @@ class SegmentSources {
 
   // A search of a segment that is one piece has reserved no memory for streaming.
   bool HasRoomToGather(int64_t count) const {
-    return !layout().is_one_piece || queue_.TryClaim(&queue_, layout().StreamBytes(count));
+    return !layout().is_one_piece || queue_.TryClaim(&placed_, layout().StreamBytes(count));
   }
 
   size_t KeptCopyBytes(const Subset& subset) const {
