@@ -35,8 +35,11 @@ struct ScreenFormat {
   bool coarse() const { return code == DataType::kInt8 || code == DataType::kInt16; }
   bool has_integer_scores() const { return !IsFloat(code); }
   // How many times more points pass than would pass an exact screen, on normal data of about a
-  // hundred coordinates.
-  double typical_inflation() const { return code == DataType::kInt8 ? 3 : 1; }
+  // hundred coordinates. Bits are exact, but their distances are small integers, so many points tie
+  // with a bound.
+  double typical_inflation() const {
+    return code == DataType::kInt8 || code == DataType::kUint32 ? 3 : 1;
+  }
 
   // A point takes its encoded row and its offset, and if it is sorted an entry that says where to.
   size_t BytesPerPoint() const { return row_bytes + (sorted ? 2 : 1) * sizeof(uint32_t); }
