@@ -47,12 +47,12 @@ def main(target, *sources):
     reports = [json.loads(Path(source).read_text()) for source in sources]
     rows = [row for report in reports for row in report["rows"]]
     panels = [(match, row) for row in rows if (match := CASE.fullmatch(row["case"]))]
-    figure = plt.figure(figsize=(5 * len(panels), 4), layout="constrained")
+    figure = plt.figure(figsize=(2 + 5 * len(panels), 4), layout="constrained")
     all_axes = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
     for axes, (match, row) in zip(all_axes, panels, strict=True):
         draw(axes, match, row)
     all_axes[0].set_ylabel(f"Queries a second, {reports[0]['device']}")
-    figure.legend(*all_axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=6)
+    figure.legend(*all_axes[0].get_legend_handles_labels(), loc="outside right center")
     figure.savefig(target, dpi=90)
 
 
