@@ -53,7 +53,21 @@ class CommandBuilder {
         flag, [&setting, value] { setting = value; }, help);
   }
 
-  void AddTableFlags(CLI::App& app) {
+  // These flags are many, and declaring them for every command would slow each start. So they are
+  // declared once the user has picked the command, all but the `omitted` ones.
+  void AddTableFlags(CLI::App& app, std::vector<std::string> omitted = {}) {
+    app.preparse_callback([this, &app, omitted = std::move(omitted)](size_t /*arguments*/) {
+      DeclareTableFlags(app);
+      for (const std::string& flag : omitted) app.remove_option(app.get_option(flag));
+    });
+  }
+
+ protected:
+  CLI::App app_;
+  Invocation invocation_;
+
+ private:
+  void DeclareTableFlags(CLI::App& app) {
     for (CLI::Option* option : {
              AddParsed(app, "--columns", "LIST", invocation_.table.columns, ParseColumns,
                        "Names, numbers from 1 or ranges, such as x,y or 2-"),
@@ -97,11 +111,6 @@ class CommandBuilder {
     }
   }
 
- protected:
-  CLI::App app_;
-  Invocation invocation_;
-
- private:
   std::vector<std::shared_ptr<void>> arguments_;
 };
 

@@ -152,8 +152,7 @@ void AddCrossMatch(CommandBuilder& builder) {
   AddFile(app, "-o,--output", match.output, "Write the table of matches");
   AddCatalogueFlags(app, match.left, left);
   AddCatalogueFlags(app, match.right, right);
-  builder.AddTableFlags(app);
-  for (const char* flag : {"--columns", "--dtype"}) app.remove_option(app.get_option(flag));
+  builder.AddTableFlags(app, /*omitted=*/{"--columns", "--dtype"});
 }
 
 }  // namespace
