@@ -3,8 +3,9 @@
 The points are cut into shards, and the queries into batches. Each pair of a shard and a batch is a
 task with a private server. Tasks keep no state, so Ray can run any of them again on any node.
 
-The caller's process submits every task. If a task submitted others and waited for them, its
-arguments could fill its node's object store, and Ray would then never start those others there.
+No task ever waits for Ray: the caller's process submits them all, and each gets its blocks as
+arguments, which Ray fetches before it gives the task its cores. A task that waited for a lost block
+could hold the very cores, or the room in the object store, that Ray needs to make that block again.
 """
 
 from __future__ import annotations
@@ -28,6 +29,9 @@ __all__ = ["knn_join"]
 # What a merge holds for each neighbour: two sets of ids, sums and distances, and their order.
 _MERGE_BYTES = 100
 
+# The first row and the number of rows, in each of some blocks.
+_Spans = list[tuple[int, int]]
+
 
 @dataclass(frozen=True)
 class _Search:
@@ -40,14 +44,14 @@ class _Search:
 
 @dataclass(frozen=True)
 class _Rows:
-    """Consecutive rows of a block in the object store."""
+    """Consecutive rows of a dataset: references to some blocks, and their spans."""
 
-    block: Any
-    first: int
-    count: int
+    blocks: list[Any]
+    spans: _Spans
 
-    def get(self) -> Any:
-        return ray.get(self.block).slice(self.first, self.count)
+
+def _slices(spans: _Spans, blocks: Sequence[Any]) -> list[Any]:
+    return [block.slice(*span) for block, span in zip(blocks, spans, strict=True)]
 
 
 class _Blocks:
@@ -66,9 +70,12 @@ class _Blocks:
         self.rows = sum(self._block_rows)
         self.bytes = sum(size for _, size in sizes)
 
-    def cut(self, count: int) -> list[list[_Rows]]:
+    def cut(self, count: int) -> list[_Rows]:
         return [
-            [_Rows(self._blocks[block], first, length) for block, first, length in piece]
+            _Rows(
+                [self._blocks[block] for block, _, _ in piece],
+                [(first, length) for _, first, length in piece],
+            )
             for piece in _join.cut_evenly(self._block_rows, count)
         ]
 
@@ -79,23 +86,27 @@ def _task(function: Any, **options: Any) -> Any:
 
 
 def _search_shard(
-    search: _Search, shard: list[_Rows], batch: list[_Rows]
+    search: _Search, shard: _Spans, batch: _Spans, *blocks: Any
 ) -> tuple[_join.Neighbours, None]:
-    """The caller fetches only the second result, None, to learn that the task has succeeded."""
+    """`shard` and `batch` are spans, and `blocks` are those of the one and then of the other.
+
+    The caller fetches only the second result, None, to learn that the task has succeeded.
+    """
     flags = search.flags
     # Ray hides the GPUs of other tasks from the driver, but none from a task that has no GPU. A
     # task whose GPU is out of OpenCL's reach should fail, and not take hours on the CPU.
     if not any(flag.startswith("--devices") for flag in flags):
         flags += ("--devices", "gpu" if ray.get_gpu_ids() else "cpu")
-    queries = _join.vectors_of(pa.concat_tables(rows.get() for rows in batch), search.column)
+    tables = _slices(shard, blocks[: len(shard)])
+    asked = pa.concat_tables(_slices(batch, blocks[len(shard) :]))
+    queries = _join.vectors_of(asked, search.column)
     with local(*flags) as client:
-        tables = (rows.get() for rows in shard)
         columns = search.column, search.id_column
         return _join.search_shard(client, tables, queries, search.k, columns, search.options), None
 
 
-def _result_of(search: _Search, batch: list[_Rows], found: _join.Neighbours) -> Any:
-    ids = pa.concat_tables(rows.get() for rows in batch).column(search.id_column)
+def _result_of(search: _Search, found: _join.Neighbours, batch: _Spans, *blocks: Any) -> Any:
+    ids = pa.concat_tables(_slices(batch, blocks)).column(search.id_column)
     return _join.as_table(ids, found)
 
 
@@ -110,7 +121,7 @@ def _servers() -> tuple[int, dict[str, float]]:
 
 
 def _run_searches(
-    search: _Search, points: _Blocks, batches: list[list[_Rows]], shard_bytes: int
+    search: _Search, points: _Blocks, batches: list[_Rows], shard_bytes: int
 ) -> list[Any]:
     """Returns a reference to each batch's table of results, once the last search has started."""
     servers, resources = _servers()
@@ -126,10 +137,12 @@ def _run_searches(
             if len(running) == servers:
                 ended, running = ray.wait(running)
                 ray.get(ended)
-            found, outcome = search_shard.remote(search, shard, batch)
+            found, outcome = search_shard.remote(
+                search, shard.spans, batch.spans, *shard.blocks, *batch.blocks
+            )
             running.append(outcome)
             best = found if best is None else merge.remote(best, found)
-        tables.append(result_of.remote(search, batch, best))
+        tables.append(result_of.remote(search, best, batch.spans, *batch.blocks))
     return tables
 
 
