@@ -3,7 +3,7 @@
 
 #include "kernels/shared.h"
 
-// A work-group of split_gpu.cl, and how many points it takes.
+// A work-group of split/gpu.cl, and how many points it takes.
 #define SPLIT_GROUP 256
 #define POINTS_PER_ITEM 8
 #define POINTS_IN_SHARE (SPLIT_GROUP * POINTS_PER_ITEM)

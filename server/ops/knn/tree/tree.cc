@@ -66,7 +66,7 @@ struct Arrangement {
   Buffer points;
 };
 
-// Divides the points among the nodes, as kernels/knn/tree/split.cl describes.
+// Divides the points among the nodes, as kernels/knn/tree/split/rule.cl describes.
 class Splitter {
  public:
   Splitter(CommandQueue& queue, const Rows& points, const Tree& tree, Splitting splitting)
@@ -76,8 +76,8 @@ class Splitter {
         shape_(tree.shape),
         on_gpu_(HasGpuShape(queue.facts())),
         positions_(RoundUp(points.count, LanesOf(queue.facts()))),
-        program_(tree.space.MakeProgramOfAnyMetric(on_gpu_ ? "knn/tree/split_gpu.cl"
-                                                           : "knn/tree/split_cpu.cl")),
+        program_(tree.space.MakeProgramOfAnyMetric(on_gpu_ ? "knn/tree/split/gpu.cl"
+                                                           : "knn/tree/split/cpu.cl")),
         cyclic_(splitting == Splitting::kCyclic ? 1 : 0) {}
 
   // Returns the points in the tree's order.

@@ -1,4 +1,4 @@
-// The splits of split.cl in the CPU shape: a work-item takes a node and selects in place.
+// The splits of rule.cl in the CPU shape: a work-item takes a node and selects in place.
 
 #include "knn/tree/layout.cl"
 
@@ -14,7 +14,7 @@ INLINE real CoordinateAt(Arrangement points, uint position, uint axis) {
   return points.data[(size_t)(uint)points.keys[position] * points.shape.d + axis];
 }
 
-#include "knn/tree/split.cl"
+#include "knn/tree/split/rule.cl"
 
 // Selection takes about three passes. Data made to defeat its pivots gets a worse tree instead of a
 // quadratic build.
