@@ -1,11 +1,47 @@
 #include "server/ops/knn/segments/positions.h"
 
 #include <algorithm>
+#include <atomic>
 
+#include "common/parallel.h"
+#include "server/ops/knn/segments/row_share.h"
 #include "server/ops/primitives/gather.h"
 #include "server/ops/primitives/host_tensor.h"
 
 namespace clserve::knn {
+namespace {
+
+// Whether every row's number is also its position, as it is until rows are removed from a segment.
+bool PositionsAreNumbers(const Snapshot& snapshot) {
+  int64_t position = 0;
+  for (const LiveSegment& part : snapshot.segments) {
+    if (part.labels->numbers || part.labels->first_number != position) return false;
+    position += part.labels->rows;
+  }
+  return true;
+}
+
+// Replaces each int64 of `rows`, other than a -1, with `map` of it. Calls `map` on several threads.
+void MapNeighbours(const Tensor& rows, const auto& map) {
+  const std::span<int64_t> values = rows.As<int64_t>();
+  // Looking a neighbour up takes about as long as copying this much.
+  constexpr size_t kBytesOfWork = 96;
+  ForEachRun(values.size(), values.size() * kBytesOfWork, [&](size_t begin, size_t end) {
+    for (size_t i = begin; i < end; ++i) values[i] = values[i] < 0 ? -1 : map(values[i]);
+  });
+}
+
+// Replaces each position in `rows` with what `kLabelAt` gives for that row.
+template <int64_t (RowLabels::*kLabelAt)(int64_t) const>
+void PositionsToLabels(const Snapshot& snapshot, const Tensor& rows) {
+  const RowLocator locator(snapshot);
+  MapNeighbours(rows, [&](int64_t position) {
+    const auto [segment, row] = locator.Find(position);
+    return (*snapshot.segments[segment].labels.*kLabelAt)(row);
+  });
+}
+
+}  // namespace
 
 int64_t PositionCount(const Snapshot& snapshot) {
   int64_t rows = 0;
@@ -14,13 +50,10 @@ int64_t PositionCount(const Snapshot& snapshot) {
 }
 
 bool PositionsAreIndices(const Snapshot& snapshot) {
-  int64_t position = 0;
-  for (const LiveSegment& part : snapshot.segments) {
-    const Labels& labels = *part.labels;
-    if (labels.ReturnedIndices() != nullptr || labels.first_number != position) return false;
-    position += labels.rows;
-  }
-  return true;
+  const auto returns_numbers = [](const LiveSegment& part) {
+    return part.labels->ReturnedIndices() == nullptr;
+  };
+  return PositionsAreNumbers(snapshot) && std::ranges::all_of(snapshot.segments, returns_numbers);
 }
 
 absl::StatusOr<Buffer> FetchRowsAt(CommandQueue& queue, const Snapshot& snapshot,
@@ -47,19 +80,48 @@ absl::StatusOr<Buffer> FetchRowsAt(CommandQueue& queue, const Snapshot& snapshot
   return fetched;
 }
 
-void PositionsToIndices(const Snapshot& snapshot, const Tensor& positions, const Tensor& indices) {
-  const RowLocator locator(snapshot);
-  MapNeighbours(positions, indices, [&](int64_t position) {
-    const auto [segment, row] = locator.Find(position);
-    return snapshot.segments[segment].labels->IndexAt(row);
+void PositionsToIndices(const Snapshot& snapshot, const Tensor& rows) {
+  if (!PositionsAreIndices(snapshot)) PositionsToLabels<&RowLabels::IndexAt>(snapshot, rows);
+}
+
+void PositionsToNumbers(const Snapshot& snapshot, const Tensor& rows) {
+  if (!PositionsAreNumbers(snapshot)) PositionsToLabels<&RowLabels::NumberAt>(snapshot, rows);
+}
+
+bool NumbersToPositions(const Snapshot& snapshot, const Tensor& rows) {
+  const int64_t count = PositionCount(snapshot);
+  const bool all_are_live = count == snapshot.info.points.shape[0];
+  if (all_are_live && PositionsAreNumbers(snapshot)) {
+    return std::ranges::all_of(rows.As<int64_t>(),
+                               [count](int64_t number) { return number >= -1 && number < count; });
+  }
+  std::vector<int64_t> last_numbers;
+  std::vector<int64_t> first_positions = {0};
+  for (const LiveSegment& part : snapshot.segments) {
+    last_numbers.push_back(part.labels->NumberAt(part.labels->rows - 1));
+    first_positions.push_back(first_positions.back() + part.labels->rows);
+  }
+  std::atomic<bool> all_known = true;
+  MapNeighbours(rows, [&](int64_t number) -> int64_t {
+    const size_t segment = std::ranges::lower_bound(last_numbers, number) - last_numbers.begin();
+    if (segment < last_numbers.size()) {
+      const LiveSegment& part = snapshot.segments[segment];
+      const int64_t row = RowsBelow(*part.labels, number);
+      if (part.labels->NumberAt(row) == number && part.live.Contains(row)) {
+        return first_positions[segment] + row;
+      }
+    }
+    all_known = false;
+    return -1;
   });
+  return all_known;
 }
 
 absl::StatusOr<ValuePtr> IndicesOf(CommandQueue& queue, const Snapshot& snapshot,
                                    ValuePtr positions) {
   if (PositionsAreIndices(snapshot)) return positions;
   ASSIGN_OR_RETURN(Tensor indices, ReadToHost(queue, *positions));
-  PositionsToIndices(snapshot, indices, indices);
+  PositionsToIndices(snapshot, indices);
   return Value::OnHost(std::move(indices));
 }
 

@@ -3,7 +3,6 @@
 
 #include <span>
 
-#include "common/parallel.h"
 #include "common/tensor.h"
 #include "server/ops/knn/segments/snapshot.h"
 
@@ -19,23 +18,16 @@ bool PositionsAreIndices(const Snapshot& snapshot);
 absl::StatusOr<Buffer> FetchRowsAt(CommandQueue& queue, const Snapshot& snapshot,
                                    std::span<const int64_t> positions);
 
-// Sets each int64 of `to` to `map` of the same element of `from`, which may be the same tensor. The
-// -1 of a missing neighbour is kept. `map` is called on several threads.
-void MapNeighbours(const Tensor& from, const Tensor& to, const auto& map) {
-  const std::span<const int64_t> given = from.As<int64_t>();
-  const std::span<int64_t> mapped = to.As<int64_t>();
-  // Looking a neighbour up takes about as long as copying this much.
-  constexpr size_t kBytesOfWork = 96;
-  ForEachRun(given.size(), given.size() * kBytesOfWork, [&](size_t begin, size_t end) {
-    for (size_t i = begin; i < end; ++i) mapped[i] = given[i] < 0 ? -1 : map(given[i]);
-  });
-}
+// These change a tensor of int64 in place, and keep the -1 of a missing neighbour. A row's index is
+// what a search returns for it. Its number is its place in the order of writing, which is the same
+// on every server.
+void PositionsToIndices(const Snapshot& snapshot, const Tensor& rows);
+void PositionsToNumbers(const Snapshot& snapshot, const Tensor& rows);
+// Returns false if a number is not that of a live row.
+[[nodiscard]] bool NumbersToPositions(const Snapshot& snapshot, const Tensor& rows);
 
-// Fills `indices`, which may be `positions` itself, with what a search returns for those rows.
-void PositionsToIndices(const Snapshot& snapshot, const Tensor& positions, const Tensor& indices);
-
-// The same for a value. Unless positions are indices already, it waits for the queue and the result
-// is in host memory.
+// PositionsToIndices for a value. Unless positions are indices already, it waits for the queue and
+// the result is in host memory.
 absl::StatusOr<ValuePtr> IndicesOf(CommandQueue& queue, const Snapshot& snapshot,
                                    ValuePtr positions);
 

@@ -1,7 +1,5 @@
 #include "server/ops/knn/spread/division.h"
 
-#include <atomic>
-
 #include "server/ops/knn/segments/positions.h"
 #include "server/ops/knn/sums.h"
 
@@ -55,54 +53,10 @@ absl::StatusOr<Tensor> CopyOf(const Tensor& tensor, Budget& budget) {
   return copy;
 }
 
-// Whether each row's number is its position, as it is until rows are removed from a segment.
-bool NumbersArePositions(const Snapshot& snapshot) {
-  int64_t position = 0;
-  for (const LiveSegment& part : snapshot.segments) {
-    if (part.labels->numbers || part.labels->first_number != position) return false;
-    position += part.labels->rows;
-  }
-  return true;
-}
-
-// Turns rows' numbers into their positions. INTERNAL if one is not that of a live row.
-absl::StatusOr<Tensor> PositionsOf(const Snapshot& snapshot, const Tensor& numbers,
-                                   Budget& budget) {
-  const int64_t rows = knn::PositionCount(snapshot);
-  const bool all_are_live = rows == snapshot.info.points.shape[0];
-  const auto is_a_position = [rows](int64_t number) { return number >= -1 && number < rows; };
-  if (all_are_live && NumbersArePositions(snapshot) &&
-      std::ranges::all_of(numbers.As<int64_t>(), is_a_position)) {
-    return CopyOf(numbers, budget);
-  }
-  std::vector<int64_t> last_numbers;
-  std::vector<int64_t> first_positions = {0};
-  for (const LiveSegment& part : snapshot.segments) {
-    last_numbers.push_back(part.labels->NumberAt(part.labels->rows - 1));
-    first_positions.push_back(first_positions.back() + part.labels->rows);
-  }
-  std::atomic<bool> all_known = true;
-  ASSIGN_OR_RETURN(const Tensor positions, AllocateTensor(numbers.spec, budget));
-  knn::MapNeighbours(numbers, positions, [&](int64_t number) -> int64_t {
-    const size_t segment = std::ranges::lower_bound(last_numbers, number) - last_numbers.begin();
-    if (segment < last_numbers.size()) {
-      const LiveSegment& part = snapshot.segments[segment];
-      const int64_t row = RowsBelow(*part.labels, number);
-      if (part.labels->NumberAt(row) == number && part.live.Contains(row)) {
-        return first_positions[segment] + row;
-      }
-    }
-    all_known = false;
-    return -1;
-  });
-  if (all_known) return positions;
-  return absl::InternalError("another server found a row that this generation does not have");
-}
-
 absl::StatusOr<Tensor> IndicesAt(const Snapshot& snapshot, const Tensor& positions,
                                  Budget& budget) {
-  ASSIGN_OR_RETURN(const Tensor indices, AllocateTensor(positions.spec, budget));
-  knn::PositionsToIndices(snapshot, positions, indices);
+  ASSIGN_OR_RETURN(const Tensor indices, CopyOf(positions, budget));
+  knn::PositionsToIndices(snapshot, indices);
   return indices;
 }
 
@@ -131,12 +85,7 @@ PartResult Division::ResultOf(std::vector<Tensor> outputs, const KnnReport& repo
   for (const OutputRole role : any_part_->OutputRoles()) {
     if (MemberFor(role) != nullptr) result.*MemberFor(role) = std::move(*next++);
   }
-  if (!result.numbers || NumbersArePositions(snapshot())) return result;
-  const RowLocator locator(snapshot());
-  knn::MapNeighbours(*result.numbers, *result.numbers, [&](int64_t position) {
-    const auto [segment, row] = locator.Find(position);
-    return snapshot().segments[segment].labels->NumberAt(row);
-  });
+  if (result.numbers) knn::PositionsToNumbers(snapshot(), *result.numbers);
   return result;
 }
 
@@ -167,7 +116,10 @@ absl::Status Division::Check(const PartResult& result) const {
 absl::StatusOr<OperationPtr> Division::Finish(const PartResult& result, Budget& budget) const {
   Tensor positions;
   if (result.numbers) {
-    ASSIGN_OR_RETURN(positions, PositionsOf(snapshot(), *result.numbers, budget));
+    ASSIGN_OR_RETURN(positions, CopyOf(*result.numbers, budget));
+    if (!knn::NumbersToPositions(snapshot(), positions)) {
+      return absl::InternalError("another server found a row that this generation does not have");
+    }
   }
   const auto output_for = [&](OutputRole role) -> absl::StatusOr<Tensor> {
     switch (role) {
