@@ -42,7 +42,6 @@ class _PrivateServer:
         defaults = {
             "--listen": "127.0.0.1:0",
             "--metrics-listen": "",
-            "--data-dir": str(self._folder / "data"),
             "--token-file": str(self._folder / "token"),
             "--drain-timeout": "0",
         }
@@ -50,13 +49,15 @@ class _PrivateServer:
         own = [word for item in defaults.items() if item[0] not in given for word in item]
         # The variables are those of the machine's shared server, such as its data directory.
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("CLSERVE_")}
+        # As variables, these yield to a flag and to the file of `--config`.
+        fallbacks = {"CLSERVE_DATA_DIR": str(self._folder / "data"), "CLSERVE_WARM_UP": "false"}
         with (self._folder / "log").open("w") as log:
             self._process = subprocess.Popen(
                 ["/bin/sh", "-c", _LAUNCHER, "sh", self._folder, program, *own, *flags],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env=inherited | {"CLSERVE_WARM_UP": "false"},
+                env=inherited | fallbacks,
                 text=True,
                 # A Ctrl-C that this program survives must not stop its server.
                 start_new_session=True,
@@ -67,9 +68,12 @@ class _PrivateServer:
         assert self._process.stdout is not None
         line: str = self._process.stdout.readline()
         if not line.startswith(_READY):
-            log = (self._folder / "log").read_text(errors="replace")
-            raise UnavailableError(f"clserved did not start: {(line + log).strip()[-2000:]}")
+            said = (line + self.log()).strip()[-2000:]
+            raise UnavailableError(f"clserved did not start: {said}")
         return line.removeprefix(_READY).strip()
+
+    def log(self) -> str:
+        return (self._folder / "log").read_text(errors="replace")
 
     def close_pipes(self) -> None:
         for pipe in self._process.stdin, self._process.stdout:
@@ -105,6 +109,7 @@ class LocalClient(Client):
 
     def __init__(self, server: _PrivateServer, defaults: CallOptions) -> None:
         self.token = server.token
+        self._server = server
         self._stop_server = weakref.finalize(self, server.stop)
         try:
             super().__init__(server.await_address(), **defaults)
@@ -114,6 +119,10 @@ class LocalClient(Client):
 
     def _load_credentials(self, *_: object) -> Credentials:
         return Credentials(self.token, None)
+
+    def server_log(self) -> str:
+        """What the server has logged so far, even if it has died. `close` removes it."""
+        return self._server.log()
 
     def close(self) -> None:
         """Stops the server, and removes its temporary directory."""
@@ -127,13 +136,21 @@ def local(
     """A Client of a private server, which ends when the client closes or this process dies.
 
     Args:
-        flags: those of clserved. Without `--data-dir`, named indexes end with the server.
+        flags: those of clserved, but for tokens and TLS. Unless they give a data directory, named
+            indexes end with the server.
         program: the path of clserved, unless it came with this package or is on the PATH.
         defaults: as for Client.
     """
+    words = [str(flag) for flag in flags]
+    for word in words:
+        if word.startswith(("--token-file", "--tls-")):
+            raise ValueError(
+                f"a private server makes its own token and has no TLS, so it takes no {word}; "
+                "start clserved yourself, and connect a Client"
+            )
     found = shutil.which(program, path=_PACKAGED) or shutil.which(program)
     if found is None:
         raise FileNotFoundError(
             f"there is no program {program!r}; install the server, or give its path as `program`"
         )
-    return LocalClient(_PrivateServer(found, [str(flag) for flag in flags]), defaults)
+    return LocalClient(_PrivateServer(found, words), defaults)

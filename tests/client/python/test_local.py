@@ -49,6 +49,27 @@ def test_a_data_directory_that_is_given_stays(tmp_path):
         assert client.get_index("kept").rows == 2
 
 
+def test_so_does_one_that_a_config_file_gives(tmp_path):
+    config = tmp_path / "clserved.toml"
+    config.write_text(f'data-dir = "{tmp_path}/indexes"')
+    with clserve.local("--config", config, program=PROGRAM) as client:
+        client.create_index(np.float32([[1], [2]]), "kept")
+    with clserve.local("--data-dir", tmp_path / "indexes", program=PROGRAM) as client:
+        assert client.get_index("kept").rows == 2
+
+
+def test_its_log_can_be_read():
+    with clserve.local("--log-level=debug", program=PROGRAM) as client:
+        client.list_indexes()
+        programs.eventually(lambda: 'operation="ListIndexes"' in client.server_log())
+
+
+@pytest.mark.parametrize("flag", ["--token-file", "--tls-cert=tls.crt"])
+def test_credentials_that_would_lock_out_its_client_are_refused(flag):
+    with pytest.raises(ValueError, match="makes its own token"):
+        clserve.local(flag, program=PROGRAM)
+
+
 def test_it_ends_when_the_process_is_killed_though_a_fork_lives(tmp_path):
     script = """
 import os, sys, clserve
