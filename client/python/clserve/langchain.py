@@ -6,7 +6,7 @@ import json
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from langchain_core.documents import Document
@@ -23,6 +23,8 @@ from ._results import Rows
 from ._where import Where
 
 __all__ = ["ClserveVectorStore"]
+
+T = TypeVar("T")
 
 _TEXT = "text"
 _COSINE = IndexOptions("cosine")
@@ -139,7 +141,8 @@ class ClserveVectorStore(VectorStore):
         if (ids is None) == (not where):
             raise ValueError("give either ids or a filter; Client.delete_index deletes everything")
         with suppress(NotFoundError):
-            self.client.delete_rows(self.name, ids, where=where, **kwargs)
+            keys = None if ids is None else _keys(ids)
+            self.client.delete_rows(self.name, keys, where=where or None, **kwargs)
         return True
 
     async def adelete(self, ids: list[str] | None = None, **kwargs: Any) -> bool:
@@ -148,7 +151,7 @@ class ClserveVectorStore(VectorStore):
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
         """In the order of `ids`, without those that no document has."""
         try:
-            rows = self.client.get_rows(self.name, list(dict.fromkeys(_listed(ids, "ids"))))
+            rows = self.client.get_rows(self.name, list(dict.fromkeys(_keys(ids))))
         except NotFoundError:
             return []
         return self._documents(rows.ids, rows.attributes, rows.found)
@@ -272,10 +275,19 @@ class ClserveVectorStore(VectorStore):
         return await self.amax_marginal_relevance_search_by_vector(vector, *args, **kwargs)
 
 
-def _listed(strings: Iterable[str], name: str) -> list[str]:
-    if isinstance(strings, str):
+def _listed(items: Iterable[T], name: str) -> list[T]:
+    if isinstance(items, str):
         raise ConversionError(f"{name} is one string; pass a list of them")
-    return list(strings)
+    return list(items)
+
+
+def _keys(ids: Iterable[object]) -> list[str]:
+    """The index's ids are strings, while callers often have integers or UUIDs."""
+    keys = _listed(ids, "ids")
+    for key in keys:
+        if not isinstance(key, (str, int, np.integer, uuid.UUID)):
+            raise ConversionError(f"ids has {repr(key)[:40]}; pass strings, integers or UUIDs")
+    return [str(key) for key in keys]
 
 
 def _label(
@@ -289,8 +301,10 @@ def _label(
     for name, given in ("metadatas", metadatas), ("ids", ids):
         if given is not None and len(given) != len(texts):
             raise ValueError(f"there are {len(texts)} texts, and {len(given)} {name} for them")
-    keys = [str(uuid.uuid4() if key is None else key) for key in ids or [None] * len(texts)]
-    pairs = zip(texts, metadatas or [{}] * len(texts), strict=True)
+    given_ids = [None] * len(texts) if ids is None else _listed(ids, "ids")
+    # As in LangChain's own stores, an empty id stands for none.
+    keys = _keys(uuid.uuid4() if key in (None, "") else key for key in given_ids)
+    pairs = zip(texts, [{}] * len(texts) if metadatas is None else metadatas, strict=True)
     return texts, keys, [attributes_of(metadata or {}) | {_TEXT: text} for text, metadata in pairs]
 
 

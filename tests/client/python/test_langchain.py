@@ -8,6 +8,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 from langchain_core.documents import Document
 from langchain_core.embeddings import DeterministicFakeEmbedding, Embeddings
@@ -72,6 +73,27 @@ def test_any_metadata_comes_back_through_another_client(store, server):
     assert [document.page_content for document in found] == [f"text {key} ☃" for key in METADATA]
     # Unlike ==, this tells 1 from True.
     assert repr({document.id: document.metadata for document in found}) == repr(METADATA)
+
+
+def test_integers_and_uuids_serve_as_ids_in_every_call(store):
+    ids = [0, uuid.uuid4()]
+    assert store.add_texts(["a", "b"], ids=ids) == ["0", str(ids[1])]
+    assert [document.page_content for document in store.get_by_ids(ids)] == ["a", "b"]
+    with pytest.raises(clserve.ConversionError, match="ids has nan"):
+        store.add_texts(["c"], ids=[np.nan])
+    store.delete(ids, filter={})
+    assert store.similarity_search("a") == []
+
+
+def test_the_columns_of_a_frame_serve_as_lists(store):
+    frame = pd.DataFrame({"text": ["a", "b"], "metadata": [{"n": 1}, {}], "id": ["x", "y"]})
+    store.add_texts(frame["text"], frame["metadata"], ids=frame["id"])
+    assert store.get_by_ids(frame["id"][:1]) == [Document("a", id="x", metadata={"n": 1})]
+
+
+def test_documents_with_empty_ids_do_not_replace_each_other(store):
+    store.add_documents([Document("a", id=""), Document("b", id=""), Document("c", id="c")])
+    assert sorted(found.page_content for found in store.similarity_search("")) == ["a", "b", "c"]
 
 
 def test_filters_have_mongodbs_meaning(store):
