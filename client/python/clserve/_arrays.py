@@ -26,11 +26,12 @@ from ._exact import (
     cast_to_first_exact,
     widest_types,
 )
-from ._wire import SENT_AS, HostArray
+from ._wire import NUMBER_TYPES, SENT_AS, HostArray
 
 _MAX_AXES = 8
 _BUFFERS = (str, bytes, bytearray, memoryview, stdlib_array.array)
 _TIMES = (datetime.date, datetime.timedelta, np.datetime64, np.timedelta64)
+_SWITCHES = (int, np.bool_, np.integer, type(None))
 _MISSING_TYPES = ("NoneType", "NAType", "NaTType")
 _ROUND = "To accept rounding, convert it to float64 first"
 # What an error advises for each kind of NumPy type that the server does not take.
@@ -60,7 +61,7 @@ def convert(value: object, name: str, *, times: bool = False, mixed: bool = Fals
     With `times`, datetime64 and timedelta64 may come out too. With `mixed`, numbers that no one
     NumPy type holds exactly are not refused, but come out as an object array of Python numbers.
     """
-    if type(value) is np.ndarray and value.dtype in SENT_AS and value.dtype.kind != "b":
+    if type(value) is np.ndarray and value.dtype in NUMBER_TYPES:
         return Converted(value)
     if type(value) is float or (type(value) is int and abs(value) < FLOAT64_INTEGERS):
         return Converted(np.array(value))
@@ -106,7 +107,7 @@ def whole_number(value: object, name: str, limits: range = range(-(2**63), 2**63
 
 def truth(value: object, name: str) -> bool:
     """A switch. Text is refused, since even "no" would count as true."""
-    if value is not None and not isinstance(value, (int, np.bool_, np.integer)):
+    if not isinstance(value, _SWITCHES):
         raise ConversionError(f"{name} is {value!r}; it must be True or False")
     return bool(value)
 

@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from . import _search_batches, _transfer
 from ._array_methods import ArrayMethods
-from ._arrays import convert, whole_number
+from ._arrays import convert, truth, whole_number
 from ._cancellation import this_thread
 from ._connection import Connection
 from ._credentials import Credentials, PemFile, load_credentials
@@ -29,7 +29,7 @@ from ._search_methods import SearchMethods
 from ._session import Session
 from ._steps import Step
 from ._values import DeviceArray, Index, Input, StepOutput, host_tensor
-from ._wire import SENT_AS, HostArray, Message, embed, pb
+from ._wire import SENT_AS, HostArray, Message, embed, is_handle, pb
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -157,16 +157,20 @@ class Client(
         check_outputs_belong(pipeline, outputs)
         wanted = [output.step for output in outputs] or [len(steps) - 1]
         distinct = list(dict.fromkeys(wanted))
-        options = self._start("run", call)
+        operands = [source for step in steps for source in step.inputs.values()]
+        specs = [spec for index in distinct for spec in steps[index].outputs.values()]
+        indexes = [step.request.index for step in steps if step.index]
+        handle = next(filter(is_handle, indexes), "")
+        options, keep = self._start("run", call), truth(keep, "keep")
 
         def attempt() -> dict[int, Any]:
-            exchange = Exchange.of_steps(self, self._session, options, steps, keep)
-            request, parts = pb.RunRequest(return_steps=distinct), []
+            exchange = Exchange(self, self._session, options, operands, keep, handle)
+            parts = [pb.RunRequest(return_steps=distinct).SerializeToString()]
             for step in steps:
                 operation = embed(pb.Step, step.field, exchange.encode_step(step))
                 parts += embed(pb.RunRequest, "steps", operation)
-            exchange.expect(request, (steps[index] for index in distinct))
-            response = exchange.send("Run", request, parts)
+            exchange.expect(specs)
+            response = exchange.send("Run", parts)
             execution = self._record(response)
             return {
                 index: exchange.result(steps[index], getattr(result, steps[index].field), execution)
@@ -297,15 +301,15 @@ class Client(
         return result
 
     def _run_step(self, step: Step, keep: bool | None, options: Call) -> Any:
-        check_outputs_belong(None, step.inputs.values())
-        if keep is None:
-            keep = DeviceArray in map(type, step.inputs.values())
+        operands = step.inputs.values()
+        check_outputs_belong(None, operands)
+        keep = DeviceArray in map(type, operands) if keep is None else truth(keep, "keep")
+        return self._session.retry(options, self._try_step, step, keep, options)
 
-        def attempt() -> Any:
-            exchange = Exchange.of_steps(self, self._session, options, (step,), keep)
-            request, parts = type(step.request)(), exchange.encode_step(step)
-            exchange.expect(request, (step,))
-            response = exchange.send(step.method, request, parts)
-            return exchange.result(step, response, self._record(response))
-
-        return self._session.retry(options, attempt)
+    def _try_step(self, step: Step, keep: bool, options: Call) -> Any:
+        index = step.request.index if step.index else ""
+        exchange = Exchange(self, self._session, options, step.inputs.values(), keep, index)
+        parts = exchange.encode_step(step)
+        exchange.expect(step.outputs.values())
+        response = exchange.send(step.method, parts)
+        return exchange.result(step, response, self._record(response))

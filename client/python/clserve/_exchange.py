@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any
 
-import numpy as np
-
 from . import _policy
-from ._arrays import truth
 from ._leases import Lease
 from ._options import Call
 from ._records import Execution
@@ -19,7 +16,7 @@ from ._shared_memory import Loan, loan_of
 from ._steps import Step
 from ._transfer import Transfer
 from ._values import ArrayOwner, DeviceArray, Operand, StepOutput
-from ._wire import DTYPES, HostArray, HostTensor, Message, Parts, Spec, embed, is_handle, pb
+from ._wire import HostArray, HostTensor, Message, Parts, Spec, embed, inline_array, is_handle, pb
 
 # The server starts each result in shared memory at a multiple of this.
 _RESULT_ALIGNMENT = 64
@@ -38,12 +35,22 @@ class Exchange:
     `index` is the name or handle of an index that it uses.
     """
 
+    # None while no replica has been chosen.
+    _replica: Replica | None = None
+    _has_callers_handle = False
+    _inline_bytes = 0
+    # Where the server is to put results that are not kept. None if they all come in the response.
+    _delivery: Message = None
+    _results: Loan | None = None
+    # Whether some result's size was not known before the call.
+    _is_size_open = False
+
     def __init__(
         self,
         owner: ArrayOwner,
         session: Session,
         call: Call,
-        operands: Sequence[Operand],
+        operands: Collection[Operand],
         keep: bool,
         index: str = "",
     ) -> None:
@@ -51,47 +58,31 @@ class Exchange:
         self._session = session
         self._call = call
         self._operands = operands
-        self._keep = truth(keep, "keep")
+        self._keep = keep
         # Any replica may get the call, unless it uses or makes a handle or a region.
         self.connection = session.connection
-        # None while no replica has been chosen.
-        self._transfer: Transfer | None = None
-        self._inline_bytes = 0
         # For each array that travels outside the message, its Value and what keeps it there.
         self._placed: dict[tuple[int, Spec], tuple[Parts, object]] = {}
-        self._results: Loan | None = None
-        # Whether some result's size was not known before the call.
-        self._is_size_open = False
 
         for operand in operands:
             if isinstance(operand, DeviceArray):
                 index = operand.handle
-        self._has_callers_handle = is_handle(index)
-        if self._has_callers_handle:
-            self._go_to(session.replicas.discover(server_id_of(index), call))
+        if index and is_handle(index):
+            self._has_callers_handle = True
+            self._replica = session.replicas.discover(server_id_of(index), call)
         elif keep:
-            self._go_to(session.home(call))
-
-    @classmethod
-    def of_steps(
-        cls, owner: ArrayOwner, session: Session, call: Call, steps: Iterable[Step], keep: bool
-    ) -> Exchange:
-        operands: list[Operand] = []
-        index = ""
-        for step in steps:
-            operands += step.inputs.values()
-            if step.leased_index is not None:
-                index = step.request.index
-        return cls(owner, session, call, operands, keep, index)
+            self._replica = session.home(call)
+        if self._replica:
+            self.connection = self._replica.connection
 
     def transfer(self, size: int) -> Transfer:
-        """The Transfer to the call's replica. If there is none yet, `size` helps to choose one."""
-        if self._transfer is None:
-            call = self._call
+        """A Transfer to the call's replica. If there is none yet, `size` helps to choose one."""
+        call = self._call
+        if self._replica is None:
             fits_a_message = call.transport == "auto" and size < _policy.MIN_STREAM_BYTES
-            replica = self._replica_sharing() or self._session.replicas.pick(call, fits_a_message)
-            self._transfer = Transfer(self._session, replica, call)
-        return self._transfer
+            replicas = self._session.replicas
+            self._replica = self._replica_sharing() or replicas.pick(call, fits_a_message)
+        return Transfer(self._session, self._replica, call)
 
     def _replica_sharing(self) -> Replica | None:
         """The replica in whose shared memory an input lies. After a failure, it may be gone."""
@@ -99,10 +90,6 @@ class Exchange:
             if isinstance(operand, HostTensor) and (loan := loan_of(operand.array)):
                 return self._session.replicas.find(loan.pool.server_id)
         return None
-
-    def _go_to(self, replica: Replica) -> None:
-        self._transfer = Transfer(self._session, replica, self._call)
-        self.connection = replica.connection
 
     def _rely_on(self, transfer: Transfer) -> None:
         """Sends the call to the replica that has, or is about to have, some of its data."""
@@ -141,8 +128,8 @@ class Exchange:
 
     def encode_step(self, step: Step) -> Parts:
         request = step.request
-        if name := getattr(request, "index", ""):
-            request = self._session.generations.including_own_changes(request, name)
+        if step.index:
+            request = self._session.generations.including_own_changes(request, request.index)
         return self._with_inputs(request, step.inputs)
 
     def ask(self, method: str, request: Message, inputs: Mapping[str, Operand]) -> Message:
@@ -158,25 +145,20 @@ class Exchange:
 
     def encode(self, source: Operand) -> Parts:
         """Encodes an input as a Value. An array that travels outside the message is moved now."""
-        if isinstance(source, HostTensor):
-            return self._place(source)
         if isinstance(source, StepOutput):
             value = pb.Value(step={"index": source.step, "output": source.output})
-        else:
-            value = pb.Value(handle=source.handle)
-        return [value.SerializeToString()]
-
-    def _place(self, tensor: HostTensor) -> Parts:
-        array = tensor.array
-        if self._placed and (earlier := self._placed.get((id(array), tensor.spec))):
+            return [value.SerializeToString()]
+        if isinstance(source, DeviceArray):
+            return [pb.Value(handle=source.handle).SerializeToString()]
+        spec, array = source
+        if self._placed and (earlier := self._placed.get((id(array), spec))):
             return earlier[0]
-        if not self._is_always_inline(self._inline_bytes + array.nbytes):
-            placed = self._place_outside(tensor)
-            if placed:
-                self._placed[id(array), tensor.spec] = placed
-                return placed[0]
-        self._inline_bytes += array.nbytes
-        return tensor.encode()
+        inline_bytes = self._inline_bytes + array.nbytes
+        if not self._is_always_inline(inline_bytes) and (placed := self._place_outside(source)):
+            self._placed[id(array), spec] = placed
+            return placed[0]
+        self._inline_bytes = inline_bytes
+        return source.encode()
 
     def _place_outside(self, tensor: HostTensor) -> tuple[Parts, object] | None:
         """Shares or uploads a tensor. Returns its Value and the object that keeps its data alive.
@@ -204,50 +186,61 @@ class Exchange:
             keeper.release()
         return isinstance(keeper, Lease)
 
-    def expect(self, request: Message, steps: Iterable[Step]) -> None:
-        """Tells the server where the results of `steps` go."""
+    def expect(self, outputs: Collection[Spec | None]) -> None:
+        """Decides how results of these types and shapes come back. None is one of unknown size."""
         if self._keep:
-            request.keep = True
             return
-        specs = [spec for step in steps for spec in step.outputs.values()]
-        size = sum(spec.nbytes + _RESULT_ALIGNMENT for spec in specs if spec)
-        if None in specs and self._call.direct:
-            self._expect_any_size(request, size, len(specs))
-            return
-        if self._is_always_inline(size):
-            return
+        size = 0
+        for spec in outputs:
+            size += spec.nbytes + _RESULT_ALIGNMENT if spec else 0
+        if None in outputs and self._call.direct:
+            self._expect_any_size(size, len(outputs))
+        elif not self._is_always_inline(size):
+            self._expect_large(size)
+
+    def _expect_large(self, size: int) -> None:
+        """Results come in shared memory, or failing that in the message, or else as handles."""
         transfer = self.transfer(size)
         self._results = transfer.borrow_for_results(size)
+        if self._results or not self._fits_inline(transfer, size, 0):
+            self._delivery = pb.Delivery(keep_above_bytes=0)
+            self._rely_on(transfer)
         if self._results:
-            self._results.describe(request.delivery.shared, size)
-        elif self._fits_inline(transfer, size, 0):
-            return
-        request.delivery.keep_above_bytes = 0
-        self._rely_on(transfer)
+            self._results.describe(self._delivery.shared, size)
 
-    def _expect_any_size(self, request: Message, known_size: int, outputs: int) -> None:
+    def _expect_any_size(self, known_size: int, outputs: int) -> None:
         """Small results come in the message, and others as handles, which are then fetched."""
         transfer, call = self.transfer(known_size), self._call
         capabilities = transfer.replica.capabilities(call)
         is_local = capabilities.regions and not capabilities.regions.out_of_reach
         limit = _policy.MIN_SHARED_BYTES if is_local else _policy.MIN_STREAM_BYTES
         limit = min(limit, capabilities.max_message_bytes // 2 // outputs)
-        request.delivery.keep_above_bytes = limit if call.transport == "auto" else 0
+        self._delivery = pb.Delivery(keep_above_bytes=limit if call.transport == "auto" else 0)
         self._is_size_open = True
         self._rely_on(transfer)
 
-    def send(self, method: str, request: Message, parts: Parts) -> Message:
-        """Sends the fields of `request` and those in `parts` as one message."""
-        request.device = self._call.device
-        request.lease_seconds = self._call.lease
-        encoded = b"".join([*parts, request.SerializeToString()])
-        return self.connection.unary(method, encoded, self._call)
+    def send(self, method: str, parts: Parts) -> Message:
+        """Sends the fields in `parts` as one message, with those that every operation has."""
+        call = self._call
+        if self._keep or self._delivery is not None or call.device or call.lease:
+            # The request of each operation has these fields under the same numbers.
+            common = pb.RunRequest(
+                device=call.device,
+                lease_seconds=call.lease,
+                keep=self._keep,
+                delivery=self._delivery,
+            )
+            parts = [*parts, common.SerializeToString()]
+        return self.connection.unary(method, b"".join(parts), call)
 
     def result(self, step: Step, response: Message, execution: Execution) -> Any:
         values = [operator.attrgetter(path)(response) for path in step.outputs]
-        # Every handle gets its lease before any download can fail.
-        leases = [self._adopt(value) for value in values]
-        outputs = [self._take(value, leases.pop(0), execution) for value in values]
+        if self._keep or self._delivery is not None:
+            # Every handle gets its lease before any download can fail.
+            leases = [self._adopt(value) for value in values]
+            outputs = [self._take(value, leases.pop(0), execution) for value in values]
+        else:
+            outputs = list(map(inline_array, values))
         return step.finish(outputs, response, execution)
 
     def _adopt(self, value: Message) -> Lease | None:
@@ -260,8 +253,7 @@ class Exchange:
     ) -> HostArray | DeviceArray:
         kind = value.WhichOneof("kind")
         if kind == "tensor":
-            tensor = value.tensor
-            return np.ndarray(tensor.shape[:], DTYPES[tensor.dtype], tensor.data).copy()
+            return inline_array(value)
         if kind == "shared" and self._results:
             spec = Spec.read(value.shared)
             return self.transfer(spec.nbytes).shared_result(

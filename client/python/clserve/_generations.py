@@ -51,7 +51,7 @@ class Generations:
 
     def including_own_changes(self, request: Message, name: str) -> Message:
         """Returns `request`, or if need be a copy that asks to see this client's last change."""
-        least = self.min_generation(name)
+        least = name in self._latest and self.min_generation(name)
         if not least or request.freshness.at_generation:
             return request
         copy = copy_of(request)

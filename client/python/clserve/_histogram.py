@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -69,22 +68,34 @@ def histogram(
     bounds: Range,
     per_axis: Axes,
 ) -> Step:
-    axes = axis_numbers(per_axis, "per_axis")
-    request = pb.HistogramRequest(per_axis=axes)
+    request = pb.HistogramRequest()
+    if axes := axis_numbers(per_axis, "per_axis"):
+        request.per_axis.extend(axes)
     binning, source = _binned(request, values, "values", bins, bounds)
-    inputs = {"input": source} | _weighting(mask, weights)
-    _check_pairing({"input": values, "mask": mask, "weights": weights}, inputs)
-
-    spec, counts = source.spec, None
-    if spec and binning.bins > 0 and all(-len(spec.shape) <= a < len(spec.shape) for a in axes):
-        counts = Spec(_counts_type(inputs), (*[spec.shape[axis] for axis in axes], binning.bins))
-    read_as = Spec(_counts_type(inputs), ())
+    inputs, counts_type = {"input": source}, _INT64
+    if mask is not None or weights is not None:
+        inputs |= _weighting(mask, weights)
+        _check_pairing({"input": values, "mask": mask, "weights": weights}, inputs)
+        counts_type = _counts_type(inputs)
+    counts = _counts_spec(source.spec, axes, binning.bins, counts_type)
 
     def finish(outputs: list[Any], response: Message, execution: Execution) -> Any:
-        edges = functools.partial(binning.edges, response.edges, response.edge_remainders)
-        return HistogramResult(as_predicted(outputs[0], read_as), response, edges, execution)
+        found = as_predicted(outputs[0], counts or Spec(counts_type, ()))
+        return HistogramResult(found, response, binning.edges, execution)
 
     return Step("Histogram", request, inputs, {"counts": counts}, finish)
+
+
+def _counts_spec(
+    values: Spec | None, axes: list[int], bins: int, dtype: np.dtype[Any]
+) -> Spec | None:
+    """None if the values' shape is unknown, or the server is going to refuse the step."""
+    if values is None or bins <= 0:
+        return None
+    try:
+        return Spec(dtype, (*map(values.shape.__getitem__, axes), bins))
+    except IndexError:
+        return None
 
 
 def _check_coordinates(shape: Sequence[int]) -> None:

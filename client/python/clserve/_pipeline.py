@@ -16,7 +16,7 @@ from ._search_methods import SearchMethods
 from ._selection import Selection
 from ._steps import Step
 from ._values import DeviceArray, FixedPoint, Index, Input, StepOutput
-from ._wire import DTYPES, HostTensor
+from ._wire import NUMBER_TYPES, HostTensor
 
 _READ_ONCE = (DeviceArray, Index, StepOutput, list, tuple, type(None))
 
@@ -109,12 +109,13 @@ def _needs_reading_again(value: Input, step: Step) -> bool:
     if type(value) is np.ndarray:
         held = (source.array for source in step.inputs.values() if isinstance(source, HostTensor))
         is_held = any(np.may_share_memory(value, array) for array in held)
-        return not is_held or value.dtype not in DTYPES.values()
+        return not is_held or value.dtype not in NUMBER_TYPES
     return not (np.isscalar(value) or isinstance(value, _READ_ONCE))
 
 
 def check_outputs_belong(pipeline: Pipeline | None, values: Iterable[object]) -> None:
-    if any(isinstance(value, StepOutput) and value.pipeline is not pipeline for value in values):
-        raise InvalidArgumentError(
-            "a step's output can only be used with the pipeline that has the step"
-        )
+    for value in values:
+        if isinstance(value, StepOutput) and value.pipeline is not pipeline:
+            raise InvalidArgumentError(
+                "a step's output can only be used with the pipeline that has the step"
+            )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -28,7 +28,7 @@ class HistogramResult(Generic[ArrayT]):
         self,
         counts: ArrayT,
         response: Message,
-        read_edges: Callable[[], HostArray],
+        read_edges: Callable[[Sequence[float], Sequence[float]], HostArray],
         execution: Execution,
     ) -> None:
         self.counts = counts
@@ -40,7 +40,7 @@ class HistogramResult(Generic[ArrayT]):
     @cached_property
     def edges(self) -> HostArray:
         """Bin `i` holds `edges[i] <= v < edges[i + 1]`. Real bins also count the last edge."""
-        return self._read_edges()
+        return self._read_edges(self._response.edges, self._response.edge_remainders)
 
     @cached_property
     def below(self) -> NDArray[np.int64]:

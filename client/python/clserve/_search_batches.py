@@ -84,7 +84,7 @@ def _with_index(step: Step, make_index: MakeIndex) -> Step | None:
     request.ClearField("options")
     request.ClearField("point_columns")
     request.index = index.name
-    return dataclasses.replace(step, request=request, inputs=inputs, leased_index=index)
+    return dataclasses.replace(step, request=request, inputs=inputs, index=index)
 
 
 def _check_fits_this_host(size: float, finding: str) -> None:
@@ -245,7 +245,7 @@ class _Batches:
             self._note(step, response, execution)
             return step.finish(arrays, response, execution)
 
-        batch = Step(step.method, request, inputs, outputs, finish, step.leased_index)
+        batch = Step(step.method, request, inputs, outputs, finish, step.index)
         return self._run(batch, False)
 
     def _rows_of(self, source: Operand, rows: slice) -> Operand:

@@ -17,7 +17,7 @@ from ._selection import Selection
 from ._series import decode_series
 from ._steps import Columns, Step, columns_of, only_output
 from ._values import DeviceArray, Index, Input, Operand, StepOutput, host_tensor, operand
-from ._wire import ALGORITHM, Message, Spec, copy_of, is_handle, pb
+from ._wire import ALGORITHM, Message, Spec, copy_of, pb
 
 # An Index, its name, or an array.
 Points: TypeAlias = Index | str | Input
@@ -36,13 +36,13 @@ class Layout(NamedTuple):
     point_columns: Columns
 
 
-@dataclass
+@dataclass(slots=True)
 class _Search:
     """What the steps of all searches share."""
 
     request: Message
     inputs: dict[str, Operand]
-    leased_index: Index | str | None
+    index: Index | str | None
     # How many queries there are, if that is known before the call.
     count: int | None
     distance_type: np.dtype[Any]
@@ -51,11 +51,11 @@ class _Search:
         """Predicts an output that has a row for each query. None if their number is unknown."""
         return None if self.count is None else Spec(dtype, (self.count, *row_shape))
 
-    def own_output(self) -> dict[str, Spec | None]:
-        return {_OWN_INDICES: self.spec(_INT64)} if self.request.HasField("own_rows") else {}
-
     def step(self, method: str, outputs: dict[str, Spec | None], finish: Any) -> Step:
-        return Step(method, self.request, self.inputs, outputs, finish, self.leased_index)
+        """If the rows are their own queries, their indices follow the `outputs`."""
+        if "queries" not in self.inputs:
+            outputs[_OWN_INDICES] = self.spec(_INT64)
+        return Step(method, self.request, self.inputs, outputs, finish, self.index)
 
 
 def _distance_type(points: np.dtype[Any] | None, options: IndexOptions | None) -> np.dtype[Any]:
@@ -75,41 +75,43 @@ def _search(
         request.options.CopyFrom(encode_index_options(options))
     inputs = {} if queries is None else {"queries": operand(queries, "queries")}
     spec = inputs["queries"].spec if inputs else None
-    point_spec, leased_index = None, None
+    queries_have_names = query_columns is not None or (spec is not None and spec.columns != ())
+    index, point_spec, point_type = None, None, None
+    point_names: tuple[str, ...] = ()
     if isinstance(points, (Index, str)):
-        request.index = points if isinstance(points, str) else points.name
-        if not request.index:
+        index = points
+        if isinstance(points, Index):
+            name, point_type = points.name, points.dtype
+            options, point_names = points.options, points.columns
+        else:
+            name, options = points, None
+        if not name:
             raise ValueError("the index's name is empty")
         if point_columns is not None:
             raise ValueError("point_columns is for an array of points; an index has its own names")
-        point_type = points.dtype if isinstance(points, Index) else None
-        options = points.options if isinstance(points, Index) else None
-        leased_index = points if is_handle(request.index) else None
-        point_names = points.columns if isinstance(points, Index) else ()
+        request.index = name
     else:
         inputs["points"] = source = operand(points, "points")
         point_spec = source.spec
         point_type = point_spec.dtype if point_spec else None
-        other_has_names = (
-            queries is None or query_columns is not None or bool(spec and spec.columns)
-        )
+        other_has_names = queries is None or queries_have_names
         point_names = columns_of(source, "points", point_columns, "point_columns", other_has_names)
         request.point_columns.extend(point_names)
-    inputs |= selection.write(request)
+    selection.write(request, inputs)
 
-    if queries is not None:
+    if queries is None:
+        if query_columns is not None:
+            raise ValueError("query_columns is for an array of queries, and queries is None")
+        request.own_rows.SetInParent()
+        spec = None if request.HasField("filter") else point_spec
+    elif queries_have_names:
         request.query_columns.extend(
             columns_of(
                 inputs["queries"], "queries", query_columns, "query_columns", bool(point_names)
             )
         )
-    elif query_columns is not None:
-        raise ValueError("query_columns is for an array of queries, and queries is None")
-    else:
-        request.own_rows.SetInParent()
-        spec = None if request.HasField("filter") else point_spec
     count = spec.shape[0] if spec and len(spec.shape) == 2 else None
-    return _Search(request, inputs, leased_index, count, _distance_type(point_type, options))
+    return _Search(request, inputs, index, count, _distance_type(point_type, options))
 
 
 def _reals(values: Input, name: str) -> Operand:
@@ -143,28 +145,25 @@ def knn(
     layout: Layout,
     selection: Selection,
 ) -> Step:
-    request = pb.KnnRequest(
-        k=whole_number(k, "k"),
-        max_distance=None if max_distance is None else real_number(max_distance, "max_distance"),
-        return_sums=truth(return_sums, "return_sums"),
-    )
+    k = whole_number(k, "k")
+    request = pb.KnnRequest(k=k)
+    if max_distance is not None:
+        request.max_distance = real_number(max_distance, "max_distance")
     search = _search(request, points, queries, layout, selection)
-    width = max(request.k, 0)
-    outputs = {
-        "indices": search.spec(_INT64, width),
-        "distances": search.spec(search.distance_type, width),
-    }
-    if return_sums:
-        outputs["sums"] = outputs["distances"]
-    finish = functools.partial(_knn_result, selection)
-    return search.step("Knn", outputs | search.own_output(), finish)
+    width = max(k, 0)
+    distances = search.spec(search.distance_type, width)
+    outputs = {"indices": search.spec(_INT64, width), "distances": distances}
+    if truth(return_sums, "return_sums"):
+        request.return_sums = True
+        outputs["sums"] = distances
+    return search.step("Knn", outputs, functools.partial(_knn_result, selection))
 
 
 def _knn_result(
     selection: Selection, outputs: list[Any], response: Message, execution: Execution
 ) -> KnnResult[Any]:
-    indices, distances = outputs[:2]
-    return KnnResult(
+    indices, distances, *others = outputs
+    result = KnnResult(
         indices,
         distances,
         response.generation,
@@ -172,10 +171,12 @@ def _knn_result(
         response.rescanned_queries,
         execution,
         *selection.read(response, indices.shape),
-        **_own_rows(outputs, response),
-        sums=outputs[2] if response.HasField("sums") else None,
-        parts=response.parts,
     )
+    result.parts = response.parts
+    if others:
+        sums = others[0] if response.HasField("sums") else None
+        return dataclasses.replace(result, sums=sums, **_own_rows(outputs, response))
+    return result
 
 
 def _within(
@@ -211,7 +212,7 @@ def radius(
     offsets = None if search.count is None else Spec(_INT64, (search.count + 1,))
     lists = dict.fromkeys(["indices", "distances"] if distances else ["indices"])
     finish = functools.partial(_radius_result, selection)
-    return search.step("Radius", {"offsets": offsets} | lists | search.own_output(), finish)
+    return search.step("Radius", {"offsets": offsets} | lists, finish)
 
 
 def _radius_result(
@@ -234,7 +235,7 @@ def radius_counts(
     points: Points, queries: Input | None, r: Input, layout: Layout, selection: Selection
 ) -> Step:
     search = _within(pb.RadiusRequest(counts_only=True), points, queries, r, layout, selection)
-    return search.step("Radius", {"counts": search.spec(_INT64)} | search.own_output(), _counts)
+    return search.step("Radius", {"counts": search.spec(_INT64)}, _counts)
 
 
 def counts_of(lists: Step) -> Step:
@@ -280,7 +281,8 @@ def pair_counts(
             search.inputs[f"{field}.values"] = _reals(weights, field.replace("_", " "))
     is_weighted = point_weights is not None or query_weights is not None
     counts = Spec(_FLOAT64 if is_weighted else _INT64, (max(len(bounds) - 1, 0),))
-    return search.step("PairCounts", {"counts": counts}, functools.partial(only_output, counts))
+    finish = functools.partial(only_output, counts)
+    return Step("PairCounts", request, search.inputs, {"counts": counts}, finish, search.index)
 
 
 def weights_by_side(weights: object, has_queries: bool) -> tuple[Weights, Weights]:

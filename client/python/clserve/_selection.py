@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Set, ValuesView
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -38,9 +38,7 @@ def freshness(min_generation: int | None, at_generation: int | None) -> Message:
     return pb.Freshness(at_generation=exact)
 
 
-def _names(fetch: Fetch) -> list[str]:
-    if fetch is None or isinstance(fetch, bool):
-        return []
+def _names(fetch: Iterable[str]) -> list[str]:
     names = [fetch] if isinstance(fetch, str) else list(fetch)
     if not all(isinstance(name, str) for name in names):
         raise ConversionError(f"fetch is {names!r}; it must be the names of attributes, or True")
@@ -63,49 +61,53 @@ class Selection:
         min_generation: int | None = None,
         at_generation: int | None = None,
     ) -> None:
-        self._fetch = _names(fetch)
-        self._fetch_all = fetch is True
-        self._where = None if where is None else encode_where(where)
-        self._freshness = freshness(min_generation, at_generation)
+        # The request's fields that are set, apart from the ids.
+        self._fields: dict[str, Any] = {}
+        if fetch is True:
+            self._fields["fetch_all"] = True
+        elif fetch is not None and fetch is not False:
+            self._fields["fetch"] = _names(fetch)
+        if where is not None:
+            self._fields["filter"] = pb.Filter(where=encode_where(where))
+        if min_generation is not None or at_generation is not None:
+            self._fields["freshness"] = freshness(min_generation, at_generation)
         self._id_lists: dict[str, dict[str, Operand]] = {}
         self.id_arrays: dict[str, Input] = {}
-        for name, ids in ("allow_ids", allow_ids), ("deny_ids", deny_ids):
-            if ids is None:
-                continue
-            if isinstance(ids, _PYTHON_CONTAINERS):
-                self._id_lists[name] = id_set(ids, name)
-            else:
-                self.id_arrays[name] = ids
+        if allow_ids is not None:
+            self._add_ids("allow_ids", allow_ids)
+        if deny_ids is not None:
+            self._add_ids("deny_ids", deny_ids)
+
+    def _add_ids(self, name: str, ids: Input) -> None:
+        if isinstance(ids, _PYTHON_CONTAINERS):
+            self._id_lists[name] = id_set(ids, name)
+        else:
+            self.id_arrays[name] = ids
 
     def __deepcopy__(self, _memo: object) -> Selection:
         return self
 
-    def write(self, request: Message) -> dict[str, Operand]:
-        """Fills in the request. Returns the inputs that it still lacks, by their fields' paths."""
-        if self._where is not None:
-            request.filter.where = self._where
-        if self._freshness is not None:
-            request.freshness.CopyFrom(self._freshness)
-        if self._fetch or self._fetch_all:
-            request.fetch.extend(self._fetch)
-            request.fetch_all = self._fetch_all
-        inputs: dict[str, Operand] = {}
+    def write(self, request: Message, inputs: dict[str, Operand]) -> None:
+        """Fills in the request, and adds the ids to `inputs` under their fields' paths."""
+        if self._fields:
+            request.MergeFrom(type(request)(**self._fields))
+        if not (self._id_lists or self.id_arrays):
+            return
         arrays = {name: id_set(ids, name) for name, ids in self.id_arrays.items()}
         for name, fields in (self._id_lists | arrays).items():
             # An empty list allows no row, so it must be there.
             getattr(request.filter, name).SetInParent()
             inputs |= {f"filter.{name}.{field}": ids for field, ids in fields.items()}
-        return inputs
 
     def read(
         self, response: Message, shape: tuple[int, ...]
     ) -> tuple[dict[str, HostArray], HostArray | None]:
         """The attributes and any string ids of a response, for neighbours of this shape."""
-        if not (self._fetch or self._fetch_all or response.HasField("ids")):
+        if not (self._fields or response.HasField("ids")):
             return {}, None
         places = math.prod(shape)
         # A name that the index does not have is missing in every row.
-        attributes = {name: np.full(shape, None) for name in self._fetch}
+        attributes = {name: np.full(shape, None) for name in self._fields.get("fetch", ())}
         for name, values in decode_attributes(response.attributes, places).items():
             attributes[name] = values.reshape(shape)
         if not response.HasField("ids"):

@@ -65,8 +65,8 @@ class Step:
     inputs: dict[str, Operand]
     outputs: dict[str, Spec | None]
     finish: Callable[[list[Any], Message, Execution], Any]
-    # The unnamed index that the step searches, which must outlive it.
-    leased_index: Index | str | None = None
+    # The index that the step searches, as the caller gave it. An unnamed one must outlive the step.
+    index: Index | str | None = None
 
     @property
     def field(self) -> str:

@@ -16,7 +16,7 @@ from ._leases import Lease
 from ._options import IndexOptions
 from ._records import Execution, Residence
 from ._series import AttributeType
-from ._wire import SENT_AS, HostArray, HostTensor, Spec
+from ._wire import NUMBER_TYPES, SENT_AS, HostArray, HostTensor, Spec
 
 if TYPE_CHECKING:
     from types import EllipsisType
@@ -303,6 +303,8 @@ def host_tensor(value: Input, name: str) -> HostTensor:
 
 
 def operand(value: Input, name: str) -> Operand:
+    if type(value) is np.ndarray and value.dtype in NUMBER_TYPES:
+        return HostTensor(Spec(value.dtype, value.shape), value)
     if isinstance(value, (DeviceArray, StepOutput)):
         return value
     return host_tensor(value, name)

@@ -63,7 +63,11 @@ DTYPES: dict[int, np.dtype[Any]] = {
     number: np.dtype(np.dtype(name).newbyteorder("<").str)
     for number, name in Enum("DataType", "DATA_TYPE").names.items()
 }
+# An array of one of these is sent as it is.
+NUMBER_TYPES = frozenset(DTYPES.values())
 _BOOL = np.dtype(np.bool_)
+# Up to this size, a copy of an array is quicker to make than a view of its bytes.
+_MOST_COPIED_BYTES = 16 << 10
 # A boolean is one byte, 0 or 1, so the server takes it as uint8.
 _DTYPE_NUMBERS = {dtype: number for number, dtype in DTYPES.items()}
 _DTYPE_NUMBERS[_BOOL] = _DTYPE_NUMBERS[np.dtype(np.uint8)]
@@ -127,8 +131,17 @@ class HostTensor(NamedTuple):
 
     def encode(self) -> Parts:
         """Encodes it as a Value message with the data inline."""
-        raw = np.ascontiguousarray(self.array, self.spec.dtype).ravel().view(np.uint8)
-        return [_start_of_inline_value(self.spec), raw]
+        spec, array = self
+        array = np.ascontiguousarray(array, spec.dtype)
+        is_small = array.nbytes <= _MOST_COPIED_BYTES
+        raw = array.tobytes() if is_small else array.ravel().view(np.uint8)
+        return [_start_of_inline_value(spec), raw]
+
+
+def inline_array(value: Message) -> HostArray:
+    """The caller's own array for a Value message that has its data inline."""
+    tensor = value.tensor
+    return np.ndarray(tensor.shape[:], DTYPES[tensor.dtype], tensor.data).copy()
 
 
 # The functions below encode the fields that hold arrays by hand, because protobuf would copy each
@@ -140,9 +153,12 @@ def _varint(number: int) -> bytes:
 
 
 @functools.lru_cache(1024)
-def _field_prefix(kind: Any, field: str, size: int) -> bytes:
-    """The tag and the length that stand before `size` bytes of a field."""
-    return _varint(kind.DESCRIPTOR.fields_by_name[field].number << 3 | 2) + _varint(size)
+def _field_prefix(kind: Any, path: str, size: int) -> bytes:
+    """The tags and the lengths that stand before `size` bytes of a field."""
+    name, _, rest = path.partition(".")
+    field = kind.DESCRIPTOR.fields_by_name[name]
+    inner = _field_prefix(getattr(pb, field.message_type.name), rest, size) if rest else b""
+    return _varint(field.number << 3 | 2) + _varint(len(inner) + size) + inner
 
 
 @functools.lru_cache(1024)
@@ -157,10 +173,6 @@ def embed(kind: Any, field: str, parts: Parts) -> Parts:
 
     `field` may be a path, such as "filter.allow_ids".
     """
-    if "." in field:
-        field, _, rest = field.partition(".")
-        inner = getattr(pb, kind.DESCRIPTOR.fields_by_name[field].message_type.name)
-        parts = embed(inner, rest, parts)
     return [_field_prefix(kind, field, sum(map(len, parts))), *parts]
 
 
