@@ -37,12 +37,12 @@ absl::StatusOr<ExactNumber> ParseFill(const std::string& text) {
   return numbers[0];
 }
 
-void AddHistogram(CommandBuilder& builder) {
+void DeclareHistogram(CommandBuilder& builder, CLI::App& app) {
   auto& arguments = builder.NewArguments<HistogramArguments>();
-  CLI::App& app = builder.AddCommand(builder.program(), "histogram", "Count values in bins", R"(
+  builder.SetAction(app, R"(
   clserve histogram photo.png --bins 16
   clserve histogram points.csv --columns z --bins 10 --range -3:3 --json)",
-                                     RunHistogram, arguments);
+                    RunHistogram, arguments);
   CommandBuilder::AddFile(app, "input", arguments.input, "An image, array or table")->required();
   auto* bins = AddParsed(app, "--bins", "N", arguments.bins, ParseNumber<int64_t>,
                          "Equal bins, over the whole type for 8-bit and 16-bit integers");
@@ -62,13 +62,12 @@ void AddHistogram(CommandBuilder& builder) {
   builder.AddTableFlags(app);
 }
 
-void AddHistogramdd(CommandBuilder& builder) {
+void DeclareHistogramdd(CommandBuilder& builder, CLI::App& app) {
   auto& arguments = builder.NewArguments<HistogramddArguments>();
-  CLI::App& app =
-      builder.AddCommand(builder.program(), "histogramdd", "Count points in a grid of bins", R"(
+  builder.SetAction(app, R"(
   clserve histogramdd points.csv --columns x,y --bins 4,8 --range -3:3 --weights-column z
   clserve histogramdd photo.png --bins 8 --range 0:256 -o colours.npy)",
-                         RunHistogramdd, arguments);
+                    RunHistogramdd, arguments);
   app.add_option("input", arguments.inputs,
                  "A file with 2 or 3 columns or channels, or one for each")
       ->type_name("FILE")
@@ -100,13 +99,12 @@ void AddArithmeticFlags(CommandBuilder& builder, CLI::App& app, ArithmeticArgume
   builder.AddTableFlags(app);
 }
 
-void AddMultiply(CommandBuilder& builder) {
+void DeclareMultiply(CommandBuilder& builder, CLI::App& app) {
   auto& arguments = builder.NewArguments<ArithmeticArguments>();
-  CLI::App& app =
-      builder.AddCommand(builder.program(), "multiply", "Multiply element by element", R"(
+  builder.SetAction(app, R"(
   clserve multiply photo.png vignette.png --scale 1/255 -o shaded.png
   clserve multiply photo.png photo.png --output-dtype uint16 -o squared.tiff)",
-                         RunMultiply, arguments);
+                    RunMultiply, arguments);
   MultiplyOptions& options = arguments.options;
   AddParsed(app, "--scale", "NUMBER", options.scale, ParseFraction,
             "A third factor, such as 0.5 or 1/255");
@@ -118,24 +116,27 @@ void AddMultiply(CommandBuilder& builder) {
   AddArithmeticFlags(builder, app, arguments);
 }
 
-void AddSumAndDifference(CommandBuilder& builder) {
+void DeclareAdd(CommandBuilder& builder, CLI::App& app) {
   auto& arguments = builder.NewArguments<ArithmeticArguments>();
-  CLI::App& add = builder.AddCommand(builder.program(), "add", "Add element by element", R"(
+  builder.SetAction(app, R"(
   clserve add photo.png vignette.png --output-dtype uint16 -o sum.tiff)",
-                                     RunAdd, arguments);
-  AddArithmeticFlags(builder, add, arguments);
-  CLI::App& subtract =
-      builder.AddCommand(builder.program(), "subtract", "Subtract element by element", R"(
-  clserve subtract photo.png vignette.png -o darker.png)",
-                         RunSubtract, arguments);
-  AddArithmeticFlags(builder, subtract, arguments);
+                    RunAdd, arguments);
+  AddArithmeticFlags(builder, app, arguments);
 }
 
-void AddTake(CommandBuilder& builder) {
+void DeclareSubtract(CommandBuilder& builder, CLI::App& app) {
+  auto& arguments = builder.NewArguments<ArithmeticArguments>();
+  builder.SetAction(app, R"(
+  clserve subtract photo.png vignette.png -o darker.png)",
+                    RunSubtract, arguments);
+  AddArithmeticFlags(builder, app, arguments);
+}
+
+void DeclareTake(CommandBuilder& builder, CLI::App& app) {
   auto& arguments = builder.NewArguments<TakeArguments>();
-  CLI::App& app = builder.AddCommand(builder.program(), "take", "Look indices up in a table", R"(
+  builder.SetAction(app, R"(
   clserve take points.csv vignette.png --columns z --fill nan -o looked-up.npy)",
-                                     RunTake, arguments);
+                    RunTake, arguments);
   CommandBuilder::AddFile(app, "table", arguments.table,
                           "An array or table, with an entry in each row")
       ->required();
@@ -153,13 +154,12 @@ void AddTake(CommandBuilder& builder) {
   }
 }
 
-void AddReduce(CommandBuilder& builder) {
+void DeclareReduce(CommandBuilder& builder, CLI::App& app) {
   auto& arguments = builder.NewArguments<ReduceArguments>();
-  CLI::App& app =
-      builder.AddCommand(builder.program(), "reduce", "Take a sum, mean, min or max", R"(
+  builder.SetAction(app, R"(
   clserve reduce mean points.csv --axis 0
   clserve reduce max photo.png --axis 0,1)",
-                         RunReduce, arguments);
+                    RunReduce, arguments);
   AddChoice(app, "reduction", arguments.options.reduction)->default_str("")->required();
   CommandBuilder::AddFile(app, "input", arguments.input, "An image, array or table")->required();
   AddParsed(app, "--axis", "AXES", arguments.options.axes, ParseNumbers<int>,
@@ -168,13 +168,12 @@ void AddReduce(CommandBuilder& builder) {
   builder.AddTableFlags(app);
 }
 
-void AddSlice(CommandBuilder& builder) {
+void DeclareSlice(CommandBuilder& builder, CLI::App& app) {
   auto& arguments = builder.NewArguments<SliceArguments>();
-  CLI::App& app =
-      builder.AddCommand(builder.program(), "slice", "Crop, flip or pick, as in NumPy", R"(
+  builder.SetAction(app, R"(
   clserve slice photo.png '10:110, ::-1' -o mirrored.png
   clserve slice photo.png '..., 0' -o red.npy)",
-                         RunSlice, arguments);
+                    RunSlice, arguments);
   CommandBuilder::AddFile(app, "input", arguments.input, "An image, array or table")->required();
   AddParsed(app, "slice", "TEXT", arguments.slice, ParseSlice, "Such as '1:, ::-1, ..., None, 0'")
       ->required();
@@ -185,13 +184,15 @@ void AddSlice(CommandBuilder& builder) {
 }  // namespace
 
 void AddArrayCommands(CommandBuilder& builder) {
-  AddHistogram(builder);
-  AddHistogramdd(builder);
-  AddMultiply(builder);
-  AddSumAndDifference(builder);
-  AddSlice(builder);
-  AddTake(builder);
-  AddReduce(builder);
+  CLI::App& program = builder.program();
+  builder.AddCommand(program, "histogram", "Count values in bins", DeclareHistogram);
+  builder.AddCommand(program, "histogramdd", "Count points in a grid of bins", DeclareHistogramdd);
+  builder.AddCommand(program, "multiply", "Multiply element by element", DeclareMultiply);
+  builder.AddCommand(program, "add", "Add element by element", DeclareAdd);
+  builder.AddCommand(program, "subtract", "Subtract element by element", DeclareSubtract);
+  builder.AddCommand(program, "slice", "Crop, flip or pick, as in NumPy", DeclareSlice);
+  builder.AddCommand(program, "take", "Look indices up in a table", DeclareTake);
+  builder.AddCommand(program, "reduce", "Take a sum, mean, min or max", DeclareReduce);
 }
 
 }  // namespace clserve::cli

@@ -25,12 +25,20 @@ class CommandBuilder {
     app.add_flag("--json", invocation_.json, "Print one JSON object, with every value exact");
   }
 
-  // Declares a command. If the user picks it, it runs as `run(workspace, arguments...)`, with the
-  // values that its flags have put in `arguments`.
+  // Lists a command. Declaring the flags of all commands would slow each start, so `declare` is
+  // called only for the one that the user picks, before its arguments are parsed.
+  void AddCommand(CLI::App& parent, const std::string& name, const std::string& summary,
+                  std::function<void(CommandBuilder&, CLI::App&)> declare) {
+    CLI::App* app = parent.add_subcommand(name, summary);
+    app->preparse_callback(
+        [this, app, declare = std::move(declare)](size_t /*arguments*/) { declare(*this, *app); });
+  }
+
+  // Has the command `app` run as `run(workspace, arguments...)`, with the values that its flags
+  // have put in `arguments`.
   template <typename Run, typename... Arguments>
-  CLI::App& AddCommand(CLI::App& parent, const std::string& name, const std::string& summary,
-                       const std::string& examples, Run run, const Arguments&... arguments) {
-    CLI::App& app = *parent.add_subcommand(name, summary);
+  void SetAction(CLI::App& app, const std::string& examples, Run run,
+                 const Arguments&... arguments) {
     AddJsonFlag(app);
     app.footer("Examples:" + examples + "\n\nFor --server and credentials, see `clserve --help`.");
     app.callback([this, run, &arguments...] {
@@ -38,7 +46,6 @@ class CommandBuilder {
         return run(workspace, arguments...);
       };
     });
-    return app;
   }
 
   static CLI::Option* AddFile(CLI::App& app, const std::string& flag, std::string& path,
@@ -53,21 +60,7 @@ class CommandBuilder {
         flag, [&setting, value] { setting = value; }, help);
   }
 
-  // These flags are many, and declaring them for every command would slow each start. So they are
-  // declared once the user has picked the command, all but the `omitted` ones.
-  void AddTableFlags(CLI::App& app, std::vector<std::string> omitted = {}) {
-    app.preparse_callback([this, &app, omitted = std::move(omitted)](size_t /*arguments*/) {
-      DeclareTableFlags(app);
-      for (const std::string& flag : omitted) app.remove_option(app.get_option(flag));
-    });
-  }
-
- protected:
-  CLI::App app_;
-  Invocation invocation_;
-
- private:
-  void DeclareTableFlags(CLI::App& app) {
+  void AddTableFlags(CLI::App& app) {
     for (CLI::Option* option : {
              AddParsed(app, "--columns", "LIST", invocation_.table.columns, ParseColumns,
                        "Names, numbers from 1 or ranges, such as x,y or 2-"),
@@ -111,6 +104,11 @@ class CommandBuilder {
     }
   }
 
+ protected:
+  CLI::App app_;
+  Invocation invocation_;
+
+ private:
   std::vector<std::shared_ptr<void>> arguments_;
 };
 

@@ -89,17 +89,22 @@ Writes .npy, .png, .jpg, .tiff, .csv and .tsv. Each command has a --help of its 
 
  private:
   void AddServerCommands() {
-    AddCommand(app_, "devices", "List the server's devices", "\n  clserve devices", RunDevices);
-    CLI::App& health = AddCommand(app_, "health", "Exit with 0 only if the server is serving",
-                                  "\n  clserve health\n  clserve health liveness --timeout 2",
-                                  RunHealth, invocation_.client.server, health_service_);
-    health.add_option("service,--service", health_service_,
-                      "liveness also passes during start and drain");
+    AddCommand(app_, "devices", "List the server's devices",
+               [](CommandBuilder& builder, CLI::App& app) {
+                 builder.SetAction(app, "\n  clserve devices", RunDevices);
+               });
+    AddCommand(app_, "health", "Exit with 0 only if the server is serving",
+               [this](CommandBuilder& /*builder*/, CLI::App& app) { DeclareHealth(app); });
+  }
+
+  void DeclareHealth(CLI::App& app) {
+    SetAction(app, "\n  clserve health\n  clserve health liveness --timeout 2", RunHealth,
+              invocation_.client.server, health_service_);
+    app.add_option("service,--service", health_service_,
+                   "liveness also passes during start and drain");
     // A probe wants a prompt answer. Flags and variables are applied after this.
-    health.preparse_callback([this](size_t /*arguments*/) {
-      invocation_.client.retries = 0;
-      invocation_.call.timeout = kHealthTimeout;
-    });
+    invocation_.client.retries = 0;
+    invocation_.call.timeout = kHealthTimeout;
   }
 
   std::string health_service_;

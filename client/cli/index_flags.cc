@@ -90,83 +90,100 @@ void AddRowPickingFlags(CommandBuilder& builder, CLI::App& app, PickedRowsArgume
   });
 }
 
-void AddWholeIndexCommands(CommandBuilder& builder, CLI::App& index) {
+void DeclareCreate(CommandBuilder& builder, CLI::App& app) {
   auto& creation = builder.NewArguments<CreateIndexArguments>();
-  CLI::App& create =
-      builder.AddCommand(index, "create", "Store points on the server under a name", R"(
+  builder.SetAction(app, R"(
   clserve index create stars points.csv --metric cosine --replace
   clserve index create docs vectors.npy --labels docs.csv --ids-column id --attributes tenant,year)",
-                         RunCreateIndex, creation);
-  create.add_option("name", creation.index.name, "Letters, digits and . _ -")->required();
-  AddRowFlags(builder, create, creation.rows);
-  create.add_flag("--replace", creation.index.replace, "Replace an index of that name");
-  AddIfGeneration(create, creation.index.if_generation, "; 0 means absent");
-  AddIndexFlags(create, creation.index.options);
+                    RunCreateIndex, creation);
+  app.add_option("name", creation.index.name, "Letters, digits and . _ -")->required();
+  AddRowFlags(builder, app, creation.rows);
+  app.add_flag("--replace", creation.index.replace, "Replace an index of that name");
+  AddIfGeneration(app, creation.index.if_generation, "; 0 means absent");
+  AddIndexFlags(app, creation.index.options);
+}
 
+void DeclareShow(CommandBuilder& builder, CLI::App& app) {
   auto& name = builder.NewArguments<std::string>();
   auto& freshness = builder.NewArguments<Freshness>();
-  CLI::App& show =
-      builder.AddCommand(index, "show", "Describe an index, where it resides and what it costs",
-                         "\n  clserve index show stars", RunShowIndex, name, freshness);
-  AddName(show, name);
-  AddFreshness(show, freshness);
-  builder
-      .AddCommand(index, "list", "List the named indexes",
-                  "\n  clserve index list --prefix team-a.", RunListIndexes, name)
-      .add_option("--prefix", name, "Only names that start with this");
-  auto& if_generation = builder.NewArguments<std::optional<uint64_t>>();
-  CLI::App& destroy =
-      builder.AddCommand(index, "delete", "Delete a named index", "\n  clserve index delete stars",
-                         RunDeleteIndex, name, if_generation);
-  AddName(destroy, name);
-  AddIfGeneration(destroy, if_generation);
+  builder.SetAction(app, "\n  clserve index show stars", RunShowIndex, name, freshness);
+  AddName(app, name);
+  AddFreshness(app, freshness);
 }
 
-void AddRowCommands(CommandBuilder& builder, CLI::App& index) {
-  auto& written = builder.NewArguments<UpsertArguments>();
-  CLI::App& upsert =
-      builder.AddCommand(index, "upsert", "Add rows, in place of any that have their ids", R"(
-  clserve index upsert docs new.csv --ids-column id)",
-                         RunUpsert, written);
-  AddName(upsert, written.name);
-  AddRowFlags(builder, upsert, written.rows);
-  AddIfGeneration(upsert, written.if_generation);
+void DeclareList(CommandBuilder& builder, CLI::App& app) {
+  auto& prefix = builder.NewArguments<std::string>();
+  builder.SetAction(app, "\n  clserve index list --prefix team-a.", RunListIndexes, prefix);
+  app.add_option("--prefix", prefix, "Only names that start with this");
+}
 
+void DeclareDelete(CommandBuilder& builder, CLI::App& app) {
+  auto& name = builder.NewArguments<std::string>();
+  auto& if_generation = builder.NewArguments<std::optional<uint64_t>>();
+  builder.SetAction(app, "\n  clserve index delete stars", RunDeleteIndex, name, if_generation);
+  AddName(app, name);
+  AddIfGeneration(app, if_generation);
+}
+
+void DeclareUpsert(CommandBuilder& builder, CLI::App& app) {
+  auto& written = builder.NewArguments<UpsertArguments>();
+  builder.SetAction(app, "\n  clserve index upsert docs new.csv --ids-column id", RunUpsert,
+                    written);
+  AddName(app, written.name);
+  AddRowFlags(builder, app, written.rows);
+  AddIfGeneration(app, written.if_generation);
+}
+
+void DeclareRemove(CommandBuilder& builder, CLI::App& app) {
   auto& picked = builder.NewArguments<PickedRowsArguments>();
-  CLI::App& remove = builder.AddCommand(index, "remove", "Delete some of an index's rows", R"(
+  builder.SetAction(app, R"(
   clserve index remove docs --id 'a#1' --id 'a#2'
   clserve index remove docs --where '{"tenant": "x"}')",
-                                        RunRemoveRows, picked);
-  AddRowPickingFlags(builder, remove, picked, {AddWhere(remove, picked.where)},
+                    RunRemoveRows, picked);
+  AddRowPickingFlags(builder, app, picked, {AddWhere(app, picked.where)},
                      "--id, --ids and --where");
-  AddIfGeneration(remove, picked.if_generation);
-  CLI::App& get = builder.AddCommand(index, "get", "Print the rows that have some ids",
-                                     "\n  clserve index get docs --id 'a#1'", RunGetRows, picked);
-  AddRowPickingFlags(builder, get, picked, {}, "--id and --ids");
-  AddFreshness(get, picked.freshness);
-
-  auto& exported = builder.NewArguments<ExportArguments>();
-  CLI::App& save =
-      builder.AddCommand(index, "export", "Write the rows of one generation to a table",
-                         "\n  clserve index export docs -o docs.csv", RunExport, exported);
-  AddName(save, exported.name);
-  CommandBuilder::AddFile(save, "-o,--output", exported.output, "A .csv or .tsv file")->required();
-  AddWhere(save, exported.scan.where);
-  AddFreshness(save, exported.scan.freshness);
+  AddIfGeneration(app, picked.if_generation);
 }
 
-}  // namespace
+void DeclareGet(CommandBuilder& builder, CLI::App& app) {
+  auto& picked = builder.NewArguments<PickedRowsArguments>();
+  builder.SetAction(app, "\n  clserve index get docs --id 'a#1'", RunGetRows, picked);
+  AddRowPickingFlags(builder, app, picked, {}, "--id and --ids");
+  AddFreshness(app, picked.freshness);
+}
 
-void AddIndexCommands(CommandBuilder& builder) {
-  CLI::App& index =
-      *builder.program().add_subcommand("index", "Create, change, read or delete named indexes");
+void DeclareExport(CommandBuilder& builder, CLI::App& app) {
+  auto& exported = builder.NewArguments<ExportArguments>();
+  builder.SetAction(app, "\n  clserve index export docs -o docs.csv", RunExport, exported);
+  AddName(app, exported.name);
+  CommandBuilder::AddFile(app, "-o,--output", exported.output, "A .csv or .tsv file")->required();
+  AddWhere(app, exported.scan.where);
+  AddFreshness(app, exported.scan.freshness);
+}
+
+void DeclareIndex(CommandBuilder& builder, CLI::App& index) {
   index.require_subcommand(1)->footer(R"(Examples:
   clserve index create stars points.csv
   clserve knn --index stars --queries queries.csv -k 3
   clserve index show stars
   clserve index delete stars)");
-  AddWholeIndexCommands(builder, index);
-  AddRowCommands(builder, index);
+  builder.AddCommand(index, "create", "Store points on the server under a name", DeclareCreate);
+  builder.AddCommand(index, "show", "Describe an index, where it resides and what it costs",
+                     DeclareShow);
+  builder.AddCommand(index, "list", "List the named indexes", DeclareList);
+  builder.AddCommand(index, "delete", "Delete a named index", DeclareDelete);
+  builder.AddCommand(index, "upsert", "Add rows, in place of any that have their ids",
+                     DeclareUpsert);
+  builder.AddCommand(index, "remove", "Delete some of an index's rows", DeclareRemove);
+  builder.AddCommand(index, "get", "Print the rows that have some ids", DeclareGet);
+  builder.AddCommand(index, "export", "Write the rows of one generation to a table", DeclareExport);
+}
+
+}  // namespace
+
+void AddIndexCommands(CommandBuilder& builder) {
+  builder.AddCommand(builder.program(), "index", "Create, change, read or delete named indexes",
+                     DeclareIndex);
 }
 
 std::vector<CLI::Option*> AddIndexFlags(CLI::App& app, IndexOptions& options) {

@@ -50,14 +50,13 @@ void AddQueryIds(CLI::App& app, SearchOutputs& files) {
       ->excludes("--queries");
 }
 
-void AddKnn(CommandBuilder& builder) {
+void DeclareKnn(CommandBuilder& builder, CLI::App& app) {
   auto& knn = builder.NewArguments<KnnArguments>();
-  CLI::App& app =
-      builder.AddCommand(builder.program(), "knn", "Find the exact nearest neighbours", R"(
+  builder.SetAction(app, R"(
   clserve knn --points points.csv --queries queries.csv -k 5
   clserve knn --points points.csv --queries queries.csv -k 5 -o near.npy --distances far.npy
   clserve knn --points points.csv -k 2)",
-                         RunKnn, knn);
+                    RunKnn, knn);
   AddOperands(app, knn.search);
   AddParsed(app, "-k", "N", knn.options.k, ParseNumber<int64_t>, "Neighbours of each query")
       ->default_str("1");
@@ -70,14 +69,13 @@ void AddKnn(CommandBuilder& builder) {
   AddSettings(builder, app, knn.search);
 }
 
-void AddRadius(CommandBuilder& builder) {
+void DeclareRadius(CommandBuilder& builder, CLI::App& app) {
   auto& radius = builder.NewArguments<RadiusArguments>();
-  CLI::App& app =
-      builder.AddCommand(builder.program(), "radius", "Find all the points within a distance", R"(
+  builder.SetAction(app, R"(
   clserve radius --points points.csv --queries queries.csv -r 0.5
   clserve radius --points points.csv -r 0.5 -o pairs.csv
   clserve radius --points points.csv -r 0.5 --counts)",
-                         RunRadius, radius);
+                    RunRadius, radius);
   AddOperands(app, radius.search);
   AddParsed(app, "-r,--radius", "NUMBER", radius.radius, ParseFraction,
             "The largest distance, or the least inner product");
@@ -92,13 +90,12 @@ void AddRadius(CommandBuilder& builder) {
   app.get_option("--counts")->excludes("--offsets", "--distances", "--fetch", "--fetch-all");
 }
 
-void AddPairCounts(CommandBuilder& builder) {
+void DeclarePairCounts(CommandBuilder& builder, CLI::App& app) {
   auto& pairs = builder.NewArguments<PairCountsArguments>();
-  CLI::App& app =
-      builder.AddCommand(builder.program(), "pair-counts", "Count pairs by their distance", R"(
+  builder.SetAction(app, R"(
   clserve pair-counts --points points.csv --edges 0,0.5,1,2
   clserve pair-counts --points points.csv --queries queries.csv --edges 0,0.5,1,2 -o counts.csv)",
-                         RunPairCounts, pairs);
+                    RunPairCounts, pairs);
   AddOperands(app, pairs.search);
   AddParsed(app, "--edges", "A,B,...", pairs.edges, ParseNumbers<double>,
             "A bin has the distances above one edge and up to the next")
@@ -129,13 +126,12 @@ void AddCatalogueFlags(CLI::App& app, CatalogueArguments& catalogue, CLI::Option
   add(start + "-id", catalogue.id, "The ids")->excludes("--row-numbers");
 }
 
-void AddCrossMatch(CommandBuilder& builder) {
+void DeclareCrossMatch(CommandBuilder& builder, CLI::App& app) {
   auto& match = builder.NewArguments<CrossMatchArguments>();
-  CLI::App& app = builder.AddCommand(builder.program(), "cross-match",
-                                     "Match two catalogues by position on the sky or a map", R"(
+  builder.SetAction(app, R"(
   clserve cross-match detections.csv stars.csv --radius 2arcsec -o matches.csv
   clserve cross-match stars.csv --radius 10deg --all)",
-                                     RunCrossMatch, match);
+                    RunCrossMatch, match);
   CLI::Option* left =
       AddFile(app, "left", match.left.path, "The rows to find matches for")->required();
   CLI::Option* right =
@@ -152,16 +148,19 @@ void AddCrossMatch(CommandBuilder& builder) {
   AddFile(app, "-o,--output", match.output, "Write the table of matches");
   AddCatalogueFlags(app, match.left, left);
   AddCatalogueFlags(app, match.right, right);
-  builder.AddTableFlags(app, /*omitted=*/{"--columns", "--dtype"});
+  builder.AddTableFlags(app);
+  for (const char* flag : {"--columns", "--dtype"}) app.remove_option(app.get_option(flag));
 }
 
 }  // namespace
 
 void AddSearchCommands(CommandBuilder& builder) {
-  AddKnn(builder);
-  AddRadius(builder);
-  AddPairCounts(builder);
-  AddCrossMatch(builder);
+  CLI::App& program = builder.program();
+  builder.AddCommand(program, "knn", "Find the exact nearest neighbours", DeclareKnn);
+  builder.AddCommand(program, "radius", "Find all the points within a distance", DeclareRadius);
+  builder.AddCommand(program, "pair-counts", "Count pairs by their distance", DeclarePairCounts);
+  builder.AddCommand(program, "cross-match", "Match two catalogues by position on the sky or a map",
+                     DeclareCrossMatch);
 }
 
 }  // namespace clserve::cli

@@ -7,7 +7,6 @@
 
 #include <cmath>
 #include <limits>
-#include <mutex>
 #include <random>
 #include <thread>
 
@@ -72,6 +71,13 @@ absl::Status CheckMessageSize(size_t bytes) {
       "the request has ", FormatBytes(bytes), "; a message must be under 2 GiB, so use a stream"));
 }
 
+// When its last channel goes, gRPC stops its threads. That takes milliseconds, and at times ten
+// seconds. So one channel stays for good. It is never used, and so never connects.
+void KeepGrpcRunning() {
+  [[maybe_unused]] static const auto* const unused_channel =
+      new std::shared_ptr(grpc::CreateChannel("unix:unused", grpc::InsecureChannelCredentials()));
+}
+
 absl::Status AsBadResponse(const absl::Status& status) {
   return status.ok() ? status : absl::InternalError(status.message());
 }
@@ -85,9 +91,7 @@ absl::StatusOr<Connection> Connection::Create(const ClientOptions& options) {
       !(seconds >= kShortestKeepalive.count() && seconds <= kLongestKeepalive.count())) {
     return Invalid("keepalive is ", seconds, " seconds; it must be from 1 second to a day");
   }
-  // Never undone: gRPC's shutdown, which the last channel to go would start, can take ten seconds.
-  static std::once_flag grpc_started;
-  std::call_once(grpc_started, grpc_init);
+  KeepGrpcRunning();
   Connection connection;
   connection.server_ = options.server;
   connection.keepalive_ = std::chrono::ceil<std::chrono::milliseconds>(options.keepalive);
