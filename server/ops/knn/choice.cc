@@ -53,18 +53,19 @@ class TreeOrBruteForce final : public Searcher {
   }
 
   absl::StatusOr<QueuedSearch> Begin(CommandQueue& queue, const Points& points,
-                                     const SearchTask& task) override {
+                                     const SearchTask& task,
+                                     const FinalResults* final_results) override {
     const Workload work{queue.facts(), points.space(), points.count(), task.queries.count, task.k};
     const double without_tree = SecondsWithoutTree(work);
     ASSIGN_OR_RETURN(const TreePtr tree, trees_.TreeFor(queue, points, work, without_tree));
-    if (tree == nullptr) return brute_force_->Begin(queue, points, task);
+    if (tree == nullptr) return brute_force_->Begin(queue, points, task, final_results);
     const Workload in_tree = work.In(*tree);
     ASSIGN_OR_RETURN(const double visits,
                      ExpectedVisits(queue, points, *tree, task, in_tree, without_tree));
     if (!trees_.is_forced() && in_tree.WalkSeconds(visits) >= without_tree) {
-      return brute_force_->Begin(queue, points, task);
+      return brute_force_->Begin(queue, points, task, final_results);
     }
-    return tree_search_.Begin(queue, points, tree, task, in_tree, visits);
+    return tree_search_.Begin(queue, points, tree, task, final_results, in_tree, visits);
   }
 
   absl::StatusOr<TreeOrScreen> TreeOrScreenFor(CommandQueue& queue, const Points& points,

@@ -26,7 +26,6 @@ absl::Status SearchListedQueries(CommandQueue& queue, const SearchTask& task, co
     };
     SearchTask some = task;
     ++some.depth;
-    some.final_results = nullptr;
     some.queries.count = list.count;
     ASSIGN_OR_RETURN(some.queries.values, gather(task.queries.values, space.row_bytes()));
     ASSIGN_OR_RETURN(some.exact_queries, gather(task.exact_queries, exact_bytes));

@@ -72,12 +72,15 @@ class PagedSearch {
     bool is_short;
   };
 
-  // The arguments of one call of Merge.
-  struct Merging {
-    Ranking earlier;
+  // The search of one source for a page, and the merge of its results.
+  struct SourceTask {
     SearchTask task;
-    RowNumbering numbering;
+    RowNumbering numbering = {};
+    // The best before this source, and with it.
+    Ranking earlier;
     Ranking merged;
+    // Whether the search fills `merged` itself.
+    bool is_reported = false;
   };
 
   int64_t query_count() const { return queries_.spec().shape[0]; }
@@ -113,59 +116,67 @@ class PagedSearch {
     return Page{first, std::move(task), is_short};
   }
 
+  // Makes room for the `k` nearest among a source's `points`, and for their merge with `best`.
+  absl::StatusOr<SourceTask> SetUp(const Page& page, const Ranking& best, int64_t k, int64_t points,
+                                   bool ends_snapshot) const {
+    SearchTask task = page.task;
+    task.k = k;
+    task.limits = best.limits;
+    RETURN_IF_ERROR(task.AllocateResults(queue_));
+    ASSIGN_OR_RETURN(Ranking merged, NewRanking(page, ends_snapshot));
+    merged.points = best.points + points;
+    return SourceTask{.task = std::move(task), .earlier = best, .merged = std::move(merged)};
+  }
+
   // Merges the source's neighbours of a page into `best`. If it `may_go_ahead`, it also does so for
   // as many of the next sources as it can before it waits, which keeps the device busy. Their
   // limits are sound even if this source's results are not final, since those are real neighbours.
   absl::Status SearchSource(const Source& source, const Page& page, Ranking& best,
                             bool may_go_ahead) {
-    SearchTask task = page.task;
-    task.k = std::min(spec_.k, source.eligible_count());
-    task.eligible = source.eligible;
-    task.limits = best.limits;
-    task.earlier_points = best.points;
-    RETURN_IF_ERROR(task.AllocateResults(queue_));
-    ASSIGN_OR_RETURN(Ranking merged, NewRanking(page, source.ends_snapshot));
-    merged.points = best.points + source.eligible_count();
-    const FinalResults final_results{merged, source.numbering, spec_.DeviceReport()};
-    if (!best.values && source.ends_snapshot && task.k == spec_.k) {
-      task.final_results = &final_results;
-    }
-    ASSIGN_OR_RETURN(const QueuedSearch queued, source.searcher.Begin(queue_, source.points, task));
-    if (!queued.is_reported) task.final_results = nullptr;
+    const int64_t points = source.eligible_count();
+    ASSIGN_OR_RETURN(SourceTask own,
+                     SetUp(page, best, std::min(spec_.k, points), points, source.ends_snapshot));
+    own.task.eligible = source.eligible;
+    own.task.earlier_points = best.points;
+    own.numbering = source.numbering;
+    const bool is_alone = !best.values && source.ends_snapshot && own.task.k == spec_.k;
+    const FinalResults final_results{own.merged, own.numbering, spec_.DeviceReport()};
+    ASSIGN_OR_RETURN(const QueuedSearch queued,
+                     source.searcher.Begin(queue_, source.points, own.task,
+                                           is_alone ? &final_results : nullptr));
+    own.is_reported = queued.is_reported;
     if (queued.algorithm == Algorithm::kKdTree) report_.algorithm = queued.algorithm;
 
     // Everything that follows the search is queued before the one wait for it.
-    const size_t own = unsettled_.size();
-    unsettled_.push_back({std::exchange(best, merged), task, source.numbering, merged});
-    RETURN_IF_ERROR(MergeUnsettled(page, own));
+    best = own.merged;
+    const size_t place = unsettled_.size();
+    unsettled_.push_back(own);
+    RETURN_IF_ERROR(MergeUnsettled(page, place));
     preparer_.RequestFindings(queue_);
     bool goes_ahead = may_go_ahead && queued.complete && source.visit_next;
     while (goes_ahead && HasRoomToGoAhead(page)) {
       ASSIGN_OR_RETURN(goes_ahead, source.visit_next());
     }
     ASSIGN_OR_RETURN(const bool results_changed, queued.Complete());
-    if (results_changed) RETURN_IF_ERROR(MergeUnsettled(page, own));
-    if (own > 0) return absl::OkStatus();
+    if (results_changed) RETURN_IF_ERROR(MergeUnsettled(page, place));
+    if (place > 0) return absl::OkStatus();
     unsettled_.clear();
     return preparer_.Check(queue_);
   }
 
   absl::Status SearchSource(const PooledPartitions& source, const Page& page, Ranking& best,
                             bool /*may_go_ahead*/) {
-    SearchTask task = page.task;
-    task.k = spec_.k;
-    task.limits = best.limits;
-    RETURN_IF_ERROR(task.AllocateResults(queue_));
-    ASSIGN_OR_RETURN(const RowNumbering numbering, source.Search(task));
-    ASSIGN_OR_RETURN(Ranking merged, NewRanking(page, source.ends_snapshot));
-    merged.points = best.points + source.least_eligible_count();
-    RETURN_IF_ERROR(Merge(page, std::exchange(best, merged), task, numbering, merged));
+    ASSIGN_OR_RETURN(SourceTask own, SetUp(page, best, spec_.k, source.least_eligible_count(),
+                                           source.ends_snapshot));
+    ASSIGN_OR_RETURN(own.numbering, source.Search(own.task));
+    best = own.merged;
+    RETURN_IF_ERROR(Merge(page, own));
     return preparer_.Check(queue_);
   }
 
   absl::Status MergeUnsettled(const Page& page, size_t first) const {
-    for (const Merging& step : std::span(unsettled_).subspan(first)) {
-      RETURN_IF_ERROR(Merge(page, step.earlier, step.task, step.numbering, step.merged));
+    for (const SourceTask& source : std::span(unsettled_).subspan(first)) {
+      RETURN_IF_ERROR(Merge(page, source));
     }
     return absl::OkStatus();
   }
@@ -184,7 +195,7 @@ class PagedSearch {
     SearchTask task = page.task;
     task.k = 0;
     ASSIGN_OR_RETURN(const Ranking results, NewRanking(page, /*is_last=*/true));
-    RETURN_IF_ERROR(Merge(page, best, task, {}, results));
+    RETURN_IF_ERROR(Merge(page, {.task = task, .earlier = best, .merged = results}));
     return preparer_.Check(queue_);
   }
 
@@ -200,13 +211,13 @@ class PagedSearch {
     return ranking;
   }
 
-  // Merges the results of `task` and `best` into `merged`. If that is the page's last ranking,
-  // which has no limits, it also turns the sums into distances and fills the outputs.
-  absl::Status Merge(const Page& page, const Ranking& best, const SearchTask& task,
-                     const RowNumbering& numbering, const Ranking& merged) const {
-    if (merged.limits) return merger_.Merge(best, task, numbering, merged);
-    if (task.final_results == nullptr) {
-      RETURN_IF_ERROR(merger_.Merge(best, task, numbering, merged, spec_.DeviceReport()));
+  // Fills the source's `merged`. If that is the page's last ranking, which has no limits, this also
+  // turns the sums into distances and fills the outputs.
+  absl::Status Merge(const Page& page, const SourceTask& source) const {
+    const auto& [task, numbering, earlier, merged, is_reported] = source;
+    if (merged.limits) return merger_.Merge(earlier, task, numbering, merged);
+    if (!is_reported) {
+      RETURN_IF_ERROR(merger_.Merge(earlier, task, numbering, merged, spec_.DeviceReport()));
     }
     RETURN_IF_ERROR(CopyIfOnHost(indices_, page, merged.indices));
     return CopyIfOnHost(distances_, page, merged.values);
@@ -288,7 +299,7 @@ class PagedSearch {
   Preparer preparer_;
   KnnReport report_;
   // The merges since the last time that all results were known to be final.
-  std::vector<Merging> unsettled_;
+  std::vector<SourceTask> unsettled_;
 };
 
 }  // namespace

@@ -9,6 +9,7 @@
 namespace clserve::knn {
 
 class Screen;
+struct FinalResults;
 struct MeasuredTree;
 struct Tree;
 
@@ -25,7 +26,7 @@ struct QueuedSearch {
   Algorithm algorithm = Algorithm::kBruteForce;
   // Null if the results are final.
   std::function<absl::StatusOr<bool>()> complete = nullptr;
-  // Whether the results go straight to SearchTask::final_results.
+  // Whether the results go straight to the `final_results` of Begin.
   bool is_reported = false;
 };
 
@@ -39,12 +40,16 @@ class Searcher {
   virtual absl::Status Build(CommandQueue& queue, const Points& points) = 0;
 
   // Queues the search, calling EndTile within long work. The arguments must outlive the result.
+  // `final_results` is null unless the results are to be merged with no others. The searcher may
+  // then fill those in place of the task's own.
   virtual absl::StatusOr<QueuedSearch> Begin(CommandQueue& queue, const Points& points,
-                                             const SearchTask& task) = 0;
+                                             const SearchTask& task,
+                                             const FinalResults* final_results) = 0;
 
   // Begins a search and completes it.
   absl::Status Search(CommandQueue& queue, const Points& points, const SearchTask& task) {
-    ASSIGN_OR_RETURN(const QueuedSearch queued, Begin(queue, points, task));
+    ASSIGN_OR_RETURN(const QueuedSearch queued,
+                     Begin(queue, points, task, /*final_results=*/nullptr));
     return queued.Complete().status();
   }
 

@@ -8,8 +8,6 @@
 
 namespace clserve::knn {
 
-struct FinalResults;
-
 // Some queries, and room for their neighbours among one set of points.
 struct SearchTask {
   // Gives the task its `sums` and `rows`.
@@ -58,9 +56,6 @@ struct SearchTask {
   // uint32 rows of the points. Places without a neighbour get INFINITY and NO_ROW.
   Buffer sums = {};
   Buffer rows = {};
-  // Null unless the results are to be merged with no others. A searcher may then fill these in
-  // their place, which it says in QueuedSearch::is_reported.
-  const FinalResults* final_results = nullptr;
 
   // Counts the queries that a slower scan finished.
   int64_t* rescanned = nullptr;

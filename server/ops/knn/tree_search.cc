@@ -68,9 +68,9 @@ absl::StatusOr<GivenUp> WalkAgain(CommandQueue& queue, const Points& points, con
       ASSIGN_OR_RETURN(tree, refits.Make(queue, tree, *task.eligible));
     }
   }
-  ASSIGN_OR_RETURN(
-      const QueuedWalk walk,
-      WalkTree(queue, *tree, points, task, {budget, QueriesPerTile(work, budget), stopped}));
+  ASSIGN_OR_RETURN(const QueuedWalk walk, WalkTree(queue, *tree, points, task,
+                                                   {budget, QueriesPerTile(work, budget),
+                                                    /*final_results=*/nullptr, stopped}));
   return walk.Wait(queue);
 }
 
@@ -95,13 +95,14 @@ int64_t BudgetBeforeRefit(const Workload& work, double visits) {
 
 absl::StatusOr<QueuedSearch> TreeSearch::Begin(CommandQueue& queue, const Points& points,
                                                const TreePtr& tree, const SearchTask& task,
+                                               const FinalResults* final_results,
                                                const Workload& work, double visits) {
   const bool has_screen = brute_force_.FindScreen(queue, points) != nullptr;
   const int64_t budget = work.VisitBudget(has_screen);
   SharedTree fitted(tree, &tree->tree);
   if (WalksToTheEnd(work, task, visits, budget)) {
     ASSIGN_OR_RETURN(const QueuedWalk walk,
-                     WalkTree(queue, *fitted, points, task, {INT64_MAX, work.m}));
+                     WalkTree(queue, *fitted, points, task, {INT64_MAX, work.m, final_results}));
     return QueuedSearch{Algorithm::kKdTree, nullptr, walk.is_reported};
   }
   if (task.eligible != nullptr) fitted = refits_.Find(queue, fitted, *task.eligible);
@@ -112,8 +113,9 @@ absl::StatusOr<QueuedSearch> TreeSearch::Begin(CommandQueue& queue, const Points
   if (may_be_emptied && last_bitmap_.exchange(task.eligible->identity) == task.eligible->identity) {
     first_budget = std::min(first_budget, EarlyBudget(work, visits));
   }
-  ASSIGN_OR_RETURN(const QueuedWalk walk, WalkTree(queue, *fitted, points, task,
-                                                   {first_budget, QueriesPerTile(work, visits)}));
+  ASSIGN_OR_RETURN(const QueuedWalk walk,
+                   WalkTree(queue, *fitted, points, task,
+                            {first_budget, QueriesPerTile(work, visits), final_results}));
   const auto complete = [=, this, &queue, &points, &task]() -> absl::StatusOr<bool> {
     ASSIGN_OR_RETURN(const GivenUp stopped, walk.Wait(queue));
     if (!task.is_filtered) many_gave_up_last_time_ = stopped.count > work.m / kWorstOverMean;
@@ -130,7 +132,7 @@ absl::StatusOr<QueuedSearch> TreeSearch::Begin(CommandQueue& queue, const Points
     }
     RETURN_IF_ERROR(FinishByBruteForce(queue, brute_force_, points, task, given_up));
     if (walk.is_reported) {
-      RETURN_IF_ERROR(task.final_results->ReportListed(queue, task, stopped.which, stopped.count));
+      RETURN_IF_ERROR(final_results->ReportListed(queue, task, stopped.which, stopped.count));
     }
     return true;
   };

@@ -23,7 +23,8 @@ class TreeSearch {
 
   // As Searcher::Begin, for queries that are expected to make `visits` on average.
   absl::StatusOr<QueuedSearch> Begin(CommandQueue& queue, const Points& points, const TreePtr& tree,
-                                     const SearchTask& task, const Workload& work, double visits);
+                                     const SearchTask& task, const FinalResults* final_results,
+                                     const Workload& work, double visits);
 
   // It is true before the first search, since nothing is known yet.
   bool many_gave_up_last_time() const { return many_gave_up_last_time_; }

@@ -75,7 +75,8 @@ class BruteForce final : public BruteForceSearcher {
   }
 
   absl::StatusOr<QueuedSearch> Begin(CommandQueue& queue, const Points& points,
-                                     const SearchTask& task) override {
+                                     const SearchTask& task,
+                                     const FinalResults* /*final_results*/) override {
     const Request search{queue, points, task};
     RETURN_IF_ERROR(
         ConsiderShortRows(queue, points, queries_so_far_ += task.queries.count, task.k));

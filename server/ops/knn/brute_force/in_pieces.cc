@@ -10,7 +10,6 @@ absl::Status PieceByPiece::Add(const Points& piece, Searcher& searcher, const El
   SearchTask part = task_;
   part.k = std::min(task_.k, eligible != nullptr ? eligible->count : piece.count());
   part.eligible = eligible;
-  part.final_results = nullptr;
   part.rescanned = &rescanned;
   if (best_.limits) part.limits = best_.limits;
   if (part.k > 0) {

@@ -205,8 +205,8 @@ absl::StatusOr<QueuedWalk> WalkTree(CommandQueue& queue, const Tree& tree, const
   Walker walker{queue, tree, task, points.on_device(), plan.budget, plan.only.which};
   RETURN_IF_ERROR(walker.Start(/*sorts=*/plan.only.count == 0));
   const bool solo = WalksSolo(queue.facts(), tree.space, m, task.k);
-  const bool reports = solo && plan.only.count == 0 && task.final_results != nullptr;
-  const FinalResults final_results = reports ? *task.final_results : FinalResults{};
+  const bool reports = solo && plan.final_results != nullptr;
+  const FinalResults final_results = reports ? *plan.final_results : FinalResults{};
   const int64_t tile = CeilDiv(m, CeilDiv(m, plan.queries_per_tile));
   for (int64_t first = 0; first < m; first += tile) {
     if (first > 0) RETURN_IF_ERROR(queue.EndTile());

@@ -8,6 +8,8 @@
 
 namespace clserve::knn {
 
+struct FinalResults;
+
 // The queries that gave up, as SearchListedQueries takes them.
 struct GivenUp {
   Buffer which;
@@ -21,6 +23,8 @@ struct WalkPlan {
   // A query gives up once it has made more visits than this.
   int64_t budget = 0;
   int64_t queries_per_tile = 1;
+  // As in Searcher::Begin. Null if `only` has any queries.
+  const FinalResults* final_results = nullptr;
   // If there are any, only these queries are walked.
   GivenUp only = {};
 };
@@ -33,8 +37,8 @@ struct QueuedWalk {
   // The queries that give up, and their number. Null if none can.
   Buffer unfinished;
   Buffer unfinished_count;
-  // Whether it fills the task's final results, and not its sums and rows. Only a solo walk of all
-  // the queries does.
+  // Whether it fills the plan's final results, and not the task's sums and rows. Only a solo walk
+  // does.
   bool is_reported = false;
 };
 
