@@ -7,10 +7,6 @@
 #include "server/scheduler/scheduler.h"
 #include "server/shm/region_table.h"
 
-namespace grpc {
-class CompletionQueue;
-}  // namespace grpc
-
 namespace clserve {
 
 class Group;
@@ -31,8 +27,6 @@ struct Services {
   size_t max_message_bytes = 0;
   // Null without --peers.
   Group* group = nullptr;
-  // For calls to the group's other servers. The dispatcher sets it, and polls it.
-  grpc::CompletionQueue* completions = nullptr;
 };
 
 }  // namespace clserve

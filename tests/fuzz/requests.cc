@@ -55,6 +55,8 @@ class ScriptedCall final : public Call {
   std::unique_ptr<grpc::ClientContext> NewContextOnBehalf() const override {
     return std::make_unique<grpc::ClientContext>();
   }
+  // The server is in no group, so it calls no other.
+  grpc::CompletionQueue& completions() const override { std::abort(); }
 
   Task<> Read(Message& request) override {
     grpc::ByteBuffer buffer = Sliced(messages_[0], kKiB);

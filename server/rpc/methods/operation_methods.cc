@@ -10,60 +10,37 @@ using google::protobuf::FieldDescriptor;
 
 constexpr int kMaxSteps = 64;
 
-Message& MutableField(Message& message, const std::string& name) {
-  return *message.GetReflection()->MutableMessage(&message,
-                                                  message.GetDescriptor()->FindFieldByName(name));
-}
-
-// The fields that the request of every operation has, under the same field numbers as in
-// RunRequest.
-struct CommonFields {
-  std::string device;
-  bool keep;
-  double lease_seconds;
-  const v1::Delivery& delivery;
-  bool has_delivery;
-};
-
-CommonFields CommonFieldsOf(const Message& request) {
-  using Run = v1::RunRequest;
-  const google::protobuf::Reflection& read = *request.GetReflection();
-  const auto field = [&](int number) { return request.GetDescriptor()->FindFieldByNumber(number); };
-  return {
-      read.GetString(request, field(Run::kDeviceFieldNumber)),
-      read.GetBool(request, field(Run::kKeepFieldNumber)),
-      read.GetDouble(request, field(Run::kLeaseSecondsFieldNumber)),
-      static_cast<const v1::Delivery&>(read.GetMessage(request, field(Run::kDeliveryFieldNumber))),
-      read.HasField(request, field(Run::kDeliveryFieldNumber))};
-}
-
 // `add_steps` decodes `steps`, once their indexes have been looked up.
 Task<> RunPipeline(const CommonFields& common, std::span<const v1::Step* const> steps,
-                   Message& response, absl::FunctionRef<absl::Status(PipelineCall&)> add_steps,
-                   Call& call, Services& services) {
+                   const Message& response, v1::Execution& execution,
+                   absl::FunctionRef<absl::Status(PipelineCall&)> add_steps, Call& call,
+                   Services& services) {
   PipelineCall pipeline(call, services);
   CO_RETURN_IF_ERROR(pipeline.Start(common.device, common.delivery));
   for (const v1::Step* step : steps) CO_RETURN_IF_ERROR(co_await PrepareSearch(*step, pipeline));
   if (pipeline.decodes_slowly()) co_await ResumeOn(services.pool);
   CO_RETURN_IF_ERROR(add_steps(pipeline));
-  auto& execution = static_cast<v1::Execution&>(MutableField(response, "execution"));
   co_return co_await pipeline.Run(steps, response, execution);
 }
 
-Task<> RunOneStep(const FieldDescriptor* operation, Call& call, Services& services) {
+// `in_step` and `in_result` are the operation's fields in those two messages.
+Task<> RunOneStep(const FieldDescriptor* in_step, const FieldDescriptor* in_result, Call& call,
+                  Services& services) {
   v1::Step step;
   v1::StepResult result;
-  Message& request = MutableField(step, operation->name());
+  Message& request = *v1::Step::GetReflection()->MutableMessage(&step, in_step);
+  Message& response = *v1::StepResult::GetReflection()->MutableMessage(&result, in_result);
   CO_RETURN_IF_ERROR(co_await call.Read(request));
-  const CommonFields common = CommonFieldsOf(request);
+  const Codec& codec = CodecOf(request);
+  const CommonFields common = codec.common_fields(request);
   const auto add_step = [&](PipelineCall& pipeline) {
     RETURN_IF_ERROR(
         pipeline.BeginStep({.keep = common.keep, .lease_seconds = common.lease_seconds}));
-    return AddStep(step, result, pipeline);
+    return codec.add_step(request, response, pipeline);
   };
   const v1::Step* const steps[] = {&step};
-  co_return co_await RunPipeline(common, steps, MutableField(result, operation->name()), add_step,
-                                 call, services);
+  co_return co_await RunPipeline(common, steps, response, codec.execution(response), add_step, call,
+                                 services);
 }
 
 // `result` is null for a step that is not returned.
@@ -72,7 +49,8 @@ absl::Status AddStepOfRun(const v1::RunRequest& run, const v1::Step& step, v1::S
   const FieldDescriptor* operation =
       v1::Step::descriptor()->FindFieldByNumber(step.operation_case());
   if (operation == nullptr) return Invalid("no operation is set");
-  const CommonFields own = CommonFieldsOf(v1::Step::GetReflection()->GetMessage(step, operation));
+  const Message& request = v1::Step::GetReflection()->GetMessage(step, operation);
+  const CommonFields own = CodecOf(request).common_fields(request);
   if (!own.device.empty() || own.has_delivery) {
     return Invalid("device and delivery are set on the RunRequest, not on a step");
   }
@@ -87,8 +65,8 @@ absl::Status AddStepOfRun(const v1::RunRequest& run, const v1::Step& step, v1::S
 absl::Status AddStepsOfRun(const v1::RunRequest& request, v1::RunResponse& response,
                            PipelineCall& pipeline) {
   const int steps = request.steps_size();
-  std::vector<int> returned(request.return_steps().begin(), request.return_steps().end());
-  if (returned.empty()) returned.push_back(steps - 1);
+  const std::vector<int> returned =
+      request.return_steps().empty() ? std::vector{steps - 1} : ToVector(request.return_steps());
   std::vector<v1::StepResult*> results(steps);
   for (const int step : returned) {
     if (step < 0 || step >= steps || results[step] != nullptr) {
@@ -111,11 +89,12 @@ Task<> RunSteps(Call& call, Services& services) {
   if (steps.empty() || steps.size() > kMaxSteps) {
     co_return Invalid("steps has ", steps.size(), " entries; a pipeline has 1 to ", kMaxSteps);
   }
-  const CommonFields common = CommonFieldsOf(request);
+  const CommonFields common = CommonFields::Of(request);
   const auto add_steps = [&](PipelineCall& pipeline) {
     return AddStepsOfRun(request, response, pipeline);
   };
-  co_return co_await RunPipeline(common, steps, response, add_steps, call, services);
+  co_return co_await RunPipeline(common, steps, response, *response.mutable_execution(), add_steps,
+                                 call, services);
 }
 
 }  // namespace
@@ -127,8 +106,10 @@ std::vector<Method> OperationMethods() {
   for (int i = 0; i < step.field_count(); ++i) {
     for (int j = 0; j < compute.method_count(); ++j) {
       if (compute.method(j)->input_type() != step.field(i)->message_type()) continue;
-      methods.push_back(
-          {ComputePath(compute.method(j)->name()), std::bind_front(RunOneStep, step.field(i))});
+      const FieldDescriptor* in_result =
+          v1::StepResult::descriptor()->FindFieldByNumber(step.field(i)->number());
+      methods.push_back({ComputePath(compute.method(j)->name()),
+                         std::bind_front(RunOneStep, step.field(i), in_result)});
     }
   }
   return methods;

@@ -7,16 +7,18 @@ namespace clserve {
 namespace {
 
 // Filled before main starts, and only read afterwards.
-std::map<std::type_index, CodecRegistration::Codec>& CodecsByRequest() {
-  static std::map<std::type_index, CodecRegistration::Codec> codecs;
+std::map<std::type_index, Codec>& CodecsByRequest() {
+  static std::map<std::type_index, Codec> codecs;
   return codecs;
 }
 
 }  // namespace
 
-void CodecRegistration::Register(const std::type_info& request, Codec codec) {
-  CodecsByRequest().emplace(request, std::move(codec));
+Codec& CodecRegistration::NewCodec(const std::type_info& request) {
+  return CodecsByRequest()[request];
 }
+
+const Codec& CodecOf(const Message& request) { return CodecsByRequest().at(typeid(request)); }
 
 absl::Status AddStep(const v1::Step& step, v1::StepResult& result, PipelineCall& pipeline) {
   // An operation has the same field number in both messages.
@@ -26,7 +28,7 @@ absl::Status AddStep(const v1::Step& step, v1::StepResult& result, PipelineCall&
       step, v1::Step::descriptor()->FindFieldByNumber(number));
   Message& response = *v1::StepResult::GetReflection()->MutableMessage(
       &result, v1::StepResult::descriptor()->FindFieldByNumber(number));
-  return CodecsByRequest().at(typeid(request))(request, response, pipeline);
+  return CodecOf(request).add_step(request, response, pipeline);
 }
 
 }  // namespace clserve

@@ -124,7 +124,7 @@ Task<absl::StatusOr<PartResult>> SpreadSearch::OnPeer(std::shared_ptr<Peer> peer
   request.mutable_ranges()->Assign(share.ranges.begin(), share.ranges.end());
   CO_ASSIGN_OR_RETURN(grpc::ClientContext * context, NewContext());
   const absl::StatusOr<PartResult> result = co_await peer->SearchPart(
-      *services_.completions, *context, request, chunks_, services_.host_budget);
+      call_.completions(), *context, request, chunks_, services_.host_budget);
   const absl::Status status = result.ok() ? division_.Check(*result) : result.status();
   if (status.ok()) co_return result;
   CO_RETURN_IF_ERROR(Interrupt());

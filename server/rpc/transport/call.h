@@ -14,6 +14,7 @@ class Message;
 
 namespace grpc {
 class ClientContext;
+class CompletionQueue;
 }  // namespace grpc
 
 namespace clserve {
@@ -48,6 +49,8 @@ class Call {
   // For a call to another server, with this one's token and deadline. It is cancelled with this
   // one, and must end first. Thread-safe.
   virtual std::unique_ptr<grpc::ClientContext> NewContextOnBehalf() const = 0;
+  // The queue for such calls, which the server polls.
+  virtual grpc::CompletionQueue& completions() const = 0;
 
   // For the metrics.
   virtual void Report(const Execution& execution) = 0;

@@ -59,7 +59,6 @@ class GrpcDispatcher final : public Dispatcher {
         queue_(builder.AddCompletionQueue()) {
     for (const Method& method : AllMethods()) methods_.emplace(method.path, method);
     builder.RegisterAsyncGenericService(&service_);
-    services_.completions = queue_.get();
   }
 
   ~GrpcDispatcher() override {
@@ -100,7 +99,7 @@ class GrpcDispatcher final : public Dispatcher {
     CountCoroutines(+1);
     {
       GrpcCall call(shared_);
-      const absl::Status accepted = co_await call.Accept(service_, *queue_);
+      const absl::Status accepted = co_await call.Accept(service_);
       if (accepted.ok()) {
         ServeOneCall();
         (co_await Serve(call)).IgnoreError();
@@ -158,7 +157,6 @@ class GrpcDispatcher final : public Dispatcher {
   absl::flat_hash_map<std::string, Method> methods_;
   ConnectionTable connections_;
   ReadMonitor reads_{memory_};
-  const GrpcCall::Shared shared_{memory_, reads_, connections_, services_.pool};
 
   Mutex mutex_;
   std::condition_variable coroutine_ended_;
@@ -168,6 +166,7 @@ class GrpcDispatcher final : public Dispatcher {
   // The pollers must stop before the server is destroyed, and the server before its queue.
   grpc::AsyncGenericService service_;
   const std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  const GrpcCall::Shared shared_{*queue_, memory_, reads_, connections_, services_.pool};
   std::unique_ptr<grpc::Server> server_;
   GrpcEventQueue events_{*queue_};
   Pollers pollers_{events_};

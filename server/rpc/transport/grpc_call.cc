@@ -51,10 +51,10 @@ GrpcCall::~GrpcCall() {
   connection_->EndCall();
 }
 
-Task<> GrpcCall::Accept(grpc::AsyncGenericService& service, grpc::ServerCompletionQueue& queue) {
+Task<> GrpcCall::Accept(grpc::AsyncGenericService& service) {
   Signal<bool> started;
   context_.AsyncNotifyWhenDone(&done_);
-  service.RequestCall(&context_, &stream_, &queue, &queue, &started);
+  service.RequestCall(&context_, &stream_, &shared_.queue, &shared_.queue, &started);
   const bool ok = co_await started;
   if (!ok) co_return absl::CancelledError();
   connection_ = shared_.connections.Find(context_.peer());

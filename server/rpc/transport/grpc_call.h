@@ -17,6 +17,7 @@ class GrpcCall final : public Call {
  public:
   // What all the calls of a server share.
   struct Shared {
+    grpc::ServerCompletionQueue& queue;
     MessageMemory& memory;
     ReadMonitor& reads;
     const ConnectionTable& connections;
@@ -27,7 +28,7 @@ class GrpcCall final : public Call {
   ~GrpcCall() override;
 
   // Waits for a client. An error means that the server has shut down, and nothing else may follow.
-  Task<> Accept(grpc::AsyncGenericService& service, grpc::ServerCompletionQueue& queue);
+  Task<> Accept(grpc::AsyncGenericService& service);
   const std::string& method() const { return context_.method(); }
   // Empty if the client sent none.
   absl::string_view Header(const char* key) const;
@@ -57,6 +58,7 @@ class GrpcCall final : public Call {
   Task<> Write(const Message& response, Bytes data) override;
   Task<> Reply(const Message& response) override;
   std::unique_ptr<grpc::ClientContext> NewContextOnBehalf() const override;
+  grpc::CompletionQueue& completions() const override { return shared_.queue; }
   void Report(const Execution& execution) override { execution_ = execution; }
 
  private:
