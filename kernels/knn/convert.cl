@@ -37,11 +37,9 @@ INLINE double RemainderOf(Given value, REAL rounded) {
 // Whether REAL cannot hold every value of SOURCE.
 #define MAY_ROUND (SOURCE_IS_FLOAT ? SOURCE_BYTES > REAL_BYTES : SOURCE_BYTES >= REAL_BYTES)
 
-// How many loads a work-item has under way at once.
-#define AT_ONCE (GPU_SHAPE ? 8 : 1)
-
 // `target` is null if the values are only to be checked. `findings` must be cleared beforehand,
-// unless there is a single work-group, which does so itself.
+// unless there is a single work-group, which does so itself. A work-item has AT_ONCE loads under
+// way.
 kernel void Convert(global const SOURCE* restrict source, ulong count, uint d, double largest,
                     double sizeable, uint notes_sizes, uint must_be_exact,
                     global REAL* restrict target, global Findings* findings) {

@@ -4,17 +4,11 @@
 #include "knn/brute_force/selection.cl"
 #include "knn/exact_sum.cl"
 #include "knn/shortlist.cl"
+#include "primitives/wide_loops.cl"
 
 // Listed rows are scattered over memory, so each is prefetched this many candidates ahead.
 #define LOOKAHEAD 2
-#define PREFETCHED_BYTES 1024
-#define CACHE_LINE 64
-
-INLINE void Prefetch(global const Point* row, uint d) {
-  for (uint j = 0; j < min(d, PREFETCHED_BYTES / POINT_BYTES + 0u); j += CACHE_LINE / POINT_BYTES) {
-    __builtin_prefetch((const void*)(size_t)(row + j));
-  }
-}
+#define PREFETCHED_BYTES 1024U
 
 INLINE void Offer(Shortlist* best, Neighbour candidate) {
   if (Precedes(candidate, best->worst)) Consider(best, candidate);
@@ -38,7 +32,8 @@ kernel GROUP_OF(1) void Select(ROUND_PARAMETERS, global const Coordinate* querie
     }
     if (round.capacity != 0 && !round.fetched && i + LOOKAHEAD < part.end) {
       const uint later = CandidateRow(round, part.positions, i + LOOKAHEAD);
-      Prefetch(points + (ulong)later * round.d, round.d);
+      PrefetchBytes((size_t)(points + (ulong)later * round.d),
+                    min(round.d * POINT_BYTES, PREFETCHED_BYTES));
     }
     const uint row = CandidateRow(round, part.positions, i);
     if (!IsEligible(eligible, row)) continue;

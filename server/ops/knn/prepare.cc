@@ -16,6 +16,9 @@ constexpr uint64_t kElementsOfLoneGroup = 8192;
 // Writing a copy of this many bytes takes longer than a wait for the device.
 size_t LeastUncopiedBytes(const DeviceFacts& facts) { return facts.is_cpu ? kMiB : 64 * kMiB; }
 
+// How many loads a work-item of the conversion has under way at once.
+int64_t LoadsAtOnce(const DeviceFacts& facts) { return HasGpuShape(facts) ? 8 : 1; }
+
 // SinCos is accurate up to this size.
 constexpr double kLargestAngle = 1e9;
 
@@ -127,6 +130,10 @@ Program Preparer::MakeProgram(std::string file) const {
   return Program(std::move(file)).DefineType("SOURCE", given_).DefineType("REAL", space_.type);
 }
 
+Program Preparer::ConvertProgram(const DeviceFacts& facts) const {
+  return MakeProgram("knn/convert.cl").Define("AT_ONCE", LoadsAtOnce(facts));
+}
+
 absl::StatusOr<Rows> Preparer::Prepare(CommandQueue& queue, const Buffer& source, int64_t first,
                                        int64_t count) {
   Buffer target;
@@ -160,12 +167,11 @@ absl::Status Preparer::Start(CommandQueue& queue, const Buffer& source, int64_t 
 absl::Status Preparer::Convert(CommandQueue& queue, const Buffer& source, int64_t count,
                                const Buffer& target, const Buffer& findings) const {
   const uint64_t elements = count * space_.columns;
-  // As AT_ONCE in the kernel.
-  Grid grid = ElementGrid(queue.facts(), CeilDiv(elements, HasGpuShape(queue.facts()) ? 8 : 1));
+  Grid grid = ElementGrid(queue.facts(), CeilDiv(elements, LoadsAtOnce(queue.facts())));
   if (elements <= kElementsOfLoneGroup) grid.groups = 1;
   if (grid.groups > 1) RETURN_IF_ERROR(queue.Fill(findings, 0));
   const bool must_be_exact = sizes_ != nullptr || space_.has_parameters();
-  return queue.Launch(MakeProgram("knn/convert.cl"), "Convert", grid, source, elements,
+  return queue.Launch(ConvertProgram(queue.facts()), "Convert", grid, source, elements,
                       static_cast<uint32_t>(space_.columns), LargestCoordinate(space_),
                       SizeableCoordinate(space_), uint32_t{sizes_ != nullptr},
                       uint32_t{must_be_exact}, target, findings);
@@ -262,7 +268,7 @@ absl::Status Preparer::MakeCoordinates(CommandQueue& queue, const Buffer& source
   if (space_.has_parameters()) return AddParametersTo(queue, source, given_, task);
   const uint64_t elements = task.queries.count * space_.d;
   ASSIGN_OR_RETURN(task.exact_queries, queue.Allocate(elements * space_.CoordinateBytes(true)));
-  return queue.Launch(MakeProgram("knn/convert.cl"), "SplitValues",
+  return queue.Launch(ConvertProgram(queue.facts()), "SplitValues",
                       ElementGrid(queue.facts(), elements), source, elements, task.exact_queries);
 }
 

@@ -67,6 +67,7 @@ class Preparer {
 
   // A program that reads the given type as SOURCE, and writes the search type as REAL.
   Program MakeProgram(std::string file) const;
+  Program ConvertProgram(const DeviceFacts& facts) const;
   // Queues the work of Prepare. Without a `target` it only checks.
   absl::Status Start(CommandQueue& queue, const Buffer& source, int64_t first, int64_t count,
                      const Buffer& target);

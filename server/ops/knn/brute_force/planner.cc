@@ -28,6 +28,15 @@ size_t PassBytes(const Problem& problem, const ScreenFormat& format) {
   return format.row_bytes + sizeof(Progress) + short_row;
 }
 
+int64_t ScreenedPassSize(const DeviceFacts& facts, const Problem& problem,
+                         const ScreenFormat& format, size_t query_bytes, int64_t most) {
+  const int64_t fitting = ScratchBytes(facts) / query_bytes;
+  const int64_t pass = PassSize(problem.m, std::min(most, fitting));
+  // A group of queries takes as long to screen whether it is full or not.
+  const int64_t whole = RoundUp(pass, format.query_group);
+  return whole <= fitting ? std::min(whole, problem.m) : pass;
+}
+
 double SafeCount(int64_t rank) {
   const auto mean = static_cast<double>(rank);
   return mean + 6 * std::sqrt(mean) + 10;

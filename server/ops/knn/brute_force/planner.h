@@ -15,6 +15,10 @@ int64_t PassSize(int64_t queries, int64_t most);
 int64_t CachedQueries(const DeviceFacts& facts, const ScreenFormat& format);
 // The scratch memory of each query of a pass, besides its list and its runs.
 size_t PassBytes(const Problem& problem, const ScreenFormat& format);
+// The size of a pass through a screen, of about `most` queries or as many as fit the scratch memory
+// if each takes `query_bytes` in all.
+int64_t ScreenedPassSize(const DeviceFacts& facts, const Problem& problem,
+                         const ScreenFormat& format, size_t query_bytes, int64_t most);
 
 // If a sample has `rank` points within some bound, another as large nearly never has more than
 // this.

@@ -35,8 +35,8 @@ Plan PlanPooling(const DeviceFacts& facts, const Problem& problem, const ScreenF
       std::clamp(kEntriesOfFewLists / problem.m, kPoolsInList * size, kPoolsInList * kLargestPool);
   const int64_t capacity = std::min(longest, size + RoundUp(problem.n, kScreenBlock));
   const size_t per_query = capacity * BytesPerListed(/*defers=*/true) + PassBytes(problem, format);
-  const int64_t fitting = ScratchBytes(facts) / per_query;
-  Plan plan{.pass = PassSize(problem.m, std::min(CachedQueries(facts, format), fitting))};
+  Plan plan{.pass =
+                ScreenedPassSize(facts, problem, format, per_query, CachedQueries(facts, format))};
   const RoundCosts costs(facts, problem);
   // In the first round every point may pass.
   auto safe_end = static_cast<double>(std::max(capacity / 8, kScreenBlock));

@@ -237,11 +237,7 @@ class RoundPlanner : Planner {
       per_query = std::max(per_query, ScratchPerQuery(round));
     }
     per_query += PassBytes(problem_, format);
-    const int64_t fitting = ScratchBytes(facts_) / per_query;
-    plan.pass = PassSize(problem_.m, std::min(LargestPass(format), fitting));
-    if (const int64_t whole = RoundUp(plan.pass, format.query_group); whole <= fitting) {
-      plan.pass = std::min(whole, problem_.m);
-    }
+    plan.pass = ScreenedPassSize(facts_, problem_, format, per_query, LargestPass(format));
 
     if (plan.relies_on_limits) return;
     const size_t share = ScratchBytes(facts_) / plan.pass;
