@@ -7,9 +7,20 @@ import time
 import weakref
 from collections.abc import Callable
 from concurrent.futures import CancelledError
+from types import GeneratorType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+
+
+def cancel(work: Any) -> None:
+    """Cancels a gRPC call or a future.
+
+    An interceptor, such as OpenTelemetry's, may hand over a stream as a plain generator. That
+    cannot be cancelled, and grpcio ends the call behind it once the generator is dropped.
+    """
+    if not isinstance(work, GeneratorType):
+        work.cancel()
 
 
 class Cancellation:
@@ -36,7 +47,7 @@ class Cancellation:
             self._is_cancelled.set()
             watched = list(self._watched)
         for future in watched:
-            future.cancel()
+            cancel(future)
 
     def watch(self, future: T) -> T:
         """Has a gRPC call, or anything else with a `cancel` method, cancelled with the rest."""

@@ -11,6 +11,7 @@ from typing import Any
 import grpc
 
 from . import _policy
+from ._cancellation import cancel
 from ._credentials import Credentials
 from ._errors import Error, UnavailableError, error_for
 from ._options import Call
@@ -180,7 +181,7 @@ class Connection:
                 call.cancellation.check()
             raise self._error(failure) from None
         finally:
-            stream.cancel()
+            cancel(stream)
 
     def _start(self, method: Any, request: object, largest: int, call: Call) -> Any:
         """Returns a request in flight, as a future or a stream."""
