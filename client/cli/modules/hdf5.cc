@@ -33,7 +33,7 @@ Result Checked(Result result) {
     return 0;
   };
   H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_innermost, &reason);
-  throw std::runtime_error("it is damaged, or HDF5 cannot read it (" + reason + ")");
+  throw std::runtime_error("it is damaged, or too new for " H5_VERS_INFO " (" + reason + ")");
 }
 
 // The library prints its errors unless each thread tells it not to.

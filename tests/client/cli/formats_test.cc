@@ -137,6 +137,8 @@ TEST(Formats, NameTheFormatsThatAreNotRead) {
       {"PAR1\x15\x04\x15"s, "Parquet"},
       {"PK\3\4\x14\0[Content_Types].xml"s, "xlsx"},
       {"PK\3\4\x14\0arr_0.npy"s, "npz"},
+      {"MATLAB 7.3 MAT-file\0"s, "h5py"},
+      {std::string(512, '\0') + "\x89HDF\r\n\x1a\n", "user block"},
       {"LASF\0\0"s, "LAS"},
       {"RIFF\1\0\0\0WEBP"s, "WebP"},
       {"[[1, 2], [3, 4]]", "JSON"},

@@ -266,6 +266,8 @@ TEST(Table, SaysWhatItLeftOut) {
     ASSERT_OK_AND_ASSIGN(const Array table, ParseTable(text));
     EXPECT_THAT(table.notes, ElementsAre(HasSubstr(note)));
   }
+  EXPECT_THAT(ParseTable("1,5\n2,25\n")->notes, ElementsAre(HasSubstr("as two numbers")));
+  EXPECT_THAT(ParseTable("1,5\n2,-25\n")->notes, ElementsAre());
   EXPECT_THAT(ParseTable("x,y\n1.234,2\n\n3,4\n,\n")->notes, ElementsAre());
 }
 

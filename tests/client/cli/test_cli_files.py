@@ -169,3 +169,11 @@ def test_bin_files(cli, extension, dtype, rows):
 
     path.write_bytes(np.array([4, 2], "<u4").tobytes() + matrix[:3].tobytes())
     assert "truncated" in cli.error("slice", path, ":")
+
+
+def test_ground_truth_with_distances_is_named(cli):
+    ids, distances = np.zeros((5, 2), "<i4"), np.ones((5, 2), "<f4")
+    (cli.folder / "truth.ibin").write_bytes(
+        b"".join(map(bytes, [np.uint32([5, 2]), ids, distances]))
+    )
+    assert "distances that follow its ids" in cli.error("slice", "truth.ibin", ":")

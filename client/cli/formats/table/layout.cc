@@ -126,14 +126,22 @@ class LayoutFinder {
 
   // Rows such as "1,5" are read as two numbers. They are refused as ambiguous if there is a sign of
   // a decimal comma: a header of one cell, a name that ends in .tsv, or a row such as "1,05".
-  absl::Status CheckCommasAreDelimiters() const {
+  // With neither a sign nor a header, they get a note.
+  absl::Status CheckCommasAreDelimiters() {
     if (layout_.dialect.delimiter != ',' || options_.delimiter || options_.decimal_mark) return {};
     bool may_be_one = options_.named_tsv || (!above_.empty() && above_.back().cells.size() == 1);
     for (const Record& row : rows_) {
       if (!IsNumber(row.text, ',')) return {};
       may_be_one |= above_.empty() && row.cells.back().size() > 1 && row.cells.back()[0] == '0';
     }
-    if (!may_be_one || rows_.empty()) return {};
+    if (rows_.empty()) return {};
+    if (!may_be_one) {
+      if (above_.empty() && rows_.back().cells.size() == 2) {
+        layout_.notes.push_back(absl::StrCat("read ", Place(rows_.back()),
+                                             " as two numbers; pass --decimal , for one"));
+      }
+      return {};
+    }
     return Invalid(Place(rows_.back()),
                    " may be one number or two; pass --decimal , for one or --delimiter , for two");
   }
