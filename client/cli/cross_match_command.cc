@@ -1,6 +1,7 @@
 #include "client/cli/cross_match_command.h"
 
 #include "client/cli/formats/table/cells.h"
+#include "client/cli/formats/table/lines.h"
 #include "client/cli/timed_search.h"
 #include "common/status_macros.h"
 
@@ -57,49 +58,60 @@ absl::StatusOr<NeighboursReport> FindNeighbours(const Workspace& workspace, cons
 MatchReport ListMatches(const Catalogue& left, const Catalogue& right,
                         const std::optional<NeighboursReport>& found,
                         const CrossMatchArguments& arguments) {
-  MatchReport report{.left_rows = left.ids.rows, .file = arguments.output};
+  MatchReport report{.left_ids = left.ids,
+                     .right_ids = right.ids,
+                     .left_rows = left.ids.rows,
+                     .file = arguments.output};
   if (found) report.timing = found->timing;
   const Separation& radius = arguments.radius;
-  SeriesBuilder left_ids(left.ids.type);
-  SeriesBuilder right_ids(right.ids.type);
-  SeriesBuilder distances(SeriesType::kFloat64);
+  report.matches.reserve(left.ids.rows + (found ? found->indices.tensor.spec.elements() : 0));
   int64_t query = 0;
   for (int64_t row = 0; row < left.ids.rows; ++row) {
     const bool was_asked = found && query < std::ssize(left.rows) && left.rows[query] == row;
     const auto [first, end] = was_asked ? found->PlacesOf(query++) : std::pair<int64_t, int64_t>();
     for (int64_t place = first; place < end; ++place) {
-      left_ids.AddRowOf(left.ids, row);
-      right_ids.AddRowOf(right.ids, right.rows[found->indices.tensor.As<int64_t>()[place]]);
+      const int64_t other = right.rows[found->indices.tensor.As<int64_t>()[place]];
+      const double distance = found->distances.tensor.At(place) * radius.unit.per_degree;
       // Converting the unit could round a distance that equals the radius to just above it.
-      distances.AddFloat64(
-          std::min(found->distances.tensor.At(place) * radius.unit.per_degree, radius.amount));
+      report.matches.push_back({row, other, std::min(distance, radius.amount)});
     }
     report.matched_rows += first < end ? 1 : 0;
     report.pairs += end - first;
-    if (first < end || !arguments.keep_unmatched) continue;
-    left_ids.AddRowOf(left.ids, row);
-    right_ids.AddMissing();
-    distances.AddMissing();
+    if (first == end && arguments.keep_unmatched) report.matches.push_back({row, -1, 0});
   }
   report.names = {left.is_numbered ? "left_row" : "left_id",
                   right.is_numbered ? "right_row" : "right_id",
                   absl::StrCat("distance_", radius.unit.name)};
-  report.columns = {std::move(left_ids).Build(), std::move(right_ids).Build(),
-                    std::move(distances).Build()};
   return report;
 }
 
+// The right's ids are read in no order, so each would be waited for. A string takes two steps: its
+// end, and then its text.
+void PrefetchIdsAfter(const MatchReport& report, int64_t line) {
+  constexpr int64_t kAhead = 12;
+  const auto row_at = [&](int64_t later) {
+    return std::max<int64_t>(report.matches[std::min(later, report.lines() - 1)].right, 0);
+  };
+  const Series& ids = report.right_ids;
+  if (ids.rows == 0) return;
+  const bool are_strings = ids.type == SeriesType::kString;
+  const Bytes& numbers = are_strings ? ids.string_ends : ids.values;
+  __builtin_prefetch(numbers.data() + row_at(line + 2 * kAhead) * sizeof(int64_t));
+  if (are_strings) __builtin_prefetch(ids.StringAt(row_at(line + kAhead)).data());
+}
+
 absl::Status WriteMatchLines(const MatchReport& report, char delimiter, const Append& append) {
-  std::string text = HeaderLine(report.names, delimiter);
-  for (int64_t line = 0; line < report.lines(); ++line) {
-    for (const Series& column : report.columns) {
-      AppendCell(text, column.At(line));
-      text += delimiter;
-    }
-    text.back() = '\n';
-    if (text.size() >= kMiB) RETURN_IF_ERROR(append(std::exchange(text, {})));
-  }
-  return append(text);
+  RETURN_IF_ERROR(append(HeaderLine(report.names, delimiter)));
+  const int64_t cells = report.lines() * std::ssize(report.names);
+  return AppendLines(append, report.lines(), cells, [&](std::string& text, int64_t line) {
+    PrefetchIdsAfter(report, line);
+    const MatchReport::Match& match = report.matches[line];
+    AppendCell(text, report.left_ids, match.left);
+    text += delimiter;
+    if (match.right >= 0) AppendCell(text, report.right_ids, match.right);
+    AppendCell(text += delimiter, report.At(line, 2));
+    text += '\n';
+  });
 }
 
 }  // namespace

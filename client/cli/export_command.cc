@@ -4,6 +4,7 @@
 #include "absl/strings/str_join.h"
 #include "client/cli/formats/numbers.h"
 #include "client/cli/formats/table/cells.h"
+#include "client/cli/formats/table/lines.h"
 #include "client/cli/index_commands.h"
 #include "client/program/disk.h"
 #include "client/program/names.h"
@@ -23,11 +24,13 @@ std::vector<std::string> HeaderNames(const IndexInfo& index) {
   return names;
 }
 
-std::string RowLines(const IndexInfo& index, const RowBatch& rows, char delimiter) {
-  std::string text;
+absl::Status AppendRows(const Append& append, const IndexInfo& index, const RowBatch& rows,
+                        char delimiter) {
+  const int64_t count = rows.points.spec.shape[0];
   const int64_t width = rows.points.spec.shape[1];
-  for (int64_t row = 0; row < rows.points.spec.shape[0]; ++row) {
-    AppendCell(text, rows.IdAt(row));
+  const int64_t cells = count * (1 + width + std::ssize(index.attribute_types));
+  return AppendLines(append, count, cells, [&](std::string& text, int64_t row) {
+    rows.string_ids ? AppendCell(text, *rows.string_ids, row) : AppendCell(text, rows.IdAt(row));
     VisitDataType(rows.points.spec.dtype, [&]<typename T>(T /*zero*/) {
       for (const T value : rows.points.As<T>().subspan(row * width, width)) {
         AppendNumber(text += delimiter, value);
@@ -36,11 +39,10 @@ std::string RowLines(const IndexInfo& index, const RowBatch& rows, char delimite
     for (const auto& [name, type] : index.attribute_types) {
       text += delimiter;
       const auto series = rows.attributes.find(name);
-      if (series != rows.attributes.end()) AppendCell(text, series->second.At(row));
+      if (series != rows.attributes.end()) AppendCell(text, series->second, row);
     }
     text += '\n';
-  }
-  return text;
+  });
 }
 
 // How a flag picks column `at`: by its name if a shell leaves that alone and it is unique. Else by
@@ -103,7 +105,7 @@ absl::Status RunExport(const Workspace& workspace, const ExportArguments& argume
       report.rows += rows.points.spec.shape[0];
       progress.Update(static_cast<double>(report.rows) / index.points.shape[0],
                       "of " + Counted(index.points.shape[0], "row"));
-      return append(RowLines(index, rows, delimiter));
+      return AppendRows(append, index, rows, delimiter);
     };
     ASSIGN_OR_RETURN(report.index, workspace.client.ScanRows(arguments.name, take, arguments.scan,
                                                              workspace.call));

@@ -220,11 +220,11 @@ class JsonReporter final : public Reporter {
                    {"execution", ToJson(report.timing)}};
     if (!report.file.empty()) fields["files"]["matches"] = report.file;
     std::string text = "{";
-    for (size_t i = 0; i < report.columns.size() && report.file.empty(); ++i) {
+    for (size_t i = 0; i < report.names.size() && report.file.empty(); ++i) {
       int64_t next = 0;
       text += Dump(report.names[i]) + ':';
       AppendJsonArray(text, Shape{report.lines()},
-                      [&] { AppendJsonCell(text, report.columns[i].At(next++)); });
+                      [&] { AppendJsonCell(text, report.At(next++, i)); });
       text += ',';
     }
     PrintJson(fields, {}, std::move(text));

@@ -2,6 +2,7 @@
 
 #include "client/cli/formats/numbers.h"
 #include "client/cli/formats/table/cells.h"
+#include "client/cli/formats/table/lines.h"
 #include "client/cli/formats/table/table.h"
 #include "common/status_macros.h"
 
@@ -20,25 +21,25 @@ absl::Status WriteNeighbourLines(const NeighboursReport& report, char delimiter,
                                  const Append& append) {
   std::vector<std::string> names = {"query", "rank", "id", "distance"};
   for (const auto& [name, series] : report.attributes) names.push_back(name);
-  std::string text = HeaderLine(names, delimiter);
+  RETURN_IF_ERROR(append(HeaderLine(names, delimiter)));
   const Tensor& distances = report.distances.tensor;
-  for (int64_t query = 0; query < report.queries(); ++query) {
+  const int64_t cells = distances.spec.elements() * std::ssize(names);
+  return AppendLines(append, report.queries(), cells, [&](std::string& text, int64_t query) {
     const auto [first, end] = report.PlacesOf(query);
     for (int64_t place = first; place < end; ++place) {
       AppendCell(text, report.QueryAt(query));
       AppendNumber(text += delimiter, place - first + 1);
-      AppendCell(text += delimiter, report.IdAt(place));
+      text += delimiter;
+      report.ids ? AppendCell(text, *report.ids, place) : AppendCell(text, report.IdAt(place));
       VisitDataType(distances.spec.dtype, [&]<typename T>(T /*zero*/) {
         AppendNumber(text += delimiter, distances.As<T>()[place]);
       });
       for (const auto& [name, series] : report.attributes) {
-        AppendCell(text += delimiter, series.At(place));
+        AppendCell(text += delimiter, series, place);
       }
       text += '\n';
-      if (text.size() >= kMiB) RETURN_IF_ERROR(append(std::exchange(text, {})));
     }
-  }
-  return append(text);
+  });
 }
 
 }  // namespace clserve::cli

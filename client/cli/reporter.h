@@ -104,12 +104,26 @@ struct CountsReport : SearchReport {
 
 // The results of a cross-match.
 struct MatchReport {
-  int64_t lines() const { return columns[0].rows; }
+  // A row of each side. `right` is -1 for a row that has no match.
+  struct Match {
+    int64_t left;
+    int64_t right;
+    double distance;
+  };
 
-  // The table: the left's id, the right's id and their distance. The last two have no value for a
-  // row that has no match.
+  int64_t lines() const { return std::ssize(matches); }
+  Cell At(int64_t line, size_t column) const {
+    const Match& match = matches[line];
+    if (column == 0) return left_ids.At(match.left);
+    if (match.right < 0) return {};
+    return column == 1 ? right_ids.At(match.right) : match.distance;
+  }
+
+  // The table's columns: the left's id, the right's id and their distance.
   std::vector<std::string> names;
-  std::vector<Series> columns;
+  std::vector<Match> matches;
+  Series left_ids;
+  Series right_ids;
   int64_t left_rows = 0;
   // Those of them that have a match, and how many matches they have in all.
   int64_t matched_rows = 0;

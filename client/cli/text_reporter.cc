@@ -185,11 +185,10 @@ std::string AlgorithmText(const IndexOptions& options) {
 void PrintMatches(const MatchReport& report) {
   Table rows = {report.names};
   for (int64_t line = 0; line < std::min(report.lines(), kMostNeighbours); ++line) {
-    const Series& distances = report.columns[2];
-    rows.push_back(
-        {Printable(CellText(report.columns[0].At(line))),
-         Printable(CellText(report.columns[1].At(line))),
-         distances.Has(line) ? absl::StrFormat("%.6g", distances.Float64At(line)) : "none"});
+    const MatchReport::Match& match = report.matches[line];
+    rows.push_back({Printable(CellText(report.At(line, 0))),
+                    Printable(CellText(report.At(line, 1))),
+                    match.right >= 0 ? absl::StrFormat("%.6g", match.distance) : "none"});
   }
   PrintColumns(rows, "<<>");
   if (report.lines() > kMostNeighbours) PrintFaint(kShortened);

@@ -59,8 +59,13 @@ bool MakePlain(absl::string_view text, char decimal_mark, std::string& plain) {
 }
 
 bool IsNumber(absl::string_view text, char decimal_mark) {
-  std::string plain;
   double value = 0;
+  if (decimal_mark == '.' && ParsePlain(text, value) != NumberFault::kNotANumber) return true;
+  // This quickly rules out most ids. The numbers that start with a letter, such as "nan", have no
+  // digit at their end.
+  if (!text.empty() && absl::ascii_isalpha(text[0]) && absl::ascii_isdigit(text.back()))
+    return false;
+  std::string plain;
   return MakePlain(text, decimal_mark, plain) &&
          ParsePlain(plain, value) != NumberFault::kNotANumber;
 }

@@ -4,7 +4,6 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "client/cli/formats/numbers.h"
 
@@ -23,6 +22,22 @@ bool NeedsFormulaGuard(absl::string_view text) {
   return !text.empty() && absl::StrContains("=+-@", text[0]);
 }
 
+void AppendText(std::string& text, const Cell& cell) {
+  std::visit(
+      [&]<typename T>(const T& value) {
+        if constexpr (std::is_same_v<T, bool>) {
+          text += value ? "true" : "false";
+        } else if constexpr (std::is_arithmetic_v<T>) {
+          AppendNumber(text, value);
+        } else if constexpr (std::is_same_v<T, std::string>) {
+          text += value;
+        } else if constexpr (!std::is_same_v<T, std::monostate>) {
+          text += nlohmann::json(value).dump();
+        }
+      },
+      cell);
+}
+
 }  // namespace
 
 absl::string_view TypeWord(SeriesType type) { return kTypeWords[static_cast<int>(type) - 1]; }
@@ -35,32 +50,33 @@ std::optional<SeriesType> TypeOfWord(absl::string_view word) {
 
 std::string CellText(const Cell& cell) {
   std::string text;
-  std::visit(
-      [&]<typename T>(const T& value) {
-        if constexpr (std::is_same_v<T, bool>) {
-          text = value ? "true" : "false";
-        } else if constexpr (std::is_arithmetic_v<T>) {
-          AppendNumber(text, value);
-        } else if constexpr (std::is_same_v<T, std::string>) {
-          text = value;
-        } else if constexpr (!std::is_same_v<T, std::monostate>) {
-          text = nlohmann::json(value).dump();
-        }
-      },
-      cell);
+  AppendText(text, cell);
   return text;
 }
 
 void AppendQuoted(std::string& line, absl::string_view text) {
-  absl::StrAppend(&line, NeedsFormulaGuard(text) ? "\"'" : "\"",
-                  absl::StrReplaceAll(text, {{"\"", R"("")"}}), "\"");
+  line += '"';
+  if (NeedsFormulaGuard(text)) line += '\'';
+  for (size_t quote = text.find('"'); quote != text.npos; quote = text.find('"')) {
+    line.append(text.data(), quote + 1) += '"';
+    text.remove_prefix(quote + 1);
+  }
+  line.append(text.data(), text.size()) += '"';
 }
 
 void AppendCell(std::string& line, const Cell& cell) {
   if (cell.index() >= static_cast<size_t>(SeriesType::kString)) {
     AppendQuoted(line, CellText(cell));
   } else {
-    line += CellText(cell);
+    AppendText(line, cell);
+  }
+}
+
+void AppendCell(std::string& line, const Series& series, int64_t row) {
+  if (series.type == SeriesType::kString && series.Has(row)) {
+    AppendQuoted(line, series.StringAt(row));
+  } else {
+    AppendCell(line, series.At(row));
   }
 }
 
@@ -70,8 +86,9 @@ absl::string_view WithoutFormulaGuard(absl::string_view text) {
 
 std::string TextOfCell(absl::string_view written) {
   if (!absl::StartsWith(written, "\"")) return std::string(WithoutFormulaGuard(written));
-  const absl::string_view inner = written.substr(1, written.size() - 2);
-  return absl::StrReplaceAll(WithoutFormulaGuard(inner), {{R"("")", "\""}});
+  const absl::string_view inner = WithoutFormulaGuard(written.substr(1, written.size() - 2));
+  if (!absl::StrContains(inner, '"')) return std::string(inner);
+  return absl::StrReplaceAll(inner, {{R"("")", "\""}});
 }
 
 }  // namespace clserve::cli

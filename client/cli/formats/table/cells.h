@@ -19,6 +19,8 @@ std::string CellText(const Cell& cell);
 void AppendQuoted(std::string& line, absl::string_view text);
 // Appends a cell. Strings and lists are quoted, so that only a missing value is blank.
 void AppendCell(std::string& line, const Cell& cell);
+// The same for a row of a series, whose string it need not copy first.
+void AppendCell(std::string& line, const Series& series, int64_t row);
 
 // Takes off the apostrophe that AppendQuoted may have added.
 absl::string_view WithoutFormulaGuard(absl::string_view text);

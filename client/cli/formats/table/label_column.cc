@@ -64,7 +64,7 @@ absl::Status AddBool(absl::string_view cell, SeriesBuilder& series) {
   return absl::OkStatus();
 }
 
-absl::Status AddString(const std::string& text, SeriesBuilder& series) {
+absl::Status AddString(absl::string_view text, SeriesBuilder& series) {
   if (!IsUtf8(text)) return Invalid("is not UTF-8; save the file in that encoding");
   series.AddString(text);
   return absl::OkStatus();
@@ -87,7 +87,10 @@ absl::Status AddCell(const LabelColumn& column, absl::string_view written, char 
     series.AddMissing();
     return column.is_ids ? Invalid("is missing, and each row needs an id") : absl::OkStatus();
   }
-  if (column.type == SeriesType::kString) return AddString(TextOfCell(written), series);
+  if (column.type == SeriesType::kString) {
+    return written[0] == '"' ? AddString(TextOfCell(written), series)
+                             : AddString(WithoutFormulaGuard(written), series);
+  }
   if (column.type == SeriesType::kStringList) return AddList(TextOfCell(written), series);
   if (column.type == SeriesType::kBool) return AddBool(bare, series);
   if (column.type_is_inferred && HasLeadingZeros(bare)) {
@@ -109,8 +112,12 @@ void LabelColumn::InferType() {
     const absl::string_view cell = Bare(written);
     if (IsMissing(cell)) continue;
     ++values;
-    numbers += IsNumber(cell);
-    integers += IsNumber(cell) && cell.find_first_not_of("+-0123456789") == cell.npos;
+    if (IsNumber(cell)) {
+      ++numbers;
+      integers += absl::c_all_of(
+          cell, [](char c) { return absl::ascii_isdigit(c) || c == '+' || c == '-'; });
+      continue;
+    }
     booleans += IsTrue(cell) || IsFalse(cell);
     lists += LooksLikeList(cell);
   }

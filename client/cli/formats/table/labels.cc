@@ -6,6 +6,7 @@
 #include "client/cli/formats/table/cells.h"
 #include "client/cli/formats/table/label_column.h"
 #include "client/program/text.h"
+#include "common/parallel.h"
 #include "common/status_macros.h"
 
 namespace clserve::cli {
@@ -115,11 +116,21 @@ absl::StatusOr<LaidOutRows> FindRows(absl::string_view text, const LabelOptions&
   return FindRowsOfText(text, wanted, options);
 }
 
-Record AsWritten(absl::string_view line, Dialect dialect) {
-  Record record;
+void ReadAsWritten(absl::string_view line, Dialect dialect, Record& record) {
   dialect.keeps_quotes = dialect.empty_lines_are_records = true;
   if (!TakeRecord(line, dialect, record)) record.cells = {line};
-  return record;
+}
+
+// Gives each column its cell of each row.
+void FindCells(const LaidOutRows& table, std::vector<LabelColumn>& columns) {
+  for (LabelColumn& column : columns) column.cells.resize(table.rows.size());
+  ForEachRun(table.rows.size(), table.layout.body.size(), [&](size_t begin, size_t end) {
+    Record record;
+    for (size_t row = begin; row < end; ++row) {
+      ReadAsWritten(table.rows[row], table.layout.dialect, record);
+      for (LabelColumn& column : columns) column.cells[row] = record.cells[column.number];
+    }
+  });
 }
 
 // The layout's names are stripped of spaces, even within quotes. An attribute's name keeps those.
@@ -129,7 +140,8 @@ absl::StatusOr<std::string> AttributeName(const TableLayout& layout, size_t colu
   }
   const std::string& name = layout.names[column];
   if (!IsUtf8(name)) return Invalid("its header is not UTF-8; save the file in that encoding");
-  const Record header = AsWritten(layout.width_line, layout.dialect);
+  Record header;
+  ReadAsWritten(layout.width_line, layout.dialect, header);
   std::string whole = column < header.cells.size() ? TextOfCell(header.cells[column]) : "";
   return absl::StripAsciiWhitespace(whole) == absl::StripAsciiWhitespace(name) ? whole : name;
 }
@@ -203,20 +215,26 @@ absl::StatusOr<TableLabels> ParseLabels(absl::string_view file, const LabelOptio
   TableLayout& layout = table.layout;
   std::vector<std::string> names;
   ASSIGN_OR_RETURN(std::vector<LabelColumn> columns, ChooseLabels(wanted, layout, names));
-  for (const absl::string_view row : table.rows) {
-    const Record record = AsWritten(row, layout.dialect);
-    for (LabelColumn& column : columns) column.cells.push_back(record.cells[column.number]);
-  }
-  for (LabelColumn& column : columns) {
-    column.InferType();
+  FindCells(table, columns);
+  const auto for_each_column = [&](const auto& work) {
+    ForEachRun(columns.size(), layout.body.size(), [&](size_t begin, size_t end) {
+      for (size_t i = begin; i < end; ++i) work(i);
+    });
+  };
+  for_each_column([&](size_t i) { columns[i].InferType(); });
+  for (const LabelColumn& column : columns) {
     if (column.is_numeric()) layout.columns.push_back(column.number);
   }
   RETURN_IF_ERROR(FindDecimalMark(options, layout));
 
+  std::vector<absl::StatusOr<Series>> read(columns.size());
+  for_each_column([&](size_t i) {
+    if (columns[i].type) read[i] = columns[i].Read(layout);
+  });
   TableLabels labels{.rows = std::ssize(table.rows)};
   for (size_t i = 0; i < columns.size(); ++i) {
     if (!columns[i].type) continue;
-    ASSIGN_OR_RETURN(Series series, columns[i].Read(layout));
+    ASSIGN_OR_RETURN(Series series, std::move(read[i]));
     (columns[i].is_ids ? labels.ids.emplace() : labels.attributes[names[i]]) = std::move(series);
   }
   return labels;

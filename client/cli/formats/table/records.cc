@@ -94,6 +94,7 @@ absl::string_view TakeLine(absl::string_view& text) {
 }
 
 bool IsMissing(absl::string_view cell) {
+  if (!cell.empty() && absl::ascii_isdigit(cell.back())) return false;
   for (const absl::string_view word :
        {"", "?", "n/a", "#n/a", "#nv", "null", "none", "<na>", "\\N"}) {
     if (absl::EqualsIgnoreCase(cell, word)) return true;
