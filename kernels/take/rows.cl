@@ -2,7 +2,11 @@
 // ONE_UNIT says that a row is a single unit.
 
 #include "primitives/elements.cl"
+#include "primitives/wide_loops.cl"
 #include "take/lookup.cl"
+
+// A CPU prefetches the start of each row this many indices ahead.
+#define LOOKAHEAD 16
 
 kernel void Take(global const UNIT* restrict table, Lookup lookup,
                  global const INDEX* restrict indices, global UNIT* restrict output, ulong first,
@@ -23,6 +27,12 @@ kernel void Take(global const UNIT* restrict table, Lookup lookup,
 #else
   FOR_EACH_ELEMENT(i, count) {
     const ulong row = RowOf(indices[i]);
+    if (!ONE_UNIT && INDEX_BYTES > 1) {
+      const ulong later = RowOf(indices[min(i + LOOKAHEAD, count - 1)]);
+      const ulong row_bytes = row_units * UNIT_BYTES;
+      PrefetchBytes((size_t)table + later * row_bytes,
+                    min(row_bytes, 256UL) + CACHE_LINE_BYTES - 1);
+    }
     for (ulong unit = 0; unit < row_units; ++unit) {
       output[i * row_units + unit] = ReadUnit(table, &lookup, row, row_units, unit);
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "common/status_macros.h"
 #include "server/labels/comparison.h"
@@ -54,10 +55,8 @@ RowSet RowsWithAnyOf(const Series& values, const Series& series, const Labels& l
                      Budget& budget) {
   if (series.type == SeriesType::kFloat64) {
     const std::span reals(reinterpret_cast<const double*>(values.values.data()), values.rows);
-    return RowsOf(series, [&](int64_t row) {
-      const auto found = std::ranges::lower_bound(reals, series.Float64At(row));
-      return found != reals.end() && *found == series.Float64At(row);
-    });
+    const absl::flat_hash_set<double> wanted(reals.begin(), reals.end());
+    return RowsOf(series, [&](int64_t row) { return wanted.contains(series.Float64At(row)); });
   }
   if (series.type == SeriesType::kBool) {
     std::array<bool, 2> wanted = {};

@@ -1,5 +1,6 @@
 #include "server/labels/value_table.h"
 
+#include <array>
 #include <numeric>
 
 #include "absl/container/flat_hash_map.h"
@@ -10,6 +11,8 @@ namespace clserve {
 namespace {
 
 constexpr int64_t kEntriesPerBucket = 2;
+// A value with more candidates than this is looked up once, however often it is wanted.
+constexpr size_t kManyRows = 16;
 
 // An entry is a row's value, or a member of its list.
 int64_t EntriesOf(const Series& series) {
@@ -40,6 +43,34 @@ auto WithKeys(const Series& series, const Series& wanted, const Use& use) {
   }
   return use([&](int64_t row) { return wanted.StringAt(row); },
              [&](int64_t row, const auto& test) { return AnyStringOf(series, row, test); });
+}
+
+// Calls `visit(i, candidates)` for each row of `wanted`. A look-up is a chain of reads that each
+// miss the cache, so each link is started for a whole batch before any is waited for.
+template <typename Visit>
+void ForEachCandidates(const Series& series, const ValueTable& table, const Series& wanted,
+                       const Visit& visit) {
+  constexpr int64_t kBatch = 32;
+  const bool has_strings = series.type == SeriesType::kString;
+  const Bytes& numbers = has_strings ? series.string_ends : series.values;
+  std::array<std::span<const uint32_t>, kBatch> batch;
+  for (int64_t first = 0; first < wanted.rows; first += kBatch) {
+    const int64_t count = std::min(kBatch, wanted.rows - first);
+    const auto for_some_rows = [&](const auto& touch) {
+      for (const std::span<const uint32_t> rows : std::span(batch).first(count)) {
+        for (const uint32_t row : rows.first(std::min<size_t>(rows.size(), 4))) touch(row);
+      }
+    };
+    for (int64_t i = 0; i < count; ++i) batch[i] = table.Candidates(wanted, first + i);
+    if (series.type != SeriesType::kStringList) {
+      for_some_rows(
+          [&](size_t row) { __builtin_prefetch(numbers.data() + row * sizeof(int64_t)); });
+    }
+    if (has_strings) {
+      for_some_rows([&](uint32_t row) { __builtin_prefetch(series.StringAt(row).data()); });
+    }
+    for (int64_t i = 0; i < count; ++i) visit(first + i, batch[i]);
+  }
 }
 
 }  // namespace
@@ -93,17 +124,14 @@ void ForEachRowWithValues(const Series& series, const ValueTable* table, const S
                           absl::FunctionRef<void(int64_t)> visit) {
   if (table == nullptr) return RowsWithValues(series, nullptr, wanted).ForEach(visit);
   WithKeys(series, wanted, [&](const auto& key_at, const auto& any_key) {
-    // A value with many rows is looked up once, however often it is wanted.
-    constexpr size_t kManyRows = 16;
     absl::flat_hash_set<decltype(key_at(0))> common;
-    for (int64_t i = 0; i < wanted.rows; ++i) {
-      const std::span<const uint32_t> candidates = table->Candidates(wanted, i);
+    ForEachCandidates(series, *table, wanted, [&](int64_t i, std::span<const uint32_t> candidates) {
       const auto sought = key_at(i);
-      if (candidates.size() > kManyRows && !common.insert(sought).second) continue;
+      if (candidates.size() > kManyRows && !common.insert(sought).second) return;
       for (const uint32_t row : candidates) {
         if (any_key(row, [&](const auto& key) { return key == sought; })) visit(row);
       }
-    }
+    });
   });
 }
 
@@ -111,10 +139,27 @@ std::vector<int64_t> LastRowOfEach(const Series& series, const ValueTable* table
                                    const Series& wanted, const RowSet& among) {
   return WithKeys(series, wanted, [&](const auto& key_at, const auto& any_key) {
     absl::flat_hash_map<decltype(key_at(0)), int64_t> last;
-    RowsWithValues(series, table, wanted).And(among).ForEach([&](int64_t row) {
+    std::vector<int64_t> rows(wanted.rows, -1);
+    if (table != nullptr) {
+      ForEachCandidates(
+          series, *table, wanted, [&](int64_t i, std::span<const uint32_t> candidates) {
+            const auto sought = key_at(i);
+            const auto find = [&]() -> int64_t {
+              const auto found =
+                  std::find_if(candidates.rbegin(), candidates.rend(), [&](uint32_t row) {
+                    return any_key(row, [&](const auto& key) { return key == sought; }) &&
+                           among.Contains(row);
+                  });
+              return found == candidates.rend() ? -1 : int64_t{*found};
+            };
+            if (candidates.size() > kManyRows && !last.contains(sought)) last[sought] = find();
+            rows[i] = candidates.size() > kManyRows ? last[sought] : find();
+          });
+      return rows;
+    }
+    RowsWithValues(series, nullptr, wanted).And(among).ForEach([&](int64_t row) {
       any_key(row, [&](const auto& key) { return last.insert_or_assign(key, row).second; });
     });
-    std::vector<int64_t> rows(wanted.rows, -1);
     for (int64_t i = 0; i < wanted.rows; ++i) {
       if (const auto found = last.find(key_at(i)); found != last.end()) rows[i] = found->second;
     }
