@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,6 +18,8 @@ from ._values import Index
 from ._wire import HostArray
 
 T = TypeVar("T")
+
+_ENTRIES_IN_RUN = 1 << 14
 
 
 def minkowski(p: float) -> dict[str, Any]:
@@ -33,23 +36,37 @@ def list_numbers(offsets: HostArray) -> HostArray:
     return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
 
 
+def runs_of_lists(offsets: HostArray) -> Iterator[tuple[slice, slice]]:
+    """Cuts lists into runs that stay in a cache: slices of `offsets`, and of the entries."""
+    firsts = offsets.searchsorted(np.arange(0, offsets[-1], _ENTRIES_IN_RUN), "right") - 1
+    for first, end in itertools.pairwise([*np.unique(firsts).tolist(), len(offsets) - 1]):
+        yield slice(first, end + 1), slice(offsets[first], offsets[end])
+
+
 def order_by_index(found: RadiusResult[HostArray], rows: int) -> None:
-    """Sorts each list by its indices, which are below `rows`."""
-    starts = list_numbers(found.offsets) * rows
-    keys = starts + found.indices
-    if found.distances is None:
-        keys.sort()
-        found.indices = np.subtract(keys, starts, out=keys)
-    else:
-        order = keys.argsort()
-        found.indices, found.distances = found.indices[order], found.distances[order]
+    """Sorts each list in place by its indices, which are below `rows`."""
+    indices, distances = found.indices, found.distances
+    for lists, entries in runs_of_lists(found.offsets):
+        starts = list_numbers(found.offsets[lists]) * rows
+        keys = starts + indices[entries]
+        if distances is None:
+            # Narrow keys are sorted twice as fast.
+            keys = keys.astype(np.uint32) if starts[-1] + rows < 2**32 else keys
+            keys.sort()
+            np.subtract(keys, starts, out=indices[entries])
+        else:
+            order = keys.argsort()
+            indices[entries] = indices[entries][order]
+            distances[entries] = distances[entries][order]
 
 
-def split(entries: Any, offsets: HostArray) -> HostArray:
-    """Cuts `entries`, an array or a list, at `offsets`. Returns the slices as an object array."""
+def split(entries: HostArray, offsets: HostArray, as_lists: bool = False) -> HostArray:
+    """Cuts `entries` at `offsets`. Returns the slices, or lists of them, as an object array."""
     bounds = offsets.tolist()
-    parts = map(entries.__getitem__, map(slice, bounds, bounds[1:]))
-    return np.fromiter(parts, object, len(bounds) - 1)
+    parts: Any = map(entries.__getitem__, map(slice, bounds, bounds[1:]))
+    return np.fromiter(
+        map(np.ndarray.tolist, parts) if as_lists else parts, object, len(bounds) - 1
+    )
 
 
 def _means_index_is_lost(failure: Error) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Set, ValuesView
 from typing import TypeAlias
 
@@ -23,7 +24,7 @@ def _as_strings(value: object, name: str) -> Series | None:
     if isinstance(value, str):
         raise ConversionError(f"{name} is one string; pass a list, such as [{value[:40]!r}]")
     items = items_of(value) or ()
-    is_text = [isinstance(item, str) for item in items]
+    is_text = list(map(isinstance, items, itertools.repeat(str)))
     if not any(is_text):
         return None
     if not all(is_text):
@@ -86,5 +87,14 @@ def ids_field(ids: HostIds | DeviceArray | StepOutput, name: str) -> dict[str, O
         return {}
     if not isinstance(ids, Series):
         return {"integers": host_tensor(ids, name)}
-    packed = b"".join([len(text).to_bytes(4, "little") + text for text in ids.values])
-    return {"packed_strings": host_tensor(np.frombuffer(packed, np.uint8), name)}
+    return {"packed_strings": host_tensor(_packed(ids.values), name)}
+
+
+def _packed(texts: list[bytes]) -> HostArray:
+    """Each text, after its length in four bytes."""
+    packed = np.frombuffer(bytearray(4).join([b"", *texts]), np.uint8)
+    lengths = np.fromiter(map(len, texts), np.int64, len(texts))
+    starts = (lengths + 4).cumsum() - lengths - 4
+    # This view has an integer that starts at each byte.
+    np.ndarray(len(packed) - 3, "<u4", packed, strides=(1,))[starts] = lengths
+    return packed

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from typing import Any, Literal, NamedTuple
 
@@ -11,7 +12,7 @@ from ._arrays import exact_reals, real_number, whole_number
 from ._client import Client
 from ._containers import labels_as_a_row
 from ._errors import ConversionError
-from ._fitted import FittedPoints, list_numbers, minkowski, order_by_index, split
+from ._fitted import FittedPoints, list_numbers, minkowski, order_by_index, runs_of_lists, split
 from ._options import IndexOptions
 from ._results import RadiusResult
 from ._steps import coordinate_names
@@ -138,11 +139,14 @@ class KDTree:
             self._options(p),
             queries.rows,
             max(ranks),
-            max_distance=None if bound == np.inf else max(bound, 0.0),
+            max_distance=None if bound == np.inf else max(math.nextafter(bound, 0), 0.0),
             query_columns=queries.columns,
         )
-        is_missing = distances >= bound
-        indices[is_missing], distances[is_missing] = self.n, np.inf
+        if not bound > 0:
+            indices[...], distances[...] = self.n, np.inf
+        elif bound < np.inf or max(ranks) > self.n:
+            # Read as unsigned, the -1 of a missing neighbour is above every index.
+            np.minimum(indices.view(np.uint64), np.uint64(self.n), out=indices.view(np.uint64))
         if np.ndim(k):
             chosen = np.subtract(ranks, 1)
             indices, distances = indices[:, chosen], distances[:, chosen]
@@ -178,14 +182,14 @@ class KDTree:
         )
         if return_sorted is None or return_sorted:
             order_by_index(found, self.n)
-        return split(found.indices.tolist(), found.offsets).reshape(queries.shape)[()]
+        return split(found.indices, found.offsets, as_lists=True).reshape(queries.shape)[()]
 
     def query_ball_tree(
         self, other: KDTree, r: float, p: float = 2.0, eps: float = 0.0
     ) -> list[list[int]]:
         """For each of this tree's points, the indices of the other's that are within `r`."""
         found = self._pairs_with(other, _widened(r, eps), p, distances=False)
-        return list(split(found.indices.tolist(), found.offsets))
+        return list(split(found.indices, found.offsets, as_lists=True))
 
     def query_pairs(
         self,
@@ -200,12 +204,16 @@ class KDTree:
         found = self._fitted.ask(
             Client.radius, self._options(p), None, _widened(r, eps), sort=False, distances=False
         )
-        first = list_numbers(found.offsets)
-        is_forward = first < found.indices
-        first, second = first[is_forward], found.indices[is_forward]
-        if output_type == "set":
-            return set(zip(first.tolist(), second.tolist(), strict=True))
-        return np.stack(np.divmod(np.sort(first * self.n + second), max(self.n, 1)), axis=1)
+        # Each pair was found from both of its ends.
+        pairs, filled = np.empty((len(found.indices) // 2, 2), np.intp), 0
+        for lists, entries in runs_of_lists(found.offsets):
+            first, second = lists.start + list_numbers(found.offsets[lists]), found.indices[entries]
+            forward = np.flatnonzero(first < second)
+            keys = np.sort(first[forward] * self.n + second[forward])
+            part, filled = pairs[filled : filled + len(keys)], filled + len(keys)
+            part[:, 0] = first[forward]
+            part[:, 1] = keys - part[:, 0] * self.n
+        return set(zip(*pairs.T.tolist(), strict=True)) if output_type == "set" else pairs
 
     def count_neighbors(
         self,

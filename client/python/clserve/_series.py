@@ -83,7 +83,7 @@ def _write_packed(message: Message, field: str, array: HostArray) -> None:
 
 def utf8(strings: Sequence[str], name: str) -> list[bytes]:
     try:
-        return [text.encode() for text in strings]
+        return list(map(str.encode, strings))
     except UnicodeEncodeError as error:
         raise ConversionError(
             f"{name} has {error.object[:40]!r}, which is not Unicode text; "
@@ -168,14 +168,17 @@ def _sort_of(kind: type) -> str:
 
 def _of_items(items: list[Any], name: str) -> Series | None:
     present, kinds = None, set(map(type, items))
+    if kinds == {float}:
+        return _of_numbers(np.array(items), name)
     if not kinds <= {str, int, bool, list}:
         present = ~np.fromiter(map(is_missing, items), np.bool_, len(items))
         if _StoredNan in kinds:
             present |= [isinstance(item, _StoredNan) for item in items]
         items = list(itertools.compress(items, present))
+        kinds = set(map(type, items))
     if not items:
         return None
-    sorts = {_sort_of(kind): kind.__name__ for kind in set(map(type, items))}
+    sorts = {_sort_of(kind): kind.__name__ for kind in kinds}
     if len(sorts) > 1:
         classes = " and ".join(sorted(sorts.values()))
         raise ConversionError(f"{name} mixes {classes}; give all its values one type")
@@ -184,9 +187,9 @@ def _of_items(items: list[Any], name: str) -> Series | None:
         series = Series("string", utf8(items, name))
     elif "lists" in sorts:
         series = Series("string_list", [_members(item, name) for item in items])
-    elif any(isinstance(item, bytes) for item in items):
+    elif any(issubclass(kind, bytes) for kind in kinds):
         raise ConversionError(f"{name} holds bytes; decode them to strings")
-    elif others := [kind for kind in set(map(type, items)) if issubclass(kind, _NOT_ATTRIBUTES)]:
+    elif others := [kind for kind in kinds if issubclass(kind, _NOT_ATTRIBUTES)]:
         raise ConversionError(
             f"{name} holds a {others[0].__name__}; convert it to a number, a boolean, a string "
             "or a list of strings"

@@ -47,6 +47,19 @@ def test_pairs(trees):
     assert_allclose(found.toarray(), expected.toarray())
 
 
+def test_lists_that_are_sorted_in_several_runs(client, rng):
+    # The lone points have no pairs, and each of the rest has hundreds.
+    points = np.concatenate([[[9, 9]], rng.random((700, 2)), [[-9, 9]]])
+    ours, theirs = clserve.KDTree(points, target=client), spatial.KDTree(points)
+    assert ours.query_ball_tree(ours, 0.4) == theirs.query_ball_tree(theirs, 0.4)
+    pairs = ours.query_pairs(0.4, output_type="ndarray")
+    assert list(map(tuple, pairs.tolist())) == sorted(theirs.query_pairs(0.4))
+    found, expected = (
+        tree.sparse_distance_matrix(tree, 0.4, 2, "coo_array") for tree in (ours, theirs)
+    )
+    assert_allclose(found.toarray(), expected.toarray())
+
+
 def test_count_neighbors(trees, rng):
     (ours, our_other), (theirs, their_other) = trees
     first, second = rng.random(ours.n), rng.random(our_other.n)
