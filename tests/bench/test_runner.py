@@ -35,6 +35,13 @@ def test_times_the_steps_of_pipelines(tmp_path):
     assert [row["case"].split()[0] for row in rows] == ["lookup", "histogram"]
 
 
+def test_jobs_agree_with_their_peers(tmp_path):
+    cases = "Rows: |cross-match .csv|index export|KDTree query_pairs|Step take .256"
+    rows = quick_rows(tmp_path, "rows", "commands", "stand_ins", "odd_steps", "-k", cases)
+    assert {row["case"].split()[0] for row in rows} == {"Rows:", "Command", "KDTree", "Step"}
+    assert all(row["lead"] > 0 for row in rows)
+
+
 @pytest.mark.long
 def test_a_group_is_compared_with_one_server(tmp_path):
     rows = quick_rows(tmp_path, "group")
