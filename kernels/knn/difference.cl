@@ -6,6 +6,7 @@
 //   GAP(width, query, low, high)        From a side of a box. It is no larger in size than the
 //                                       DIFFERENCE from any place on the side, and is infinite if
 //                                       the box is empty.
+//   FAR_GAP(width, query, low, high)    No smaller than the size of any such DIFFERENCE.
 //
 // RESIDUALS says that some values are ones that the search type cannot hold.
 
@@ -56,6 +57,9 @@ typedef real Coordinate;
 #define DIRECT_GAP(width, query, low, high) \
   DIRECT_DIFFERENCE(width, query, min(max((low), (CONCAT(REAL, width))ROUNDED(query)), (high)))
 
+#define DIRECT_FAR_GAP(width, query, low, high) \
+  max(fabs(DIRECT_DIFFERENCE(width, query, low)), fabs(DIRECT_DIFFERENCE(width, query, high)))
+
 #if PERIODIC
 // Values have been wrapped to a size of at most `half_box`. The way round goes from the query to
 // the nearer face of the periodic box, and on from a face to a point of this `size`. It is never
@@ -68,7 +72,11 @@ typedef real Coordinate;
   min(fabs(DIRECT_DIFFERENCE(width, query, point)), WAY_ROUND(width, query, fabs(point)))
 #define GAP(width, query, low, high) \
   min(fabs(DIRECT_GAP(width, query, low, high)), WAY_ROUND(width, query, max(-(low), (high))))
+#define FAR_GAP(width, query, low, high)       \
+  min(DIRECT_FAR_GAP(width, query, low, high), \
+      WAY_ROUND(width, query, max(max((low), -(high)), (real)0)))
 #else
+#define FAR_GAP DIRECT_FAR_GAP
 #define DIFFERENCE DIRECT_DIFFERENCE
 #define GAP DIRECT_GAP
 #endif

@@ -11,13 +11,15 @@
 #include "knn/batch_sums.cl"
 #endif
 
-// Empties the lists of a pass of `count` queries, from `first_query` on, and sets their thresholds.
+// Empties the lists of a pass of `count` queries, from `first_query` on, and sets their bounds
+// and thresholds.
 kernel void OpenLists(SINK_PARAMETERS, Tolerance tolerance, global Progress* progress,
                       uint first_query, uint count) {
   const Sink sink = SINK;
   FOR_EACH_ELEMENT(i, count) {
     const double limit = OuterLimit(&sink, first_query + i);
     progress[i].threshold = ThresholdFor(tolerance, progress + i, limit);
+    progress[i].bound = limit;
     progress[i].listed = 0;
   }
 }

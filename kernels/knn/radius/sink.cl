@@ -16,6 +16,7 @@
 #include "kernels/knn/radius/sink.h"
 #include "knn/eligible.cl"
 #include "knn/neighbour.cl"
+#include "knn/radius/limbs.cl"
 
 #define SINK_PARAMETERS                                                                  \
   SinkArguments numbers, global const real *bin_limits, global const real *query_limits, \
@@ -87,9 +88,7 @@ INLINE void TakePair(Sink* sink, uint query, uint row, real sum, bool alone) {
   if (sink->weights) {
     double rest = sink->weights[position] * sink->numbers.weight_scale;
     for (uint limb = 0; limb < sink->numbers.limbs; ++limb) {
-      const int whole = (int)rest;
-      AddToTally(tally + limb, (ulong)(long)whole, alone);
-      rest = (rest - whole) * (1 << LIMB_BITS);
+      AddToTally(tally + limb, (ulong)(long)TakeLimb(&rest), alone);
     }
     return;
   }

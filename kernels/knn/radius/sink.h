@@ -5,6 +5,8 @@
 // A weight is added up as several integers, its limbs, of this many bits each. So the order of the
 // additions changes nothing.
 #define LIMB_BITS 30
+// So a weight loses its bits below 2^-120 of the largest weight.
+#define MAX_LIMBS 4
 
 // The size of a block in offsets.cl.
 #define RUNS_IN_BLOCK 128
@@ -34,6 +36,12 @@ SHARED_STRUCT(SinkArguments) {
   uint32_t log_capacity;
   // The log numbers queries over the whole call. This is the number of the page's first query.
   uint32_t first_logged_query;
+};
+
+// Every weight is below 2^high, and a multiple of 2^low.
+SHARED_STRUCT(WeightSpan) {
+  int32_t high;
+  int32_t low;
 };
 
 SHARED_STRUCT(LoggedPair) {

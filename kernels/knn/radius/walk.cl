@@ -8,15 +8,17 @@
 
 // With more bins than this, finding each pair's bin is faster than comparing a block with them all.
 #define MAX_COMPARED_BINS 32
+// A Minkowski sum may fall a little where a difference grows, so that of a far corner is no bound.
+#define HAS_FAR_BOUNDS (TERM != P_NORM)
 
-// The lanes whose sum is at most `most`, as bits.
-INLINE uint LanesAtMost(Lanes sums, real most, local uint* exchange) {
-#if GPU_SHAPE
-  return TeamBallot(sums <= most, exchange);
-#else
-  return UnionOf(as_uint16(convert_int16(sums <= most)) & LANE_BITS);
-#endif
+// Whether pairs can be counted without knowing which they are.
+INLINE bool OnlyCounts(const Sink* sink) {
+  return sink->numbers.entry_capacity == 0 && !sink->weights && !sink->eligible &&
+         sink->numbers.bins <= MAX_COMPARED_BINS;
 }
+
+// No point with a larger sum is the query itself.
+INLINE real OwnSum(const Sink* sink) { return sink->own ? 0 : -1; }
 
 INLINE void TakeEach(Sink* sink, uint query, global const uint* rows, Lanes sums, uint bits) {
 #if GPU_SHAPE
@@ -34,12 +36,10 @@ INLINE void TakeEach(Sink* sink, uint query, global const uint* rows, Lanes sums
 // Takes the points of a block that are in the lanes of `bits`, which are within the outer limit.
 INLINE void TakeBlock(Sink* sink, uint query, global const uint* rows, Lanes sums, uint bits,
                       local uint* exchange) {
-  // If only the number of pairs matters, the lanes are counted all at once. Those at a sum of 0 are
-  // still taken singly, since one of them may be the query itself.
-  const bool only_counts = sink->numbers.entry_capacity == 0 && !sink->weights && !sink->eligible &&
-                           sink->numbers.bins <= MAX_COMPARED_BINS;
-  const uint at_zero = LanesAtMost(sums, 0, exchange);
-  const uint singly = only_counts ? bits & at_zero : bits;
+  // If only the number of pairs matters, the lanes are counted all at once. Those that may be the
+  // query itself are still taken singly.
+  const uint own = LanesAtMost(sums, OwnSum(sink), exchange);
+  const uint singly = OnlyCounts(sink) ? bits & own : bits;
   TakeEach(sink, query, rows, sums, singly);
   bits &= ~singly;
   for (uint bin = sink->numbers.bins - 1; bits != 0; --bin) {
@@ -53,6 +53,31 @@ INLINE void TakeBlock(Sink* sink, uint query, global const uint* rows, Lanes sum
   }
 }
 
+// Counts the points of those `open` nodes of a block that lie wholly in one bin, and returns the
+// other open ones. `bounds` are the nodes' own.
+INLINE uint CountWholeNodes(Sink* sink, uint query, global const Coordinate* coordinates,
+                            TreeShape shape, global const real2* boxes, uint block, Lanes bounds,
+                            uint open, local uint* exchange) {
+  const uint capacity = CapacityAt(shape, LevelOf(block * LANES));
+  const bool are_full = PositionsOf(shape, block * LANES + LANES - 1).end < shape.n;
+  // A ball that misses many of the nodes seldom holds all of one.
+  if (!HAS_FAR_BOUNDS || !OnlyCounts(sink) || !are_full || popcount(open) < LANES / 2) return open;
+  global const real* sides = (global const real*)(boxes + (size_t)block * shape.d * LANES);
+  const Lanes far = BlockSums(coordinates, sides, kFarSides, shape.d);
+  uint rest = open & LanesAtMost(far, OuterLimit(sink, query), exchange);
+  rest &= ~LanesAtMost(bounds, OwnSum(sink), exchange);
+  for (uint bin = sink->numbers.bins - 1; rest != 0; --bin) {
+    const real inner = bin > 0 ? sink->bin_limits[bin - 1] : -1;
+    const uint whole = rest & ~LanesAtMost(bounds, inner, exchange);
+    if (get_local_id(0) == 0 && whole != 0) {
+      AddToTally(TallyOf(sink, query, bin), (ulong)popcount(whole) * capacity, CPU_SHAPE);
+    }
+    open ^= whole;
+    rest &= LanesAtMost(far, inner, exchange);
+  }
+  return open;
+}
+
 INLINE void Walk(TreeShape shape, global const real* points, global const uint* rows,
                  global const real2* boxes, global const Coordinate* coordinates, Sink* sink,
                  uint query, local uint* exchange) {
@@ -63,9 +88,8 @@ INLINE void Walk(TreeShape shape, global const real* points, global const uint* 
   while (depth > 0 && CapacityAt(shape, depth - 1) <= LANES) --depth;
   const uint top = 1u << depth % HighestBit(LANES);
   // The nodes of the present block that are yet to be visited, and those of the blocks above it.
-  uint open =
-      LanesAtMost(BlockSums(coordinates, (global const real*)boxes, true, d), limit, exchange) &
-      BitsWithin((Range){top, 2 * top}, 0, LANES);
+  uint open = LanesAtMost(BoxBounds(coordinates, boxes, 0, d), limit, exchange) &
+              BitsWithin((Range){top, 2 * top}, 0, LANES);
   uint stack[MAX_TIERS];
   uint tier = 0;
   uint block = 0;
@@ -80,13 +104,14 @@ INLINE void Walk(TreeShape shape, global const real* points, global const uint* 
     if (node >> depth == 0) {
       stack[tier++] = open;
       block = node;
-      global const real* sides = (global const real*)(boxes + (size_t)block * d * LANES);
-      open = LanesAtMost(BlockSums(coordinates, sides, true, d), limit, exchange);
+      const Lanes bounds = BoxBounds(coordinates, boxes, block, d);
+      open = CountWholeNodes(sink, query, coordinates, shape, boxes, block, bounds,
+                             LanesAtMost(bounds, limit, exchange), exchange);
       continue;
     }
     const Range leaf = PositionsOf(shape, node);
     for (uint start = leaf.begin / LANES * LANES; start < leaf.end; start += LANES) {
-      const Lanes sums = BlockSums(coordinates, points + (size_t)start * d, false, d);
+      const Lanes sums = PointSums(coordinates, points + (size_t)start * d, d, limit, exchange);
       const uint bits = LanesAtMost(sums, limit, exchange) & BitsWithin(leaf, start, LANES);
       TakeBlock(sink, query, rows + start, sums, bits, exchange);
     }

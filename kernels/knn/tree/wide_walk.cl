@@ -53,8 +53,8 @@ INLINE uint Walk(TreeShape shape, global const real* points, global const uint* 
   while (depth > 0 && CapacityAt(shape, depth - 1) <= LANES) --depth;
   // Block 0 has several levels. The walk starts at the one whose steps end on the leaves.
   const uint top = 1u << depth % HighestBit(LANES);
-  Lanes bounds = KeepLanes(BlockSums(query, (global const real*)boxes, true, d),
-                           BitsWithin((Range){top, 2 * top}, 0, LANES));
+  Lanes bounds =
+      KeepLanes(BoxBounds(query, boxes, 0, d), BitsWithin((Range){top, 2 * top}, 0, LANES));
   Lanes stack[MAX_TIERS];
   uint tier = 0;
   uint block = 0;
@@ -73,14 +73,15 @@ INLINE uint Walk(TreeShape shape, global const real* points, global const uint* 
     if (node >> depth == 0) {
       stack[tier++] = bounds;
       block = node;
-      bounds = BlockSums(query, (global const real*)(boxes + (size_t)block * d * LANES), true, d);
+      bounds = BoxBounds(query, boxes, block, d);
       visits += 2 * LANES;
       continue;
     }
     const Range leaf = PositionsOf(shape, node);
     for (uint start = leaf.begin / LANES * LANES; start < leaf.end && visits <= budget;
          start += LANES) {
-      const Lanes sums = BlockSums(query, points + (size_t)start * d, false, d);
+      const Lanes sums =
+          PointSums(query, points + (size_t)start * d, d, SumOf(ReachOf(sieve, best)), exchange);
       visits += LANES +
                 TakeBlock(sieve, best, sums, rows, eligible, start, BitsWithin(leaf, start, LANES));
     }

@@ -53,6 +53,9 @@ double PowerStepSeconds(const DeviceFacts& facts, const Space& space) {
 BruteForceCosts BruteForceCostsOf(const DeviceFacts& facts, const Space& space) {
   const double power = PowerStepSeconds(facts, space) / facts.compute_units;
   const double power_byte = power / static_cast<double>(space.real_bytes());
+  // A rough power takes several times as long as a difference does.
+  const double rough_steps =
+      (space.rule().term == P_NORM ? 6 : 0) + static_cast<double>(space.real_bytes()) / 2;
   if (facts.is_cpu) {
     const double ns = 1e-9 / facts.compute_units;
     // For a lone query, a CPU has too few chains to fill its vectors.
@@ -75,6 +78,7 @@ BruteForceCosts BruteForceCostsOf(const DeviceFacts& facts, const Space& space) 
             .sorted = 2 * ns,
             .encoded_coordinate = 1.5 * ns,
             .hidden = 6 * ns,
+            .rough_term = 0.05 * ns * rough_steps,
             .batch_point = 3.5 * ns,
             .batch_coordinate = 0.45 * ns + 64 * power_byte,
             .batch_place = 3.4 * ns};
@@ -100,7 +104,8 @@ BruteForceCosts BruteForceCostsOf(const DeviceFacts& facts, const Space& space) 
           .uncached_byte = 0.35 * ps * slow.memory,
           .sorted = 4 * ps * slow.common,
           .encoded_coordinate = 4 * ps * slow.measuring,
-          .hidden = 25 * ps * slow.memory};
+          .hidden = 25 * ps * slow.memory,
+          .rough_term = 0.05 * ps * rough_steps * slow.measuring};
 }
 
 TreeCosts TreeCostsOf(const DeviceFacts& facts, const Space& space) {

@@ -55,7 +55,7 @@ def test_lists_that_are_sorted_in_several_runs(client, rng):
     pairs = ours.query_pairs(0.4, output_type="ndarray")
     assert list(map(tuple, pairs.tolist())) == sorted(theirs.query_pairs(0.4))
     found, expected = (
-        tree.sparse_distance_matrix(tree, 0.4, 2, "coo_array") for tree in (ours, theirs)
+        tree.sparse_distance_matrix(tree, 0.4, 2, "coo_matrix") for tree in (ours, theirs)
     )
     assert_allclose(found.toarray(), expected.toarray())
 

@@ -26,6 +26,15 @@ int64_t EnoughCopies(const SearchTask& task) {
   return task.k + (task.eligible != nullptr ? task.eligible->excluded() : 0);
 }
 
+// The tally is read at the queue's next wait, so one wait serves this search and all that are
+// queued after it.
+std::shared_ptr<const Tally> TallyAtFinish(CommandQueue& queue,
+                                           const UnfinishedQueries& leftovers) {
+  const auto tally = std::make_shared<Tally>();
+  queue.ReadAtFinish(leftovers.tally, Bytes(tally, tally.get(), sizeof(Tally)));
+  return tally;
+}
+
 // Uses a screen of short rows, the coarse screen, the fine one or a scan, whichever should be
 // fastest. The queries that a screen cannot finish go to the others, and then to a scan.
 class BruteForce final : public BruteForceSearcher {
@@ -117,6 +126,7 @@ class BruteForce final : public BruteForceSearcher {
   absl::StatusOr<QueuedSearch> QueuePlan(const SearchRequest& search, const Plan& plan,
                                          std::vector<ScreenOption> screens) {
     const auto& [queue, points, task] = search;
+    if (plan.sifts) return QueueSifting(search, plan);
     if (!plan.format) {
       const bool in_pieces =
           plan.in_pieces && (points.stored() || points.count() > points.piece_rows());
@@ -137,13 +147,28 @@ class BruteForce final : public BruteForceSearcher {
     }
     ASSIGN_OR_RETURN(const UnfinishedQueries leftovers,
                      RunRounds(queue, points, screen.get(), task, plan));
-    // One wait then serves this search and all that are queued after it.
-    const auto tally = std::make_shared<Tally>();
-    queue.ReadAtFinish(leftovers.tally, Bytes(tally, tally.get(), sizeof(Tally)));
+    const std::shared_ptr<const Tally> tally = TallyAtFinish(queue, leftovers);
     return QueuedSearch{.complete = [=, this, screens = std::move(screens),
                                      knew_copies = copies != nullptr]() -> absl::StatusOr<bool> {
       RETURN_IF_ERROR(search.queue.Finish());
       return Complete(search, plan, screens, *tally, leftovers.which, knew_copies);
+    }};
+  }
+
+  // A query whose list overflows, as it does among very many ties, is finished by a scan.
+  static absl::StatusOr<QueuedSearch> QueueSifting(const SearchRequest& search, const Plan& plan) {
+    ASSIGN_OR_RETURN(const UnfinishedQueries leftovers,
+                     RunRounds(search.queue, search.points, nullptr, search.task, plan));
+    const std::shared_ptr<const Tally> tally = TallyAtFinish(search.queue, leftovers);
+    return QueuedSearch{.complete = [=]() -> absl::StatusOr<bool> {
+      RETURN_IF_ERROR(search.queue.Finish());
+      if (tally->unfinished == 0) return false;
+      *search.task.rescanned += tally->unfinished;
+      RETURN_IF_ERROR(SearchListedQueries(
+          search.queue, search.task, leftovers.which, tally->unfinished, [&](SearchTask& some) {
+            return RunScan(search.queue, search.points.on_device().value(), some);
+          }));
+      return true;
     }};
   }
 

@@ -38,7 +38,7 @@ struct Problem {
   // Whether the queries have residuals, which a batch cannot take.
   bool residuals = false;
   // Whether to bound each round by what is certain rather than by a guess, and make lists as long
-  // as memory allows. That is slower, and finishes nearly every query.
+  // as memory allows. That is slower, and finishes nearly every query. A cautious plan never sifts.
   bool cautious = false;
   // The share of the points that may be neighbours.
   double eligible_share = 1;
@@ -92,10 +92,12 @@ struct Round {
 };
 
 // A small sample measured in full or a larger one scouted, then ever larger rounds through a
-// screen. For few points, a single sweep may take the place of them all. Without a screen it is a
-// scan: one round that measures every point, in order of their rows.
+// screen. For few points, a single sweep may take the place of them all. Without a screen it either
+// sifts or is a scan: one round that measures every point, in order of their rows.
 struct Plan {
   std::optional<ScreenFormat> format;
+  // Whether the rounds after the first list their candidates by sift.h.
+  bool sifts = false;
   // How many queries go through the rounds together.
   int64_t pass = 0;
   std::vector<Round> rounds;

@@ -98,8 +98,11 @@ Plan Planner::WithTimes(Plan plan, double inflation) const {
   for (Round& round : plan.rounds) {
     round.select_seconds = costs_.SelectSeconds(round, plan.pass, inflation);
     if (round.capacity > 0) {
-      if (round.begin < round.end)
+      if (plan.sifts) {
+        round.screen_seconds = costs_.SiftSeconds(round, plan.pass);
+      } else if (round.begin < round.end) {
         round.screen_seconds = costs_.ScreenSeconds(*plan.format, round, plan.pass);
+      }
       plan.wasted_seconds +=
           passes * (round.select_seconds - costs_.SelectSeconds(round, plan.pass, 1));
     }

@@ -53,7 +53,7 @@ class Planner {
   const RoundCosts costs_;
 };
 
-// The fastest scan.
+// The fastest plan without a screen.
 Plan PlanScan(const DeviceFacts& facts, const Problem& problem);
 // The fastest rounds through `screen`, with any tactics.
 Plan PlanBestRounds(const DeviceFacts& facts, const Problem& problem, const ScreenOption& screen);

@@ -5,6 +5,7 @@
 
 #include "common/arithmetic.h"
 #include "common/bytes.h"
+#include "kernels/knn/brute_force/sift.h"
 #include "server/ops/primitives/grids.h"
 
 namespace clserve::knn {
@@ -68,6 +69,15 @@ double RoundCosts::ScreenSeconds(const ScreenFormat& format, const Round& round,
                        PairSeconds(format);
   const double reading = static_cast<double>(positions * format.row_bytes) * costs_.byte;
   return costs_.launch + std::max(computing, reading);
+}
+
+double RoundCosts::SiftSeconds(const Round& round, int64_t queries) const {
+  // A work-group loads a point in the time that it takes over this many queries.
+  constexpr int64_t kLoading = 10;
+  const int64_t busy = RoundUp<int64_t>(queries, kQueriesOfSiftingItem) +
+                       kLoading * CeilDiv<int64_t>(queries, kSiftedQueries);
+  const int64_t terms = (round.end - round.begin) * (problem_.space.d + 4);
+  return costs_.launch + static_cast<double>(busy) * static_cast<double>(terms) * costs_.rough_term;
 }
 
 double RoundCosts::WarpgroupSeconds(const ScreenFormat& format, const Warpgroups& warpgroups,

@@ -35,8 +35,9 @@ class RoundCosts {
   double CandidateSeconds(double byte_seconds) const;
   // Screening one pair of a query and a point.
   double PairSeconds(const ScreenFormat& format) const;
-  // Screening the positions of a round for `queries`.
+  // Screening or sifting the positions of a round for `queries`.
   double ScreenSeconds(const ScreenFormat& format, const Round& round, int64_t queries) const;
+  double SiftSeconds(const Round& round, int64_t queries) const;
   // Making the short rows of `queries`.
   double ShorteningSeconds(const ScreenFormat& format, int64_t queries) const;
   // Measuring a round for one batch on a CPU, and for `queries` in batches.

@@ -6,6 +6,7 @@
 
 #include "server/ops/knn/brute_force/fetch.h"
 #include "server/ops/knn/brute_force/round_costs.h"
+#include "server/ops/knn/brute_force/sift.h"
 #include "server/ops/knn/brute_force/tiles.h"
 
 namespace clserve::knn {
@@ -36,10 +37,9 @@ class RoundRunner {
     Plan plan{.rounds = {round, round}};
     plan.rounds.back().begin = round.end;
     tolerance_.first_bound = std::numeric_limits<double>::infinity();
+    ASSIGN_OR_RETURN(pass_, AllocateLists(queue_, task_.queries.count, capacity));
     pass_.count = task_.queries.count;
     RETURN_IF_ERROR(AllocateUnfinished());
-    ASSIGN_OR_RETURN(pass_.progress, queue_.Allocate(pass_.count * sizeof(Progress)));
-    ASSIGN_OR_RETURN(pass_.lists, queue_.Allocate(pass_.count * capacity * sizeof(uint32_t)));
     for (const Round& listed : plan.rounds) {
       RETURN_IF_ERROR(fill(pass_, listed.begin == 0));
       RETURN_IF_ERROR(Select(plan, listed));
@@ -66,9 +66,10 @@ class RoundRunner {
       if (places[i] == 0) break;
       ASSIGN_OR_RETURN(runs_[i], queue_.Allocate(places[i] * points_.space().neighbour_bytes()));
     }
-    if (screen_ == nullptr) return absl::OkStatus();
+    if (screen_ == nullptr && !plan.sifts) return absl::OkStatus();
     RETURN_IF_ERROR(AllocateUnfinished());
-    ASSIGN_OR_RETURN(pass_, screen_->AllocatePass(queue_, plan.pass, capacity));
+    ASSIGN_OR_RETURN(pass_, plan.sifts ? AllocateLists(queue_, plan.pass, capacity)
+                                       : screen_->AllocatePass(queue_, plan.pass, capacity));
     if (plan.defers) {
       ASSIGN_OR_RETURN(pass_.scores, queue_.Allocate(plan.pass * capacity * sizeof(uint32_t)));
     }
@@ -79,12 +80,18 @@ class RoundRunner {
     if (screen_ != nullptr) RETURN_IF_ERROR(screen_->EncodeQueries(queue_, task_, pass_));
     for (const Round& round : plan.rounds) {
       if (round.capacity > 0 && round.begin < round.end) {
-        RETURN_IF_ERROR(tiles_.Sweep(*screen_, pass_, round));
+        RETURN_IF_ERROR(plan.sifts ? SiftRound(round) : tiles_.Sweep(*screen_, pass_, round));
       }
       if (round.picks) RETURN_IF_ERROR(Pick(round));
       RETURN_IF_ERROR(Select(plan, round));
     }
     return absl::OkStatus();
+  }
+
+  absl::Status SiftRound(const Round& round) {
+    return tiles_.Sweep(round, [&](int64_t begin, int64_t end) {
+      return Sift(queue_, points_.on_device().value(), task_, pass_, begin, end, round.capacity);
+    });
   }
 
   absl::Status SweepOnce(const Plan& plan) {
@@ -262,6 +269,7 @@ absl::StatusOr<UnfinishedQueries> MeasureTwoLists(CommandQueue& queue, const Poi
 absl::Status RunScan(CommandQueue& queue, const Rows& points, const SearchTask& task) {
   Problem problem{points.space, points.count, task.queries.count, task.k};
   problem.residuals = task.residuals;
+  problem.cautious = true;
   return RunRounds(queue, Points(points), nullptr, task, PlanSearch(queue.facts(), problem, {}))
       .status();
 }

@@ -13,9 +13,9 @@ struct UnfinishedQueries {
   Buffer which;
 };
 
-// Queues `plan`. `screen` has the plan's format, or is null for a scan. A scan leaves no query
-// unfinished, and needs the points on the device. With a screen they need not be there: each round
-// then waits for its lists and fetches their rows.
+// Queues `plan`. `screen` has the plan's format, or is null if it has none, and the points must
+// then be on the device. With a screen they need not be there: each round then waits for its lists
+// and fetches their rows. A scan leaves no query unfinished.
 absl::StatusOr<UnfinishedQueries> RunRounds(CommandQueue& queue, const Points& points,
                                             const Screen* screen, const SearchTask& task,
                                             const Plan& plan);

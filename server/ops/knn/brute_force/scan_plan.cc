@@ -1,6 +1,7 @@
-// Plans a scan, which measures every point.
+// Plans a search without a screen: a scan, which measures every point, or rounds that sift.
 #include <cmath>
 
+#include "kernels/knn/brute_force/screen/progress.h"
 #include "server/ops/knn/brute_force/planner.h"
 #include "server/ops/knn/memory_budget.h"
 #include "server/ops/primitives/grids.h"
@@ -11,6 +12,10 @@ namespace {
 // On a CPU, a scan takes at least this many queries over a part that stays in the L2 cache.
 constexpr int64_t kCpuScanQueries = 16;
 constexpr int64_t kMaxCpuParts = 4096;
+// Each round that sifts ends this many times farther on than the last.
+constexpr int64_t kSiftingGrowth = 8;
+// The room in its lists for points that tie with a bound, or nearly.
+constexpr int64_t kRoomForTies = 2048;
 
 class ScanPlanner : Planner {
  public:
@@ -23,10 +28,48 @@ class ScanPlanner : Planner {
     }
     plan.in_pieces = problem_.fetched_rows > 0 || !FitsScratch(plan);
     if (problem_.fetched_rows > 0) plan.seconds = problem_.streaming_seconds;
+    if (CanSift()) {
+      if (Plan sifted = Sifting(); sifted.seconds < plan.seconds && FitsScratch(sifted)) {
+        return sifted;
+      }
+    }
     return plan;
   }
 
  private:
+  int64_t SiftingSample() const { return RoundUp(problem_.k, kScreenBlock); }
+
+  // A CPU's batches are as fast as sifting, except at powers.
+  bool CanSift() const {
+    const MetricRule rule = problem_.space.rule();
+    return rule.screen == kNoProof && (HasGpuShape(facts_) || rule.term == P_NORM) &&
+           !problem_.cautious && problem_.fetched_rows == 0 && problem_.k <= LongestRun() &&
+           problem_.n > SiftingSample() && problem_.space.d <= kMaxScreenedCoordinates;
+  }
+
+  // Measures a sample, and then sifts ever more points by the k-th sum so far.
+  Plan Sifting() const {
+    const int64_t k = problem_.k;
+    Plan plan{.sifts = true, .guesses = false};
+    const int64_t sample = SiftingSample();
+    plan.rounds = {
+        {.end = sample, .keep = k, .rank = k, .candidates = static_cast<double>(sample)}};
+    const int64_t capacity = std::llround(2 * SafeCount(k) * kSiftingGrowth) + kRoomForTies;
+    for (int64_t begin = sample, end = 0; begin < problem_.n; begin = end) {
+      end = std::min(begin * kSiftingGrowth, problem_.n);
+      plan.rounds.push_back(
+          {.begin = begin,
+           .end = end,
+           .keep = k,
+           .rank = k,
+           .capacity = std::min(capacity, end - begin),
+           .candidates = static_cast<double>(k * (end - begin)) / static_cast<double>(begin)});
+    }
+    const size_t per_query = capacity * BytesPerListed(false) + sizeof(Progress);
+    plan.pass = PassSize(problem_.m, static_cast<int64_t>(ScratchBytes(facts_) / per_query));
+    return WithTimes(std::move(plan), 1);
+  }
+
   // A scan that measures each query by itself, and not in a batch.
   Plan ScanSingly() const {
     const int64_t n = problem_.n;

@@ -16,6 +16,9 @@ class Tiles {
 
   // Queues what `round` sends through the screen, in as many launches as it takes tiles.
   absl::Status Sweep(const Screen& screen, const Pass& pass, const Round& round);
+  // The same with any function that lists candidates among the positions from `begin` to `end`.
+  absl::Status Sweep(const Round& round,
+                     absl::FunctionRef<absl::Status(int64_t begin, int64_t end)> list);
 
  private:
   CommandQueue& queue_;

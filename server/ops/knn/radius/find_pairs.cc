@@ -4,6 +4,7 @@
 #include "server/ops/knn/brute_force/brute_force.h"
 #include "server/ops/knn/brute_force/plan.h"
 #include "server/ops/knn/brute_force/screen/screen.h"
+#include "server/ops/knn/brute_force/sift.h"
 #include "server/ops/knn/cost_profile.h"
 #include "server/ops/knn/memory_budget.h"
 #include "server/ops/knn/tree/cost.h"
@@ -125,15 +126,17 @@ class Measurer {
     return absl::OkStatus();
   }
 
-  // Measures the points that pass `screen`. The first sweep is short enough for all of them to
-  // pass. The screen's points are shuffled, so each sweep predicts how long the next may be.
-  absl::Status Sweep(const Screen& screen) {
+  // Measures the points that pass `screen`, or that sifting leaves if it is null. The first sweep
+  // is short enough for all of them to pass. The points are shuffled, so each sweep predicts how
+  // long the next may be.
+  absl::Status Sweep(const Screen* screen) {
     const int64_t capacity = ListCapacity();
-    ASSIGN_OR_RETURN(pass_, screen.AllocatePass(queue_, pass_size_, capacity));
+    ASSIGN_OR_RETURN(pass_, screen != nullptr ? screen->AllocatePass(queue_, pass_size_, capacity)
+                                              : AllocateLists(queue_, pass_size_, capacity));
     const double tile_candidates = kTileSeconds / CandidateSeconds();
     double stride = std::min<double>(capacity, tile_candidates / static_cast<double>(pass_size_));
     while (NextPass()) {
-      RETURN_IF_ERROR(screen.EncodeQueries(queue_, task_, pass_));
+      if (screen != nullptr) RETURN_IF_ERROR(screen->EncodeQueries(queue_, task_, pass_));
       for (int64_t begin = 0; begin < rows_.count;) {
         const int64_t blocks = std::max<int64_t>(static_cast<int64_t>(stride) / kScreenBlock, 1);
         const int64_t length = std::min(blocks * kScreenBlock, rows_.count - begin);
@@ -178,14 +181,17 @@ class Measurer {
   }
 
   // Lists which of `length` positions from `begin` on pass the screen. Waits for the queue.
-  absl::StatusOr<ListSizes> List(const Screen& screen, int64_t begin, int64_t length,
+  absl::StatusOr<ListSizes> List(const Screen* screen, int64_t begin, int64_t length,
                                  int64_t capacity) {
     const auto queries = static_cast<uint32_t>(pass_.count);
     const Grid grid = ElementGrid(queue_.facts(), queries);
     ASSIGN_OR_RETURN(const Buffer summary, queue_.Upload(std::vector<ListSizes>(1)));
-    RETURN_IF_ERROR(sink_.Launch(queue_, program_, "OpenLists", grid, source_, screen.tolerance(),
+    RETURN_IF_ERROR(sink_.Launch(queue_, program_, "OpenLists", grid, source_,
+                                 screen != nullptr ? screen->tolerance() : Tolerance{},
                                  pass_.progress, static_cast<uint32_t>(pass_.first), queries));
-    RETURN_IF_ERROR(screen.Sweep(queue_, pass_, begin, begin + length, capacity));
+    const int64_t end = begin + length;
+    RETURN_IF_ERROR(screen != nullptr ? screen->Sweep(queue_, pass_, begin, end, capacity)
+                                      : Sift(queue_, rows_, task_, pass_, begin, end, capacity));
     RETURN_IF_ERROR(queue_.Launch(program_, "SizeLists", grid, pass_.progress, queries, summary));
     ASSIGN_OR_RETURN(const std::vector<ListSizes> sizes, queue_.Fetch<ListSizes>(summary, 1));
     return sizes[0];
@@ -249,7 +255,10 @@ absl::StatusOr<Algorithm> FindPairs(CommandQueue& queue, const Source& source,
   }
   if (const std::optional<Rows>& rows = source.points.on_device()) {
     Measurer measurer(queue, source, *rows, task, sink);
-    RETURN_IF_ERROR(built.screen != nullptr ? measurer.Sweep(*built.screen) : measurer.Scan());
+    const bool sweeps =
+        built.screen != nullptr ||
+        PlanSearch(queue.facts(), {rows->space, rows->count, task.queries.count, 1}, {}).sifts;
+    RETURN_IF_ERROR(sweeps ? measurer.Sweep(built.screen.get()) : measurer.Scan());
   } else {
     RETURN_IF_ERROR(FindPairsInPieces(queue, source, task, sink));
   }

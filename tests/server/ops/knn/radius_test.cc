@@ -242,6 +242,26 @@ TEST_P(RadiusTest, ManyQueriesInFewDimensions) {
   }
 }
 
+TEST_P(RadiusTest, SiftsWhereThereIsNoScreen) {
+  Open(64 * kMiB);
+  MakeIndex(MakeKnnData(random_, DataKind::kNormal, DataType::kFloat32, 1500, 9, 21), {900, 1500},
+            {.metric = Metric::kMinkowski, .algorithm = Algorithm::kBruteForce, .p = 3});
+  ExpectEveryQuestionExact({});
+  ExpectEveryQuestionExact(Scattered(900));
+}
+
+// The radii and the bins are wide enough to hold whole nodes of the tree.
+TEST_P(RadiusTest, CountsWholeNodes) {
+  Open(64 * kMiB);
+  const std::pair<DataKind, IndexOptions> cases[] = {{DataKind::kLattice, {}},
+                                                     {DataKind::kNormal, {.box = {3}}}};
+  for (auto [kind, options] : cases) {
+    options.algorithm = Algorithm::kKdTree;
+    MakeIndex(MakeKnnData(random_, kind, DataType::kFloat32, 9001, 5, 3), {9001}, options);
+    ExpectEveryQuestionExact({}, 7000, 2);
+  }
+}
+
 // The first queries find nothing, so the sweeps grow until the lists of the last ones overflow.
 TEST_P(RadiusTest, EasyQueriesBeforeHardOnes) {
   Open(16 * kMiB);
@@ -407,6 +427,18 @@ TEST_P(RadiusTest, WeightsOfVeryDifferentSizesAreAddedExactly) {
                                       {.edges = {0, 3, 9}, .point_weights = {weights.spec}}));
   ASSERT_OK_AND_ASSIGN(const std::vector<Tensor> found, Run(*count, {points, query, weights}));
   EXPECT_THAT(ValuesOf<double>(found[0]), ElementsAre(0.1, -3));
+
+  // The same with the sides exchanged, and a weight whose products need more than 64 bits.
+  const Tensor copies = Tensor::Of({1024, 1}, std::vector<float>(1024));
+  const Tensor of_copies = Tensor::Of({1024}, std::vector<double>(1024, -0x1p-20));
+  ASSERT_OK_AND_ASSIGN(const OperationPtr exchanged,
+                       MakePairCounts(knn::Corpus::OfPoints(copies.spec, {}).value(), points.spec,
+                                      {.edges = {0, 3, 9},
+                                       .point_weights = {of_copies.spec},
+                                       .query_weights = {weights.spec}}));
+  ASSERT_OK_AND_ASSIGN(const std::vector<Tensor> totals,
+                       Run(*exchanged, {copies, points, of_copies, weights}));
+  EXPECT_THAT(ValuesOf<double>(totals[0]), ElementsAre(-0.1 / 1024, 3.0 / 1024));
 }
 
 }  // namespace

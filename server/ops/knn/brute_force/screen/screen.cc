@@ -9,6 +9,13 @@
 
 namespace clserve::knn {
 
+absl::StatusOr<Pass> AllocateLists(CommandQueue& queue, int64_t count, int64_t capacity) {
+  Pass pass;
+  ASSIGN_OR_RETURN(pass.progress, queue.Allocate(count * sizeof(Progress)));
+  ASSIGN_OR_RETURN(pass.lists, queue.Allocate(count * capacity * sizeof(uint32_t)));
+  return pass;
+}
+
 Program Screen::EncodeProgram(const Rows& rows) const {
   return rows.MakeProgram("knn/brute_force/screen/encode.cl")
       .DefineType("CODE", format_.code)
@@ -117,14 +124,12 @@ absl::StatusOr<Screen> Screen::Hiding(CommandQueue& queue, const Eligible* eligi
 
 absl::StatusOr<Pass> Screen::AllocatePass(CommandQueue& queue, int64_t count,
                                           int64_t capacity) const {
-  Pass pass;
+  ASSIGN_OR_RETURN(Pass pass, AllocateLists(queue, count, capacity));
   if (shortener_) {
     ASSIGN_OR_RETURN(pass.shortened, queue.Allocate(count * format_.width * space_.real_bytes()));
   }
   ASSIGN_OR_RETURN(pass.encoded,
                    queue.Allocate(RoundUp(count, format_.query_panel) * format_.row_bytes));
-  ASSIGN_OR_RETURN(pass.progress, queue.Allocate(count * sizeof(Progress)));
-  ASSIGN_OR_RETURN(pass.lists, queue.Allocate(count * capacity * sizeof(uint32_t)));
   return pass;
 }
 

@@ -21,6 +21,9 @@ struct Pass {
   Buffer scores;
 };
 
+// A pass with only the progress of `count` queries, and their lists of `capacity`.
+absl::StatusOr<Pass> AllocateLists(CommandQueue& queue, int64_t count, int64_t capacity);
+
 // A shuffled, low-precision copy of points, or of their short rows, which quickly rules most of
 // them out.
 class Screen {

@@ -107,6 +107,51 @@ TEST_P(MetricKernels, TransformsAndParametersStayWithinTheirBuffers) {
         {.metric = Metric::kHaversine, .algorithm = kScan, .degrees = true});
 }
 
+TEST_P(MetricKernels, SiftsPartsOfItsTiles) {
+  Check(client_, Make(DataKind::kNormal, 203, 5, 19), 2,
+        {.metric = Metric::kMinkowski, .algorithm = kScan, .p = 3});
+}
+
+TEST_P(MetricTest, SiftingLosesNoNeighbour) {
+  for (const DataKind kind : kAllDataKinds) {
+    SCOPED_TRACE(NameOf(kind));
+    const int64_t d = RandomInt(random_, 20, 70);
+    Check(client_, Make(kind, 2003, 35, d), 5, {Metric::kManhattan, kScan});
+    for (const double p : {1.001, 3.0, 1e9}) {
+      Check(client_, Make(kind, 301, 5, d), 3,
+            {.metric = Metric::kMinkowski, .algorithm = kScan, .p = p});
+    }
+  }
+  Check(client_, WithResiduals(2003, 35, 37), 5, {.algorithm = kScan, .box = {2}});
+  // These queries take two work-groups.
+  const KnnData normal = Make(DataKind::kNormal, 5003, 67, 33);
+  const KnnData data = {Converted(normal.points, DataType::kUint8, 9, 99),
+                        Converted(normal.queries, kFloat, 9, 99)};
+  const IndexOptions index{Metric::kChebyshev, kScan};
+  ASSERT_OK_AND_ASSIGN(const KnnResult result, client_.Knn(data.points, index, data.queries, {70}));
+  EXPECT_TRUE(MatchesNaiveScan(result, data, {70}, index));
+}
+
+TEST_P(MetricTest, PowersOfTinyAndHugeDifferences) {
+  const KnnData data = Make(DataKind::kNormal, 701, 9, 5);
+  for (const float scale : {0x1p-140F, 0x1p-124F, 0x1p120F}) {
+    for (const Algorithm algorithm : {kTree, kScan}) {
+      Check(client_,
+            {Converted(data.points, kFloat, scale, 0), Converted(data.queries, kFloat, scale, 0)},
+            3, {.metric = Metric::kMinkowski, .algorithm = algorithm, .p = 3});
+    }
+  }
+}
+
+TEST_P(MetricTest, AScanFinishesWhatSiftingCannotTellApart) {
+  const KnnData data = {Tensor::Of({9000, 2}, std::vector<float>(18000, 1)),
+                        Make(DataKind::kNormal, 1, 9, 2).queries};
+  const IndexOptions index{.metric = Metric::kMinkowski, .algorithm = kScan, .p = 3};
+  ASSERT_OK_AND_ASSIGN(const KnnResult result, client_.Knn(data.points, index, data.queries, {3}));
+  EXPECT_TRUE(MatchesNaiveScan(result, data, {3}, index));
+  EXPECT_EQ(result.rescanned_queries, 9);
+}
+
 TEST_P(MetricTest, ManhattanAndChebyshev) {
   for (const Metric metric : {Metric::kManhattan, Metric::kChebyshev}) {
     for (const DataKind kind : kAllDataKinds) {
