@@ -16,7 +16,18 @@ from ._shared_memory import Loan, loan_of
 from ._steps import Step
 from ._transfer import Transfer
 from ._values import ArrayOwner, DeviceArray, Operand, StepOutput
-from ._wire import HostArray, HostTensor, Message, Parts, Spec, embed, inline_array, is_handle, pb
+from ._wire import (
+    HostArray,
+    HostTensor,
+    Message,
+    Parts,
+    Spec,
+    embed,
+    encode_shared,
+    inline_array,
+    is_handle,
+    pb,
+)
 
 # The server starts each result in shared memory at a multiple of this.
 _RESULT_ALIGNMENT = 64
@@ -75,7 +86,7 @@ class Exchange:
         if self._replica:
             self.connection = self._replica.connection
 
-    def transfer(self, size: int) -> Transfer:
+    def transfer(self, size: int = 0) -> Transfer:
         """A Transfer to the call's replica. If there is none yet, `size` helps to choose one."""
         call = self._call
         if self._replica is None:
@@ -169,10 +180,8 @@ class Exchange:
         transfer = self.transfer(size)
         if shared := transfer.share(tensor):
             self._rely_on(transfer)
-            value = pb.Value()
-            place = tensor.spec.write(value.shared)
-            place.region, place.offset, keeper = shared
-            return [value.SerializeToString()], keeper
+            region, offset, keeper = shared
+            return [encode_shared(tensor.spec, region, offset)], keeper
         if self._fits_inline(transfer, size, self._inline_bytes):
             return None
         self._rely_on(transfer)
@@ -237,7 +246,7 @@ class Exchange:
         values = [operator.attrgetter(path)(response) for path in step.outputs]
         if self._keep or self._delivery is not None:
             # Every handle gets its lease before any download can fail.
-            leases = [self._adopt(value) for value in values]
+            leases = list(map(self._adopt, values))
             outputs = [self._take(value, leases.pop(0), execution) for value in values]
         else:
             outputs = list(map(inline_array, values))
@@ -255,10 +264,8 @@ class Exchange:
         if kind == "tensor":
             return inline_array(value)
         if kind == "shared" and self._results:
-            spec = Spec.read(value.shared)
-            return self.transfer(spec.nbytes).shared_result(
-                self._results, spec, value.shared.offset
-            )
+            shared = value.shared
+            return self.transfer().shared_result(self._results, Spec.read(shared), shared.offset)
         spec = Spec.read(value.info)
         assert lease
         if self._keep:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import math
 import mmap
+import operator
 import os
 import socket
 import sys
@@ -31,6 +33,8 @@ _BUDGET_SHARE = 1 / 8
 _HUGE_PAGE_BYTES = 2 << 20
 # Linux's value, which the mmap module lacks.
 _MAP_FIXED = 0x10
+
+_size_of = operator.attrgetter("size")
 
 
 def _map_over(memory: HostArray, descriptor: int, flags: int) -> None:
@@ -177,6 +181,7 @@ def loan_of(array: HostArray) -> Loan | None:
     return owner if isinstance(owner, Loan) else None
 
 
+@functools.lru_cache(1024)
 def _size_class(size: int) -> int:
     """Rounds up by at most an eighth, so that similar sizes share regions."""
     step = max(_MIN_REGION_BYTES, 1 << max(size.bit_length() - 4, 0))
@@ -210,7 +215,7 @@ class RegionPool:
     def lend(self, size: int, call: Call) -> Loan:
         """Raises FailedPreconditionError on another host, and ResourceExhaustedError if refused."""
         # A server that has only gone silent is asked again, for the calls that have no other way.
-        if self.out_of_reach and not self._reached:
+        if not self._reached and self.out_of_reach:
             raise FailedPreconditionError(self.out_of_reach)
         size = _size_class(size)
         return Loan(self, self._take_idle(size) or self._create(size, call), call)
@@ -253,14 +258,18 @@ class RegionPool:
     def _collect(self) -> None:
         while self._returned:
             self._idle.append(self._returned.popleft())
-        while len(self._idle) > _MAX_REGIONS or sum(r.size for r in self._idle) > self._max_bytes:
-            del self._idle[0]
+        total = sum(map(_size_of, self._idle))
+        while len(self._idle) > _MAX_REGIONS or total > self._max_bytes:
+            total -= self._idle.pop(0).size
 
     def _take_idle(self, size: int) -> Region | None:
+        """Takes the smallest that fits without waste, and of those the latest to come back."""
         with self._lock:
             self._collect()
-            fitting = [region for region in reversed(self._idle) if size <= region.size <= 2 * size]
-            best = min(fitting, key=lambda region: region.size, default=None)
+            best = None
+            for region in self._idle:
+                if size <= region.size <= (best.size if best else 2 * size):
+                    best = region
             if best:
                 self._idle.remove(best)
             return best

@@ -107,11 +107,13 @@ class Transfer:
 
         Returns the region's id, the offset, and an object that keeps the region in use.
         """
-        spec, array = tensor.spec, tensor.array
+        spec, array = tensor
         regions = self._regions_for(array.nbytes)
-        if regions and array.dtype == spec.dtype and (place := regions.locate(array)):
+        if regions is None:
+            return None
+        if array.dtype == spec.dtype and (place := regions.locate(array)):
             return *place, array
-        if regions and array.nbytes <= _WHOLE_BYTES and (loan := self._borrow(array.nbytes)):
+        if array.nbytes <= _WHOLE_BYTES and (loan := self._borrow_from(regions, array.nbytes)):
             _copy(self._session, spec.view(loan.region.raw), array)
             return loan.region.id, 0, loan
         return None
@@ -120,17 +122,19 @@ class Transfer:
         """A region for the server to write in, unless the results are to travel another way."""
         regions = self._regions_for(size)
         if regions and (size <= _WHOLE_BYTES or regions.has_room_for_result(size)):
-            return self._borrow(size)
+            return self._borrow_from(regions, size)
         return None
 
     def shared_result(self, loan: Loan, spec: Spec, offset: int) -> HostArray:
         """The caller's own array for a result that the server wrote in a region."""
-        result, pool = spec.view(np.asarray(loan), offset), loan.pool
-        if result.nbytes >= _MIN_LENT_RESULT_BYTES and pool.has_room_for_result(loan.region.size):
+        written, pool = spec.view(loan.region.raw, offset), loan.pool
+        if written.nbytes < _MIN_LENT_RESULT_BYTES:
+            return written.copy()
+        if pool.has_room_for_result(loan.region.size):
             pool.hold_result(loan)
-            return result
-        copy = np.empty_like(result)
-        _copy(self._session, copy, result)
+            return spec.view(np.asarray(loan), offset)
+        copy = np.empty_like(written)
+        _copy(self._session, copy, written)
         return copy
 
     def stream(self, start: Message, array: HostArray, connection: Connection) -> Message:
@@ -197,14 +201,17 @@ class Transfer:
     def _borrow(self, size: int) -> Loan | None:
         """A region for `size` bytes, or None if they are to travel another way."""
         regions = self._regions_for(size)
-        if regions and self._call.transport == "shared":
+        return self._borrow_from(regions, size) if regions else None
+
+    def _borrow_from(self, regions: RegionPool, size: int) -> Loan | None:
+        if self._call.transport == "shared":
             # If the server has restarted, its socket leads to another, and a new choice mends that.
             self._call.relies_on = self.replica.id
             return regions.lend(size, self._call)
-        if regions and not regions.out_of_reach:
-            with suppress(FailedPreconditionError, ResourceExhaustedError):
-                return regions.lend(size, self._call)
-        return None
+        try:
+            return None if regions.out_of_reach else regions.lend(size, self._call)
+        except (FailedPreconditionError, ResourceExhaustedError):
+            return None
 
     def _fetch(self, request: Message, loan: Loan) -> None:
         loan.describe(request.shared, request.size)

@@ -138,6 +138,15 @@ class HostTensor(NamedTuple):
         return [_start_of_inline_value(spec), raw]
 
 
+@functools.lru_cache(1024)
+def encode_shared(spec: Spec, region: str, offset: int) -> bytes:
+    """Encodes a Value message for a tensor in shared memory."""
+    value = pb.Value(shared={"region": region, "offset": offset})
+    spec.write(value.shared)
+    encoded: bytes = value.SerializeToString()
+    return encoded
+
+
 def inline_array(value: Message) -> HostArray:
     """The caller's own array for a Value message that has its data inline."""
     tensor = value.tensor
