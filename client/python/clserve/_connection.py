@@ -49,6 +49,7 @@ def _channel_options(keepalive: float) -> dict[str, int | str]:
         "grpc.use_local_subchannel_pool": 1,
         # Session.retry makes the retries, since they must repeat a call's transfers too.
         "grpc.enable_retries": 0,
+        "grpc.enable_channelz": 0,
         # A download is read by the thread that asks for it.
         "SingleThreadedUnaryStream": 1,
     }

@@ -55,7 +55,8 @@ class TreeOrBruteForce final : public Searcher {
   absl::StatusOr<QueuedSearch> Begin(CommandQueue& queue, const Points& points,
                                      const SearchTask& task,
                                      const FinalResults* final_results) override {
-    const Workload work{queue.facts(), points.space(), points.count(), task.queries.count, task.k};
+    Workload work{queue.facts(), points.space(), points.count(), task.queries.count, task.k};
+    work.by_brute_force = &predictions_;
     const double without_tree = SecondsWithoutTree(work);
     ASSIGN_OR_RETURN(const TreePtr tree, trees_.TreeFor(queue, points, work, without_tree));
     if (tree == nullptr) return brute_force_->Begin(queue, points, task, final_results);
@@ -136,6 +137,7 @@ class TreeOrBruteForce final : public Searcher {
   const std::unique_ptr<BruteForceSearcher> brute_force_;
   TreeSupply trees_;
   TreeSearch tree_search_;
+  Workload::Predictions predictions_;
 };
 
 }  // namespace

@@ -1,7 +1,6 @@
 #include "server/ops/knn/search.h"
 
 #include "server/opencl/device.h"
-#include "server/ops/knn/choice.h"
 #include "server/ops/knn/cost_profile.h"
 #include "server/ops/knn/knn.h"
 #include "server/ops/knn/memory_budget.h"
@@ -19,9 +18,6 @@ namespace {
 // A search shorter than this saves waits: it starts before its queries are checked, and goes on to
 // the next source before it knows that the results of the last are final.
 constexpr double kShortSeconds = 0.02;
-// A search of one source for up to this many queries counts as short, since predicting its time
-// would be a noticeable part of that time.
-constexpr int64_t kFewQueries = 16;
 
 // One call of SearchSegments.
 class PagedSearch {
@@ -110,7 +106,6 @@ class PagedSearch {
     task.is_filtered = scope_.is_filtered;
     task.rescanned = &report_.rescanned_queries;
     const bool is_short =
-        (count <= kFewQueries && plan_.placement.is_one_source()) ||
         SearchSeconds(queue_.facts(), segments_, count, spec_.k, spec_.share) <= kShortSeconds;
     if (!is_short) RETURN_IF_ERROR(preparer_.Check(queue_));
     return Page{first, std::move(task), is_short};
@@ -309,17 +304,13 @@ double SearchSeconds(const DeviceFacts& facts, std::span<const SegmentPtr> segme
   double seconds = 0;
   for (const SegmentPtr& segment : segments) {
     const SegmentSpec& spec = segment->spec();
-    const auto search = [&](int64_t rows, bool built) {
-      if (rows == 0) return 0.0;
-      return SearcherSeconds(facts, spec.space, spec.options, rows, queries, std::min(k, rows),
-                             built);
-    };
     int64_t count = 0;
     for (const RowRun& run : share.RunsOf(segment->labels())) count += run.count;
     const int64_t ready = std::min(count, segment->SearchableRowsOn(facts));
     const auto missing_bytes =
         static_cast<double>((count - ready) * spec.space.given_row_bytes(spec.given));
-    seconds += search(ready, true) + search(count - ready, false) +
+    seconds += segment->SecondsToSearch(facts, ready, queries, k, /*built=*/true) +
+               segment->SecondsToSearch(facts, count - ready, queries, k, /*built=*/false) +
                missing_bytes * HostCostsOf(facts).streamed_byte;
   }
   return seconds;

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "server/ops/knn/brute_force/brute_force.h"
+#include "server/ops/knn/recent_predictions.h"
 #include "server/ops/knn/tree/cost.h"
 #include "server/ops/knn/tree/tree.h"
 
@@ -25,8 +26,12 @@ using TreePtr = std::shared_ptr<const MeasuredTree>;
 
 // Predicted times for `m` queries among `n` points.
 struct Workload {
+  // By n, m, k and whether the screen is built.
+  using Predictions = RecentPredictions<int64_t, int64_t, int64_t, bool>;
+
   double BruteForceSeconds(bool built) const {
-    return knn::BruteForceSeconds(facts, space, n, m, k, built);
+    const auto predict = [&] { return knn::BruteForceSeconds(facts, space, n, m, k, built); };
+    return by_brute_force != nullptr ? by_brute_force->Get({n, m, k, built}, predict) : predict();
   }
   double BuildSeconds() const {
     return ShorteningSeconds(n) + TreeBuildSeconds(facts, TreeSpace(), n);
@@ -51,7 +56,9 @@ struct Workload {
            static_cast<int64_t>(2 * BruteForceSeconds(has_screen) / VisitSeconds(m));
   }
 
-  Workload OfQueries(int64_t count) const { return {facts, space, n, count, k, width, unevenness}; }
+  Workload OfQueries(int64_t count) const {
+    return {facts, space, n, count, k, width, unevenness, by_brute_force};
+  }
   // The same search with only the few trial queries that measure a tree.
   Workload OfProbe() const { return OfQueries(std::min<int64_t>(n, facts.is_cpu ? 32 : 256)); }
   // The same search among the points of a sample tree.
@@ -63,7 +70,14 @@ struct Workload {
   Workload OfWidth(int64_t short_width) const { return {facts, space, n, m, k, short_width}; }
   // The same search in a tree that is built.
   Workload In(const MeasuredTree& built) const {
-    return {facts, space, n, m, k, built.tree.shortener ? built.tree.space.d : 0, built.unevenness};
+    return {facts,
+            space,
+            n,
+            m,
+            k,
+            built.tree.shortener ? built.tree.space.d : 0,
+            built.unevenness,
+            by_brute_force};
   }
 
   Space TreeSpace() const { return width > 0 ? ShortSpace(space, width) : space; }
@@ -76,6 +90,8 @@ struct Workload {
   // The coordinates of the tree's short rows, or 0 if it has the full ones.
   int64_t width = 0;
   double unevenness = 1;
+  // Unless null, the times of earlier workloads with the same facts and space.
+  Predictions* by_brute_force = nullptr;
 };
 
 // Walks the tree with a sample of `queries`, and sums up their visits. Waits for the queue.

@@ -19,7 +19,7 @@ constexpr std::chrono::milliseconds kPeerCheckPeriod(500);
 // When the server stops, this lets refusals and the last replies out before the connections close.
 constexpr std::chrono::seconds kTimeForLastReplies(1);
 // How many requests for a new call are kept waiting in gRPC, so that it can hand over a burst at
-// once.
+// once. There may be up to twice as many.
 constexpr int kPendingAccepts = 128;
 
 std::vector<Method> AllMethods() {
@@ -74,7 +74,7 @@ class GrpcDispatcher final : public Dispatcher {
   absl::Status Listen(grpc::ServerBuilder& builder, std::unique_ptr<Listener::Acceptor> acceptor) {
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) return absl::InternalError("gRPC did not start");
-    for (int i = 0; i < kPendingAccepts; ++i) ServeOneCall();
+    for (int i = 0; i < kPendingAccepts; ++i) ServeCalls();
     if (services_.group != nullptr) {
       peer_check_.emplace(kPeerCheckPeriod, [this] { services_.group->CheckPeers(*queue_); });
     }
@@ -95,16 +95,18 @@ class GrpcDispatcher final : public Dispatcher {
     if (Clock::now() > close_connections_at_.load()) connections_.CloseAll();
   }
 
-  Detached ServeOneCall() {
+  // Serves one call after another. It starts a helper only when too few wait for a call, so that a
+  // lone caller does not wait for that.
+  Detached ServeCalls() {
     CountCoroutines(+1);
-    {
+    do {
       GrpcCall call(shared_);
+      ++pending_accepts_;
       const absl::Status accepted = co_await call.Accept(service_);
-      if (accepted.ok()) {
-        ServeOneCall();
-        (co_await Serve(call)).IgnoreError();
-      }
-    }
+      if (!accepted.ok()) break;
+      if (--pending_accepts_ < kPendingAccepts) ServeCalls();
+      (co_await Serve(call)).IgnoreError();
+    } while (pending_accepts_ < 2 * kPendingAccepts);
     CountCoroutines(-1);
   }
 
@@ -161,6 +163,7 @@ class GrpcDispatcher final : public Dispatcher {
   Mutex mutex_;
   std::condition_variable coroutine_ended_;
   int coroutines_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::atomic<int> pending_accepts_ = 0;
   std::atomic<Clock::time_point> close_connections_at_ = Clock::time_point::max();
 
   // The pollers must stop before the server is destroyed, and the server before its queue.

@@ -1,6 +1,7 @@
 #include "server/ops/knn/segments/segment.h"
 
 #include "server/opencl/device.h"
+#include "server/ops/knn/choice.h"
 
 namespace clserve::knn {
 
@@ -27,6 +28,15 @@ std::deque<Partition>& Segment::PartitionsOn(const Device& device, const RowRun&
     partitions.emplace_back(RowsFrom(first, count), labels(), ids(), spec_, layout);
   }
   return known->runs.emplace(run, std::move(partitions)).first->second;
+}
+
+double Segment::SecondsToSearch(const DeviceFacts& facts, int64_t rows, int64_t queries, int64_t k,
+                                bool built) const {
+  if (rows == 0) return 0;
+  return predictions_.Get({&facts, rows, queries, k, built}, [&] {
+    return SearcherSeconds(facts, spec_.space, spec_.options, rows, queries, std::min(k, rows),
+                           built);
+  });
 }
 
 Residence Segment::OnDevice::Describe() const {

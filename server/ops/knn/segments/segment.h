@@ -7,6 +7,7 @@
 #include "common/index_info.h"
 #include "server/base/mutex.h"
 #include "server/labels/labels.h"
+#include "server/ops/knn/recent_predictions.h"
 #include "server/ops/knn/segments/partition.h"
 #include "server/ops/knn/segments/row_share.h"
 
@@ -37,6 +38,9 @@ class Segment {
 
   // How many rows that device can search now without loading or building anything.
   int64_t SearchableRowsOn(const DeviceFacts& facts) const;
+  // SearcherSeconds for some of its `rows`.
+  double SecondsToSearch(const DeviceFacts& facts, int64_t rows, int64_t queries, int64_t k,
+                         bool built) const;
   // Adds what the host and the devices hold of the segment now.
   void AddResidences(IndexInfo& info) const;
 
@@ -56,6 +60,7 @@ class Segment {
   mutable Mutex mutex_;
   // Entries are complete when they are added, and are never removed.
   std::list<OnDevice> devices_ ABSL_GUARDED_BY(mutex_);
+  mutable RecentPredictions<const DeviceFacts*, int64_t, int64_t, int64_t, bool> predictions_;
 };
 
 }  // namespace clserve::knn
