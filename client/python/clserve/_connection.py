@@ -22,6 +22,12 @@ from ._wire import Message, pb
 _RETRY_KEY = "clserve-retry"
 # What gRPC gives when a server that is stopping, or a proxy that has lost its server, drops a call.
 _DROPPED = (grpc.StatusCode.CANCELLED, grpc.StatusCode.UNKNOWN)
+# For each method, what decodes its response.
+_DECODERS = {
+    name.removesuffix("Response"): message.FromString
+    for name, message in vars(pb).items()
+    if name.endswith("Response")
+}
 _SHORTEST_KEEPALIVE_SECONDS = 1
 _LONGEST_KEEPALIVE_SECONDS = 24 * 3600
 
@@ -109,7 +115,7 @@ class Connection:
         else:
             invoke = self._method("unary_unary", method)
             response = self._invoke(invoke, encoded, len(encoded), call)
-        return getattr(pb, f"{method}Response").FromString(response)
+        return _DECODERS[method](response)
 
     def start_unary(self, method: str, request: Message, call: Call) -> Any:
         """Returns a grpc.Future of the encoded response."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -25,7 +26,6 @@ from ._wire import (
     embed,
     encode_shared,
     inline_array,
-    is_handle,
     pb,
 )
 
@@ -33,6 +33,8 @@ from ._wire import (
 _RESULT_ALIGNMENT = 64
 # With no other way to go, tensors may fill this share of a message. The rest is for other fields.
 _MESSAGE_SHARE = 0.9
+
+_reader_of = functools.cache(operator.attrgetter)
 
 
 class Exchange:
@@ -78,9 +80,9 @@ class Exchange:
         for operand in operands:
             if isinstance(operand, DeviceArray):
                 index = operand.handle
-        if index and is_handle(index):
+        if index and (server_id := server_id_of(index)):
             self._has_callers_handle = True
-            self._replica = session.replicas.discover(server_id_of(index), call)
+            self._replica = session.replicas.discover(server_id, call)
         elif keep:
             self._replica = session.home(call)
         if self._replica:
@@ -243,7 +245,7 @@ class Exchange:
         return self.connection.unary(method, b"".join(parts), call)
 
     def result(self, step: Step, response: Message, execution: Execution) -> Any:
-        values = [operator.attrgetter(path)(response) for path in step.outputs]
+        values = [_reader_of(path)(response) for path in step.outputs]
         if self._keep or self._delivery is not None:
             # Every handle gets its lease before any download can fail.
             leases = list(map(self._adopt, values))
