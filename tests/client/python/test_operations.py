@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import clserve
+from clserve._wire import pb
 from naive_knn import nearest
 
 
@@ -273,3 +274,12 @@ def test_ids_may_be_any_sequence_and_an_index_names_itself(client):
     assert client.knn(index, points, 1).indices.tolist() == [[7], [-8]]
     client.delete_index(index)
     assert index.name not in [listed.name for listed in client.list_indexes()]
+
+
+def test_the_common_fields_of_a_run_can_be_sent_with_any_operation():
+    common = pb.RunRequest(
+        device="gpu", keep=True, lease_seconds=2, delivery={"keep_above_bytes": 3}
+    )
+    for operation in pb.Step.DESCRIPTOR.fields:
+        request = getattr(pb, operation.message_type.name).FromString(common.SerializeToString())
+        assert str(request) == str(common), operation.name
