@@ -54,8 +54,8 @@ class CommandQueue::Impl {
     size_t left = 0;
     for (const Bytes& source : sources) left += source.size();
     // Many threads gather rows at once, and the bus then loses a third of its time between pieces.
-    const bool gathers_much = sources.size() > 1 && left > 4 * Staging::kPiece;
-    const size_t most = gathers_much ? 2 * Staging::kPiece : Staging::kPiece;
+    const bool gathers_much = sources.size() > 1 && left > 4 * Staging::kBytesPerCopy;
+    const size_t most = gathers_much ? 2 * Staging::kBytesPerCopy : Staging::kBytesPerCopy;
     auto source = sources.begin();
     size_t taken = 0;
     while (left > 0) {
@@ -296,8 +296,8 @@ absl::Status CommandQueue::Gather(std::span<const Bytes> pieces, const Buffer& t
 absl::Status CommandQueue::Read(const Buffer& source, size_t source_offset, const Bytes& target) {
   if (target.size() == 0) return absl::OkStatus();
   if (impl_->ReachesDirectly(target)) return impl_->ReadDirectly(source, source_offset, target);
-  for (size_t done = 0; done < target.size(); done += Staging::kPiece) {
-    const size_t bytes = std::min(target.size() - done, Staging::kPiece);
+  for (size_t done = 0; done < target.size(); done += Staging::kBytesPerCopy) {
+    const size_t bytes = std::min(target.size() - done, Staging::kBytesPerCopy);
     ASSIGN_OR_RETURN(const Bytes piece, impl_->staging.Acquire(bytes));
     RETURN_IF_ERROR(impl_->ReadDirectly(source, source_offset + done, piece));
     impl_->staging.Submit(piece, target.Sub(done, bytes));

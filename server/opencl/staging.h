@@ -11,9 +11,9 @@ namespace clserve {
 // last.
 class Staging {
  public:
-  // The usual size of a piece.
-  static constexpr size_t kPiece = kMiB;
-  static constexpr size_t kRingBytes = 8 * kPiece;
+  // How much of a long transfer usually goes through the ring as one piece.
+  static constexpr size_t kBytesPerCopy = kMiB;
+  static constexpr size_t kRingBytes = 8 * kBytesPerCopy;
 
   Staging(Device& device, PendingCommands& commands) : device_(device), commands_(commands) {}
 

@@ -24,14 +24,14 @@ inline size_t ScratchBytes(const DeviceFacts& facts) {
 inline size_t AllScratchBytes(const DeviceFacts& facts) { return ScratchBytes(facts) / 2 * 5; }
 
 // For points that are streamed through the device, with what is built from each piece.
-inline size_t StreamBytes(const DeviceFacts& facts) {
+inline size_t RoomForStreaming(const DeviceFacts& facts) {
   return std::min(facts.budget_bytes / 8, 768 * kMiB);
 }
 
 // What the above leave for points that stay on the device.
 inline size_t ResidentBytes(const DeviceFacts& facts) {
   return LongJobBytes(facts.budget_bytes) - PageBytes(facts) - AllScratchBytes(facts) -
-         StreamBytes(facts);
+         RoomForStreaming(facts);
 }
 
 }  // namespace clserve::knn

@@ -48,12 +48,12 @@ SegmentLayout::SegmentLayout(const DeviceFacts& facts, const SegmentSpec& spec) 
   streamed_bytes = 2 * given_bytes + transformed_bytes + sizeof(int64_t) + sizeof(uint32_t) +
                    screens.first + screens.second + tree_bytes;
   const auto sortable = static_cast<int64_t>(ScratchBytes(facts) / (4 * space.neighbour_bytes()));
-  piece_rows = std::min({RowsIn(knn::StreamBytes(facts), streamed_bytes), buffer_rows, sortable});
+  piece_rows = std::min({RowsIn(RoomForStreaming(facts), streamed_bytes), buffer_rows, sortable});
   piece_rows = std::max<int64_t>(piece_rows, 1);
   if (piece_rows > kScreenBlock) piece_rows -= piece_rows % kScreenBlock;
   is_one_piece = spec.count <= piece_rows;
   if (2 * piece_rows <= std::min({buffer_rows, sortable, spec.count})) {
-    doubling_bytes = StreamBytes(piece_rows);
+    doubling_bytes = MemoryToStream(piece_rows);
   }
 
   const bool is_large_index = spec.lifetime == Lifetime::kIndex && !is_one_piece;
@@ -104,7 +104,7 @@ size_t SegmentLayout::PlannedBytes(int64_t rows) const {
   return rows * planned_bytes + std::min(rows, kPaddingRows) * padded_bytes + fixed_bytes;
 }
 
-size_t SegmentLayout::StreamBytes(int64_t rows) const {
+size_t SegmentLayout::MemoryToStream(int64_t rows) const {
   const int64_t piece = std::min(piece_rows, rows);
   return (piece + std::min(piece, kPaddingRows)) * streamed_bytes;
 }

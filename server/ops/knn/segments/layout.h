@@ -39,8 +39,9 @@ struct SegmentLayout {
   size_t PlannedBytes(int64_t rows) const;
   // What such a partition keeps on the device between searches, also without optional rows.
   size_t KeptBytes(int64_t rows) const;
-  // What it takes to stream `rows`.
-  size_t StreamBytes(int64_t rows) const;
+  // The device memory that holds the pieces, and what is built from them, while `rows` are
+  // streamed.
+  size_t MemoryToStream(int64_t rows) const;
   // The size of the fewest equal pieces that hold `rows`, which must not be 0.
   int64_t EqualPieceRows(int64_t rows) const;
 

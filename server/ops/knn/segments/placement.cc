@@ -69,7 +69,7 @@ void Placement::AddTo(MemoryNeed& need) const {
   for (const Placed& placed : placed_) {
     const SegmentLayout& layout = placed.layout;
     if (!layout.is_one_piece || placed.resident_rows == 0) {
-      stream_bytes = std::max(stream_bytes, layout.StreamBytes(placed.rows.count));
+      stream_bytes = std::max(stream_bytes, layout.MemoryToStream(placed.rows.count));
     }
     if (placed.resident_rows == 0) continue;
     const size_t bytes = layout.PlannedBytes(layout.partition_rows);

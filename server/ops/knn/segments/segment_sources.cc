@@ -273,7 +273,7 @@ class SegmentSources {
 
   // A search of a segment that is one piece has reserved no memory for streaming.
   bool HasRoomToGather(int64_t count) const {
-    return !layout().is_one_piece || queue_.TryClaim(&placed_, layout().StreamBytes(count));
+    return !layout().is_one_piece || queue_.TryClaim(&placed_, layout().MemoryToStream(count));
   }
 
   size_t KeptCopyBytes(const Subset& subset) const {
