@@ -8,43 +8,40 @@ namespace {
 
 // One copy of this size takes about a tile's time.
 constexpr size_t kBytesPerCopy = 256 * kMiB;
+// On NVIDIA's driver, a small write ends only after the large ones that other queues have queued.
+// So a copy beside a search goes in steps of this size, with at most two queued at a time.
+constexpr size_t kBytesPerCopyBesideSearch = 16 * kMiB;
+
+// Copies the rows as they were given, with a tile for each `step_bytes`.
+absl::Status CopyRows(CommandQueue& queue, const StoredRows& rows, const Buffer& target,
+                      size_t step_bytes = kBytesPerCopy) {
+  const size_t start = rows.first * rows.given_row_bytes();
+  const size_t bytes = rows.count * rows.given_row_bytes();
+  for (size_t done = 0; done < bytes; done += step_bytes) {
+    const size_t length = std::min(step_bytes, bytes - done);
+    RETURN_IF_ERROR(FetchRange(queue, *rows.matrix, start + done, length, target, done));
+    if (done + length < bytes) RETURN_IF_ERROR(queue.EndTile());
+  }
+  return absl::OkStatus();
+}
 
 // The rows on the device as they were given.
 absl::StatusOr<Buffer> CopyWhole(CommandQueue& queue, const StoredRows& rows) {
   if (rows.is_whole()) {
     if (Buffer there = rows.matrix->FindOn(queue.device())) return there;
   }
-  const size_t start = rows.first * rows.given_row_bytes();
-  const size_t bytes = rows.count * rows.given_row_bytes();
-  ASSIGN_OR_RETURN(Buffer copy, queue.Allocate(bytes));
-  for (size_t done = 0; done < bytes; done += kBytesPerCopy) {
-    if (done > 0) RETURN_IF_ERROR(queue.EndTile());
-    const size_t length = std::min(kBytesPerCopy, bytes - done);
-    RETURN_IF_ERROR(FetchRange(queue, *rows.matrix, start + done, length, copy, done));
-  }
+  ASSIGN_OR_RETURN(Buffer copy, queue.Allocate(rows.count * rows.given_row_bytes()));
+  RETURN_IF_ERROR(CopyRows(queue, rows, copy));
   return copy;
 }
 
-absl::Status CopyPiece(CommandQueue& queue, const StoredRows& piece, const Buffer& target) {
-  const size_t row_bytes = piece.given_row_bytes();
-  return FetchRange(queue, *piece.matrix, piece.first * row_bytes, piece.count * row_bytes, target,
-                    0);
-}
-
-// Copies a piece while the one before it is searched. On NVIDIA's driver, a small write of that
-// search ends only after all that this copy has queued. So the copy goes in short steps, with at
-// most two queued at a time. A mapped file is staged, which makes short steps anyway.
+// Copies a piece through another queue, while the one before it is searched.
 absl::Status CopyBesideSearch(Device& device, const StoredRows& piece, const Buffer& target) {
-  constexpr size_t kStepBytes = 16 * kMiB;
   ASSIGN_OR_RETURN(const Device::QueueLoan queue, device.BorrowQueue());
-  const size_t start = piece.first * piece.given_row_bytes();
-  const size_t bytes = piece.count * piece.given_row_bytes();
-  const size_t step = piece.matrix->IsMapped() || !device.CopiesOverBus() ? bytes : kStepBytes;
-  for (size_t done = 0; done < bytes; done += step) {
-    const size_t length = std::min(step, bytes - done);
-    RETURN_IF_ERROR(FetchRange(*queue, *piece.matrix, start + done, length, target, done));
-    RETURN_IF_ERROR(queue->EndTile());
-  }
+  // A mapped file is staged, which makes short steps anyway.
+  const bool needs_short_steps = device.CopiesOverBus() && !piece.matrix->IsMapped();
+  RETURN_IF_ERROR(CopyRows(*queue, piece, target,
+                           needs_short_steps ? kBytesPerCopyBesideSearch : kBytesPerCopy));
   return queue->Finish();
 }
 
@@ -98,20 +95,21 @@ absl::StatusOr<Rows> PieceReader::Next() {
     for (Buffer& buffer : std::span(buffers_).first(piece.count < rows_.count ? 2 : 1)) {
       ASSIGN_OR_RETURN(buffer, queue_.Allocate(piece_rows_ * rows_.given_row_bytes()));
     }
-    RETURN_IF_ERROR(CopyPiece(queue_, piece, buffers_[0]));
+    RETURN_IF_ERROR(CopyRows(queue_, piece, buffers_[0]));
   } else {
     RETURN_IF_ERROR(queue_.EndTile());
-    RETURN_IF_ERROR(copied_.get());
   }
   next_ += piece.count;
+  // The next copy reuses the last piece's buffer, so that piece's commands must have ended.
+  if (!done()) RETURN_IF_ERROR(queue_.Finish());
+  if (copied_.valid()) RETURN_IF_ERROR(copied_.get());
   std::swap(buffers_[0], buffers_[1]);
-  ASSIGN_OR_RETURN(Rows checked, piece.Check(queue_, buffers_[1]));
-  if (done()) return checked;
-
-  // Checking has waited for the queue, so nothing uses the other buffer any more.
-  copied_ = std::async(std::launch::async, CopyBesideSearch, std::ref(queue_.device()), NextPiece(),
-                       buffers_[0]);
-  return checked;
+  // It starts before this piece is checked, so that the bus is hardly ever idle.
+  if (!done()) {
+    copied_ = std::async(std::launch::async, CopyBesideSearch, std::ref(queue_.device()),
+                         NextPiece(), buffers_[0]);
+  }
+  return piece.Check(queue_, buffers_[1]);
 }
 
 }  // namespace clserve::knn
