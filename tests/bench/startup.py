@@ -1,14 +1,19 @@
 """What happens once: the server's start, the first call of each kind, and loading an index.
 
-"Cold" means that the driver's cache of compiled kernels is empty.
+"Cold" means that the driver's cache of compiled kernels is empty. The figures of starts and first
+calls are medians over several servers.
 """
 
+import os
+import statistics
+import sys
 import tempfile
 import time
 
 import numpy as np
 
 import clserve
+from harness import format_figure
 from launcher import Server
 
 SERVER_FLAGS = ["--warm-up=false"]
@@ -37,17 +42,32 @@ def first_calls(client):
     }
 
 
+def one_life(bench, cache):
+    """The seconds that a new server takes to start, and for each first call, by name."""
+    env = {"POCL_CACHE_DIR": cache, "POCL_KERNEL_CACHE": "1"}
+    env |= {"CUDA_CACHE_PATH": cache, "CUDA_CACHE_DISABLE": "0"}
+    start, server = timed(bench, lambda: Server(*bench.server_flags, env=env))
+    with server, clserve.Client(server.address) as client:
+        calls = first_calls(client).items()
+        return {"start": start} | {f"first {name}": timed(bench, call)[0] for name, call in calls}
+
+
 def start_and_first_calls(bench):
-    with tempfile.TemporaryDirectory() as cache:
-        env = {"POCL_CACHE_DIR": cache, "CUDA_CACHE_PATH": cache}
-        for state in "cold", "cached":
-            seconds, server = timed(bench, lambda: Server(env=env))
-            with server, clserve.Client(server.address) as client:
-                bench.report(f"start, {state}", "s", seconds)
-                for name, call in first_calls(client).items():
-                    first, _ = timed(bench, call)
-                    note = f"then {1e3 * bench.wall(call):.3g}"
-                    bench.report(f"first {name}, {state}", "ms", 1e3 * first, note=note)
+    cold_starts, cached_starts_after_each = (1, 1) if bench.quick else (3, 3)
+    lives = {"cold": [], "cached": []}
+    for _ in range(cold_starts):
+        with tempfile.TemporaryDirectory() as cache:
+            lives["cold"].append(one_life(bench, cache))
+            if not os.listdir(cache):
+                print("start: skipped, as the driver keeps its cache elsewhere", file=sys.stderr)
+                return
+            lives["cached"] += [one_life(bench, cache) for _ in range(cached_starts_after_each)]
+    for state, measured in lives.items():
+        for name in measured[0]:
+            unit, scale = ("s", 1) if name == "start" else ("ms", 1e3)
+            figures = [scale * life[name] for life in measured]
+            note = f"from {format_figure(min(figures))} to {format_figure(max(figures))}"
+            bench.report(f"{name}, {state}", unit, statistics.median(figures), note=note)
 
 
 def stored_index(bench):
