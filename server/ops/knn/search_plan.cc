@@ -10,6 +10,7 @@ namespace clserve::knn {
 namespace {
 
 constexpr int64_t kMaxPageQueries = int64_t{1} << 22;
+constexpr int64_t kMaxPageQueriesInTree = int64_t{1} << 24;
 // Results this small go to host memory at once, within the wait that a search needs anyway.
 constexpr size_t kEagerResultBytes = 64 * kKiB;
 // A scan for more neighbours than this may have to take the points in pieces.
@@ -84,30 +85,48 @@ absl::StatusOr<SearchPlan> SearchPlan::Make(const DeviceFacts& facts,
     per_query = BytesPerQuery(facts, spec, plan.placement) + 2 * FoundBytes(spec, plan.placement);
     if (per_query > room) return refuse();
   }
-  const auto most = std::clamp<int64_t>(PageBytes(facts) / per_query, 1, kMaxPageQueries);
-  const int64_t pages = std::max<int64_t>(CeilDiv(queries, most), 1);
-  plan.page_queries = std::max<int64_t>(CeilDiv(queries, pages), 1);
-  plan.device_bytes =
-      plan.page_queries * per_query +
-      ScratchNeed(facts, spec.space, plan.placement.largest_source(), plan.page_queries, per_query);
-
-  // A page's memory includes its own results, so only a search of several pages needs more for
-  // them.
+  const size_t result_row_bytes = spec.k * (sizeof(int64_t) + spec.space.real_bytes());
+  const size_t result_bytes = queries * result_row_bytes;
   const size_t index_bytes = queries * spec.k * sizeof(int64_t);
-  const size_t result_bytes = index_bytes + queries * spec.k * spec.space.real_bytes();
+  // Cuts the queries into equal pages, in which each takes `page_bytes`.
+  const auto plan_pages = [&](size_t page_bytes, int64_t most_queries) {
+    const auto most = std::clamp<int64_t>(PageBytes(facts) / page_bytes, 1, most_queries);
+    const int64_t pages = std::max<int64_t>(CeilDiv(queries, most), 1);
+    plan.page_queries = std::max<int64_t>(CeilDiv(queries, pages), 1);
+    plan.device_bytes = plan.page_queries * page_bytes +
+                        ScratchNeed(facts, spec.space, plan.placement.largest_source(),
+                                    plan.page_queries, per_query);
+  };
   // A search of several pages may be long, and must leave room for another like it meanwhile.
-  const auto fits_beside_index = [&] {
+  const auto results_fit_beside_pages = [&] {
     return result_bytes <= plan.placement.spare_bytes() &&
            plan.Need().TotalDeviceBytes() + result_bytes <= LongJobBytes(facts.budget_bytes) / 2;
   };
-  plan.results_on_device = index_bytes > kEagerResultBytes &&
-                           index_bytes <= facts.max_buffer_bytes &&
-                           (pages == 1 || fits_beside_index());
+
+  plan_pages(per_query, kMaxPageQueries);
+  plan.results_on_device = index_bytes > kEagerResultBytes && index_bytes <= facts.max_buffer_bytes;
+  // A page's memory includes its own results, so only a search of several pages needs more for
+  // them.
+  if (plan.results_on_device && plan.page_queries < queries) {
+    // The more queries a page has, the more alike are those that a warp takes through a tree. A
+    // search of one source writes straight to the outputs, so its pages need no room for results.
+    if (plan.placement.is_one_source() && HasGpuShape(facts) &&
+        PlansTree(spec.space, spec.options)) {
+      plan_pages(per_query - result_row_bytes, kMaxPageQueriesInTree);
+      if (!results_fit_beside_pages()) plan_pages(per_query, kMaxPageQueries);
+    }
+    plan.results_on_device = results_fit_beside_pages();
+    if (plan.results_on_device) plan.device_bytes += result_bytes;
+  }
   if (!plan.results_on_device) plan.host_bytes = result_bytes;
+  // For rows that are not on the device, the host turns a page's neighbours into their ids.
+  const auto has_ids = [](const SegmentPtr& segment) { return segment->spec().has_ids; };
+  if (plan.placement.has_optional_rows() && std::ranges::any_of(segments, has_ids)) {
+    plan.host_bytes += plan.page_queries * spec.k * (sizeof(uint32_t) + sizeof(int64_t));
+  }
   if (spec.measures == Measures::kDistancesAndSums) {
     plan.host_bytes += 2 * (result_bytes - index_bytes);
   }
-  if (plan.results_on_device && pages > 1) plan.device_bytes += result_bytes;
   return plan;
 }
 
