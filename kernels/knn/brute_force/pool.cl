@@ -1,5 +1,5 @@
 // Keeps each query's pool, from the scores of screens alone, and then lists its rows to be
-// measured. Except in StartPools and OpenLists, a work-group takes a query.
+// measured. In Admit and ListPooled, a work-group takes a query.
 
 #include "kernels/knn/brute_force/pool.h"
 #include "kernels/knn/shuffle.h"
@@ -118,6 +118,22 @@ kernel void Admit(Admission admission, global PoolState* all_states, global Pool
   if (has_overflowed) *state = (PoolState){-INFINITY, 0, NO_KEY};
   progress->threshold = ThresholdFor(admission.tolerance, progress, state->bound);
   progress->listed = 0;
+}
+
+// Lowers each query's limit to the k-th sum among its neighbours in earlier points and those that
+// the first list has given. Both are sorted arrays of [queries, k].
+kernel void LowerLimits(uint queries, uint k, global const real* all_earlier,
+                        global const real* all_found, global real* limits,
+                        global Progress* progress) {
+  FOR_EACH_ELEMENT(query, queries) {
+    global const real* earlier = all_earlier + query * k;
+    global const real* found = all_found + query * k;
+    real limit = fmin(limits[query], found[k - 1]);
+    // The first i of one array and the first k - i of the other are k neighbours.
+    for (uint i = 1; i < k; ++i) limit = fmin(limit, fmax(earlier[i - 1], found[k - i - 1]));
+    limits[query] = limit;
+    progress[query].bound = fmin(progress[query].bound, (double)limit);
+  }
 }
 
 // Fills the lists for a round of the selection. The first round gets at most `picked` rows, with

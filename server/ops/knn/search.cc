@@ -163,7 +163,7 @@ class PagedSearch {
                             bool /*may_go_ahead*/) {
     ASSIGN_OR_RETURN(SourceTask own, SetUp(page, best, spec_.k, source.least_eligible_count(),
                                            source.ends_snapshot));
-    ASSIGN_OR_RETURN(own.numbering, source.Search(own.task));
+    ASSIGN_OR_RETURN(own.numbering, source.Search(own.task, best));
     best = own.merged;
     RETURN_IF_ERROR(Merge(page, own));
     return preparer_.Check(queue_);

@@ -1,6 +1,10 @@
 #include "server/ops/primitives/gather.h"
 
+#include <future>
+
+#include "absl/cleanup/cleanup.h"
 #include "common/parallel.h"
+#include "server/base/thread_pool.h"
 #include "server/opencl/device.h"
 #include "server/ops/primitives/grids.h"
 
@@ -37,20 +41,37 @@ size_t FetchingThreads(size_t bytes, size_t bytes_per_thread) {
   return std::min(ThreadsFor(bytes, bytes_per_thread), kMaxFetchingThreads);
 }
 
+// Starting a dozen threads can take as long as their fetch, so they are kept.
+ThreadPool& FetchingPool() {
+  constexpr size_t kFetchesAtOnce = 8;
+  static ThreadPool pool(kFetchesAtOnce * kMaxFetchingThreads);
+  return pool;
+}
+
 // Shares out `items` among threads, each with a command queue that it finishes.
 absl::Status OnQueuesOfTheirOwn(
     Device& device, size_t threads, size_t items,
     absl::FunctionRef<absl::Status(CommandQueue&, size_t begin, size_t end)> work) {
-  std::vector<absl::Status> outcomes(threads);
-  InParallel(threads, [&](size_t thread) {
-    outcomes[thread] = [&] {
-      ASSIGN_OR_RETURN(const Device::QueueLoan own, device.BorrowQueue());
-      RETURN_IF_ERROR(work(*own, items * thread / threads, items * (thread + 1) / threads));
-      return own->Finish();
-    }();
-  });
-  for (const absl::Status& outcome : outcomes) RETURN_IF_ERROR(outcome);
-  return absl::OkStatus();
+  std::vector<std::future<absl::Status>> outcomes;
+  // However this function is left, the threads must be done with its arguments.
+  const absl::Cleanup wait = [&] {
+    for (const auto& outcome : outcomes) {
+      if (outcome.valid()) outcome.wait();
+    }
+  };
+  const auto do_share = [&](size_t thread) -> absl::Status {
+    ASSIGN_OR_RETURN(const Device::QueueLoan own, device.BorrowQueue());
+    RETURN_IF_ERROR(work(*own, items * thread / threads, items * (thread + 1) / threads));
+    return own->Finish();
+  };
+  for (size_t thread = 1; thread < threads; ++thread) {
+    auto task = std::make_shared<std::packaged_task<absl::Status(size_t)>>(do_share);
+    outcomes.push_back(task->get_future());
+    FetchingPool().Post([task = std::move(task), thread] { (*task)(thread); });
+  }
+  absl::Status status = do_share(0);
+  for (auto& outcome : outcomes) status.Update(outcome.get());
+  return status;
 }
 
 // Writes `rows` of `matrix` to `target`, from its row `first_place` on.

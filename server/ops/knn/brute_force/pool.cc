@@ -131,20 +131,34 @@ absl::Status Pools::Add(const Screen& screen, int64_t first, int64_t count,
   return absl::OkStatus();
 }
 
-absl::StatusOr<Pools::Outcome> Pools::Measure(const Points& points) {
+absl::StatusOr<Pools::Outcome> Pools::Measure(const Points& points, const Ranking& earlier) {
   const int64_t queries = task_.queries.count;
   const auto k = static_cast<double>(task_.k);
+  // The share of the neighbours that are likely to be among these points.
+  const double share =
+      static_cast<double>(points.count()) / static_cast<double>(points.count() + earlier.points);
   // How many rows the first list has. The higher the inflation, the less the floors say about which
   // rows are nearest, so the more are needed.
-  const int64_t picked = std::llround(k * (inflation_ + 3.5) / 4) + 2;
+  const int64_t picked = std::llround(k * (inflation_ + 3.5 * share) / 4) + 2;
+  SearchTask task = task_;
+  if (earlier.values) {
+    ASSIGN_OR_RETURN(task.limits, queue_.Allocate(earlier.limits.size()));
+    RETURN_IF_ERROR(queue_.Copy(earlier.limits, 0, task.limits, 0, task.limits.size()));
+  }
   const auto fill = [&](const Pass& pass, bool is_first) {
+    if (!is_first && earlier.values) {
+      RETURN_IF_ERROR(queue_.Launch(MakeProgram(), "LowerLimits",
+                                    ElementGrid(queue_.facts(), queries),
+                                    static_cast<uint32_t>(queries), static_cast<uint32_t>(task.k),
+                                    earlier.values, task.sums, task.limits, pass.progress));
+    }
     return queue_.Launch(MakeProgram(), "ListPooled", GridFor(queries),
                          static_cast<uint32_t>(size_), static_cast<uint32_t>(is_first ? picked : 0),
                          static_cast<uint32_t>(points.count()), states_, entries_, pass.progress,
                          pass.lists);
   };
   ASSIGN_OR_RETURN(const UnfinishedQueries leftovers,
-                   MeasureTwoLists(queue_, points, task_, size_, fill));
+                   MeasureTwoLists(queue_, points, task, size_, fill));
   ASSIGN_OR_RETURN(const std::vector<Tally> tallies, queue_.Fetch<Tally>(leftovers.tally, 1));
   // An unfinished query counts as two full pools, for the cost of searching it again.
   const double later = static_cast<double>(tallies[0].candidates) +

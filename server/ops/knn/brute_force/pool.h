@@ -4,6 +4,7 @@
 #pragma once
 
 #include "server/ops/knn/brute_force/tiles.h"
+#include "server/ops/knn/merge.h"
 
 namespace clserve::knn {
 
@@ -30,8 +31,10 @@ class Pools {
     // The inflation that the pools should have been started with.
     double inflation = 0;
   };
-  // Fills the task's results. `points` are all the rows that were added. Waits for the queue.
-  absl::StatusOr<Outcome> Measure(const Points& points);
+  // Fills the task's results. `points` are all the rows that were added. Unless `earlier` is empty,
+  // its limits are the task's, and the results may lack rows that a merge with it would drop. Waits
+  // for the queue.
+  absl::StatusOr<Outcome> Measure(const Points& points, const Ranking& earlier);
 
  private:
   Pools(CommandQueue& queue, const SearchTask& task, double inflation);

@@ -59,8 +59,8 @@ std::optional<PooledPartitions> PooledPartitions::IfBest(CommandQueue& queue,
   return {};
 }
 
-absl::StatusOr<RowNumbering> PooledPartitions::Search(SearchTask& task) const {
-  RETURN_IF_ERROR(SearchThroughPools(task));
+absl::StatusOr<RowNumbering> PooledPartitions::Search(SearchTask& task, const Ranking& earlier) const {
+  RETURN_IF_ERROR(SearchThroughPools(task, earlier));
   return Number(task);
 }
 
@@ -85,7 +85,7 @@ absl::Status PooledPartitions::ForEachPartition(Visit visit) const {
   return absl::OkStatus();
 }
 
-absl::Status PooledPartitions::SearchThroughPools(const SearchTask& task) const {
+absl::Status PooledPartitions::SearchThroughPools(const SearchTask& task, const Ranking& earlier) const {
   ASSIGN_OR_RETURN(std::optional<Pools> pools, Pools::Start(queue_, task, inflation_));
   RETURN_IF_ERROR(ForEachPartition([&](Partition& partition, const Eligible* live) {
     const std::shared_ptr<const Screen> screen = ScreenOf(partition);
@@ -96,7 +96,7 @@ absl::Status PooledPartitions::SearchThroughPools(const SearchTask& task) const 
   }));
   if (!pools) return SearchOneByOne(task);
   ASSIGN_OR_RETURN(const Pools::Outcome outcome,
-                   pools->Measure(Points(rows_, placed_.layout.piece_rows, 0)));
+                   pools->Measure(Points(rows_, placed_.layout.piece_rows, 0), earlier));
   pools.reset();
   // A max_distance lowers the inflation, and the next search may lack one.
   if (std::isinf(task.limit)) {

@@ -21,8 +21,8 @@ class PooledPartitions {
   int64_t least_eligible_count() const { return rows_.count / 2; }
 
   // Fills the results of `task`, and returns how their rows are numbered. The task's k may exceed
-  // the eligible rows. Waits for the queue.
-  absl::StatusOr<RowNumbering> Search(SearchTask& task) const;
+  // the eligible rows. `earlier` is as in Pools::Measure. Waits for the queue.
+  absl::StatusOr<RowNumbering> Search(SearchTask& task, const Ranking& earlier) const;
 
   // As in Source.
   const bool ends_snapshot;
@@ -36,7 +36,7 @@ class PooledPartitions {
   // Visits each partition with its live rows, or with null if all its rows are live.
   absl::Status ForEachPartition(Visit visit) const;
   std::shared_ptr<const Screen> ScreenOf(const Partition& partition) const;
-  absl::Status SearchThroughPools(const SearchTask& task) const;
+  absl::Status SearchThroughPools(const SearchTask& task, const Ranking& earlier) const;
   absl::Status SearchOneByOne(const SearchTask& task) const;
   absl::StatusOr<RowNumbering> Number(SearchTask& task) const;
 

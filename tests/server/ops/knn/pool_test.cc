@@ -71,7 +71,7 @@ class PoolTest : public FilteredIndexTest {
       ASSIGN_OR_RETURN(const Screen screen, Screen::Build(queue, part, format, frame));
       RETURN_IF_ERROR(pools.Add(screen, std::exchange(first, end), part.count(), nullptr));
     }
-    ASSIGN_OR_RETURN(const Pools::Outcome outcome, pools.Measure(rows_from(0, n)));
+    ASSIGN_OR_RETURN(const Pools::Outcome outcome, pools.Measure(rows_from(0, n), /*earlier=*/{}));
 
     ASSIGN_OR_RETURN(const std::vector<uint32_t> unfinished,
                      queue.Fetch<uint32_t>(outcome.unfinished, outcome.unfinished_count));
@@ -155,6 +155,22 @@ TEST_P(PoolTest, AnIndexWhoseRowsDoNotFit) {
     ExpectExactSearch({10, 0.65});
     KeepLive([](int64_t row) { return row % 3 != 0; });
     ExpectExactSearch({3});
+  }
+}
+
+TEST_P(PoolTest, NeighboursAmongTheRowsThatFitSpareOthersTheirFetch) {
+  constexpr int64_t kCount = 26000;
+  for (const auto& [kind, metric] : {std::pair{DataKind::kNormal, Metric::kEuclidean},
+                                     {DataKind::kNormal, Metric::kInnerProduct},
+                                     {DataKind::kDuplicated, Metric::kEuclidean},
+                                     {DataKind::kSorted, Metric::kEuclidean}}) {
+    SCOPED_TRACE(absl::StrCat(NameOf(kind), " metric=", static_cast<int>(metric)));
+    Open(20 * kMiB);
+    MakeIndex(MakeKnnData(random_, kind, DataType::kFloat32, kCount, 12, 100), {kCount}, {metric});
+    for (const int64_t k : {1, 10, 10}) ExpectExactSearch({k});
+    const int64_t full_rows = DescribeWithResidences(*snapshot_).residences.at(0).full_rows;
+    EXPECT_GT(full_rows, 0);
+    EXPECT_LT(full_rows, kCount * 2 / 3);
   }
 }
 
