@@ -16,6 +16,8 @@ constexpr uint32_t kPoisonWord = 0x7badc0de;
 // Short sources may lie all over memory, as fetched rows do. Asking for each this many early lets
 // their cache misses overlap.
 constexpr ptrdiff_t kSourcesAhead = 8;
+// A write from this many sources is taken to be one of fetched rows.
+constexpr size_t kSourcesThatAreRows = 512;
 
 void PrefetchStart(const Bytes& source) {
   constexpr size_t kCacheLineBytes = 64;
@@ -54,8 +56,7 @@ class CommandQueue::Impl {
     size_t left = 0;
     for (const Bytes& source : sources) left += source.size();
     // Many threads gather rows at once, and the bus then loses a third of its time between pieces.
-    const bool gathers_much = sources.size() > 1 && left > 4 * Staging::kBytesPerCopy;
-    const size_t most = gathers_much ? 2 * Staging::kBytesPerCopy : Staging::kBytesPerCopy;
+    const size_t most = (sources.size() >= kSourcesThatAreRows ? 2 : 1) * Staging::kBytesPerCopy;
     auto source = sources.begin();
     size_t taken = 0;
     while (left > 0) {

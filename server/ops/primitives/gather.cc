@@ -1,5 +1,6 @@
 #include "server/ops/primitives/gather.h"
 
+#include <atomic>
 #include <future>
 
 #include "absl/cleanup/cleanup.h"
@@ -17,6 +18,8 @@ constexpr size_t kBytesPerFetchingThread = kMiB;
 // Consecutive bytes arrive faster.
 constexpr size_t kBytesPerStreamingThread = 4 * kMiB;
 constexpr size_t kMaxFetchingThreads = 12;
+// A thread gathers this much at a time, which then crosses the bus as one copy.
+constexpr size_t kBytesInRun = 2 * kMiB;
 
 Program GatherProgram(size_t unit_bytes) {
   const char* unit = unit_bytes == 16  ? "uint4"
@@ -48,10 +51,20 @@ ThreadPool& FetchingPool() {
   return pool;
 }
 
-// Shares out `items` among threads, each with a command queue that it finishes.
+// Shares out `items` among threads, each with a command queue that it finishes. They take up to
+// `most_in_run` at a time, so one that wakes late or runs slowly takes fewer.
 absl::Status OnQueuesOfTheirOwn(
-    Device& device, size_t threads, size_t items,
+    Device& device, size_t threads, size_t items, size_t most_in_run,
     absl::FunctionRef<absl::Status(CommandQueue&, size_t begin, size_t end)> work) {
+  const size_t run = std::min(CeilDiv(items, threads), most_in_run);
+  std::atomic<size_t> next = 0;
+  const auto take_runs = [&]() -> absl::Status {
+    ASSIGN_OR_RETURN(const Device::QueueLoan own, device.BorrowQueue());
+    for (size_t begin = next.fetch_add(run); begin < items; begin = next.fetch_add(run)) {
+      RETURN_IF_ERROR(work(*own, begin, std::min(begin + run, items)));
+    }
+    return own->Finish();
+  };
   std::vector<std::future<absl::Status>> outcomes;
   // However this function is left, the threads must be done with its arguments.
   const absl::Cleanup wait = [&] {
@@ -59,17 +72,12 @@ absl::Status OnQueuesOfTheirOwn(
       if (outcome.valid()) outcome.wait();
     }
   };
-  const auto do_share = [&](size_t thread) -> absl::Status {
-    ASSIGN_OR_RETURN(const Device::QueueLoan own, device.BorrowQueue());
-    RETURN_IF_ERROR(work(*own, items * thread / threads, items * (thread + 1) / threads));
-    return own->Finish();
-  };
   for (size_t thread = 1; thread < threads; ++thread) {
-    auto task = std::make_shared<std::packaged_task<absl::Status(size_t)>>(do_share);
+    auto task = std::make_shared<std::packaged_task<absl::Status()>>(take_runs);
     outcomes.push_back(task->get_future());
-    FetchingPool().Post([task = std::move(task), thread] { (*task)(thread); });
+    FetchingPool().Post([task = std::move(task)] { (*task)(); });
   }
-  absl::Status status = do_share(0);
+  absl::Status status = take_runs();
   for (auto& outcome : outcomes) status.Update(outcome.get());
   return status;
 }
@@ -95,8 +103,10 @@ absl::StatusOr<Buffer> FetchFromHost(CommandQueue& queue, const Bytes& matrix, s
   const auto write = [&](CommandQueue& own, size_t begin, size_t end) {
     return WriteRows(own, matrix, row_bytes, rows.subspan(begin, end - begin), target, begin);
   };
-  RETURN_IF_ERROR(threads > 1 ? OnQueuesOfTheirOwn(queue.device(), threads, rows.size(), write)
-                              : write(queue, 0, rows.size()));
+  const size_t most_in_run = std::max<size_t>(kBytesInRun / row_bytes, 1);
+  RETURN_IF_ERROR(threads > 1
+                      ? OnQueuesOfTheirOwn(queue.device(), threads, rows.size(), most_in_run, write)
+                      : write(queue, 0, rows.size()));
   return target;
 }
 
@@ -146,10 +156,11 @@ absl::Status FetchRange(CommandQueue& queue, Value& value, size_t offset, size_t
   }
   // Other queues are about to write to the buffer, so this one must be done with it.
   RETURN_IF_ERROR(queue.Finish());
-  return OnQueuesOfTheirOwn(
-      queue.device(), threads, bytes, [&](CommandQueue& own, size_t begin, size_t end) {
-        return value.CopyTo(own, offset + begin, end - begin, target, target_offset + begin);
-      });
+  return OnQueuesOfTheirOwn(queue.device(), threads, bytes, kBytesPerStreamingThread,
+                            [&](CommandQueue& own, size_t begin, size_t end) {
+                              return value.CopyTo(own, offset + begin, end - begin, target,
+                                                  target_offset + begin);
+                            });
 }
 
 absl::StatusOr<Buffer> GatherColumns(CommandQueue& queue, const Buffer& source, DataType type,
