@@ -2,9 +2,7 @@
 // ones are [queries, new_k] sums and rows; the best so far and the result are [queries, k] sums and
 // indices of type INDEX. All are sorted. A work-item finds what belongs in one place of the result.
 
-#include "kernels/knn/metrics/report.h"
-#include "knn/numbering.cl"
-#include "primitives/elements.cl"
+#include "knn/results.cl"
 
 // How many of the first `place` of the merged list come from `earlier`, which wins ties because its
 // rows are lower.
@@ -21,57 +19,6 @@ INLINE uint TakenFromEarlier(global const REAL* earlier, global const REAL* late
     }
   }
   return low;
-}
-
-typedef struct {
-  REAL sum;
-  INDEX index;
-} Neighbour;
-
-INLINE Neighbour NewNeighbour(MergeArguments merge, global const uint* origins,
-                              global const long* ids, REAL sum, uint row) {
-  if (sum == INFINITY) return (Neighbour){sum, -1};
-  return (Neighbour){sum, IndexOfRow(merge, origins, ids, row)};
-}
-
-INLINE void Put(MergeArguments merge, uint place, Neighbour neighbour, global REAL* values,
-                global INDEX* indices) {
-  values[merge.values_offset + place] = Reported(neighbour.sum, merge.report);
-  indices[merge.indices_offset + place] = neighbour.index;
-}
-
-// A faster Merge for a search of a single source: k new neighbours, and no earlier ones.
-kernel void ReportAlone(MergeArguments merge, global const REAL* sums, global const uint* rows,
-                        global const uint* origins, global const long* ids, global REAL* values,
-                        global INDEX* indices) {
-  // Four loads of each kind are under way at once.
-  const uint quarter = (merge.places + 3) / 4;
-  FOR_EACH_ELEMENT(i, quarter) {
-    REAL sum[4];
-    uint row[4];
-#pragma unroll
-    for (uint j = 0; j < 4; ++j) {
-      const uint from = min((uint)i + j * quarter, merge.places - 1);
-      sum[j] = sums[from];
-      row[j] = rows[from];
-    }
-#pragma unroll
-    for (uint j = 0; j < 4; ++j) {
-      const uint place = i + j * quarter;
-      if (place >= merge.places) break;
-      Put(merge, place, NewNeighbour(merge, origins, ids, sum[j], row[j]), values, indices);
-    }
-  }
-}
-
-// The same for only the queries that `which` lists. `merge.places` counts only theirs.
-kernel void ReportListed(MergeArguments merge, global const REAL* sums, global const uint* rows,
-                         global const uint* origins, global const long* ids, global REAL* values,
-                         global INDEX* indices, global const uint* which) {
-  FOR_EACH_ELEMENT(i, merge.places) {
-    const uint place = which[(uint)i / merge.k] * merge.k + (uint)i % merge.k;
-    Put(merge, place, NewNeighbour(merge, origins, ids, sums[place], rows[place]), values, indices);
-  }
 }
 
 // `best_sums` is null before the first points. `limits`, unless null, gets each query's limit for
@@ -97,5 +44,16 @@ kernel void Merge(MergeArguments merge, global const REAL* sums, global const ui
     }
     Put(merge, i, neighbour, values, indices);
     if (limits && place == merge.k - 1) limits[query] = fmin(neighbour.sum, (REAL)merge.limit);
+  }
+}
+
+// As ReportAlone of report.cl, for only the queries that `which` lists. `merge.places` counts only
+// theirs.
+kernel void ReportListed(MergeArguments merge, global const REAL* sums, global const uint* rows,
+                         global const uint* origins, global const long* ids, global REAL* values,
+                         global INDEX* indices, global const uint* which) {
+  FOR_EACH_ELEMENT(i, merge.places) {
+    const uint place = which[(uint)i / merge.k] * merge.k + (uint)i % merge.k;
+    Put(merge, place, NewNeighbour(merge, origins, ids, sums[place], rows[place]), values, indices);
   }
 }

@@ -4,7 +4,7 @@
 
 BEGIN_SHARED(clserve::knn)
 
-// The arguments of merge.cl.
+// The arguments of merge.cl and report.cl.
 SHARED_STRUCT(MergeArguments) {
   // The index of the new neighbours' row 0, if they have no ids.
   int64_t first_row;

@@ -19,6 +19,8 @@ kernel void PlacePoints(TreeShape shape, global const real* restrict data,
   FOR_EACH_ELEMENT(position, positions) {
     const uint row = position >= shape.n ? NO_ROW : entries ? entries[position] : position;
     rows[position] = row;
+// Unrolling this gains nothing, and takes time to compile.
+#pragma unroll 1
     for (uint axis = 0; points && axis < shape.d; ++axis) {
       points[SlotOf(position, axis, shape.d)] =
           row != NO_ROW ? data[(size_t)row * shape.d + axis] : 0;

@@ -3,9 +3,10 @@
 
 #include "kernels/shared.h"
 
-// A work-group of split/gpu.cl, and how many points it takes.
+// A work-group of split/gpu.cl, and how many points it takes. On an H100, twice as many build a
+// large tree 4% faster, but take a third longer to compile.
 #define SPLIT_GROUP 256
-#define POINTS_PER_ITEM 8
+#define POINTS_PER_ITEM 4
 #define POINTS_IN_SHARE (SPLIT_GROUP * POINTS_PER_ITEM)
 // The most passes that count the keys of a large node.
 #define MAX_PASSES 2

@@ -60,7 +60,7 @@ INLINE bool Descend(Path* path, const Coordinate* query, global const real2* box
 }
 
 // Where a walk leaves its results. Unless `indices` is null, it fills those and `values` as
-// ReportAlone of merge.cl would, in place of `sums` and `found`.
+// ReportAlone of report.cl would, in place of `sums` and `found`.
 typedef struct {
   global real* sums;
   global uint* found;
@@ -72,8 +72,9 @@ typedef struct {
 } Results;
 
 // A work-item writes up to this many results at a time. With a large k there is room for few warps,
-// so the steps for several results must overlap, with no branch between them.
-#define WRITTEN (KEPT % 8 == 0 ? 8 : 2)
+// so the steps for several results must overlap, with no branch between them. More take
+// longer to compile.
+#define WRITTEN (KEPT >= 16 ? 8 : 2)
 #define FOR_EACH_WRITTEN(j) _Pragma("unroll") for (uint j = 0; j < WRITTEN; ++j)
 
 // These two write the first `count` of WRITTEN values, or all if `count` is larger.

@@ -15,8 +15,8 @@ MergeArguments MergeArgumentsOf(const SearchTask& task, int64_t k, const RowNumb
           .report = report};
 }
 
-Program MergeProgram(const SearchTask& task, DataType index_type) {
-  Program program = task.queries.space.Reporting(Program("knn/merge.cl"));
+Program MergeProgram(const char* file, const SearchTask& task, DataType index_type) {
+  Program program = task.queries.space.Reporting(Program(file));
   program.DefineType("REAL", task.queries.space.type).DefineType("INDEX", index_type);
   return program;
 }
@@ -31,7 +31,7 @@ absl::Status FinalResults::ReportListed(CommandQueue& queue, const SearchTask& t
                                         const Buffer& which, int64_t count) const {
   MergeArguments arguments = ArgumentsFor(task);
   arguments.places = count * task.k;
-  return queue.Launch(MergeProgram(task, DataType::kInt64), "ReportListed",
+  return queue.Launch(MergeProgram("knn/merge.cl", task, DataType::kInt64), "ReportListed",
                       ElementGrid(queue.facts(), arguments.places), arguments, task.sums, task.rows,
                       numbering.origins, numbering.ids, ranking.values, ranking.indices, which);
 }
@@ -55,16 +55,16 @@ absl::Status Merger::Merge(const Ranking& earlier, const SearchTask& task,
                            Report report) const {
   const size_t places = task.queries.count * k_;
   const MergeArguments arguments = MergeArgumentsOf(task, k_, numbering, merged, report);
-  const Program program = MergeProgram(task, index_type_);
-  const auto launch = [&](const char* kernel, size_t elements, const auto&... rest) {
-    return queue_.Launch(program, kernel, ElementGrid(queue_.facts(), elements), arguments,
-                         task.sums, task.rows, numbering.origins, numbering.ids, merged.values,
-                         merged.indices, rest...);
+  const auto launch = [&](const char* file, const char* kernel, size_t elements,
+                          const auto&... rest) {
+    return queue_.Launch(MergeProgram(file, task, index_type_), kernel,
+                         ElementGrid(queue_.facts(), elements), arguments, task.sums, task.rows,
+                         numbering.origins, numbering.ids, merged.values, merged.indices, rest...);
   };
   if (!earlier.values && !merged.limits && task.k == k_) {
-    return launch("ReportAlone", CeilDiv(places, 4));
+    return launch("knn/report.cl", "ReportAlone", CeilDiv(places, 2));
   }
-  return launch("Merge", places, earlier.values, earlier.indices, merged.limits);
+  return launch("knn/merge.cl", "Merge", places, earlier.values, earlier.indices, merged.limits);
 }
 
 }  // namespace clserve::knn

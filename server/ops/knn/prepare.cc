@@ -17,7 +17,10 @@ constexpr uint64_t kElementsOfLoneGroup = 8192;
 size_t LeastUncopiedBytes(const DeviceFacts& facts) { return facts.is_cpu ? kMiB : 64 * kMiB; }
 
 // How many loads a work-item of the conversion has under way at once.
-int64_t LoadsAtOnce(const DeviceFacts& facts) { return HasGpuShape(facts) ? 8 : 1; }
+int64_t LoadsAtOnce(const DeviceFacts& facts, DataType given) {
+  if (!HasGpuShape(facts)) return 1;
+  return SizeOf(given) == sizeof(double) ? 4 : 8;
+}
 
 // SinCos is accurate up to this size.
 constexpr double kLargestAngle = 1e9;
@@ -131,7 +134,7 @@ Program Preparer::MakeProgram(std::string file) const {
 }
 
 Program Preparer::ConvertProgram(const DeviceFacts& facts) const {
-  return MakeProgram("knn/convert.cl").Define("AT_ONCE", LoadsAtOnce(facts));
+  return MakeProgram("knn/convert.cl").Define("AT_ONCE", LoadsAtOnce(facts, given_));
 }
 
 absl::StatusOr<Rows> Preparer::Prepare(CommandQueue& queue, const Buffer& source, int64_t first,
@@ -167,7 +170,7 @@ absl::Status Preparer::Start(CommandQueue& queue, const Buffer& source, int64_t 
 absl::Status Preparer::Convert(CommandQueue& queue, const Buffer& source, int64_t count,
                                const Buffer& target, const Buffer& findings) const {
   const uint64_t elements = count * space_.columns;
-  Grid grid = ElementGrid(queue.facts(), CeilDiv(elements, LoadsAtOnce(queue.facts())));
+  Grid grid = ElementGrid(queue.facts(), CeilDiv(elements, LoadsAtOnce(queue.facts(), given_)));
   if (elements <= kElementsOfLoneGroup) grid.groups = 1;
   if (grid.groups > 1) RETURN_IF_ERROR(queue.Fill(findings, 0));
   const bool must_be_exact = sizes_ != nullptr || space_.has_parameters();

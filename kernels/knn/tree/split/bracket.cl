@@ -30,7 +30,7 @@ kernel GROUP_OF(GROUP) void ChooseSplits(ARRANGEMENT_PARAMETERS, global Split* s
   if (size == 0) return;
 
   uint rank = 0;
-#pragma unroll 8
+#pragma unroll 4
   for (uint i = 0; i < GROUP; ++i) rank += sample[i] < key;
   global LargeSplit* large_split = &large_splits[get_group_id(0)];
   large_split->edges[rank] = rank > 0 ? key : 0;
@@ -61,8 +61,8 @@ INLINE uint BinShift(Bracket bracket) {
 
 // The bin of `pass` that has the first key of the right child, or the same bracket if that child is
 // empty. Each work-group works this out for itself, which costs less than another launch.
-INLINE Bracket BracketAfter(global const LargeSplit* large_split, uint pass, uint left_capacity,
-                            local uint* sums, local Bracket* found) {
+COMPILED_ONCE Bracket BracketAfter(global const LargeSplit* large_split, uint pass,
+                                   uint left_capacity, local uint* sums, local Bracket* found) {
   const uint bin = get_local_id(0);
   const Bracket bracket = large_split->brackets[pass];
   const uint count = large_split->counts[pass][bin];

@@ -2,9 +2,13 @@
 
 #include "knn/tree/split/arrangement.cl"
 
+// For a long step that several kernels take once for each work-group. A call costs them little,
+// and a copy in each would make the first search wait longer for the compiler.
+#define COMPILED_ONCE static __attribute__((noinline))
+
 // The total of the `count`s of the work-items before this one. `sums` has room for SUMS_ROOM.
 #define SUMS_ROOM (GROUP + GROUP / 16)
-INLINE uint TotalBefore(uint count, local uint* sums) {
+COMPILED_ONCE uint TotalBefore(uint count, local uint* sums) {
   const uint me = get_local_id(0);
   // Each sixteen counts are followed by their total, which also keeps them in different banks.
   local uint* mine = sums + me + me / 16;

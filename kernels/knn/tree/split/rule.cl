@@ -22,7 +22,7 @@ INLINE real2 MeasureSide(Arrangement points, Range range, uint axis) {
   if (size == 0) return 0;
   real low = INFINITY;
   real high = -INFINITY;
-#pragma unroll 8
+#pragma unroll 4
   for (uint i = 0; i < SAMPLE_SIZE; ++i) {
     const uint place = size > SAMPLE_SIZE ? SampledPlace(i, size) : min(i, size - 1);
     const real sampled = CoordinateAt(points, range.begin + place, axis);

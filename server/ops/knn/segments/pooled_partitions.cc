@@ -59,7 +59,8 @@ std::optional<PooledPartitions> PooledPartitions::IfBest(CommandQueue& queue,
   return {};
 }
 
-absl::StatusOr<RowNumbering> PooledPartitions::Search(SearchTask& task, const Ranking& earlier) const {
+absl::StatusOr<RowNumbering> PooledPartitions::Search(SearchTask& task,
+                                                      const Ranking& earlier) const {
   RETURN_IF_ERROR(SearchThroughPools(task, earlier));
   return Number(task);
 }
@@ -85,7 +86,8 @@ absl::Status PooledPartitions::ForEachPartition(Visit visit) const {
   return absl::OkStatus();
 }
 
-absl::Status PooledPartitions::SearchThroughPools(const SearchTask& task, const Ranking& earlier) const {
+absl::Status PooledPartitions::SearchThroughPools(const SearchTask& task,
+                                                  const Ranking& earlier) const {
   ASSIGN_OR_RETURN(std::optional<Pools> pools, Pools::Start(queue_, task, inflation_));
   RETURN_IF_ERROR(ForEachPartition([&](Partition& partition, const Eligible* live) {
     const std::shared_ptr<const Screen> screen = ScreenOf(partition);

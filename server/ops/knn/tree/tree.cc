@@ -76,8 +76,7 @@ class Splitter {
         shape_(tree.shape),
         on_gpu_(HasGpuShape(queue.facts())),
         positions_(RoundUp(points.count, LanesOf(queue.facts()))),
-        program_(tree.space.MakeProgramOfAnyMetric(on_gpu_ ? "knn/tree/split/gpu.cl"
-                                                           : "knn/tree/split/cpu.cl")),
+        program_(BuildingProgram(queue.facts(), tree.space)),
         cyclic_(splitting == Splitting::kCyclic ? 1 : 0) {}
 
   // Returns the points in the tree's order.
@@ -109,9 +108,8 @@ class Splitter {
   // The points in the order of the `entries` of PlacePoints.
   absl::StatusOr<Arrangement> Place(const Buffer& entries, bool with_points) {
     ASSIGN_OR_RETURN(const Arrangement placed, Allocate(with_points));
-    RETURN_IF_ERROR(queue_.Launch(tree_.space.MakeProgramOfAnyMetric("knn/tree/arrange.cl"),
-                                  "PlacePoints", ElementGrid(queue_.facts(), positions_), shape_,
-                                  data_, entries, placed.points, placed.rows, positions_));
+    RETURN_IF_ERROR(queue_.Launch(program_, "PlacePoints", ElementGrid(queue_.facts(), positions_),
+                                  shape_, data_, entries, placed.points, placed.rows, positions_));
     return placed;
   }
 
@@ -193,10 +191,7 @@ class Splitter {
   template <typename... Rest>
   absl::Status LaunchOnGpu(const char* kernel, size_t groups, const Arrangement& from,
                            const Rest&... rest) {
-    Program program = program_;
-    program.Define("MOVES_POINTS", from.points ? 1 : 0)
-        .Define("MAX_LISTED", MaxListed(queue_.facts(), tree_.space));
-    return queue_.Launch(program, kernel, {groups, kGroup}, shape_, data_, from.rows, from.points,
+    return queue_.Launch(program_, kernel, {groups, kGroup}, shape_, data_, from.rows, from.points,
                          tree_.splits, rest...);
   }
 
@@ -218,7 +213,7 @@ absl::Status FitBoxes(CommandQueue& queue, Tree& tree, const Buffer& eligible) {
   const size_t nodes = std::max(int64_t{2} << tree.shape.depth, LanesOf(queue.facts()));
   ASSIGN_OR_RETURN(tree.boxes, queue.Allocate(nodes * 2 * tree.space.row_bytes()));
   ASSIGN_OR_RETURN(tree.first_rows, queue.Allocate(nodes * sizeof(uint32_t)));
-  const Program program = tree.space.MakeProgramOfAnyMetric("knn/tree/arrange.cl");
+  const Program program = BuildingProgram(queue.facts(), tree.space);
   RETURN_IF_ERROR(queue.Launch(
       program, "FitLeaves", ElementGrid(queue.facts(), tree.space.d << tree.shape.depth),
       tree.shape, tree.points, tree.rows, eligible, tree.boxes, tree.first_rows));
@@ -279,6 +274,13 @@ absl::StatusOr<Tree> BuildShortTree(CommandQueue& queue, const Rows& given, cons
 absl::StatusOr<Tree> Refit(CommandQueue& queue, Tree tree, const Buffer& eligible) {
   RETURN_IF_ERROR(FitBoxes(queue, tree, eligible));
   return tree;
+}
+
+Program BuildingProgram(const DeviceFacts& facts, const Space& space) {
+  if (!HasGpuShape(facts)) return space.MakeProgramOfAnyMetric("knn/tree/build_cpu.cl");
+  return space.MakeProgramOfAnyMetric("knn/tree/build_gpu.cl")
+      .Define("MOVES_POINTS", MovesPoints(facts, space) ? 1 : 0)
+      .Define("MAX_LISTED", MaxListed(facts, space));
 }
 
 size_t TreeKeptBytes(const DeviceFacts& facts, const Space& space, const IndexOptions& options) {

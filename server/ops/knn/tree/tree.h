@@ -44,6 +44,9 @@ absl::StatusOr<Tree> BuildShortTree(CommandQueue& queue, const Rows& given, cons
 // bitmap skips the regions that hold none of them.
 absl::StatusOr<Tree> Refit(CommandQueue& queue, Tree tree, const Buffer& eligible);
 
+// The program that builds and refits trees of such points, and sorts queries for them.
+Program BuildingProgram(const DeviceFacts& facts, const Space& space);
+
 // What a tree keeps for each point, at most.
 size_t TreeKeptBytes(const DeviceFacts& facts, const Space& space, const IndexOptions& options);
 // What BuildTree needs for each point at its peak, if the points are in the search type.

@@ -100,7 +100,7 @@ struct Walker {
 
     ASSIGN_OR_RETURN(const Buffer tickets, queue.Allocate(2 * sizeof(uint32_t) * count));
     ASSIGN_OR_RETURN(order, queue.Allocate(sizeof(uint32_t) * count));
-    const Program program = tree.space.MakeProgramOfAnyMetric("knn/tree/arrange.cl");
+    const Program program = BuildingProgram(facts, tree.space);
     RETURN_IF_ERROR(queue.Launch(program, "FindHomes", ElementGrid(facts, count), tree.shape,
                                  tree.splits, short_queries ? short_queries : task.queries.values,
                                  buffers, tickets, count, level));
