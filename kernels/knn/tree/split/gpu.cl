@@ -5,8 +5,8 @@
 // points to below, within or above that bracket. The few within it fall on either side by chance,
 // so the children's boxes may overlap by a sliver.
 //
-// A node of up to MAX_LISTED points, which fit in one share, gets one work-group, which splits all
-// its descendants exactly: see subtrees.cl.
+// A node whose points fit in one share gets one work-group, which splits all its descendants
+// exactly: see subtrees.cl.
 
 #include "knn/tree/split/bracket.cl"
 #include "knn/tree/split/divide.cl"

@@ -56,7 +56,7 @@ kernel GROUP_OF(GROUP) void SplitSubtrees(ARRANGEMENT_PARAMETERS, global Split* 
                                           global real* restrict new_placed) {
   // The points of the shared bins are listed once the rest has served.
   local union {
-    Neighbour list[MAX_LISTED];
+    Neighbour list[POINTS_IN_SHARE];
     struct {
       uint bins[POINTS_IN_SHARE + 1];
       uint sums[SUMS_ROOM];

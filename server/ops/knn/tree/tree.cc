@@ -17,8 +17,6 @@ constexpr size_t kGroup = SPLIT_GROUP;
 constexpr size_t kMaxMovedBytes = 32;
 // One pass brackets about a hundredth of a node. Up to this size, that is a sliver of a leaf.
 constexpr int64_t kMaxOnePassNode = 16384;
-// The local memory that SplitSubtrees needs beside its list.
-constexpr size_t kBesideListBytes = 12 * kKiB;
 // One launch fits the boxes of this many levels.
 constexpr uint32_t kFittedLevels = 8;
 
@@ -44,16 +42,9 @@ TreeShape ShapeOf(const DeviceFacts& facts, const Rows& points, const IndexOptio
           .depth = static_cast<uint32_t>(std::bit_width(leaves - 1))};
 }
 
-// How many points SplitSubtrees can list in local memory.
-int64_t MaxListed(const DeviceFacts& facts, const Space& space) {
-  const bool fits =
-      POINTS_IN_SHARE * space.neighbour_bytes() + kBesideListBytes <= facts.local_bytes;
-  return fits ? POINTS_IN_SHARE : POINTS_IN_SHARE / 2;
-}
-
 // The most points in a node that SplitSubtrees finishes in the GPU shape.
-int64_t MaxSmallNode(const DeviceFacts& facts, const Space& space, int64_t leaf_size) {
-  return std::min<int64_t>(MaxListed(facts, space), 2 * kGroup * leaf_size);
+int64_t MaxSmallNode(int64_t leaf_size) {
+  return std::min<int64_t>(POINTS_IN_SHARE, 2 * kGroup * leaf_size);
 }
 
 bool MovesPoints(const DeviceFacts& facts, const Space& space) {
@@ -147,7 +138,7 @@ class Splitter {
     }
     uint32_t large_levels = 0;
     while (large_levels < shape_.depth &&
-           CapacityOf(large_levels) > MaxSmallNode(queue_.facts(), tree_.space, shape_.leaf_size)) {
+           CapacityOf(large_levels) > MaxSmallNode(shape_.leaf_size)) {
       ++large_levels;
     }
     if (large_levels > 0) {
@@ -279,8 +270,7 @@ absl::StatusOr<Tree> Refit(CommandQueue& queue, Tree tree, const Buffer& eligibl
 Program BuildingProgram(const DeviceFacts& facts, const Space& space) {
   if (!HasGpuShape(facts)) return space.MakeProgramOfAnyMetric("knn/tree/build_cpu.cl");
   return space.MakeProgramOfAnyMetric("knn/tree/build_gpu.cl")
-      .Define("MOVES_POINTS", MovesPoints(facts, space) ? 1 : 0)
-      .Define("MAX_LISTED", MaxListed(facts, space));
+      .Define("MOVES_POINTS", MovesPoints(facts, space) ? 1 : 0);
 }
 
 size_t TreeKeptBytes(const DeviceFacts& facts, const Space& space, const IndexOptions& options) {
@@ -298,7 +288,7 @@ size_t TreeBuildBytes(const DeviceFacts& facts, const Space& space, const IndexO
   const int64_t leaf_size = LeafSize(facts, space, options);
   const size_t arrangement = sizeof(uint32_t) + (MovesPoints(facts, space) ? space.row_bytes() : 0);
   const size_t splitting = 2 * arrangement + CeilDiv(4 * space.real_bytes(), leaf_size) +
-                           CeilDiv(sizeof(LargeSplit), MaxSmallNode(facts, space, leaf_size));
+                           CeilDiv(sizeof(LargeSplit), MaxSmallNode(leaf_size));
   return std::max(splitting, sizeof(uint32_t) + kept);
 }
 
