@@ -38,11 +38,25 @@ typedef CONCAT(float, WIDTH) RoughSums;
 #define MOST(reach, d) (reach < 0 ? -1 : ROUGH_SUM_EXCESS(d))
 #else
 typedef Reals RoughSums;
+#ifdef ADD_DIFFERENCE
+#define FOR_EACH_POINT(query) (query)
+#else
+#define FOR_EACH_POINT(query) (Reals)(query)
+#endif
 #define ADD_ROUGH_TERM(sums, query, points, inverse_reach, power) \
-  ADD_TERM(WIDTH, sums, query, points)
+  ADD_TERM(WIDTH, sums, FOR_EACH_POINT(query), points)
 #define POWER_OF(query) 0
 #define MOST(reach, d) (reach)
 #endif
+
+INLINE real LeastOf(RoughSums sums) {
+#define LESSER_HALVES(vector) min((vector).lo, (vector).hi)
+#if WIDTH == 16
+  return LESSER_HALVES(LESSER_HALVES(LESSER_HALVES(LESSER_HALVES(sums))));
+#else
+  return LESSER_HALVES(LESSER_HALVES(sums));
+#endif
+}
 
 // Neighbouring work-groups take the same points, which a cache then serves.
 kernel GROUP_OF(GROUP) void Sift(SiftArguments sift, global const Coordinate* restrict queries,
@@ -80,19 +94,25 @@ kernel GROUP_OF(GROUP) void Sift(SiftArguments sift, global const Coordinate* re
     sums[q] = 0;
   }
   for (uint first_axis = 0; first_axis < sift.d; first_axis += DEPTH) {
-    const uint axis = min(first_axis + me % DEPTH, sift.d - 1);
+    const uint axis = first_axis + me % DEPTH;
+    if (axis < sift.d) {
 #pragma unroll
-    for (uint i = 0; i < kSiftedPoints; i += GROUP / DEPTH) {
-      const uint at = i + me / DEPTH;
-      ((local real*)of_points[me % DEPTH])[at] = LoadPoint(points + (ulong)rows[at] * sift.d, axis);
-    }
+      for (uint i = 0; i < kSiftedPoints; i += GROUP / DEPTH) {
+        const uint at = i + me / DEPTH;
+        ((local real*)of_points[me % DEPTH])[at] =
+            LoadPoint(points + (ulong)rows[at] * sift.d, axis);
+      }
 #pragma unroll
-    for (uint i = 0; i < kSiftedQueries; i += GROUP / DEPTH) {
-      const uint at = i + me / DEPTH;
-      of_queries[me % DEPTH][at] = queries[(ulong)min(at, query_count - 1) * sift.d + axis];
+      for (uint i = 0; i < kSiftedQueries; i += GROUP / DEPTH) {
+        const uint at = i + me / DEPTH;
+        of_queries[me % DEPTH][at] = queries[(ulong)min(at, query_count - 1) * sift.d + axis];
+      }
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     const uint depth = mine < query_count ? min(sift.d - first_axis, (uint)DEPTH) : 0;
+#if GPU_SHAPE
+#pragma unroll 4
+#endif
     for (uint j = 0; j < depth; ++j) {
       const Reals values = of_points[j][column];
       FOR_EACH_QUERY(q) {
@@ -105,6 +125,7 @@ kernel GROUP_OF(GROUP) void Sift(SiftArguments sift, global const Coordinate* re
 
   FOR_EACH_QUERY(q) {
     const uint query = mine + q;
+    if (LeastOf(sums[q]) > MOST(reaches[query], sift.d)) continue;
     uint passing = 0;
 #pragma unroll
     for (uint i = 0; i < WIDTH; ++i) {

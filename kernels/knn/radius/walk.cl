@@ -13,12 +13,40 @@
 
 // Whether pairs can be counted without knowing which they are.
 INLINE bool OnlyCounts(const Sink* sink) {
-  return sink->numbers.entry_capacity == 0 && !sink->weights && !sink->eligible &&
+  return sink->numbers.entry_capacity == 0 && !sink->weights &&
          sink->numbers.bins <= MAX_COMPARED_BINS;
 }
 
 // No point with a larger sum is the query itself.
 INLINE real OwnSum(const Sink* sink) { return sink->own ? 0 : -1; }
+
+// Clears the `bits` of the lanes whose `rows` are not eligible.
+INLINE uint EligibleLanes(const Sink* sink, global const uint* rows, uint bits,
+                          local uint* exchange) {
+#if GPU_SHAPE
+  return TeamBallot((bits >> MyLane() & 1) && IsEligible(sink->eligible, rows[MyLane()]), exchange);
+#else
+  if (!sink->eligible || bits == 0) return bits;
+  const uint16 wanted = (LANE_BITS & bits) != 0 ? *(global const uint16*)rows : 0;
+  uint16 words;
+#pragma unroll
+  for (uint lane = 0; lane < LANES; ++lane) words[lane] = sink->eligible[wanted[lane] / 32];
+  return bits & UnionOf((words >> wanted % 32 & 1) << LANE_NUMBERS);
+#endif
+}
+
+// Returns a sink in which the query pairs with itself, if it can take that pair off the tallies in
+// advance. Equal points, however many, can then be counted together.
+INLINE Sink CountingOwnPair(Sink sink, uint query, uint point_count) {
+  if (!sink.own || !OnlyCounts(&sink) || sink.origins || sink.ids) return sink;
+  const uint row = sink.own[query] - sink.numbers.first_position;
+  if (get_local_id(0) == 0 && row < point_count && IsEligible(sink.eligible, row) &&
+      OuterLimit(&sink, query) >= 0) {
+    AddToTally(TallyOf(&sink, query, BinOf(&sink, 0)), (ulong)-1, CPU_SHAPE);
+  }
+  sink.own = 0;
+  return sink;
+}
 
 INLINE void TakeEach(Sink* sink, uint query, global const uint* rows, Lanes sums, uint bits) {
 #if GPU_SHAPE
@@ -41,7 +69,7 @@ INLINE void TakeBlock(Sink* sink, uint query, global const uint* rows, Lanes sum
   const uint own = LanesAtMost(sums, OwnSum(sink), exchange);
   const uint singly = OnlyCounts(sink) ? bits & own : bits;
   TakeEach(sink, query, rows, sums, singly);
-  bits &= ~singly;
+  bits = EligibleLanes(sink, rows, bits & ~singly, exchange);
   for (uint bin = sink->numbers.bins - 1; bits != 0; --bin) {
     const uint nearer =
         bits & LanesAtMost(sums, bin > 0 ? sink->bin_limits[bin - 1] : -1, exchange);
@@ -61,7 +89,9 @@ INLINE uint CountWholeNodes(Sink* sink, uint query, global const Coordinate* coo
   const uint capacity = CapacityAt(shape, LevelOf(block * LANES));
   const bool are_full = PositionsOf(shape, block * LANES + LANES - 1).end < shape.n;
   // A ball that misses many of the nodes seldom holds all of one.
-  if (!HAS_FAR_BOUNDS || !OnlyCounts(sink) || !are_full || popcount(open) < LANES / 2) return open;
+  if (!HAS_FAR_BOUNDS || !OnlyCounts(sink) || sink->eligible || !are_full ||
+      popcount(open) < LANES / 2)
+    return open;
   global const real* sides = (global const real*)(boxes + (size_t)block * shape.d * LANES);
   const Lanes far = BlockSums(coordinates, sides, kFarSides, shape.d);
   uint rest = open & LanesAtMost(far, OuterLimit(sink, query), exchange);
@@ -125,7 +155,7 @@ kernel GROUP_OF(TEAM) void WalkWithin(SINK_PARAMETERS, TreeShape shape, global c
                                       global const Coordinate* queries, global const uint* order,
                                       uint first, uint count) {
   local uint exchange[LANES];
-  Sink sink = SINK;
+  const Sink given = SINK;
 #if GPU_SHAPE
   const uint i = get_group_id(0);
 #else
@@ -133,6 +163,7 @@ kernel GROUP_OF(TEAM) void WalkWithin(SINK_PARAMETERS, TreeShape shape, global c
 #endif
   {
     const uint query = order ? order[first + i] : first + i;
+    Sink sink = CountingOwnPair(given, query, shape.n);
     Walk(shape, points, rows, boxes, queries + (size_t)query * shape.d, &sink, query, exchange);
   }
 }

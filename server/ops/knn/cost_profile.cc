@@ -78,7 +78,8 @@ BruteForceCosts BruteForceCostsOf(const DeviceFacts& facts, const Space& space) 
             .sorted = 2 * ns,
             .encoded_coordinate = 1.5 * ns,
             .hidden = 6 * ns,
-            .rough_term = 0.05 * ns * rough_steps,
+            .rough_pair = 1.4 * ns,
+            .rough_term = 0.012 * ns * rough_steps,
             .batch_point = 3.5 * ns,
             .batch_coordinate = 0.45 * ns + 64 * power_byte,
             .batch_place = 3.4 * ns};
@@ -105,7 +106,8 @@ BruteForceCosts BruteForceCostsOf(const DeviceFacts& facts, const Space& space) 
           .sorted = 4 * ps * slow.common,
           .encoded_coordinate = 4 * ps * slow.measuring,
           .hidden = 25 * ps * slow.memory,
-          .rough_term = 0.05 * ps * rough_steps * slow.measuring};
+          .rough_pair = 0.4 * ps * slow.common,
+          .rough_term = 0.045 * ps * rough_steps * slow.measuring};
 }
 
 TreeCosts TreeCostsOf(const DeviceFacts& facts, const Space& space) {

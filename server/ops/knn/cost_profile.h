@@ -32,7 +32,8 @@ struct BruteForceCosts {
   double encoded_coordinate;
   // Hiding a point from a screen.
   double hidden;
-  // One coordinate of a pair that is sifted.
+  // Sifting a pair, and each of its coordinates.
+  double rough_pair;
   double rough_term;
   // For a whole batch of queries on a CPU: taking a point, each of its coordinates, and comparing
   // it with one place of the best so far.

@@ -19,6 +19,12 @@ constexpr double kLeastInflation = 0.01;
 constexpr int64_t kQueriesPerUnlucky = 256;
 // Once limits have proved too loose, this many searches find bounds of their own.
 constexpr int kSearchesInDoubtOfLimits = 256;
+// While this share of the rows is live, it is faster to measure the deleted ones that pass a screen
+// than to hide them all. Once those have raised the inflation by this factor, because they crowd
+// around the queries, the next searches hide them.
+constexpr double kLeastLiveShareWithoutHiding = 0.8;
+constexpr double kInflationByCrowding = 4;
+constexpr int kSearchesHidingAfterCrowding = 256;
 
 // A point with this many earlier copies has at least k eligible ones, which all win the tie. So it
 // is never a neighbour.
@@ -122,6 +128,20 @@ class BruteForce final : public BruteForceSearcher {
     return plan && plan->seconds < usual.seconds ? plan : std::nullopt;
   }
 
+  // Whether to leave deleted rows in the screen, for the selection to reject. A single sweep would
+  // take its bounds from them, and rows that are not on the device would be fetched.
+  bool ShowsDeletedRows(const SearchRequest& search, const Plan& plan) {
+    const SearchTask& task = search.task;
+    if (task.eligible == nullptr || task.is_filtered || task.depth > 0 ||
+        task.eligible->share() < kLeastLiveShareWithoutHiding || !plan.guesses ||
+        plan.rounds.front().is_single || search.points.stored()) {
+      return false;
+    }
+    if (searches_left_hiding_ <= 0) return true;
+    --searches_left_hiding_;
+    return false;
+  }
+
   // Queues `plan`. `screens` are those that these queries have not yet been through.
   absl::StatusOr<QueuedSearch> QueuePlan(const SearchRequest& search, const Plan& plan,
                                          std::vector<ScreenOption> screens) {
@@ -138,7 +158,8 @@ class BruteForce final : public BruteForceSearcher {
                      set_.GetOrBuild(queue, points, *plan.format));
     const std::shared_ptr<const Copies> copies = copies_.Find();
     const bool has_surplus_copies = copies != nullptr && copies->most >= EnoughCopies(task);
-    if (has_surplus_copies || task.eligible != nullptr) {
+    const bool shows_deleted = !has_surplus_copies && ShowsDeletedRows(search, plan);
+    if (has_surplus_copies || (task.eligible != nullptr && !shows_deleted)) {
       ASSIGN_OR_RETURN(
           Screen with_hidden,
           screen->Hiding(queue, task.eligible, has_surplus_copies ? copies.get() : nullptr,
@@ -151,6 +172,7 @@ class BruteForce final : public BruteForceSearcher {
     return QueuedSearch{.complete = [=, this, screens = std::move(screens),
                                      knew_copies = copies != nullptr]() -> absl::StatusOr<bool> {
       RETURN_IF_ERROR(search.queue.Finish());
+      if (shows_deleted) return CompleteWithDeleted(search, plan, screens, *tally, leftovers.which);
       return Complete(search, plan, screens, *tally, leftovers.which, knew_copies);
     }};
   }
@@ -170,6 +192,23 @@ class BruteForce final : public BruteForceSearcher {
           }));
       return true;
     }};
+  }
+
+  // Takes the place of Complete for a search that did not hide the deleted rows. It may have had
+  // them to blame, so it says nothing about the screen.
+  absl::StatusOr<bool> CompleteWithDeleted(const SearchRequest& search, const Plan& plan,
+                                           const std::vector<ScreenOption>& screens,
+                                           const Tally& tally, const Buffer& which) {
+    const int64_t queries = search.task.queries.count;
+    const double known =
+        std::ranges::find(screens, plan.format.value(), &ScreenOption::format)->inflation;
+    if (tally.unfinished > queries / kQueriesPerUnlucky ||
+        InflationOf(plan, queries, tally) > kInflationByCrowding * known) {
+      searches_left_hiding_ = kSearchesHidingAfterCrowding;
+    }
+    if (tally.unfinished == 0) return false;
+    RETURN_IF_ERROR(SearchAgain(search, which, tally.unfinished, screens, /*cautious=*/false));
+    return true;
   }
 
   // Updates the screen's inflation from the search's tally, and searches again for the unfinished
@@ -194,10 +233,7 @@ class BruteForce final : public BruteForceSearcher {
     }
     if (unfinished == 0) return false;
     const auto search_again = [&](bool cautious) -> absl::StatusOr<bool> {
-      RETURN_IF_ERROR(
-          SearchListedQueries(queue, search.task, which, unfinished, [&](SearchTask& some) {
-            return Retry({queue, search.points, some}, screens, cautious);
-          }));
+      RETURN_IF_ERROR(SearchAgain(search, which, unfinished, screens, cautious));
       return true;
     };
     if (plan.relies_on_limits) {
@@ -238,6 +274,14 @@ class BruteForce final : public BruteForceSearcher {
     return search_again(cautious);
   }
 
+  // Retries the first `count` of the queries that `which` lists.
+  absl::Status SearchAgain(const SearchRequest& search, const Buffer& which, int64_t count,
+                           const std::vector<ScreenOption>& screens, bool cautious) {
+    return SearchListedQueries(search.queue, search.task, which, count, [&](SearchTask& some) {
+      return Retry({search.queue, search.points, some}, screens, cautious);
+    });
+  }
+
   // Searches again for unfinished queries. If `cautious`, it uses the first of `screens`, without
   // guesses.
   absl::Status Retry(const SearchRequest& search, std::vector<ScreenOption> screens,
@@ -256,6 +300,7 @@ class BruteForce final : public BruteForceSearcher {
   DeviceCache<Copies> copies_;
   std::atomic<int64_t> queries_so_far_ = 0;
   std::atomic<int> searches_left_in_doubt_ = 0;
+  std::atomic<int> searches_left_hiding_ = 0;
   std::atomic<bool> next_search_is_first_ = false;
 };
 

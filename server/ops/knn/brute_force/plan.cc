@@ -20,12 +20,14 @@ int64_t SafeRank(int64_t k, double fraction) {
   return std::min(k, static_cast<int64_t>(std::ceil(mean + 4.5 * std::sqrt(mean) + 3)));
 }
 
-bool CanScreen(const DeviceFacts& facts, const Problem& problem) {
-  const ScreenProof proof = problem.space.rule().screen;
+bool HasScreen(const DeviceFacts& facts, const Space& space) {
+  const ScreenProof proof = space.rule().screen;
   // Without tensor cores, a product of bits would cost as much as their distance.
-  if (proof == kNoProof || (proof == kProofOfBits && facts.tensor_cores == TensorCores::kNone)) {
-    return false;
-  }
+  return proof == kProofOfBits ? facts.tensor_cores != TensorCores::kNone : proof != kNoProof;
+}
+
+bool CanScreen(const DeviceFacts& facts, const Problem& problem) {
+  if (!HasScreen(facts, problem.space)) return false;
   const int64_t measurable =
       problem.fetched_rows > 0 ? std::min(problem.fetched_rows, problem.n) : problem.n;
   return measurable >= 2 * kScreenBlock &&

@@ -53,6 +53,9 @@ class Planner {
   const RoundCosts costs_;
 };
 
+// Whether the device has a screen for the metric.
+bool HasScreen(const DeviceFacts& facts, const Space& space);
+
 // The fastest plan without a screen.
 Plan PlanScan(const DeviceFacts& facts, const Problem& problem);
 // The fastest rounds through `screen`, with any tactics.

@@ -76,8 +76,8 @@ double RoundCosts::SiftSeconds(const Round& round, int64_t queries) const {
   constexpr int64_t kLoading = 10;
   const int64_t busy = RoundUp<int64_t>(queries, kQueriesOfSiftingItem) +
                        kLoading * CeilDiv<int64_t>(queries, kSiftedQueries);
-  const int64_t terms = (round.end - round.begin) * (problem_.space.d + 4);
-  return costs_.launch + static_cast<double>(busy) * static_cast<double>(terms) * costs_.rough_term;
+  const double pair = costs_.rough_pair + static_cast<double>(problem_.space.d) * costs_.rough_term;
+  return costs_.launch + static_cast<double>(busy * (round.end - round.begin)) * pair;
 }
 
 double RoundCosts::WarpgroupSeconds(const ScreenFormat& format, const Warpgroups& warpgroups,

@@ -39,12 +39,10 @@ class ScanPlanner : Planner {
  private:
   int64_t SiftingSample() const { return RoundUp(problem_.k, kScreenBlock); }
 
-  // A CPU's batches are as fast as sifting, except at powers.
   bool CanSift() const {
-    const MetricRule rule = problem_.space.rule();
-    return rule.screen == kNoProof && (HasGpuShape(facts_) || rule.term == P_NORM) &&
-           !problem_.cautious && problem_.fetched_rows == 0 && problem_.k <= LongestRun() &&
-           problem_.n > SiftingSample() && problem_.space.d <= kMaxScreenedCoordinates;
+    return !HasScreen(facts_, problem_.space) && !problem_.cautious && problem_.fetched_rows == 0 &&
+           problem_.k <= LongestRun() && problem_.n > SiftingSample() &&
+           problem_.space.d <= kMaxScreenedCoordinates;
   }
 
   // Measures a sample, and then sifts ever more points by the k-th sum so far.

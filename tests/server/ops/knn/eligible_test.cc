@@ -41,6 +41,7 @@ TEST_P(EligibleKnnKernelTest, HidesAndTestsRows) {
             {.algorithm = Algorithm::kBruteForce});
   KeepLive([](int64_t row) { return row % 50 != 0; });
   ExpectExact({}, 3);
+  ExpectExact(Scattered(950), 3);
   KeepLive([](int64_t row) { return row % 3 == 0; });
   ExpectExact({}, 3);
 }
@@ -56,6 +57,20 @@ TEST_P(EligibleTest, BruteForceOverSeveralSegments) {
     KeepLive([](int64_t row) { return row % 7 != 0 && row < 6000; });
     ExpectEveryFilterExact(kind == DataKind::kSorted ? 70 : 1);
   }
+}
+
+// So few rows are deleted that the first search leaves them in the screen, where they fill its
+// lists.
+TEST_P(EligibleTest, DeletedRowsThatCrowdAroundTheQueries) {
+  Open(64 * kMiB);
+  constexpr int64_t kCount = 30'000;
+  constexpr int64_t kDeleted = 5900;
+  KnnData data = MakeKnnData(random_, DataKind::kNormal, DataType::kFloat32, kCount, 37, 16);
+  for (float& value : data.points.As<float>().first(kDeleted * 16)) value /= 100;
+  for (float& value : data.queries.As<float>()) value /= 100;
+  MakeIndex(data, {kCount}, {.algorithm = Algorithm::kBruteForce});
+  KeepLive([](int64_t row) { return row >= kDeleted; });
+  ExpectExact({}, 10, 3);
 }
 
 TEST_P(EligibleTest, ShortRows) {

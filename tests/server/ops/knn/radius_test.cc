@@ -260,6 +260,8 @@ TEST_P(RadiusTest, CountsWholeNodes) {
     MakeIndex(MakeKnnData(random_, kind, DataType::kFloat32, 9001, 5, 3), {9001}, options);
     ExpectEveryQuestionExact({}, 7000, 2);
   }
+  KeepLive([](int64_t row) { return row % 9 != 0; });
+  ExpectEveryQuestionExact({}, 7000, 2);
 }
 
 // The first queries find nothing, so the sweeps grow until the lists of the last ones overflow.

@@ -203,6 +203,8 @@ TEST_P(MetricTest, Haversine) {
 }
 
 TEST_P(MetricTest, HammingOfAnyWidth) {
+  // With so many neighbours a CPU sifts too.
+  Check(client_, {Codes(30'011, 7), Codes(17, 7)}, 300, {Metric::kHamming});
   for (const int64_t bytes : {1, 3, 4, 13, 32, 37, 128, 131, 300}) {
     for (const int64_t m : {1, 35})
       Check(client_, {Codes(501, bytes), Codes(m, bytes)}, 10, {Metric::kHamming});
