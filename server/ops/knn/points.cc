@@ -16,11 +16,15 @@ absl::StatusOr<Rows> Points::Sample(CommandQueue& queue, int64_t count) const {
     return Preparer::ForQueries(space_, stored_->given()).Prepare(queue, given, 0, count);
   }
   ASSIGN_OR_RETURN(Buffer sample, queue.Allocate(count * space_.row_bytes()));
-  const uint64_t elements = count * space_.d;
-  RETURN_IF_ERROR(queue.Launch(
-      space_.MakeProgramOfAnyMetric("knn/sample.cl").DefineType("POINT", on_device_->type),
-      "SampleRows", ElementGrid(queue.facts(), elements), on_device_->values, all,
-      static_cast<uint32_t>(space_.d), sample, elements));
+  // A float64 is copied as the bits of two float32, which spares a first search one program.
+  const bool are_doubles = on_device_->type == DataType::kFloat64;
+  const Space copied = are_doubles ? Space{.type = DataType::kFloat32, .d = 2 * space_.d} : space_;
+  const uint64_t elements = count * copied.d;
+  RETURN_IF_ERROR(
+      queue.Launch(copied.MakeProgramOfAnyMetric("knn/sample.cl")
+                       .DefineType("POINT", are_doubles ? copied.type : on_device_->type),
+                   "SampleRows", ElementGrid(queue.facts(), elements), on_device_->values, all,
+                   static_cast<uint32_t>(copied.d), sample, elements));
   return Rows(space_, count, std::move(sample));
 }
 

@@ -12,7 +12,7 @@
 namespace clserve {
 namespace {
 
-// One thread fetches scattered rows at a few GB/s, so this many bytes repay starting another. Each
+// One thread fetches scattered rows at a few GB/s, so this many bytes repay waking another. Each
 // thread has a command queue, and with it a ring of staging memory.
 constexpr size_t kBytesPerFetchingThread = kMiB;
 // Consecutive bytes arrive faster.
