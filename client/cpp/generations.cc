@@ -6,7 +6,7 @@
 namespace clserve::client_internal {
 
 uint64_t Generations::MinGeneration(const std::string& name) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = latest_.find(name);
   return found == latest_.end() ? 0 : found->second.MinGenerationAt(Clock::now());
 }
@@ -14,7 +14,7 @@ uint64_t Generations::MinGeneration(const std::string& name) const {
 void Generations::Note(const std::string& name, uint64_t generation, uint64_t before) {
   // An unnamed index lives on one server, so no read of it can lag.
   if (name.empty() || !ServerIdOf(name).empty()) return;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const Clock::time_point now = Clock::now();
   if (now >= next_sweep_) {
     std::erase_if(latest_, [&](const auto& entry) { return entry.second.expiry <= now; });

@@ -2,11 +2,11 @@
 
 #include <chrono>
 #include <map>
-#include <mutex>
 #include <string>
 
 #include "clserve/v1/labels.pb.h"
 #include "common/index_rows.h"
+#include "common/mutex.h"
 
 namespace clserve::client_internal {
 
@@ -45,9 +45,9 @@ class Generations {
     uint64_t MinGenerationAt(Clock::time_point now) const { return now < expiry ? generation : 0; }
   };
 
-  mutable std::mutex mutex_;
-  std::map<std::string, Entry> latest_;
-  Clock::time_point next_sweep_;
+  mutable Mutex mutex_;
+  std::map<std::string, Entry> latest_ ABSL_GUARDED_BY(mutex_);
+  Clock::time_point next_sweep_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace clserve::client_internal

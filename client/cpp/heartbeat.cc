@@ -4,21 +4,27 @@
 
 namespace clserve::client_internal {
 
-Heartbeat::Heartbeat(StreamingCall& call)
-    : thread_([this, &call](const std::stop_token& stop) { BeatUntilStopped(call, stop); }) {}
+Heartbeat::Heartbeat(StreamingCall& call) : thread_([this, &call] { BeatUntilStopped(call); }) {}
+
+Heartbeat::~Heartbeat() {
+  const MutexLock lock(mutex_);
+  stopping_ = true;
+  stopped_.notify_one();
+}
 
 void Heartbeat::SetBeating(bool beating) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   beating_ = beating;
 }
 
-void Heartbeat::BeatUntilStopped(StreamingCall& call, const std::stop_token& stop) {
+void Heartbeat::BeatUntilStopped(StreamingCall& call) {
   const grpc::Slice nothing;
   const grpc::ByteBuffer empty_message(&nothing, 1);
-  std::condition_variable_any stopped;
-  std::unique_lock lock(mutex_);
-  while (!stopped.wait_for(lock, stop, kHeartbeatTime, [&] { return stop.stop_requested(); })) {
-    if (beating_ && !call.Write(empty_message)) return;
+  MutexLock lock(mutex_);
+  while (!stopping_) {
+    const bool is_due =
+        !lock.WaitUntil(stopped_, std::chrono::steady_clock::now() + kHeartbeatTime);
+    if (is_due && beating_ && !call.Write(empty_message)) return;
   }
 }
 

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <condition_variable>
-#include <mutex>
 #include <thread>
 
 #include "client/cpp/blocking_calls.h"
+#include "common/mutex.h"
 
 namespace clserve::client_internal {
 
@@ -13,6 +13,7 @@ namespace clserve::client_internal {
 class Heartbeat {
  public:
   explicit Heartbeat(StreamingCall& call);
+  ~Heartbeat();
 
   // Returns `work()`, which must not use the call. Nothing is written except while it runs.
   template <typename Work>
@@ -26,11 +27,13 @@ class Heartbeat {
  private:
   // Waits for a write that is in progress.
   void SetBeating(bool beating);
-  void BeatUntilStopped(StreamingCall& call, const std::stop_token& stop);
+  void BeatUntilStopped(StreamingCall& call);
 
-  // Guards `beating_`, and is held during each write, so that only one thread uses the call.
-  std::mutex mutex_;
-  bool beating_ = false;
+  // Held during each write, so that only one thread uses the call.
+  Mutex mutex_;
+  std::condition_variable stopped_;
+  bool beating_ ABSL_GUARDED_BY(mutex_) = false;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   std::jthread thread_;
 };
 

@@ -52,7 +52,7 @@ void SendBatches(const char* method, const auto& batches) {
 
 LeaseKeeper::~LeaseKeeper() {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     stopped_ = true;
   }
   changed_.notify_all();
@@ -63,7 +63,7 @@ void LeaseKeeper::Hold(const std::string& handle, std::shared_ptr<Replica> repli
   const auto period = std::chrono::duration_cast<Clock::duration>(
       std::min(kLongestPeriod, std::max(kShortestPeriod, lease / kRenewalsPerLease)));
   const Clock::time_point due = Clock::now() + period;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   held_[handle] = {std::move(replica), period, due};
   if (!thread_.joinable()) thread_ = std::thread(&LeaseKeeper::KeepUntilStopped, this);
   if (due < next_renewal_) {
@@ -74,7 +74,7 @@ void LeaseKeeper::Hold(const std::string& handle, std::shared_ptr<Replica> repli
 
 void LeaseKeeper::Release(const std::string& handle) {
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     const auto held = held_.extract(handle);
     if (!held) return;
     to_release_[held.mapped().replica].push_back(handle);
@@ -84,9 +84,11 @@ void LeaseKeeper::Release(const std::string& handle) {
 }
 
 void LeaseKeeper::AwaitReleases(Deadline deadline) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const uint64_t asked = asked_to_release_;
-  changed_.wait_until(lock, deadline, [&] { return released_ >= asked; });
+  while (released_ < asked) {
+    if (!lock.WaitUntil(changed_, deadline)) return;
+  }
 }
 
 // Takes those that are nearly due as well, so that handles come to share their calls.
@@ -106,19 +108,19 @@ LeaseKeeper::Batches LeaseKeeper::TakeDueRenewals() {
 }
 
 void LeaseKeeper::KeepUntilStopped() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   while (!stopped_ || !to_release_.empty()) {
     const Batches renewals = TakeDueRenewals();
     if (renewals.empty() && to_release_.empty()) {
-      changed_.wait_until(lock, Clock::time_point(next_renewal_));
+      lock.WaitUntil(changed_, Clock::time_point(next_renewal_));
       continue;
     }
     const Batches releases = std::exchange(to_release_, {});
     const uint64_t asked = asked_to_release_;
-    lock.unlock();
+    lock.Unlock();
     SendBatches<v1::DescribeRequest, v1::DescribeResponse>(kDescribeMethod, renewals);
     SendBatches<v1::ReleaseRequest, v1::ReleaseResponse>(kReleaseMethod, releases);
-    lock.lock();
+    lock.Lock();
     released_ = asked;
     changed_.notify_all();
   }

@@ -4,12 +4,12 @@
 #include <condition_variable>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "client/cpp/replica.h"
+#include "common/mutex.h"
 
 namespace clserve {
 namespace client_internal {
@@ -37,19 +37,18 @@ class LeaseKeeper {
     Clock::time_point due;
   };
 
-  // Needs `mutex_` held.
-  Batches TakeDueRenewals();
+  Batches TakeDueRenewals() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void KeepUntilStopped();
 
-  // Guards all below. Only `releasing` reads the two counters without it.
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable changed_;
-  std::map<std::string, Held> held_;
-  Batches to_release_;
-  Clock::time_point next_renewal_ = Clock::time_point::max();
+  std::map<std::string, Held> held_ ABSL_GUARDED_BY(mutex_);
+  Batches to_release_ ABSL_GUARDED_BY(mutex_);
+  Clock::time_point next_renewal_ ABSL_GUARDED_BY(mutex_) = Clock::time_point::max();
+  // These two change under the mutex, and `releasing` reads them without it.
   std::atomic<uint64_t> asked_to_release_ = 0;
   std::atomic<uint64_t> released_ = 0;
-  bool stopped_ = false;
+  bool stopped_ ABSL_GUARDED_BY(mutex_) = false;
   std::thread thread_;
 };
 

@@ -38,6 +38,12 @@ struct RegionPool::Loan {
   ForkWatch fork_watch;
 };
 
+RegionPool::~RegionPool() {
+  const MutexLock lock(mutex_);
+  stopping_ = true;
+  sweeper_wanted_.notify_one();
+}
+
 absl::StatusOr<Bytes> RegionPool::Allocate(size_t size, Deadline deadline) {
   std::unique_ptr<Region> region = TakeIdle(size);
   if (!region) {
@@ -64,13 +70,13 @@ void RegionPool::Retire(const Bytes& bytes) {
 }
 
 bool RegionPool::out_of_reach() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return Clock::now() < out_of_reach_until_;
 }
 
 // Takes the newest that fits, so that those a burst left behind expire.
 std::unique_ptr<Region> RegionPool::TakeIdle(size_t size) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto fit = std::find_if(idle_.rbegin(), idle_.rend(), [&](const Idle& idle) {
     return size <= idle.region->size() && idle.region->size() <= 2 * RegionSizeFor(size);
   });
@@ -81,15 +87,15 @@ std::unique_ptr<Region> RegionPool::TakeIdle(size_t size) {
 }
 
 absl::StatusOr<std::unique_ptr<Region>> RegionPool::CreateRegion(size_t size, Deadline deadline) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const Clock::time_point asked = Clock::now();
   if (!reached_ && asked < out_of_reach_until_) return out_of_reach_;
-  lock.unlock();
+  lock.Unlock();
   auto region = Region::Create(socket_path_, server_id_, size, deadline);
-  lock.lock();
+  lock.Lock();
   if (absl::IsResourceExhausted(region.status()) && !idle_.empty()) {
     idle_.clear();
-    lock.unlock();
+    lock.Unlock();
     return Region::Create(socket_path_, server_id_, size, deadline);
   }
   const bool led_nowhere = absl::IsFailedPrecondition(region.status());
@@ -106,30 +112,28 @@ absl::StatusOr<std::unique_ptr<Region>> RegionPool::CreateRegion(size_t size, De
 }
 
 void RegionPool::GiveBack(std::unique_ptr<Region> region) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (idle_.size() == kMaxIdleRegions) idle_.pop_front();
   idle_.push_back({std::move(region), Clock::now() + kIdleTime});
-  if (!sweeper_.joinable()) {
-    sweeper_ = std::jthread([this](const std::stop_token& stop) { FreeExpiredUntilStopped(stop); });
-  }
-  if (sweeper_waits_for_regions_) given_back_.notify_one();
+  if (!sweeper_.joinable()) sweeper_ = std::jthread([this] { FreeExpiredUntilStopped(); });
+  if (sweeper_waits_for_regions_) sweeper_wanted_.notify_one();
 }
 
-void RegionPool::FreeExpiredUntilStopped(const std::stop_token& stop) {
-  std::unique_lock lock(mutex_);
-  while (!stop.stop_requested()) {
+void RegionPool::FreeExpiredUntilStopped() {
+  MutexLock lock(mutex_);
+  while (!stopping_) {
     sweeper_waits_for_regions_ = idle_.empty();
     if (idle_.empty()) {
-      given_back_.wait(lock, stop, [&] { return !idle_.empty(); });
+      lock.Wait(sweeper_wanted_);
     } else if (const Clock::time_point expiry = idle_.front().expiry; Clock::now() < expiry) {
-      given_back_.wait_until(lock, stop, expiry, [] { return false; });
+      lock.WaitUntil(sweeper_wanted_, expiry);
     } else {
       std::unique_ptr<Region> expired = std::move(idle_.front().region);
       idle_.pop_front();
       // Unmapping a large region takes milliseconds.
-      lock.unlock();
+      lock.Unlock();
       expired.reset();
-      lock.lock();
+      lock.Lock();
     }
   }
 }

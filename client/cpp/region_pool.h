@@ -4,13 +4,13 @@
 #include <condition_variable>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
 
 #include "client/cpp/region.h"
 #include "common/bytes.h"
+#include "common/mutex.h"
 
 namespace clserve::client_internal {
 
@@ -26,6 +26,7 @@ class RegionPool : public std::enable_shared_from_this<RegionPool> {
  public:
   RegionPool(std::string socket_path, std::string server_id)
       : socket_path_(std::move(socket_path)), server_id_(std::move(server_id)) {}
+  ~RegionPool();
 
   // Uninitialised. The memory may outlive the pool and the server. Fails as Region::Create does.
   absl::StatusOr<Bytes> Allocate(size_t size, Deadline deadline);
@@ -54,23 +55,23 @@ class RegionPool : public std::enable_shared_from_this<RegionPool> {
   std::unique_ptr<Region> TakeIdle(size_t size);
   absl::StatusOr<std::unique_ptr<Region>> CreateRegion(size_t size, Deadline deadline);
   void GiveBack(std::unique_ptr<Region> region);
-  void FreeExpiredUntilStopped(const std::stop_token& stop);
+  void FreeExpiredUntilStopped();
 
   const std::string socket_path_;
   const std::string server_id_;
   std::atomic<bool> reached_ = false;
   std::atomic<int> lent_ = 0;
 
-  // Guards all below.
-  std::mutex mutex_;
-  std::condition_variable_any given_back_;
+  Mutex mutex_;
+  std::condition_variable sweeper_wanted_;
   // Oldest first.
-  std::list<Idle> idle_;
+  std::list<Idle> idle_ ABSL_GUARDED_BY(mutex_);
   // Why the socket could not be used, and until when it is not tried again.
-  absl::Status out_of_reach_;
-  Clock::time_point out_of_reach_until_;
-  bool sweeper_waits_for_regions_ = false;
-  std::jthread sweeper_;
+  absl::Status out_of_reach_ ABSL_GUARDED_BY(mutex_);
+  Clock::time_point out_of_reach_until_ ABSL_GUARDED_BY(mutex_);
+  bool sweeper_waits_for_regions_ ABSL_GUARDED_BY(mutex_) = false;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::jthread sweeper_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace clserve::client_internal

@@ -27,7 +27,7 @@ absl::StatusOr<ServerInfo> AskServerInfo(const Connection& connection, Deadline 
 }
 
 const Connection& Replica::connection(size_t stripe) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   while (connections_.size() <= stripe) connections_.push_back(balanced_.To(address_));
   return connections_[stripe];
 }
@@ -44,35 +44,35 @@ absl::Status Replica::Confirm(Deadline deadline) {
 }
 
 absl::StatusOr<Replica::Capabilities> Replica::GetCapabilities(Deadline deadline) {
-  if (const std::lock_guard lock(mutex_); capabilities_) return *capabilities_;
+  if (const MutexLock lock(mutex_); capabilities_) return *capabilities_;
   RETURN_IF_ERROR(Confirm(deadline));
   return GetCapabilities(deadline);
 }
 
 void Replica::Learn(const ServerInfo& info) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (capabilities_) return;
   capabilities_ = {info.max_message_bytes, std::make_shared<RegionPool>(info.shm_socket, id_)};
 }
 
 bool Replica::is_local() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return capabilities_ && capabilities_->regions->reached();
 }
 
 bool Replica::is_out_of_reach() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return capabilities_ && capabilities_->regions->out_of_reach();
 }
 
 absl::StatusOr<std::shared_ptr<Replica>> Replicas::Pick(Deadline deadline, bool fits_a_message) {
-  if (const std::lock_guard lock(mutex_); last_pick_ && !last_pick_in_doubt_) {
+  if (const MutexLock lock(mutex_); last_pick_ && !last_pick_in_doubt_) {
     if (Clock::now() < reuse_pick_until_ || (fits_a_message && last_pick_->is_out_of_reach())) {
       return last_pick_;
     }
   }
   ASSIGN_OR_RETURN(std::shared_ptr<Replica> replica, AskBalancer(deadline));
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const Clock::time_point now = Clock::now();
   if (last_pick_ && last_pick_ != replica) several_until_ = now + kSeveralReplicasTime;
   // The first pick says nothing of how many there are.
@@ -83,17 +83,17 @@ absl::StatusOr<std::shared_ptr<Replica>> Replicas::Pick(Deadline deadline, bool 
 }
 
 absl::StatusOr<std::shared_ptr<Replica>> Replicas::Home(Deadline deadline) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const std::shared_ptr<Replica> old_home = home_;
   if (old_home && !home_in_doubt_) return old_home;
-  lock.unlock();
+  lock.Unlock();
   // The home moves only if it has really gone, since new handles could not be used with old ones.
   std::shared_ptr<Replica> replica = old_home;
   const absl::Status confirmed = old_home ? old_home->Confirm(deadline) : absl::OkStatus();
   if (!old_home || (!confirmed.ok() && !confirmed.GetPayload(kBusyMark))) {
     ASSIGN_OR_RETURN(replica, AskBalancer(deadline));
   }
-  lock.lock();
+  lock.Lock();
   if (home_ == old_home) {
     home_ = std::move(replica);
     home_in_doubt_ = false;
@@ -102,13 +102,13 @@ absl::StatusOr<std::shared_ptr<Replica>> Replicas::Home(Deadline deadline) {
 }
 
 void Replicas::NoteFailure(const Replica* relied_on) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   last_pick_in_doubt_ = true;
   if (relied_on != nullptr && relied_on == home_.get()) home_in_doubt_ = true;
 }
 
 std::shared_ptr<Replica> Replicas::Find(const std::string& id) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = known_.find(id);
   return found == known_.end() ? nullptr : found->second.replica;
 }
@@ -124,7 +124,7 @@ absl::StatusOr<std::shared_ptr<Replica>> Replicas::Discover(const std::string& i
 }
 
 std::shared_ptr<Replica> Replicas::Register(const std::string& id, const std::string& address) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const Clock::time_point now = Clock::now();
   if (!known_.contains(id)) {
     std::erase_if(known_, [&](const auto& entry) {

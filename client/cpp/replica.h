@@ -8,12 +8,12 @@
 #include <deque>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 
 #include "client/cpp/connection.h"
 #include "client/cpp/region_pool.h"
+#include "common/mutex.h"
 
 namespace clserve::client_internal {
 
@@ -55,9 +55,9 @@ class Replica {
   const std::string id_;
   const std::string address_;
 
-  std::mutex mutex_;
-  std::deque<Connection> connections_;
-  std::optional<Capabilities> capabilities_;
+  Mutex mutex_;
+  std::deque<Connection> connections_ ABSL_GUARDED_BY(mutex_);
+  std::optional<Capabilities> capabilities_ ABSL_GUARDED_BY(mutex_);
 };
 
 // The replicas that have answered this client. Thread-safe.
@@ -93,15 +93,15 @@ class Replicas {
 
   const Connection balanced_;
 
-  // Guards all below. A Replica's mutex may be taken while this is held, and never the reverse.
-  std::mutex mutex_;
-  std::map<std::string, Known> known_;
-  std::shared_ptr<Replica> home_;
-  bool home_in_doubt_ = false;
-  std::shared_ptr<Replica> last_pick_;
-  bool last_pick_in_doubt_ = false;
-  Clock::time_point reuse_pick_until_;
-  Clock::time_point several_until_;
+  // A Replica's mutex may be taken while this is held, and never the reverse.
+  Mutex mutex_;
+  std::map<std::string, Known> known_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<Replica> home_ ABSL_GUARDED_BY(mutex_);
+  bool home_in_doubt_ ABSL_GUARDED_BY(mutex_) = false;
+  std::shared_ptr<Replica> last_pick_ ABSL_GUARDED_BY(mutex_);
+  bool last_pick_in_doubt_ ABSL_GUARDED_BY(mutex_) = false;
+  Clock::time_point reuse_pick_until_ ABSL_GUARDED_BY(mutex_);
+  Clock::time_point several_until_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace clserve::client_internal

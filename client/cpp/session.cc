@@ -91,13 +91,13 @@ std::shared_ptr<HandleLease> Session::Adopt(const std::string& handle, double le
 }
 
 size_t Session::ExpectedResultBytes(size_t signature) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto found = result_bytes_.find(signature);
   return found == result_bytes_.end() ? 0 : found->second;
 }
 
 void Session::ExpectResultBytes(size_t signature, size_t bytes) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (result_bytes_.size() == kMaxSignatures) result_bytes_.clear();
   result_bytes_[signature] = bytes;
 }

@@ -3,13 +3,13 @@
 #include <atomic>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <unordered_map>
 
 #include "client/cpp/forks.h"
 #include "client/cpp/generations.h"
 #include "client/cpp/leases.h"
 #include "client/cpp/replica.h"
+#include "common/mutex.h"
 
 namespace clserve::client_internal {
 
@@ -96,8 +96,8 @@ class Session {
   // Until this time, calls with Transport::kAuto presume a proxy and send everything inline.
   std::atomic<Clock::time_point> inline_until_{};
 
-  std::mutex mutex_;
-  std::unordered_map<size_t, size_t> result_bytes_;
+  Mutex mutex_;
+  std::unordered_map<size_t, size_t> result_bytes_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace clserve::client_internal

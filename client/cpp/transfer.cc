@@ -4,6 +4,7 @@
 
 #include "client/cpp/methods.h"
 #include "common/arithmetic.h"
+#include "common/mutex.h"
 #include "common/parallel.h"
 #include "proto/chunk.h"
 #include "proto/wire.h"
@@ -43,7 +44,7 @@ class Progress {
   absl::Status Advance(size_t bytes) {
     if (failed_) return absl::CancelledError("another stripe failed");
     if (report_ && bytes > 0) {
-      const std::lock_guard lock(mutex_);
+      const MutexLock lock(mutex_);
       report_(done_ += bytes, total_);
     }
     return absl::OkStatus();
@@ -58,8 +59,8 @@ class Progress {
   const std::function<void(size_t, size_t)>& report_;
   const size_t total_;
   std::atomic<bool> failed_ = false;
-  std::mutex mutex_;
-  size_t done_ = 0;
+  Mutex mutex_;
+  size_t done_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 // After a failed call gRPC may still read a chunk, so memory that nothing keeps alive is copied.

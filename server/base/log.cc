@@ -9,8 +9,8 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "common/mutex.h"
 #include "server/base/id_issuer.h"
-#include "server/base/mutex.h"
 
 namespace clserve {
 namespace {

@@ -7,8 +7,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "common/host_limits.h"
+#include "common/mutex.h"
 #include "server/base/clock.h"
-#include "server/base/mutex.h"
 
 namespace clserve {
 

@@ -3,7 +3,7 @@
 #include <map>
 #include <optional>
 
-#include "server/base/mutex.h"
+#include "common/mutex.h"
 #include "server/base/periodic.h"
 #include "server/cluster/peer.h"
 

@@ -4,10 +4,10 @@
 #include <variant>
 
 #include "absl/container/flat_hash_map.h"
+#include "common/mutex.h"
 #include "server/base/account.h"
 #include "server/base/clock.h"
 #include "server/base/id_issuer.h"
-#include "server/base/mutex.h"
 #include "server/handles/partial_upload.h"
 #include "server/index/unnamed_index.h"
 

@@ -5,7 +5,7 @@
 #include <optional>
 #include <shared_mutex>
 
-#include "server/base/mutex.h"
+#include "common/mutex.h"
 #include "server/opencl/device.h"
 #include "server/values/value_builder.h"
 

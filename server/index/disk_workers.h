@@ -4,8 +4,8 @@
 #include <memory>
 
 #include "absl/container/flat_hash_set.h"
+#include "common/mutex.h"
 #include "server/base/interrupt.h"
-#include "server/base/mutex.h"
 #include "server/base/task.h"
 
 namespace clserve {

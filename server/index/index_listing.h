@@ -3,7 +3,7 @@
 #include <deque>
 #include <memory>
 
-#include "server/base/mutex.h"
+#include "common/mutex.h"
 #include "server/index/storage/index_store.h"
 
 namespace clserve {

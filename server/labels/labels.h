@@ -5,7 +5,7 @@
 #include <memory>
 #include <optional>
 
-#include "server/base/mutex.h"
+#include "common/mutex.h"
 #include "server/labels/value_table.h"
 
 namespace clserve {

@@ -4,8 +4,8 @@
 #include <memory>
 
 #include "common/bytes.h"
+#include "common/mutex.h"
 #include "server/base/clock.h"
-#include "server/base/mutex.h"
 #include "server/opencl/buffer.h"
 #include "server/opencl/cl.h"
 #include "server/opencl/reservations.h"

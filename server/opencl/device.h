@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "common/mutex.h"
 #include "server/base/budget.h"
 #include "server/base/clock.h"
-#include "server/base/mutex.h"
 #include "server/opencl/command_queue.h"
 #include "server/opencl/device_options.h"
 #include "server/opencl/discovery.h"

@@ -5,7 +5,7 @@
 #include <optional>
 #include <set>
 
-#include "server/base/mutex.h"
+#include "common/mutex.h"
 #include "server/opencl/buffer_pool.h"
 #include "server/opencl/device.h"
 #include "server/opencl/program_cache.h"

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "server/base/mutex.h"
+#include "common/mutex.h"
 #include "server/opencl/evictable.h"
 
 namespace clserve {

@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "server/base/mutex.h"
+#include "common/mutex.h"
 #include "server/opencl/cl.h"
 #include "server/opencl/kernel.h"
 

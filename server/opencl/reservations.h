@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "server/base/mutex.h"
+#include "common/mutex.h"
 #include "server/opencl/memory_need.h"
 
 namespace clserve {

@@ -5,7 +5,7 @@
 #include <list>
 #include <thread>
 
-#include "server/base/mutex.h"
+#include "common/mutex.h"
 #include "server/base/thread_pool.h"
 #include "server/scheduler/job.h"
 #include "server/scheduler/merge_rows.h"

@@ -2,8 +2,8 @@
 
 #include <condition_variable>
 
+#include "common/mutex.h"
 #include "server/base/clock.h"
-#include "server/base/mutex.h"
 #include "server/scheduler/lines.h"
 
 namespace clserve {

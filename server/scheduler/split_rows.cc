@@ -5,8 +5,8 @@
 #include <numeric>
 
 #include "absl/strings/str_split.h"
+#include "common/mutex.h"
 #include "server/base/exceptions.h"
-#include "server/base/mutex.h"
 #include "server/scheduler/job_queue.h"
 
 namespace clserve {

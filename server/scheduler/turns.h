@@ -3,8 +3,8 @@
 #include <condition_variable>
 #include <deque>
 
+#include "common/mutex.h"
 #include "server/base/clock.h"
-#include "server/base/mutex.h"
 
 namespace clserve {
 

@@ -5,8 +5,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "common/file_descriptor.h"
+#include "common/mutex.h"
 #include "server/base/id_issuer.h"
-#include "server/base/mutex.h"
 #include "server/opencl/device.h"
 
 namespace clserve {

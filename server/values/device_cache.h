@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "server/base/mutex.h"
+#include "common/mutex.h"
 #include "server/opencl/command_queue.h"
 #include "server/opencl/evictable.h"
 

@@ -5,8 +5,8 @@
 #include <variant>
 #include <vector>
 
+#include "common/mutex.h"
 #include "common/tensor.h"
-#include "server/base/mutex.h"
 #include "server/opencl/command_queue.h"
 #include "server/opencl/evictable.h"
 

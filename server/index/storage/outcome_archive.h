@@ -5,8 +5,8 @@
 #include <deque>
 
 #include "absl/container/flat_hash_map.h"
+#include "common/mutex.h"
 #include "server/base/clock.h"
-#include "server/base/mutex.h"
 #include "server/index/storage/index_log.h"
 
 namespace clserve {

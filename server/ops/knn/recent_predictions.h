@@ -4,7 +4,7 @@
 #include <tuple>
 
 #include "absl/functional/function_ref.h"
-#include "server/base/mutex.h"
+#include "common/mutex.h"
 
 namespace clserve::knn {
 

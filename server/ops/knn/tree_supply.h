@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "absl/functional/function_ref.h"
-#include "server/base/mutex.h"
+#include "common/mutex.h"
 #include "server/ops/knn/searcher.h"
 #include "server/ops/knn/workload.h"
 #include "server/values/device_cache.h"

@@ -8,8 +8,8 @@
 #include <string>
 
 #include "absl/container/flat_hash_map.h"
+#include "common/mutex.h"
 #include "server/base/clock.h"
-#include "server/base/mutex.h"
 
 namespace clserve {
 

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <vector>
 
-#include "server/base/mutex.h"
+#include "common/mutex.h"
 #include "server/base/task.h"
 
 namespace clserve {

@@ -2,9 +2,9 @@
 
 #include <deque>
 
+#include "common/mutex.h"
 #include "server/base/account.h"
 #include "server/base/clock.h"
-#include "server/base/mutex.h"
 #include "server/base/task.h"
 
 namespace clserve {

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "common/index_info.h"
-#include "server/base/mutex.h"
+#include "common/mutex.h"
 #include "server/labels/labels.h"
 #include "server/ops/knn/recent_predictions.h"
 #include "server/ops/knn/segments/partition.h"
