@@ -1,5 +1,6 @@
 #include "server/ops/knn/stored_rows.h"
 
+#include "server/base/clock.h"
 #include "server/opencl/device.h"
 #include "server/ops/primitives/gather.h"
 
@@ -100,16 +101,22 @@ absl::StatusOr<Rows> PieceReader::Next() {
     RETURN_IF_ERROR(queue_.EndTile());
   }
   next_ += piece.count;
+  // If the bus is slower than the searches, the next copy starts at once. Otherwise it starts after
+  // the check, which it would hold up.
+  const bool copies_at_once =
+      !done() && !(copied_.valid() && copied_.wait_for(Duration(0)) == std::future_status::ready);
   // The next copy reuses the last piece's buffer, so that piece's commands must have ended.
-  if (!done()) RETURN_IF_ERROR(queue_.Finish());
+  if (copies_at_once) RETURN_IF_ERROR(queue_.Finish());
   if (copied_.valid()) RETURN_IF_ERROR(copied_.get());
   std::swap(buffers_[0], buffers_[1]);
-  // It starts before this piece is checked, so that the bus is hardly ever idle.
-  if (!done()) {
+  const auto start_copy = [this] {
     copied_ = std::async(std::launch::async, CopyBesideSearch, std::ref(queue_.device()),
                          NextPiece(), buffers_[0]);
-  }
-  return piece.Check(queue_, buffers_[1]);
+  };
+  if (copies_at_once) start_copy();
+  ASSIGN_OR_RETURN(Rows checked, piece.Check(queue_, buffers_[1]));
+  if (!copies_at_once && !done()) start_copy();
+  return checked;
 }
 
 }  // namespace clserve::knn
