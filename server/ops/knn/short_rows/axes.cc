@@ -1,10 +1,17 @@
 #include "server/ops/knn/short_rows/axes.h"
 
+#include <algorithm>
+
 namespace clserve::knn {
 namespace {
 
-// As in kernels/knn/shorten.cl.
-constexpr int64_t kShortenedRowsPerTeam = 4;
+// kernels/knn/shorten.cl says what a band is.
+constexpr int64_t kCpuBandRows = 4;
+constexpr int64_t kGpuBandRows = 8;
+constexpr int64_t kGpuGroupSize = 256;
+// With more bands, a work-group's stretch of a row would be too short to load well.
+constexpr int64_t kMostBandsInGroup = 32;
+static_assert(kMaxShortenedCoordinates <= 4 * kGpuGroupSize);
 
 }  // namespace
 
@@ -19,11 +26,23 @@ absl::StatusOr<RowShortener> RowShortener::Upload(CommandQueue& queue, const Axe
 
 absl::StatusOr<Rows> RowShortener::Shorten(CommandQueue& queue, const Rows& rows, int64_t first,
                                            int64_t count, const Buffer& target) const {
-  RETURN_IF_ERROR(queue.Launch(rows.MakeProgram("knn/shorten.cl"), "ShortenRows",
-                               TeamGrid(queue.facts(), CeilDiv(count, kShortenedRowsPerTeam)),
-                               rows.values, static_cast<uint32_t>(first),
-                               static_cast<uint32_t>(count), static_cast<uint32_t>(rows.space.d),
-                               static_cast<uint32_t>(width_), centre_, basis_, target));
+  const auto launch = [&](const Program& program, Grid grid, const auto&... rest) {
+    return queue.Launch(program, "ShortenRows", grid, rows.values, static_cast<uint32_t>(first),
+                        static_cast<uint32_t>(count), static_cast<uint32_t>(rows.space.d),
+                        static_cast<uint32_t>(width_), centre_, basis_, target, rest...);
+  };
+  if (HasGpuShape(queue.facts())) {
+    // A few rows are spread over all the compute units.
+    const int64_t bands = std::min({kGpuGroupSize / (width_ / 4), kMostBandsInGroup,
+                                    CeilDiv(count, kGpuBandRows * queue.facts().compute_units)});
+    Program program = rows.MakeProgram("knn/shorten_gpu.cl");
+    program.Define("BAND_ROWS", kGpuBandRows).Define("GROUP_SIZE", kGpuGroupSize);
+    RETURN_IF_ERROR(launch(program, {CeilDiv<size_t>(count, bands * kGpuBandRows), kGpuGroupSize},
+                           static_cast<uint32_t>(bands)));
+  } else {
+    RETURN_IF_ERROR(launch(rows.MakeProgram("knn/shorten_cpu.cl").Define("BAND_ROWS", kCpuBandRows),
+                           {CeilDiv<size_t>(count, kCpuBandRows), 1}));
+  }
   return Rows(ShortSpace(rows.space, width_), count, target);
 }
 
