@@ -13,9 +13,9 @@
 // How many entries a work-item loads together.
 #define AT_ONCE 8
 
-// Each work-item finds the best of its share of the list. The best `wanted` of those are copied to
-// the end, and the rest of the list is deferred. A list that has overflowed stays so, and the
-// selection then empties it. `keys` has a place for each work-item.
+// Each work-item finds the best of its share of what the last sweep listed. The best `wanted` of
+// those are copied to the end, and the rest of the list is deferred. A list that has overflowed
+// stays so, and the selection then empties it. `keys` has a place for each work-item.
 kernel void PickBest(global Progress* all_progress, global uint* all_positions,
                      global uint* all_scores, uint capacity, uint integers, uint wanted,
                      local int* keys) {
@@ -28,11 +28,15 @@ kernel void PickBest(global Progress* all_progress, global uint* all_positions,
   const uint count = has_overflowed ? 0 : progress->listed;
   int best = KeyOf(progress->threshold, integers) - 1;
   uint place = count;
-#pragma unroll 4
-  for (uint i = me; i < count; i += size) {
-    const int key = KeyOf(scores[i], integers);
-    place = key > best ? i : place;
-    best = max(best, key);
+  for (uint first = progress->deferred + me; first < count; first += AT_ONCE * size) {
+#pragma unroll
+    for (uint j = 0; j < AT_ONCE; ++j) {
+      const uint i = first + j * size;
+      const int loaded = KeyOf(scores[min(i, count - 1)], integers);
+      const int key = i < count ? loaded : NO_KEY;
+      place = key > best ? i : place;
+      best = max(best, key);
+    }
   }
   keys[me] = place < count ? best : NO_KEY;
   barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);

@@ -52,6 +52,8 @@ struct Round {
   int64_t run_places() const;
   // Whether its candidates are those that reach a threshold, so that inflation adds to them.
   bool passes_threshold() const { return capacity > 0 && !scouts; }
+  // Whether it is the last round of a plan that defers.
+  bool measures_remaining() const { return picks && picked == 0; }
 
   // The round looks at the positions from `begin` to `end`. If `begin` is above 0, it starts from
   // the best of the round before.
@@ -86,7 +88,8 @@ struct Round {
   // Whether a CPU takes the queries in batches. Only in one part, and without lists.
   bool batched = false;
 
-  // Predicted times for one pass.
+  // Predictions: how many candidates of a query are measured, and the times for one pass.
+  double measured = 0;
   double screen_seconds = 0;
   double select_seconds = 0;
 };

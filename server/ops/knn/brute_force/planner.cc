@@ -96,6 +96,7 @@ void Planner::ChooseParts(Round& round, int64_t queries, double inflation) const
 Plan Planner::WithTimes(Plan plan, double inflation) const {
   const auto passes = static_cast<double>(CeilDiv(problem_.m, plan.pass));
   for (Round& round : plan.rounds) {
+    round.measured = MeasuredIn(round, inflation);
     round.select_seconds = costs_.SelectSeconds(round, plan.pass, inflation);
     if (round.capacity > 0) {
       if (plan.sifts) {

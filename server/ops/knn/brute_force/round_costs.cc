@@ -13,6 +13,10 @@ namespace {
 
 // Up to this size, a CPU finds listed points in a cache.
 constexpr size_t kCpuCachedBytes = 2 * kMiB;
+// For no more neighbours than this, a GPU's selection has a choice of sizes of work-group.
+constexpr int64_t kMostKeptInShortList = 128;
+constexpr size_t kSmallGroupSize = 32;
+constexpr size_t kUsualGroupSize = 256;
 // A large work-group takes this share of the time that a usual one does.
 constexpr double kTimeInLargeGroup = 0.6;
 
@@ -34,6 +38,22 @@ bool SelectsInTeams(const DeviceFacts& facts, const Round& round, int64_t querie
   constexpr int64_t kQueriesForEachUnit = 256;
   return HasGpuShape(facts) && round.capacity > 0 && round.parts == 1 && round.keep <= kMaxShortK &&
          queries >= kQueriesForEachUnit * facts.compute_units;
+}
+
+// Tuned on an H100: small groups waste less on short lists, if they can fill the device.
+size_t SelectGroupSize(const DeviceFacts& facts, const Round& round, int64_t groups, int64_t kept) {
+  if (kept > kMostKeptInShortList || (round.rank == 0 && round.end > 512)) return kUsualGroupSize;
+  if (groups > 12L * facts.compute_units) return kSmallGroupSize;
+  // A compute unit holds only four of the usual groups at once.
+  return groups > 4L * facts.compute_units ? kUsualGroupSize / 2 : kUsualGroupSize;
+}
+
+size_t GroupSizeForRemaining(const Space& space, const Round& round) {
+  // Of the rows in a list of the mean length.
+  constexpr double kBytesForEachItem = 128;
+  if (!round.measures_remaining()) return 0;
+  const double items = round.measured * static_cast<double>(space.row_bytes()) / kBytesForEachItem;
+  return std::bit_ceil(static_cast<size_t>(std::min<double>(items, kUsualGroupSize)));
 }
 
 bool SelectsInLargeGroups(const DeviceFacts& facts, const Space& space, const Round& round,

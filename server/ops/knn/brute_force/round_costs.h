@@ -16,13 +16,18 @@ bool SelectsInTeams(const DeviceFacts& facts, const Round& round, int64_t querie
 inline constexpr size_t kTeamGroupSize = 64;
 inline int64_t TeamsInGroup(const Space& space) { return space.d > MAX_ONE_CHAIN ? 16 : 64; }
 
-// Whether a round should go through kernels/knn/brute_force/select_gpu.cl in work-groups of
+// The usual size of the work-groups of kernels/knn/brute_force/select_gpu.cl, in a launch of this
+// many `groups` that each keep `kept` neighbours.
+size_t SelectGroupSize(const DeviceFacts& facts, const Round& round, int64_t groups, int64_t kept);
+// The least size for the round that measures what others deferred, and 0 for any other. A few of
+// its lists can be a hundred times as long as the mean, and the launch lasts until they are done.
+size_t GroupSizeForRemaining(const Space& space, const Round& round);
+
+// Whether a round should go through that kernel in work-groups of
 // kLargeGroupSize. Where each has a compute unit to itself, those wait for more rows at once.
 bool SelectsInLargeGroups(const DeviceFacts& facts, const Space& space, const Round& round,
                           int64_t queries);
 inline constexpr size_t kLargeGroupSize = 1024;
-// For no more neighbours than this, that kernel has a choice of sizes.
-inline constexpr int64_t kMostKeptInShortList = 128;
 
 // Predicted times for one problem on one device, both of which must outlive it.
 class RoundCosts {

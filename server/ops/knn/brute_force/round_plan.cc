@@ -200,10 +200,10 @@ class RoundPlanner : Planner {
     round.candidates = rank * static_cast<double>(end - round.begin) / earlier;
     round.picks = plan.defers;
     // The more points pass, the looser are the bounds that picking gives.
-    if (plan.defers && previous.picks) round.carried = rank * std::max(inflation / 12, 1.0);
+    if (plan.defers && previous.picks) round.carried = rank * std::max(inflation / 24, 0.5);
     if (plan.defers && round.begin < end) {
       // The more points pass, the less their scores say about which are nearest.
-      const double least = plan.format->shortened ? 2 : 1;
+      const double least = !plan.format->shortened ? 1 : facts_.is_cpu ? 2 : 1.2;
       const double for_each_rank = std::max(std::sqrt(inflation) / 3, least);
       round.picked =
           std::min<int64_t>(std::llround(static_cast<double>(round.rank) * for_each_rank),

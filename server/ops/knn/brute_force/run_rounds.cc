@@ -109,7 +109,9 @@ class RoundRunner {
                            pass_.lists, pass_.scores, static_cast<uint32_t>(round.capacity),
                            tolerance_.integers, rest...);
     };
-    if (round.picked == 0) return launch("PickRemaining", HasGpuShape(queue_.facts()) ? 32 : 1);
+    if (round.measures_remaining()) {
+      return launch("PickRemaining", HasGpuShape(queue_.facts()) ? 128 : 1);
+    }
     // With several shares for each point that is wanted, two of those seldom fall in the same one.
     const size_t shares = round.picked <= 12 ? 32 : round.picked <= 24 ? 64 : 128;
     return launch("PickBest", shares, static_cast<uint32_t>(round.picked),
@@ -154,7 +156,8 @@ class RoundRunner {
     if (round.parts == 1) return absl::OkStatus();
     if (round.merges) return Merge(arguments);
     arguments.combines = 1;
-    return LaunchSelect(arguments, *measured, pass_.count, round.keep);
+    return LaunchSelect(arguments, *measured, pass_.count, round.keep,
+                        SelectGroupSize(queue_.facts(), round, pass_.count, round.keep));
   }
 
   // Measures the candidates. That gives the round's results, or with several parts a sorted run for
@@ -163,9 +166,13 @@ class RoundRunner {
     if (round.batched) return LaunchBatches(arguments, rows);
     if (SelectsInTeams(queue_.facts(), round, arguments.queries))
       return LaunchTeams(arguments, rows);
-    return LaunchSelect(arguments, rows, arguments.queries * round.parts,
-                        round.parts == 1 ? round.keep : round.run_length,
-                        SelectsInLargeGroups(queue_.facts(), rows.space, round, arguments.queries));
+    const int64_t groups = arguments.queries * round.parts;
+    const int64_t kept = round.parts == 1 ? round.keep : round.run_length;
+    const size_t size = SelectsInLargeGroups(queue_.facts(), rows.space, round, arguments.queries)
+                            ? kLargeGroupSize
+                            : std::max(SelectGroupSize(queue_.facts(), round, groups, kept),
+                                       GroupSizeForRemaining(rows.space, round));
+    return LaunchSelect(arguments, rows, groups, kept, size);
   }
 
   // A program of the selection that reads the lists.
@@ -192,12 +199,13 @@ class RoundRunner {
                   LocalBytes{teams * round.keep * rows.space.neighbour_bytes()});
   }
 
+  // `size` is that of a GPU's work-groups.
   absl::Status LaunchSelect(const RoundArguments& round, const Rows& rows, size_t groups,
-                            size_t kept, bool is_large = false) {
+                            size_t kept, size_t size) {
     const Space& space = rows.space;
     const auto launch = [&](const char* file, size_t group_size, const auto&... local_memory) {
       Program program = Selecting(rows, file);
-      if (is_large) program.Define("LARGE_GROUP", group_size);
+      if (group_size == kLargeGroupSize) program.Define("LARGE_GROUP", group_size);
       return Launch(program, "Select", {groups, group_size}, round, task_.coordinates(),
                     rows.values, pass_.lists, runs_[0], local_memory...);
     };
@@ -206,10 +214,6 @@ class RoundRunner {
       return launch("knn/brute_force/select_cpu.cl", 1, room,
                     LocalBytes{room * space.neighbour_bytes()});
     }
-    // Tuned on an H100: small groups waste less on short lists, if they can fill the device.
-    const bool short_lists = kept <= kMostKeptInShortList && (round.rank != 0 || round.end <= 512);
-    size_t size = short_lists && groups > 12U * queue_.facts().compute_units ? 32 : 256;
-    if (is_large) size = kLargeGroupSize;
     const auto room = static_cast<uint32_t>(
         std::bit_ceil(kept > size ? 2 * kept : std::max<size_t>(2 * kept + size, 128)));
     return launch("knn/brute_force/select_gpu.cl", size, room,

@@ -16,11 +16,13 @@ constexpr size_t kCpuSliceBytes = 128 * kKiB;
 // the fewer registers each has: this many steps fit with five, with four, and with three. With two
 // the limit is local memory, which must hold three blocks of points and the notes.
 constexpr int64_t kStepsWithFiveWarpgroups = 6;
-constexpr int64_t kStepsWithFourWarpgroups = 12;
+constexpr int64_t kStepsWithFourWarpgroups = 14;
 constexpr int64_t kStepsWithThreeWarpgroups = 24;
 constexpr int64_t kStepsWithTwoWarpgroups = 34;
-// A stage holds as many blocks as make about this many steps, so that warps seldom wait for one.
-constexpr int64_t kStepsInStage = 20;
+// The local memory of a work-group on Hopper, less the barriers, and what each warpgroup's notes
+// take of it.
+constexpr size_t kHopperLocalBytes = 226 * kKiB;
+constexpr size_t kWarpgroupNoteBytes = 9 * kKiB;
 
 // A single sweep has registers for this many steps, and for this many rows of each lane's tables.
 constexpr int64_t kMostStepsOfSingleSweep = 16;
@@ -60,17 +62,24 @@ uint32_t SliceForWholeWaves(const DeviceFacts& facts, const SweepArguments& swee
   return best;
 }
 
+// Passing from one stage to the next costs time, so each has as many blocks as there is room for.
+int64_t StageBlocks(const ScreenFormat& format, const Warpgroups& warpgroups, int64_t ring_stages) {
+  const size_t block_bytes = kScreenBlock * (format.row_bytes + sizeof(uint32_t));
+  return (kHopperLocalBytes - warpgroups.count * kWarpgroupNoteBytes) / ring_stages / block_bytes;
+}
+
 // The program lacks its SCOUTS and SORTED. A `sweep` that has a slice keeps it.
 SweepLaunch InWarpgroups(const DeviceFacts& facts, const ScreenFormat& format,
                          const Warpgroups& warpgroups, SweepArguments sweep) {
   Program program("knn/brute_force/screen/warpgroups.cl");
   if (facts.tensor_cores == TensorCores::kNative) program.ForHopper();
+  const int64_t ring_stages = format.steps <= kStepsWithThreeWarpgroups ? 4 : 3;
   program.DefineType("CODE", format.code)
       .Define("STEPS", format.steps)
       .Define("WARPGROUPS", warpgroups.count)
       .Define("HELD_FRAGMENTS", warpgroups.held_fragments)
-      .Define("STAGE_BLOCKS", std::max<int64_t>(kStepsInStage / format.steps, 1))
-      .Define("RING_STAGES", format.steps <= kStepsWithThreeWarpgroups ? 4 : 3);
+      .Define("STAGE_BLOCKS", StageBlocks(format, warpgroups, ring_stages))
+      .Define("RING_STAGES", ring_stages);
   sweep.query_groups = CeilDiv(sweep.queries, warpgroups.queries());
   if (sweep.slice == 0) sweep.slice = SliceForWholeWaves(facts, sweep);
   return {program, {sweep.query_groups * SliceCount(sweep), 128UL * warpgroups.count}, sweep};
