@@ -18,7 +18,7 @@ using std::chrono::microseconds;
 cl_int PollUntilDone(const cl::Event& event, Clock::time_point start, microseconds spin) {
   constexpr microseconds kShortestNap(20);
   constexpr microseconds kLongestNap(500);
-  constexpr int kLateness = 32;
+  constexpr int kLateness = 128;
   // By default Linux lengthens every sleep by 50 us.
   [[maybe_unused]] thread_local const int precise_sleeps = prctl(PR_SET_TIMERSLACK, 1000UL);
   while (true) {

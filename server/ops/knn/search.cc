@@ -17,7 +17,7 @@ namespace {
 
 // A search shorter than this saves waits: it starts before its queries are checked, and goes on to
 // the next source before it knows that the results of the last are final.
-constexpr double kShortSeconds = 0.02;
+constexpr double kShortSeconds = 0.04;
 
 // One call of SearchSegments.
 class PagedSearch {
