@@ -110,9 +110,12 @@ INLINE void OpenRing(local Ring* ring, Slice slice) {
 
 // Every warp must enter and leave each stage in turn.
 INLINE Stage EnterStage(local Ring* ring, Slice slice, uint stage) {
-  // The whole of the first warp takes this branch. If one lane waited alone, the compiler could no
-  // longer keep what all lanes share in Hopper's uniform registers, where wgmma wants it.
-  if (AnyLane(get_local_id(0) == 0)) StartFilling(ring, slice, stage + RING_STAGES - LAG);
+  // Starting a copy holds a warpgroup up, so they take turns. But a stage of one block is so short
+  // that its copy would then often start too late.
+  const uint filler = STAGE_BLOCKS > 1 ? stage % WARPGROUPS * 4 * WARP : 0;
+  // The whole of that work-item's warp takes this branch. If one lane waited alone, the compiler
+  // could no longer keep what all lanes share in Hopper's uniform registers, where wgmma wants it.
+  if (AnyLane(get_local_id(0) == filler)) StartFilling(ring, slice, stage + RING_STAGES - LAG);
   AwaitPhase(ring->filled, stage);
   return (Stage){ring->points[stage % RING_STAGES], ring->offsets[stage % RING_STAGES]};
 }

@@ -26,12 +26,6 @@ constexpr double kLongestRow = 4;
 // Inflation is measured at the bounds that these ranks in the sample give, and extended from there.
 constexpr std::array<Index, 2> kMeasuredRanks = {2, 16};
 
-// Finding the axes takes time in proportion to `d` squared, and a probe only to `d`. So long rows
-// can afford more probes, which make the estimates of inflation steadier.
-int64_t ProbesFor(int64_t rows, int64_t d) {
-  return std::max<int64_t>(64, std::min(d / 2, rows / 16));
-}
-
 // The orthonormal matrix of the discrete cosine transform.
 MatrixXd CosineTransform(Index size) {
   const auto n = static_cast<double>(size);
@@ -97,7 +91,7 @@ Axes AxesAlong(std::vector<double> centre, const std::vector<double>& directions
 }
 
 PrincipalAxes::PrincipalAxes(std::vector<double> sample, int64_t d, bool of_products)
-    : d_(d), of_products_(of_products), probes_(ProbesFor(std::ssize(sample) / d, d)), centre_(d) {
+    : d_(d), of_products_(of_products), centre_(d) {
   // Moving the origin would change inner products.
   if (!of_products) {
     centre_ = MediansOf(std::vector(sample.begin(), sample.begin() + kCentringRows * d), d);
@@ -116,7 +110,7 @@ PrincipalAxes::PrincipalAxes(std::vector<double> sample, int64_t d, bool of_prod
   }
 
   MatrixXf moments = MatrixXf::Zero(d, d);
-  moments.selfadjointView<Eigen::Lower>().rankUpdate(rows.rightCols(count - probes_));
+  moments.selfadjointView<Eigen::Lower>().rankUpdate(rows.rightCols(count - kProbes));
   const Eigen::SelfAdjointEigenSolver<MatrixXf> solver(moments);
   axes_.resize(d * d);
   Map<MatrixXf> axes(axes_.data(), d, d);
@@ -130,7 +124,7 @@ std::vector<double> PrincipalAxes::Inflations(std::span<const ShortScreen> scree
                                               double share) const {
   const Index count = std::ssize(rotated_) / d_;
   const Map<const ArrayXXf> rotated(rotated_.data(), count, d_);
-  const Index points = count - probes_;
+  const Index points = count - kProbes;
   // The last coordinate of every short row, for each screen.
   ArrayXXf rests(count, std::ssize(screens));
   ArrayXf squares = ArrayXf::Zero(count);
@@ -144,7 +138,7 @@ std::vector<double> PrincipalAxes::Inflations(std::span<const ShortScreen> scree
   std::array<double, 2> exact = {};
   std::vector<std::array<double, 2>> passed(screens.size());
   ArrayXXf short_sums(points, std::ssize(screens));
-  for (Index probe = 0; probe < probes_; ++probe) {
+  for (Index probe = 0; probe < kProbes; ++probe) {
     ArrayXf sums = ArrayXf::Zero(points);
     for (Index j = 0, s = 0; j < d_; ++j) {
       for (; s < std::ssize(screens) && screens[s].width - 1 == j; ++s) {

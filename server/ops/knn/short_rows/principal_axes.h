@@ -28,6 +28,8 @@ class PrincipalAxes {
  public:
   // The fewest rows that a sample may have.
   static constexpr int64_t kLeastSample = 512;
+  // This many rows of the sample are left out when the axes are found, and serve as trial queries.
+  static constexpr int64_t kProbes = 64;
 
   // `of_products` says whether the screen is for inner products or for distances.
   PrincipalAxes(std::vector<double> sample, int64_t d, bool of_products);
@@ -47,8 +49,6 @@ class PrincipalAxes {
  private:
   int64_t d_;
   bool of_products_;
-  // This many rows of the sample are left out when the axes are found, and serve as trial queries.
-  int64_t probes_;
   std::vector<double> centre_;
   double length_ = 0;
   // [d, d]: an axis in each row, from the one with the most variance.

@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cmath>
+#include <numeric>
 
 #include "absl/strings/str_cat.h"
 #include "kernels/knn/shuffle.h"
@@ -233,6 +234,31 @@ TEST_P(ScreenKnnKernelTest, ShortRowsAreWithinTheirErrorOfThoseOnOrthogonalAxes)
     EXPECT_LE(worst, axes.error) << lean;
     // The error does grow as the root of the lean.
     EXPECT_GE(worst, std::sqrt(lean));
+  }
+}
+
+// The counts give a GPU's work-groups from one band to as many as they can take, and the last is
+// never full. The axes are the first coordinates, so only the length of the rest is rounded.
+TEST_P(KnnScreenTest, ShortRowsOfAnyCountAndWidth) {
+  constexpr int64_t kD = 267;
+  for (const int64_t width : {8, 40, 200}) {
+    std::vector<double> directions((width - 1) * kD);
+    for (int64_t i = 0; i + 1 < width; ++i) directions[i * kD + i] = 1;
+    const Axes axes = AxesAlong(std::vector<double>(kD), directions);
+    for (const int64_t count :
+         {int64_t{1}, 8200 / std::max<int64_t>(width, 32) * facts().compute_units + 3}) {
+      SCOPED_TRACE(absl::StrCat(count, " rows of ", width));
+      const Tensor rows = RandomNormal(random_, {DataType::kFloat64, {count, kD}});
+      std::vector<double> expected;
+      for (int64_t row = 0; row < count; ++row) {
+        const std::span<double> given = rows.As<double>().subspan(row * kD, kD);
+        const auto rest = given.begin() + width - 1;
+        expected.insert(expected.end(), given.begin(), rest);
+        expected.push_back(std::sqrt(std::inner_product(rest, given.end(), rest, 0.0)));
+      }
+      ASSERT_OK_AND_ASSIGN(const std::vector<double> shortened, Shortened(rows, axes));
+      EXPECT_THAT(shortened, testing::Pointwise(testing::DoubleNear(1e-12), expected));
+    }
   }
 }
 

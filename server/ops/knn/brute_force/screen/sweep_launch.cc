@@ -16,9 +16,12 @@ constexpr size_t kCpuSliceBytes = 128 * kKiB;
 // the fewer registers each has: this many steps fit with five, with four, and with three. With two
 // the limit is local memory, which must hold three blocks of points and the notes.
 constexpr int64_t kStepsWithFiveWarpgroups = 6;
-constexpr int64_t kStepsWithFourWarpgroups = 14;
+constexpr int64_t kStepsWithFourWarpgroups = 12;
 constexpr int64_t kStepsWithThreeWarpgroups = 24;
 constexpr int64_t kStepsWithTwoWarpgroups = 34;
+// A second fragment halves what passes through local memory, which is worth a few spilled
+// registers.
+constexpr int64_t kMostStepsOfTwoFragments = 7;
 // The local memory of a work-group on Hopper, less the barriers, and what each warpgroup's notes
 // take of it.
 constexpr size_t kHopperLocalBytes = 226 * kKiB;
@@ -129,7 +132,7 @@ std::optional<Warpgroups> WarpgroupsOf(const DeviceFacts& facts, const ScreenFor
   return Warpgroups{.count = format.steps <= kStepsWithFourWarpgroups    ? 4
                              : format.steps <= kStepsWithThreeWarpgroups ? 3
                                                                          : 2,
-                    .held_fragments = 2 * format.steps <= kStepsWithFourWarpgroups ? 2 : 1};
+                    .held_fragments = format.steps <= kMostStepsOfTwoFragments ? 2 : 1};
 }
 
 std::optional<Warpgroups> WarpgroupsFor(const DeviceFacts& facts, const ScreenFormat& format,
@@ -179,8 +182,11 @@ std::pair<Program, Grid> SingleSweepLaunch(const DeviceFacts& facts, const Scree
   // another's sweep.
   const bool is_large =
       points * format.row_bytes > 128 * kKiB && count >= 4 * kScreenBlock * facts.compute_units;
+  // A table has only one row for each block.
+  const int64_t kept_rows =
+      std::min(KeptRows(k), RoundUp(std::max(CeilDiv(points, kScreenBlock), k + 1), 4));
   // Each lane has these for its queries and for their rows, and needs about 80 more.
-  const int64_t registers = 4 * format.steps + 2 * KeptRows(k);
+  const int64_t registers = 4 * format.steps + 2 * kept_rows;
   const int64_t most = registers <= 48 ? 4 : registers <= 68 ? 3 : 2;
   const int64_t warpgroups = is_large ? most : 1;
   Program program = queries.MakeProgram("knn/brute_force/screen/single_sweep.cl");
@@ -188,7 +194,7 @@ std::pair<Program, Grid> SingleSweepLaunch(const DeviceFacts& facts, const Scree
   program.DefineType("CODE", format.code)
       .Define("STEPS", format.steps)
       .Define("WARPGROUPS", warpgroups)
-      .Define("KEPT_ROWS", KeptRows(k))
+      .Define("KEPT_ROWS", kept_rows)
       .Define("STAGE_BLOCKS", std::max<int64_t>((is_large ? 16 : 4) / format.steps, 1))
       .Define("RING_STAGES", 4);
   return {program, {CeilDiv<size_t>(count, warpgroups * kScreenBlock), 128UL * warpgroups}};
