@@ -23,6 +23,8 @@ struct RealBins {
   int64_t count = 0;
   std::optional<ExactNumber> low;
   std::optional<ExactNumber> high;
+  // As in histogram.proto. The C++ client does not send it.
+  bool outer_edges_suffice = false;
 };
 
 // Write Edges{{0, 0.5, 2}} for doubles, and Edges::Of(numbers) for any that may be 64-bit integers.

@@ -43,7 +43,7 @@ class Binning(NamedTuple):
         """Takes the edges that the server sent, if any."""
         if isinstance(self.given, IntegerBins):
             return _integer_edges(self.given)
-        edges = _real_edges(values, remainders) if self.given is None else self.given
+        edges = _real_edges(self.bins, values, remainders) if self.given is None else self.given
         if self.time_type is None:
             return edges
         # A tick is at or above an edge exactly when it is at or above the edge's ceiling.
@@ -57,7 +57,10 @@ def _integer_edges(bins: IntegerBins) -> HostArray:
     return np.asarray(offset - (-steps * width // count))
 
 
-def _real_edges(values: Sequence[float], remainders: Sequence[float]) -> HostArray:
+def _real_edges(bins: int, values: Sequence[float], remainders: Sequence[float]) -> HostArray:
+    if len(values) == 2 and bins > 1:
+        low, high = values
+        return np.concatenate([[low], np.arange(1, bins) * ((high - low) / bins) + low, [high]])
     if not remainders:
         return np.array(values[:], np.float64)
     pairs = zip(values, remainders, strict=True)
@@ -164,6 +167,7 @@ def _ask_for_edges(request: Message, edges: HostArray) -> Binning:
 def _ask_for_equal_bins(request: Message, count: int, bounds: dict[str, Any]) -> Binning:
     message = request.real_bins
     message.count = count
+    message.outer_edges_suffice = True
     for side, bound in bounds.items():
         value, remainder = _split(bound, "range", side == "high")
         setattr(message, side, value)

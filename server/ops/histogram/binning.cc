@@ -33,6 +33,7 @@ struct Bounds {
 };
 
 bool EdgesIncrease(const EvenEdges& edges, int64_t bins) {
+  if (edges.AreFarApart()) return true;
   for (int64_t i = 0; i < bins; ++i) {
     if (!(edges[i] < edges[i + 1])) return false;
   }
@@ -174,6 +175,11 @@ absl::StatusOr<Edges> RealEdges(const RealBins& bins, DataType type, Extremes da
   set_exactly(0, bounds.low);
   set_exactly(bins.count, bounds.high);
   return edges;
+}
+
+absl::StatusOr<EvenEdges> EvenRealEdges(const RealBins& bins, DataType type, Extremes data) {
+  ASSIGN_OR_RETURN(const Bounds bounds, BoundsOf(bins, type, data));
+  return EvenEdges(bounds.low, bounds.high, bins.count);
 }
 
 bool MayHaveRemainders(const RealBins& bins, DataType type) {

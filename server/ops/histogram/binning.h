@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/array_options.h"
+#include "server/ops/histogram/even_edges.h"
 
 namespace clserve::histogram {
 
@@ -37,6 +38,9 @@ struct Extremes {
 // They are those of numpy.histogram, unless float64 would round a bound or the elements near it.
 // Then each inner edge is the first integer of its bin, and neighbouring edges may be equal.
 absl::StatusOr<Edges> RealEdges(const RealBins& bins, DataType type, Extremes data);
+
+// The same without listing them, unless the bins MayHaveRemainders.
+absl::StatusOr<EvenEdges> EvenRealEdges(const RealBins& bins, DataType type, Extremes data);
 
 // False if RealEdges gives no remainders, whatever the data.
 bool MayHaveRemainders(const RealBins& bins, DataType type);

@@ -21,6 +21,28 @@ absl::Status UseEdges(CommandQueue& queue, const Edges& edges, DataType type, Bi
   return queue.Write(tree, bins.tree);
 }
 
+bool ReturnsOuterEdges(const RealBins& real, DataType type) {
+  return real.outer_edges_suffice && !MayHaveRemainders(real, type);
+}
+
+absl::Status UseRealBins(CommandQueue& queue, const RealBins& real, DataType type,
+                         Extremes extremes, Bins& bins) {
+  if (ReturnsOuterEdges(real, type)) {
+    ASSIGN_OR_RETURN(const EvenEdges even, EvenRealEdges(real, type, extremes));
+    bins.real_edges = EdgesOutput({{even[0], even[real.count]}}, bins.real_edges.spec);
+    if (even.AreFarApart()) {
+      bins.rule = MakeRule(even, real.count);
+      return absl::OkStatus();
+    }
+  }
+  ASSIGN_OR_RETURN(Edges edges, RealEdges(real, type, extremes));
+  RETURN_IF_ERROR(UseEdges(queue, edges, type, bins));
+  if (!ReturnsOuterEdges(real, type)) {
+    bins.real_edges = EdgesOutput(std::move(edges), bins.real_edges.spec);
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<Bins> MakeBins(CommandQueue& queue, const Binning& binning, DataType type,
@@ -36,9 +58,7 @@ absl::StatusOr<Bins> MakeBins(CommandQueue& queue, const Binning& binning, DataT
     if (!real.low || !real.high) {
       ASSIGN_OR_RETURN(extremes, find_extremes());
     }
-    ASSIGN_OR_RETURN(Edges edges, RealEdges(real, type, extremes));
-    RETURN_IF_ERROR(UseEdges(queue, edges, type, bins));
-    bins.real_edges = EdgesOutput(std::move(edges), bins.real_edges.spec);
+    RETURN_IF_ERROR(UseRealBins(queue, real, type, extremes, bins));
     bins.cover_input = !real.low && !real.high && !IsFloat(type);
   }
   bins.cover_input = bins.cover_input || Covers(bins.rule, type);
@@ -53,6 +73,7 @@ size_t MostTreeBytes(const Binning& binning) {
 TensorSpec EdgesSpec(const Binning& binning, DataType type) {
   const auto* real = std::get_if<RealBins>(&binning);
   if (real == nullptr) return {DataType::kFloat64, {1, 0}};
+  if (ReturnsOuterEdges(*real, type)) return {DataType::kFloat64, {1, 2}};
   return {DataType::kFloat64, {MayHaveRemainders(*real, type) ? 2 : 1, real->count + 1}};
 }
 

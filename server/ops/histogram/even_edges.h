@@ -1,6 +1,7 @@
 // The two ways to divide a range into equal bins.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 
@@ -21,6 +22,12 @@ class EvenEdges {
         step_((high_ - low_) / static_cast<double>(bins)) {}
 
   double step() const { return step_; }
+  // Whether the bins are so much wider than any rounding that the edges surely increase, and
+  // scaling each gives nearly its own number.
+  bool AreFarApart() const {
+    const double rounding = 0x1p-40 * std::max(std::fabs(low_), std::fabs(high_)) + 0x1p-1000;
+    return step_ >= rounding && step_ <= 0x1p1000;
+  }
   double operator[](int64_t i) const {
     return i == bins_ ? high_ : static_cast<double>(i) * step_ + low_;
   }

@@ -37,6 +37,21 @@ Bytes SearchTreeOf(const Edges& edges) {
   return Bytes::Own(std::move(tree));
 }
 
+Rule UniformRule(ExactNumber low, ExactNumber high, uint32_t bins) {
+  const double step = EvenEdges(low, high, bins).step();
+  return {.kind = kUniformRule,
+          .bins = bins,
+          .low = RoundedUp<double>(low),
+          .high = -RoundedUp<double>(-high),
+          .float_low = RoundedUp<float>(low),
+          .float_high = -RoundedUp<float>(-high),
+          .step = step,
+          .scale = 1 / step,
+          .last_bin = bins - 1,
+          .slot_under = bins + kBelow,
+          .slot_over = bins + kAbove};
+}
+
 // Whether the kernel's arithmetic in float64 finds the bin of every float64.
 bool IsUniform(const Edges& edges, const Rule& rule) {
   if (!edges.remainders.empty()) return false;
@@ -112,21 +127,15 @@ Rule MakeRule(const IntegerBins& bins, DataType type) {
 
 Rule MakeRule(const Edges& edges, DataType type) {
   const auto bins = static_cast<uint32_t>(edges.values.size() - 1);
-  const double step = EvenEdges(edges[0], edges[bins], bins).step();
-  Rule rule{.bins = bins,
-            .low = RoundedUp<double>(edges[0]),
-            .high = -RoundedUp<double>(-edges[bins]),
-            .float_low = RoundedUp<float>(edges[0]),
-            .float_high = -RoundedUp<float>(-edges[bins]),
-            .step = step,
-            .scale = 1 / step,
-            .last_bin = bins - 1,
-            .slot_under = bins + kBelow,
-            .slot_over = bins + kAbove};
-  rule.kind = IsUniform(edges, rule) ? kUniformRule : kTreeRule;
+  Rule rule = UniformRule(edges[0], edges[bins], bins);
+  if (!IsUniform(edges, rule)) rule.kind = kTreeRule;
   if (type == DataType::kInt64) CompareAsIntegers<int64_t>(edges, rule);
   if (type == DataType::kUint64) CompareAsIntegers<uint64_t>(edges, rule);
   return rule;
+}
+
+Rule MakeRule(const EvenEdges& edges, int64_t bins) {
+  return UniformRule(edges[0], edges[bins], static_cast<uint32_t>(bins));
 }
 
 bool Covers(const Rule& rule, DataType type) {

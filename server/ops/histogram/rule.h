@@ -4,12 +4,15 @@
 #include "common/array_options.h"
 #include "common/bytes.h"
 #include "kernels/histogram/rule.h"
+#include "server/ops/histogram/even_edges.h"
 
 namespace clserve::histogram {
 
 // The quickest rule that is exact for elements of `type`.
 Rule MakeRule(const IntegerBins& bins, DataType type);
 Rule MakeRule(const Edges& edges, DataType type);
+// For `bins` whose edges AreFarApart, and any type but the 64-bit integers.
+Rule MakeRule(const EvenEdges& edges, int64_t bins);
 
 // Whether every value of `type` falls in a bin.
 bool Covers(const Rule& rule, DataType type);

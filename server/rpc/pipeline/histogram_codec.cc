@@ -8,7 +8,7 @@ namespace clserve {
 namespace {
 
 absl::StatusOr<RealBins> DecodeBins(const v1::RealBins& message) {
-  RealBins bins{message.count()};
+  RealBins bins{.count = message.count(), .outer_edges_suffice = message.outer_edges_suffice()};
   if (message.has_low() || message.low_remainder() != 0) {
     ASSIGN_OR_RETURN(bins.low, histogram::WithRemainder(message.low(), message.low_remainder(),
                                                         "real_bins.low_remainder"));

@@ -35,6 +35,19 @@ def test_integers_beyond_64_bits_divide_floats_exactly(client, edge):
     assert client.histogram(values, [-math.inf, edge]).above == sum(v > edge for v in values)
 
 
+@pytest.mark.parametrize(
+    "bounds", [(0.1, 0.7), (-3e300, 1e-9), (1, 1 + 2.0**-30), (1, 1 + 2.0**-41), (5, 5), None]
+)
+@pytest.mark.parametrize("bins", [1, 2, 999])
+def test_equal_bins_have_numpys_edges_though_only_two_are_sent(client, bins, bounds):
+    edges = np.histogram_bin_edges([0.3, 7], bins, bounds)
+    values = np.concatenate([edges, np.nextafter(edges[1:], -np.inf)])
+    result = client.histogram(values, bins, bounds)
+    assert len(result._response.edges) == 2
+    assert_array_equal(result.edges, edges)
+    assert_array_equal(result.counts, np.histogram(values, edges)[0])
+
+
 def test_infinite_outer_edges(client):
     values = [-np.inf, -1, 0, np.inf, np.nan]
     assert client.histogram(values, [-np.inf, 0, np.inf]).counts.tolist() == [2, 2]
