@@ -6,6 +6,7 @@
 #include "server/base/id_issuer.h"
 #include "server/opencl/device.h"
 #include "server/ops/knn/segments/key_columns.h"
+#include "server/ops/knn/segments/positions.h"
 #include "server/ops/primitives/grids.h"
 #include "server/ops/primitives/host_tensor.h"
 
