@@ -44,8 +44,8 @@ struct Condition {
   bool equal = false;
   bool above = false;
   ExactNumber number = 0;
-  // For kIn, the operands that the attribute's type can hold. Floats are sorted, and booleans are
-  // stored as integers. For kEqualList, the members of the list.
+  // For kIn, the operands that the attribute's type can hold. Booleans are stored as integers. For
+  // kEqualList, the members of the list.
   Series values = {};
 };
 

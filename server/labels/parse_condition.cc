@@ -181,7 +181,6 @@ class TestParser {
       }
     }
     if (integers.empty() && reals.empty() && strings.empty()) return any;
-    std::ranges::sort(reals);
     ASSIGN_OR_RETURN(any.parts.emplace_back(), NewTest(Kind::kIn));
     any.parts.back().values = !strings.empty() ? Series::Of(strings)
                               : !reals.empty() ? Series::Of(reals)

@@ -69,7 +69,13 @@ def save(table, name="theirs.csv"):
 def command(bench, line):
     """A function that runs the command, and returns its last word, which names the result."""
     words = [BIN / "clserve", "--server", bench.server.address, *line.split()]
-    return lambda: subprocess.run(words, stdout=subprocess.DEVNULL, check=True) and words[-1]
+
+    def call():
+        done = subprocess.run(words, capture_output=True, text=True, check=False)
+        assert done.returncode == 0, done.stderr
+        return words[-1]
+
+    return call
 
 
 def count_lines(name):
@@ -84,10 +90,8 @@ def cross_match(bench, n, suffix, holds=None):
         table = read_catalogue(name)
         ra, dec = (np.radians(table[column].to_numpy()) for column in ("ra", "dec"))
         points = np.column_stack([np.cos(dec) * np.cos(ra), np.cos(dec) * np.sin(ra), np.sin(dec)])
-        tree, chord = (
-            spatial.KDTree(points, balanced_tree=False),
-            2 * np.sin(np.radians(degrees) / 2),
-        )
+        tree = spatial.KDTree(points, balanced_tree=False)
+        chord = 2 * np.sin(np.radians(degrees) / 2)
         if holds:
             pairs = tree.query_pairs(chord, output_type="ndarray")
             left, right = np.concatenate([pairs, pairs[:, ::-1]]).T
@@ -105,9 +109,7 @@ def cross_match(bench, n, suffix, holds=None):
 
 def creation(n):
     flags = "--columns ra,dec --ids-column id --attributes mag --replace"
-    return f"index create {catalogue(n, '.csv')} {flags} stars".replace(
-        "create ", "create --points "
-    )
+    return f"index create --points {catalogue(n, '.csv')} {flags} stars"
 
 
 def create(bench, n):

@@ -29,7 +29,8 @@ typedef CONCAT(REAL, WIDTH) Reals;
 #endif
 #define FOR_EACH_QUERY(q) _Pragma("unroll") for (uint q = 0; q < kQueriesOfSiftingItem; ++q)
 
-// A pair passes if its rough sum is at most MOST, given the query's widened bound.
+// A query's "reach" is its bound, widened for rounding. A pair passes if its rough sum is at most
+// MOST.
 #if TERM == P_NORM
 typedef CONCAT(float, WIDTH) RoughSums;
 #define ADD_ROUGH_TERM(sums, query, points, inverse_reach, power) \
@@ -38,6 +39,7 @@ typedef CONCAT(float, WIDTH) RoughSums;
 #define MOST(reach, d) (reach < 0 ? -1 : ROUGH_SUM_EXCESS(d))
 #else
 typedef Reals RoughSums;
+// Only a term of differences takes one Coordinate for several points.
 #ifdef ADD_DIFFERENCE
 #define FOR_EACH_POINT(query) (query)
 #else
@@ -85,6 +87,7 @@ kernel GROUP_OF(GROUP) void Sift(SiftArguments sift, global const Coordinate* re
   barrier(CLK_LOCAL_MEM_FENCE);
 
   const uint column = me % COLUMNS;
+  // The first of this work-item's queries.
   const uint mine = me / COLUMNS * kQueriesOfSiftingItem;
   const float power = POWER_OF(*queries);
   real inverse_reaches[kQueriesOfSiftingItem];

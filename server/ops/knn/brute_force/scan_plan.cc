@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "kernels/knn/brute_force/screen/progress.h"
+#include "kernels/knn/brute_force/sift.h"
 #include "server/ops/knn/brute_force/planner.h"
 #include "server/ops/knn/memory_budget.h"
 #include "server/ops/primitives/grids.h"
@@ -64,7 +65,13 @@ class ScanPlanner : Planner {
            .candidates = static_cast<double>(k * (end - begin)) / static_cast<double>(begin)});
     }
     const size_t per_query = capacity * BytesPerListed(false) + sizeof(Progress);
-    plan.pass = PassSize(problem_.m, static_cast<int64_t>(ScratchBytes(facts_) / per_query));
+    const auto fitting = static_cast<int64_t>(ScratchBytes(facts_) / per_query);
+    // A round's candidates are measured in one launch, which should take no more than a tile.
+    const double measuring = static_cast<double>(std::max(sample, k * kSiftingGrowth)) *
+                             costs_.CandidateSeconds(costs_.each().cached_byte);
+    const int64_t in_tile =
+        std::max<int64_t>(std::llround(kTileSeconds / measuring), kSiftedQueries);
+    plan.pass = PassSize(problem_.m, std::min(fitting, in_tile));
     return WithTimes(std::move(plan), 1);
   }
 
