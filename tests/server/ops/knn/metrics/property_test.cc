@@ -143,13 +143,14 @@ TEST_P(MetricTest, PowersOfTinyAndHugeDifferences) {
   }
 }
 
+// The search is large enough for a GPU to sift too.
 TEST_P(MetricTest, AScanFinishesWhatSiftingCannotTellApart) {
-  const KnnData data = {Tensor::Of({9000, 2}, std::vector<float>(18000, 1)),
-                        Make(DataKind::kNormal, 1, 9, 2).queries};
+  const KnnData data = {Tensor::Of({20000, 2}, std::vector<float>(40000, 1)),
+                        Make(DataKind::kNormal, 1, 300, 2).queries};
   const IndexOptions index{.metric = Metric::kMinkowski, .algorithm = kScan, .p = 3};
   ASSERT_OK_AND_ASSIGN(const KnnResult result, client_.Knn(data.points, index, data.queries, {3}));
   EXPECT_TRUE(MatchesNaiveScan(result, data, {3}, index));
-  EXPECT_EQ(result.rescanned_queries, 9);
+  EXPECT_EQ(result.rescanned_queries, 300);
 }
 
 TEST_P(MetricTest, ManhattanAndChebyshev) {
