@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(clserve VERSION 0.1.0 LANGUAGES C CXX)
+project(clserve VERSION 0.2.0 LANGUAGES C CXX)
 
 option(CLSERVE_WERROR "Treat compiler warnings as errors" OFF)
 set(CLSERVE_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
