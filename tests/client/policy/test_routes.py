@@ -3,11 +3,11 @@
 import os
 import signal
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 from name_server import rotating_name_server
-from policy_support import KIB, MIB, both, fails_with, refusal, server_of
+from policy_support import KIB, MIB, Failure, both, fails_with, refusal, server_of
 
 from clserve._wire import pb
 from programs import eventually
@@ -163,7 +163,13 @@ def test_a_forked_child_neither_uses_nor_frees_its_parents_client(connect, serve
 def test_a_frozen_server_ends_calls_that_have_no_deadline(connect, start_server):
     server = start_server()
     library = connect(server.address, keepalive=1, retries=1)
-    eventually(lambda: library.upload(bytes=8))
+
+    def has_uploaded():
+        # With so short a keepalive, a busy machine may take too long to connect.
+        with suppress(Failure):
+            return library.upload(bytes=8)
+
+    eventually(has_uploaded)
     with frozen(server):
         for call in library.use_held, library.server_id:
             with fails_with("UNAVAILABLE"):
