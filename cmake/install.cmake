@@ -31,7 +31,7 @@ install(EXPORT clserve NAMESPACE clserve:: FILE clserve-targets.cmake DESTINATIO
         COMPONENT development)
 configure_package_config_file(cmake/install-config.cmake.in clserve-config.cmake
                               INSTALL_DESTINATION ${package_dir} PATH_VARS CMAKE_INSTALL_DATADIR)
-write_basic_package_version_file(clserve-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(clserve-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/clserve-config.cmake
               ${PROJECT_BINARY_DIR}/clserve-config-version.cmake
         DESTINATION ${package_dir} COMPONENT development)
