@@ -23,9 +23,10 @@ def _as_strings(value: object, name: str) -> Series | None:
     """None if they are not text."""
     if isinstance(value, str):
         raise ConversionError(f"{name} is one string; pass a list, such as [{value[:40]!r}]")
-    items = items_of(value) or ()
+    if (items := items_of(value)) is None:
+        return None
     is_text = list(map(isinstance, items, itertools.repeat(str)))
-    if not any(is_text):
+    if items and not any(is_text):
         return None
     if not all(is_text):
         raise ConversionError(

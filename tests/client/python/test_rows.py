@@ -246,6 +246,7 @@ def test_lists_of_ids(client, rng, transport):
 def test_an_empty_list_allows_no_row_and_denies_none(client):
     index = client.create_index(at(0), ids=["a"])
     assert found(client, index, 1, allow_ids=[]) == [None]
+    assert found(client, index, 1, allow_ids=np.array([], "U3")) == [None]
     assert found(client, index, 1, deny_ids=[]) == ["a@0"]
 
 
