@@ -5,7 +5,7 @@
 // A weight is added up as several integers, its limbs, of this many bits each. So the order of the
 // additions changes nothing.
 #define LIMB_BITS 30
-// So a weight loses its bits below 2^-120 of the largest weight.
+// Bits below 2^-120 of the largest weight need another pass; see Weights::Remainders.
 #define MAX_LIMBS 4
 
 // The size of a block in offsets.cl.

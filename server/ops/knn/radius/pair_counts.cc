@@ -21,6 +21,8 @@ constexpr size_t kMaxTallyBytes = 16 * kMiB;
 constexpr size_t kSharedTallyRows = 4096;
 // See AddUpTallies in kernels/knn/radius/weights.cl.
 constexpr int kWordsInTotal = 4;
+// This share of a total is well below the last bit of a float64.
+constexpr ExactNumber kNegligibleShare = 0x1p-60;
 
 absl::Status CheckEdges(std::span<const double> edges) {
   if (edges.size() < 2 || edges.size() > kMaxEdges) {
@@ -72,7 +74,9 @@ class PairCounts final : public PairOperation {
           std::pair(terms_.query_weights, corpus_.own_positions() ? by_position : by_query)}) {
       if (!terms.is_given()) continue;
       RETURN_IF_ERROR(CheckFitsOneBuffer(weights, device.facts()));
-      need.device_bytes += weights.bytes();
+      // The weights, and two generations of their remainders.
+      need.device_bytes += 3 * weights.bytes();
+      need.host_bytes += weights.bytes();
       totals *= MAX_LIMBS;
     }
     need.device_bytes += bins() * sizeof(double) + totals;
@@ -90,7 +94,7 @@ class PairCounts final : public PairOperation {
     ASSIGN_OR_RETURN(const Weights of_queries,
                      ReadWeights(queue, search, terms_.query_weights, "query_weights",
                                  corpus_.own_positions().has_value(), weight_inputs));
-    ASSIGN_OR_RETURN(std::vector<ExactNumber> totals, Tally(queue, search, of_points, of_queries));
+    ASSIGN_OR_RETURN(std::vector<ExactNumber> totals, Totals(queue, search, of_points, of_queries));
     RETURN_IF_ERROR(search.CheckPoints());
 
     // The first bin has the pairs that are nearer than the first edge.
@@ -145,7 +149,37 @@ class PairCounts final : public PairOperation {
     return Weights::Of(queue, *values, field);
   }
 
-  // The total of each bin.
+  // The total of each bin. Weights of very different sizes have more bits than the limbs hold. The
+  // pairs are then tallied again with the remainders, until what is left could change no total.
+  absl::StatusOr<std::vector<ExactNumber>> Totals(CommandQueue& queue, PairSearch& search,
+                                                  const Weights& of_points,
+                                                  const Weights& of_queries) const {
+    if (of_points.largest_remainder == 0 && of_queries.largest_remainder == 0) {
+      return Tally(queue, search, of_points, of_queries);
+    }
+    ASSIGN_OR_RETURN(const std::vector<ExactNumber> pairs, Tally(queue, search, {}, {}));
+    std::vector<ExactNumber> totals(bins());
+    const auto could_matter = [&](ExactNumber weight_of_pair) {
+      for (int64_t bin = 1; bin < bins(); ++bin) {
+        if (pairs[bin] * weight_of_pair > kNegligibleShare * std::abs(totals[bin])) return true;
+      }
+      return false;
+    };
+    for (Weights points = of_points;;) {
+      for (Weights queries = of_queries;;) {
+        RETURN_IF_ERROR(queue.EndTile());
+        ASSIGN_OR_RETURN(const std::vector<ExactNumber> part,
+                         Tally(queue, search, points, queries));
+        std::ranges::transform(totals, part, totals.begin(), std::plus());
+        if (!could_matter(points.largest() * queries.largest_remainder)) break;
+        ASSIGN_OR_RETURN(queries, queries.Remainders(queue));
+      }
+      if (!could_matter(points.largest_remainder * of_queries.largest())) return totals;
+      ASSIGN_OR_RETURN(points, points.Remainders(queue));
+    }
+  }
+
+  // The total of each bin, of as much of the weights as their limbs hold.
   absl::StatusOr<std::vector<ExactNumber>> Tally(CommandQueue& queue, PairSearch& search,
                                                  const Weights& of_points,
                                                  const Weights& of_queries) const {

@@ -11,11 +11,10 @@
 #include "server/ops/primitives/host_tensor.h"
 
 namespace clserve::knn {
+namespace {
 
-absl::StatusOr<Weights> Weights::Of(CommandQueue& queue, Value& weights, absl::string_view field) {
-  const auto count = static_cast<uint64_t>(weights.spec().elements());
-  if (count == 0) return Weights{};
-  ASSIGN_OR_RETURN(Buffer values, weights.On(queue));
+absl::StatusOr<Weights> InLimbs(CommandQueue& queue, Buffer values, uint64_t count,
+                                absl::string_view field) {
   // This least `high` keeps the scale finite.
   ASSIGN_OR_RETURN(const Buffer widened,
                    queue.Upload(std::vector<WeightSpan>{{.high = -960, .low = INT_MAX}}));
@@ -29,10 +28,32 @@ absl::StatusOr<Weights> Weights::Of(CommandQueue& queue, Value& weights, absl::s
   if (high > std::numeric_limits<double>::max_exponent) {
     return Invalid(field, " has a NaN or an infinity; every weight must be finite");
   }
-  const int limbs = low == INT_MAX ? 1 : std::min(CeilDiv(high - low, LIMB_BITS), MAX_LIMBS);
-  return Weights{std::move(values), std::ldexp(1.0, LIMB_BITS - high),
-                 static_cast<uint32_t>(limbs)};
+  const int needed = low == INT_MAX ? 1 : CeilDiv(high - low, LIMB_BITS);
+  return Weights{
+      .values = std::move(values),
+      .count = count,
+      .scale = std::ldexp(1.0, LIMB_BITS - high),
+      .limbs = static_cast<uint32_t>(std::min(needed, MAX_LIMBS)),
+      .largest_remainder = needed > MAX_LIMBS ? std::ldexp(1.0, high - MAX_LIMBS * LIMB_BITS) : 0};
 }
+
+}  // namespace
+
+absl::StatusOr<Weights> Weights::Of(CommandQueue& queue, Value& weights, absl::string_view field) {
+  const auto count = static_cast<uint64_t>(weights.spec().elements());
+  if (count == 0) return Weights{};
+  ASSIGN_OR_RETURN(Buffer values, weights.On(queue));
+  return InLimbs(queue, std::move(values), count, field);
+}
+
+absl::StatusOr<Weights> Weights::Remainders(CommandQueue& queue) const {
+  ASSIGN_OR_RETURN(std::vector<double> weights, queue.Fetch<double>(values, count));
+  for (double& weight : weights) weight = std::fmod(weight, largest_remainder);
+  ASSIGN_OR_RETURN(Buffer remainders, queue.Upload(std::move(weights)));
+  return InLimbs(queue, std::move(remainders), count, "a remainder");
+}
+
+ExactNumber Weights::largest() const { return std::ldexp(ExactNumber{1} / scale, LIMB_BITS); }
 
 absl::Status CheckWeights(const WeightsTerms& weights, absl::string_view field, int64_t rows,
                           const IndexInfo* index) {

@@ -9,14 +9,23 @@ namespace clserve::knn {
 
 // By default every weight is 1.
 struct Weights {
-  // Puts float64 `weights` on the device, and finds as few limbs as hold them all. Waits for the
-  // queue. `field` names them if one is not finite.
+  // Puts float64 `weights` on the device, and finds as few limbs as hold them all, up to MAX_LIMBS.
+  // Waits for the queue. `field` names them if one is not finite.
   static absl::StatusOr<Weights> Of(CommandQueue& queue, Value& weights, absl::string_view field);
 
+  // The low bits of each weight that the limbs leave out, as weights of their own. Waits for the
+  // queue.
+  absl::StatusOr<Weights> Remainders(CommandQueue& queue) const;
+  // No weight is larger in size.
+  ExactNumber largest() const;
+
   Buffer values = {};
+  uint64_t count = 0;
   // As in SinkArguments.
   double scale = 1;
   uint32_t limbs = 1;
+  // What the limbs leave out of a weight is smaller than this. It is 0 if they hold every bit.
+  double largest_remainder = 0;
 };
 
 // `rows` is how many values there must be. `index` is null if there can be no attribute.

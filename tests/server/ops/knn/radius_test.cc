@@ -443,5 +443,23 @@ TEST_P(RadiusTest, WeightsOfVeryDifferentSizesAreAddedExactly) {
   EXPECT_THAT(ValuesOf<double>(totals[0]), ElementsAre(-0.1 / 1024, 3.0 / 1024));
 }
 
+TEST_P(RadiusTest, ATinyWeightCountsBesideAHugeOneInAnotherBin) {
+  Open(64 * kMiB);
+  // Point i and query i are a pair of bin i, and no others are near.
+  const Tensor points = Tensor::Of<float>({4, 1}, {1, 102, 203, 304});
+  const Tensor queries = Tensor::Of<float>({4, 1}, {0, 100, 200, 300});
+  const Tensor of_points = Tensor::Of<double>({4}, {1e-200, 1e100, -0.1, 0x1p-1074});
+  const Tensor of_queries = Tensor::Of<double>({4}, {0x1p-300, 0x1p-20, 0x1p-600, 0x1p1000});
+  ASSERT_OK_AND_ASSIGN(const OperationPtr count,
+                       MakePairCounts(knn::Corpus::OfPoints(points.spec, {}).value(), queries.spec,
+                                      {.edges = {0, 1, 2, 3, 4, 5},
+                                       .point_weights = {of_points.spec},
+                                       .query_weights = {of_queries.spec}}));
+  ASSERT_OK_AND_ASSIGN(const std::vector<Tensor> found,
+                       Run(*count, {points, queries, of_points, of_queries}));
+  EXPECT_THAT(ValuesOf<double>(found[0]),
+              ElementsAre(1e-200 * 0x1p-300, 1e100 * 0x1p-20, -0.1 * 0x1p-600, 0x1p-74, 0));
+}
+
 }  // namespace
 }  // namespace clserve
