@@ -240,6 +240,11 @@ absl::Status FindPairsInPieces(CommandQueue& queue, const Source& source, const 
   });
 }
 
+// Whether sifting beats a scan. It is taken to do so where it would in a search for one neighbour.
+bool SiftingPays(const DeviceFacts& facts, const Rows& rows, const SearchTask& task) {
+  return PlanSearch(facts, {rows.space, rows.count, task.queries.count, 1}, {}).sifts;
+}
+
 }  // namespace
 
 absl::StatusOr<Algorithm> FindPairs(CommandQueue& queue, const Source& source,
@@ -255,9 +260,7 @@ absl::StatusOr<Algorithm> FindPairs(CommandQueue& queue, const Source& source,
   }
   if (const std::optional<Rows>& rows = source.points.on_device()) {
     Measurer measurer(queue, source, *rows, task, sink);
-    const bool sweeps =
-        built.screen != nullptr ||
-        PlanSearch(queue.facts(), {rows->space, rows->count, task.queries.count, 1}, {}).sifts;
+    const bool sweeps = built.screen != nullptr || SiftingPays(queue.facts(), *rows, task);
     RETURN_IF_ERROR(sweeps ? measurer.Sweep(built.screen.get()) : measurer.Scan());
   } else {
     RETURN_IF_ERROR(FindPairsInPieces(queue, source, task, sink));
