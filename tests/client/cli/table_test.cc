@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "absl/strings/str_join.h"
+#include "client/cli/formats/table/labels.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/tensors.h"
 
@@ -389,6 +390,29 @@ TEST(Table, ThreadsDoNotTakeQuotedLinesForRows) {
   std::string text = "1,\"";
   while (text.size() < 3 * kMiB) text += "9,a line of a long remark\n";
   EXPECT_TRUE(ReadsAs(text + "\"\n2,b\n", Doubles(1, {1, 2}), {.columns = {"1"}}));
+}
+
+TEST(Table, ThreadsKeepLabelsWithTheirRows) {
+  constexpr int64_t kRows = 100'000;
+  std::string remark;
+  while (remark.size() < 3 * kMiB) remark += "9,a line of a long remark\n";
+  // The long remark spans the place where the text would be cut.
+  for (const std::string& middle : {std::string("short"), remark}) {
+    const auto note_of = [&](int64_t row) {
+      return row == kRows / 2 ? middle : absl::StrCat("note ", row);
+    };
+    std::string text = "x,note\n";
+    for (int64_t row = 0; row < kRows; ++row) {
+      absl::StrAppend(&text, row, ",\"", note_of(row), row % 1000 == 0 ? "\"\n\n" : "\"\n");
+    }
+    ASSERT_OK_AND_ASSIGN(
+        const TableLabels labels,
+        ParseLabels(text, {.attributes = {{"note"}}, .has_points = true}, {.columns = {"x"}}));
+    ASSERT_EQ(labels.rows, kRows);
+    for (int64_t row = 0; row < kRows; ++row) {
+      ASSERT_EQ(labels.attributes.at("note").StringAt(row), note_of(row));
+    }
+  }
 }
 
 TEST(Table, TakesTheExpectedColumnsIfAllAreThere) {

@@ -17,7 +17,7 @@ namespace {
 // A cell without its quotes and spaces, as numbers are read.
 absl::string_view Bare(absl::string_view written) {
   if (absl::StartsWith(written, "\"")) written = written.substr(1, written.size() - 2);
-  return absl::StripAsciiWhitespace(written);
+  return Trimmed(written);
 }
 
 bool IsTrue(absl::string_view cell) { return absl::EqualsIgnoreCase(cell, "true"); }

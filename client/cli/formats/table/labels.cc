@@ -5,6 +5,7 @@
 #include "absl/strings/match.h"
 #include "client/cli/formats/table/cells.h"
 #include "client/cli/formats/table/label_column.h"
+#include "client/cli/formats/table/pieces.h"
 #include "client/program/text.h"
 #include "common/parallel.h"
 #include "common/status_macros.h"
@@ -12,22 +13,40 @@
 namespace clserve::cli {
 namespace {
 
+using Texts = std::vector<absl::string_view>;
+
 // A layout, and the text of each of its rows.
 struct LaidOutRows {
   TableLayout layout;
-  std::vector<absl::string_view> rows;
+  Texts rows = {};
 };
+
+// The text of each row in a piece of the layout's body.
+absl::StatusOr<Texts> FindRowsInPiece(absl::string_view piece, const TableLayout& layout,
+                                      const TableOptions& options) {
+  Texts rows;
+  for (Record record; TakeRecord(piece, layout.dialect, record);) {
+    ASSIGN_OR_RETURN(const bool is_row, IsRow(record, layout, options));
+    if (is_row) rows.push_back(record.text);
+  }
+  return rows;
+}
 
 // The rows that ParseTable would read.
 absl::StatusOr<LaidOutRows> FindRowsOfNumbers(absl::string_view text, const TableOptions& options) {
-  LaidOutRows table;
-  ASSIGN_OR_RETURN(table.layout, FindTableLayout(text, options));
-  absl::string_view rest = table.layout.body;
-  for (Record record; TakeRecord(rest, table.layout.dialect, record);) {
-    ASSIGN_OR_RETURN(const bool is_row, IsRow(record, table.layout, options));
-    if (is_row) table.rows.push_back(record.text);
-  }
-  return table;
+  ASSIGN_OR_RETURN(const TableLayout layout, FindTableLayout(text, options));
+  const auto read = [&](const Texts& pieces) -> absl::StatusOr<LaidOutRows> {
+    std::vector<absl::StatusOr<Texts>> found(pieces.size());
+    InParallel(pieces.size(),
+               [&](size_t i) { found[i] = FindRowsInPiece(pieces[i], layout, options); });
+    LaidOutRows table{layout};
+    for (const absl::StatusOr<Texts>& rows : found) {
+      RETURN_IF_ERROR(rows.status());
+      table.rows.insert(table.rows.end(), rows->begin(), rows->end());
+    }
+    return table;
+  };
+  return ReadInPieces(layout.body, read);
 }
 
 // The one that gives the first line the most cells.

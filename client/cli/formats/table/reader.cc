@@ -4,6 +4,7 @@
 #include "absl/strings/match.h"
 #include "client/cli/formats/numbers.h"
 #include "client/cli/formats/table/layout.h"
+#include "client/cli/formats/table/pieces.h"
 #include "client/cli/formats/table/plain_rows.h"
 #include "client/program/text.h"
 #include "common/parallel.h"
@@ -11,17 +12,6 @@
 
 namespace clserve::cli {
 namespace {
-
-// Pieces of whole lines, one for each thread.
-std::vector<absl::string_view> CutForThreads(absl::string_view body) {
-  std::vector<absl::string_view> pieces;
-  for (size_t left = ThreadsFor(body.size(), kMinTextBytesPerThread); left > 0; --left) {
-    pieces.push_back(
-        body.substr(0, std::min(body.find('\n', body.size() / left), body.size()) + 1));
-    body.remove_prefix(pieces.back().size());
-  }
-  return pieces;
-}
 
 // Reads the numbers of a table whose layout is known.
 class BodyReader {
@@ -40,11 +30,9 @@ class BodyReader {
 
  private:
   absl::StatusOr<Tensor> ReadAs(DataType type) const {
-    absl::StatusOr<Tensor> tensor = ReadPieces(CutForThreads(layout_.body), type);
-    // A cut inside a quoted cell leaves a quote open, which is an error. Only then is the table
-    // read again in one piece.
-    if (tensor.ok() || !absl::StrContains(layout_.body, '"')) return tensor;
-    return ReadPieces({layout_.body}, type);
+    return ReadInPieces(layout_.body, [&](const std::vector<absl::string_view>& pieces) {
+      return ReadPieces(pieces, type);
+    });
   }
 
   absl::StatusOr<Tensor> ReadPieces(const std::vector<absl::string_view>& pieces,

@@ -37,11 +37,13 @@ bool TakeCells(absl::string_view& text, Dialect dialect, std::vector<absl::strin
       while (end != text.npos && text.substr(end, 2) == R"("")") end = text.find('"', end + 2);
       if (end == text.npos) return false;
       cells.push_back(dialect.keeps_quotes ? text.substr(0, end + 1)
-                                           : absl::StripAsciiWhitespace(text.substr(1, end - 1)));
+                                           : Trimmed(text.substr(1, end - 1)));
       text.remove_prefix(end + 1);
       if (!absl::StripAsciiWhitespace(TakeUnquoted(text, delimiter)).empty()) return false;
     } else {
-      cells.push_back(absl::StripTrailingAsciiWhitespace(TakeUnquoted(text, delimiter)));
+      const absl::string_view cell = TakeUnquoted(text, delimiter);
+      const bool is_padded = !cell.empty() && absl::ascii_isspace(cell.back());
+      cells.push_back(is_padded ? absl::StripTrailingAsciiWhitespace(cell) : cell);
     }
     if (text.empty() || text[0] != delimiter) return true;
     text.remove_prefix(1);

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/string_view.h"
 
 namespace clserve::cli {
@@ -41,6 +42,13 @@ absl::string_view TakeLine(absl::string_view& text);
 
 // Whether a cell is blank or says that it has no value, as "n/a" and "#DIV/0!" do.
 bool IsMissing(absl::string_view cell);
+
+// As absl::StripAsciiWhitespace, but several times as fast for a cell that has none, as most do.
+inline absl::string_view Trimmed(absl::string_view cell) {
+  const bool is_trim =
+      !cell.empty() && !absl::ascii_isspace(cell.front()) && !absl::ascii_isspace(cell.back());
+  return is_trim ? cell : absl::StripAsciiWhitespace(cell);
+}
 
 size_t CountLineEnds(absl::string_view text);
 
