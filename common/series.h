@@ -50,6 +50,21 @@ struct Series {
     return static_cast<int64_t>(string_ends.size() / sizeof(int64_t));
   }
 
+  // For reading rows in no order without waiting for each. PrefetchEntry starts to load a row's
+  // number, or where its string is. PrefetchText needs that, so it is best called some time later.
+  // They do nothing for the types that they do not suit.
+  void PrefetchEntry(int64_t row) const {
+    if (type == SeriesType::kBool || type == SeriesType::kStringList) return;
+    const Bytes& entries = type == SeriesType::kString ? string_ends : values;
+    __builtin_prefetch(entries.data() + row * sizeof(int64_t));
+  }
+  void PrefetchText(int64_t row) const {
+    if (type != SeriesType::kString) return;
+    const absl::string_view text = StringAt(row);
+    __builtin_prefetch(text.begin());
+    __builtin_prefetch(text.end());
+  }
+
   size_t bytes() const {
     return present.size() + values.size() + string_ends.size() + list_ends.size();
   }

@@ -85,8 +85,7 @@ MatchReport ListMatches(const Catalogue& left, const Catalogue& right,
   return report;
 }
 
-// The right's ids are read in no order, so each would be waited for. A string takes two steps: its
-// end, and then its text.
+// The right's ids are read in no order, so each would be waited for.
 void PrefetchIdsAfter(const MatchReport& report, int64_t line) {
   constexpr int64_t kAhead = 12;
   const auto row_at = [&](int64_t later) {
@@ -94,10 +93,8 @@ void PrefetchIdsAfter(const MatchReport& report, int64_t line) {
   };
   const Series& ids = report.right_ids;
   if (ids.rows == 0) return;
-  const bool are_strings = ids.type == SeriesType::kString;
-  const Bytes& numbers = are_strings ? ids.string_ends : ids.values;
-  __builtin_prefetch(numbers.data() + row_at(line + 2 * kAhead) * sizeof(int64_t));
-  if (are_strings) __builtin_prefetch(ids.StringAt(row_at(line + kAhead)).data());
+  ids.PrefetchEntry(row_at(line + 2 * kAhead));
+  ids.PrefetchText(row_at(line + kAhead));
 }
 
 absl::Status WriteMatchLines(const MatchReport& report, char delimiter, const Append& append) {

@@ -51,8 +51,6 @@ template <typename Visit>
 void ForEachCandidates(const Series& series, const ValueTable& table, const Series& wanted,
                        const Visit& visit) {
   constexpr int64_t kBatch = 32;
-  const bool has_strings = series.type == SeriesType::kString;
-  const Bytes& numbers = has_strings ? series.string_ends : series.values;
   std::array<std::span<const uint32_t>, kBatch> batch;
   for (int64_t first = 0; first < wanted.rows; first += kBatch) {
     const int64_t count = std::min(kBatch, wanted.rows - first);
@@ -62,13 +60,8 @@ void ForEachCandidates(const Series& series, const ValueTable& table, const Seri
       }
     };
     for (int64_t i = 0; i < count; ++i) batch[i] = table.Candidates(wanted, first + i);
-    if (series.type != SeriesType::kStringList) {
-      for_some_rows(
-          [&](size_t row) { __builtin_prefetch(numbers.data() + row * sizeof(int64_t)); });
-    }
-    if (has_strings) {
-      for_some_rows([&](uint32_t row) { __builtin_prefetch(series.StringAt(row).data()); });
-    }
+    for_some_rows([&](uint32_t row) { series.PrefetchEntry(row); });
+    for_some_rows([&](uint32_t row) { series.PrefetchText(row); });
     for (int64_t i = 0; i < count; ++i) visit(first + i, batch[i]);
   }
 }

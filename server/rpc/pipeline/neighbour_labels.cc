@@ -20,9 +20,22 @@ void ForEachValue(const Snapshot& index, const std::string* name, const Tensor& 
                                                              : nullptr);
   }
   const RowLocator locator(index);
-  for (const int64_t position : positions.As<int64_t>()) {
-    const RowLocator::Row at = position < 0 ? RowLocator::Row{} : locator.Find(position);
-    visit(position < 0 ? nullptr : of_segments[at.segment], at.row);
+  // Neighbours lie anywhere in the index, so a batch of them is prefetched before any is read.
+  constexpr size_t kBatch = 64;
+  std::vector<std::pair<const Series*, int64_t>> batch;
+  for (std::span<const int64_t> rest = positions.As<int64_t>(); !rest.empty();
+       rest = rest.subspan(batch.size())) {
+    batch.clear();
+    for (const int64_t position : rest.first(std::min(kBatch, rest.size()))) {
+      const RowLocator::Row at = position < 0 ? RowLocator::Row{} : locator.Find(position);
+      const Series* series = position < 0 ? nullptr : of_segments[at.segment];
+      if (series != nullptr) series->PrefetchEntry(at.row);
+      batch.emplace_back(series, at.row);
+    }
+    for (const auto& [series, row] : batch) {
+      if (series != nullptr) series->PrefetchText(row);
+    }
+    for (const auto& [series, row] : batch) visit(series, row);
   }
 }
 
