@@ -15,12 +15,17 @@ namespace {
 constexpr int kExitFailure = 1;
 constexpr int kExitUsage = 2;
 
+absl::Status FlushOutput() {
+  if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return absl::OkStatus();
+  return absl::ErrnoToStatus(errno != 0 ? errno : EIO, "standard output");
+}
+
 absl::Status Run(const Invocation& asked) {
+  TuneProcessForTraffic();
   ASSIGN_OR_RETURN(Client client, Client::Create(asked.client));
   RETURN_IF_ERROR(asked.command({std::move(client), asked.call, asked.table,
                                  asked.json ? MakeJsonReporter() : MakeTextReporter()}));
-  if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return absl::OkStatus();
-  return absl::ErrnoToStatus(errno != 0 ? errno : EIO, "standard output");
+  return FlushOutput();
 }
 
 std::string Explain(const absl::Status& status, const Invocation& asked) {
@@ -50,9 +55,8 @@ int Fail(absl::string_view message, int exit_status = kExitFailure) {
 int Main(int argc, char** argv) try {
   const absl::StatusOr<Invocation> asked = ParseCommandLine(argc, argv);
   if (!asked.ok()) return Fail(asked.status().message(), kExitUsage);
-  if (!asked->command) return 0;
-  TuneProcessForTraffic();
-  const absl::Status status = Run(*asked);
+  // With no command, the help or the version has been printed.
+  const absl::Status status = asked->command ? Run(*asked) : FlushOutput();
   return status.ok() ? 0 : Fail(Explain(status, *asked));
 } catch (const std::bad_alloc&) {
   return Fail("out of memory");

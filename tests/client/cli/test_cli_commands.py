@@ -5,6 +5,7 @@ import shlex
 import signal
 import socket
 from contextlib import closing
+from subprocess import PIPE
 
 import numpy as np
 import pytest
@@ -260,6 +261,13 @@ def test_an_unreachable_server_gets_one_line(cli):
 )
 def test_usage_errors(cli, words, message):
     assert message in cli.error(*words, status=2)
+
+
+@pytest.mark.parametrize("word", ["--help", "--version", "devices"])
+def test_output_that_cannot_be_written_is_a_failure(cli, word):
+    with open("/dev/full", "wb") as full, cli.start(word, stdout=full, stderr=PIPE) as process:
+        assert b"standard output" in process.stderr.read()
+    assert process.returncode == 1
 
 
 def test_the_examples_in_help_run(cli):
