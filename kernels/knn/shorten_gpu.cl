@@ -1,6 +1,6 @@
-// Makes short rows on a GPU. A work-group takes `bands` bands, and each work-item
-// one band and one part of four axes. The rows come through local memory a stretch of coordinates
-// at a time, so that each value is converted only once.
+// Makes short rows on a GPU. A work-group takes `bands` bands, and each work-item one band and one
+// part of four axes. The rows come through local memory a stretch of coordinates at a time, so that
+// each value is converted only once.
 
 #include "knn/shorten.cl"
 

@@ -12,12 +12,7 @@
 #include "knn/load.cl"
 #include "knn/metrics/rough_power.cl"
 
-// The points of a work-item.
-#if GPU_SHAPE
-#define WIDTH 4
-#else
-#define WIDTH 16
-#endif
+// The host defines WIDTH, the number of points that a work-item takes: 4 or 16.
 typedef CONCAT(REAL, WIDTH) Reals;
 #define COLUMNS (kSiftedPoints / WIDTH)
 #define GROUP (COLUMNS * kSiftedQueries / kQueriesOfSiftingItem)

@@ -31,9 +31,10 @@ absl::Status Sift(CommandQueue& queue, const Rows& points, const SearchTask& tas
   const Grid grid{
       CeilDiv<size_t>(pass.count, kSiftedQueries) * CeilDiv<size_t>(end - begin, kSiftedPoints),
       kSiftedPoints / points_of_item * kSiftedQueries / kQueriesOfSiftingItem};
-  return queue.Launch(task.ReadingQueries(points.MakeProgram("knn/brute_force/sift.cl")), "Sift",
-                      grid, arguments, task.coordinates(), points.values, task.eligible_bits(),
-                      pass.progress, pass.lists);
+  Program program = task.ReadingQueries(points.MakeProgram("knn/brute_force/sift.cl"));
+  return queue.Launch(program.Define("WIDTH", points_of_item), "Sift", grid, arguments,
+                      task.coordinates(), points.values, task.eligible_bits(), pass.progress,
+                      pass.lists);
 }
 
 }  // namespace clserve::knn
