@@ -143,7 +143,11 @@ absl::StatusOr<bool> TreeSupply::FullTreePays(CommandQueue& queue, const Points&
     return false;
   }
   ASSIGN_OR_RETURN(const Pruning pruning, PruningOfFullRows(queue, points, work));
-  return Pays(work, pruning, without_tree);
+  // If the sample's walks visited every point, nothing suggests that a larger tree would prune. For
+  // a lone query it could still come within the benefit of the doubt, and would never be used.
+  const int64_t sampled = work.OfSample().n;
+  const bool prunes = pruning.Visits(sampled, Pruning::kMeasuredK) < static_cast<double>(sampled);
+  return prunes && Pays(work, pruning, without_tree);
 }
 
 absl::StatusOr<Pruning> TreeSupply::PruningOfFullRows(CommandQueue& queue, const Points& points,

@@ -60,6 +60,17 @@ TEST(ChoiceTest, LeavesALoneQueryInManyDimensionsToBruteForce) {
             Algorithm::kBruteForce);
 }
 
+TEST(ChoiceTest, HoldsNoTreeOfPointsThatFillManyDimensions) {
+  Random random(6);
+  const Client& client = SharedClient();
+  const Tensor points = Filling(random, 50000, 64, 64);
+  const auto held_bytes = [&](Algorithm algorithm) {
+    const Index index = client.CreateIndex(points, {.options = {.algorithm = algorithm}}).value();
+    return client.GetIndex(index.info.name).value().residences.at(0).bytes;
+  };
+  EXPECT_EQ(held_bytes(Algorithm::kAuto), held_bytes(Algorithm::kBruteForce));
+}
+
 TEST(ChoiceTest, LeavesInnerProductsToBruteForce) {
   Random random(3);
   const Client& client = SharedClient();
