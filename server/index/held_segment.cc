@@ -8,6 +8,21 @@
 namespace clserve {
 namespace {
 
+// About the most points that are read from a device at once.
+constexpr size_t kWindowBytes = 4 * kMiB;
+
+// The points of `count` rows from `first` on. It may wait for a device.
+absl::StatusOr<Bytes> ReadPoints(const HeldSegment& segment, int64_t first, int64_t count,
+                                 const Scheduler* scheduler) {
+  const size_t row_bytes = RowBytes(segment.points->spec());
+  if (segment.host_points.size() > 0) {
+    return segment.host_points.Sub(first * row_bytes, count * row_bytes);
+  }
+  const Bytes points = Bytes::Allocate(count * row_bytes);
+  RETURN_IF_ERROR(scheduler->ReadValue(*segment.points, first * row_bytes, points));
+  return points;
+}
+
 std::vector<LabelPiece> LiveLabels(std::span<const HeldSegment> segments) {
   std::vector<LabelPiece> pieces;
   for (const HeldSegment& segment : segments) pieces.push_back({segment.labels, segment.live});
@@ -17,7 +32,6 @@ std::vector<LabelPiece> LiveLabels(std::span<const HeldSegment> segments) {
 // Passes the points of the live rows to `use`, as runs of consecutive rows, a few MiB at a time.
 absl::Status ForLivePoints(std::span<const HeldSegment> segments, const Scheduler* scheduler,
                            absl::FunctionRef<absl::Status(std::span<const Bytes>)> use) {
-  constexpr size_t kWindowBytes = 4 * kMiB;
   constexpr int64_t kMaxWindowRows = 1 << 16;
   for (const HeldSegment& segment : segments) {
     const size_t row_bytes = RowBytes(segment.points->spec());
@@ -26,13 +40,7 @@ absl::Status ForLivePoints(std::span<const HeldSegment> segments, const Schedule
     for (int64_t first = 0; first < rows; first += step) {
       const int64_t count = std::min(step, rows - first);
       if (segment.live.CountIn(first, count) == 0) continue;
-      Bytes window;
-      if (segment.host_points.size() > 0) {
-        window = segment.host_points.Sub(first * row_bytes, count * row_bytes);
-      } else {
-        window = Bytes::Allocate(count * row_bytes);
-        RETURN_IF_ERROR(ReadPoints(segment, first, window, scheduler));
-      }
+      ASSIGN_OR_RETURN(const Bytes window, ReadPoints(segment, first, count, scheduler));
       std::vector<Bytes> runs;
       segment.live.ForEach(first, count, [&](int64_t row) {
         std::byte* const start = window.data() + (row - first) * row_bytes;
@@ -175,11 +183,34 @@ absl::StatusOr<MappedRows> MergeIntoFile(std::span<const HeldSegment> segments,
   return file.Finish(LiveLabels(segments), next_number);
 }
 
-absl::Status ReadPoints(const HeldSegment& segment, int64_t first, const Bytes& target,
-                        const Scheduler* scheduler) {
-  const size_t offset = first * RowBytes(segment.points->spec());
-  if (segment.host_points.size() == 0) return scheduler->ReadValue(*segment.points, offset, target);
-  std::memcpy(target.data(), segment.host_points.data() + offset, target.size());
+absl::Status GatherPoints(const HeldSegment& segment, std::vector<RowToCopy> rows, void* target,
+                          const Scheduler& scheduler) {
+  // Reading across a gap of this size is quicker than another round trip to a device.
+  constexpr size_t kWidestGapBytes = 128 * kKiB;
+  const size_t row_bytes = RowBytes(segment.points->spec());
+  const auto copy = [&](std::span<const RowToCopy> some, const Bytes& window, int64_t first) {
+    for (const auto [from, to] : some) {
+      std::memcpy(static_cast<std::byte*>(target) + to * row_bytes,
+                  window.data() + (from - first) * row_bytes, row_bytes);
+    }
+  };
+  if (segment.host_points.size() > 0) {
+    copy(rows, segment.host_points, 0);
+    return absl::OkStatus();
+  }
+  std::ranges::sort(rows, {}, &RowToCopy::from);
+  for (size_t begin = 0, end = 0; begin < rows.size(); begin = end) {
+    const int64_t first = rows[begin].from;
+    for (end = begin + 1; end < rows.size(); ++end) {
+      if ((rows[end].from - rows[end - 1].from) * row_bytes > kWidestGapBytes + row_bytes ||
+          (rows[end].from - first) * row_bytes >= kWindowBytes) {
+        break;
+      }
+    }
+    ASSIGN_OR_RETURN(const Bytes window,
+                     ReadPoints(segment, first, rows[end - 1].from + 1 - first, &scheduler));
+    copy(std::span(rows).subspan(begin, end - begin), window, first);
+  }
   return absl::OkStatus();
 }
 

@@ -96,8 +96,15 @@ absl::StatusOr<MappedRows> MergeIntoFile(std::span<const HeldSegment> segments,
                                          const Scheduler* scheduler, SegmentWriter& file,
                                          const Interrupt& interrupt, int64_t next_number = 0);
 
-// Fills `target` with the points of consecutive rows, from `first` on. It may wait for a device.
-absl::Status ReadPoints(const HeldSegment& segment, int64_t first, const Bytes& target,
-                        const Scheduler* scheduler);
+// A row of a segment, and the row of a matrix that is to get its point.
+struct RowToCopy {
+  int64_t from = 0;
+  int64_t to = 0;
+};
+
+// Copies the points of `rows`, which may be in any order and repeat, into the matrix at `target`.
+// It may wait for a device.
+absl::Status GatherPoints(const HeldSegment& segment, std::vector<RowToCopy> rows, void* target,
+                          const Scheduler& scheduler);
 
 }  // namespace clserve

@@ -1,4 +1,5 @@
 // DeleteRows, GetRows and ScanRows, and the table of all the methods on rows.
+#include "absl/container/flat_hash_map.h"
 #include "proto/wire.h"
 #include "server/labels/row_filter.h"
 #include "server/rpc/ids.h"
@@ -54,18 +55,15 @@ struct RowsSize {
 absl::Status EncodePoints(std::span<const RowPlace> places, const IndexInfo& index,
                           const Scheduler& scheduler, v1::Tensor& message) {
   const TensorSpec spec = {index.points.dtype, {std::ssize(places), index.points.shape[1]}};
-  const size_t row_bytes = spec.shape[1] * SizeOf(spec.dtype);
   EncodeSpec(spec, message);
   std::string& data = *message.mutable_data();
   data.resize(spec.bytes());
-  for (size_t first = 0, end = 0; first < places.size(); first = end) {
-    const auto [segment, row] = places[first];
-    for (end = first + 1; end < places.size(); ++end) {
-      if (places[end].segment != segment || places[end].row != places[end - 1].row + 1) break;
-    }
-    if (segment == nullptr) continue;
-    const Bytes target(nullptr, data.data() + first * row_bytes, (end - first) * row_bytes);
-    RETURN_IF_ERROR(ReadPoints(*segment, row, target, &scheduler));
+  absl::flat_hash_map<const HeldSegment*, std::vector<RowToCopy>> by_segment;
+  for (int64_t i = 0; i < std::ssize(places); ++i) {
+    if (places[i].segment != nullptr) by_segment[places[i].segment].push_back({places[i].row, i});
+  }
+  for (auto& [segment, rows] : by_segment) {
+    RETURN_IF_ERROR(GatherPoints(*segment, std::move(rows), data.data(), scheduler));
   }
   return absl::OkStatus();
 }

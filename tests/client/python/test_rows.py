@@ -167,6 +167,17 @@ def test_rows_without_ids_are_numbered_onward(client, create):
     assert scanned(client, index) == [0, 2, 3]
 
 
+@pytest.mark.parametrize("wanted", [12, 3000])
+def test_get_rows_gathers_rows_from_anywhere_in_any_order(client, create, wanted):
+    """The few rows lie far apart, and the many span several reads of a device."""
+    rng = np.random.default_rng(0)
+    points = rng.random((10_100, 257), np.float32)
+    index = create(points[:10_000], ids=np.arange(10_000))
+    client.upsert(index, points[10_000:], np.arange(10_000, 10_100))
+    ids = np.concatenate([rng.integers(0, 10_100, wanted), [9999, 10_099, 0, 10_000, 1, 0]])
+    assert_array_equal(client.get_rows(index, ids).points, points[ids])
+
+
 def test_an_empty_index_takes_the_kind_of_its_first_ids(client, create):
     index = create(np.empty((0, 1), np.float32), ids=[])
     assert client.get_rows(index, []).points.shape == (0, 1)
