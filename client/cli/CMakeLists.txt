@@ -1,4 +1,4 @@
-pkg_check_modules(FORMATS REQUIRED IMPORTED_TARGET libjpeg libtiff-4 spng zlib)
+pkg_check_modules(FORMATS REQUIRED IMPORTED_TARGET GLOBAL libjpeg libtiff-4 spng zlib)
 
 # The parsers and writers touch neither gRPC nor the disk, so that they can be fuzzed alone.
 clserve_library(clserve_formats formats clserve_program PkgConfig::FORMATS

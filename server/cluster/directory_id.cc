@@ -7,7 +7,7 @@ namespace clserve {
 namespace {
 
 constexpr const char* kKey = ".group-id";
-constexpr size_t kMaxIdBytes = 256;
+constexpr size_t kMaxDirectoryIdBytes = 256;
 
 absl::Status CreateIfAbsent(const ObjectStore& store) {
   const std::string id = UniqueKeyPart();
@@ -27,7 +27,7 @@ absl::StatusOr<std::string> DirectoryId(const std::filesystem::path& directory) 
   if (absl::IsNotFound(store.Open(kKey).status())) RETURN_IF_ERROR(CreateIfAbsent(store));
   ASSIGN_OR_RETURN(const DiskFile file, store.Open(kKey));
   ASSIGN_OR_RETURN(const DiskFile::Facts facts, file.Examine());
-  const Bytes id = Bytes::Allocate(std::min(facts.size, kMaxIdBytes));
+  const Bytes id = Bytes::Allocate(std::min(facts.size, kMaxDirectoryIdBytes));
   RETURN_IF_ERROR(file.Read(0, id));
   return std::string(id.view());
 }

@@ -19,7 +19,7 @@ using Stream = grpc::GenericClientAsyncReaderWriter;
 // A server that takes longer than this over a connection, a ping or a health check is down.
 constexpr int kPatienceMs = 3000;
 // A call in progress pings after this much silence.
-constexpr int kPingAfterMs = 2000;
+constexpr int kPingPeerAfterMs = 2000;
 constexpr int kFirstReconnectMs = 100;
 constexpr int kLongestReconnectMs = 1000;
 // The tag and the length of a chunk's data.
@@ -32,7 +32,7 @@ std::shared_ptr<grpc::Channel> Connect(const std::string& address, const PeerSec
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kPingAfterMs);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kPingPeerAfterMs);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kPatienceMs);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
   // Despite its name, this is the time that one attempt to connect may take.

@@ -28,7 +28,7 @@ constexpr size_t kMaxStatusMessage = 2000;
 // reading.
 constexpr std::chrono::seconds kLongestCancellation(1);
 // The most metadata that gRPC accepts with a call.
-constexpr size_t kMaxHeaderBytes = 8 * kKiB;
+constexpr size_t kMaxMetadataBytes = 8 * kKiB;
 
 // No less than a message takes on the wire, in the frames of HTTP/2 and the records of TLS.
 size_t WithFraming(size_t message_bytes) { return message_bytes + message_bytes / 16 + 256; }
@@ -59,7 +59,7 @@ Task<> GrpcCall::Accept(grpc::AsyncGenericService& service) {
   if (!ok) co_return absl::CancelledError();
   connection_ = shared_.connections.Find(context_.peer());
   connection_->BeginCall(Clock::now());
-  connection_->Consume(kMaxHeaderBytes);
+  connection_->Consume(kMaxMetadataBytes);
   co_return absl::OkStatus();
 }
 
