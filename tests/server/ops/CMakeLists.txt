@@ -6,3 +6,6 @@ clserve_test(knn_tree SOURCES knn/tree/*.cc OCLGRIND *TreeKernels* LONG)
 clserve_test(reduce SOURCES reduce/*.cc OCLGRIND *Layout* LONG)
 clserve_test(slice SOURCES slice/*.cc OCLGRIND *Layout* LONG)
 clserve_test(take SOURCES take/*.cc OCLGRIND *Layout* LONG)
+
+# CTest starts costly tests first. This one takes longest, and would otherwise finish alone.
+set_tests_properties(knn PROPERTIES COST 1000)
